@@ -1,0 +1,1 @@
+//! Workers that run the rules which span agencies.

@@ -1,0 +1,1 @@
+//! An embeddable engine that runs standard SQL over streams, in event time.

@@ -1,0 +1,1 @@
+//! Drives the rule engine over a log, for edges and workers alike.

@@ -1,0 +1,1 @@
+//! The log between tiers: envelopes, Kafka and the embedded log.

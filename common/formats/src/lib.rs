@@ -1,0 +1,1 @@
+//! Bytes to contract-checked Arrow batches, and back out as text.

@@ -1,0 +1,1 @@
+//! Contracts, alerts, and the messages of the API and the edge link.

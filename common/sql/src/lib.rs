@@ -1,0 +1,1 @@
+//! The SQL dialect that rules, edges and analysts share.

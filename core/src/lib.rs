@@ -1,0 +1,1 @@
+//! The registry, the repository, alerts and the HTTP API.

@@ -1,0 +1,1 @@
+//! A simulated city that feeds edges as any provider would.

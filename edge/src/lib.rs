@@ -1,0 +1,1 @@
+//! The agent at each agency: sources, cache and local rules.

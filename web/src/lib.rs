@@ -1,0 +1,2 @@
+//! The dashboard.
+#![cfg(target_arch = "wasm32")]
