@@ -1,1 +1,20 @@
-//! Contracts, alerts, and the messages of the API and the edge link.
+//! Contracts, alerts, and the messages of the API and the edge link. No I/O; builds for wasm.
+
+pub mod api;
+pub mod city;
+pub mod contract;
+pub mod link;
+pub mod metrics;
+pub mod name;
+pub mod position;
+pub mod raw_json;
+pub mod result;
+#[cfg(feature = "arrow")]
+pub mod schema;
+pub mod settings;
+pub mod tally;
+pub mod time;
+pub mod timekeeper;
+
+pub use contract::Contract;
+pub use raw_json::RawJson;

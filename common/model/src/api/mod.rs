@@ -1,0 +1,55 @@
+//! The messages of the public HTTP API. Each names its route, under `/api/v1`.
+//!
+//! A program sends `Authorization: Bearer TOKEN`. A browser instead holds the HttpOnly cookie that signing in sets,
+//! and must add [`CSRF_HEADER`] to every request but a `GET`. A failure is a 4xx or 5xx with an [`ErrorBody`].
+
+mod alerts;
+mod map;
+mod query;
+mod registry;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::alerts::*;
+pub use self::map::*;
+pub use self::query::*;
+pub use self::registry::*;
+
+/// Any value will do: another site's page cannot send a custom header.
+pub const CSRF_HEADER: &str = "x-citypro-request";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ErrorBody {
+    pub error: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct List<T> {
+    pub items: Vec<T>,
+}
+
+/// `POST /login`, which gives a [`Token`] and sets the cookie. `POST /logout` ends both.
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Login {
+    pub username: String,
+    pub password: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Token {
+    pub token: String,
+}
+
+/// `GET /session`. It needs no token, so that a page can ask whether to show its sign-in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Session {
+    /// Absent when nobody is signed in.
+    pub username: Option<String>,
+    pub city: String,
+    pub simulated: bool,
+}

@@ -1,0 +1,141 @@
+//! Agencies, edges, feeds and rules.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::Severity;
+use crate::contract::FieldType;
+use crate::link::RuleHealth;
+use crate::tally::Tally;
+
+/// An item of `GET /agencies`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Agency {
+    pub name: String,
+    pub edges: Vec<String>,
+    pub feeds: Vec<String>,
+}
+
+/// `POST /agencies`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct NewAgency {
+    pub name: String,
+}
+
+/// `POST /edges`, which gives the edge's [`Token`](super::Token). Asking again replaces the token.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct NewEdge {
+    pub name: String,
+    pub agency: String,
+}
+
+/// `POST /feeds`, which registers a feed or changes its contract.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct NewFeed {
+    pub agency: String,
+    /// TOML.
+    pub contract: String,
+}
+
+/// An item of `GET /feeds`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Feed {
+    pub name: String,
+    pub agency: String,
+    pub edges: Vec<String>,
+    pub contract_version: u32,
+    pub fields: Vec<FeedField>,
+    pub state: FeedState,
+    /// As its edges last reported.
+    pub tally: Tally,
+    /// Rows that its edges have yet to send.
+    pub backlog: u64,
+    /// Rows in the repository.
+    pub stored: u64,
+    /// Rows that an edge accepted and that never reached the core.
+    pub missing: u64,
+    pub earliest_event: Option<DateTime<Utc>>,
+    pub latest_event: Option<DateTime<Utc>>,
+    pub last_heartbeat: Option<DateTime<Utc>>,
+    /// What is wrong, and what to do about it.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FeedField {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: FieldType,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum FeedState {
+    /// No edge has reported yet.
+    Waiting,
+    /// Rows came in the last minute.
+    Live,
+    /// Its edges answer, and have had no rows for a minute.
+    Quiet,
+    /// Its source has ended for good.
+    Complete,
+    /// An edge's heartbeats have stopped.
+    Unreachable,
+}
+
+/// `PUT /rules/{name}`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct RuleSettings {
+    pub sql: String,
+    /// `{column}` stands for that column of the result. The default is the rule's name.
+    #[serde(default)]
+    pub title: Option<String>,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub severity: Severity,
+    /// Results that agree in these columns join one alert until it is resolved.
+    #[serde(default)]
+    pub key: Vec<String>,
+    #[serde(default)]
+    pub start: RuleStart,
+}
+
+/// Where a new version of a rule begins to read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum RuleStart {
+    /// After the rows stored so far.
+    #[default]
+    Latest,
+    /// At the earliest row that the broker still holds.
+    Earliest,
+}
+
+/// An item of `GET /rules`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Rule {
+    pub name: String,
+    pub version: u32,
+    #[serde(flatten)]
+    pub settings: RuleSettings,
+    pub feeds: Vec<String>,
+    /// The edge that runs it. Absent when it runs in the cluster.
+    pub edge: Option<String>,
+    /// Absent until its host has reported.
+    pub health: Option<RuleHealth>,
+}

@@ -1,0 +1,117 @@
+//! The city file, which lets a city live in version control. An edge's own file is one with only `[[feeds]]`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{LayerKind, Severity};
+use crate::name;
+use crate::settings::{self, SettingsError};
+use crate::time::Span;
+
+/// Paths in it are relative to the file.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct CityFile {
+    pub name: Option<String>,
+    /// The zone in which the dashboard shows times. The default is that of the first contract.
+    pub timezone: Option<Tz>,
+    pub simulated: bool,
+    /// Credit for the data, shown on the map.
+    pub attribution: Option<String>,
+    pub feeds: Vec<FeedEntry>,
+    pub rules: Vec<RuleEntry>,
+    pub tables: Vec<TableEntry>,
+    /// Drawn in this order, the first at the bottom.
+    pub layers: Vec<LayerEntry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FeedEntry {
+    pub agency: String,
+    /// The edge that takes the feed. The default is the one named after the agency.
+    pub edge: Option<String>,
+    pub contract: PathBuf,
+    /// Absent when the feed's edge runs elsewhere, from a file of its own.
+    pub source: Option<Source>,
+    /// How often rows leave the edge. Alerts do not wait for it.
+    pub batch_interval: Option<Span>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Source {
+    Http {
+        listen: SocketAddr,
+    },
+    Tcp {
+        listen: SocketAddr,
+    },
+    File {
+        /// A file, or a pattern such as `exports/*.csv`.
+        path: String,
+        /// Ends the feed after one scan instead of watching for more.
+        #[serde(default)]
+        complete: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RuleEntry {
+    /// The rule is named by this file's stem.
+    pub file: PathBuf,
+    /// `{column}` stands for that column of the result.
+    pub title: Option<String>,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub severity: Severity,
+    /// Results that agree in these columns join one alert.
+    #[serde(default)]
+    pub key: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableEntry {
+    pub name: String,
+    pub file: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LayerEntry {
+    pub name: String,
+    /// GeoJSON.
+    pub file: PathBuf,
+    pub kind: LayerKind,
+    /// The property that labels each feature.
+    pub label: Option<String>,
+}
+
+impl FeedEntry {
+    pub fn edge(&self) -> &str {
+        self.edge.as_deref().unwrap_or(&self.agency)
+    }
+
+    pub fn batch_interval(&self) -> Span {
+        self.batch_interval.unwrap_or(Span::seconds(1))
+    }
+}
+
+impl CityFile {
+    pub fn parse(text: &str) -> Result<Self, SettingsError> {
+        let city: Self = settings::from_toml(text)?;
+        for feed in &city.feeds {
+            name::check("an agency", &feed.agency)?;
+            name::check("an edge", feed.edge())?;
+        }
+        city.tables.iter().try_for_each(|table| name::check("a table", &table.name))?;
+        city.layers.iter().try_for_each(|layer| name::check("a layer", &layer.name))?;
+        Ok(city)
+    }
+}

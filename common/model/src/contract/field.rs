@@ -1,0 +1,130 @@
+//! One field of a contract.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::is_default;
+
+const DEFAULT_SCALE: u8 = 9;
+const MAX_SCALE: u8 = 30;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: FieldType,
+    /// The provider's columns. Empty means the one with the field's name.
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "read_columns",
+        serialize_with = "write_columns"
+    )]
+    pub from: Vec<Column>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub required: bool,
+    /// A strftime pattern, `epoch_s` or `epoch_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crs: Option<String>,
+    /// Digits that a decimal keeps after its point.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<u8>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nulls: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_error: OnError,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum FieldType {
+    Text,
+    Int,
+    Float,
+    Decimal,
+    Bool,
+    Timestamp,
+    Point,
+}
+
+/// A provider's column: a name or dotted path, or a position from 1.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Column {
+    Name(String),
+    Position(usize),
+}
+
+/// What a cell that is not of its field's type does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    #[default]
+    Refuse,
+    Null,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, kind: FieldType) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            from: Vec::new(),
+            required: false,
+            format: None,
+            crs: None,
+            scale: None,
+            nulls: Vec::new(),
+            on_error: OnError::default(),
+        }
+    }
+
+    /// The columns that this field reads.
+    pub fn columns(&self) -> Vec<Column> {
+        if self.from.is_empty() { vec![Column::Name(self.name.clone())] } else { self.from.clone() }
+    }
+
+    pub fn scale(&self) -> u8 {
+        self.scale.unwrap_or(DEFAULT_SCALE)
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let problem = match self.kind {
+            _ if self.name.trim().is_empty() => "a field needs a name",
+            _ if self.from.contains(&Column::Position(0)) => "positions in `from` start at 1",
+            FieldType::Point if self.from.len() > 2 => "a point takes one column, or two as [x, y]",
+            kind if self.from.len() > 1 && !matches!(kind, FieldType::Point | FieldType::Timestamp) => {
+                "only a timestamp or a point takes a list of columns"
+            }
+            kind if self.format.is_some() && kind != FieldType::Timestamp => "only a timestamp takes `format`",
+            kind if self.crs.is_some() && kind != FieldType::Point => "only a point takes `crs`",
+            kind if self.scale.is_some() && kind != FieldType::Decimal => "only a decimal takes `scale`",
+            _ if self.scale() > MAX_SCALE => return Err(format!("`scale` may be at most {MAX_SCALE}")),
+            _ => return Ok(()),
+        };
+        Err(problem.into())
+    }
+}
+
+fn read_columns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Column>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "`from` takes a column's name, its position from 1, or a list of those")]
+    enum Columns {
+        One(Column),
+        Several(Vec<Column>),
+    }
+    Ok(match Columns::deserialize(deserializer)? {
+        Columns::One(column) => vec![column],
+        Columns::Several(columns) => columns,
+    })
+}
+
+fn write_columns<S: Serializer>(columns: &[Column], serializer: S) -> Result<S::Ok, S::Error> {
+    match columns {
+        [column] => column.serialize(serializer),
+        _ => columns.serialize(serializer),
+    }
+}

@@ -1,0 +1,199 @@
+//! The schema contract: which of a provider's columns make a feed, and what they must hold.
+
+mod field;
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+pub use self::field::{Column, Field, FieldType, OnError};
+use crate::name;
+use crate::settings::{self, SettingsError};
+use crate::time::Span;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Contract {
+    #[serde(default)]
+    pub feed: String,
+    /// The event-time field. A feed needs one; `read` does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    /// For times without an offset. UTC when absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<Tz>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lateness: Option<Span>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: Progress,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub late_horizon: Option<Span>,
+    /// How far ahead of the edge's clock a live row may be stamped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_skew: Option<Span>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_horizon: Option<Span>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_repeat: OnRepeat,
+    /// Rows that share this field are one happening.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incident: Option<String>,
+    pub fields: Vec<Field>,
+}
+
+/// What moves a feed's watermark.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    #[default]
+    Data,
+    Clock,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnRepeat {
+    #[default]
+    Drop,
+    Update,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Contract {
+    /// A contract with these fields and every other setting at its default.
+    pub fn new(feed: impl Into<String>, fields: Vec<Field>) -> Self {
+        Self {
+            feed: feed.into(),
+            time: None,
+            timezone: None,
+            header: None,
+            lateness: None,
+            progress: Progress::default(),
+            late_horizon: None,
+            clock_skew: None,
+            key: Vec::new(),
+            key_horizon: None,
+            on_repeat: OnRepeat::default(),
+            incident: None,
+            fields,
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, SettingsError> {
+        let contract: Self = settings::from_toml(text)?;
+        contract.check()?;
+        Ok(contract)
+    }
+
+    /// Parses the contract of a feed that runs, which needs a name and an event time.
+    pub fn parse_feed(text: &str) -> Result<Self, SettingsError> {
+        let contract = Self::parse(text)?;
+        contract.check_runs()?;
+        Ok(contract)
+    }
+
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("a contract holds only values that TOML can spell")
+    }
+
+    pub fn timezone(&self) -> Tz {
+        self.timezone.unwrap_or(Tz::UTC)
+    }
+
+    pub fn has_header(&self) -> bool {
+        self.header.unwrap_or(true)
+    }
+
+    pub fn lateness(&self) -> Span {
+        self.lateness.unwrap_or(Span::seconds(5))
+    }
+
+    pub fn clock_skew(&self) -> Span {
+        self.clock_skew.unwrap_or(Span::seconds(10 * 60))
+    }
+
+    pub fn key_horizon(&self) -> Span {
+        self.key_horizon.unwrap_or(Span::seconds(30 * 86_400))
+    }
+
+    pub fn field_index(&self, name: &str) -> Option<usize> {
+        self.fields.iter().position(|field| field.name == name)
+    }
+
+    pub fn time_index(&self) -> Option<usize> {
+        self.field_index(self.time.as_deref()?)
+    }
+
+    /// The first point field, which places a row on the map.
+    pub fn place_index(&self) -> Option<usize> {
+        self.fields.iter().position(|field| field.kind == FieldType::Point)
+    }
+
+    pub fn is_required(&self, field: &Field) -> bool {
+        field.required || self.time.as_ref() == Some(&field.name)
+    }
+
+    /// Whether rows stored under `earlier` can still be read under this contract.
+    pub fn check_succeeds(&self, earlier: &Self) -> Result<(), String> {
+        if self.time != earlier.time {
+            return Err("the event-time field cannot change".into());
+        }
+        for old in &earlier.fields {
+            match self.fields.iter().find(|field| field.name == old.name) {
+                None => return Err(format!("field `{}` cannot be removed", old.name)),
+                Some(new) if new.kind != old.kind || new.scale() != old.scale() => {
+                    return Err(format!("field `{}` cannot change its type", old.name));
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.fields.is_empty() {
+            return Err("a contract needs at least one [[fields]] entry".into());
+        }
+        for (index, field) in self.fields.iter().enumerate() {
+            field.check().map_err(|cause| format!("field `{}`: {cause}", field.name))?;
+            if self.field_index(&field.name) != Some(index) {
+                return Err(format!("two fields are named `{}`", field.name));
+            }
+        }
+        let references = (self.time.iter().map(|name| ("time", name)))
+            .chain(self.key.iter().map(|name| ("key", name)))
+            .chain(self.incident.iter().map(|name| ("incident", name)));
+        for (setting, wanted) in references {
+            if self.field_index(wanted).is_none() {
+                let hint = name::did_you_mean(wanted, self.fields.iter().map(|field| field.name.as_str()));
+                return Err(format!("`{setting}` names `{wanted}`, which is not a field{hint}"));
+            }
+        }
+        match self.time_index().map(|index| &self.fields[index]) {
+            Some(field) if field.kind != FieldType::Timestamp => {
+                Err(format!("`time` names `{}`, which needs type = \"timestamp\"", field.name))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_runs(&self) -> Result<(), String> {
+        if self.feed.is_empty() {
+            return Err("a feed needs a name: add feed = \"NAME\" at the top".into());
+        }
+        name::check("a feed", &self.feed)?;
+        if self.time.is_none() {
+            return Err("a feed needs an event time: add time = \"FIELD\" at the top".into());
+        }
+        match self.fields.iter().find(|field| field.name.starts_with('_')) {
+            Some(field) => Err(format!("field `{}`: names that start with `_` are kept for the platform", field.name)),
+            None => Ok(()),
+        }
+    }
+}

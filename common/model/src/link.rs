@@ -1,0 +1,107 @@
+//! What an edge and the core say to each other, and what a rule's host is given to run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::position::FeedPosition;
+use crate::result::RuleVersion;
+use crate::tally::Tally;
+
+pub const LINK_FORMAT: u32 = 1;
+pub const HEARTBEAT_SECONDS: u64 = 2;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub format: u32,
+    pub feeds: Vec<FeedReport>,
+    pub rules: Vec<RuleReport>,
+    /// The registry revision of the assignment that the edge holds.
+    pub revision: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FeedReport {
+    /// TOML.
+    pub contract: String,
+    pub progress: FeedProgress,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FeedProgress {
+    pub tally: Tally,
+    /// Accepted rows that the broker has yet to acknowledge.
+    pub backlog: u64,
+    pub watermark: Option<i64>,
+    /// When the edge last received a row, by its own clock.
+    pub last_received: Option<i64>,
+    /// What keeps rows from flowing. It never quotes a row.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RuleReport {
+    pub rule: RuleVersion,
+    pub health: RuleHealth,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RuleHealth {
+    pub state_bytes: u64,
+    /// Rows on which the rule's SQL failed, such as by dividing by zero.
+    pub faults: u64,
+    /// Why the rule's results may be incomplete.
+    pub degraded: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeartbeatReply {
+    /// The edge's name, as the core knows it.
+    pub edge: String,
+    /// Absent when the edge already holds the current one.
+    pub assignment: Option<Assignment>,
+    /// Feeds that the core will not take from this edge, with the reason.
+    pub refused_feeds: BTreeMap<String, String>,
+}
+
+/// The rules that one edge, or the cluster, is to run, with all that they read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub revision: i64,
+    pub definitions: Definitions,
+    pub rules: Vec<AssignedRule>,
+}
+
+/// The names that a rule's SQL may use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Definitions {
+    pub feeds: BTreeMap<String, FeedDefinition>,
+    /// Each table's versions, oldest first.
+    pub tables: BTreeMap<String, Vec<TableVersion>>,
+    /// SQL by rule name.
+    pub rules: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FeedDefinition {
+    /// TOML.
+    pub contract: String,
+    pub edges: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableVersion {
+    /// The event time from which these rows apply.
+    pub applies_from: i64,
+    /// Arrow IPC, in base 64.
+    pub rows: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AssignedRule {
+    pub name: String,
+    pub rule: RuleVersion,
+    /// Where this version starts in each feed. A feed that is absent is read from its earliest row.
+    pub start: BTreeMap<String, FeedPosition>,
+}

@@ -1,0 +1,33 @@
+//! Names of agencies, edges, feeds, rules, tables and layers.
+
+const MAX_NAME_BYTES: usize = 64;
+
+/// Names become topics, folders, URLs and SQL tables, so they keep to what is safe in all four.
+pub fn check(kind: &str, name: &str) -> Result<(), String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.len() <= MAX_NAME_BYTES
+        && name.chars().all(is_allowed)
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} cannot name {kind}: use up to {MAX_NAME_BYTES} letters, digits, `_` or `-`, starting with a letter or digit"
+    ))
+}
+
+/// The candidate that `wanted` is most likely a misspelling of.
+pub fn closest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wanted = wanted.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&wanted, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// "; did you mean `x`?", or nothing when no candidate is close.
+pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    closest(wanted, candidates).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+}

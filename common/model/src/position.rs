@@ -1,0 +1,74 @@
+//! How far a consumer has read a feed. This is what makes delivery once in effect.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// What an envelope says of itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub edge: String,
+    /// When the edge's cache was made. A new cache numbers its rows from 0 again.
+    pub generation: u64,
+    pub first_sequence: u64,
+    /// Holds once this envelope's rows have been taken.
+    pub watermark: i64,
+}
+
+impl Stamp {
+    /// With a sequence number, this names one row of a feed for good.
+    pub fn origin(&self) -> String {
+        format!("{}@{}", self.edge, self.generation)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeedPosition {
+    /// The next offset to read in the feed's topic.
+    pub offset: u64,
+    pub edges: BTreeMap<String, EdgePosition>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EdgePosition {
+    pub generation: u64,
+    pub next_sequence: u64,
+    pub watermark: i64,
+}
+
+/// Which of an envelope's rows are new to a consumer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Admission {
+    /// Leading rows that it has already taken.
+    pub repeated: usize,
+    /// Rows before this envelope that never came. An edge sends one envelope at a time, so they never will.
+    pub missing: u64,
+}
+
+impl FeedPosition {
+    /// Moves past an envelope of `rows` rows.
+    pub fn admit(&mut self, stamp: &Stamp, rows: usize) -> Admission {
+        let start = EdgePosition { generation: stamp.generation, next_sequence: 0, watermark: i64::MIN };
+        let edge = self.edges.entry(stamp.edge.clone()).or_insert(start);
+        if stamp.generation < edge.generation {
+            return Admission { repeated: rows, missing: 0 };
+        }
+        if stamp.generation > edge.generation {
+            *edge = EdgePosition { watermark: edge.watermark, ..start };
+        }
+        let overlap = edge.next_sequence.saturating_sub(stamp.first_sequence);
+        let admission = Admission {
+            repeated: usize::try_from(overlap).map_or(rows, |overlap| overlap.min(rows)),
+            missing: stamp.first_sequence.saturating_sub(edge.next_sequence),
+        };
+        edge.next_sequence = edge.next_sequence.max(stamp.first_sequence.saturating_add(rows as u64));
+        edge.watermark = edge.watermark.max(stamp.watermark);
+        admission
+    }
+
+    /// The watermark of the slowest of `edges`. One that has not been heard from holds the feed back.
+    pub fn watermark(&self, edges: &[String]) -> i64 {
+        let of_edge = |name| self.edges.get(name).map_or(i64::MIN, |edge| edge.watermark);
+        edges.iter().map(of_edge).min().unwrap_or(i64::MIN)
+    }
+}
