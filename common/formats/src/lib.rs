@@ -1,1 +1,31 @@
 //! Bytes to contract-checked Arrow batches, and back out as text.
+//!
+//! ```text
+//! bytes ─► source ─► Record ─► field, cell ─► rows ─► Chunk
+//!          format,   one row   text to typed  all of a row,
+//!          encoding  as text   values         or none of it
+//! ```
+//!
+//! A row that breaks its contract becomes a [`Refusal`], and reading goes on. Where a cell could be read two ways, the
+//! rest of its file decides, or the row is refused with the setting that would: nothing is guessed.
+
+mod cell;
+mod error;
+mod field;
+mod infer;
+mod keys;
+pub mod limits;
+mod output;
+mod reader;
+mod record;
+mod rows;
+mod source;
+mod table;
+
+pub use error::FormatError;
+pub use infer::infer_contract;
+pub use keys::{KeyFilter, row_keys};
+pub use output::{OutputFormat, RowWriter, json_arrays, json_rows};
+pub use reader::{FileReader, StreamReader, check_readable, read_bytes};
+pub use rows::{Chunk, Refusal};
+pub use table::read_table;

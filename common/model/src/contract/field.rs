@@ -1,5 +1,7 @@
 //! One field of a contract.
 
+use std::fmt;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::is_default;
@@ -23,7 +25,7 @@ pub struct Field {
     pub from: Vec<Column>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub required: bool,
-    /// A strftime pattern, `epoch_s` or `epoch_ms`.
+    /// A strftime pattern, `epoch_s`, `epoch_ms`, or `excel` for a spreadsheet's day numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,6 +33,9 @@ pub struct Field {
     /// Digits that a decimal keeps after its point.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale: Option<u8>,
+    /// For when the data does not show whether `1,234` is over a thousand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decimal_mark: Option<DecimalMark>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nulls: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -58,6 +63,23 @@ pub enum Column {
     Position(usize),
 }
 
+impl fmt::Display for Column {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(out, "{name:?}"),
+            Self::Position(position) => write!(out, "{position}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DecimalMark {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
 /// What a cell that is not of its field's type does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +99,7 @@ impl Field {
             format: None,
             crs: None,
             scale: None,
+            decimal_mark: None,
             nulls: Vec::new(),
             on_error: OnError::default(),
         }
@@ -102,6 +125,9 @@ impl Field {
             kind if self.format.is_some() && kind != FieldType::Timestamp => "only a timestamp takes `format`",
             kind if self.crs.is_some() && kind != FieldType::Point => "only a point takes `crs`",
             kind if self.scale.is_some() && kind != FieldType::Decimal => "only a decimal takes `scale`",
+            FieldType::Text | FieldType::Bool | FieldType::Timestamp if self.decimal_mark.is_some() => {
+                "only a number or a point takes `decimal_mark`"
+            }
             _ if self.scale() > MAX_SCALE => return Err(format!("`scale` may be at most {MAX_SCALE}")),
             _ => return Ok(()),
         };

@@ -5,7 +5,7 @@ mod field;
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-pub use self::field::{Column, Field, FieldType, OnError};
+pub use self::field::{Column, DecimalMark, Field, FieldType, OnError};
 use crate::name;
 use crate::settings::{self, SettingsError};
 use crate::time::Span;

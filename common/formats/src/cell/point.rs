@@ -1,0 +1,102 @@
+//! Positions, from two columns or from one cell, in degrees or on a projected grid.
+
+use proj4rs::Proj;
+use serde_json::Value;
+
+use super::Fault;
+use super::conventions::Votes;
+use super::number::parse_float;
+use crate::record::Spelling;
+
+const NOT_A_POINT: &str = "is not a position such as (33.89, 35.50), POINT (35.50 33.89) or a GeoJSON Point";
+
+/// Longitude or easting, then latitude or northing.
+pub(crate) type Position = (f64, f64);
+
+pub(crate) struct PointReader {
+    /// The provider's grid and WGS 84.
+    conversion: Option<Box<(Proj, Proj)>>,
+}
+
+impl PointReader {
+    pub fn new(crs: Option<&str>) -> Result<Self, String> {
+        let Some(crs) = crs else { return Ok(Self { conversion: None }) };
+        let code = crs.trim().to_ascii_uppercase().strip_prefix("EPSG:").and_then(|code| code.trim().parse().ok());
+        if code == Some(4326) {
+            return Ok(Self { conversion: None });
+        }
+        let code = code.ok_or_else(|| format!("crs {crs:?} is not an EPSG code such as \"EPSG:27700\""))?;
+        let projection = |code| Proj::from_epsg_code(code).map_err(|error| format!("crs {crs:?} cannot be used: {error}"));
+        Ok(Self { conversion: Some(Box::new((projection(code)?, projection(4326)?))) })
+    }
+
+    pub fn coordinate(&self, text: &str, spelling: Spelling, decimal_comma: &mut Votes) -> Result<f64, Fault> {
+        if self.conversion.is_some() {
+            return parse_float(text, spelling, decimal_comma);
+        }
+        // Degrees never reach the thousands, so a separator can only be the decimal mark.
+        if text.contains(',') {
+            return parse_float(&text.replace(',', "."), Spelling::Typed, decimal_comma);
+        }
+        parse_float(text, Spelling::Typed, decimal_comma)
+    }
+
+    /// Longitude and latitude, or `None` for the `0, 0` that many systems write when they have no position.
+    pub fn to_degrees(&self, (x, y): Position) -> Result<Option<Position>, Fault> {
+        if x == 0.0 && y == 0.0 {
+            return Ok(None);
+        }
+        let Some((grid, degrees)) = self.conversion.as_deref() else {
+            return match (x.abs() <= 180.0, y.abs() <= 90.0) {
+                (true, true) => Ok(Some((x, y))),
+                _ if x.abs() <= 90.0 && y.abs() <= 180.0 => Err("has a latitude beyond 90; are the two swapped?".into()),
+                _ => Err("is not in degrees; if it is on a projected grid, name that with `crs`".into()),
+            };
+        };
+        let mut point = if grid.is_latlong() { (x.to_radians(), y.to_radians(), 0.0) } else { (x, y, 0.0) };
+        let converted = proj4rs::transform::transform(grid, degrees, &mut point).is_ok();
+        let (lon, lat) = (point.0.to_degrees(), point.1.to_degrees());
+        if converted && lon.abs() <= 180.0 && lat.abs() <= 90.0 {
+            Ok(Some((lon, lat)))
+        } else {
+            Err("is outside the grid that `crs` names".into())
+        }
+    }
+}
+
+/// The position that one cell spells, if it spells one that is not empty.
+pub(crate) fn parse_one_cell(text: &str) -> Result<Option<Position>, Fault> {
+    if text.starts_with(['{', '[']) {
+        return parse_json(text).ok_or(NOT_A_POINT.into());
+    }
+    let (before, inside) = text.strip_suffix(')').and_then(|text| text.rsplit_once('(')).unwrap_or(("", text));
+    let number = |text: &str| text.trim().replace(',', ".").parse::<f64>().ok().filter(|number| number.is_finite());
+    let tag = before.rsplit(';').next().unwrap_or_default().trim().to_ascii_uppercase();
+    let position = if matches!(tag.as_str(), "POINT" | "POINT Z" | "POINTZ") {
+        let mut numbers = inside.split_whitespace().map(number);
+        numbers.next().flatten().zip(numbers.next().flatten())
+    } else if text.eq_ignore_ascii_case("POINT EMPTY") {
+        return Ok(None);
+    } else {
+        let halves = inside.split_once(';').or_else(|| inside.split_once(", "));
+        // One bare comma and no point could as well be a single number with a decimal comma.
+        let halves = halves.or_else(|| inside.split_once(',').filter(|_| inside.contains('.') || inside == "0,0"));
+        halves.and_then(|(lat, lon)| number(lon).zip(number(lat)))
+    };
+    position.map(Some).ok_or(NOT_A_POINT.into())
+}
+
+fn parse_json(text: &str) -> Option<Option<Position>> {
+    let json: Value = serde_json::from_str(text).ok()?;
+    let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+    let coordinates = if json["type"] == "Point" { &json["coordinates"] } else { &json };
+    if let Some(coordinates) = coordinates.as_array() {
+        return match &coordinates[..] {
+            [] => Some(None),
+            [x, y] | [x, y, _] => number(x).zip(number(y)).map(Some),
+            _ => None,
+        };
+    }
+    let member = |names: &[&str]| names.iter().find_map(|&name| number(&json[name]));
+    member(&["lon", "lng", "longitude", "x"]).zip(member(&["lat", "latitude", "y"])).map(Some)
+}

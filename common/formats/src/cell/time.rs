@@ -1,0 +1,162 @@
+//! Timestamps: from a cell's text, through the provider's clock, to microseconds since 1970 in UTC.
+
+use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+
+use super::Fault;
+use super::conventions::Votes;
+pub(crate) use super::time_spelling::UNSETTLED_ORDER;
+use super::time_spelling::{Reading, Zone, fraction_in, recognise};
+use crate::record::Spelling;
+
+/// The years 1 to 9999, which RFC 3339 can spell.
+const SPELLABLE_MICROS: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
+
+enum Format {
+    Usual,
+    /// A count since 1970, whose unit is 10 to the `places` microseconds.
+    Epoch { places: u32 },
+    SpreadsheetDays,
+    Pattern { pattern: String, items: Vec<Item<'static>>, clock_digits: usize },
+}
+
+pub(crate) struct TimeReader {
+    format: Format,
+    zone: Tz,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Instant {
+    pub micros: i64,
+    /// The clock showed this time twice that night.
+    pub occurred_twice: bool,
+}
+
+impl TimeReader {
+    pub fn usual(zone: Tz) -> Self {
+        Self { format: Format::Usual, zone }
+    }
+
+    pub fn new(format: Option<&str>, zone: Tz) -> Result<Self, String> {
+        let format = match format {
+            None => Format::Usual,
+            Some("epoch_s") => Format::Epoch { places: 6 },
+            Some("epoch_ms") => Format::Epoch { places: 3 },
+            Some("excel") => Format::SpreadsheetDays,
+            Some(pattern) => {
+                let items = StrftimeItems::new(pattern).parse_to_owned().ok().filter(|_| pattern.contains('%'));
+                let items = items.ok_or_else(|| {
+                    format!("format {pattern:?} is not epoch_s, epoch_ms, excel or a pattern such as \"%d/%m/%Y %H:%M\"")
+                })?;
+                let clock_digits = match pattern.rsplit(' ').next() {
+                    Some("%H%M") => 4,
+                    Some("%H%M%S") => 6,
+                    _ => 0,
+                };
+                Format::Pattern { pattern: pattern.to_owned(), items, clock_digits }
+            }
+        };
+        Ok(Self { format, zone })
+    }
+
+    /// `previous` is the time of the row before, which tells the two passes of a repeated hour apart.
+    pub fn parse(
+        &self,
+        text: &str,
+        spelling: Spelling,
+        day_first: &mut Votes,
+        previous: Option<i64>,
+    ) -> Result<Instant, Fault> {
+        let reading = match &self.format {
+            Format::Usual => recognise(text, day_first),
+            Format::Epoch { places } => from_epoch(text, *places).ok_or("is not a count since 1970".into()),
+            Format::SpreadsheetDays => from_spreadsheet_days(text).ok_or("is not a spreadsheet's day number".into()),
+            Format::Pattern { pattern, items, clock_digits } => from_pattern(text, items, *clock_digits)
+                .ok_or_else(|| format!("is not a time in the format {pattern:?}").into()),
+        };
+        // A workbook's own date cell has no spelling for a format to describe.
+        let reading = match reading {
+            Err(fault) if spelling == Spelling::Typed && text.contains('-') => recognise(text, day_first).or(Err(fault)),
+            other => other,
+        };
+        let instant = self.resolve(&reading?, previous)?;
+        if SPELLABLE_MICROS.contains(&instant.micros) { Ok(instant) } else { Err("is outside the years 1 to 9999".into()) }
+    }
+
+    fn resolve(&self, reading: &Reading, previous: Option<i64>) -> Result<Instant, Fault> {
+        let at_offset = |seconds: i32| reading.local.and_utc().timestamp_micros() - i64::from(seconds) * 1_000_000;
+        let once = |micros| Ok(Instant { micros, occurred_twice: false });
+        if let Zone::SecondsEast(seconds) = reading.zone {
+            return once(at_offset(seconds));
+        }
+        let candidates = self.zone.from_local_datetime(&reading.local);
+        if let Zone::Abbreviation(letters) = reading.zone {
+            let mut both = candidates.earliest().into_iter().chain(candidates.latest());
+            let named = both.find(|time| time.offset().to_string() == letters);
+            let unknown = || format!("is not in the contract's timezone, {}, on that date", self.zone);
+            return once(named.ok_or_else(unknown)?.timestamp_micros());
+        }
+        match candidates {
+            LocalResult::Single(time) => once(time.timestamp_micros()),
+            LocalResult::Ambiguous(earlier, later) => {
+                let (earlier, later) = (earlier.timestamp_micros(), later.timestamp_micros());
+                let later_is_nearer = previous.is_some_and(|previous| later.abs_diff(previous) < earlier.abs_diff(previous));
+                Ok(Instant { micros: if later_is_nearer { later } else { earlier }, occurred_twice: true })
+            }
+            // The clock had not been put forward yet, so it still kept the day before's offset.
+            LocalResult::None => {
+                let day_before = reading.local - TimeDelta::days(1);
+                once(at_offset(self.zone.offset_from_utc_datetime(&day_before).fix().local_minus_utc()))
+            }
+        }
+    }
+}
+
+fn from_epoch(text: &str, places: u32) -> Option<Reading<'static>> {
+    let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text, ""));
+    let fraction = fraction.bytes().all(|byte| byte.is_ascii_digit()).then(|| fraction_in(fraction, places))?;
+    let fraction = if whole.starts_with('-') { -fraction } else { fraction };
+    let micros = whole.parse::<i64>().ok()?.checked_mul(10_i64.pow(places))?.checked_add(fraction)?;
+    Some(Reading { local: chrono::DateTime::from_timestamp_micros(micros)?.naive_utc(), zone: Zone::SecondsEast(0) })
+}
+
+fn from_spreadsheet_days(text: &str) -> Option<Reading<'static>> {
+    const DAYS_BEFORE_1970: f64 = 25_569.0;
+    let days = text.replace(',', ".").parse::<f64>().ok().filter(|days| (61.0..3e6).contains(days))?;
+    let seconds = ((days - DAYS_BEFORE_1970) * 86_400.0).round() as i64;
+    Some(Reading { local: chrono::DateTime::from_timestamp(seconds, 0)?.naive_utc(), zone: Zone::Unstated })
+}
+
+fn from_pattern(text: &str, items: &[Item<'static>], clock_digits: usize) -> Option<Reading<'static>> {
+    let mut parsed = Parsed::new();
+    // A clock that was stored as a number has lost its leading zeros.
+    let (date, clock) = text.split_at(text.rfind(' ').map_or(0, |space| space + 1));
+    if clock.len() < clock_digits {
+        chrono::format::parse(&mut parsed, &format!("{date}{clock:0>clock_digits$}"), items.iter()).ok()?;
+    } else {
+        chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
+    }
+    if let Some(seconds) = parsed.timestamp() {
+        let local = chrono::DateTime::from_timestamp(seconds, parsed.nanosecond().unwrap_or(0))?.naive_utc();
+        return Some(Reading { local, zone: Zone::SecondsEast(0) });
+    }
+    let zone = parsed.offset().map_or(Zone::Unstated, Zone::SecondsEast);
+    Some(Reading { local: with_missing_parts_zero(parsed)?, zone })
+}
+
+fn with_missing_parts_zero(mut parsed: Parsed) -> Option<NaiveDateTime> {
+    // `%Y` would take the `24` of a short date for the year 24.
+    if parsed.year().is_some_and(|year| !(1000..=9999).contains(&year)) {
+        return None;
+    }
+    // Setting a part fails, and changes nothing, where the text gave it another value.
+    if parsed.to_naive_date().is_err() {
+        let _ = (parsed.set_month(1), parsed.set_day(1));
+    }
+    if parsed.hour_mod_12().is_none() {
+        let _ = parsed.set_hour(0);
+    }
+    let _ = parsed.set_minute(0);
+    Some(parsed.to_naive_date().ok()?.and_time(parsed.to_naive_time().ok()?))
+}

@@ -1,0 +1,152 @@
+//! Proposes a contract from a sample. When in doubt a column stays text, which loses nothing.
+
+mod profile;
+
+use std::path::Path;
+
+use chrono_tz::Tz;
+use citypro_model::Contract;
+use citypro_model::contract::{Column, Field, FieldType};
+
+use self::profile::{Profile, as_quantity, is_time};
+use crate::error::FormatError;
+use crate::limits::{MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
+use crate::record::{Record, Spelling};
+use crate::source::{Layout, Origin, Wanted};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Judged by a sample, and a few stray cells are left to be refused.
+    Feed,
+    /// Judged by every row, and every row must fit.
+    Table,
+}
+
+const SAMPLE_ROWS: usize = 100_000;
+const STRAY_CELL_SHARE: f64 = 0.02;
+
+/// A contract for files like this one: each column's type, and the event time, position and key if it has them.
+pub fn infer_contract(path: &Path, timezone: Option<Tz>) -> Result<Contract, FormatError> {
+    let inferred = Origin::file(path).and_then(|origin| infer(&origin, Purpose::Feed));
+    let mut contract = inferred.map_err(|error| error.in_input(&path.display().to_string()))?;
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem: String = file_name.chars().take_while(|&character| character != '.').filter(char::is_ascii).take(64).collect();
+    contract.feed = Some(identifier(&stem)).filter(|name| !name.is_empty()).unwrap_or_else(|| "feed".to_owned());
+    contract.timezone = timezone;
+    Ok(contract)
+}
+
+pub(crate) fn infer(origin: &Origin, purpose: Purpose) -> Result<Contract, FormatError> {
+    let (row_limit, sample_rows, tolerance) = match purpose {
+        Purpose::Feed => (MAX_ROW_BYTES, SAMPLE_ROWS, STRAY_CELL_SHARE),
+        Purpose::Table => (MAX_TABLE_ROW_BYTES, usize::MAX, 0.0),
+    };
+    let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header: true, row_limit };
+    let mut profiles = find_columns(origin, &mut wanted, sample_rows, purpose)?;
+    wanted.columns = profiles.iter().map(|profile| profile.column.clone()).collect();
+    wanted.required = vec![false; profiles.len()];
+
+    let (mut source, mut record) = (origin.open(&wanted)?, Record::default());
+    for _ in 0..sample_rows {
+        // A fault further on is for the reader to report, after the rows before it.
+        if !source.next(&mut record).unwrap_or(false) {
+            break;
+        }
+        for (column, profile) in profiles.iter_mut().enumerate().filter(|_| record.damage.is_none()) {
+            let cell = source.layout().cell_of(column).unwrap_or(usize::MAX);
+            profile.observe(record.cell(cell), record.spelling(cell));
+        }
+    }
+    profiles.retain(|profile| !wanted.has_header || !profile.is_unnamed_and_empty());
+
+    let mut contract = Contract::new("", profiles.iter().map(|profile| profile.field(tolerance)).collect());
+    if purpose == Purpose::Feed {
+        contract.header = (!wanted.has_header).then_some(false);
+        contract.time = choose_time(&profiles, &mut contract.fields);
+        let key = profiles.iter().filter(|profile| profile.is_key()).min_by_key(|profile| profile.name.len());
+        contract.key.extend(key.map(|profile| profile.name.clone()));
+    }
+    add_position(&profiles, &mut contract.fields);
+    Ok(contract)
+}
+
+fn find_columns(
+    origin: &Origin,
+    wanted: &mut Wanted,
+    sample_rows: usize,
+    purpose: Purpose,
+) -> Result<Vec<Profile>, FormatError> {
+    let (mut source, mut record) = (origin.open(wanted)?, Record::default());
+    source.next(&mut record)?;
+    let first_damage = record.damage.clone().map(|damage| FormatError::at_line(record.line, damage));
+    let is_table = matches!(source.layout(), Layout::Table(_));
+    // Any object may bring a key that none before it had.
+    (1..sample_rows).take_while(|_| !is_table && source.next(&mut record).unwrap_or(false)).for_each(drop);
+    let names = source.layout().names();
+    if names.is_empty() {
+        return Err(first_damage.unwrap_or_else(|| FormatError::new("there are no rows or columns in it")));
+    }
+    wanted.has_header = !(is_table && purpose == Purpose::Feed && looks_like_data(names));
+
+    let mut profiles: Vec<Profile> = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let is_twin = |other: &&String| other.trim() == name.trim();
+        let by_name = !is_table || (wanted.has_header && !name.is_empty() && names.iter().filter(is_twin).count() == 1);
+        let column = if by_name { Column::Name(name.clone()) } else { Column::Position(index + 1) };
+        let stem = Some(identifier(name)).filter(|stem| wanted.has_header && !stem.is_empty());
+        let stem = stem.unwrap_or_else(|| format!("column_{}", index + 1));
+        let name = unused_name(&stem, |name| profiles.iter().any(|profile| profile.name == name));
+        profiles.push(Profile::new(name, column));
+    }
+    Ok(profiles)
+}
+
+/// Years and dates can head columns. A time of day or a fraction does not.
+fn looks_like_data(names: &[String]) -> bool {
+    let is_number = |name: &String| as_quantity(name, Spelling::Written).is_some();
+    names.iter().any(|name| (name.contains(':') && is_time(name)) || (name.contains('.') && is_number(name)))
+        || names.iter().all(is_number)
+}
+
+/// A name that SQL needs no quotes for.
+fn identifier(name: &str) -> String {
+    let words = name.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_").to_lowercase()
+}
+
+fn unused_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{stem}_{number}"));
+    std::iter::once(stem.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+fn add_joined(fields: &mut Vec<Field>, stem: &str, kind: FieldType, parts: [&Profile; 2]) -> String {
+    let name = unused_name(stem, |name| fields.iter().any(|field| field.name == name));
+    fields.push(Field { from: parts.map(|part| part.column.clone()).into(), ..Field::new(&name, kind) });
+    name
+}
+
+/// The first column with a time of day in every row, else a date joined to a clock, else a date.
+fn choose_time(profiles: &[Profile], fields: &mut Vec<Field>) -> Option<String> {
+    let times = profiles.iter().zip(fields.iter()).filter(|(_, field)| field.kind == FieldType::Timestamp);
+    let times: Vec<&Profile> = times.map(|(profile, _)| profile).filter(|profile| profile.is_always_filled()).collect();
+    if let Some(time) = times.iter().find(|time| time.has_time_of_day()) {
+        return Some(time.name.clone());
+    }
+    let date = times.first()?;
+    Some(match profiles.iter().find(|profile| profile.is_clock()) {
+        Some(clock) => add_joined(fields, "occurred_at", FieldType::Timestamp, [date, clock]),
+        None => date.name.clone(),
+    })
+}
+
+fn add_position(profiles: &[Profile], fields: &mut Vec<Field>) {
+    let find = |words, limit| profiles.iter().find(|profile| profile.is_named(words) && profile.is_degrees(limit));
+    let lon = find(&["lon", "lng", "long", "longitude", "longitud"][..], 180.0);
+    let lat = find(&["lat", "latitude", "latitud"][..], 90.0);
+    if let Some((lon, lat)) = lon.zip(lat) {
+        let has_full_point = |(profile, field): (&Profile, &Field)| field.kind == FieldType::Point && profile.is_as_full_as(lon);
+        if !profiles.iter().zip(fields.iter()).any(has_full_point) {
+            add_joined(fields, "location", FieldType::Point, [lon, lat]);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The three ways in: a file, a request's body, and a socket.
+
+use std::path::Path;
+
+use citypro_model::Contract;
+
+use crate::error::FormatError;
+use crate::limits::MAX_ROW_BYTES;
+use crate::record::Record;
+use crate::rows::{Chunk, RowBuilder};
+use crate::source::{Arrival, Origin, Source, TextDecoder};
+
+/// Finds what parsing a contract cannot: a `format` or a `crs` that means nothing.
+pub fn check_readable(contract: &Contract) -> Result<(), FormatError> {
+    RowBuilder::new(contract, None, MAX_ROW_BYTES).map(drop)
+}
+
+/// Reads a whole body in any format. `previous_time` is that of the feed's last row, in microseconds, which tells the
+/// two passes of a repeated hour apart.
+pub fn read_bytes(
+    name: &str,
+    bytes: &[u8],
+    contract: &Contract,
+    previous_time: Option<i64>,
+) -> Result<Vec<Chunk>, FormatError> {
+    let origin = Origin::body(bytes).map_err(|error| error.in_input(name))?;
+    FileReader::new(name, origin, contract, previous_time, MAX_ROW_BYTES)?.collect()
+}
+
+/// A file's rows, a chunk at a time and in bounded memory. There is at least one chunk, and none after an error.
+pub struct FileReader {
+    name: String,
+    origin: Origin,
+    contract: Contract,
+    /// `None` once it has ended.
+    source: Option<Box<dyn Source>>,
+    record: Record,
+    rows: RowBuilder,
+    has_surveyed_dates: bool,
+    has_surveyed_numbers: bool,
+    /// Held back until the rows before it have been given.
+    failure: Option<FormatError>,
+}
+
+impl FileReader {
+    pub fn open(path: &Path, contract: &Contract) -> Result<Self, FormatError> {
+        let name = path.display().to_string();
+        let origin = Origin::file(path).map_err(|error| error.in_input(&name))?;
+        Self::new(&name, origin, contract, None, MAX_ROW_BYTES)
+    }
+
+    pub(crate) fn new(
+        name: &str,
+        origin: Origin,
+        contract: &Contract,
+        previous_time: Option<i64>,
+        row_limit: usize,
+    ) -> Result<Self, FormatError> {
+        let rows = RowBuilder::new(contract, previous_time, row_limit)?;
+        Ok(Self {
+            name: name.to_owned(),
+            source: Some(origin.open(&rows.wanted).map_err(|error| error.in_input(name))?),
+            origin,
+            contract: contract.clone(),
+            record: Record::default(),
+            rows,
+            has_surveyed_dates: false,
+            has_surveyed_numbers: false,
+            failure: None,
+        })
+    }
+
+    /// Reads until the chunk is full, and says whether there may be more.
+    fn fill(&mut self, source: &mut dyn Source) -> Result<bool, FormatError> {
+        while !self.rows.is_full() {
+            if !source.next(&mut self.record)? {
+                return Ok(false);
+            }
+            let mut outcome = self.rows.parse(&self.record, source.layout());
+            let needs_dates = self.rows.conventions.day_first.consulted && !self.has_surveyed_dates;
+            let needs_numbers = self.rows.conventions.decimal_comma.consulted && !self.has_surveyed_numbers;
+            if needs_dates || needs_numbers {
+                self.survey(needs_dates, needs_numbers)?;
+                outcome = self.rows.parse(&self.record, source.layout());
+            }
+            self.rows.commit(&self.record, outcome);
+        }
+        Ok(true)
+    }
+
+    /// Lets the whole file vote on its date order or decimal mark. Most files never need this second pass, and most
+    /// that do settle within a few hundred rows.
+    fn survey(&mut self, dates: bool, numbers: bool) -> Result<(), FormatError> {
+        let mut rows = RowBuilder::new(&self.contract, None, self.rows.wanted.row_limit)?;
+        let mut source = self.origin.open(&rows.wanted)?;
+        let mut record = Record::default();
+        // A fault ends the survey only. The main pass reports it, after the rows before it.
+        while source.next(&mut record).unwrap_or(false) {
+            let _ = rows.parse(&record, source.layout());
+            let votes = &rows.conventions;
+            if (!dates || votes.day_first.has_enough_votes()) && (!numbers || votes.decimal_comma.has_enough_votes()) {
+                break;
+            }
+        }
+        if dates {
+            (self.rows.conventions.day_first, self.has_surveyed_dates) = (rows.conventions.day_first, true);
+        }
+        if numbers {
+            (self.rows.conventions.decimal_comma, self.has_surveyed_numbers) = (rows.conventions.decimal_comma, true);
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for FileReader {
+    type Item = Result<Chunk, FormatError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Some(mut source) = self.source.take() else { return self.failure.take().map(Err) };
+        let mut warnings = Vec::new();
+        match self.fill(source.as_mut()) {
+            Ok(true) => self.source = Some(source),
+            Ok(false) => warnings = source.layout().missing(&self.rows.wanted),
+            Err(error) if self.rows.is_empty() => return Some(Err(error.in_input(&self.name))),
+            Err(error) => self.failure = Some(error.in_input(&self.name)),
+        }
+        Some(self.rows.take_chunk(warnings))
+    }
+}
+
+/// Reads UTF-8 from a socket: CSV whose first line is its header, or JSON Lines.
+///
+/// Half a row waits for its other half, up to [`MAX_ROW_BYTES`]. Date order and decimal mark are learnt from the rows
+/// so far, since there is no looking ahead. After an error the stream is of no more use.
+pub struct StreamReader {
+    decoder: TextDecoder,
+    record: Record,
+    rows: RowBuilder,
+}
+
+impl StreamReader {
+    /// `previous_time` is as for [`read_bytes`].
+    pub fn new(contract: &Contract, previous_time: Option<i64>) -> Result<Self, FormatError> {
+        let rows = RowBuilder::new(contract, previous_time, MAX_ROW_BYTES)?;
+        Ok(Self { decoder: TextDecoder::new(rows.wanted.clone(), Arrival::Stream), record: Record::default(), rows })
+    }
+
+    /// The rows that these bytes complete.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<Chunk, FormatError> {
+        self.decoder.feed(bytes);
+        self.drain()
+    }
+
+    /// The last row, if the sender closed without ending its line.
+    pub fn finish(&mut self) -> Result<Chunk, FormatError> {
+        self.decoder.end();
+        self.drain()
+    }
+
+    fn drain(&mut self) -> Result<Chunk, FormatError> {
+        while self.decoder.next(&mut self.record)? {
+            let outcome = self.rows.parse(&self.record, self.decoder.layout());
+            self.rows.commit(&self.record, outcome);
+        }
+        self.rows.take_chunk(Vec::new())
+    }
+}

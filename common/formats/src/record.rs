@@ -1,0 +1,102 @@
+//! One row of any format, as cells of text in a buffer that is used again for the next row.
+
+use std::ops::Range;
+
+use crate::limits::MAX_RAW_BYTES;
+
+/// Who spelled a cell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) enum Spelling {
+    /// A person or a locale: its decimal mark and date order are the file's.
+    #[default]
+    Written,
+    /// A format with types of its own: a number has a decimal point, and a time is ISO 8601.
+    Typed,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Cell {
+    span: Range<usize>,
+    spelling: Spelling,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Record {
+    pub line: u64,
+    /// Why the row could not be split into cells.
+    pub damage: Option<String>,
+    /// The row as it arrived, followed by any cells that had to be unescaped.
+    text: String,
+    raw_length: usize,
+    cells: Vec<Cell>,
+}
+
+impl Record {
+    pub fn start(&mut self, line: u64, raw: &str) {
+        self.line = line;
+        self.damage = None;
+        self.text.clear();
+        self.text.push_str(raw);
+        self.raw_length = raw.len();
+        self.cells.clear();
+    }
+
+    pub fn start_damaged(&mut self, line: u64, raw: &[u8], damage: impl Into<String>) {
+        self.start(line, &String::from_utf8_lossy(&raw[..raw.len().min(MAX_RAW_BYTES)]));
+        self.damage = Some(damage.into());
+    }
+
+    /// Adds a cell that is a part of the raw row.
+    pub fn push_span(&mut self, span: Range<usize>) {
+        self.cells.push(Cell { span, spelling: Spelling::Written });
+    }
+
+    pub fn push(&mut self, text: &str, spelling: Spelling) {
+        self.set(self.cells.len(), text, spelling);
+    }
+
+    pub fn set(&mut self, index: usize, text: &str, spelling: Spelling) {
+        if self.cells.len() <= index {
+            self.cells.resize_with(index + 1, Cell::default);
+        }
+        let start = self.text.len();
+        self.text.push_str(text);
+        self.cells[index] = Cell { span: start..self.text.len(), spelling };
+    }
+
+    pub fn width(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// The number of cells up to the last one that holds anything.
+    pub fn filled_width(&self) -> usize {
+        (0..self.width()).rfind(|&index| !self.cell(index).is_empty()).map_or(0, |index| index + 1)
+    }
+
+    /// A cell without its padding. One that the row lacks is empty.
+    pub fn cell(&self, index: usize) -> &str {
+        let Some(cell) = self.cells.get(index) else { return "" };
+        self.text[cell.span.clone()].trim_matches(|character: char| character.is_whitespace() || character == '\0')
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        (0..self.width()).map(|index| self.cell(index))
+    }
+
+    pub fn spelling(&self, index: usize) -> Spelling {
+        self.cells.get(index).map_or(Spelling::Written, |cell| cell.spelling)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.damage.is_none() && self.cells().all(str::is_empty)
+    }
+
+    /// The bytes that the row took.
+    pub fn length(&self) -> usize {
+        self.raw_length
+    }
+
+    pub fn raw(&self) -> &str {
+        &self.text[..self.text.floor_char_boundary(self.raw_length.min(MAX_RAW_BYTES))]
+    }
+}

@@ -1,0 +1,149 @@
+//! Finds a table's header among its first rows, and the wanted columns in it.
+
+use std::collections::HashMap;
+
+use citypro_model::contract::Column;
+use citypro_model::name;
+
+use super::Wanted;
+use crate::error::{FormatError, quoted};
+use crate::record::Record;
+
+/// How well a reading of the first rows fits. A greater one is better.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub(super) struct Fit {
+    pub wanted_names: usize,
+    rows_of_usual_width: usize,
+    pub usual_width: usize,
+}
+
+/// The header's place among `rows`, and how well they fit what is wanted.
+pub(super) fn find(rows: &[Record], wanted: &Wanted) -> (usize, Fit) {
+    let (usual_width, rows_of_usual_width) = usual_width(rows);
+    let names_in = |row: &Record| {
+        wanted.names().filter(|name| row.cells().any(|cell| same_name(cell, name))).count()
+    };
+    let named = rows.iter().map(names_in).enumerate().rev().max_by_key(|&(_, names)| names);
+    let (header, wanted_names) = named.filter(|&(_, names)| names > 0).unwrap_or_else(|| (likeliest_header(rows), 0));
+    (header, Fit { wanted_names, rows_of_usual_width, usual_width })
+}
+
+/// The commonest number of cells, and how many rows have it. One cell is what a wrong delimiter gives, so it counts
+/// only when few rows have more.
+fn usual_width(rows: &[Record]) -> (usize, usize) {
+    let mut counts = HashMap::new();
+    for row in rows.iter().filter(|row| row.width() > 1) {
+        *counts.entry(row.width()).or_insert(0) += 1;
+    }
+    let commonest = counts.into_iter().max_by_key(|&(width, count)| (count, width));
+    commonest.filter(|&(_, count)| count * 4 > rows.len()).unwrap_or((1, 0))
+}
+
+/// Titles and group names fill fewer cells than the header does.
+fn likeliest_header(rows: &[Record]) -> usize {
+    let filled = |row: &Record| row.cells().filter(|cell| !cell.is_empty()).count();
+    let mut counts: Vec<usize> = rows.iter().map(filled).collect();
+    counts.sort_unstable();
+    // An upper quartile, so that neither many title rows nor one overfull row sets the bar.
+    let usual = counts.get(counts.len().saturating_sub(1) * 3 / 4).copied().unwrap_or(0);
+    let usual = if rows.len() <= 4 { usual.max(counts.last().map_or(0, |most| most * 3 / 4)) } else { usual };
+    // One cell may be blank, as above a column of row numbers.
+    let is_wide = |row: &Record| filled(row) >= usual || (filled(row) + 1 == usual && row.cell(0).is_empty());
+    rows.iter().position(is_wide).unwrap_or(0)
+}
+
+/// Whether two column names are the same but for case and surrounding spaces.
+pub(super) fn same_name(left: &str, right: &str) -> bool {
+    let (left, right) = (left.trim(), right.trim());
+    if left.is_ascii() || right.is_ascii() {
+        return left.eq_ignore_ascii_case(right);
+    }
+    left.to_lowercase() == right.to_lowercase()
+}
+
+/// What a table's rows must look like, and where in them each wanted column is.
+#[derive(Debug, Default)]
+pub(crate) struct Header {
+    pub names: Vec<String>,
+    pub cells: Vec<Option<usize>>,
+    /// Unnamed columns at the end may be left off a row.
+    named_width: usize,
+}
+
+impl Header {
+    pub fn bind(row: &Record, wanted: &Wanted) -> Result<Self, FormatError> {
+        if let Some(damage) = &row.damage {
+            return Err(FormatError::at_line(row.line, format!("the header cannot be read: {damage}")));
+        }
+        let names: Vec<String> = row.cells().map(str::to_owned).collect();
+        let cells = wanted.columns.iter().map(|column| locate(column, &names));
+        let cells = cells.collect::<Result<Vec<_>, _>>().map_err(|cause| FormatError::at_line(row.line, cause))?;
+        let none_found = cells.iter().all(Option::is_none);
+        for (index, column) in wanted.columns.iter().enumerate() {
+            if cells[index].is_none() && (none_found || wanted.required[index]) {
+                return Err(FormatError::at_line(row.line, no_such_column(column, &names)));
+            }
+        }
+        Ok(Self { names, cells, named_width: row.filled_width() })
+    }
+
+    /// For a table with no header, whose first row sets the width.
+    pub fn by_position(width: usize, wanted: &Wanted) -> Result<Self, FormatError> {
+        let names = vec![String::new(); width];
+        let cells = wanted.columns.iter().map(|column| match locate(column, &names) {
+            Ok(Some(cell)) => Ok(Some(cell)),
+            _ => Err(FormatError::new(format!("there is no column {column}: the rows have {width} cells"))),
+        });
+        Ok(Self { cells: cells.collect::<Result<_, _>>()?, names, named_width: width })
+    }
+
+    /// Whether a row is the header again, as where exports were joined end to end.
+    pub fn is_repeated_by(&self, row: &Record) -> bool {
+        row.damage.is_none() && row.cells().eq(self.names.iter().map(String::as_str))
+    }
+
+    /// A row of another width has its cells under the wrong names, or was cut short.
+    pub fn check_width(&self, row: &mut Record) {
+        let is_wrong = row.width() < self.named_width
+            || (row.width() > self.names.len() && row.filled_width() > self.named_width);
+        if is_wrong && row.damage.is_none() {
+            let hint = if row.width() > self.names.len() { "; a cell that holds the delimiter needs quotes" } else { "" };
+            let cells = if row.width() == 1 { "cell" } else { "cells" };
+            row.damage = Some(format!("the row has {} {cells}, and the table has {}{hint}", row.width(), self.named_width));
+        }
+    }
+}
+
+fn locate(column: &Column, names: &[String]) -> Result<Option<usize>, String> {
+    let name = match column {
+        Column::Position(position) => return Ok(position.checked_sub(1).filter(|&cell| cell < names.len())),
+        Column::Name(name) => name,
+    };
+    let mut found: Vec<usize> = (0..names.len()).filter(|&cell| same_name(&names[cell], name)).collect();
+    if found.iter().any(|&cell| names[cell] == name.trim()) {
+        found.retain(|&cell| names[cell] == name.trim());
+    }
+    match found[..] {
+        [] => Ok(None),
+        [cell] => Ok(Some(cell)),
+        [first, second, ..] => Err(format!(
+            "columns {} and {} are both named {column}; choose one by its position, as in `from = {}`",
+            first + 1,
+            second + 1,
+            first + 1
+        )),
+    }
+}
+
+/// Says that a column is missing, and what might have been meant.
+pub(super) fn no_such_column(column: &Column, names: &[String]) -> String {
+    const SHOWN_NAMES: usize = 12;
+    if let Column::Name(name) = column
+        && let Some(nearest) = name::closest(name, names.iter().map(String::as_str))
+    {
+        return format!("there is no column {column}; did you mean {}?", quoted(nearest));
+    }
+    let shown: Vec<String> = names.iter().take(SHOWN_NAMES).map(|name| quoted(name)).collect();
+    let more = if names.len() > SHOWN_NAMES { ", ..." } else { "" };
+    format!("there is no column {column}; the columns are {}{more}", shown.join(", "))
+}

@@ -1,0 +1,161 @@
+//! Finds where each row of a JSON input begins and ends, without holding more than one.
+
+use memchr::memchr2;
+use serde::de::IgnoredAny;
+
+use super::Wanted;
+use super::header::same_name;
+use super::lines::Pending;
+use crate::error::FormatError;
+use crate::record::Record;
+
+/// Keys under which web services commonly put their rows.
+const ROW_LIST_KEYS: [&str; 9] = ["features", "data", "results", "result", "records", "items", "rows", "value", "events"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Framing {
+    /// One object a line. A damaged line refuses only itself.
+    Lines,
+    /// Objects one after another, over any number of lines.
+    Objects,
+    /// The elements of an array that lies inside `wrappers` objects.
+    Array { wrappers: usize },
+    /// What is left of the objects around the array.
+    Closing { wrappers: usize },
+}
+
+pub(super) enum Frame {
+    /// The next row has this many bytes.
+    Row(usize),
+    /// The record already says what is wrong with the next row.
+    Refused,
+    NothingYet,
+}
+
+/// Whether text is JSON rather than a table whose first cell happens to open with a bracket.
+pub(super) fn is_json(text: &[u8]) -> bool {
+    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"' | b'}') | None) | (Some(b'['), Some(b'{' | b'[' | b']') | None))
+}
+
+impl Framing {
+    /// Decides from the opening of a document, and moves to its first row.
+    pub fn detect(pending: &mut Pending, wanted: &Wanted) -> Self {
+        pending.skip_while(|byte| byte.is_ascii_whitespace());
+        let text = pending.unread();
+        if text.first() == Some(&b'[') {
+            pending.advance(1);
+            return Self::Array { wrappers: 0 };
+        }
+        let has_second_object = end_of_value(text, 0).is_some_and(|end| !text[end..].trim_ascii().is_empty());
+        if let Some((start, wrappers)) = row_list(text, wanted).filter(|_| !has_second_object) {
+            pending.advance(start);
+            return Self::Array { wrappers };
+        }
+        let mut lines = text.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty());
+        let is_object = |line: &[u8]| line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
+        if lines.by_ref().take(3).any(is_object) { Self::Lines } else { Self::Objects }
+    }
+
+    pub fn next(&mut self, pending: &mut Pending, record: &mut Record) -> Result<Frame, FormatError> {
+        loop {
+            if let Self::Closing { wrappers } = *self {
+                let Some(length) = whole_value(pending, wrappers)? else { return Ok(Frame::NothingYet) };
+                pending.advance(length);
+                *self = Self::Objects;
+            }
+            pending.skip_while(|byte| byte.is_ascii_whitespace() || byte == b',');
+            match (*self, pending.unread().first()) {
+                (Self::Array { .. }, None) if pending.ended => return Err(cut_short(pending)),
+                (_, None) => return Ok(Frame::NothingYet),
+                (Self::Lines, _) => return Ok(next_line(pending, record)),
+                (Self::Array { wrappers: 0 }, Some(b']')) => *self = Self::Objects,
+                (Self::Array { wrappers }, Some(b']')) => *self = Self::Closing { wrappers },
+                (Self::Objects, Some(b'[')) => *self = Self::Array { wrappers: 0 },
+                _ => return Ok(whole_value(pending, 0)?.map_or(Frame::NothingYet, Frame::Row)),
+            }
+            pending.advance(1);
+        }
+    }
+}
+
+fn next_line(pending: &mut Pending, record: &mut Record) -> Frame {
+    match pending.line_length() {
+        Some(length) => Frame::Row(length),
+        None if pending.unread().len() <= pending.row_limit => Frame::NothingYet,
+        None => {
+            pending.refuse_line(record, pending.oversize_reason());
+            Frame::Refused
+        }
+    }
+}
+
+fn whole_value(pending: &Pending, depth: usize) -> Result<Option<usize>, FormatError> {
+    match end_of_value(pending.unread(), depth) {
+        Some(length) => Ok(Some(length)),
+        None if pending.ended => Err(cut_short(pending)),
+        None if pending.unread().len() > pending.row_limit => {
+            let cause = format!("{}, or a bracket or quote in it is never closed", pending.oversize_reason());
+            Err(FormatError::at_line(pending.line(), cause))
+        }
+        None => Ok(None),
+    }
+}
+
+fn cut_short(pending: &Pending) -> FormatError {
+    FormatError::at_line(pending.line(), "the JSON ends with a bracket or quote still open; was the file cut short?")
+}
+
+/// The length of the value that `text` opens with, or of the rest of one that is already `depth` brackets deep.
+/// Never 0. Only brackets and strings are followed: the parser judges the rest.
+fn end_of_value(text: &[u8], mut depth: usize) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        match *text.get(at)? {
+            b'"' => at = closing_quote(text, at)?,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => return Some(at + 1),
+            b',' | b'}' | b']' | b'\n' if depth == 0 => return Some(at.max(1)),
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+}
+
+fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
+    let mut at = opening + 1;
+    loop {
+        at += memchr2(b'"', b'\\', text.get(at..)?)?;
+        if text[at] == b'"' {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
+/// Where the rows of a wrapper such as a FeatureCollection start, and how many objects are around them.
+fn row_list(text: &[u8], wanted: &Wanted) -> Option<(usize, usize)> {
+    let (mut at, mut depth, mut key) = (0, 0_usize, "");
+    loop {
+        match *text.get(at)? {
+            b'"' => {
+                let end = closing_quote(text, at)?;
+                key = std::str::from_utf8(&text[at + 1..end]).ok()?;
+                at = end;
+            }
+            b'{' => depth += 1,
+            b'}' => depth = depth.checked_sub(1).filter(|&depth| depth > 0)?,
+            b'[' => {
+                let holds_objects = matches!(text[at + 1..].trim_ascii_start().first(), Some(b'{' | b']'));
+                let is_a_column = wanted.names().any(|name| name.split('.').any(|part| same_name(part, key)));
+                if depth <= 2 && holds_objects && ROW_LIST_KEYS.contains(&key) && !is_a_column {
+                    return Some((at + 1, depth));
+                }
+                at += end_of_value(&text[at..], 0)? - 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+}

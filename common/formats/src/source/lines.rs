@@ -1,0 +1,114 @@
+//! Text that has arrived and is not yet read, and the number of the line that it starts on.
+
+use memchr::{memchr2, memchr2_iter};
+
+use crate::record::Record;
+
+#[derive(Debug)]
+pub(super) struct Pending {
+    bytes: Vec<u8>,
+    start: usize,
+    line: u64,
+    /// A CR and its LF may arrive apart, and are one line end.
+    after_carriage_return: bool,
+    /// The rest of an oversized line is dropped as it arrives.
+    skipping_line: bool,
+    pub ended: bool,
+    pub row_limit: usize,
+}
+
+impl Pending {
+    pub fn new(row_limit: usize) -> Self {
+        Self {
+            bytes: Vec::new(),
+            start: 0,
+            line: 1,
+            after_carriage_return: false,
+            skipping_line: false,
+            ended: false,
+            row_limit,
+        }
+    }
+
+    /// A second reader of the same text, for trying a layout out.
+    pub fn preview(&self, bytes: usize) -> Self {
+        let unread = self.unread();
+        Self {
+            bytes: unread[..unread.len().min(bytes)].to_vec(),
+            start: 0,
+            ended: self.ended && unread.len() <= bytes,
+            ..*self
+        }
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.drain(..self.start);
+        self.start = 0;
+        self.bytes.extend_from_slice(bytes);
+        if self.skipping_line {
+            self.skip_line();
+        }
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    pub fn advance(&mut self, length: usize) {
+        let passed = &self.bytes[self.start..self.start + length];
+        for at in memchr2_iter(b'\n', b'\r', passed) {
+            let follows_return = if at == 0 { self.after_carriage_return } else { passed[at - 1] == b'\r' };
+            self.line += u64::from(passed[at] == b'\r' || !follows_return);
+        }
+        if let Some(&last) = passed.last() {
+            self.after_carriage_return = last == b'\r';
+        }
+        self.start += length;
+    }
+
+    pub fn skip_while(&mut self, skipped: impl Fn(u8) -> bool) {
+        let length = self.unread().iter().take_while(|&&byte| skipped(byte)).count();
+        self.advance(length);
+    }
+
+    /// The length of the next line, once all of it is here.
+    pub fn line_length(&self) -> Option<usize> {
+        memchr2(b'\n', b'\r', self.unread()).or(self.ended.then_some(self.unread().len()))
+    }
+
+    pub fn skip_line(&mut self) {
+        let length = self.line_length();
+        self.skipping_line = length.is_none();
+        self.advance(length.unwrap_or(self.unread().len()));
+    }
+
+    /// Gives up on the next line alone, so that the rows behind it are still read.
+    pub fn refuse_line(&mut self, record: &mut Record, reason: impl Into<String>) {
+        let length = self.line_length().unwrap_or(self.unread().len());
+        record.start_damaged(self.line, &self.unread()[..length], reason);
+        self.skip_line();
+    }
+
+    pub fn oversize_reason(&self) -> String {
+        format!("the row is longer than the limit of {} MiB", self.row_limit >> 20)
+    }
+
+    /// Starts `record` on the next `length` bytes, and gives them if they are text.
+    pub fn start_record(&self, length: usize, record: &mut Record) -> Option<&str> {
+        let bytes = &self.unread()[..length];
+        if length > self.row_limit {
+            record.start_damaged(self.line, bytes, format!("{}: it has {length} bytes", self.oversize_reason()));
+            return None;
+        }
+        let text = std::str::from_utf8(bytes).ok();
+        match text {
+            Some(text) => record.start(self.line, text),
+            None => record.start_damaged(self.line, bytes, "the row holds bytes that are not UTF-8 text"),
+        }
+        text
+    }
+}

@@ -1,0 +1,234 @@
+//! Every input format, brought to one form: a sequence of [`Record`]s.
+
+mod delimited;
+mod encoding;
+mod header;
+mod json;
+mod json_framing;
+mod lines;
+mod text;
+mod typed;
+mod workbook;
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use citypro_model::contract::Column;
+use flate2::read::MultiGzDecoder;
+
+use self::header::{Header, no_such_column};
+use self::json::Picker;
+pub(crate) use self::text::{Arrival, TextDecoder};
+use crate::error::FormatError;
+use crate::limits::MAX_UNPACKED_BODY_BYTES;
+use crate::record::Record;
+
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+
+/// What a reader is to take from its input.
+#[derive(Debug, Clone)]
+pub(crate) struct Wanted {
+    pub columns: Vec<Column>,
+    /// For each column, whether a table without it is of no use.
+    pub required: Vec<bool>,
+    pub has_header: bool,
+    pub row_limit: usize,
+}
+
+impl Wanted {
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().filter_map(|column| match column {
+            Column::Name(name) => Some(name.as_str()),
+            Column::Position(_) => None,
+        })
+    }
+}
+
+/// How the columns lie in an input's records.
+#[derive(Clone, Copy)]
+pub(crate) enum Layout<'a> {
+    /// Nothing has been read yet, or there was nothing.
+    Unknown,
+    Table(&'a Header),
+    Objects(&'a Picker),
+}
+
+impl<'a> Layout<'a> {
+    /// The cell that holds the wanted column of this index.
+    pub fn cell_of(self, column: usize) -> Option<usize> {
+        match self {
+            Self::Unknown => None,
+            Self::Table(header) => header.cells[column],
+            Self::Objects(_) => Some(column),
+        }
+    }
+
+    /// The input's own column names, as far as it has been read.
+    pub fn names(self) -> &'a [String] {
+        match self {
+            Self::Unknown => &[],
+            Self::Table(header) => &header.names,
+            Self::Objects(picker) => picker.offered(),
+        }
+    }
+
+    /// A message for each wanted column that the input has not had.
+    pub fn missing(self, wanted: &Wanted) -> Vec<String> {
+        match self {
+            Self::Unknown => Vec::new(),
+            Self::Table(header) => {
+                let missing = wanted.columns.iter().zip(&header.cells).filter(|(_, cell)| cell.is_none());
+                missing.map(|(column, _)| no_such_column(column, &header.names)).collect()
+            }
+            Self::Objects(picker) => picker.never_seen(),
+        }
+    }
+}
+
+pub(crate) trait Source: Send {
+    /// Reads the next row into `record`. False at the end.
+    fn next(&mut self, record: &mut Record) -> Result<bool, FormatError>;
+
+    fn layout(&self) -> Layout<'_>;
+}
+
+/// An input that can be read from its start again, as settling its encoding and its date order needs.
+#[derive(Debug, Clone)]
+pub(crate) enum Origin {
+    /// Held open, so that every pass reads the same file even if its name is taken by another.
+    File(Arc<File>),
+    Memory(Bytes),
+}
+
+impl Origin {
+    pub fn file(path: &Path) -> Result<Self, FormatError> {
+        let file = File::open(path)?;
+        match file.metadata()?.file_type() {
+            kind if kind.is_file() => Ok(Self::File(Arc::new(file))),
+            kind if kind.is_dir() => Err(FormatError::new("this is a folder, not a file")),
+            // A pipe can be read only once.
+            _ => read_capped(file).map(Self::Memory),
+        }
+    }
+
+    pub fn body(bytes: &[u8]) -> Result<Self, FormatError> {
+        if bytes.starts_with(GZIP_MAGIC) {
+            let unpacked = read_capped(MultiGzDecoder::new(bytes))?;
+            if unpacked.starts_with(GZIP_MAGIC) {
+                return Err(FormatError::new("this is gzip inside gzip; compress it only once"));
+            }
+            return Ok(Self::Memory(unpacked));
+        }
+        Ok(Self::Memory(Bytes::copy_from_slice(bytes)))
+    }
+
+    fn reader(&self) -> Box<dyn Read + Send> {
+        match self {
+            Self::File(file) => Box::new(FileCursor { file: Arc::clone(file), offset: 0 }),
+            Self::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+        }
+    }
+
+    /// Tells the format from the first bytes, since a file's name often lies.
+    pub fn open(&self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        let mut magic = Vec::new();
+        self.reader().take(4).read_to_end(&mut magic)?;
+        match &magic[..] {
+            b"Obj\x01" => typed::open_avro(self.reader(), wanted),
+            b"PAR1" => typed::open_parquet(self, wanted),
+            b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => workbook::open(read_capped(self.reader())?, wanted),
+            _ if magic.starts_with(GZIP_MAGIC) => TextSource::open(|| Box::new(MultiGzDecoder::new(self.reader())), wanted),
+            _ => TextSource::open(|| self.reader(), wanted),
+        }
+    }
+}
+
+/// One pass over a file, with a position of its own.
+struct FileCursor {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for FileCursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = &*self.file;
+        io::Seek::seek(&mut file, io::SeekFrom::Start(self.offset))?;
+        let length = file.read(buffer)?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+fn read_capped(input: impl Read) -> Result<Bytes, FormatError> {
+    let mut bytes = Vec::new();
+    input.take(MAX_UNPACKED_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_UNPACKED_BODY_BYTES {
+        let limit = MAX_UNPACKED_BODY_BYTES >> 20;
+        return Err(FormatError::new(format!("this must be held whole, and is over the limit of {limit} MiB; split it")));
+    }
+    Ok(bytes.into())
+}
+
+/// Replaces `block` with the next part of `input`. It is empty at the end.
+fn read_block(input: &mut impl Read, block: &mut Vec<u8>) -> io::Result<()> {
+    const BLOCK_BYTES: u64 = 256 << 10;
+    block.clear();
+    input.take(BLOCK_BYTES).read_to_end(block).map(drop)
+}
+
+struct TextSource {
+    input: Box<dyn Read + Send>,
+    /// `None` for UTF-8, which passes as it is so that a damaged row is refused and not patched.
+    transcoder: Option<encoding_rs::Decoder>,
+    block: Vec<u8>,
+    decoder: TextDecoder,
+}
+
+impl TextSource {
+    fn open(input: impl Fn() -> Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        let encoding = encoding::detect(input())?;
+        Ok(Box::new(Self {
+            input: input(),
+            transcoder: (encoding != encoding_rs::UTF_8).then(|| encoding.new_decoder()),
+            block: Vec::new(),
+            decoder: TextDecoder::new(wanted.clone(), Arrival::Document),
+        }))
+    }
+
+    fn refill(&mut self) -> io::Result<()> {
+        read_block(&mut self.input, &mut self.block)?;
+        let is_last = self.block.is_empty();
+        match &mut self.transcoder {
+            None => self.decoder.feed(&self.block),
+            Some(transcoder) => {
+                let mut text = String::with_capacity(transcoder.max_utf8_buffer_length(self.block.len()).unwrap_or(0));
+                // With that much room the decoder takes all of its input.
+                let _ = transcoder.decode_to_string(&self.block, &mut text, is_last);
+                self.decoder.feed(text.as_bytes());
+            }
+        }
+        if is_last {
+            self.decoder.end();
+        }
+        Ok(())
+    }
+}
+
+impl Source for TextSource {
+    fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
+        while !self.decoder.next(record)? {
+            if self.decoder.has_ended() {
+                return Ok(false);
+            }
+            self.refill()?;
+        }
+        Ok(true)
+    }
+
+    fn layout(&self) -> Layout<'_> {
+        self.decoder.layout()
+    }
+}

@@ -1,0 +1,157 @@
+//! Turns UTF-8 text, in whatever pieces it arrives, into records. Files and sockets share it.
+
+use super::delimited::{DELIMITERS, Splitter};
+use super::header::{self, Header};
+use super::json::Picker;
+use super::json_framing::{Frame, Framing, is_json};
+use super::lines::Pending;
+use super::{Layout, Wanted};
+use crate::error::FormatError;
+use crate::limits::MAX_HEADER_ROW;
+use crate::record::Record;
+
+/// How much of a document is looked at to tell its layout.
+const PREVIEW_BYTES: usize = 256 << 10;
+
+/// Whether the reader may wait for more text before it settles on a layout.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// A file or a body, which ends.
+    Document,
+    /// A socket, whose next row may be hours away. The first line decides.
+    Stream,
+}
+
+#[derive(Debug)]
+enum Syntax {
+    Unknown,
+    Delimited(Splitter, Header),
+    Json(Framing, Picker),
+}
+
+#[derive(Debug)]
+pub(crate) struct TextDecoder {
+    pending: Pending,
+    wanted: Wanted,
+    arrival: Arrival,
+    syntax: Syntax,
+}
+
+impl TextDecoder {
+    pub fn new(wanted: Wanted, arrival: Arrival) -> Self {
+        Self { pending: Pending::new(wanted.row_limit), wanted, arrival, syntax: Syntax::Unknown }
+    }
+
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.pending.extend(bytes);
+    }
+
+    pub fn end(&mut self) {
+        self.pending.ended = true;
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.pending.ended
+    }
+
+    pub fn layout(&self) -> Layout<'_> {
+        match &self.syntax {
+            Syntax::Unknown => Layout::Unknown,
+            Syntax::Delimited(_, header) => Layout::Table(header),
+            Syntax::Json(_, picker) => Layout::Objects(picker),
+        }
+    }
+
+    /// Reads the next row into `record`, unless no whole row has arrived.
+    pub fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
+        if matches!(self.syntax, Syntax::Unknown) {
+            self.detect()?;
+        }
+        match &mut self.syntax {
+            Syntax::Unknown => Ok(false),
+            Syntax::Delimited(splitter, header) => {
+                while splitter.next(&mut self.pending, record) {
+                    if !record.is_blank() && !header.is_repeated_by(record) {
+                        header.check_width(record);
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+            Syntax::Json(framing, picker) => match framing.next(&mut self.pending, record)? {
+                Frame::Row(length) => {
+                    if let Some(json) = self.pending.start_record(length, record) {
+                        picker.pick(json, record);
+                    }
+                    self.pending.advance(length);
+                    Ok(true)
+                }
+                Frame::Refused => Ok(true),
+                Frame::NothingYet => Ok(false),
+            },
+        }
+    }
+
+    fn detect(&mut self) -> Result<(), FormatError> {
+        let pending = &mut self.pending;
+        if pending.unread().starts_with("\u{feff}".as_bytes()) {
+            pending.advance(3);
+        }
+        pending.skip_while(|byte| matches!(byte, b'\n' | b'\r' | b' '));
+        let has_enough = match self.arrival {
+            Arrival::Document => pending.unread().len() >= PREVIEW_BYTES,
+            Arrival::Stream => pending.line_length().is_some() || pending.unread().len() > pending.row_limit,
+        };
+        if pending.unread().is_empty() || !(has_enough || pending.ended) {
+            return Ok(());
+        }
+        if is_json(pending.unread()) {
+            let is_stream_of_lines = self.arrival == Arrival::Stream && !pending.unread().starts_with(b"[");
+            let framing = if is_stream_of_lines { Framing::Lines } else { Framing::detect(pending, &self.wanted) };
+            self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?);
+            return Ok(());
+        }
+        if pending.unread().starts_with(b"<?xml") || pending.unread().starts_with(b"<!") {
+            return Err(FormatError::new("this is XML or a web page, not a table; export it as CSV or JSON"));
+        }
+        self.detect_table()
+    }
+
+    fn detect_table(&mut self) -> Result<(), FormatError> {
+        let delimiters = match *self.pending.unread() {
+            // Excel's way to name the delimiter.
+            [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] if delimiter.is_ascii() => vec![delimiter],
+            _ => DELIMITERS.to_vec(),
+        };
+        let readings = delimiters.into_iter().rev().map(|delimiter| {
+            let rows = self.first_rows(delimiter);
+            let (header_row, fit) = header::find(&rows, &self.wanted);
+            (fit, delimiter, rows, header_row)
+        });
+        let best = readings.max_by_key(|(fit, ..)| *fit).filter(|(_, _, rows, _)| !rows.is_empty());
+        let Some((fit, delimiter, rows, header_row)) = best else {
+            if self.pending.unread().len() < PREVIEW_BYTES {
+                return Ok(());
+            }
+            return Err(FormatError::new(format!("the first row does not end within {} KiB", PREVIEW_BYTES >> 10)));
+        };
+        let mut splitter = Splitter::new(delimiter);
+        let header = if self.wanted.has_header {
+            let mut skipped = Record::default();
+            while splitter.next(&mut self.pending, &mut skipped) && skipped.line < rows[header_row].line {}
+            Header::bind(&rows[header_row], &self.wanted)?
+        } else {
+            Header::by_position(fit.usual_width, &self.wanted)?
+        };
+        self.syntax = Syntax::Delimited(splitter, header);
+        Ok(())
+    }
+
+    fn first_rows(&self, delimiter: u8) -> Vec<Record> {
+        let mut preview = self.pending.preview(PREVIEW_BYTES);
+        let mut splitter = Splitter::new(delimiter);
+        let mut record = Record::default();
+        let rows = std::iter::from_fn(|| splitter.next(&mut preview, &mut record).then(|| record.clone()));
+        rows.filter(|row| !row.is_blank() && !row.raw().starts_with("sep=")).take(MAX_HEADER_ROW).collect()
+    }
+}
