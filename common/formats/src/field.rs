@@ -63,7 +63,15 @@ impl FieldReader {
             FieldType::Point => Parser::Point(PointReader::new(field.crs.as_deref())?),
         };
         let cells = vec![ABSENT; field.columns().len()];
-        Ok(Self { field: field.clone(), required, parser, first_column, cells, joined: String::new(), previous_time: None })
+        Ok(Self {
+            field: field.clone(),
+            required,
+            parser,
+            first_column,
+            cells,
+            joined: String::new(),
+            previous_time: None,
+        })
     }
 
     pub fn bind(&mut self, layout: Layout) {
@@ -136,7 +144,11 @@ impl FieldReader {
                     [x, y] => Some((coordinate(x)?, coordinate(y)?)),
                     _ => parse_one_cell(text)?,
                 };
-                position.map(|position| reader.to_degrees(position)).transpose()?.flatten().map_or(Value::Null, Value::Point)
+                position
+                    .map(|position| reader.to_degrees(position))
+                    .transpose()?
+                    .flatten()
+                    .map_or(Value::Null, Value::Point)
             }
         })
     }

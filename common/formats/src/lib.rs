@@ -28,4 +28,5 @@ pub use keys::{KeyFilter, row_keys};
 pub use output::{OutputFormat, RowWriter, json_arrays, json_rows};
 pub use reader::{FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
+pub use source::read_text;
 pub use table::read_table;

@@ -60,7 +60,8 @@ pub(crate) struct RowBuilder {
 
 impl RowBuilder {
     pub fn new(contract: &Contract, previous_time: Option<i64>, row_limit: usize) -> Result<Self, FormatError> {
-        let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header: contract.has_header(), row_limit };
+        let mut wanted =
+            Wanted { columns: Vec::new(), required: Vec::new(), has_header: contract.has_header(), row_limit };
         let mut fields = Vec::new();
         for field in &contract.fields {
             let required = contract.is_required(field);

@@ -20,7 +20,8 @@ pub(crate) fn parse_int(text: &str, spelling: Spelling, decimal_comma: &mut Vote
         return Err("could be a whole number or a thousand times that; write it with no separator".into());
     }
     let number = scaled(&plain, 0, "is not a whole number")?;
-    let significant_digits = plain.split(['e', 'E']).next().unwrap_or_default().bytes().filter(u8::is_ascii_digit).count();
+    let significant_digits =
+        plain.split(['e', 'E']).next().unwrap_or_default().bytes().filter(u8::is_ascii_digit).count();
     if number.unsigned_abs() >= 100_000_000_000 && significant_digits <= number.unsigned_abs().ilog10() as usize {
         return Err("has lost its last digits, as long numbers do in a spreadsheet; export the column as text".into());
     }
@@ -33,7 +34,12 @@ pub(crate) fn parse_float(text: &str, spelling: Spelling, decimal_comma: &mut Vo
 }
 
 /// The number times 10 to the `scale`. It is never rounded.
-pub(crate) fn parse_decimal(text: &str, spelling: Spelling, decimal_comma: &mut Votes, scale: i8) -> Result<i128, Fault> {
+pub(crate) fn parse_decimal(
+    text: &str,
+    spelling: Spelling,
+    decimal_comma: &mut Votes,
+    scale: i8,
+) -> Result<i128, Fault> {
     let plain = plain_spelling(text, spelling, decimal_comma)?;
     scaled(&plain, scale, "has more decimal places than the field keeps; raise its `scale`")
 }

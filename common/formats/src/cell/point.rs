@@ -26,7 +26,8 @@ impl PointReader {
             return Ok(Self { conversion: None });
         }
         let code = code.ok_or_else(|| format!("crs {crs:?} is not an EPSG code such as \"EPSG:27700\""))?;
-        let projection = |code| Proj::from_epsg_code(code).map_err(|error| format!("crs {crs:?} cannot be used: {error}"));
+        let projection =
+            |code| Proj::from_epsg_code(code).map_err(|error| format!("crs {crs:?} cannot be used: {error}"));
         Ok(Self { conversion: Some(Box::new((projection(code)?, projection(4326)?))) })
     }
 
@@ -49,7 +50,9 @@ impl PointReader {
         let Some((grid, degrees)) = self.conversion.as_deref() else {
             return match (x.abs() <= 180.0, y.abs() <= 90.0) {
                 (true, true) => Ok(Some((x, y))),
-                _ if x.abs() <= 90.0 && y.abs() <= 180.0 => Err("has a latitude beyond 90; are the two swapped?".into()),
+                _ if x.abs() <= 90.0 && y.abs() <= 180.0 => {
+                    Err("has a latitude beyond 90; are the two swapped?".into())
+                }
                 _ => Err("is not in degrees; if it is on a projected grid, name that with `crs`".into()),
             };
         };

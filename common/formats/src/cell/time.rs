@@ -16,9 +16,15 @@ const SPELLABLE_MICROS: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_
 enum Format {
     Usual,
     /// A count since 1970, whose unit is 10 to the `places` microseconds.
-    Epoch { places: u32 },
+    Epoch {
+        places: u32,
+    },
     SpreadsheetDays,
-    Pattern { pattern: String, items: Vec<Item<'static>>, clock_digits: usize },
+    Pattern {
+        pattern: String,
+        items: Vec<Item<'static>>,
+        clock_digits: usize,
+    },
 }
 
 pub(crate) struct TimeReader {
@@ -47,7 +53,9 @@ impl TimeReader {
             Some(pattern) => {
                 let items = StrftimeItems::new(pattern).parse_to_owned().ok().filter(|_| pattern.contains('%'));
                 let items = items.ok_or_else(|| {
-                    format!("format {pattern:?} is not epoch_s, epoch_ms, excel or a pattern such as \"%d/%m/%Y %H:%M\"")
+                    format!(
+                        "format {pattern:?} is not epoch_s, epoch_ms, excel or a pattern such as \"%d/%m/%Y %H:%M\""
+                    )
                 })?;
                 let clock_digits = match pattern.rsplit(' ').next() {
                     Some("%H%M") => 4,
@@ -77,11 +85,17 @@ impl TimeReader {
         };
         // A workbook's own date cell has no spelling for a format to describe.
         let reading = match reading {
-            Err(fault) if spelling == Spelling::Typed && text.contains('-') => recognise(text, day_first).or(Err(fault)),
+            Err(fault) if spelling == Spelling::Typed && text.contains('-') => {
+                recognise(text, day_first).or(Err(fault))
+            }
             other => other,
         };
         let instant = self.resolve(&reading?, previous)?;
-        if SPELLABLE_MICROS.contains(&instant.micros) { Ok(instant) } else { Err("is outside the years 1 to 9999".into()) }
+        if SPELLABLE_MICROS.contains(&instant.micros) {
+            Ok(instant)
+        } else {
+            Err("is outside the years 1 to 9999".into())
+        }
     }
 
     fn resolve(&self, reading: &Reading, previous: Option<i64>) -> Result<Instant, Fault> {
@@ -101,7 +115,8 @@ impl TimeReader {
             LocalResult::Single(time) => once(time.timestamp_micros()),
             LocalResult::Ambiguous(earlier, later) => {
                 let (earlier, later) = (earlier.timestamp_micros(), later.timestamp_micros());
-                let later_is_nearer = previous.is_some_and(|previous| later.abs_diff(previous) < earlier.abs_diff(previous));
+                let later_is_nearer =
+                    previous.is_some_and(|previous| later.abs_diff(previous) < earlier.abs_diff(previous));
                 Ok(Instant { micros: if later_is_nearer { later } else { earlier }, occurred_twice: true })
             }
             // The clock had not been put forward yet, so it still kept the day before's offset.

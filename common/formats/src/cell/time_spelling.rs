@@ -8,7 +8,17 @@ use super::conventions::Votes;
 const NOT_A_TIME: &str = "is not a date or time in a usual spelling; give the field a `format`";
 const NO_SUCH_DATE: &str = "is not a date";
 const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
     "december",
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -222,7 +232,9 @@ fn numeric_date(first: &str, second: &str, year: &str, day_first: &mut Votes) ->
     }
     match day_first.verdict() {
         Some(true) => as_day_first.ok_or("is not a date when the day comes first, as it does in the other rows".into()),
-        Some(false) => as_month_first.ok_or("is not a date when the month comes first, as it does in the other rows".into()),
+        Some(false) => {
+            as_month_first.ok_or("is not a date when the month comes first, as it does in the other rows".into())
+        }
         None => as_day_first.xor(as_month_first).ok_or(UNSETTLED_ORDER.into()),
     }
 }

@@ -30,7 +30,8 @@ pub fn infer_contract(path: &Path, timezone: Option<Tz>) -> Result<Contract, For
     let inferred = Origin::file(path).and_then(|origin| infer(&origin, Purpose::Feed));
     let mut contract = inferred.map_err(|error| error.in_input(&path.display().to_string()))?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem: String = file_name.chars().take_while(|&character| character != '.').filter(char::is_ascii).take(64).collect();
+    let stem: String =
+        file_name.chars().take_while(|&character| character != '.').filter(char::is_ascii).take(64).collect();
     contract.feed = Some(identifier(&stem)).filter(|name| !name.is_empty()).unwrap_or_else(|| "feed".to_owned());
     contract.timezone = timezone;
     Ok(contract)
@@ -144,7 +145,8 @@ fn add_position(profiles: &[Profile], fields: &mut Vec<Field>) {
     let lon = find(&["lon", "lng", "long", "longitude", "longitud"][..], 180.0);
     let lat = find(&["lat", "latitude", "latitud"][..], 90.0);
     if let Some((lon, lat)) = lon.zip(lat) {
-        let has_full_point = |(profile, field): (&Profile, &Field)| field.kind == FieldType::Point && profile.is_as_full_as(lon);
+        let has_full_point =
+            |(profile, field): (&Profile, &Field)| field.kind == FieldType::Point && profile.is_as_full_as(lon);
         if !profiles.iter().zip(fields.iter()).any(has_full_point) {
             add_joined(fields, "location", FieldType::Point, [lon, lat]);
         }

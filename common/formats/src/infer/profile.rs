@@ -15,8 +15,25 @@ use crate::record::Spelling;
 
 /// Words in the name of a column whose digits label something, and are not to be added up.
 const LABEL_WORDS: [&str; 19] = [
-    "phone", "telephone", "tel", "mobile", "msisdn", "fax", "caller", "callee", "calling", "called", "imei", "imsi", "zip",
-    "zipcode", "postal", "postcode", "plate", "account", "card",
+    "phone",
+    "telephone",
+    "tel",
+    "mobile",
+    "msisdn",
+    "fax",
+    "caller",
+    "callee",
+    "calling",
+    "called",
+    "imei",
+    "imsi",
+    "zip",
+    "zipcode",
+    "postal",
+    "postcode",
+    "plate",
+    "account",
+    "card",
 ];
 const TIME_WORDS: [&str; 8] = ["time", "timestamp", "ts", "date", "datetime", "at", "updated", "created"];
 
@@ -41,7 +58,8 @@ pub(super) struct Profile {
 
 impl Profile {
     pub fn new(name: String, column: Column) -> Self {
-        let could_be_key = name.ends_with("rowid") || name.split('_').any(|word| ["id", "uuid", "guid"].contains(&word));
+        let could_be_key =
+            name.ends_with("rowid") || name.split('_').any(|word| ["id", "uuid", "guid"].contains(&word));
         Self {
             name,
             column,
@@ -85,7 +103,10 @@ impl Profile {
         } else if is_time(text) {
             self.times += 1;
             self.times_with_clock += u64::from(text.contains(':') && !text.contains("T00:00:00"));
-        } else if ["%H:%M:%S%.f", "%H:%M", "%I:%M %p", "%I:%M:%S %p"].iter().any(|f| NaiveTime::parse_from_str(text, f).is_ok()) {
+        } else if ["%H:%M:%S%.f", "%H:%M", "%I:%M %p", "%I:%M:%S %p"]
+            .iter()
+            .any(|f| NaiveTime::parse_from_str(text, f).is_ok())
+        {
             self.clocks += 1;
         } else if is_point(text) {
             self.points += 1;
@@ -174,7 +195,8 @@ pub(super) fn as_quantity(text: &str, spelling: Spelling) -> Option<f64> {
 }
 
 pub(super) fn is_time(text: &str) -> bool {
-    let is_spelled_out = text.len() >= 6 && text.contains(['-', '/', ':', ' ']) || text.len() == 10 && text.contains('.');
+    let is_spelled_out =
+        text.len() >= 6 && text.contains(['-', '/', ':', ' ']) || text.len() == 10 && text.contains('.');
     let parse = || TimeReader::usual(Tz::UTC).parse(text, Spelling::Written, &mut Votes::default(), None);
     is_spelled_out && parse().err().is_none_or(|fault| fault == UNSETTLED_ORDER)
 }
@@ -183,5 +205,6 @@ fn is_point(text: &str) -> bool {
     // A bare pair of numbers in JSON is as likely a range or a size.
     !text.starts_with('[')
         && (text.starts_with(['{', '(', 'P']) || text.contains('.'))
-        && parse_one_cell(text).is_ok_and(|point| point.is_none_or(|(lon, lat)| lon.abs() <= 180.0 && lat.abs() <= 90.0))
+        && parse_one_cell(text)
+            .is_ok_and(|point| point.is_none_or(|(lon, lat)| lon.abs() <= 180.0 && lat.abs() <= 90.0))
 }

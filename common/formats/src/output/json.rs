@@ -44,12 +44,21 @@ enum Kind {
     /// Numbers and booleans, whose text is already JSON.
     Literal(LargeStringArray),
     Float(Float64Array),
-    Time { counts: Int64Array, per_second: i64 },
-    Point { lon: Box<Speller>, lat: Box<Speller> },
+    Time {
+        counts: Int64Array,
+        per_second: i64,
+    },
+    Point {
+        lon: Box<Speller>,
+        lat: Box<Speller>,
+    },
     Shape(LargeStringArray),
     Object(Vec<(String, Speller)>),
     Tuple(Vec<Speller>),
-    List { offsets: OffsetBuffer<i64>, elements: Box<Speller> },
+    List {
+        offsets: OffsetBuffer<i64>,
+        elements: Box<Speller>,
+    },
 }
 
 impl Speller {
@@ -75,7 +84,10 @@ impl Speller {
             DataType::Map(..) => {
                 let map = column.as_map();
                 let offsets = OffsetBuffer::new(map.offsets().iter().map(|&at| i64::from(at)).collect());
-                Kind::List { offsets, elements: Self::of_members(map.entries().fields(), map.entries().columns())?.into() }
+                Kind::List {
+                    offsets,
+                    elements: Self::of_members(map.entries().fields(), map.entries().columns())?.into(),
+                }
             }
             DataType::List(element)
             | DataType::LargeList(element)

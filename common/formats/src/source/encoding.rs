@@ -1,11 +1,13 @@
 //! Tells a text file's encoding from the file as a whole: its first accent may be a long way in.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::read_block;
+use super::{read_block, read_capped};
 use crate::error::FormatError;
 
 /// The search ends once it has found this much text that is not ASCII.
@@ -59,4 +61,18 @@ fn lines_beyond_ascii(input: &mut impl Read, mut block: Vec<u8>) -> io::Result<V
         read_block(input, &mut block)?;
     }
     Ok(sample)
+}
+
+/// Reads a small file that a person typed, such as a contract or a rule, however their editor encoded it.
+pub fn read_text(path: &Path) -> Result<String, FormatError> {
+    let decode = || {
+        let bytes = read_capped(File::open(path)?)?;
+        let (text, _, is_damaged) = detect(&bytes[..])?.decode(&bytes);
+        if is_damaged {
+            Err(FormatError::new("it holds bytes that are not text; save it as UTF-8"))
+        } else {
+            Ok(text.into_owned())
+        }
+    };
+    decode().map_err(|error| error.in_input(&path.display().to_string()))
 }

@@ -20,9 +20,7 @@ pub(super) struct Fit {
 /// The header's place among `rows`, and how well they fit what is wanted.
 pub(super) fn find(rows: &[Record], wanted: &Wanted) -> (usize, Fit) {
     let (usual_width, rows_of_usual_width) = usual_width(rows);
-    let names_in = |row: &Record| {
-        wanted.names().filter(|name| row.cells().any(|cell| same_name(cell, name))).count()
-    };
+    let names_in = |row: &Record| wanted.names().filter(|name| row.cells().any(|cell| same_name(cell, name))).count();
     let named = rows.iter().map(names_in).enumerate().rev().max_by_key(|&(_, names)| names);
     let (header, wanted_names) = named.filter(|&(_, names)| names > 0).unwrap_or_else(|| (likeliest_header(rows), 0));
     (header, Fit { wanted_names, rows_of_usual_width, usual_width })
@@ -104,12 +102,14 @@ impl Header {
 
     /// A row of another width has its cells under the wrong names, or was cut short.
     pub fn check_width(&self, row: &mut Record) {
-        let is_wrong = row.width() < self.named_width
-            || (row.width() > self.names.len() && row.filled_width() > self.named_width);
+        let is_wrong =
+            row.width() < self.named_width || (row.width() > self.names.len() && row.filled_width() > self.named_width);
         if is_wrong && row.damage.is_none() {
-            let hint = if row.width() > self.names.len() { "; a cell that holds the delimiter needs quotes" } else { "" };
+            let hint =
+                if row.width() > self.names.len() { "; a cell that holds the delimiter needs quotes" } else { "" };
             let cells = if row.width() == 1 { "cell" } else { "cells" };
-            row.damage = Some(format!("the row has {} {cells}, and the table has {}{hint}", row.width(), self.named_width));
+            row.damage =
+                Some(format!("the row has {} {cells}, and the table has {}{hint}", row.width(), self.named_width));
         }
     }
 }

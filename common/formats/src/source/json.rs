@@ -9,8 +9,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::header::{no_such_column, same_name};
 use super::Wanted;
+use super::header::{no_such_column, same_name};
 use crate::error::FormatError;
 use crate::record::{Record, Spelling};
 

@@ -10,7 +10,8 @@ use crate::error::FormatError;
 use crate::record::Record;
 
 /// Keys under which web services commonly put their rows.
-const ROW_LIST_KEYS: [&str; 9] = ["features", "data", "results", "result", "records", "items", "rows", "value", "events"];
+const ROW_LIST_KEYS: [&str; 9] =
+    ["features", "data", "results", "result", "records", "items", "rows", "value", "events"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Framing {
@@ -35,7 +36,10 @@ pub(super) enum Frame {
 /// Whether text is JSON rather than a table whose first cell happens to open with a bracket.
 pub(super) fn is_json(text: &[u8]) -> bool {
     let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
-    matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"' | b'}') | None) | (Some(b'['), Some(b'{' | b'[' | b']') | None))
+    matches!(
+        (marks.next(), marks.next()),
+        (Some(b'{'), Some(b'"' | b'}') | None) | (Some(b'['), Some(b'{' | b'[' | b']') | None)
+    )
 }
 
 impl Framing {

@@ -19,6 +19,7 @@ use bytes::Bytes;
 use citypro_model::contract::Column;
 use flate2::read::MultiGzDecoder;
 
+pub use self::encoding::read_text;
 use self::header::{Header, no_such_column};
 use self::json::Picker;
 pub(crate) use self::text::{Arrival, TextDecoder};
@@ -140,7 +141,9 @@ impl Origin {
             b"Obj\x01" => typed::open_avro(self.reader(), wanted),
             b"PAR1" => typed::open_parquet(self, wanted),
             b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => workbook::open(read_capped(self.reader())?, wanted),
-            _ if magic.starts_with(GZIP_MAGIC) => TextSource::open(|| Box::new(MultiGzDecoder::new(self.reader())), wanted),
+            _ if magic.starts_with(GZIP_MAGIC) => {
+                TextSource::open(|| Box::new(MultiGzDecoder::new(self.reader())), wanted)
+            }
             _ => TextSource::open(|| self.reader(), wanted),
         }
     }
@@ -167,7 +170,9 @@ fn read_capped(input: impl Read) -> Result<Bytes, FormatError> {
     input.take(MAX_UNPACKED_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_UNPACKED_BODY_BYTES {
         let limit = MAX_UNPACKED_BODY_BYTES >> 20;
-        return Err(FormatError::new(format!("this must be held whole, and is over the limit of {limit} MiB; split it")));
+        return Err(FormatError::new(format!(
+            "this must be held whole, and is over the limit of {limit} MiB; split it"
+        )));
     }
     Ok(bytes.into())
 }

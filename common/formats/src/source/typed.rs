@@ -104,7 +104,8 @@ fn avro_to_json(value: Avro, schema: &Schema) -> Result<Json, FormatError> {
             let bytes = Vec::<u8>::try_from(&decimal).map_err(|error| damaged("Avro", error))?;
             let sign = if bytes.first().is_some_and(|&byte| byte >= 0x80) { -1 } else { 0 };
             let digits = bytes.iter().try_fold(sign, |sum: i128, &byte| sum.checked_mul(256)?.checked_add(byte.into()));
-            let (digits, scale) = digits.zip(i8::try_from(shape.scale).ok()).ok_or(damaged("Avro", "a decimal is too long"))?;
+            let (digits, scale) =
+                digits.zip(i8::try_from(shape.scale).ok()).ok_or(damaged("Avro", "a decimal is too long"))?;
             Decimal128Type::format_decimal(digits, 39, scale).into()
         }
         (Avro::BigDecimal(decimal), _) => decimal.to_string().into(),

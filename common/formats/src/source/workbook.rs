@@ -65,7 +65,7 @@ fn load(workbook: &mut Sheets<Cursor<Bytes>>, name: &str) -> Result<Range<Data>,
             return Err(format!("it spans more than {MAX_SHEET_CELLS} cells; save it as CSV"));
         }
     }
-    Ok(Range::from_sparse(cells))
+    Range::from_sparse(cells).map_err(|error| error.to_string())
 }
 
 impl Sheet {

@@ -1,0 +1,56 @@
+//! `citypro contract`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use chrono_tz::{TZ_VARIANTS, Tz};
+use citypro_formats::FileReader;
+use citypro_model::{Contract, name};
+use clap::Subcommand;
+
+use super::Failure;
+use super::input::require_file;
+
+#[derive(Subcommand)]
+pub enum ContractCommand {
+    /// Print a contract for a sample file
+    Infer {
+        /// The sample, in any format that `citypro read` takes
+        file: PathBuf,
+        /// The zone of times that have no offset, such as Asia/Beirut [default: UTC]
+        #[arg(long, value_name = "ZONE", value_parser = parse_timezone)]
+        timezone: Option<Tz>,
+    },
+}
+
+impl ContractCommand {
+    pub fn run(self) -> Result<(), Failure> {
+        let Self::Infer { file, timezone } = self;
+        let contract = infer(&file, timezone)?;
+        io::stdout().write_all(contract.to_toml().as_bytes())?;
+        if contract.time.is_none() {
+            eprintln!("note: no column has a time in every row; a feed needs one, named by `time`");
+        }
+        let first_rows = FileReader::open(&file, &contract)?.next().transpose()?;
+        if let Some(refusal) = first_rows.as_ref().and_then(|chunk| chunk.refused.first()) {
+            eprintln!("note: this contract refuses some rows, the first on line {}: {}", refusal.line, refusal.reason);
+        }
+        Ok(())
+    }
+}
+
+pub fn infer(file: &Path, timezone: Option<Tz>) -> Result<Contract, Failure> {
+    require_file(file)?;
+    let contract = citypro_formats::infer_contract(file, timezone)?;
+    if timezone.is_none() && contract.time.is_some() {
+        eprintln!("note: any time without an offset is taken as UTC; --timezone names another zone");
+    }
+    Ok(contract)
+}
+
+pub fn parse_timezone(text: &str) -> Result<Tz, String> {
+    text.parse().map_err(|_| {
+        let hint = name::did_you_mean(text, TZ_VARIANTS.iter().map(|zone| zone.name()));
+        format!("this is not the name of a time zone, such as Europe/Madrid{hint}")
+    })
+}

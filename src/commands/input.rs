@@ -1,0 +1,138 @@
+//! What the commands that read files share: their flags, their account of every row, and their output.
+
+use std::io::{self, BufWriter, IsTerminal, StdoutLock};
+use std::path::Path;
+
+use anyhow::anyhow;
+use arrow::array::RecordBatch;
+use citypro_formats::{FileReader, KeyFilter, OutputFormat, RowWriter};
+use citypro_model::Contract;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::Failure;
+
+/// After this many, a file's refused rows are only counted, unless standard error is being kept.
+const REFUSALS_SHOWN_ON_A_TERMINAL: u64 = 20;
+
+#[derive(Args)]
+pub struct RowOptions {
+    /// How to print rows [default: table on a terminal, otherwise jsonl]
+    #[arg(long, value_name = "FORMAT", value_parser = output_format())]
+    pub output: Option<OutputFormat>,
+    /// Exit with status 1 if any row breaks its contract
+    #[arg(long)]
+    pub strict: bool,
+}
+
+fn output_format() -> impl TypedValueParser<Value = OutputFormat> {
+    PossibleValuesParser::new(["jsonl", "csv", "table", "count"]).try_map(|name| name.parse::<OutputFormat>())
+}
+
+impl RowOptions {
+    pub fn printer(&self) -> Printer {
+        let default = if io::stdout().is_terminal() { OutputFormat::Table } else { OutputFormat::Jsonl };
+        Printer(RowWriter::new(BufWriter::new(io::stdout().lock()), self.output.unwrap_or(default)))
+    }
+}
+
+/// Standard output, for rows.
+pub struct Printer(RowWriter<BufWriter<StdoutLock<'static>>>);
+
+impl Printer {
+    pub fn print(&mut self, rows: &RecordBatch) -> Result<(), Failure> {
+        self.0.write(rows).map_err(output_failure)
+    }
+
+    /// Gives the number of rows printed.
+    pub fn finish(self) -> Result<u64, Failure> {
+        self.0.finish().map_err(output_failure)
+    }
+}
+
+fn output_failure(error: io::Error) -> Failure {
+    // A reader such as `head` has all that it wants.
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        std::process::exit(0);
+    }
+    anyhow!("the rows cannot be written: {error}").into()
+}
+
+pub fn load_contract(path: &Path) -> Result<Contract, Failure> {
+    let wrong = |cause: &dyn std::fmt::Display| Failure::wrong(format!("{}: {cause}", path.display()));
+    let contract =
+        Contract::parse(&citypro_formats::read_text(path).map_err(Failure::wrong)?).map_err(|error| wrong(&error))?;
+    citypro_formats::check_readable(&contract).map_err(|error| wrong(&error))?;
+    Ok(contract)
+}
+
+/// A path that names nothing is a mistake in the call, unlike a file that cannot be understood.
+pub fn require_file(path: &Path) -> Result<(), Failure> {
+    match path.try_exists() {
+        Ok(false) => Err(Failure::wrong(format!("{}: there is no such file", path.display()))),
+        _ => Ok(()),
+    }
+}
+
+/// What became of one file's rows.
+#[derive(Debug, Default)]
+pub struct Account {
+    file: String,
+    pub accepted: u64,
+    pub refused: u64,
+    pub repeated: u64,
+    pub ambiguous_times: u64,
+}
+
+/// Hands `accept` the rows that an edge would, in file order, and reports the refused ones on standard error.
+pub fn read_file(
+    path: &Path,
+    contract: &Contract,
+    keys: &mut KeyFilter,
+    mut accept: impl FnMut(RecordBatch) -> Result<(), Failure>,
+) -> Result<Account, Failure> {
+    require_file(path)?;
+    let mut account = Account { file: path.display().to_string(), ..Account::default() };
+    let shown_refusals = if io::stderr().is_terminal() { REFUSALS_SHOWN_ON_A_TERMINAL } else { u64::MAX };
+    for chunk in FileReader::open(path, contract)? {
+        let chunk = chunk?;
+        for refusal in &chunk.refused {
+            account.refused += 1;
+            if account.refused <= shown_refusals {
+                let field = refusal.field.as_ref().map(|field| format!(", field {field}")).unwrap_or_default();
+                eprintln!("refused: {}, line {}{field}: {}", account.file, refusal.line, refusal.reason);
+            } else if account.refused == shown_refusals + 1 {
+                eprintln!("more rows were refused; to list them all, add `2> refused.txt`");
+            }
+        }
+        for warning in &chunk.warnings {
+            eprintln!("warning: {}: {warning} (its field is empty in every row)", account.file);
+        }
+        let new_rows = keys.retain_new(&chunk.rows);
+        account.accepted += new_rows.num_rows() as u64;
+        account.repeated += (chunk.rows.num_rows() - new_rows.num_rows()) as u64;
+        account.ambiguous_times += chunk.ambiguous_times;
+        accept(new_rows)?;
+    }
+    Ok(account)
+}
+
+impl Account {
+    /// Prints the summary, and fails if the refused rows are too many to pass.
+    pub fn conclude(&self, options: &RowOptions) -> Result<(), Failure> {
+        let Self { file, accepted, refused, repeated, ambiguous_times } = self;
+        let rows = if *accepted == 1 { "row" } else { "rows" };
+        eprintln!("{file}: {accepted} {rows} accepted, {refused} refused, {repeated} repeated");
+        if *ambiguous_times > 0 {
+            eprintln!(
+                "  times in an hour that occurs twice, each read as the one nearer the row before: {ambiguous_times}"
+            );
+        }
+        match refused {
+            0 => Ok(()),
+            _ if accepted + repeated == 0 => Err(anyhow!("{file}: every row was refused").into()),
+            _ if options.strict => Err(anyhow!("{file}: --strict allows no refused rows").into()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! `citypro read`
+
+use std::path::PathBuf;
+
+use chrono_tz::Tz;
+use citypro_formats::KeyFilter;
+use citypro_model::Contract;
+use clap::Args;
+
+use super::Failure;
+use super::contract::{infer, parse_timezone};
+use super::input::{RowOptions, load_contract, read_file};
+
+#[derive(Args)]
+pub struct Read {
+    /// CSV or TSV, Excel, JSON, JSON Lines, GeoJSON, Avro or Parquet; text may be gzipped
+    file: PathBuf,
+    /// The schema contract [default: inferred from the file]
+    #[arg(long, value_name = "CONTRACT.toml")]
+    contract: Option<PathBuf>,
+    /// With no contract, the zone of times that have no offset [default: UTC]
+    #[arg(long, value_name = "ZONE", value_parser = parse_timezone, conflicts_with = "contract")]
+    timezone: Option<Tz>,
+    #[command(flatten)]
+    rows: RowOptions,
+}
+
+impl Read {
+    pub fn run(self) -> Result<(), Failure> {
+        let contract = match &self.contract {
+            Some(path) => load_contract(path)?,
+            // A guess at the key or the event time is no reason to drop a row.
+            None => Contract { key: Vec::new(), time: None, ..infer(&self.file, self.timezone)? },
+        };
+        let mut printer = self.rows.printer();
+        let account = read_file(&self.file, &contract, &mut KeyFilter::new(&contract), |rows| printer.print(&rows))?;
+        printer.finish()?;
+        if self.contract.is_none() && account.refused > 0 {
+            eprintln!(
+                "the contract was inferred; `citypro contract infer` prints it, to be edited and given as --contract"
+            );
+        }
+        account.conclude(&self.rows)
+    }
+}
