@@ -1,1 +1,5 @@
-//! Tests of `citypro-demo`.
+//! The simulated city, seen as the platform sees it.
+
+mod city_files;
+mod providers;
+mod simulation;
