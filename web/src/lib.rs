@@ -1,2 +1,27 @@
-//! The dashboard.
+//! The dashboard. It runs in the browser, and knows the platform only through the public API.
+//!
+//! Modules are named by subject. One that keeps state has a small `Copy` store, which [`shell`] starts once someone has
+//! signed in and hands down as context. Signing out drops every store, and the tasks that feed them.
 #![cfg(target_arch = "wasm32")]
+
+mod alerts;
+mod api;
+mod city;
+mod feeds;
+mod map;
+mod rules;
+mod session;
+mod shell;
+mod ui;
+mod wording;
+
+use wasm_bindgen::prelude::wasm_bindgen;
+
+#[wasm_bindgen(start)]
+fn start() {
+    std::panic::set_hook(Box::new(|panic| leptos::logging::error!("{panic}")));
+    if let Some(splash) = leptos::prelude::document().get_element_by_id("splash") {
+        splash.remove();
+    }
+    leptos::mount::mount_to_body(session::Gate);
+}

@@ -1,0 +1,86 @@
+// The dashboard on a city with no base map, whose data is old and awkward.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import { fileURLToPath } from "node:url";
+
+import { Server, launchBrowser, mapIsDrawn, signIn, visit } from "./stack.js";
+
+const MARKUP = "<img src=x onerror=alert(1)>";
+const server = new Server("up", fileURLToPath(new URL("city/city.toml", import.meta.url)));
+let browser;
+
+before(async () => {
+  browser = await launchBrowser();
+  await server.start();
+});
+
+after(() => Promise.all([browser?.close(), server.remove()]));
+
+/** @param {import("node:test").TestContext} context */
+async function signedIn(context) {
+  const { page, faults } = await visit(browser, server.url);
+  context.after(() => page.close());
+  await signIn(page);
+  const queue = page.getByRole("region", { name: "Alerts" });
+  await queue.getByRole("button", { name: "Open 2" }).waitFor();
+  return { page, faults, queue };
+}
+
+test("a wrong password is refused with a reason, and the right one then works", async (context) => {
+  const { page } = await visit(browser, server.url);
+  context.after(() => page.close());
+  await signIn(page, "not the password");
+  assert.match(await page.getByRole("alert").textContent(), /password/i);
+  await signIn(page);
+  await page.getByRole("heading", { name: "Archive" }).waitFor();
+  await page.getByRole("button", { name: "Sign out" }).waitFor();
+});
+
+test("old data opens on its own dates, and an open alert from before them is still shown", async (context) => {
+  const { page, faults, queue } = await signedIn(context);
+  await page.getByText("19 Apr 2020, 21:30 – 20 Apr 2020, 21:30").waitFor();
+  await page.locator(".legend label", { hasText: /^Reports2$/ }).waitFor();
+  await queue.getByRole("link", { name: /سرقة دراجة.*2 Apr 2020, 09:15/ }).waitFor();
+  assert.equal(await page.locator(".marker").count(), 2);
+  assert.equal(await queue.getByText("New", { exact: true }).count(), 0);
+  assert.deepEqual(faults, []);
+});
+
+test("long integers, phone numbers and markup stay exact text, also after a reload", async (context) => {
+  const { page, faults, queue } = await signedIn(context);
+  await queue.getByText(`Urgent: ${MARKUP}`).click();
+  await page.reload();
+  const values = page.getByRole("complementary", { name: "Alert" }).getByRole("definition");
+  await values.first().waitFor();
+  const expected = ["9007199254740993", "20 Apr 2020, 21:30:00", "03123456", MARKUP, "33.89000, 35.50000"];
+  assert.deepEqual(await values.allTextContents(), expected);
+  assert.equal(await page.locator("img").count(), 0);
+  assert.deepEqual(faults, []);
+});
+
+test("signing out ends the session", async (context) => {
+  const { page, faults } = await signedIn(context);
+  await mapIsDrawn(page);
+  await page.getByRole("button", { name: "Sign out" }).click();
+  await page.getByLabel("Password").waitFor();
+  // A poll may be under way as the session ends.
+  assert.deepEqual(faults.filter((fault) => !fault.includes("401")), []);
+  await page.reload();
+  await page.getByLabel("Password").waitFor();
+});
+
+test("a lost connection is plain to see, and a colleague's action shows once it is back", async (context) => {
+  const { page, queue } = await signedIn(context);
+  await server.stop();
+  const outage = page.getByRole("alert").filter({ hasText: "What you see is as of" });
+  await outage.waitFor();
+  await server.start();
+  await outage.waitFor({ state: "detached" });
+
+  const colleague = await signedIn(context);
+  await colleague.queue.getByText(`Urgent: ${MARKUP}`).click();
+  await colleague.page.getByRole("button", { name: "Acknowledge", exact: true }).click();
+  await queue.getByRole("button", { name: "Acknowledged 1" }).waitFor();
+  assert.equal(await queue.getByRole("link").count(), 1);
+});

@@ -1,0 +1,1 @@
+SELECT id, reported_at, phone, note, location FROM reports WHERE urgent;

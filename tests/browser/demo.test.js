@@ -1,0 +1,67 @@
+// An operator at work in the simulated city.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+
+import { Server, inspect, launchBrowser, mapIsDrawn, signIn, visit } from "./stack.js";
+
+const server = new Server("demo");
+let browser;
+
+before(async () => {
+  browser = await launchBrowser();
+  await server.start();
+});
+
+after(() => Promise.all([browser?.close(), server.remove()]));
+
+test("an operator signs in, sees a new alert arrive in the list and on the map, and acknowledges it", async () => {
+  const { page, faults } = await visit(browser, server.url);
+  await page.getByText("Simulated", { exact: true }).waitFor();
+  await inspect(page, "sign-in");
+  await signIn(page);
+  await mapIsDrawn(page);
+  const queue = page.getByRole("region", { name: "Alerts" });
+  await queue.getByRole("link").first().waitFor();
+
+  const known = await queue.getByRole("link").evaluateAll((links) => links.map((link) => link.pathname));
+  const arrival = await page.waitForFunction((known) => {
+    const markers = [...document.querySelectorAll('.marker[data-emphasis="new"]')];
+    return markers.map((marker) => marker.pathname).find((href) => !known.includes(href));
+  }, known);
+  const href = await arrival.jsonValue();
+  const [item, marker] = [queue.locator(`a[href="${href}"]`), page.locator(`.marker[href="${href}"]`)];
+  await item.getByText("New", { exact: true }).waitFor();
+  await item.click();
+
+  const detail = page.getByRole("complementary", { name: "Alert" });
+  assert.equal(await detail.getByRole("heading", { level: 2 }).textContent(), await marker.getAttribute("title"));
+  await inspect(page, "alert");
+  await detail.getByRole("button", { name: "Acknowledge" }).click();
+  await detail.getByText("Acknowledged by admin").waitFor();
+  await item.waitFor({ state: "detached" });
+  await queue.getByRole("button", { name: "Acknowledged 1" }).click();
+  await item.waitFor();
+
+  await detail.getByRole("button", { name: "Resolve" }).click();
+  await detail.getByText("Resolved by admin").waitFor();
+  await page.keyboard.press("Escape");
+  await marker.waitFor({ state: "detached" });
+  assert.deepEqual(faults, []);
+  await page.close();
+});
+
+test("every feed of the five agencies is healthy, and every rule is listed", async () => {
+  const { page, faults } = await visit(browser, `${server.url}/feeds`);
+  await signIn(page);
+  await page.getByRole("link", { name: "7 of 7 feeds healthy" }).waitFor();
+  assert.equal(await page.getByRole("rowheader").count(), 7);
+  await inspect(page, "feeds");
+
+  await page.getByRole("link", { name: "Rules" }).click();
+  await page.getByRole("article").filter({ hasText: "Shots fired" }).getByText("At the police edge").waitFor();
+  assert.equal(await page.getByRole("article").count(), 9);
+  await inspect(page, "rules");
+  assert.deepEqual(faults, []);
+  await page.close();
+});

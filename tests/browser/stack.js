@@ -1,0 +1,120 @@
+// Starts the real program and a real browser.
+
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import path from "node:path";
+import { createInterface } from "node:readline";
+
+import axe from "axe-core";
+import { chromium } from "playwright-core";
+
+/** @typedef {import("playwright-core").Page} Page */
+
+export const PASSWORD = "a password for the tests";
+/** Only a failing test waits this long. */
+const PATIENCE_MS = 180_000;
+
+/** A `citypro` process, with a data folder of its own. */
+export class Server {
+  url = "";
+  #arguments;
+  #process;
+  #data = mkdtempSync(path.join(tmpdir(), "citypro-browser-"));
+
+  /** @param {...string} command */
+  constructor(...command) {
+    this.#arguments = [...command, "--data", this.#data];
+  }
+
+  /** Started again, it keeps its data and its address. */
+  async start() {
+    assert.ok(process.env.CITYPRO_BIN, "set CITYPRO_BIN to the citypro binary, or use scripts/test");
+    const listen = this.url ? new URL(this.url).host : "127.0.0.1:0";
+    this.#process = spawn(process.env.CITYPRO_BIN, [...this.#arguments, "--listen", listen], {
+      env: { ...process.env, CITYPRO_ADMIN_PASSWORD: PASSWORD },
+      stdio: ["ignore", "pipe", "inherit"],
+    });
+    this.url = await new Promise((resolve, reject) => {
+      this.#process.on("error", reject).on("exit", (status) => reject(new Error(`citypro ended with status ${status}`)));
+      createInterface(this.#process.stdout).on("line", (line) => {
+        const address = line.match(/Dashboard:\s+(http\S+)/);
+        if (address) resolve(new URL(address[1]).origin);
+      });
+    });
+  }
+
+  async stop() {
+    if (this.#process?.kill()) await once(this.#process, "exit");
+  }
+
+  async remove() {
+    await this.stop();
+    rmSync(this.#data, { recursive: true, force: true });
+  }
+}
+
+export function launchBrowser() {
+  const onPath = process.env.PATH.split(path.delimiter).map((folder) => path.join(folder, "chromium"));
+  const executablePath = process.env.CITYPRO_CHROMIUM || onPath.find(existsSync);
+  assert.ok(executablePath, "there is no chromium on PATH; install it, or set CITYPRO_CHROMIUM");
+  return chromium.launch({ executablePath, args: ["--enable-unsafe-swiftshader", "--disable-quic"] });
+}
+
+/**
+ * A page in a session of its own, and a list that gathers its errors and its requests to any other host.
+ *
+ * @param {import("playwright-core").Browser} browser
+ * @param {string} url
+ */
+export async function visit(browser, url) {
+  // The browser's zone is not the city's, so a time shown in it would be wrong.
+  const settings = { viewport: { width: 1440, height: 860 }, colorScheme: "dark", timezoneId: "Pacific/Auckland" };
+  const page = await browser.newPage({ ...settings, reducedMotion: "reduce" });
+  page.setDefaultTimeout(PATIENCE_MS);
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(String(error)));
+  page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
+  page.on("request", (request) => {
+    const { origin, protocol } = new URL(request.url());
+    if (protocol !== "data:" && origin !== new URL(url).origin) faults.push(`a request to ${request.url()}`);
+  });
+  await page.goto(url);
+  return { page, faults };
+}
+
+/** @param {Page} page */
+export async function signIn(page, password = PASSWORD) {
+  await page.getByLabel("Username").fill("admin");
+  await page.getByLabel("Password").fill(password);
+  await page.getByRole("button", { name: "Sign in" }).click();
+}
+
+/** @param {Page} page */
+export function mapIsDrawn(page) {
+  return page.locator('.map[aria-busy="false"]').waitFor();
+}
+
+/**
+ * Checks the page's accessibility in both themes, and keeps a picture of each if CITYPRO_SCREENSHOTS names a folder.
+ *
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function inspect(page, name) {
+  const folder = process.env.CITYPRO_SCREENSHOTS;
+  await page.evaluate(axe.source);
+  for (const colorScheme of ["light", "dark"]) {
+    await page.emulateMedia({ colorScheme });
+    const { violations } = await page.evaluate(() => globalThis.axe.run({ resultTypes: ["violations"] }));
+    if (folder) {
+      mkdirSync(folder, { recursive: true });
+      await page.locator('.map[aria-busy="true"]').waitFor({ state: "detached" });
+      await page.screenshot({ path: path.join(folder, `${name}-${colorScheme}.png`) });
+    }
+    const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+    assert.deepEqual(serious.map(({ id, nodes }) => `${id} at ${nodes[0].target}: ${nodes[0].failureSummary}`), []);
+  }
+}

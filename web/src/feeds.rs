@@ -1,0 +1,95 @@
+//! The health of each agency's feeds.
+
+use citypro_model::api::{Feed, FeedState};
+use leptos::prelude::*;
+
+use crate::city::City;
+use crate::ui::{Badge, Empty};
+use crate::wording;
+
+const COUNTS: [(&str, &str); 6] = [
+    ("Accepted", "Rows that passed the contract"),
+    ("Refused", "Rows that broke the contract, and were set aside at the edge"),
+    ("Repeated", "Rows whose key had been seen before"),
+    ("Late", "Accepted rows that came after the feed's lateness had passed"),
+    ("Backlog", "Rows that the edge has yet to send"),
+    ("Stored", "Rows in the repository"),
+];
+
+#[component]
+pub fn FeedSummary() -> impl IntoView {
+    let city = expect_context::<City>();
+    let summary = Memo::new(move |_| {
+        let feeds = city.feeds.read();
+        let count = |wanted: fn(&Feed) -> bool| feeds.iter().filter(|feed| wanted(feed)).count();
+        let unreachable = count(|feed| feed.state == FeedState::Unreachable);
+        let troubled = count(|feed| feed.state == FeedState::Waiting || !feed.problems.is_empty());
+        let of_all = |some: usize, what: &str| format!("{some} of {} feeds {what}", feeds.len());
+        match (unreachable, troubled) {
+            _ if city.outage.read().is_some() => ("critical", "Not connected".to_owned()),
+            _ if feeds.is_empty() => ("plain", "No feeds".to_owned()),
+            (1.., _) => ("critical", of_all(unreachable, "unreachable")),
+            (_, 1..) => ("warning", of_all(troubled, "to check")),
+            _ => ("good", of_all(feeds.len(), "healthy")),
+        }
+    });
+    view! { <a class="feed-summary" href="/feeds" data-tone=move || summary.read().0>{move || summary.get().1}</a> }
+}
+
+#[component]
+pub fn FeedsPage() -> impl IntoView {
+    let city = expect_context::<City>();
+    let has_none = move || city.info.read().is_some() && city.feeds.read().is_empty();
+    let headings =
+        COUNTS.map(|(heading, meaning)| view! { <th scope="col" class="number" title=meaning>{heading}</th> });
+    view! {
+        <main class="page">
+            <h2>"Feeds"</h2>
+            <p class="hint">"Every row that an agency sends is accepted, refused or a repeat."</p>
+            <div class="card table" tabindex="0">
+                <table>
+                    <thead>
+                        <tr>
+                            <th scope="col">"Feed"</th><th scope="col">"State"</th><th scope="col">"Latest event"</th>
+                            <th scope="col">"Heartbeat"</th>{headings}
+                        </tr>
+                    </thead>
+                    {move || city.feeds.get().into_iter().map(|feed| view! { <FeedRows feed /> }).collect_view()}
+                </table>
+                <Show when=has_none><Empty title="No feeds yet" hint="Add a [[feeds]] entry to the city file." /></Show>
+            </div>
+        </main>
+    }
+}
+
+#[component]
+fn FeedRows(feed: Feed) -> impl IntoView {
+    let city = expect_context::<City>();
+    let (tone, text) = match feed.state {
+        FeedState::Waiting => ("warning", "Waiting for its edge"),
+        FeedState::Live => ("good", "Live"),
+        FeedState::Quiet => ("plain", "Quiet"),
+        FeedState::Complete => ("plain", "Complete"),
+        FeedState::Unreachable => ("critical", "Unreachable"),
+    };
+    let when = move |time: Option<_>| move || time.map_or("–".to_owned(), |time| city.when(time));
+    let counts =
+        [feed.tally.accepted, feed.tally.refused, feed.tally.repeated, feed.tally.late, feed.backlog, feed.stored];
+    let counts = counts.map(|count| view! { <td class="number" class:zero=count == 0>{wording::count(count)}</td> });
+    let problems = feed
+        .problems
+        .into_iter()
+        .map(|problem| view! { <tr><td colspan="10"><p class="problem">{problem}</p></td></tr> });
+    view! {
+        <tbody>
+            <tr>
+                <th scope="row">{wording::name(&feed.name)}<small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small></th>
+                <td><Badge tone text /></td>
+                <td>{when(feed.latest_event)}</td>
+                <td>{when(feed.last_heartbeat)}</td>
+                {counts}
+            </tr>
+            {problems.collect_view()}
+        </tbody>
+    }
+}

@@ -1,0 +1,99 @@
+//! The frame around every page, and the address of each.
+
+use citypro_model::api::AlertStatus;
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use leptos_router::components::{Outlet, ParentRoute, Route, Router, Routes};
+use leptos_router::hooks::use_location;
+use leptos_router::path;
+
+use crate::alerts::{AlertDetail, Alerts, Queue};
+use crate::api;
+use crate::city::City;
+use crate::feeds::{FeedSummary, FeedsPage};
+use crate::map::MapPane;
+use crate::rules::{Rules, RulesPage};
+use crate::session::CurrentSession;
+use crate::ui::{Badge, Empty, Icon};
+
+#[component]
+pub fn Shell() -> impl IntoView {
+    let (city, alerts) = (City::start(expect_context()), Alerts::start());
+    provide_context(city);
+    provide_context(alerts);
+    provide_context(Rules::start());
+    Effect::new(move || match alerts.total(AlertStatus::Open) {
+        Some(open @ 1..) => document().set_title(&format!("({open}) CityPro")),
+        _ => document().set_title("CityPro"),
+    });
+    on_cleanup(|| document().set_title("CityPro"));
+    let nowhere =
+        || view! { <main class="page"><Empty title="There is no such page" hint="Choose one above." /></main> };
+    view! {
+        <Router>
+            <div class="shell">
+                <TopBar />
+                <Outage />
+                <Routes fallback=nowhere>
+                    <ParentRoute path=path!("") view=ControlRoom>
+                        <Route path=path!("") view=|| () />
+                        <Route path=path!("alerts/:id") view=AlertDetail />
+                    </ParentRoute>
+                    <Route path=path!("feeds") view=FeedsPage />
+                    <Route path=path!("rules") view=RulesPage />
+                </Routes>
+            </div>
+        </Router>
+    }
+}
+
+#[component]
+fn ControlRoom() -> impl IntoView {
+    view! { <main class="control-room"><Queue /><MapPane><Outlet /></MapPane></main> }
+}
+
+#[component]
+fn TopBar() -> impl IntoView {
+    let (city, session) = (expect_context::<City>(), expect_context::<CurrentSession>());
+    let identity = Memo::new(move |_| city.info.read().as_ref().map(|info| (info.name.clone(), info.simulated)));
+    let path = use_location().pathname;
+    let link = move |href: &'static str, label: &'static str| {
+        let is_current = move || path.read().as_str() == href || (href == "/" && path.read().starts_with("/alerts/"));
+        view! { <a href=href aria-current=move || is_current().then_some("page")>{label}</a> }
+    };
+    let sign_out = move |_| {
+        spawn_local(async move {
+            match api::sign_out().await {
+                Err(error) if !error.is_signed_out() => city.outage.set(Some(error)),
+                _ => session.forget(),
+            }
+        });
+    };
+    view! {
+        <header class="top-bar">
+            <a class="brand" href="/"><Icon name="logo" />"CityPro"</a>
+            {move || identity.get().map(|(name, simulated)| view! {
+                <h1><bdi>{name}</bdi>{simulated.then(|| view! { <Badge tone="accent" text="Simulated" /> })}</h1>
+            })}
+            <nav aria-label="Pages">{link("/", "Control room")}{link("/feeds", "Feeds")}{link("/rules", "Rules")}</nav>
+            <FeedSummary />
+            <time class="clock">{move || identity.read().is_some().then(|| city.format(city.now.get(), "%H:%M:%S %Z"))}</time>
+            <bdi class="user">{move || session.username()}</bdi>
+            <button class="icon-button" aria-label="Sign out" title="Sign out" on:click=sign_out><Icon name="sign-out" /></button>
+        </header>
+    }
+}
+
+#[component]
+fn Outage() -> impl IntoView {
+    let city = expect_context::<City>();
+    let message = Memo::new(move |_| {
+        let since = city
+            .info
+            .read()
+            .as_ref()
+            .map(|info| format!(" What you see is as of {}.", city.format(info.now, "%H:%M:%S")));
+        city.outage.get().map(|error| format!("{error}{} Trying again…", since.unwrap_or_default()))
+    });
+    move || message.get().map(|message| view! { <p class="outage" role="alert"><Icon name="warning" />{message}</p> })
+}
