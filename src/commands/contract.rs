@@ -31,6 +31,12 @@ impl ContractCommand {
         if contract.time.is_none() {
             eprintln!("note: no column has a time in every row; a feed needs one, named by `time`");
         }
+        if contract.place_index().is_none() {
+            eprintln!(
+                "note: no position in degrees was found; for one on a grid, add a field with type = \"point\", \
+                 from = [\"X\", \"Y\"] and crs = \"EPSG:CODE\""
+            );
+        }
         let first_rows = FileReader::open(&file, &contract)?.next().transpose()?;
         if let Some(refusal) = first_rows.as_ref().and_then(|chunk| chunk.refused.first()) {
             eprintln!("note: this contract refuses some rows, the first on line {}: {}", refusal.line, refusal.reason);

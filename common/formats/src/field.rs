@@ -7,7 +7,8 @@ use crate::cell::conventions::{Conventions, Votes};
 use crate::cell::number::{parse_decimal, parse_float, parse_int};
 use crate::cell::point::{PointReader, Position, parse_one_cell};
 use crate::cell::time::{Instant, TimeReader};
-use crate::cell::{Fault, is_null_word, parse_bool};
+use crate::cell::{Fault, is_null_word, parse_bool, with_ascii_digits};
+use crate::constraints::Constraints;
 use crate::error::quoted;
 use crate::record::{Record, Spelling};
 use crate::source::Layout;
@@ -38,10 +39,25 @@ enum Parser {
     Point(PointReader),
 }
 
+impl Parser {
+    /// Reads a value that the contract itself names, which no provider's locale or format governs.
+    fn parse_literal(&self, text: &str, zone: Tz) -> Result<Value, Fault> {
+        let (typed, votes) = (Spelling::Typed, &mut Votes::default());
+        match self {
+            Self::Int => parse_int(text, typed, votes).map(Value::Int),
+            Self::Float => parse_float(text, typed, votes).map(Value::Float),
+            Self::Decimal(scale) => parse_decimal(text, typed, votes, *scale).map(Value::Decimal),
+            Self::Time(_) => TimeReader::usual(zone).parse(text, typed, votes, None).map(Value::Time),
+            Self::Text | Self::Bool | Self::Point(_) => Ok(Value::Text(ABSENT)),
+        }
+    }
+}
+
 pub(crate) struct FieldReader {
     pub field: Field,
     required: bool,
     parser: Parser,
+    constraints: Option<Constraints>,
     /// Where this field's columns start among those wanted of the source.
     first_column: usize,
     cells: Vec<usize>,
@@ -62,11 +78,13 @@ impl FieldReader {
             FieldType::Timestamp => Parser::Time(TimeReader::new(field.format.as_deref(), zone)?),
             FieldType::Point => Parser::Point(PointReader::new(field.crs.as_deref())?),
         };
+        let constraints = Constraints::of(field, |text| parser.parse_literal(text, zone))?;
         let cells = vec![ABSENT; field.columns().len()];
         Ok(Self {
             field: field.clone(),
             required,
             parser,
+            constraints,
             first_column,
             cells,
             joined: String::new(),
@@ -82,7 +100,13 @@ impl FieldReader {
 
     /// The field's value, or why its row must be refused.
     pub fn read(&mut self, record: &Record, conventions: &mut Conventions) -> Result<Value, String> {
-        match self.parse(record, conventions) {
+        let value = self.parse(record, conventions).and_then(|value| match &self.constraints {
+            Some(constraints) if !matches!(value, Value::Null) => {
+                constraints.check(value, record.cell(self.cells[0])).map(|()| value)
+            }
+            _ => Ok(value),
+        });
+        match value {
             Ok(Value::Null) if self.required => Err(format!("{} has no value, and is required", self.provider_name())),
             Ok(value) => Ok(value),
             Err(_) if self.field.on_error == OnError::Null && !self.required => Ok(Value::Null),
@@ -108,7 +132,7 @@ impl FieldReader {
     }
 
     fn parse(&mut self, record: &Record, conventions: &mut Conventions) -> Result<Value, Fault> {
-        let (mut text, mut spelling) = (record.cell(self.cells[0]), record.spelling(self.cells[0]));
+        let (text, mut spelling) = (record.cell(self.cells[0]), record.spelling(self.cells[0]));
         if self.cells.len() > 1 {
             let nulls = self.cells.iter().filter(|&&cell| self.is_null(record.cell(cell))).count();
             if nulls == self.cells.len() || (nulls > 0 && self.field.kind == FieldType::Point) {
@@ -119,6 +143,8 @@ impl FieldReader {
         } else if self.is_null(text) {
             return Ok(Value::Null);
         }
+        let plain = if matches!(self.parser, Parser::Text) { text.into() } else { with_ascii_digits(text) };
+        let mut text = &*plain;
         let mut stated_mark = self.field.decimal_mark.map(|mark| Votes::settled(mark == DecimalMark::Comma));
         let decimal_comma = stated_mark.as_mut().unwrap_or(&mut conventions.decimal_comma);
         Ok(match &self.parser {
@@ -130,7 +156,8 @@ impl FieldReader {
             Parser::Time(reader) => {
                 if self.cells.len() > 1 {
                     self.joined.clear();
-                    self.joined.extend(self.cells.iter().flat_map(|&cell| [record.cell(cell), " "]));
+                    self.joined
+                        .extend(self.cells.iter().flat_map(|&cell| [with_ascii_digits(record.cell(cell)), " ".into()]));
                     text = self.joined.trim_end();
                     if self.cells.iter().any(|&cell| record.spelling(cell) == Spelling::Typed) {
                         spelling = Spelling::Typed;
@@ -139,7 +166,9 @@ impl FieldReader {
                 Value::Time(reader.parse(text, spelling, &mut conventions.day_first, self.previous_time)?)
             }
             Parser::Point(reader) => {
-                let mut coordinate = |cell| reader.coordinate(record.cell(cell), record.spelling(cell), decimal_comma);
+                let mut coordinate = |cell| {
+                    reader.coordinate(&with_ascii_digits(record.cell(cell)), record.spelling(cell), decimal_comma)
+                };
                 let position = match self.cells[..] {
                     [x, y] => Some((coordinate(x)?, coordinate(y)?)),
                     _ => parse_one_cell(text)?,

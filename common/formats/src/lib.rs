@@ -10,6 +10,7 @@
 //! rest of its file decides, or the row is refused with the setting that would: nothing is guessed.
 
 mod cell;
+mod constraints;
 mod error;
 mod field;
 mod infer;
@@ -28,5 +29,5 @@ pub use keys::{KeyFilter, row_keys};
 pub use output::{OutputFormat, RowWriter, json_arrays, json_rows};
 pub use reader::{FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
-pub use source::read_text;
+pub use source::{AvroDatums, read_text};
 pub use table::read_table;

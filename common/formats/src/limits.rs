@@ -12,6 +12,12 @@ pub const MAX_RAW_BYTES: usize = 64 << 10;
 /// The most that a request's body may unpack to. Its rows are all held at once, unlike a file's.
 pub const MAX_UNPACKED_BODY_BYTES: usize = 256 << 20;
 
+/// The most rows in a request's body. Tiny rows cost more to hold than their bytes suggest.
+pub const MAX_BODY_ROWS: usize = 1_000_000;
+
+/// The longest block of Avro, packed or unpacked.
+pub const MAX_AVRO_BLOCK_BYTES: usize = 64 << 20;
+
 /// The most cells of a worksheet, which is held whole.
 pub const MAX_SHEET_CELLS: usize = 50_000_000;
 

@@ -5,10 +5,10 @@ use std::path::Path;
 use citypro_model::Contract;
 
 use crate::error::FormatError;
-use crate::limits::MAX_ROW_BYTES;
+use crate::limits::{MAX_BODY_ROWS, MAX_ROW_BYTES, MAX_UNPACKED_BODY_BYTES};
 use crate::record::Record;
-use crate::rows::{Chunk, RowBuilder};
-use crate::source::{Arrival, Origin, Source, TextDecoder};
+use crate::rows::{Chunk, RowBuilder, Size};
+use crate::source::{Origin, Source, StreamDecoder};
 
 /// Finds what parsing a contract cannot: a `format` or a `crs` that means nothing.
 pub fn check_readable(contract: &Contract) -> Result<(), FormatError> {
@@ -24,7 +24,13 @@ pub fn read_bytes(
     previous_time: Option<i64>,
 ) -> Result<Vec<Chunk>, FormatError> {
     let origin = Origin::body(bytes).map_err(|error| error.in_input(name))?;
-    FileReader::new(name, origin, contract, previous_time, MAX_ROW_BYTES)?.collect()
+    let mut reader = FileReader::new(name, origin, contract, previous_time, MAX_ROW_BYTES)?;
+    let mut chunks = Vec::new();
+    while let Some(chunk) = reader.next() {
+        chunks.push(chunk?);
+        check_held(reader.given).map_err(|error| error.in_input(name))?;
+    }
+    Ok(chunks)
 }
 
 /// A file's rows, a chunk at a time and in bounded memory. There is at least one chunk, and none after an error.
@@ -36,6 +42,8 @@ pub struct FileReader {
     source: Option<Box<dyn Source>>,
     record: Record,
     rows: RowBuilder,
+    /// Of all the chunks so far.
+    given: Size,
     has_surveyed_dates: bool,
     has_surveyed_numbers: bool,
     /// Held back until the rows before it have been given.
@@ -64,6 +72,7 @@ impl FileReader {
             contract: contract.clone(),
             record: Record::default(),
             rows,
+            given: Size::default(),
             has_surveyed_dates: false,
             has_surveyed_numbers: false,
             failure: None,
@@ -124,44 +133,70 @@ impl Iterator for FileReader {
             Err(error) if self.rows.is_empty() => return Some(Err(error.in_input(&self.name))),
             Err(error) => self.failure = Some(error.in_input(&self.name)),
         }
+        self.given.rows += self.rows.size().rows;
+        self.given.bytes += self.rows.size().bytes;
         Some(self.rows.take_chunk(warnings))
     }
 }
 
-/// Reads UTF-8 from a socket: CSV whose first line is its header, or JSON Lines.
+/// Reads from a socket: an Avro container, or UTF-8 that is JSON Lines or CSV whose first line is its header.
 ///
 /// Half a row waits for its other half, up to [`MAX_ROW_BYTES`]. Date order and decimal mark are learnt from the rows
 /// so far, since there is no looking ahead. After an error the stream is of no more use.
 pub struct StreamReader {
-    decoder: TextDecoder,
+    decoder: StreamDecoder,
     record: Record,
     rows: RowBuilder,
+    failure: Option<FormatError>,
 }
 
 impl StreamReader {
     /// `previous_time` is as for [`read_bytes`].
     pub fn new(contract: &Contract, previous_time: Option<i64>) -> Result<Self, FormatError> {
         let rows = RowBuilder::new(contract, previous_time, MAX_ROW_BYTES)?;
-        Ok(Self { decoder: TextDecoder::new(rows.wanted.clone(), Arrival::Stream), record: Record::default(), rows })
+        Ok(Self { decoder: StreamDecoder::new(rows.wanted.clone()), record: Record::default(), rows, failure: None })
     }
 
     /// The rows that these bytes complete.
     pub fn push(&mut self, bytes: &[u8]) -> Result<Chunk, FormatError> {
-        self.decoder.feed(bytes);
-        self.drain()
+        self.read(Some(bytes))
     }
 
     /// The last row, if the sender closed without ending its line.
     pub fn finish(&mut self) -> Result<Chunk, FormatError> {
-        self.decoder.end();
-        self.drain()
+        self.read(None)
     }
 
-    fn drain(&mut self) -> Result<Chunk, FormatError> {
-        while self.decoder.next(&mut self.record)? {
-            let outcome = self.rows.parse(&self.record, self.decoder.layout());
-            self.rows.commit(&self.record, outcome);
+    fn read(&mut self, bytes: Option<&[u8]>) -> Result<Chunk, FormatError> {
+        if self.failure.is_none() {
+            self.failure = self.decode(bytes).err();
         }
-        self.rows.take_chunk(Vec::new())
+        match &self.failure {
+            // The rows before a fault are given first, as long as there is a next call to report it.
+            Some(error) if self.rows.is_empty() || bytes.is_none() => Err(error.clone()),
+            _ => self.rows.take_chunk(Vec::new()),
+        }
     }
+
+    fn decode(&mut self, bytes: Option<&[u8]>) -> Result<(), FormatError> {
+        let Some(decoder) = self.decoder.feed(bytes)? else { return Ok(()) };
+        while decoder.next(&mut self.record)? {
+            let outcome = self.rows.parse(&self.record, decoder.layout());
+            self.rows.commit(&self.record, outcome);
+            check_held(self.rows.size())?;
+        }
+        Ok(())
+    }
+}
+
+/// For rows that are all held at once, which a little compressed input can make very many of.
+fn check_held(held: Size) -> Result<(), FormatError> {
+    let limit = match held {
+        Size { rows, .. } if rows > MAX_BODY_ROWS => format!("{MAX_BODY_ROWS} rows"),
+        Size { bytes, .. } if bytes > MAX_UNPACKED_BODY_BYTES => {
+            format!("{} MiB unpacked", MAX_UNPACKED_BODY_BYTES >> 20)
+        }
+        _ => return Ok(()),
+    };
+    Err(FormatError::new(format!("this is over the limit of {limit} at a time; send it in parts")))
 }

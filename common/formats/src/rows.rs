@@ -43,6 +43,13 @@ pub struct Refusal {
     pub raw: String,
 }
 
+/// A number of rows, accepted or refused, and the bytes that they took.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
 pub(crate) struct RowBuilder {
     pub wanted: Wanted,
     pub conventions: Conventions,
@@ -128,8 +135,12 @@ impl RowBuilder {
         self.lines.is_empty() && self.refused.is_empty()
     }
 
+    pub fn size(&self) -> Size {
+        Size { rows: self.lines.len() + self.refused.len(), bytes: self.bytes }
+    }
+
     pub fn is_full(&self) -> bool {
-        self.lines.len() + self.refused.len() >= CHUNK_ROWS || self.bytes >= CHUNK_BYTES
+        self.size().rows >= CHUNK_ROWS || self.bytes >= CHUNK_BYTES
     }
 
     pub fn take_chunk(&mut self, warnings: Vec<String>) -> Result<Chunk, FormatError> {

@@ -1,1 +1,13 @@
-//! Tests of `citypro-formats`.
+//! The readers and writers, through their public interface.
+
+mod avro;
+mod cells;
+mod constraints;
+mod inference;
+mod json;
+mod limits;
+mod output;
+mod streams;
+mod support;
+mod tables;
+mod typed_files;

@@ -26,3 +26,22 @@ pub(crate) fn parse_bool(text: &str) -> Result<bool, Fault> {
         Err("is neither true nor false".into())
     }
 }
+
+/// A number or a time in Arabic, Persian or full-width digits, with its marks, as ASCII spells it.
+pub(crate) fn with_ascii_digits(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        return text.into();
+    }
+    let shifted = |character: char, from: char, to: char| char::from_u32(character as u32 - from as u32 + to as u32);
+    let plain = text.chars().filter_map(|character| match character {
+        '\u{660}'..='\u{669}' => shifted(character, '\u{660}', '0'),
+        '\u{6f0}'..='\u{6f9}' => shifted(character, '\u{6f0}', '0'),
+        '\u{ff0b}'..='\u{ff1a}' => shifted(character, '\u{ff0b}', '+'),
+        '\u{66b}' => Some('.'),
+        '\u{66c}' => Some('\u{202f}'),
+        // Invisible marks that right-to-left programs put between the parts of a date.
+        '\u{200e}' | '\u{200f}' | '\u{61c}' => None,
+        other => Some(other),
+    });
+    plain.collect::<String>().into()
+}

@@ -15,6 +15,10 @@ const SPELLABLE_MICROS: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_
 
 enum Format {
     Usual,
+    /// The usual spellings, with the order of `01/02` settled.
+    Ordered {
+        day_first: bool,
+    },
     /// A count since 1970, whose unit is 10 to the `places` microseconds.
     Epoch {
         places: u32,
@@ -49,12 +53,15 @@ impl TimeReader {
             None => Format::Usual,
             Some("epoch_s") => Format::Epoch { places: 6 },
             Some("epoch_ms") => Format::Epoch { places: 3 },
+            Some("day_first") => Format::Ordered { day_first: true },
+            Some("month_first") => Format::Ordered { day_first: false },
             Some("excel") => Format::SpreadsheetDays,
             Some(pattern) => {
                 let items = StrftimeItems::new(pattern).parse_to_owned().ok().filter(|_| pattern.contains('%'));
                 let items = items.ok_or_else(|| {
                     format!(
-                        "format {pattern:?} is not epoch_s, epoch_ms, excel or a pattern such as \"%d/%m/%Y %H:%M\""
+                        "format {pattern:?} is not day_first, month_first, epoch_s, epoch_ms, excel, \
+                         or a pattern such as \"%d/%m/%Y %H:%M\""
                     )
                 })?;
                 let clock_digits = match pattern.rsplit(' ').next() {
@@ -78,6 +85,7 @@ impl TimeReader {
     ) -> Result<Instant, Fault> {
         let reading = match &self.format {
             Format::Usual => recognise(text, day_first),
+            Format::Ordered { day_first } => recognise(text, &mut Votes::settled(*day_first)),
             Format::Epoch { places } => from_epoch(text, *places).ok_or("is not a count since 1970".into()),
             Format::SpreadsheetDays => from_spreadsheet_days(text).ok_or("is not a spreadsheet's day number".into()),
             Format::Pattern { pattern, items, clock_digits } => from_pattern(text, items, *clock_digits)

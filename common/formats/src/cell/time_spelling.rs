@@ -46,6 +46,9 @@ pub(super) fn recognise<'a>(text: &'a str, day_first: &mut Votes) -> Result<Read
         // A date column that was exported with a midnight, joined to its time column.
         time = scanner.time_of_day().ok_or(NOT_A_TIME)?;
     }
+    if time > TimeDelta::days(1) {
+        return Err("has a clock past 24:00, and so could be on that date or the next".into());
+    }
     let zone = scanner.zone().ok_or(NOT_A_TIME)?;
     Ok(Reading { local: date.and_time(NaiveTime::MIN) + time, zone })
 }
@@ -181,7 +184,7 @@ impl<'a> Scanner<'a> {
         let hour = self.on_24_hour_clock(value_of(hour)?)?;
         let (minute, second) = (value_of(minute).filter(|&m| m < 60)?, value_of(second).filter(|&s| s <= 60)?);
         let time = TimeDelta::seconds((hour * 3600 + minute * 60 + second).into()) + TimeDelta::microseconds(micros);
-        (time <= TimeDelta::days(1)).then_some(time)
+        Some(time)
     }
 
     fn on_24_hour_clock(&mut self, hour: u32) -> Option<u32> {
@@ -240,4 +243,4 @@ fn numeric_date(first: &str, second: &str, year: &str, day_first: &mut Votes) ->
 }
 
 pub(crate) const UNSETTLED_ORDER: &str = "may be day-first or month-first, and the other rows do not settle it; \
-                                          give the field a `format` that starts with \"%d/%m/%Y\" or \"%m/%d/%Y\"";
+                                          set the field's `format` to \"day_first\" or \"month_first\"";

@@ -1,14 +1,17 @@
 //! Proposes a contract from a sample. When in doubt a column stays text, which loses nothing.
 
 mod profile;
+mod roles;
 
 use std::path::Path;
 
 use chrono_tz::Tz;
 use citypro_model::Contract;
-use citypro_model::contract::{Column, Field, FieldType};
+use citypro_model::contract::Column;
 
 use self::profile::{Profile, as_quantity, is_time};
+use self::roles::{add_position, choose_time};
+use crate::cell::conventions::Votes;
 use crate::error::FormatError;
 use crate::limits::{MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
 use crate::record::{Record, Spelling};
@@ -31,7 +34,7 @@ pub fn infer_contract(path: &Path, timezone: Option<Tz>) -> Result<Contract, For
     let mut contract = inferred.map_err(|error| error.in_input(&path.display().to_string()))?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem: String =
-        file_name.chars().take_while(|&character| character != '.').filter(char::is_ascii).take(64).collect();
+        file_name.chars().take_while(|&character| character != '.').filter(char::is_ascii).take(60).collect();
     contract.feed = Some(identifier(&stem)).filter(|name| !name.is_empty()).unwrap_or_else(|| "feed".to_owned());
     contract.timezone = timezone;
     Ok(contract)
@@ -48,6 +51,7 @@ pub(crate) fn infer(origin: &Origin, purpose: Purpose) -> Result<Contract, Forma
     wanted.required = vec![false; profiles.len()];
 
     let (mut source, mut record) = (origin.open(&wanted)?, Record::default());
+    let mut decimal_comma = Votes::default();
     for _ in 0..sample_rows {
         // A fault further on is for the reader to report, after the rows before it.
         if !source.next(&mut record).unwrap_or(false) {
@@ -55,12 +59,13 @@ pub(crate) fn infer(origin: &Origin, purpose: Purpose) -> Result<Contract, Forma
         }
         for (column, profile) in profiles.iter_mut().enumerate().filter(|_| record.damage.is_none()) {
             let cell = source.layout().cell_of(column).unwrap_or(usize::MAX);
-            profile.observe(record.cell(cell), record.spelling(cell));
+            profile.observe(record.cell(cell), record.spelling(cell), &mut decimal_comma);
         }
     }
     profiles.retain(|profile| !wanted.has_header || !profile.is_unnamed_and_empty());
 
-    let mut contract = Contract::new("", profiles.iter().map(|profile| profile.field(tolerance)).collect());
+    let mut contract =
+        Contract::new("", profiles.iter().map(|profile| profile.field(tolerance, decimal_comma.verdict())).collect());
     if purpose == Purpose::Feed {
         contract.header = (!wanted.has_header).then_some(false);
         contract.time = choose_time(&profiles, &mut contract.fields);
@@ -104,51 +109,20 @@ fn find_columns(
 
 /// Years and dates can head columns. A time of day or a fraction does not.
 fn looks_like_data(names: &[String]) -> bool {
-    let is_number = |name: &String| as_quantity(name, Spelling::Written).is_some();
-    names.iter().any(|name| (name.contains(':') && is_time(name)) || (name.contains('.') && is_number(name)))
-        || names.iter().all(is_number)
+    let is_number = |name: &String| as_quantity(name, Spelling::Written, &mut Votes::default()).is_some();
+    names.iter().any(|name| {
+        (name.contains(':') && is_time(name, &mut Votes::default())) || (name.contains('.') && is_number(name))
+    }) || names.iter().all(is_number)
 }
 
 /// A name that SQL needs no quotes for.
 fn identifier(name: &str) -> String {
     let words = name.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").to_lowercase()
+    let name = words.collect::<Vec<_>>().join("_").to_lowercase();
+    if name.starts_with(|character: char| character.is_ascii_digit()) { format!("n{name}") } else { name }
 }
 
 fn unused_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let numbered = (2..).map(|number| format!("{stem}_{number}"));
     std::iter::once(stem.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
-}
-
-fn add_joined(fields: &mut Vec<Field>, stem: &str, kind: FieldType, parts: [&Profile; 2]) -> String {
-    let name = unused_name(stem, |name| fields.iter().any(|field| field.name == name));
-    fields.push(Field { from: parts.map(|part| part.column.clone()).into(), ..Field::new(&name, kind) });
-    name
-}
-
-/// The first column with a time of day in every row, else a date joined to a clock, else a date.
-fn choose_time(profiles: &[Profile], fields: &mut Vec<Field>) -> Option<String> {
-    let times = profiles.iter().zip(fields.iter()).filter(|(_, field)| field.kind == FieldType::Timestamp);
-    let times: Vec<&Profile> = times.map(|(profile, _)| profile).filter(|profile| profile.is_always_filled()).collect();
-    if let Some(time) = times.iter().find(|time| time.has_time_of_day()) {
-        return Some(time.name.clone());
-    }
-    let date = times.first()?;
-    Some(match profiles.iter().find(|profile| profile.is_clock()) {
-        Some(clock) => add_joined(fields, "occurred_at", FieldType::Timestamp, [date, clock]),
-        None => date.name.clone(),
-    })
-}
-
-fn add_position(profiles: &[Profile], fields: &mut Vec<Field>) {
-    let find = |words, limit| profiles.iter().find(|profile| profile.is_named(words) && profile.is_degrees(limit));
-    let lon = find(&["lon", "lng", "long", "longitude", "longitud"][..], 180.0);
-    let lat = find(&["lat", "latitude", "latitud"][..], 90.0);
-    if let Some((lon, lat)) = lon.zip(lat) {
-        let has_full_point =
-            |(profile, field): (&Profile, &Field)| field.kind == FieldType::Point && profile.is_as_full_as(lon);
-        if !profiles.iter().zip(fields.iter()).any(has_full_point) {
-            add_joined(fields, "location", FieldType::Point, [lon, lat]);
-        }
-    }
 }

@@ -12,6 +12,9 @@ use serde_json::value::RawValue;
 
 use crate::error::FormatError;
 
+/// A small scale is someone's choice, as in `12.50`. A large one is room to spare, and its zeros say nothing.
+const MOST_PADDED_PLACES: i8 = 6;
+
 /// Each row as a JSON object.
 pub fn json_rows(batch: &RecordBatch) -> Result<Vec<Box<RawValue>>, FormatError> {
     let row = Speller::of_members(batch.schema_ref().fields(), batch.columns())?;
@@ -70,6 +73,12 @@ impl Speller {
             DataType::Float64 => Kind::Float(column.as_primitive::<Float64Type>().clone()),
             // Through text, so that 0.1 does not widen to 0.10000000149.
             DataType::Float16 | DataType::Float32 => return Self::new(&cast(&as_text(column)?, &DataType::Float64)?),
+            DataType::Decimal128(_, scale) if *scale > MOST_PADDED_PLACES => {
+                let texts = as_text(column)?;
+                let trimmed =
+                    texts.iter().map(|text| text.map(|text| text.trim_end_matches('0').trim_end_matches('.')));
+                Kind::Literal(trimmed.collect())
+            }
             kind if kind.is_numeric() || *kind == DataType::Boolean => Kind::Literal(as_text(column)?),
             DataType::Timestamp(unit, _) => Kind::Time {
                 counts: cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),

@@ -71,7 +71,7 @@ pub fn read_text(path: &Path) -> Result<String, FormatError> {
         if is_damaged {
             Err(FormatError::new("it holds bytes that are not text; save it as UTF-8"))
         } else {
-            Ok(text.into_owned())
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
         }
     };
     decode().map_err(|error| error.in_input(&path.display().to_string()))

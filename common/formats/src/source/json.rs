@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::Wanted;
 use super::header::{no_such_column, same_name};
+use super::lines::oversize_reason;
 use crate::error::FormatError;
 use crate::record::{Record, Spelling};
 
@@ -23,6 +24,7 @@ const MAX_OFFERED_DEPTH: usize = 4;
 pub(crate) struct Picker {
     paths: Vec<String>,
     seen: Vec<bool>,
+    row_limit: usize,
     /// The columns that the rows have. Gathered from every row only when none is wanted, which is how one asks.
     offered: Vec<String>,
     offered_set: HashSet<String>,
@@ -37,7 +39,13 @@ impl Picker {
             ))),
         });
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { seen: vec![false; paths.len()], paths, offered: Vec::new(), offered_set: HashSet::new() })
+        Ok(Self {
+            seen: vec![false; paths.len()],
+            paths,
+            row_limit: wanted.row_limit,
+            offered: Vec::new(),
+            offered_set: HashSet::new(),
+        })
     }
 
     pub fn offered(&self) -> &[String] {
@@ -48,6 +56,15 @@ impl Picker {
     pub fn never_seen(&self) -> Vec<String> {
         let unseen = self.paths.iter().zip(&self.seen).filter(|&(_, seen)| !seen && !self.offered.is_empty());
         unseen.map(|(path, _)| no_such_column(&Column::Name(path.clone()), &self.offered)).collect()
+    }
+
+    /// Starts `record` on a row of a format that has no lines, where the row's number stands in.
+    pub fn pick_row(&mut self, number: u64, json: &str, record: &mut Record) {
+        if json.len() > self.row_limit {
+            return record.start_damaged(number, json.as_bytes(), oversize_reason(self.row_limit));
+        }
+        record.start(number, json);
+        self.pick(json, record);
     }
 
     pub fn pick(&mut self, json: &str, record: &mut Record) {

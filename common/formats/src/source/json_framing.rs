@@ -42,6 +42,14 @@ pub(super) fn is_json(text: &[u8]) -> bool {
     )
 }
 
+/// The length of the comment lines, or the fence of pasted Markdown, that a document opens with.
+pub(super) fn preamble_length(text: &[u8]) -> usize {
+    let is_remark = |line: &&[u8]| {
+        line.trim_ascii().is_empty() || [&b"//"[..], b"#", b"```"].iter().any(|mark| line.starts_with(mark))
+    };
+    text.split_inclusive(|&byte| byte == b'\n').take_while(is_remark).map(<[u8]>::len).sum()
+}
+
 impl Framing {
     /// Decides from the opening of a document, and moves to its first row.
     pub fn detect(pending: &mut Pending, wanted: &Wanted) -> Self {
@@ -72,6 +80,10 @@ impl Framing {
             match (*self, pending.unread().first()) {
                 (Self::Array { .. }, None) if pending.ended => return Err(cut_short(pending)),
                 (_, None) => return Ok(Frame::NothingYet),
+                (Self::Lines | Self::Objects, _) if pending.ended && pending.unread().trim_ascii_end() == b"```" => {
+                    pending.skip_line();
+                    return Ok(Frame::NothingYet);
+                }
                 (Self::Lines, _) => return Ok(next_line(pending, record)),
                 (Self::Array { wrappers: 0 }, Some(b']')) => *self = Self::Objects,
                 (Self::Array { wrappers }, Some(b']')) => *self = Self::Closing { wrappers },

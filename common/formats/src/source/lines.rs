@@ -94,7 +94,7 @@ impl Pending {
     }
 
     pub fn oversize_reason(&self) -> String {
-        format!("the row is longer than the limit of {} MiB", self.row_limit >> 20)
+        oversize_reason(self.row_limit)
     }
 
     /// Starts `record` on the next `length` bytes, and gives them if they are text.
@@ -111,4 +111,8 @@ impl Pending {
         }
         text
     }
+}
+
+pub(super) fn oversize_reason(row_limit: usize) -> String {
+    format!("the row is longer than the limit of {} MiB", row_limit >> 20)
 }

@@ -1,17 +1,20 @@
 //! Every input format, brought to one form: a sequence of [`Record`]s.
 
+mod avro;
+mod decoder;
 mod delimited;
 mod encoding;
 mod header;
 mod json;
 mod json_framing;
 mod lines;
+mod parquet;
 mod text;
-mod typed;
 mod workbook;
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,10 +22,12 @@ use bytes::Bytes;
 use citypro_model::contract::Column;
 use flate2::read::MultiGzDecoder;
 
+pub use self::avro::AvroDatums;
+use self::decoder::Decoded;
+pub(crate) use self::decoder::{Decoder, StreamDecoder};
 pub use self::encoding::read_text;
 use self::header::{Header, no_such_column};
 use self::json::Picker;
-pub(crate) use self::text::{Arrival, TextDecoder};
 use crate::error::FormatError;
 use crate::limits::MAX_UNPACKED_BODY_BYTES;
 use crate::record::Record;
@@ -138,13 +143,16 @@ impl Origin {
         let mut magic = Vec::new();
         self.reader().take(4).read_to_end(&mut magic)?;
         match &magic[..] {
-            b"Obj\x01" => typed::open_avro(self.reader(), wanted),
-            b"PAR1" => typed::open_parquet(self, wanted),
-            b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => workbook::open(read_capped(self.reader())?, wanted),
-            _ if magic.starts_with(GZIP_MAGIC) => {
-                TextSource::open(|| Box::new(MultiGzDecoder::new(self.reader())), wanted)
+            avro::MAGIC => Decoded::avro(self.reader(), wanted),
+            b"PAR1" => parquet::open(self, wanted),
+            b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => {
+                let bytes = read_capped(self.reader())?;
+                contain_panic("workbook", || workbook::open(bytes, wanted))?
             }
-            _ => TextSource::open(|| self.reader(), wanted),
+            _ if magic.starts_with(GZIP_MAGIC) => {
+                Decoded::text(|| Box::new(MultiGzDecoder::new(self.reader())), wanted)
+            }
+            _ => Decoded::text(|| self.reader(), wanted),
         }
     }
 }
@@ -184,56 +192,7 @@ fn read_block(input: &mut impl Read, block: &mut Vec<u8>) -> io::Result<()> {
     input.take(BLOCK_BYTES).read_to_end(block).map(drop)
 }
 
-struct TextSource {
-    input: Box<dyn Read + Send>,
-    /// `None` for UTF-8, which passes as it is so that a damaged row is refused and not patched.
-    transcoder: Option<encoding_rs::Decoder>,
-    block: Vec<u8>,
-    decoder: TextDecoder,
-}
-
-impl TextSource {
-    fn open(input: impl Fn() -> Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
-        let encoding = encoding::detect(input())?;
-        Ok(Box::new(Self {
-            input: input(),
-            transcoder: (encoding != encoding_rs::UTF_8).then(|| encoding.new_decoder()),
-            block: Vec::new(),
-            decoder: TextDecoder::new(wanted.clone(), Arrival::Document),
-        }))
-    }
-
-    fn refill(&mut self) -> io::Result<()> {
-        read_block(&mut self.input, &mut self.block)?;
-        let is_last = self.block.is_empty();
-        match &mut self.transcoder {
-            None => self.decoder.feed(&self.block),
-            Some(transcoder) => {
-                let mut text = String::with_capacity(transcoder.max_utf8_buffer_length(self.block.len()).unwrap_or(0));
-                // With that much room the decoder takes all of its input.
-                let _ = transcoder.decode_to_string(&self.block, &mut text, is_last);
-                self.decoder.feed(text.as_bytes());
-            }
-        }
-        if is_last {
-            self.decoder.end();
-        }
-        Ok(())
-    }
-}
-
-impl Source for TextSource {
-    fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
-        while !self.decoder.next(record)? {
-            if self.decoder.has_ended() {
-                return Ok(false);
-            }
-            self.refill()?;
-        }
-        Ok(true)
-    }
-
-    fn layout(&self) -> Layout<'_> {
-        self.decoder.layout()
-    }
+/// Some libraries panic on a damaged file, which must cost that file and not the edge.
+fn contain_panic<T>(format: &str, read: impl FnOnce() -> T) -> Result<T, FormatError> {
+    panic::catch_unwind(AssertUnwindSafe(read)).map_err(|_| FormatError::new(format!("this {format} data is damaged")))
 }

@@ -3,9 +3,9 @@
 use super::delimited::{DELIMITERS, Splitter};
 use super::header::{self, Header};
 use super::json::Picker;
-use super::json_framing::{Frame, Framing, is_json};
+use super::json_framing::{Frame, Framing, is_json, preamble_length};
 use super::lines::Pending;
-use super::{Layout, Wanted};
+use super::{Decoder, Layout, Wanted};
 use crate::error::FormatError;
 use crate::limits::MAX_HEADER_ROW;
 use crate::record::Record;
@@ -15,7 +15,7 @@ const PREVIEW_BYTES: usize = 256 << 10;
 
 /// Whether the reader may wait for more text before it settles on a layout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Arrival {
+pub(super) enum Arrival {
     /// A file or a body, which ends.
     Document,
     /// A socket, whose next row may be hours away. The first line decides.
@@ -30,7 +30,7 @@ enum Syntax {
 }
 
 #[derive(Debug)]
-pub(crate) struct TextDecoder {
+pub(super) struct TextDecoder {
     pending: Pending,
     wanted: Wanted,
     arrival: Arrival,
@@ -40,56 +40,6 @@ pub(crate) struct TextDecoder {
 impl TextDecoder {
     pub fn new(wanted: Wanted, arrival: Arrival) -> Self {
         Self { pending: Pending::new(wanted.row_limit), wanted, arrival, syntax: Syntax::Unknown }
-    }
-
-    pub fn feed(&mut self, bytes: &[u8]) {
-        self.pending.extend(bytes);
-    }
-
-    pub fn end(&mut self) {
-        self.pending.ended = true;
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.pending.ended
-    }
-
-    pub fn layout(&self) -> Layout<'_> {
-        match &self.syntax {
-            Syntax::Unknown => Layout::Unknown,
-            Syntax::Delimited(_, header) => Layout::Table(header),
-            Syntax::Json(_, picker) => Layout::Objects(picker),
-        }
-    }
-
-    /// Reads the next row into `record`, unless no whole row has arrived.
-    pub fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
-        if matches!(self.syntax, Syntax::Unknown) {
-            self.detect()?;
-        }
-        match &mut self.syntax {
-            Syntax::Unknown => Ok(false),
-            Syntax::Delimited(splitter, header) => {
-                while splitter.next(&mut self.pending, record) {
-                    if !record.is_blank() && !header.is_repeated_by(record) {
-                        header.check_width(record);
-                        return Ok(true);
-                    }
-                }
-                Ok(false)
-            }
-            Syntax::Json(framing, picker) => match framing.next(&mut self.pending, record)? {
-                Frame::Row(length) => {
-                    if let Some(json) = self.pending.start_record(length, record) {
-                        picker.pick(json, record);
-                    }
-                    self.pending.advance(length);
-                    Ok(true)
-                }
-                Frame::Refused => Ok(true),
-                Frame::NothingYet => Ok(false),
-            },
-        }
     }
 
     fn detect(&mut self) -> Result<(), FormatError> {
@@ -105,7 +55,9 @@ impl TextDecoder {
         if pending.unread().is_empty() || !(has_enough || pending.ended) {
             return Ok(());
         }
-        if is_json(pending.unread()) {
+        let preamble = if self.arrival == Arrival::Document { preamble_length(pending.unread()) } else { 0 };
+        if is_json(&pending.unread()[preamble..]) {
+            pending.advance(preamble);
             let is_stream_of_lines = self.arrival == Arrival::Stream && !pending.unread().starts_with(b"[");
             let framing = if is_stream_of_lines { Framing::Lines } else { Framing::detect(pending, &self.wanted) };
             self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?);
@@ -153,5 +105,52 @@ impl TextDecoder {
         let mut record = Record::default();
         let rows = std::iter::from_fn(|| splitter.next(&mut preview, &mut record).then(|| record.clone()));
         rows.filter(|row| !row.is_blank() && !row.raw().starts_with("sep=")).take(MAX_HEADER_ROW).collect()
+    }
+}
+
+impl Decoder for TextDecoder {
+    fn feed(&mut self, bytes: &[u8]) {
+        self.pending.extend(bytes);
+    }
+
+    fn end(&mut self) {
+        self.pending.ended = true;
+    }
+
+    fn layout(&self) -> Layout<'_> {
+        match &self.syntax {
+            Syntax::Unknown => Layout::Unknown,
+            Syntax::Delimited(_, header) => Layout::Table(header),
+            Syntax::Json(_, picker) => Layout::Objects(picker),
+        }
+    }
+
+    fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
+        if matches!(self.syntax, Syntax::Unknown) {
+            self.detect()?;
+        }
+        match &mut self.syntax {
+            Syntax::Unknown => Ok(false),
+            Syntax::Delimited(splitter, header) => {
+                while splitter.next(&mut self.pending, record) {
+                    if !record.is_blank() && !header.is_repeated_by(record) {
+                        header.check_width(record);
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+            Syntax::Json(framing, picker) => match framing.next(&mut self.pending, record)? {
+                Frame::Row(length) => {
+                    if let Some(json) = self.pending.start_record(length, record) {
+                        picker.pick(json, record);
+                    }
+                    self.pending.advance(length);
+                    Ok(true)
+                }
+                Frame::Refused => Ok(true),
+                Frame::NothingYet => Ok(false),
+            },
+        }
     }
 }

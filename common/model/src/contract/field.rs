@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::is_default;
+use super::{Literal, is_default};
 
 const DEFAULT_SCALE: u8 = 9;
 const MAX_SCALE: u8 = 30;
@@ -25,7 +25,7 @@ pub struct Field {
     pub from: Vec<Column>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub required: bool,
-    /// A strftime pattern, `epoch_s`, `epoch_ms`, or `excel` for a spreadsheet's day numbers.
+    /// A strftime pattern, `day_first`, `month_first`, `epoch_s`, `epoch_ms`, or `excel` for a spreadsheet's day numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +40,16 @@ pub struct Field {
     pub nulls: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_error: OnError,
+    /// If there are any, a value must be one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<Literal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<Literal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<Literal>,
+    /// A regular expression that the whole text must match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +112,10 @@ impl Field {
             decimal_mark: None,
             nulls: Vec::new(),
             on_error: OnError::default(),
+            allowed: Vec::new(),
+            min: None,
+            max: None,
+            pattern: None,
         }
     }
 
@@ -127,6 +141,13 @@ impl Field {
             kind if self.scale.is_some() && kind != FieldType::Decimal => "only a decimal takes `scale`",
             FieldType::Text | FieldType::Bool | FieldType::Timestamp if self.decimal_mark.is_some() => {
                 "only a number or a point takes `decimal_mark`"
+            }
+            kind if self.pattern.is_some() && kind != FieldType::Text => "only text takes `pattern`",
+            FieldType::Bool | FieldType::Point if !self.allowed.is_empty() => {
+                "a bool or a point does not take `allowed`"
+            }
+            FieldType::Text | FieldType::Bool | FieldType::Point if self.min.is_some() || self.max.is_some() => {
+                "only a number or a timestamp takes `min` and `max`"
             }
             _ if self.scale() > MAX_SCALE => return Err(format!("`scale` may be at most {MAX_SCALE}")),
             _ => return Ok(()),

@@ -1,11 +1,13 @@
 //! The schema contract: which of a provider's columns make a feed, and what they must hold.
 
 mod field;
+mod literal;
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 pub use self::field::{Column, DecimalMark, Field, FieldType, OnError};
+pub use self::literal::Literal;
 use crate::name;
 use crate::settings::{self, SettingsError};
 use crate::time::Span;

@@ -1,0 +1,111 @@
+//! The formats that can be read as their bytes arrive, and the two ways to feed them: from a file, and from a socket.
+
+use std::io::{self, Read};
+
+use super::avro::{self, AvroDecoder};
+use super::text::{Arrival, TextDecoder};
+use super::{Layout, Source, Wanted, encoding, read_block};
+use crate::error::FormatError;
+use crate::record::Record;
+
+pub(crate) trait Decoder: Send {
+    fn feed(&mut self, bytes: &[u8]);
+
+    /// Says that no more bytes will come.
+    fn end(&mut self);
+
+    /// Reads the next row into `record`, unless no whole row has arrived.
+    fn next(&mut self, record: &mut Record) -> Result<bool, FormatError>;
+
+    fn layout(&self) -> Layout<'_>;
+}
+
+/// A decoder that is fed from a file as it needs more.
+pub(super) struct Decoded {
+    input: Box<dyn Read + Send>,
+    /// `None` for UTF-8, which passes as it is so that a damaged row is refused and not patched.
+    transcoder: Option<encoding_rs::Decoder>,
+    block: Vec<u8>,
+    has_ended: bool,
+    decoder: Box<dyn Decoder>,
+}
+
+impl Decoded {
+    pub fn text(input: impl Fn() -> Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        let encoding = encoding::detect(input())?;
+        let transcoder = (encoding != encoding_rs::UTF_8).then(|| encoding.new_decoder());
+        let decoder = Box::new(TextDecoder::new(wanted.clone(), Arrival::Document));
+        Ok(Box::new(Self { input: input(), transcoder, block: Vec::new(), has_ended: false, decoder }))
+    }
+
+    pub fn avro(input: Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        let decoder = Box::new(AvroDecoder::new(wanted)?);
+        Ok(Box::new(Self { input, transcoder: None, block: Vec::new(), has_ended: false, decoder }))
+    }
+
+    fn refill(&mut self) -> io::Result<()> {
+        read_block(&mut self.input, &mut self.block)?;
+        self.has_ended = self.block.is_empty();
+        match &mut self.transcoder {
+            None => self.decoder.feed(&self.block),
+            Some(transcoder) => {
+                let mut text = String::with_capacity(transcoder.max_utf8_buffer_length(self.block.len()).unwrap_or(0));
+                // With that much room the decoder takes all of its input.
+                let _ = transcoder.decode_to_string(&self.block, &mut text, self.has_ended);
+                self.decoder.feed(text.as_bytes());
+            }
+        }
+        if self.has_ended {
+            self.decoder.end();
+        }
+        Ok(())
+    }
+}
+
+impl Source for Decoded {
+    fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
+        while !self.decoder.next(record)? {
+            if self.has_ended {
+                return Ok(false);
+            }
+            self.refill()?;
+        }
+        Ok(true)
+    }
+
+    fn layout(&self) -> Layout<'_> {
+        self.decoder.layout()
+    }
+}
+
+/// Tells a socket's format from its first bytes.
+pub(crate) struct StreamDecoder {
+    wanted: Wanted,
+    opening: Vec<u8>,
+    decoder: Option<Box<dyn Decoder>>,
+}
+
+impl StreamDecoder {
+    pub fn new(wanted: Wanted) -> Self {
+        Self { wanted, opening: Vec::new(), decoder: None }
+    }
+
+    /// Takes the next bytes, or `None` at the end, and gives the decoder once the format is known.
+    pub fn feed(&mut self, bytes: Option<&[u8]>) -> Result<Option<&mut Box<dyn Decoder>>, FormatError> {
+        if let Some(decoder) = &mut self.decoder {
+            decoder.feed(bytes.unwrap_or_default());
+        } else {
+            self.opening.extend_from_slice(bytes.unwrap_or_default());
+            let decoder: Box<dyn Decoder> = match &self.opening {
+                opening if opening.starts_with(avro::MAGIC) => Box::new(AvroDecoder::new(&self.wanted)?),
+                opening if avro::MAGIC.starts_with(opening) && bytes.is_some() => return Ok(None),
+                _ => Box::new(TextDecoder::new(self.wanted.clone(), Arrival::Stream)),
+            };
+            self.decoder.insert(decoder).feed(&std::mem::take(&mut self.opening));
+        }
+        if bytes.is_none() {
+            self.decoder.iter_mut().for_each(|decoder| decoder.end());
+        }
+        Ok(self.decoder.as_mut())
+    }
+}

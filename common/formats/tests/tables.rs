@@ -1,0 +1,131 @@
+//! CSV as people and their programs save it.
+
+use citypro_formats::{KeyFilter, read_bytes, read_text};
+use citypro_model::Contract;
+use proptest::prelude::*;
+
+use crate::support::{contract, failure, file, gzip, read, seeded};
+
+const CLEAN: &str = "id,street,amount\n1,Rue de l'Église,1234.5\n2,Café Crème,0.25\n";
+
+fn calls() -> Contract {
+    contract(
+        "{ name = 'id', type = 'int', required = true }, { name = 'street', type = 'text' }, { name = 'amount', type = 'float' }",
+    )
+}
+
+#[test]
+fn every_usual_way_to_save_a_table_gives_the_same_rows() {
+    let utf16 = |text: &str, to_bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>();
+    let savings: [(&str, Vec<u8>); 17] = [
+        ("clean", CLEAN.into()),
+        ("CRLF", CLEAN.replace('\n', "\r\n").into()),
+        ("CR", CLEAN.replace('\n', "\r").into()),
+        ("no last line end", CLEAN.trim_end().into()),
+        ("byte-order mark", format!("\u{feff}{CLEAN}").into()),
+        ("Windows-1252", encoding_rs::WINDOWS_1252.encode(CLEAN).0.into()),
+        ("UTF-16", utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
+        ("UTF-16 with no mark", utf16(CLEAN, u16::to_be_bytes)),
+        ("tabs", CLEAN.replace(',', "\t").into()),
+        ("semicolons and decimal commas", CLEAN.replace(',', ";").replace('.', ",").into()),
+        ("Excel's sep line", format!("sep=|\n{}", CLEAN.replace(',', "|")).into()),
+        ("title rows", format!("Calls, by street\n,,\n\n{CLEAN}").into()),
+        ("empty rows", CLEAN.replace('\n', "\n,,\n\n").into()),
+        ("padded capitals", CLEAN.replace("id,street", " ID , Street").into()),
+        ("a delimiter ending each line", CLEAN.replace('\n', ",\n").into()),
+        ("two exports joined", CLEAN.replace("\n2", "\nid,street,amount\n2").into()),
+        ("gzip", gzip(CLEAN.as_bytes())),
+    ];
+    for (way, bytes) in savings {
+        let outcome = read(&calls(), bytes);
+        let expected = [
+            r#"{"id":1,"street":"Rue de l'Église","amount":1234.5}"#,
+            r#"{"id":2,"street":"Café Crème","amount":0.25}"#,
+        ];
+        assert_eq!((outcome.rows, outcome.refused), (expected.map(String::from).into(), vec![]), "{way}");
+    }
+}
+
+#[test]
+fn an_accent_far_into_a_file_still_decides_its_encoding() {
+    let text =
+        format!("id,street,amount\n{}2,Rue de l'Église à Zahlé,1\n", format!("1,{},1\n", "a".repeat(999)).repeat(300));
+    assert!(read(&calls(), encoding_rs::WINDOWS_1252.encode(&text).0).rows[300].contains("Église à Zahlé"));
+}
+
+#[test]
+fn arabic_in_the_windows_code_page_is_read() {
+    let text = "id,street,amount\n1,شارع الحمراء في مدينة بيروت,1\n2,طريق المطار القديم,2\n";
+    assert!(read(&calls(), encoding_rs::WINDOWS_1256.encode(text).0).rows[1].contains("طريق المطار القديم"));
+}
+
+#[test]
+fn a_damaged_row_costs_only_itself_and_is_kept_with_its_line() {
+    let outcome = read(
+        &calls(),
+        "id,street,amount\n1,\"two\nlines\",1\n2,\"unclosed,1\n3,short\n4,too,many,1\nfive,a,1\n6,a,1\n",
+    );
+    assert_eq!(outcome.rows.len(), 2);
+    assert_eq!(outcome.refused_lines(), [4, 5, 6, 7]);
+    let last = &outcome.refused[3];
+    assert_eq!((last.field.as_deref(), last.raw.as_str()), (Some("id"), "five,a,1"));
+    assert_eq!(last.reason, r#""id" is "five", which is not a number"#);
+}
+
+#[test]
+fn a_missing_column_fails_the_file_if_required_and_otherwise_warns() {
+    assert_eq!(
+        failure(&calls(), "idd,street\n1,a\n"),
+        r#"input, line 1: there is no column "id"; did you mean "idd"?"#
+    );
+    let chunks = read_bytes("input", b"id,street\n1,a\n", &calls(), None).unwrap();
+    assert!(chunks[0].warnings[0].starts_with(r#"there is no column "amount""#));
+}
+
+#[test]
+fn two_columns_of_one_name_are_not_guessed_between() {
+    assert!(failure(&calls(), "id,street,street\n1,a,b\n").contains("columns 2 and 3 are both named"));
+}
+
+#[test]
+fn a_file_with_no_header_is_read_by_position() {
+    let contract = Contract { header: Some(false), ..contract("{ name = 'b', type = 'text', from = 2 }") };
+    assert_eq!(read(&contract, "1,x\n2,y\n").rows, [r#"{"b":"x"}"#, r#"{"b":"y"}"#]);
+}
+
+#[test]
+fn what_is_no_table_is_named_for_what_it_is() {
+    assert!(failure(&calls(), "<!DOCTYPE html><p>Sign in</p>").contains("a web page"));
+    assert!(failure(&calls(), [1, 2, 3, 4, 5, 6, 7, 8].repeat(50)).contains("a binary file"));
+}
+
+#[test]
+fn a_repeated_key_is_dropped_and_rows_with_no_key_are_told_apart_by_their_values() {
+    let contract = Contract { key: vec!["street".into()], ..calls() };
+    let rows =
+        &read_bytes("input", b"id,street,amount\n1,a,1\n2,a,1\n3,,1\n4,,1\n4,,1\n", &contract, None).unwrap()[0].rows;
+    let kept = KeyFilter::new(&contract).retain_new(rows);
+    assert_eq!(kept["id"].as_ref(), &arrow::array::Int64Array::from(vec![1, 3, 4]));
+}
+
+#[test]
+fn a_contract_saved_by_notepad_is_read() {
+    let typed: Vec<u8> = "\u{feff}feed = 'é'\r\ntime = 't'\r".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read_text(file(typed).path()).unwrap(), "feed = 'é'\ntime = 't'\n");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn text_comes_back_as_a_standard_writer_wrote_it(
+        streets in prop::collection::vec("[a\"é][a,;|\t\"\r\n é]{0,8}[a\"]", 1..8),
+        delimiter in prop::sample::select(b",;\t|".to_vec()),
+    ) {
+        let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
+        writer.write_record(["id", "street", "amount"]).unwrap();
+        streets.iter().for_each(|street| writer.write_record(["1", street, ""]).unwrap());
+        let expected = streets.iter().map(|street| serde_json::json!({"id": 1, "street": street, "amount": null}).to_string());
+        prop_assert_eq!(read(&calls(), writer.into_inner().unwrap()).rows, expected.collect::<Vec<_>>());
+    }
+}
