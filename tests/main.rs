@@ -1,1 +1,3 @@
 //! Tests of the `citypro` binary.
+
+mod reading;

@@ -65,7 +65,10 @@ test("signing out ends the session", async (context) => {
   await page.getByRole("button", { name: "Sign out" }).click();
   await page.getByLabel("Password").waitFor();
   // A poll may be under way as the session ends.
-  assert.deepEqual(faults.filter((fault) => !fault.includes("401")), []);
+  assert.deepEqual(
+    faults.filter((fault) => !fault.includes("401")),
+    [],
+  );
   await page.reload();
   await page.getByLabel("Password").waitFor();
 });

@@ -38,7 +38,9 @@ export class Server {
       stdio: ["ignore", "pipe", "inherit"],
     });
     this.url = await new Promise((resolve, reject) => {
-      this.#process.on("error", reject).on("exit", (status) => reject(new Error(`citypro ended with status ${status}`)));
+      this.#process
+        .on("error", reject)
+        .on("exit", (status) => reject(new Error(`citypro ended with status ${status}`)));
       createInterface(this.#process.stdout).on("line", (line) => {
         const address = line.match(/Dashboard:\s+(http\S+)/);
         if (address) resolve(new URL(address[1]).origin);
@@ -115,6 +117,9 @@ export async function inspect(page, name) {
       await page.screenshot({ path: path.join(folder, `${name}-${colorScheme}.png`) });
     }
     const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-    assert.deepEqual(serious.map(({ id, nodes }) => `${id} at ${nodes[0].target}: ${nodes[0].failureSummary}`), []);
+    assert.deepEqual(
+      serious.map(({ id, nodes }) => `${id} at ${nodes[0].target}: ${nodes[0].failureSummary}`),
+      [],
+    );
   }
 }

@@ -83,7 +83,10 @@ fn FeedRows(feed: Feed) -> impl IntoView {
     view! {
         <tbody>
             <tr>
-                <th scope="row">{wording::name(&feed.name)}<small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small></th>
+                <th scope="row">
+                    {wording::name(&feed.name)}
+                    <small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small>
+                </th>
                 <td><Badge tone text /></td>
                 <td>{when(feed.latest_event)}</td>
                 <td>{when(feed.last_heartbeat)}</td>

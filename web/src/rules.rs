@@ -47,7 +47,9 @@ pub fn RulesPage() -> impl IntoView {
     view! {
         <main class="page">
             <h2>"Rules"</h2>
-            <p class="hint">"Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster."</p>
+            <p class="hint">
+                "Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster."
+            </p>
             <Problem text=rules.problem />
             <Show when=move || rules.all.read().as_ref().is_some_and(Vec::is_empty)>
                 <Empty title="No rules yet" hint="Add a [[rules]] entry to the city file." />

@@ -72,11 +72,13 @@ fn SignIn(city: String, simulated: bool) -> impl IntoView {
                 <h1><bdi>{city}</bdi>{simulated.then(|| view! { <Badge tone="accent" text="Simulated" /> })}</h1>
                 <label>
                     "Username"
-                    <input name="username" autocomplete="username" autocapitalize="none" required autofocus bind:value=username />
+                    <input name="username" autocomplete="username" autocapitalize="none"
+                        required autofocus bind:value=username />
                 </label>
                 <label>
                     "Password"
-                    <input name="password" type="password" autocomplete="current-password" required bind:value=password />
+                    <input name="password" type="password" autocomplete="current-password"
+                        required bind:value=password />
                 </label>
                 <Problem text=problem />
                 <button class="button primary" type="submit" disabled=is_waiting>"Sign in"</button>

@@ -77,9 +77,13 @@ fn TopBar() -> impl IntoView {
             })}
             <nav aria-label="Pages">{link("/", "Control room")}{link("/feeds", "Feeds")}{link("/rules", "Rules")}</nav>
             <FeedSummary />
-            <time class="clock">{move || identity.read().is_some().then(|| city.format(city.now.get(), "%H:%M:%S %Z"))}</time>
+            <time class="clock">
+                {move || identity.read().is_some().then(|| city.format(city.now.get(), "%H:%M:%S %Z"))}
+            </time>
             <bdi class="user">{move || session.username()}</bdi>
-            <button class="icon-button" aria-label="Sign out" title="Sign out" on:click=sign_out><Icon name="sign-out" /></button>
+            <button class="icon-button" aria-label="Sign out" title="Sign out" on:click=sign_out>
+                <Icon name="sign-out" />
+            </button>
         </header>
     }
 }

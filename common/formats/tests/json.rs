@@ -53,7 +53,8 @@ fn an_array_that_was_cut_short_gives_its_whole_rows_and_then_says_so() {
 fn a_feature_offers_its_properties_and_its_geometry() {
     let contract = contract("{ name = 'type', type = 'text' }, { name = 'at', type = 'point', from = 'geometry' }");
     let features = r#"{"type": "FeatureCollection", "features": [
-        {"type": "Feature", "properties": {"type": "fire"}, "geometry": {"type": "Point", "coordinates": [35.5, 33.9, 12]}}]}"#;
+        {"type": "Feature", "properties": {"type": "fire"},
+         "geometry": {"type": "Point", "coordinates": [35.5, 33.9, 12]}}]}"#;
     assert_eq!(read(&contract, features).rows, [r#"{"type":"fire","at":{"type":"Point","coordinates":[35.5,33.9]}}"#]);
 }
 

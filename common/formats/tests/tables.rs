@@ -3,6 +3,7 @@
 use citypro_formats::{KeyFilter, read_bytes, read_text};
 use citypro_model::Contract;
 use proptest::prelude::*;
+use serde_json::json;
 
 use crate::support::{contract, failure, file, gzip, read, seeded};
 
@@ -10,7 +11,8 @@ const CLEAN: &str = "id,street,amount\n1,Rue de l'Église,1234.5\n2,Café Crème
 
 fn calls() -> Contract {
     contract(
-        "{ name = 'id', type = 'int', required = true }, { name = 'street', type = 'text' }, { name = 'amount', type = 'float' }",
+        "{ name = 'id', type = 'int', required = true }, { name = 'street', type = 'text' }, \
+         { name = 'amount', type = 'float' }",
     )
 }
 
@@ -125,7 +127,7 @@ proptest! {
         let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
         writer.write_record(["id", "street", "amount"]).unwrap();
         streets.iter().for_each(|street| writer.write_record(["1", street, ""]).unwrap());
-        let expected = streets.iter().map(|street| serde_json::json!({"id": 1, "street": street, "amount": null}).to_string());
+        let expected = streets.iter().map(|street| json!({"id": 1, "street": street, "amount": null}).to_string());
         prop_assert_eq!(read(&calls(), writer.into_inner().unwrap()).rows, expected.collect::<Vec<_>>());
     }
 }

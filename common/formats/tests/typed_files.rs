@@ -14,7 +14,8 @@ const WORKBOOK: &[u8] = include_bytes!("fixtures/calls.xlsx");
 
 fn calls() -> Contract {
     contract(
-        "{ name = 'id', type = 'text' }, { name = 'at', type = 'timestamp', from = ['date', 'time'], format = '%d/%m/%Y %H:%M' }, \
+        "{ name = 'id', type = 'text' }, \
+         { name = 'at', type = 'timestamp', from = ['date', 'time'], format = '%d/%m/%Y %H:%M' }, \
          { name = 'phone', type = 'text' }, { name = 'amount', type = 'decimal' }",
     )
 }

@@ -149,8 +149,10 @@ impl<'a> Scene<'a> {
 
     pub fn sim_swap(&mut self, at: Seconds, owner: Resident, channel: &str) {
         self.write(Feed::SimSwaps, at, |serial, time| {
-            json!({"id": reference('S', serial), "swapped_at": rfc3339(time), "phone": owner.phone(), "channel": channel})
-                .to_string()
+            let row = json!({
+                "id": reference('S', serial), "swapped_at": rfc3339(time), "phone": owner.phone(), "channel": channel,
+            });
+            row.to_string()
         });
     }
 

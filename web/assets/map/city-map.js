@@ -6,7 +6,7 @@ import { styleLayers } from "./style.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const PICK_PIXELS = 6;
-const MARGIN = { top: 30, right: 30, bottom: 70, left: 30 };
+const MARGIN = { top: 60, right: 30, bottom: 80, left: 30 };
 
 export class CityMap {
   #map;
@@ -42,7 +42,10 @@ export class CityMap {
 
     /** @param {{ x: number, y: number }} at */
     const dotAt = ({ x, y }) => {
-      const box = [[x - PICK_PIXELS, y - PICK_PIXELS], [x + PICK_PIXELS, y + PICK_PIXELS]];
+      const box = [
+        [x - PICK_PIXELS, y - PICK_PIXELS],
+        [x + PICK_PIXELS, y + PICK_PIXELS],
+      ];
       return map.getLayer("events") && map.queryRenderedFeatures(box, { layers: ["events"] })[0]?.properties;
     };
     map.on("mousemove", (move) => container.classList.toggle("over-dot", Boolean(dotAt(move.point))));
@@ -58,7 +61,9 @@ export class CityMap {
 
   /** @param {{ url: string, kind: string, label: ?string }[]} layers */
   async setLayers(layers) {
-    const loaded = await Promise.all(layers.map(async (layer) => ({ ...layer, features: await this.#load(layer.url) })));
+    const loaded = await Promise.all(
+      layers.map(async (layer) => ({ ...layer, features: await this.#load(layer.url) })),
+    );
     this.#whenReady(() => {
       loaded.forEach(({ features }, index) => {
         this.#setSource(`shapes-${index}`, collection(features));
@@ -113,7 +118,10 @@ export class CityMap {
     const card = pane.parentElement.querySelector(".detail")?.offsetWidth ?? 0;
     const covered = card < pane.clientWidth * 0.6 ? card : 0;
     const isClear =
-      x > MARGIN.left && x < pane.clientWidth - covered - MARGIN.right * 2 && y > MARGIN.top && y < pane.clientHeight - MARGIN.bottom;
+      x > MARGIN.left &&
+      x < pane.clientWidth - covered - MARGIN.right * 2 &&
+      y > MARGIN.top &&
+      y < pane.clientHeight - MARGIN.bottom;
     if (!isClear) this.#map.easeTo({ center: [lon, lat], offset: [-covered / 2, 0] });
   }
 
@@ -169,7 +177,13 @@ export class CityMap {
     const icon = document.createElementNS(SVG, "svg");
     icon.appendChild(document.createElementNS(SVG, "use")).setAttribute("href", `/icons.svg#${severity}`);
     // The queue has the same links, and is the way through them by keyboard.
-    const element = Object.assign(document.createElement("a"), { className: "marker", href, title, ariaLabel: title, tabIndex: -1 });
+    const element = Object.assign(document.createElement("a"), {
+      className: "marker",
+      href,
+      title,
+      ariaLabel: title,
+      tabIndex: -1,
+    });
     element.dataset.severity = severity;
     element.append(icon);
     return new Marker({ element }).setLngLat(place).addTo(this.#map);

@@ -6,7 +6,11 @@
 export const collection = (features) => ({ type: "FeatureCollection", features });
 
 /** @param {Position} coordinates @param {object} properties */
-export const point = (coordinates, properties) => ({ type: "Feature", properties, geometry: { type: "Point", coordinates } });
+export const point = (coordinates, properties) => ({
+  type: "Feature",
+  properties,
+  geometry: { type: "Point", coordinates },
+});
 
 /**
  * The box around some features as [west, south, east, north], or null if they have no positions.

@@ -17,7 +17,10 @@ const line = (colour, width, more) => ({
 });
 
 /** @param {string} colour @param {number} [opacity] */
-const fill = (colour, opacity = 1) => ({ type: "fill", paint: { "fill-color": token(colour), "fill-opacity": opacity } });
+const fill = (colour, opacity = 1) => ({
+  type: "fill",
+  paint: { "fill-color": token(colour), "fill-opacity": opacity },
+});
 
 /** @param {string} colour @param {number} minzoom @param {object} layout */
 const text = (colour, minzoom, layout) => ({
@@ -59,7 +62,9 @@ export function styleLayers(cityLayers) {
   const labels = [];
   cityLayers.forEach((layer, index) => {
     const drawing = KINDS[layer.kind]();
-    shapes.push(...drawing.shapes.map((shape, part) => ({ ...shape, id: `shape-${index}-${part}`, source: `shapes-${index}` })));
+    shapes.push(
+      ...drawing.shapes.map((shape, part) => ({ ...shape, id: `shape-${index}-${part}`, source: `shapes-${index}` })),
+    );
     if (layer.label) {
       const layout = { ...drawing.label.layout, "text-field": ["to-string", ["get", layer.label]] };
       const source = layout["symbol-placement"] === "line" ? `shapes-${index}` : `middles-${index}`;

@@ -76,7 +76,11 @@ fn Summary(alert: Alert, problem: RwSignal<Option<String>>) -> impl IntoView {
         });
     };
     let button = move |class: &'static str, action: &'static str| {
-        view! { <button class=class disabled=is_waiting on:click=move |_| act(action)>{wording::capitalised(action)}</button> }
+        view! {
+            <button class=class disabled=is_waiting on:click=move |_| act(action)>
+                {wording::capitalised(action)}
+            </button>
+        }
     };
     let (tone, buttons) = match alert.status {
         AlertStatus::Open => ("warning", vec![button("button primary", "acknowledge"), button("button", "resolve")]),

@@ -15,7 +15,8 @@ pub fn Queue() -> impl IntoView {
     let tabs = STATUSES.map(|status| {
         view! {
             <button aria-pressed=move || (shown.get() == status).to_string() on:click=move |_| shown.set(status)>
-                {wording::status(status)}" "<span class="count">{move || alerts.total(status).map(wording::count)}</span>
+                {wording::status(status)}" "
+                <span class="count">{move || alerts.total(status).map(wording::count)}</span>
             </button>
         }
     });
@@ -34,13 +35,16 @@ pub fn Queue() -> impl IntoView {
             <div class="queue-scroll">
                 <Problem text=Signal::derive(move || alerts.problem.get().filter(|_| city.outage.read().is_none())) />
                 <ol>
-                    <For each=move || alerts.with_status(shown.get()) key=|alert| (alert.id.clone(), alert.revision) let:alert>
+                    <For each=move || alerts.with_status(shown.get())
+                        key=|alert| (alert.id.clone(), alert.revision) let:alert>
                         <QueueItem alert />
                     </For>
                 </ol>
                 {empty}
                 <Show when=move || alerts.has_more(shown.get())>
-                    <button class="button more" on:click=move |_| alerts.show_more(shown.get())>"Show earlier alerts"</button>
+                    <button class="button more" on:click=move |_| alerts.show_more(shown.get())>
+                        "Show earlier alerts"
+                    </button>
                 </Show>
             </div>
         </section>
@@ -62,7 +66,9 @@ fn QueueItem(alert: Alert) -> impl IntoView {
                 <SeverityMark severity />
                 <bdi class="title">{title}</bdi>
                 {move || is_new.get().then(|| view! { <Badge tone="accent" text="New" /> })}
-                <span class="about">{wording::severity(severity)}" · "{move || city.when(time)}{matches}<bdi>{owner}</bdi></span>
+                <span class="about">
+                    {wording::severity(severity)}" · "{move || city.when(time)}{matches}<bdi>{owner}</bdi>
+                </span>
             </a>
         </li>
     }

@@ -156,7 +156,8 @@ pub fn Legend(events: Events) -> impl IntoView {
         }
     };
     view! {
-        <div class="card legend" role="group" aria-label="Feeds on the map" hidden=move || events.feeds.read().is_empty()>
+        <div class="card legend" role="group" aria-label="Feeds on the map"
+            hidden=move || events.feeds.read().is_empty()>
             {move || events.feeds.get().into_iter().enumerate().map(entry).collect_view()}
             <Problem text=events.problem />
         </div>

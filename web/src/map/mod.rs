@@ -58,8 +58,12 @@ pub fn MapPane(children: Children) -> impl IntoView {
             </Show>
             <Legend events />
             <PeriodControl period />
-            <p class="attribution" dir="auto">{move || city.info.read().as_ref().and_then(|info| info.attribution.clone())}</p>
-            {move || picked.get().map(|(feed, event)| view! { <EventCard feed event on_close=move || picked.set(None) /> })}
+            <p class="attribution" dir="auto">
+                {move || city.info.read().as_ref().and_then(|info| info.attribution.clone())}
+            </p>
+            {move || picked.get().map(|(feed, event)| view! {
+                <EventCard feed event on_close=move || picked.set(None) />
+            })}
             {children()}
         </section>
     }
@@ -70,7 +74,9 @@ fn EventCard(feed: String, event: Event, on_close: impl Fn() + 'static) -> impl 
     let rows = (event.rows > 1).then(|| format!(" · one of {} rows of this incident", event.rows));
     view! {
         <aside class="card detail" aria-label="Event">
-            <button class="icon-button close" aria-label="Close" on:click=move |_| on_close()><Icon name="close" /></button>
+            <button class="icon-button close" aria-label="Close" on:click=move |_| on_close()>
+                <Icon name="close" />
+            </button>
             <header>
                 <h2>{wording::name(&feed)}</h2>
                 <p class="hint">{expect_context::<City>().date_and_time(event.time)}{rows}</p>

@@ -84,7 +84,9 @@ pub fn PeriodControl(period: Period) -> impl IntoView {
     let step = move |periods: i32| period.end_at(period.range().end + period.length() * periods);
     let lengths = LENGTHS.map(|(label, length)| {
         let is_chosen = move || (period.length() == length).to_string();
-        view! { <button aria-pressed=is_chosen on:click=move |_| period.chosen_length.set(Some(length))>{label}</button> }
+        view! {
+            <button aria-pressed=is_chosen on:click=move |_| period.chosen_length.set(Some(length))>{label}</button>
+        }
     });
     let is_live = move || period.fixed_end().is_none();
     view! {
@@ -95,7 +97,9 @@ pub fn PeriodControl(period: Period) -> impl IntoView {
             </button>
             <button class="icon-button" aria-label="Earlier" on:click=move |_| step(-1)><Icon name="earlier" /></button>
             <span class="range">{label}</span>
-            <button class="icon-button" aria-label="Later" disabled=is_live on:click=move |_| step(1)><Icon name="later" /></button>
+            <button class="icon-button" aria-label="Later" disabled=is_live on:click=move |_| step(1)>
+                <Icon name="later" />
+            </button>
             <div class="lengths">{lengths}</div>
         </div>
     }

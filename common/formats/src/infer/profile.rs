@@ -14,7 +14,8 @@ use crate::cell::{is_null_word, parse_bool, with_ascii_digits};
 use crate::record::Spelling;
 
 /// Words in the name of a column whose digits label something, and are not to be added up.
-const LABEL_WORDS: &str = "phone telephone tel mobile msisdn fax caller callee calling called imei imsi zip zipcode postal postcode plate account card";
+const LABEL_WORDS: &str = "phone telephone tel mobile msisdn fax caller callee calling called imei imsi \
+                           zip zipcode postal postcode plate account card";
 const TIME_WORDS: &str = "time timestamp ts date datetime at updated created";
 const DATE_PATTERNS: [&str; 6] = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y", "%d-%b-%Y"];
 const CLOCK_PATTERNS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M %p", "%I:%M:%S %p"];

@@ -1,0 +1,78 @@
+//! `citypro read` and `citypro contract infer`, as a person at a terminal meets them.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const CONTRACT: &str = "key = ['id']\nfields = [{ name = 'id', type = 'int' }, { name = 'speed', type = 'int' }]";
+
+/// The exit status, standard output and standard error.
+fn citypro(folder: &Path, arguments: &str) -> (i32, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_citypro"));
+    let output = command.current_dir(folder).args(arguments.split(' ')).output().expect("citypro runs");
+    let text = |bytes| String::from_utf8(bytes).expect("citypro prints UTF-8");
+    (output.status.code().expect("citypro exits"), text(output.stdout), text(output.stderr))
+}
+
+fn folder_with(rows: &str) -> std::io::Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("rows.csv"), rows)?;
+    fs::write(folder.path().join("c.toml"), CONTRACT)?;
+    Ok(folder)
+}
+
+#[test]
+fn a_refused_row_is_reported_and_fails_only_a_strict_read() {
+    let folder = folder_with("id,speed\n1,80\n2,fast\n1,80\n3,130\n").unwrap();
+    let (status, rows, report) = citypro(folder.path(), "read rows.csv --contract c.toml");
+    assert_eq!((status, rows.as_str()), (0, "{\"id\":1,\"speed\":80}\n{\"id\":3,\"speed\":130}\n"));
+    assert_eq!(
+        report,
+        "refused: rows.csv, line 3, field speed: \"speed\" is \"fast\", which is not a number\n\
+         rows.csv: 2 rows accepted, 1 refused, 1 repeated\n"
+    );
+    assert_eq!(citypro(folder.path(), "read rows.csv --contract c.toml --strict").0, 1);
+}
+
+#[test]
+fn a_file_with_no_good_row_fails_and_a_wrong_call_is_told_apart_from_that() {
+    let folder = folder_with("id,speed\n1,fast\n").unwrap();
+    assert_eq!(citypro(folder.path(), "read rows.csv --contract c.toml").0, 1);
+    assert_eq!(citypro(folder.path(), "read absent.csv --contract c.toml").0, 2);
+    assert_eq!(citypro(folder.path(), "read rows.csv --contract rows.csv").0, 2);
+    let (status, _, report) = citypro(folder.path(), "contract infer rows.csv --timezone Asia/Beyrut");
+    assert!(status == 2 && report.contains("did you mean `Asia/Beirut`"), "{report}");
+}
+
+#[test]
+fn an_inferred_contract_reads_its_own_sample() {
+    let folder = folder_with("Phone;Called At\n03123456;25/12/2024 10:00\n").unwrap();
+    let (_, contract, _) = citypro(folder.path(), "contract infer rows.csv --timezone Asia/Beirut");
+    fs::write(folder.path().join("c.toml"), contract).unwrap();
+    let (status, rows, _) = citypro(folder.path(), "read rows.csv --contract c.toml --output csv");
+    assert_eq!((status, rows.as_str()), (0, "phone,called_at\n03123456,2024-12-25T08:00:00Z\n"));
+}
+
+mod public_data {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs CITYPRO_PUBLIC_DATA"]
+    fn other_cities_exports_are_read_with_no_contract() {
+        let folder = Path::new(&std::env::var("CITYPRO_PUBLIC_DATA").unwrap()).join("formats");
+        for (file, rows) in [
+            ("asterisk_cdr_mock.csv", 218),
+            ("barcelona_crashes_2015.csv", 10_009),
+            ("leeds_crashes_2015.csv", 2664),
+            ("madrid_bike_crashes_2019.xlsx", 891),
+            ("madrid_bike_crashes_2023.csv", 826),
+            // 15 more have a clock such as 24:22.
+            ("seattle_fire_vehicle_incidents.csv", 13_756),
+            ("sf_police_socrata_array.json", 1000),
+            ("usgs_all_week.geojson", 1513),
+        ] {
+            let (status, count, report) = citypro(&folder, &format!("read {file} --output count"));
+            assert_eq!((status, count), (0, format!("{rows}\n")), "{report}");
+        }
+    }
+}
