@@ -1,1 +1,12 @@
-//! The SQL dialect that rules, edges and analysts share.
+//! The SQL dialect that rules, edges and analysts share: DataFusion's, with place functions and the standard spellings
+//! that it lacks.
+
+mod function;
+pub mod places;
+mod session;
+mod spelling;
+mod time;
+
+pub use session::{plan_query, session_state, session_state_with};
+pub use spelling::{SPELLINGS, standardise};
+pub use time::unit_micros;
