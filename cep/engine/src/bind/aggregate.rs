@@ -1,0 +1,140 @@
+//! Calls of aggregate functions, wherever they stand.
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    CaseWhen, DuplicateTreatment, Expr, Function, FunctionArgumentClause, FunctionArguments, NullTreatment,
+    OrderBySort, Spanned, Value,
+};
+
+use super::expand::{arguments, function_name, search};
+use super::relation::Relation;
+use super::scalar::describe;
+use super::{Binder, Result};
+use crate::RuleError;
+use crate::functions::{Aggregate, AggregateKind};
+use crate::plan::Column;
+
+#[rustfmt::skip]
+pub const AGGREGATES: &[&str] = &[
+    "count", "sum", "avg", "min", "max", "bool_and", "bool_or", "every", "first_value", "last_value", "any_value",
+    "stddev", "stddev_samp", "stddev_pop", "variance", "var", "var_samp", "var_pop", "listagg", "string_agg",
+    "median", "percentile_cont", "approx_median", "approx_percentile", "approx_percentile_cont",
+    "approx_distinct", "approx_count_distinct",
+];
+
+pub fn is_aggregate(function: &Function) -> bool {
+    function.over.is_none() && AGGREGATES.contains(&function_name(function).as_str())
+}
+
+pub fn has_aggregate(expr: &Expr) -> bool {
+    search(expr, |node| matches!(node, Expr::Function(function) if is_aggregate(function)).then_some(())).is_some()
+}
+
+pub fn ignores_nulls(function: &Function) -> bool {
+    let inside = FunctionArgumentClause::IgnoreOrRespectNulls(NullTreatment::IgnoreNulls);
+    function.null_treatment == Some(NullTreatment::IgnoreNulls)
+        || matches!(&function.args, FunctionArguments::List(list) if list.clauses.contains(&inside))
+}
+
+pub struct AggregateCall {
+    pub aggregate: Aggregate,
+    pub argument: Column,
+    pub returns: DataType,
+}
+
+impl Binder<'_> {
+    /// Binds a resolved call, and computes its argument as a column of `relation`.
+    pub(super) fn aggregate(&mut self, relation: &mut Relation, function: &Function) -> Result<AggregateCall> {
+        let (name, span) = (function_name(function), function.name.span());
+        let (kind, argument) = self.kind(&name, function)?;
+        // `FILTER` nulls the argument, so the rows that it leaves out cannot fault in it either.
+        let argument = match &function.filter {
+            None => argument,
+            Some(filter) => {
+                let conditions = vec![CaseWhen { condition: (**filter).clone(), result: argument }];
+                let (case_token, end_token) = (AttachedToken::empty(), AttachedToken::empty());
+                Expr::Case { case_token, end_token, operand: None, conditions, else_result: None }
+            }
+        };
+        let argument = self.without_subqueries(relation, &argument)?;
+        let argument = self
+            .scalar_as(&argument, |given| argument_type(&name, &kind, given))
+            .map_err(|error| error.within(span))?;
+        let argument = self.materialise(relation, argument, span)?;
+        let (kind, returns) = match (kind, &argument.data_type) {
+            (AggregateKind::Count, _) => (AggregateKind::Count, DataType::Int64),
+            (AggregateKind::IntSum, DataType::Float64) => (AggregateKind::FloatSum, DataType::Float64),
+            (AggregateKind::IntSum, DataType::Decimal128(_, scale)) => {
+                (AggregateKind::DecimalSum, DataType::Decimal128(DECIMAL128_MAX_PRECISION, *scale))
+            }
+            (kind, data_type) => (kind, data_type.clone()),
+        };
+        let says_distinct = matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
+        let is_distinct = says_distinct || name.ends_with("_distinct");
+        Ok(AggregateCall { aggregate: Aggregate { kind, is_distinct }, argument, returns })
+    }
+
+    fn kind(&mut self, name: &str, function: &Function) -> Result<(AggregateKind, Expr)> {
+        use AggregateKind::*;
+        let fail = |message: &str| RuleError::at(function.name.span(), format!("`{}` {message}", name.to_uppercase()));
+        let is_percentile = name.contains("percentile");
+        let has_clause = matches!(&function.args, FunctionArguments::List(list)
+            if list.clauses.iter().any(|clause| !matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_))));
+        if has_clause || !(is_percentile || function.within_group.is_empty()) {
+            return Err(
+                fail("takes no ORDER BY or LIMIT in a rule").suggest("leave it out: rows come in order of event time")
+            );
+        }
+        let ordered = function.within_group.iter().map(|key| &key.expr);
+        let arguments: Vec<&Expr> = ordered.chain(arguments(function)).collect();
+        let (ignores_nulls, is_approximate) =
+            (ignores_nulls(function) || function.filter.is_some(), name.starts_with("approx"));
+        let kind = match (name, &arguments[..]) {
+            ("count", []) => return Ok((Count, Expr::value(Value::Boolean(true)))),
+            ("count" | "approx_distinct" | "approx_count_distinct", [_]) => Count,
+            ("sum", [_]) => IntSum,
+            ("avg", [_]) => Mean,
+            ("min" | "bool_and" | "every", [_]) => Min,
+            ("max" | "bool_or", [_]) => Max,
+            ("first_value", [_]) => First { ignores_nulls },
+            ("any_value", [_]) => First { ignores_nulls: true },
+            ("last_value", [_]) => Last { ignores_nulls },
+            (_, [_]) if name.starts_with("stddev") || name.starts_with("var") => {
+                Variance { is_sample: !name.ends_with("_pop"), is_rooted: name.starts_with("stddev") }
+            }
+            ("median" | "approx_median", [_]) => Percentile { fraction: 0.5, is_approximate },
+            (_, [_, fraction]) if is_percentile => match self.constant(fraction)?.cast_to(&DataType::Float64) {
+                Ok(ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) => {
+                    let is_reversed =
+                        function.within_group.iter().any(|key| key.options.sort == Some(OrderBySort::Desc));
+                    Percentile { fraction: if is_reversed { 1.0 - fraction } else { fraction }, is_approximate }
+                }
+                _ => return Err(fail("needs a fraction from 0 to 1")),
+            },
+            _ if is_percentile => return Err(fail("takes a value and a fraction")),
+            ("listagg", [_]) => List { separator: ",".into() },
+            ("listagg" | "string_agg", [_, separator]) => List { separator: self.constant(separator)?.to_string() },
+            ("listagg" | "string_agg", _) => return Err(fail("takes a value and a separator")),
+            _ => return Err(fail("takes one argument")),
+        };
+        Ok((kind, arguments[0].clone()))
+    }
+}
+
+fn argument_type(name: &str, kind: &AggregateKind, given: &DataType) -> std::result::Result<DataType, String> {
+    use AggregateKind::*;
+    let refuse = |wanted| Err(format!("`{}` needs {wanted}, and this is {}", name.to_uppercase(), describe(given)));
+    match kind {
+        IntSum if given.is_numeric() || matches!(given, DataType::Duration(_)) => Ok(given.clone()),
+        IntSum | Mean | Variance { .. } | Percentile { .. } if given.is_numeric() || given.is_null() => {
+            Ok(DataType::Float64)
+        }
+        IntSum | Mean | Variance { .. } | Percentile { .. } => refuse("a number"),
+        Min | Max if !["min", "max"].contains(&name) && *given != DataType::Boolean => refuse("a condition"),
+        Min | Max if matches!(given, DataType::Struct(_)) => refuse("values that have an order"),
+        List { .. } => Ok(DataType::Utf8),
+        _ => Ok(given.clone()),
+    }
+}

@@ -1,0 +1,101 @@
+//! `GROUP BY` and `DISTINCT`.
+
+use datafusion::sql::sqlparser::ast::{Expr, Spanned};
+use datafusion::sql::sqlparser::tokenizer::Span;
+
+use super::aggregate::is_aggregate;
+use super::expand::{reference, referenced, rewrite};
+use super::relation::Relation;
+use super::{Binder, Result};
+use crate::RuleError;
+use crate::functions::Aggregate;
+use crate::plan::{Closing, Column, Group, Step};
+
+impl Binder<'_> {
+    /// Groups `relation`, and rewrites the `later` expressions to read the groups.
+    pub(super) fn group_by(&mut self, relation: &mut Relation, keys: &[Expr], later: &mut [&mut Expr]) -> Result<()> {
+        let mut key_columns = keys.iter().map(|key| self.column(relation, key)).collect::<Result<Vec<_>>>()?;
+        let mut known: Vec<(Expr, Column)> = keys.iter().cloned().zip(key_columns.clone()).collect();
+        // One end of a fixed window settles the other, so either may be selected.
+        for window in self.windows.iter().filter(|window| window.grid.is_some()) {
+            let ends = [window.start.clone(), window.end.clone()];
+            if ends.iter().any(|end| key_columns.contains(end)) {
+                key_columns.extend(ends.into_iter().filter(|end| relation.node.columns.contains(end)));
+            }
+        }
+        let mut aggregates = Vec::new();
+        for expr in later.iter_mut() {
+            rewrite(expr, &mut |node| {
+                if let Expr::Function(function) = &*node
+                    && is_aggregate(function)
+                    && known.iter().all(|(known, _)| known != node)
+                {
+                    let call = self.aggregate(relation, function)?;
+                    let column = self.new_column(call.returns);
+                    known.push((node.clone(), column.clone()));
+                    aggregates.push((column, (call.aggregate, call.argument)));
+                }
+                if let Some((_, column)) = known.iter().find(|(known, _)| known == node) {
+                    *node = reference(column, node.span());
+                }
+                Ok(())
+            })?;
+        }
+        self.group(relation, key_columns, aggregates)?;
+
+        let (kept, lost): (Vec<_>, Vec<_>) = std::mem::take(&mut relation.names)
+            .into_iter()
+            .partition(|name| relation.node.columns.contains(&name.column));
+        relation.names = kept;
+        later.iter_mut().try_for_each(|expr| {
+            rewrite(expr, &mut |node| match lost.iter().find(|name| Some(&*name.column.id) == referenced(node)) {
+                None => Ok(()),
+                Some(name) => {
+                    Err(RuleError::at(node.span(), format!("`{}` can differ between the rows of a group", name.name))
+                        .suggest(format!("add it to GROUP BY, or pick one value, as in FIRST_VALUE({})", name.name)))
+                }
+            })
+        })
+    }
+
+    pub(super) fn group(
+        &mut self,
+        relation: &mut Relation,
+        mut keys: Vec<Column>,
+        aggregates: Vec<(Column, (Aggregate, Column))>,
+    ) -> Result<()> {
+        let closes = match self.closing_key(relation, &keys) {
+            _ if relation.is_table => None,
+            Some(key) => Some(self.close_by(relation, key)),
+            None => {
+                let time = relation.time_names().first().copied().unwrap_or("time");
+                let error =
+                    RuleError::at(Span::empty(), "these groups never end, so their results could never be final");
+                return Err(error.suggest(if relation.time_names().contains(&"window_end") {
+                    "add window_start, window_end to GROUP BY".into()
+                } else {
+                    format!(
+                        "read FROM TUMBLE(feed, {time}, INTERVAL '5' MINUTE), and GROUP BY window_start, window_end"
+                    )
+                }));
+            }
+        };
+        keys.extend(closes.as_ref().map(|closing| closing.key.clone()));
+        let keys = keys.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        relation.node.then(Step::Group(Group { keys, closes, aggregates }));
+        relation.clocks.retain(|column, _| relation.node.columns.contains(column));
+        Ok(())
+    }
+
+    /// Orders the rows for grouping, and makes `key` the time of the groups.
+    fn close_by(&mut self, relation: &mut Relation, key: Column) -> Closing {
+        if relation.clocks[&key].offsets.is_none() {
+            self.order_by_time(relation, &key);
+        }
+        relation.node.sort_within_windows();
+        let offset = relation.clocks[&key].offsets.map_or(0, |(least, _)| least);
+        self.rebase(relation, &key);
+        let grid = self.windows.iter().find(|window| window.end == key).and_then(|window| window.grid);
+        Closing { key, offset, grid }
+    }
+}

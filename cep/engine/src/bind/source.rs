@@ -1,0 +1,98 @@
+//! What a name in `FROM` stands for: a view, a feed, a reference table or another rule.
+
+use std::rc::Rc;
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion::sql::sqlparser::ast::Ident;
+
+use super::relation::{Name, Relation};
+use super::{Binder, Result, names};
+use crate::data::storable;
+use crate::plan::{Clock, Column, Node, Step};
+use crate::{Feed, RuleError, syntax};
+
+impl Binder<'_> {
+    pub(super) fn source(&mut self, name: &Ident) -> Result<Relation> {
+        let catalog = self.catalog;
+        let mut relation = if let Some(index) = self.views.iter().rposition(|view| names(name, &view.name.value)) {
+            self.view(index)?
+        } else if let Some((_, feed)) = look_up(&catalog.feeds, name) {
+            self.feed(feed, name)?
+        } else if let Some((table, rows)) = look_up(&catalog.tables, name) {
+            let fields = self.fields(&rows.schema());
+            leaf(Step::Table { name: table.clone(), fields: fields.clone() }, fields)
+        } else if let Some((rule, sql)) = look_up(&catalog.rules, name) {
+            self.rule(rule, sql, name)?
+        } else {
+            let views = self.views.iter().map(|view| &view.name.value);
+            let known = views.chain(catalog.feeds.keys()).chain(catalog.tables.keys()).chain(catalog.rules.keys());
+            let error = RuleError::at(name.span, format!("no feed, table, view or rule is named `{}`", name.value));
+            return Err(error.suggest_among(&name.value, known.map(String::as_str)));
+        };
+        relation.qualify(&name.value);
+        Ok(relation)
+    }
+
+    /// A view sees only those before it, so none can read itself.
+    fn view(&mut self, index: usize) -> Result<Relation> {
+        let unseen = self.views.split_off(index);
+        let relation = self.query(&unseen[0].query);
+        let named =
+            relation.and_then(|mut relation| relation.rename(&unseen[0].name, &unseen[0].columns).map(|()| relation));
+        self.views.extend(unseen);
+        named
+    }
+
+    fn feed(&mut self, feed: &Feed, written: &Ident) -> Result<Relation> {
+        let fields = self.fields(&feed.schema);
+        let is_time = |(column, name): &&(Column, String)| {
+            *name == feed.time_column && matches!(column.data_type, DataType::Timestamp(..))
+        };
+        let Some((time, _)) = fields.iter().find(is_time).cloned() else {
+            return Err(RuleError::at(
+                written.span,
+                format!("feed `{}` has no timestamp `{}`", feed.name, feed.time_column),
+            ));
+        };
+        let step = Step::Scan { feed: feed.name.clone(), time_field: feed.time_column.clone(), fields: fields.clone() };
+        Ok(Relation { clocks: [(time, Clock::EXACT)].into(), is_table: false, ..leaf(step, fields) })
+    }
+
+    fn fields(&mut self, schema: &Schema) -> Vec<(Column, String)> {
+        self.serial += 1;
+        let usable = schema.fields().iter().filter_map(|field| Some((field.name(), storable(field.data_type())?)));
+        usable.map(|(name, data_type)| (self.sibling_column(name, data_type), name.clone())).collect()
+    }
+
+    /// Another rule is expanded as a view, so its results come with their watermarks.
+    fn rule(&mut self, rule: &str, sql: &str, written: &Ident) -> Result<Relation> {
+        if let Some(first) = self.reading.iter().position(|reading| reading == rule) {
+            let message =
+                format!("rules cannot read one another in a cycle: {} → {rule}", self.reading[first..].join(" → "));
+            return Err(RuleError::at(written.span, message).suggest("move what they share into a rule that both read"));
+        }
+        self.reading.push(rule.into());
+        let relation = syntax::parse(sql).and_then(|script| {
+            let outer = (std::mem::replace(&mut self.script, Rc::new(script)), std::mem::take(&mut self.views));
+            let relation = self.script();
+            (self.script, self.views) = outer;
+            relation
+        });
+        self.reading.pop();
+        let mut relation = relation.map_err(|inner| RuleError {
+            suggestion: inner.suggestion,
+            ..RuleError::at(written.span, format!("in rule `{rule}`, line {}: {}", inner.line, inner.message))
+        })?;
+        relation.names = relation.results().into_iter().map(|(name, column)| Name::new(name, column)).collect();
+        Ok(relation)
+    }
+}
+
+fn look_up<'a, T>(map: &'a std::collections::BTreeMap<String, T>, name: &Ident) -> Option<(&'a String, &'a T)> {
+    map.get_key_value(&name.value).or_else(|| map.iter().find(|(known, _)| names(name, known)))
+}
+
+fn leaf(step: Step, fields: Vec<(Column, String)>) -> Relation {
+    let names = fields.into_iter().map(|(column, name)| Name::new(name, column)).collect();
+    Relation { node: Node::new(step, Vec::new()), names, clocks: Default::default(), is_table: true }
+}

@@ -1,0 +1,44 @@
+//! What a rule may read.
+
+use std::collections::BTreeMap;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+/// A stream of rows in event time.
+#[derive(Debug, Clone)]
+pub struct Feed {
+    /// What rules call it.
+    pub name: String,
+    /// Its columns.
+    pub schema: SchemaRef,
+    /// The timestamp column that its watermark speaks of.
+    pub time_column: String,
+    /// How far behind the watermark, in microseconds, a row may be and still reach the rules that can take it.
+    pub late_horizon: Option<i64>,
+}
+
+/// The feeds, reference tables and other rules that a rule can name. Adding a name again replaces it.
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    pub(crate) feeds: BTreeMap<String, Feed>,
+    pub(crate) tables: BTreeMap<String, RecordBatch>,
+    pub(crate) rules: BTreeMap<String, String>,
+}
+
+impl Catalog {
+    /// Adds a feed.
+    pub fn add_feed(&mut self, feed: Feed) {
+        self.feeds.insert(feed.name.clone(), feed);
+    }
+
+    /// Adds a reference table. These rows apply until [`Engine::replace_table`](crate::Engine::replace_table).
+    pub fn add_table(&mut self, name: impl Into<String>, rows: RecordBatch) {
+        self.tables.insert(name.into(), rows);
+    }
+
+    /// Lets other rules read this one's results, as they would a view. A feed or table of the same name hides it.
+    pub fn add_rule(&mut self, name: impl Into<String>, sql: impl Into<String>) {
+        self.rules.insert(name.into(), sql.into());
+    }
+}

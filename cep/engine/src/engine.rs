@@ -1,0 +1,171 @@
+//! Many rules over shared feeds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use indexmap::IndexMap;
+
+use crate::data::{conform, storable};
+use crate::index::ConditionIndex;
+use crate::limits::DEFAULT_STATE_BUDGET_BYTES;
+use crate::plan::Step;
+use crate::rule::{Rule, Setting};
+use crate::{EngineError, Output, Plan, Timeliness};
+
+/// Runs rules. Each result is given once, by the call that makes it final.
+pub struct Engine {
+    rules: IndexMap<Arc<str>, Rule>,
+    /// By feed. Made when first needed, and dropped whenever the rules change.
+    readers: HashMap<String, Readers>,
+    setting: Setting,
+}
+
+/// The rules that read one feed, by their places in [`Engine::rules`].
+struct Readers {
+    index: ConditionIndex,
+    /// The others have no use for a watermark.
+    stateful: Vec<usize>,
+}
+
+/// Consecutive rows of one feed from one edge.
+#[derive(Debug, Clone, Copy)]
+pub struct Rows<'a> {
+    /// Where they come from. Rows of equal time are ordered by this, and then by sequence.
+    pub edge: &'a str,
+    /// The number of the first row among all of this edge's rows of the feed.
+    pub first_sequence: u64,
+    /// Columns are matched to the feed's by name.
+    pub batch: &'a RecordBatch,
+    /// One for each row, or `None` if all are on time.
+    pub timeliness: Option<&'a [Timeliness]>,
+}
+
+/// How a rule is doing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RuleStatus {
+    /// An estimate of the memory that its state takes.
+    pub state_bytes: u64,
+    /// Rows that were left out because they could not be evaluated.
+    pub faults: u64,
+    /// The cause of the latest fault.
+    pub last_fault: Option<String>,
+    /// Why its results may be incomplete. It stays so until the rule is started without its saved state.
+    pub degraded: Option<String>,
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Engine {
+    /// An engine with no rules, and the default budget for each.
+    pub fn new() -> Self {
+        Self::with_state_budget(DEFAULT_STATE_BUDGET_BYTES)
+    }
+
+    /// A rule whose state passes `bytes` loses it and is marked degraded. It and the others run on.
+    pub fn with_state_budget(bytes: u64) -> Self {
+        let setting = Setting { replacements: Default::default(), state_budget: bytes };
+        Self { rules: IndexMap::new(), readers: HashMap::new(), setting }
+    }
+
+    /// Starts a rule, from what [`Self::save`] gave for a plan with the same fingerprint, or from nothing.
+    pub fn add_rule(&mut self, name: &str, plan: Plan, saved: Option<&[u8]>) -> Result<(), EngineError> {
+        if self.rules.contains_key(name) {
+            return Err(EngineError::DuplicateRule(name.into()));
+        }
+        let mut rule = Rule::new(name.into(), plan)?;
+        saved.map_or(Ok(()), |saved| rule.restore(saved))?;
+        self.rules.insert(name.into(), rule);
+        self.readers.clear();
+        Ok(())
+    }
+
+    /// Stops a rule and drops its state. Says whether there was one.
+    pub fn remove_rule(&mut self, name: &str) -> bool {
+        self.readers.clear();
+        self.rules.shift_remove(name).is_some()
+    }
+
+    /// Runs the rules on new rows. A row that is on time must not be earlier than its feed's watermark.
+    pub fn push(&mut self, feed: &str, rows: Rows) -> Vec<Output> {
+        let late = rows.timeliness.filter(|marks| marks.iter().any(|mark| *mark != Timeliness::OnTime));
+        let mut outputs = Vec::new();
+        let index = &mut readers(&mut self.readers, &self.rules, feed).index;
+        index.select(rows.batch, |rule, selection| {
+            let rule = &mut self.rules[rule];
+            let Some(marks) = late else { return rule.push(feed, rows, selection, &self.setting, &mut outputs) };
+            let takes_late_rows = rule.plan.late_horizons.contains_key(feed);
+            let mut selection = selection.map_or_else(|| (0..rows.batch.num_rows() as u32).collect(), <[u32]>::to_vec);
+            selection.retain(|row| match marks.get(*row as usize) {
+                Some(Timeliness::Late) => false,
+                Some(Timeliness::WithinHorizon) => takes_late_rows,
+                Some(Timeliness::OnTime) | None => true,
+            });
+            rule.push(feed, rows, Some(&selection), &self.setting, &mut outputs);
+        });
+        outputs
+    }
+
+    /// Promises that no later on-time row of `feed` is earlier than `watermark`. `i64::MAX` ends the feed.
+    pub fn advance(&mut self, feed: &str, watermark: i64) -> Vec<Output> {
+        let mut outputs = Vec::new();
+        for rule in &readers(&mut self.readers, &self.rules, feed).stateful {
+            self.rules[*rule].advance(feed, watermark, &self.setting, &mut outputs);
+        }
+        outputs
+    }
+
+    /// A rule's state. It holds no reference tables, so replacements must be given again after a restore.
+    pub fn save(&self, name: &str) -> Result<Vec<u8>, EngineError> {
+        self.rules.get(name).ok_or_else(|| EngineError::UnknownRule(name.into()))?.save()
+    }
+
+    /// How a rule is doing, if there is one of that name.
+    pub fn status(&self, name: &str) -> Option<RuleStatus> {
+        self.rules.get(name).map(Rule::status)
+    }
+
+    /// Makes rows of event time `from_time` or later see these rows of a reference table.
+    pub fn replace_table(&mut self, name: &str, rows: RecordBatch, from_time: i64) -> Result<(), EngineError> {
+        for (rule_name, rule) in self.rules.iter().filter(|(_, rule)| rule.plan.table_rows.contains_key(name)) {
+            if let Some(cause) = misfit(&rule.plan, name, &rows) {
+                return Err(EngineError::UnfitTable { table: name.into(), rule: rule_name.to_string(), cause });
+            }
+        }
+        self.setting.replacements.entry(name.into()).or_default().insert(from_time, rows);
+        Ok(())
+    }
+}
+
+fn readers<'a>(
+    known: &'a mut HashMap<String, Readers>,
+    rules: &IndexMap<Arc<str>, Rule>,
+    feed: &str,
+) -> &'a mut Readers {
+    known.entry(feed.into()).or_insert_with(|| {
+        let plans = rules.values().map(|rule| &rule.plan).enumerate();
+        let plans: Vec<_> = plans.filter(|(_, plan)| plan.feeds().iter().any(|read| read == feed)).collect();
+        let stateful = plans.iter().filter(|(_, plan)| !plan.is_stateless()).map(|(rule, _)| *rule).collect();
+        Readers { index: ConditionIndex::new(feed, &plans), stateful }
+    })
+}
+
+fn misfit(plan: &Plan, table: &str, rows: &RecordBatch) -> Option<String> {
+    let fields = plan.root.walk().into_iter().flat_map(|node| match &node.step {
+        Step::Table { name, fields } if name == table => &fields[..],
+        _ => &[],
+    });
+    fields.into_iter().find_map(|(column, name)| {
+        let Some(values) = rows.column_by_name(name) else { return Some(format!("it has no column `{name}`")) };
+        // A table's types are guessed from its rows. Digits may have been text before, but 1.5 was never an integer.
+        let is_exact = |cast| conform(&cast, values.data_type()).is_ok_and(|back| back.to_data() == values.to_data());
+        let fits = storable(values.data_type()).as_ref() == Some(&column.data_type)
+            || conform(values, &column.data_type).is_ok_and(is_exact);
+        (!fits)
+            .then(|| format!("column `{name}` holds {}, and the rule reads {}", values.data_type(), column.data_type))
+    })
+}

@@ -1,0 +1,153 @@
+//! Evaluating expressions by the column, and finding the rows that make one fail.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Float64Type, SchemaRef};
+use arrow::error::ArrowError;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, Volatility, create_udf, lit};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
+
+use super::{Health, positions};
+use crate::data::{Batch, conform};
+use crate::error::cause;
+use crate::plan::{Column, Scalar};
+
+pub struct Expression {
+    physical: Arc<dyn PhysicalExpr>,
+    schema: SchemaRef,
+    /// Where the schema's columns are in the operator's input.
+    positions: Vec<usize>,
+    data_type: DataType,
+}
+
+impl Expression {
+    pub fn new(scalar: &Scalar, input: &[Column]) -> Result<Self> {
+        let schema = Arc::new(Column::schema(&scalar.columns));
+        let logical_schema = DFSchema::try_from(schema.clone())?;
+        let expr = scalar.expr.clone().transform_up(|expr| lower(expr, &logical_schema))?.data;
+        let physical =
+            create_physical_expr(&expr, &logical_schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
+        let physical = physical.transform_up(|expr| {
+            let Some(binary) = expr.downcast_ref::<expressions::BinaryExpr>() else { return Ok(Transformed::no(expr)) };
+            let checked = expressions::BinaryExpr::new(binary.left().clone(), *binary.op(), binary.right().clone());
+            Ok(Transformed::yes(Arc::new(checked.with_fail_on_overflow(true)) as _))
+        })?;
+        let positions = positions(input, &scalar.columns)?;
+        Ok(Self { physical: physical.data, schema, positions, data_type: scalar.data_type.clone() })
+    }
+
+    /// Fails if any row does.
+    pub fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let columns = self.positions.iter().map(|position| columns[*position].clone()).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
+        Ok(conform(&self.physical.evaluate(&batch)?.into_array(rows)?, &self.data_type)?)
+    }
+
+    /// Gives null for the rows that fail, and lists them. They are found by halving, so good rows stay in columns.
+    pub fn evaluate_each(
+        &self,
+        columns: &[ArrayRef],
+        rows: usize,
+        health: &mut Health,
+    ) -> Result<(ArrayRef, Vec<u32>)> {
+        if let Ok(values) = self.evaluate(columns, rows) {
+            return Ok((values, Vec::new()));
+        }
+        let (mut parts, mut failed, mut pending) = (Vec::new(), Vec::new(), vec![Range { start: 0, end: rows }]);
+        while let Some(Range { start, end }) = pending.pop() {
+            let slices: Vec<_> = columns.iter().map(|column| column.slice(start, end - start)).collect();
+            match self.evaluate(&slices, end - start) {
+                Ok(values) => parts.push(values),
+                Err(_) if end - start > 1 => pending.extend([start.midpoint(end)..end, start..start.midpoint(end)]),
+                Err(error) => {
+                    health.fault(cause(&error));
+                    failed.push(start as u32);
+                    parts.push(new_null_array(&self.data_type, end - start));
+                }
+            }
+        }
+        Ok((concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?, failed))
+    }
+}
+
+/// Conditions that must all hold. A row that one of them turns away cannot fault in a later one.
+pub struct Conditions(Vec<Expression>);
+
+impl Conditions {
+    pub fn new(conditions: &[Scalar], input: &[Column]) -> Result<Self> {
+        conditions.iter().map(|condition| Expression::new(condition, input)).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The rows that pass, in ascending order.
+    pub fn passing(&self, columns: &[ArrayRef], rows: usize, health: &mut Health) -> Result<Vec<u32>> {
+        /// Below this share of rows, copying the survivors costs less than evaluating the rest.
+        const SPARSE: usize = 4;
+        let mut passing: Vec<u32> = (0..rows as u32).collect();
+        for condition in &self.0 {
+            let whole = (passing.len() * SPARSE >= rows).then(|| condition.evaluate(columns, rows).ok()).flatten();
+            if let Some(answers) = whole {
+                let answers = truths(&answers);
+                passing.retain(|row| answers.value(*row as usize));
+            } else if !passing.is_empty() {
+                let survivors = Batch::take_columns(columns, passing.clone().into())?;
+                let answers = truths(&condition.evaluate_each(&survivors, passing.len(), health)?.0);
+                passing = answers.set_indices().map(|index| passing[index]).collect();
+            }
+        }
+        Ok(passing)
+    }
+}
+
+fn truths(answers: &ArrayRef) -> arrow::buffer::BooleanBuffer {
+    let answers: &BooleanArray = answers.as_boolean();
+    answers.nulls().map_or_else(|| answers.values().clone(), |nulls| answers.values() & nulls.inner())
+}
+
+/// Swaps in the forms that a rule needs to be strict or quick.
+fn lower(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expr else { return Ok(Transformed::no(expr)) };
+    let lowered = match (op, left.get_type(schema)?, &**right) {
+        (Operator::Divide, DataType::Float64, _) => {
+            let types = vec![DataType::Float64; 2];
+            create_udf("divide", types, DataType::Float64, Volatility::Immutable, Arc::new(divide))
+                .call(vec![(**left).clone(), (**right).clone()])
+        }
+        // Adding an interval goes through the calendar row by row. In UTC, only months need that.
+        (
+            Operator::Plus | Operator::Minus,
+            data_type,
+            Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _),
+        ) if data_type == citypro_model::schema::timestamp_type() => match crate::bind::interval_micros(*interval) {
+            Some(micros) => {
+                let length = Box::new(lit(ScalarValue::DurationMicrosecond(Some(micros))));
+                Expr::BinaryExpr(BinaryExpr::new(left.clone(), *op, length))
+            }
+            None => return Ok(Transformed::no(expr)),
+        },
+        _ => return Ok(Transformed::no(expr)),
+    };
+    Ok(Transformed::yes(lowered))
+}
+
+/// Floats divide by zero into infinity, which would pass any threshold and raise a false alert.
+fn divide(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
+    let arguments = ColumnarValue::values_to_arrays(arguments)?;
+    let quotients = arrow::compute::kernels::numeric::div(&arguments[0], &arguments[1])?;
+    let divisors = arguments[1].as_primitive::<Float64Type>().values();
+    if divisors.iter().enumerate().any(|(row, divisor)| *divisor == 0.0 && quotients.is_valid(row)) {
+        return Err(ArrowError::DivideByZero.into());
+    }
+    Ok(ColumnarValue::Array(quotients))
+}

@@ -1,0 +1,162 @@
+//! The running form of a plan: a tree of operators that batches and watermarks are pushed through.
+//!
+//! Every operator's output depends only on the rows and never on how they were batched. Data never fails one: a row
+//! that cannot be evaluated is counted and left out.
+
+mod as_of;
+mod evaluate;
+mod group;
+mod join;
+mod keyed;
+mod lookup;
+mod over;
+mod pairs;
+mod pattern;
+mod scan;
+mod sessions;
+mod sort;
+mod stage;
+mod stateless;
+mod ticks;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, internal_datafusion_err};
+
+pub use self::keyed::KeyMap;
+pub use self::stage::Stage;
+use crate::data::{Batch, Sources};
+use crate::plan::Column;
+
+/// Takes an operator's output.
+pub type Emit<'a> = &'a mut dyn FnMut(&mut Context, Batch);
+
+trait Operator: Send {
+    /// For an operator with no inputs: gives the rows of the context's event that are its own.
+    fn read(&mut self, _: &mut Context, _: Emit) -> Result<()> {
+        Ok(())
+    }
+
+    fn push(&mut self, _input: usize, _: Batch, _: &mut Context, _: Emit) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives whatever the inputs' progress has made final, and says how far its own output has come.
+    fn advance(&mut self, inputs: &[Progress], _: &mut Context, _: Emit) -> Result<Progress> {
+        Ok(inputs.iter().copied().fold(Progress::at(i64::MAX), Progress::min))
+    }
+
+    fn state_bytes(&self) -> usize {
+        0
+    }
+
+    fn save(&self) -> postcard::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn restore(&mut self, _saved: &[u8]) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
+/// A promise about the rows still to come.
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    /// None has an earlier event time. `i64::MAX` means that none will come.
+    pub time: i64,
+    /// None is made from a row that is earlier than this.
+    pub earliest: i64,
+}
+
+impl Progress {
+    pub fn at(time: i64) -> Self {
+        Self { time, earliest: time }
+    }
+
+    fn min(self, other: Self) -> Self {
+        Self { time: self.time.min(other.time), earliest: self.earliest.min(other.earliest) }
+    }
+}
+
+/// Moves a watermark, unless it says "not begun" or "ended".
+pub fn shift(watermark: i64, by: i64) -> i64 {
+    match watermark {
+        i64::MIN | i64::MAX => watermark,
+        _ => watermark.saturating_add(by).min(i64::MAX - 1),
+    }
+}
+
+/// What a rule's operators share while they handle one event.
+pub struct Context<'a> {
+    pub event: Event<'a>,
+    pub watermarks: &'a BTreeMap<String, i64>,
+    pub sources: &'a Sources,
+    pub tables: &'a Tables<'a>,
+    pub health: &'a mut Health,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    Rows(Arrival<'a>),
+    /// A watermark has moved.
+    Progress,
+    /// Reference tables are to give the rows that they hold at this time.
+    Tables {
+        time: i64,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub feed: &'a str,
+    pub batch: &'a RecordBatch,
+    pub source: u32,
+    pub first_sequence: u64,
+    /// The rows that the rule is to see, in ascending order, if not all.
+    pub selection: Option<&'a [u32]>,
+}
+
+/// Each replaced table's rows, by the event time from which they apply.
+pub type Replacements = BTreeMap<String, BTreeMap<i64, RecordBatch>>;
+
+pub struct Tables<'a> {
+    pub compiled: &'a BTreeMap<String, RecordBatch>,
+    pub replacements: &'a Replacements,
+}
+
+impl Tables<'_> {
+    fn at(&self, name: &str, time: i64) -> Option<&RecordBatch> {
+        let replacement = self.replacements.get(name).and_then(|versions| versions.range(..=time).next_back());
+        replacement.map(|(_, rows)| rows).or_else(|| self.compiled.get(name))
+    }
+}
+
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Health {
+    pub faults: u64,
+    pub last_fault: Option<String>,
+    pub degraded: Option<String>,
+}
+
+impl Health {
+    pub fn fault(&mut self, cause: impl Display) {
+        self.faults += 1;
+        self.last_fault = Some(format!("{:.300}", cause.to_string()));
+    }
+}
+
+fn position(columns: &[Column], wanted: &Column) -> Result<usize> {
+    let position = columns.iter().position(|column| column == wanted);
+    position.ok_or_else(|| internal_datafusion_err!("the plan has lost {wanted:?}"))
+}
+
+fn positions<'a>(columns: &[Column], wanted: impl IntoIterator<Item = &'a Column>) -> Result<Vec<usize>> {
+    wanted.into_iter().map(|column| position(columns, column)).collect()
+}
+
+fn types(columns: &[Column]) -> Vec<DataType> {
+    columns.iter().map(|column| column.data_type.clone()).collect()
+}

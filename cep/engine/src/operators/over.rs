@@ -1,0 +1,242 @@
+//! Functions `OVER` a partition's rows so far: sliding aggregates, `LAG`, ranks and early warning.
+
+use std::collections::VecDeque;
+
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
+use serde::{Deserialize, Serialize};
+
+use super::keyed::{KeyState, Keyed};
+use super::{Context, Emit, Operator, Progress, positions};
+use crate::data::{Batch, Cells, Keys, Origin, RowId, Value, to_array};
+use crate::functions::{Baseline, Overflow, Sliding};
+use crate::limits::MAX_EVIDENCE;
+use crate::plan::{Column, Frame, Over, OverFunction};
+
+pub struct OverWindow {
+    keys: Vec<usize>,
+    order: Vec<usize>,
+    calls: Vec<Call>,
+    retention: Option<i64>,
+    reach: Reach,
+    partitions: Keyed<Partition>,
+}
+
+struct Call {
+    function: OverFunction,
+    arguments: Vec<usize>,
+    data_type: DataType,
+}
+
+/// How far back the frames go, and so which rows a result cites.
+#[derive(Default, Clone, Copy)]
+struct Reach {
+    rows: i64,
+    micros: Option<i64>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Partition {
+    rows: i64,
+    rank: i64,
+    dense_rank: i64,
+    /// The time and ordering values of the latest row.
+    peers: (i64, Vec<u8>),
+    deadline: Option<i64>,
+    memories: Vec<Memory>,
+    /// The latest last.
+    recent: VecDeque<(i64, RowId)>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Memory {
+    Nothing,
+    Lag { values: VecDeque<Value>, bytes: usize },
+    Frame(Sliding),
+    Baseline(Box<Baseline>),
+}
+
+impl OverWindow {
+    pub fn new(over: &Over, input: &[Column]) -> Result<Self> {
+        let (mut calls, mut reach) = (Vec::new(), Reach::default());
+        for (column, call) in &over.calls {
+            match call.function {
+                _ if !over.cites_frames => {}
+                OverFunction::Lag { rows, .. } => reach.rows = reach.rows.max(rows as i64),
+                OverFunction::Aggregate(_, Frame { far: None, .. }) => reach.rows = i64::MAX,
+                OverFunction::Aggregate(_, Frame { far: Some(far), counts_rows: true, .. }) => {
+                    reach.rows = reach.rows.max(far)
+                }
+                OverFunction::Aggregate(_, Frame { far, .. }) => reach.micros = reach.micros.max(far),
+                _ => {}
+            }
+            let arguments = positions(input, &call.arguments)?;
+            calls.push(Call { function: call.function.clone(), arguments, data_type: column.data_type.clone() });
+        }
+        let (keys, order) =
+            (positions(input, &over.keys)?, positions(input, over.order.iter().map(|key| &key.column))?);
+        Ok(Self { keys, order, calls, retention: over.retention, reach, partitions: Keyed::default() })
+    }
+}
+
+impl Operator for OverWindow {
+    fn push(&mut self, _: usize, mut batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
+        let (mut keys, mut order) = (Keys::new(&batch, &self.keys), Keys::new(&batch, &self.order));
+        let cells = |call: &Call| call.arguments.iter().map(|column| batch.cells(*column)).collect::<Vec<_>>();
+        let arguments: Vec<_> = self.calls.iter().map(cells).collect();
+        let mut results = vec![Vec::with_capacity(batch.len()); self.calls.len()];
+        let has_range = self.calls.iter().any(Call::includes_peers);
+
+        let mut start = 0;
+        while start < batch.len() {
+            let (time, ordering) = (batch.times[start], order.of(start).to_vec());
+            let end = (start + 1..batch.len()).find(|row| batch.times[*row] != time || order.of(*row) != ordering);
+            let peers = start..end.unwrap_or(batch.len());
+            for row in peers.clone() {
+                self.partitions.update(keys.of(row), |partition| {
+                    partition.enter(&self.calls, time, &ordering);
+                    partition.deadline = self.retention.map(|retention| time.saturating_add(retention));
+                    for (index, call) in self.calls.iter().enumerate() {
+                        results[index].push(partition.add(index, call, &arguments[index], row));
+                    }
+                    partition.cite(&mut batch.origins[row], self.reach);
+                });
+            }
+            // A frame by time takes in all of a row's peers, so those before the last are answered again.
+            for row in (start..peers.end - 1).filter(|_| has_range) {
+                self.partitions.update(keys.of(row), |partition| {
+                    for (index, call) in self.calls.iter().enumerate().filter(|(_, call)| call.includes_peers()) {
+                        if let (OverFunction::Aggregate(aggregate, _), Memory::Frame(frame)) =
+                            (&call.function, &partition.memories[index])
+                        {
+                            results[index][row] = frame.finish(aggregate);
+                        }
+                    }
+                });
+            }
+            start = peers.end;
+        }
+
+        let is_sound = |row: &u32| results.iter().all(|values| values[*row as usize].is_ok());
+        let sound: Vec<u32> = (0..batch.len() as u32).filter(is_sound).collect();
+        (sound.len()..batch.len()).for_each(|_| context.health.fault(Overflow));
+        for (call, values) in self.calls.iter().zip(&results) {
+            batch
+                .columns
+                .push(to_array(&call.data_type, values.iter().map(|value| value.as_ref().unwrap_or(&Value::Null))));
+        }
+        emit(context, batch.retain(&sound)?);
+        Ok(())
+    }
+
+    fn advance(&mut self, inputs: &[Progress], _: &mut Context, _: Emit) -> Result<Progress> {
+        self.partitions.expire(inputs[0].time, |partition| *partition = Partition::default());
+        Ok(inputs[0])
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.partitions.bytes()
+    }
+
+    fn save(&self) -> postcard::Result<Vec<u8>> {
+        postcard::to_stdvec(&self.partitions)
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
+        postcard::from_bytes(saved).map(|partitions| self.partitions = partitions)
+    }
+}
+
+impl Call {
+    fn includes_peers(&self) -> bool {
+        matches!(self.function, OverFunction::Aggregate(_, Frame { counts_rows: false, .. }))
+    }
+
+    fn start(&self) -> Memory {
+        match &self.function {
+            OverFunction::RowNumber | OverFunction::Rank | OverFunction::DenseRank => Memory::Nothing,
+            OverFunction::Lag { .. } => Memory::Lag { values: VecDeque::new(), bytes: 0 },
+            OverFunction::Aggregate(aggregate, _) => Memory::Frame(Sliding::new(aggregate)),
+            OverFunction::Outlook(_) => Memory::Baseline(Box::default()),
+        }
+    }
+}
+
+impl Partition {
+    fn enter(&mut self, calls: &[Call], time: i64, ordering: &[u8]) {
+        if self.rows == 0 {
+            self.memories = calls.iter().map(Call::start).collect();
+        }
+        self.rows += 1;
+        if self.rows == 1 || self.peers.0 != time || self.peers.1 != ordering {
+            (self.rank, self.dense_rank, self.peers) = (self.rows, self.dense_rank + 1, (time, ordering.to_vec()));
+        }
+    }
+
+    fn add(&mut self, index: usize, call: &Call, arguments: &[Cells], row: usize) -> Result<Value, Overflow> {
+        let argument = |index: usize| arguments.get(index).map_or(Value::Null, |cells| cells.value(row));
+        let time = self.peers.0;
+        Ok(match (&call.function, &mut self.memories[index]) {
+            (OverFunction::Rank, _) => Value::Int(self.rank),
+            (OverFunction::DenseRank, _) => Value::Int(self.dense_rank),
+            (OverFunction::Lag { rows: 0, .. }, _) => argument(0),
+            (OverFunction::Lag { rows, ignores_nulls }, Memory::Lag { values, bytes }) => {
+                let earlier = values.front().filter(|_| values.len() == *rows).cloned().unwrap_or_else(|| argument(1));
+                let value = argument(0);
+                if !(*ignores_nulls && value.is_null()) {
+                    *bytes += value.bytes();
+                    values.push_back(value);
+                }
+                if values.len() > *rows {
+                    *bytes -= values.pop_front().map_or(0, |value| value.bytes());
+                }
+                earlier
+            }
+            (OverFunction::Aggregate(aggregate, frame), Memory::Frame(sliding)) => {
+                sliding.push(aggregate, *frame, if frame.counts_rows { self.rows } else { time }, argument(0));
+                sliding.finish(aggregate)?
+            }
+            (OverFunction::Outlook(outlook), Memory::Baseline(baseline)) => {
+                let count = argument(0).as_float().filter(|count| count.is_finite() && *count >= 0.0);
+                count.and_then(|count| baseline.observe(outlook, time, count)).map_or(Value::Null, Value::Float)
+            }
+            _ => Value::Int(self.rows),
+        })
+    }
+
+    fn cite(&mut self, origin: &mut Origin, reach: Reach) {
+        if reach.rows == 0 && reach.micros.is_none() {
+            return;
+        }
+        let time = self.peers.0;
+        let is_in_reach = |earlier: i64| reach.micros.is_some_and(|micros| earlier >= time.saturating_sub(micros));
+        while self.recent.len() >= MAX_EVIDENCE
+            || self.recent.len() as i64 > reach.rows && self.recent.front().is_some_and(|(time, _)| !is_in_reach(*time))
+        {
+            self.recent.pop_front();
+        }
+        let own = origin.first();
+        *origin = origin.citing(self.recent.iter().rev().map(|(_, row)| *row));
+        self.recent.push_back((time, own));
+    }
+}
+
+impl KeyState for Partition {
+    fn bytes(&self) -> usize {
+        let memories = self.memories.iter().map(|memory| match memory {
+            Memory::Nothing => 0,
+            Memory::Lag { bytes, .. } => *bytes,
+            Memory::Frame(sliding) => sliding.bytes(),
+            Memory::Baseline(baseline) => baseline.bytes(),
+        });
+        size_of_val(&self.memories[..]) + memories.sum::<usize>() + self.recent.len() * size_of::<(i64, RowId)>()
+    }
+
+    fn deadline(&self) -> Option<i64> {
+        self.deadline
+    }
+
+    fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+}

@@ -1,0 +1,159 @@
+//! The search for the preferred match that starts at one row.
+
+use std::collections::{HashSet, VecDeque};
+
+use datafusion::common::exec_datafusion_err;
+use foldhash::fast::RandomState;
+use serde::{Deserialize, Serialize};
+
+use super::Matcher;
+use super::navigation::Register;
+use crate::data::{Row, Value};
+use crate::error::cause;
+use crate::limits::MAX_PATTERN_THREADS;
+use crate::operators::Health;
+use crate::plan::Successors;
+
+/// A set of the program's states. Programs with more states than it has bits leave the rest out.
+pub type States = u128;
+
+/// An index into [`Attempt::trail`].
+type Link = Option<u32>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    /// How many rows it has read.
+    pub length: usize,
+    /// The most preferred first. Each is preferred to `best`.
+    threads: Vec<Thread>,
+    /// The states that threads have taken rows in, each with the step before it. Threads share their common past.
+    trail: Vec<(Link, u16)>,
+    /// The last step of the best match so far.
+    best: Option<Link>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Thread {
+    state: u16,
+    past: Link,
+    registers: Vec<Register>,
+}
+
+impl Attempt {
+    pub fn new(matcher: &Matcher, match_number: i64) -> Self {
+        let Successors { states, accepts } = &matcher.program.start;
+        let registers: Vec<_> = matcher.registers.iter().map(|navigator| navigator.start(match_number)).collect();
+        let threads = states.iter().map(|state| Thread { state: *state, past: None, registers: registers.clone() });
+        Self { length: 0, threads: threads.collect(), trail: Vec::new(), best: accepts.then_some(None) }
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.threads.is_empty()
+    }
+
+    /// No more rows can be part of the match.
+    pub fn stop(&mut self) {
+        self.threads.clear();
+    }
+
+    /// Reads the next row, passing over threads in `hopeless` states. Gives the states that were tried.
+    pub fn step(&mut self, matcher: &Matcher, rows: &VecDeque<Row>, hopeless: States, health: &mut Health) -> States {
+        let (threads, mut tried) = (std::mem::take(&mut self.threads), 0);
+        let may_merge = threads.len() > 1;
+        let mut seen = Seen::default();
+        for mut thread in threads {
+            let bit = States::checked_shl(1, thread.state.into()).unwrap_or(0);
+            tried |= bit;
+            if hopeless & bit != 0 || !thread.takes(matcher, rows, self.length, health) {
+                continue;
+            }
+            let past = Some(self.trail.len() as u32);
+            self.trail.push((thread.past, thread.state));
+            let Successors { states, accepts } = &matcher.program.states[usize::from(thread.state)].then;
+            let future = if may_merge { seen.future(&thread.registers) } else { 0 };
+            for state in states {
+                if !may_merge || seen.is_new(&self.threads, *state, future) {
+                    self.threads.push(Thread { state: *state, past, registers: thread.registers.clone() });
+                }
+            }
+            if *accepts {
+                self.best = Some(past);
+                break;
+            }
+            if self.threads.len() > MAX_PATTERN_THREADS {
+                break;
+            }
+        }
+        self.length += 1;
+        if self.threads.len() > MAX_PATTERN_THREADS {
+            let reason = format!("a match was given up, as it could go on in over {MAX_PATTERN_THREADS} ways");
+            health.fault(&reason);
+            health.degraded = Some(format!("{reason}; narrow the pattern's conditions, or shorten WITHIN"));
+            (self.threads, self.best) = (Vec::new(), None);
+        }
+        tried
+    }
+
+    /// The state in which the best match took each of its rows.
+    pub fn best(&self) -> Option<Vec<u16>> {
+        let steps = std::iter::successors(self.best?, |step| self.trail[*step as usize].0);
+        let mut states: Vec<u16> = steps.map(|step| self.trail[step as usize].1).collect();
+        states.reverse();
+        Some(states)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let registers = self.threads.first().map_or(0, |thread| size_of_val(&thread.registers[..]));
+        self.threads.len() * (size_of::<Thread>() + registers) + size_of_val(&self.trail[..])
+    }
+}
+
+impl Thread {
+    /// Whether the row meets this state's condition. The registers take it in first, as the standard has it.
+    fn takes(&mut self, matcher: &Matcher, rows: &VecDeque<Row>, index: usize, health: &mut Health) -> bool {
+        let (row, label) = (&rows[index].values, matcher.program.states[usize::from(self.state)].variable);
+        let variable = &matcher.variables[usize::from(label)];
+        if variable.flag.is_some_and(|flag| !matches!(row[flag], Value::Bool(true))) {
+            return false;
+        }
+        for (navigator, register) in matcher.registers.iter().zip(&mut self.registers) {
+            navigator.add(register, matcher, rows, index, label);
+        }
+        let register = |index: usize| {
+            matcher.registers[index]
+                .value(&self.registers[index])
+                .map_err(|overflow| exec_datafusion_err!("{overflow}"))
+        };
+        variable.comparisons.iter().all(|comparison| {
+            let answer = comparison.evaluate(row, &register).inspect_err(|error| health.fault(cause(error)));
+            matches!(answer, Ok(Value::Bool(true)))
+        })
+    }
+}
+
+/// Finds threads that are equivalent to a preferred one.
+#[derive(Default)]
+struct Seen {
+    futures: indexmap::IndexSet<Vec<u8>, RandomState>,
+    threads: HashSet<(u16, usize), RandomState>,
+}
+
+impl Seen {
+    /// A number that equal registers share, or 0 if there are none.
+    fn future(&mut self, registers: &[Register]) -> usize {
+        if registers.is_empty() {
+            return 0;
+        }
+        1 + self.futures.insert_full(postcard::to_stdvec(registers).expect("registers hold only plain data")).0
+    }
+
+    fn is_new(&mut self, threads: &[Thread], state: u16, future: usize) -> bool {
+        /// Up to this many, looking through the threads is quicker than hashing.
+        const FEW: usize = 8;
+        if future > 0 {
+            return self.threads.insert((state, future));
+        }
+        threads.iter().take(FEW).all(|thread| thread.state != state)
+            && (threads.len() < FEW || self.threads.insert((state, 0)))
+    }
+}

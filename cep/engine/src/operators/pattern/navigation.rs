@@ -1,0 +1,85 @@
+//! `FIRST`, `LAST` and aggregates over the rows of a match, kept up as the match grows.
+
+use std::collections::VecDeque;
+
+use datafusion::common::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Matcher;
+use crate::data::{Row, Value};
+use crate::functions::{Accumulator, Overflow};
+use crate::operators::position;
+use crate::plan::{Column, Navigation, Pick, Reading};
+
+pub struct Navigator {
+    navigation: Navigation,
+    column: usize,
+}
+
+/// All that a navigation needs of the rows so far. Threads whose registers are equal have the same future.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Register {
+    /// Settled: no further row changes it.
+    Fixed(Value),
+    /// Rows still to pass before the wanted one.
+    Skipping(usize),
+    Last(Value),
+    /// The latest last.
+    Recent(VecDeque<Value>),
+    Aggregate(Accumulator),
+}
+
+impl Navigator {
+    pub fn new(navigation: &Navigation, input: &[Column]) -> Result<Self> {
+        let column =
+            if let Reading::Column { column, .. } = &navigation.reading { position(input, column)? } else { 0 };
+        Ok(Self { navigation: navigation.clone(), column })
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.navigation.is_final
+    }
+
+    pub fn start(&self, match_number: i64) -> Register {
+        match &self.navigation.pick {
+            _ if matches!(self.navigation.reading, Reading::MatchNumber) => Register::Fixed(Value::Int(match_number)),
+            Pick::First(skipped) => Register::Skipping(*skipped),
+            Pick::Last(0) => Register::Last(Value::Null),
+            Pick::Last(_) => Register::Recent(VecDeque::new()),
+            Pick::Aggregate(aggregate) => Register::Aggregate(aggregate.start()),
+        }
+    }
+
+    /// Takes in that `rows[index]` is given to `variable`.
+    pub fn add(&self, register: &mut Register, matcher: &Matcher, rows: &VecDeque<Row>, index: usize, variable: u8) {
+        if self.navigation.variables >> variable & 1 == 0 {
+            return;
+        }
+        let value = || match self.navigation.reading {
+            Reading::Column { ahead, .. } => {
+                rows.get(index + ahead).map_or(Value::Null, |row| row.values[self.column].clone())
+            }
+            _ => Value::Text(matcher.variables[usize::from(variable)].name.clone()),
+        };
+        match (&mut *register, &self.navigation.pick) {
+            (Register::Skipping(0), _) => *register = Register::Fixed(value()),
+            (Register::Skipping(rows), _) => *rows -= 1,
+            (Register::Last(last), _) => *last = value(),
+            (Register::Recent(recent), Pick::Last(back)) => {
+                recent.push_back(value());
+                recent.drain(..recent.len().saturating_sub(back + 1));
+            }
+            (Register::Aggregate(state), Pick::Aggregate(aggregate)) => aggregate.add(state, value()),
+            _ => {}
+        }
+    }
+
+    pub fn value(&self, register: &Register) -> Result<Value, Overflow> {
+        Ok(match (register, &self.navigation.pick) {
+            (Register::Fixed(value) | Register::Last(value), _) => value.clone(),
+            (Register::Recent(recent), Pick::Last(back)) if recent.len() > *back => recent[0].clone(),
+            (Register::Aggregate(state), Pick::Aggregate(aggregate)) => aggregate.finish(state)?,
+            _ => Value::Null,
+        })
+    }
+}

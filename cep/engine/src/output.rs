@@ -1,0 +1,79 @@
+//! A rule's results.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::Float64Type;
+use citypro_model::schema::point_type;
+
+use crate::data::{Batch, Cells, Sources};
+
+/// Some results of one rule. Its methods take a row of `rows`, and panic beyond the last.
+#[derive(Debug, Clone)]
+pub struct Output {
+    /// The name that the rule was added under.
+    pub rule: Arc<str>,
+    /// In the plan's [`schema`](crate::Plan::schema).
+    pub rows: RecordBatch,
+    /// The same rows, as operators hold them.
+    pub(crate) batch: Batch,
+    pub(crate) sources: Sources,
+}
+
+/// A row of a feed.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowRef {
+    /// The feed's name.
+    pub feed: String,
+    /// The edge that it came from.
+    pub edge: String,
+    /// Its number among that edge's rows.
+    pub sequence: u64,
+}
+
+impl Output {
+    /// When it happened: a row's time, a pair's later time, a window's end, an absence's deadline, or the time of a
+    /// match's last row.
+    pub fn time(&self, row: usize) -> i64 {
+        self.batch.times[row]
+    }
+
+    /// The longitude and latitude of its first point that is not null, or else of its columns `lon` and `lat`.
+    pub fn place(&self, row: usize) -> Option<(f64, f64)> {
+        let mut points = self.rows.columns().iter().filter(|column| *column.data_type() == point_type());
+        let number = |name| {
+            let column = self.rows.column_by_name(name)?.as_primitive_opt::<Float64Type>()?;
+            column.is_valid(row).then(|| column.value(row))
+        };
+        points.find_map(|column| Cells::new(column).value(row).as_point()).or_else(|| number("lon").zip(number("lat")))
+    }
+
+    /// Up to [`MAX_EVIDENCE`](crate::limits::MAX_EVIDENCE) of the rows that caused it.
+    pub fn evidence(&self, row: usize) -> Vec<RowRef> {
+        let mut evidence = Vec::new();
+        for id in self.batch.origins[row].rows() {
+            let Some((feed, edge)) = self.sources.get(id).cloned() else { continue };
+            let row = RowRef { feed, edge, sequence: id.sequence };
+            if !evidence.contains(&row) {
+                evidence.push(row);
+            }
+        }
+        evidence
+    }
+
+    /// Identifies the result, the same under any batching, interleaving or restore. Results that are equal in time and
+    /// values are told apart by the rows that caused them, which needs no state.
+    pub fn digest(&self, row: usize) -> [u8; 16] {
+        let origin = &self.batch.origins[row];
+        let mut bytes = [self.time(row).to_le_bytes(), origin.branch().to_le_bytes()].concat();
+        self.batch.columns.iter().for_each(|column| Cells::new(column).write_key(row, &mut bytes));
+        for id in origin.rows() {
+            bytes.extend(id.sequence.to_le_bytes());
+            for name in self.sources.get(id).into_iter().flat_map(|(feed, edge)| [feed, edge]) {
+                bytes.extend(name.bytes().chain([0xff]));
+            }
+        }
+        let hash = blake3::hash(&bytes);
+        std::array::from_fn(|index| hash.as_bytes()[index])
+    }
+}

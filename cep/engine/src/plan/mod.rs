@@ -1,0 +1,145 @@
+//! A compiled rule.
+
+mod grid;
+mod node;
+mod program;
+mod scalar;
+mod step;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use citypro_model::schema::shape_type;
+use citypro_model::time::Span;
+use citypro_sql::places::is_shape;
+
+pub(crate) use self::node::Node;
+pub(crate) use self::program::{Program, Successors};
+pub(crate) use self::scalar::{Column, Scalar};
+pub(crate) use self::step::*;
+use crate::Catalog;
+
+/// A rule that is ready to run. It is cheap to clone, and holds no state.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub(crate) root: Arc<Node>,
+    /// The result's columns, as indexes into the root's.
+    pub(crate) outputs: Vec<usize>,
+    /// The rows of its tables when it was compiled.
+    pub(crate) table_rows: BTreeMap<String, RecordBatch>,
+    /// For the feeds whose late rows it takes.
+    pub(crate) late_horizons: BTreeMap<String, i64>,
+    pub(crate) fingerprint: [u8; 16],
+    schema: SchemaRef,
+    feeds: Vec<String>,
+    tables: Vec<String>,
+}
+
+impl Plan {
+    pub(crate) fn new(mut root: Node, results: Vec<(String, Column)>, catalog: &Catalog) -> Self {
+        root.prune(&results.iter().map(|(_, column)| column.clone()).collect());
+        let (mut feeds, mut table_rows) = (BTreeSet::new(), BTreeMap::new());
+        for node in root.walk() {
+            match &node.step {
+                Step::Scan { feed, .. } => drop(feeds.insert(feed.clone())),
+                Step::Table { name, .. } => drop(table_rows.insert(name.clone(), catalog.tables[name].clone())),
+                _ => {}
+            }
+        }
+        let takes_late_rows = root.walk_streams().iter().all(|node| node.step.takes_late_rows());
+        let horizon =
+            |feed: &String| Some((feed.clone(), catalog.feeds[feed].late_horizon.filter(|_| takes_late_rows)?));
+        let field = |(name, column): &(String, Column)| {
+            Field::new(name, if is_shape(&column.data_type) { shape_type() } else { column.data_type.clone() }, true)
+        };
+        let hash = blake3::hash(format!("{root:?}{results:?}").as_bytes());
+        Self {
+            outputs: results
+                .iter()
+                .filter_map(|(_, column)| root.columns.iter().position(|own| own == column))
+                .collect(),
+            schema: Arc::new(Schema::new(results.iter().map(field).collect::<Vec<_>>())),
+            late_horizons: feeds.iter().filter_map(horizon).collect(),
+            fingerprint: std::array::from_fn(|index| hash.as_bytes()[index]),
+            feeds: feeds.into_iter().collect(),
+            tables: table_rows.keys().cloned().collect(),
+            table_rows,
+            root: Arc::new(root),
+        }
+    }
+
+    /// The feeds that it reads, through any views and other rules, in order of name.
+    pub fn feeds(&self) -> &[String] {
+        &self.feeds
+    }
+
+    /// The reference tables that it reads, in order of name.
+    pub fn tables(&self) -> &[String] {
+        &self.tables
+    }
+
+    /// The columns of its results.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// Whether each row's results depend on no other row.
+    pub fn is_stateless(&self) -> bool {
+        self.root.walk_streams().iter().all(|node| node.step.state().is_none())
+    }
+
+    /// What it remembers and for how long, in words.
+    pub fn describe_state(&self) -> String {
+        let mut parts: Vec<String> = Vec::new();
+        for part in self.root.walk_streams().iter().filter_map(|node| node.step.state()) {
+            if !parts.contains(&part) {
+                parts.push(part);
+            }
+        }
+        if parts.is_empty() { "none".into() } else { parts.join("; ") }
+    }
+
+    /// Changes only when the plan does: not with comments, spacing, or a field that the rule does not read.
+    pub fn fingerprint(&self) -> String {
+        self.fingerprint.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+impl Step {
+    /// A late row adds results to these steps, and changes none that they have given.
+    fn takes_late_rows(&self) -> bool {
+        match self {
+            Self::Join(join) => join.matching.kind == JoinKind::Inner,
+            Self::Retime { .. } => true,
+            _ => self.state().is_none(),
+        }
+    }
+
+    fn state(&self) -> Option<String> {
+        let span = |micros: i64| Span(Duration::from_micros(micros.unsigned_abs()));
+        Some(match self {
+            Self::Scan { .. } | Self::Table { .. } | Self::Filter(_) | Self::Extend(_) | Self::Union(_) => return None,
+            Self::Retime { .. } | Self::Windows(_) | Self::Lookup(_) => return None,
+            Self::Sort(_) => "rows until the watermark passes them".into(),
+            Self::Sessions(sessions) => format!("each session's rows until {} after its last", span(sessions.gap)),
+            Self::Ticks { .. } => "the time of the next tick".into(),
+            Self::Group(_) => "each group's totals until its window closes".into(),
+            Self::Over(Over { retention: Some(0), .. }) => "each partition's totals until its window closes".into(),
+            Self::Over(Over { retention: Some(micros), .. }) => format!("the last {} of each partition", span(*micros)),
+            Self::Over(_) => "the latest rows or totals of every partition ever seen".into(),
+            Self::Join(Join { bounds: (least, greatest), .. }) => {
+                // A strict bound is a microsecond short of what was written.
+                let longest = least.saturating_neg().max(*greatest).saturating_add(1) / 1_000 * 1_000;
+                format!("the rows of a join for up to {}", span(longest.max(0)))
+            }
+            Self::AsOf { .. } => "the latest row of every key ever seen".into(),
+            Self::Recognize(recognize) => match recognize.within {
+                Some(within) => format!("the rows of unfinished matches for up to {}", span(within)),
+                None => "the rows of unfinished matches, with no time limit (WITHIN sets one)".into(),
+            },
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! What each operator is to do. Lengths of time are microseconds.
+//!
+//! A plan's fingerprint is a hash of these types as `Debug` prints them, so renaming a field restarts running rules.
+
+use chrono_tz::Tz;
+
+use super::{Column, Program, Scalar};
+use crate::functions::{Aggregate, Outlook};
+use crate::syntax::{RowsPerMatch, Skip};
+
+#[derive(Debug, Clone)]
+pub enum Step {
+    Scan {
+        feed: String,
+        time_field: String,
+        fields: Vec<(Column, String)>,
+    },
+    Table {
+        name: String,
+        fields: Vec<(Column, String)>,
+    },
+    Filter(Vec<Scalar>),
+    Extend(Vec<(Column, Scalar)>),
+    /// Each column, with its source in each input.
+    Union(Vec<(Column, Vec<Column>)>),
+    /// Makes a column the rows' event time.
+    Retime {
+        column: Column,
+        clock: Clock,
+    },
+    /// Holds rows until the watermark has passed them, and gives them by time, then these keys, then origin.
+    Sort(Vec<SortKey>),
+    Windows(Windows),
+    Sessions(Sessions),
+    Ticks {
+        period: i64,
+        tick: Column,
+    },
+    Group(Group),
+    Over(Over),
+    Join(Join),
+    /// A join whose second input is made of reference tables.
+    Lookup(Matching),
+    AsOf {
+        keys: Vec<(Column, Column)>,
+        is_strict: bool,
+    },
+    Recognize(Box<Recognize>),
+}
+
+/// What is known of a time column, from which its own watermark follows. At least one part is present.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Clock {
+    /// The least and greatest that the column can be, less the row's event time.
+    pub offsets: Option<(i64, i64)>,
+    /// The least that it can be, less the time of the earliest row that is still held upstream.
+    pub after_earliest: Option<i64>,
+}
+
+impl Clock {
+    /// The event time itself.
+    pub const EXACT: Self = Self::between(0, 0);
+
+    pub const fn between(least: i64, greatest: i64) -> Self {
+        Self { offsets: Some((least, greatest)), after_earliest: None }
+    }
+
+    /// The clock of a column that lies between `least` and `greatest` after this one.
+    pub fn plus(self, least: i64, greatest: i64) -> Self {
+        Self {
+            offsets: self.offsets.map(|(low, high)| (low.saturating_add(least), high.saturating_add(greatest))),
+            after_earliest: self.after_earliest.map(|low| low.saturating_add(least)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SortKey {
+    pub column: Column,
+    pub is_descending: bool,
+    pub nulls_first: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Windows {
+    pub start: Column,
+    pub end: Column,
+    pub grid: Grid,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Grid {
+    pub size: i64,
+    pub slide: i64,
+    pub offset: i64,
+    /// Windows follow this zone's wall clock.
+    pub zone: Option<Tz>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Sessions {
+    pub start: Column,
+    pub end: Column,
+    pub keys: Vec<Column>,
+    pub gap: i64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub keys: Vec<Column>,
+    /// The key whose passing makes a group final. Groups of a reference table have none.
+    pub closes: Option<Closing>,
+    pub aggregates: Vec<(Column, (Aggregate, Column))>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Closing {
+    pub key: Column,
+    /// The least that the key can be, less the row's event time.
+    pub offset: i64,
+    /// The grid whose windows end at the key, if there is one.
+    pub grid: Option<Grid>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Over {
+    pub keys: Vec<Column>,
+    /// Rows that are equal in time and in these are peers.
+    pub order: Vec<SortKey>,
+    pub calls: Vec<(Column, OverCall)>,
+    /// How long a silent partition matters. Counting rows needs it for ever.
+    pub retention: Option<i64>,
+    /// Whether a row's evidence takes in the rows of its frames.
+    pub cites_frames: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct OverCall {
+    pub function: OverFunction,
+    pub arguments: Vec<Column>,
+}
+
+#[derive(Debug, Clone)]
+pub enum OverFunction {
+    RowNumber,
+    Rank,
+    DenseRank,
+    /// A second argument is the default.
+    Lag {
+        rows: usize,
+        ignores_nulls: bool,
+    },
+    Aggregate(Aggregate, Frame),
+    Outlook(Outlook),
+}
+
+/// From `far` before the current row to `near` before it.
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    pub counts_rows: bool,
+    pub far: Option<i64>,
+    pub near: i64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Join {
+    pub matching: Matching,
+    /// The least and greatest that the right row's time can be, less the left row's.
+    pub bounds: (i64, i64),
+}
+
+#[derive(Debug, Clone)]
+pub struct Matching {
+    pub kind: JoinKind,
+    pub keys: Vec<(Column, Column)>,
+    /// Only narrows the candidates: the condition that it came from is still among `conditions`.
+    pub near: Option<Near>,
+    pub conditions: Vec<Scalar>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    /// The left rows that have no match.
+    Anti,
+    /// Each left row once, with whether it has a match.
+    Mark(Column),
+}
+
+#[derive(Debug, Clone)]
+pub struct Near {
+    pub left: Column,
+    pub right: Column,
+    pub metres: f64,
+}
+
+/// A set of pattern variables, with a bit for each.
+pub type Variables = u64;
+
+#[derive(Debug, Clone)]
+pub struct Recognize {
+    pub keys: Vec<Column>,
+    pub program: Program,
+    pub variables: Vec<Variable>,
+    /// What the variables' conditions read from other rows of the match.
+    pub registers: Vec<(Column, Navigation)>,
+    pub measures: Vec<(Column, Navigation)>,
+    pub rows: RowsPerMatch,
+    pub skip: Skip<Variables>,
+    pub within: Option<i64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Variable {
+    pub name: String,
+    /// The part of its condition that depends on one row, already evaluated by the column.
+    pub flag: Option<Column>,
+    /// The rest.
+    pub comparisons: Vec<Scalar>,
+}
+
+/// A value drawn from the rows that a match gives to some variables.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Navigation {
+    pub variables: Variables,
+    pub reading: Reading,
+    pub pick: Pick,
+    /// Covers the whole match, and not only the rows so far.
+    pub is_final: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reading {
+    /// A column of the row that is `ahead` further on in the partition.
+    Column {
+        column: Column,
+        ahead: usize,
+    },
+    Classifier,
+    MatchNumber,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Pick {
+    First(usize),
+    Last(usize),
+    Aggregate(Aggregate),
+}

@@ -1,0 +1,146 @@
+//! One running rule, and the format of its saved state.
+//!
+//! ```text
+//! "CPRS" │ format: u16 │ BLAKE3 of the rest: 32 bytes │ `Saved`, in postcard
+//! ```
+//!
+//! `FORMAT` must rise with any change to what an operator saves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Batch, Sources, conform};
+use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, Tables, shift};
+use crate::{EngineError, Output, Plan, Rows, RuleStatus};
+
+const MAGIC: &[u8; 4] = b"CPRS";
+const FORMAT: u16 = 1;
+
+pub struct Rule {
+    name: Arc<str>,
+    pub plan: Plan,
+    root: Stage,
+    shared: Shared,
+}
+
+/// The state that belongs to no one operator.
+#[derive(Default, Clone, Serialize, Deserialize)]
+struct Shared {
+    watermarks: BTreeMap<String, i64>,
+    sources: Sources,
+    health: Health,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    fingerprint: [u8; 16],
+    shared: Shared,
+    operators: Vec<Vec<u8>>,
+}
+
+/// What an engine gives all of its rules.
+pub struct Setting {
+    pub replacements: Replacements,
+    pub state_budget: u64,
+}
+
+impl Rule {
+    pub fn new(name: Arc<str>, plan: Plan) -> Result<Self, EngineError> {
+        Ok(Self { name, root: Stage::new(&plan.root)?, plan, shared: Shared::default() })
+    }
+
+    pub fn push(
+        &mut self,
+        feed: &str,
+        rows: Rows,
+        selection: Option<&[u32]>,
+        setting: &Setting,
+        outputs: &mut Vec<Output>,
+    ) {
+        let (Rows { batch, first_sequence, .. }, source) = (rows, self.shared.sources.intern(feed, rows.edge));
+        self.handle(Event::Rows(Arrival { feed, batch, source, first_sequence, selection }), setting, outputs);
+    }
+
+    pub fn advance(&mut self, feed: &str, watermark: i64, setting: &Setting, outputs: &mut Vec<Output>) {
+        // A rule that takes late rows must keep their partners for that much longer.
+        let watermark =
+            shift(watermark, self.plan.late_horizons.get(feed).map_or(0, |horizon| horizon.saturating_neg()));
+        match self.shared.watermarks.get_mut(feed) {
+            Some(current) => *current = watermark.max(*current),
+            None => drop(self.shared.watermarks.insert(feed.into(), watermark)),
+        }
+        self.handle(Event::Progress, setting, outputs);
+    }
+
+    fn handle(&mut self, event: Event, setting: &Setting, outputs: &mut Vec<Output>) {
+        let Self { name, plan, root, shared: Shared { watermarks, sources, health } } = self;
+        let tables = &Tables { compiled: &plan.table_rows, replacements: &setting.replacements };
+        let context = &mut Context { event, watermarks, sources, tables, health };
+        let emit = &mut |context: &mut Context, batch| match output(name, plan, batch, context.sources) {
+            Ok(output) => outputs.push(output),
+            Err(error) => context.health.fault(error),
+        };
+        match event {
+            Event::Rows(_) => root.read(context, emit),
+            _ => drop(root.advance(context, emit)),
+        }
+        self.keep_within(setting.state_budget);
+    }
+
+    /// Starting afresh, as a new rule would, is the one way to shed state that leaves all operators in agreement.
+    fn keep_within(&mut self, budget: u64) {
+        let bytes = self.root.state_bytes() as u64;
+        if bytes > budget
+            && let Ok(root) = Stage::new(&self.plan.root)
+        {
+            self.root = root;
+            self.shared.health.degraded = Some(format!(
+                "its state reached {bytes} bytes, over its budget of {budget}, and was dropped, so results around \
+                 that time may be wrong or missing. It keeps {}",
+                self.plan.describe_state()
+            ));
+        }
+    }
+
+    pub fn status(&self) -> RuleStatus {
+        let Health { faults, last_fault, degraded } = self.shared.health.clone();
+        RuleStatus { state_bytes: self.root.state_bytes() as u64, faults, last_fault, degraded }
+    }
+
+    pub fn save(&self) -> Result<Vec<u8>, EngineError> {
+        let mut saved =
+            Saved { fingerprint: self.plan.fingerprint, shared: self.shared.clone(), operators: Vec::new() };
+        self.root.save(&mut saved.operators)?;
+        let body = postcard::to_stdvec(&saved)?;
+        Ok([MAGIC, &FORMAT.to_le_bytes()[..], blake3::hash(&body).as_bytes(), &body].concat())
+    }
+
+    pub fn restore(&mut self, bytes: &[u8]) -> Result<(), EngineError> {
+        let (format, rest) =
+            bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(EngineError::DamagedState)?;
+        if u16::from_le_bytes(*format) != FORMAT {
+            return Err(EngineError::UnknownFormat(u16::from_le_bytes(*format)));
+        }
+        let intact = rest.split_first_chunk::<32>().filter(|(hash, body)| blake3::hash(body) == **hash);
+        let saved: Saved = postcard::from_bytes(intact.ok_or(EngineError::DamagedState)?.1)?;
+        if saved.fingerprint != self.plan.fingerprint {
+            return Err(EngineError::ChangedPlan);
+        }
+        self.shared = saved.shared;
+        Ok(self.root.restore(&mut saved.operators.into_iter())?)
+    }
+}
+
+fn output(rule: &Arc<str>, plan: &Plan, mut batch: Batch, sources: &Sources) -> Result<Output, ArrowError> {
+    batch.columns = plan.outputs.iter().map(|column| batch.columns[*column].clone()).collect();
+    let schema = plan.schema();
+    let columns = batch.columns.iter().zip(schema.fields()).map(|(column, field)| conform(column, field.data_type()));
+    let (columns, options) =
+        (columns.collect::<Result<_, _>>()?, RecordBatchOptions::new().with_row_count(Some(batch.len())));
+    let rows = RecordBatch::try_new_with_options(schema, columns, &options)?;
+    Ok(Output { rule: rule.clone(), rows, batch, sources: sources.clone() })
+}
