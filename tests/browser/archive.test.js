@@ -59,6 +59,28 @@ test("long integers, phone numbers and markup stay exact text, also after a relo
   assert.deepEqual(faults, []);
 });
 
+test("clicking an event on the map shows its fields, unless its feed is hidden", async (context) => {
+  const { page, faults } = await signedIn(context);
+  const feed = page.locator(".legend label", { hasText: /^Reports2$/ });
+  await feed.waitFor();
+  await mapIsDrawn(page);
+  // With no base map, the view is fitted around the day's two events. One has an alert, and the other lies opposite.
+  const map = await page.locator(".map").boundingBox();
+  const marker = await page.getByRole("link", { name: `Urgent: ${MARKUP}`, exact: true }).boundingBox();
+  const x = 2 * map.x + map.width - (marker.x + marker.width / 2);
+  const y = 2 * map.y + map.height - 20 - (marker.y + marker.height / 2);
+
+  await page.mouse.click(x, y);
+  const card = page.getByRole("complementary", { name: "Event" });
+  await card.getByText("+9613123456").waitFor();
+  await card.getByRole("button", { name: "Close" }).click();
+  await feed.click();
+  await mapIsDrawn(page);
+  await page.mouse.click(x, y);
+  assert.equal(await card.count(), 0);
+  assert.deepEqual(faults, []);
+});
+
 test("signing out ends the session", async (context) => {
   const { page, faults } = await signedIn(context);
   await mapIsDrawn(page);

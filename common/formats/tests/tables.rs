@@ -85,6 +85,13 @@ fn a_missing_column_fails_the_file_if_required_and_otherwise_warns() {
 }
 
 #[test]
+fn a_header_may_part_its_words_another_way_but_the_exact_name_wins() {
+    let contract = contract("{ name = 'call_type', type = 'text' }");
+    assert_eq!(read(&contract, "ID,Call Type\n1,a\n").rows, [r#"{"call_type":"a"}"#]);
+    assert_eq!(read(&contract, "Call Type,CALL_TYPE\na,b\n").rows, [r#"{"call_type":"b"}"#]);
+}
+
+#[test]
 fn two_columns_of_one_name_are_not_guessed_between() {
     assert!(failure(&calls(), "id,street,street\n1,a,b\n").contains("columns 2 and 3 are both named"));
 }

@@ -152,6 +152,7 @@ export class CityMap {
 
   /** @param {string} id @param {object} data */
   #setSource(id, data) {
+    this.#map.getContainer().ariaBusy = "true";
     const source = this.#map.getSource(id);
     if (source) source.setData(data);
     else this.#map.addSource(id, { type: "geojson", data });

@@ -59,6 +59,12 @@ pub(super) fn same_name(left: &str, right: &str) -> bool {
     left.to_lowercase() == right.to_lowercase()
 }
 
+/// Whether two column names differ only in what parts their words, as `received_at` and `Received At` do.
+fn same_words(left: &str, right: &str) -> bool {
+    let words = |name: &str| name.trim().to_lowercase().replace(['_', '-', '\u{a0}', '\n'], " ");
+    words(left) == words(right)
+}
+
 /// What a table's rows must look like, and where in them each wanted column is.
 #[derive(Debug, Default)]
 pub(crate) struct Header {
@@ -120,7 +126,9 @@ fn locate(column: &Column, names: &[String]) -> Result<Option<usize>, String> {
         Column::Name(name) => name,
     };
     let mut found: Vec<usize> = (0..names.len()).filter(|&cell| same_name(&names[cell], name)).collect();
-    if found.iter().any(|&cell| names[cell] == name.trim()) {
+    if found.is_empty() {
+        found.extend((0..names.len()).filter(|&cell| same_words(&names[cell], name)));
+    } else if found.iter().any(|&cell| names[cell] == name.trim()) {
         found.retain(|&cell| names[cell] == name.trim());
     }
     match found[..] {
