@@ -1,3 +1,4 @@
 //! Tests of the `citypro` binary.
 
+mod demo_rules;
 mod reading;
