@@ -1,1 +1,116 @@
-//! The registry, the repository, alerts and the HTTP API.
+//! The city's side: the registry, the event repository, alerts, and the HTTP API over them.
+//!
+//! All that must survive is in the store or the repository's files. What is made from a topic commits together with
+//! the position in that topic, so a restart neither loses nor doubles anything.
+
+mod alerts;
+mod audit;
+mod city;
+mod error;
+mod http;
+mod identity;
+mod link;
+mod map;
+mod query;
+mod registry;
+mod repository;
+mod topics;
+
+use std::sync::Arc;
+
+use citypro_broker::Broker;
+use citypro_model::metrics::Sample;
+use citypro_store::Store;
+use object_store::ObjectStore;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use crate::city::{City, CityFeed, MapLayer};
+pub use crate::error::ApiError;
+pub use crate::http::{Asset, router};
+
+pub struct Core {
+    store: Store,
+    broker: Arc<dyn Broker>,
+    files: Arc<dyn ObjectStore>,
+    city: City,
+    identity: identity::Identity,
+    looks: audit::RecentLooks,
+    queries: query::Limits,
+    /// These only spare a wait. Another core's changes are found by polling.
+    alerts_changed: watch::Sender<()>,
+    registry_changed: watch::Sender<()>,
+    stop: CancellationToken,
+}
+
+impl Core {
+    /// Brings the registry in line with `city`. Everything that the core starts ends with `stop`.
+    pub async fn open(
+        store: Store,
+        broker: Arc<dyn Broker>,
+        files: Arc<dyn ObjectStore>,
+        city: City,
+        stop: CancellationToken,
+    ) -> Result<Arc<Self>, ApiError> {
+        let core = Self {
+            identity: identity::Identity::load(&store).await?,
+            looks: audit::RecentLooks::default(),
+            queries: query::Limits::default(),
+            alerts_changed: watch::Sender::default(),
+            registry_changed: watch::Sender::default(),
+            store,
+            broker,
+            files,
+            city,
+            stop,
+        };
+        topics::check_broker(&core.store, core.broker.is_kafka()).await?;
+        core.apply_city().await?;
+        Ok(Arc::new(core))
+    }
+
+    /// Stores what the broker carries, until it is stopped.
+    pub async fn run(self: Arc<Self>) {
+        self.stop
+            .run_until_cancelled(async { tokio::join!(alerts::keep_storing(&self), repository::keep_storing(&self)) })
+            .await;
+    }
+
+    /// The latest stored event time, of any feed.
+    pub async fn latest_event(&self) -> sqlx::Result<Option<chrono::DateTime<chrono::Utc>>> {
+        Ok(repository::latest_event(&mut *self.store.pool().acquire().await?).await?.map(citypro_model::time::instant))
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.store.is_reachable().await
+    }
+
+    pub async fn metrics(&self) -> Vec<Sample> {
+        let feeds = registry::feeds::describe(&self.store).await.unwrap_or_default();
+        let of_feeds = feeds.iter().flat_map(|feed| {
+            let samples = [
+                Sample::new("citypro_core_stored_rows", "Rows in the repository", feed.stored),
+                Sample::new(
+                    "citypro_core_missing_rows_total",
+                    "Rows that an edge accepted and that never came",
+                    feed.missing,
+                ),
+            ];
+            samples.map(|sample| sample.label("feed", &feed.name))
+        });
+        let open_alerts = alerts::count_open(&self.store).await.ok();
+        of_feeds
+            .chain(
+                open_alerts
+                    .map(|count| Sample::new("citypro_core_open_alerts", "Alerts that nobody has acknowledged", count)),
+            )
+            .collect()
+    }
+}
+
+/// `bytes` random bytes, in hexadecimal.
+fn random_hex(bytes: usize) -> anyhow::Result<String> {
+    let mut random = vec![0; bytes];
+    getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?;
+    Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -1,1 +1,194 @@
-//! The agent at each agency: sources, cache and local rules.
+//! The agent at each agency.
+//!
+//! ```text
+//! source ─► contract ─► intake ─► cache ──── batches ────► broker
+//!                                   └► rules ─► alerts ──┘
+//! ```
+//!
+//! Sources and rules need only the edge's own disk, so both go on while the core and the broker are down.
+
+mod database;
+mod delivery;
+mod feed;
+mod forward;
+mod link;
+mod local_rules;
+mod machine;
+mod notebook;
+mod settings;
+mod shape;
+mod sources;
+mod summary;
+mod sweep;
+mod trial;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use citypro_broker::embedded::{DEFAULT_SEGMENT_BYTES, Log};
+use citypro_broker::{EmbeddedBroker, Publisher, Topic};
+use citypro_model::link::FeedProgress;
+use citypro_model::metrics::Sample;
+use citypro_model::source::Sending;
+use citypro_runner::Runner;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::feed::Feed;
+pub use crate::feed::{KeptRefusal, kept_refusals};
+use crate::link::Standing;
+pub use crate::link::{CoreLink, HttpLink};
+pub use crate::machine::{Machine, ThisMachine};
+use crate::notebook::Notebook;
+pub use crate::settings::{EdgeSettings, FeedSettings};
+pub use crate::shape::{Shaped, Shaper};
+use crate::sources::Source;
+pub use crate::sources::pgoutput;
+use crate::summary::Summary;
+pub use crate::summary::summary_contract;
+pub use crate::trial::{Trial, try_source};
+
+pub struct Edge {
+    settings: EdgeSettings,
+    feeds: Vec<Arc<Feed>>,
+    sources: Vec<(Arc<Feed>, Arc<dyn Source>)>,
+    summaries: Vec<Arc<Summary>>,
+    alerts: Arc<Log>,
+    runner: Runner,
+    notebook: Arc<Notebook>,
+    standing: Standing,
+}
+
+impl Edge {
+    /// Recovers the cache in `folder`, and binds the sources that listen. It connects to nothing.
+    pub fn open(settings: EdgeSettings, folder: &Path, machine: Arc<dyn Machine>) -> anyhow::Result<Self> {
+        // Space is freed a segment at a time, so a small cache needs small segments.
+        let segment_bytes =
+            settings.feeds.iter().map(|feed| feed.cache_bytes / 8).fold(DEFAULT_SEGMENT_BYTES, u64::min);
+        let cache = Arc::new(EmbeddedBroker::open(&folder.join("cache"), segment_bytes)?);
+        let notebook = Arc::new(Notebook::open(folder, &settings.name)?);
+        let open_feed = |feed: &FeedSettings| {
+            let log = cache.log(&Topic::Feed(feed.contract.feed.clone()))?;
+            let opened = Feed::open(&settings.name, feed, folder, log, machine.clone());
+            opened.map(Arc::new).with_context(|| format!("feed `{}`", feed.contract.feed))
+        };
+
+        let (mut feeds, mut sources, mut summaries) = (Vec::new(), Vec::new(), Vec::new());
+        for feed_settings in &settings.feeds {
+            let feed = open_feed(feed_settings)?;
+            let source = sources::open(feed_settings).with_context(|| format!("feed `{}`", feed.name()))?;
+            if let Sending::Summary(file) = &feed_settings.send {
+                let query = summary::Query::load(&feed_settings.folder.join(file), &feed_settings.contract)?;
+                let summarised = open_feed(&query.feed_settings(feed_settings))?;
+                summaries.push(Arc::new(Summary::new(
+                    &settings.name,
+                    query,
+                    &feed,
+                    summarised.clone(),
+                    &cache,
+                    &notebook,
+                )));
+                feeds.push(summarised);
+            }
+            sources.push((feed.clone(), source));
+            feeds.push(feed);
+        }
+        let (alerts, standing) = (cache.log(&Topic::Alerts)?, Standing::recall(&notebook)?);
+        let runner = Runner::new(cache.clone(), cache, notebook.clone());
+        Ok(Self { settings, feeds, sources, summaries, alerts, runner, notebook, standing })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// Where each feed that listens can be reached.
+    pub fn addresses(&self) -> BTreeMap<String, SocketAddr> {
+        self.sources.iter().filter_map(|(feed, source)| Some((feed.name().to_owned(), source.address()?))).collect()
+    }
+
+    pub fn progress(&self, feed: &str) -> Option<FeedProgress> {
+        self.feed(feed).ok().map(|feed| feed.progress())
+    }
+
+    /// Runs until `stop`, through any outage of the core, the broker or a source.
+    pub async fn run(self: Arc<Self>, core: Arc<dyn CoreLink>, broker: Arc<dyn Publisher>, stop: CancellationToken) {
+        let mut tasks = JoinSet::new();
+        for (feed, source) in &self.sources {
+            tasks.spawn(stop.clone().run_until_cancelled_owned(sources::keep_running(source.clone(), feed.clone())));
+        }
+        let upkeep = async {
+            tokio::join!(
+                forward::everything(&self, &*broker),
+                link::keep_in_touch(&self, &*core, broker.is_kafka()),
+                sources::release_removed(&self.settings, &self.notebook),
+                self.free_space(),
+            )
+        };
+        let summaries = futures::future::join_all(self.summaries.iter().map(|summary| summary.run(&stop)));
+        tokio::join!(stop.run_until_cancelled(upkeep), local_rules::run(&self, &stop), summaries);
+        tasks.join_all().await;
+        for feed in &self.feeds {
+            // Without it the next start reads a little more of the cache.
+            feed.sync().await.ok();
+        }
+    }
+
+    /// Takes back the rows that came from `file`, so that the next scan reads it afresh.
+    pub async fn reload(&self, feed: &str, file: &Path) -> anyhow::Result<()> {
+        sources::forget_file(self.feed(feed)?, file).await
+    }
+
+    /// Offers the feed its kept refusals again, and gives what became of them.
+    pub async fn resend_refused(&self, feed: &str) -> anyhow::Result<citypro_model::tally::Tally> {
+        self.feed(feed)?.resend_refused().await
+    }
+
+    pub fn metrics(&self) -> Vec<Sample> {
+        let samples = self.feeds.iter().flat_map(|feed| {
+            let FeedProgress { tally, backlog, retained_bytes, .. } = feed.progress();
+            let rows = |outcome, count| {
+                Sample::new("citypro_edge_rows_total", "Rows received", count).label("outcome", outcome)
+            };
+            let samples = [
+                rows("accepted", tally.accepted),
+                rows("refused", tally.refused),
+                rows("repeated", tally.repeated),
+                Sample::new("citypro_edge_late_rows_total", "Accepted rows that were late", tally.late),
+                Sample::new("citypro_edge_backlog_rows", "Rows that the broker has yet to take", backlog),
+                Sample::new("citypro_edge_cache_bytes", "Size of the cache", feed.log().bytes()),
+                Sample::new(
+                    "citypro_edge_retained_bytes",
+                    "Kept for the edge by its source",
+                    retained_bytes.unwrap_or(0),
+                ),
+            ];
+            samples.map(|sample| sample.label("edge", self.name()).label("feed", feed.name()))
+        });
+        samples.collect()
+    }
+
+    fn feed(&self, name: &str) -> anyhow::Result<&Arc<Feed>> {
+        self.feeds.iter().find(|feed| feed.name() == name).with_context(|| {
+            let hint = citypro_model::name::did_you_mean(name, self.feeds.iter().map(|feed| feed.name()));
+            format!("edge `{}` has no feed `{name}`{hint}", self.name())
+        })
+    }
+
+    /// A segment goes once the broker has acknowledged it and every rule has checkpointed past it.
+    async fn free_space(&self) {
+        let mut backoff = citypro_broker::retry::Backoff::new("freeing the cache's space");
+        loop {
+            for feed in &self.feeds {
+                let summaries = self.summaries.iter().map(|summary| summary.needs_from(feed.name()));
+                if let Err(error) = feed.tidy(summaries.fold(self.runner.needs_from(feed.name()), u64::min)).await {
+                    backoff.after(error).await;
+                }
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    }
+}

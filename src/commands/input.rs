@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use arrow::array::RecordBatch;
-use citypro_formats::{FileReader, KeyFilter, OutputFormat, RowWriter};
+use citypro_edge::Shaper;
+use citypro_formats::{FileReader, KeyFilter, OutputFormat, Refusal, RowWriter};
 use citypro_model::Contract;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -62,7 +63,8 @@ pub fn load_contract(path: &Path) -> Result<Contract, Failure> {
     let wrong = |cause: &dyn std::fmt::Display| Failure::wrong(format!("{}: {cause}", path.display()));
     let contract =
         Contract::parse(&citypro_formats::read_text(path).map_err(Failure::wrong)?).map_err(|error| wrong(&error))?;
-    citypro_formats::check_readable(&contract).map_err(|error| wrong(&error))?;
+    citypro_formats::check_readable(&contract.provided()).map_err(|error| wrong(&error))?;
+    Shaper::new(&contract).map_err(|error| wrong(&error))?;
     Ok(contract)
 }
 
@@ -80,6 +82,7 @@ pub struct Account {
     file: String,
     pub accepted: u64,
     pub refused: u64,
+    pub filtered: u64,
     pub repeated: u64,
     pub ambiguous_times: u64,
 }
@@ -94,8 +97,14 @@ pub fn read_file(
     require_file(path)?;
     let mut account = Account { file: path.display().to_string(), ..Account::default() };
     let shown_refusals = if io::stderr().is_terminal() { REFUSALS_SHOWN_ON_A_TERMINAL } else { u64::MAX };
-    for chunk in FileReader::open(path, contract)? {
-        let chunk = chunk?;
+    let shaper = Shaper::new(contract).map_err(Failure::wrong)?;
+    for chunk in FileReader::open(path, &contract.provided())? {
+        let mut chunk = chunk?;
+        let shaped = shaper.apply(&chunk.rows, |_| false)?;
+        for (row, field, reason) in shaped.refused {
+            chunk.refused.push(Refusal { line: chunk.lines[row], field, reason, raw: String::new(), header: None });
+        }
+        (chunk.rows, account.filtered) = (shaped.rows, account.filtered + shaped.filtered);
         for refusal in &chunk.refused {
             account.refused += 1;
             if account.refused <= shown_refusals {
@@ -120,9 +129,12 @@ pub fn read_file(
 impl Account {
     /// Prints the summary, and fails if the refused rows are too many to pass.
     pub fn conclude(&self, options: &RowOptions) -> Result<(), Failure> {
-        let Self { file, accepted, refused, repeated, ambiguous_times } = self;
+        let Self { file, accepted, refused, filtered, repeated, ambiguous_times } = self;
         let rows = if *accepted == 1 { "row" } else { "rows" };
         eprintln!("{file}: {accepted} {rows} accepted, {refused} refused, {repeated} repeated");
+        if *filtered > 0 {
+            eprintln!("  rows that the contract's filter left out: {filtered}");
+        }
         if *ambiguous_times > 0 {
             eprintln!(
                 "  times in an hour that occurs twice, each read as the one nearer the row before: {ambiguous_times}"
@@ -130,7 +142,7 @@ impl Account {
         }
         match refused {
             0 => Ok(()),
-            _ if accepted + repeated == 0 => Err(anyhow!("{file}: every row was refused").into()),
+            _ if accepted + filtered + repeated == 0 => Err(anyhow!("{file}: every row was refused").into()),
             _ if options.strict => Err(anyhow!("{file}: --strict allows no refused rows").into()),
             _ => Ok(()),
         }

@@ -2,16 +2,40 @@
 
 mod check;
 mod contract;
+#[cfg(feature = "city")]
+mod demo;
+mod edge;
 mod input;
 mod read;
 mod replay;
+#[cfg(feature = "city")]
+mod serve;
 
 use clap::Subcommand;
 
+#[cfg(feature = "city")]
+pub use self::edge::open_edge;
+pub use self::input::load_contract;
 pub use crate::failure::Failure;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run the whole stack on a simulated city
+    #[cfg(feature = "city")]
+    Demo(demo::Demo),
+    /// Run the core, a CEP worker and the city file's edges, in one process
+    #[cfg(feature = "city")]
+    Up(serve::CoreOptions),
+    /// Run the core: the repository, the API and the dashboard
+    ///
+    /// Unless it is given both Kafka and PostgreSQL, it runs a CEP worker too.
+    #[cfg(feature = "city")]
+    Core(serve::CoreOptions),
+    /// Run a CEP worker, for the rules that span agencies
+    #[cfg(feature = "city")]
+    Cep(serve::CepOptions),
+    /// Run an agency's edge, or try its sources
+    Edge(edge::EdgeCommand),
     /// Print the rows of a file that an edge would accept
     Read(read::Read),
     /// Run rules over files, with no server, and print their results
@@ -26,10 +50,29 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
+            #[cfg(feature = "city")]
+            Self::Demo(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Up(command) => command.run(true),
+            #[cfg(feature = "city")]
+            Self::Core(command) => command.run(false),
+            #[cfg(feature = "city")]
+            Self::Cep(command) => command.run(),
+            Self::Edge(command) => command.run(),
             Self::Read(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Contract(command) => command.run(),
         }
     }
+}
+
+#[cfg(feature = "city")]
+pub fn run_default() -> Result<(), Failure> {
+    <demo::Demo as clap::Parser>::parse_from(["citypro"]).run()
+}
+
+#[cfg(not(feature = "city"))]
+pub fn run_default() -> Result<(), Failure> {
+    Err(Failure::wrong("this build is only an edge agent, and has no demo; try `citypro edge`"))
 }

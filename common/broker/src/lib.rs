@@ -1,1 +1,98 @@
 //! The log between tiers: envelopes, Kafka and the embedded log.
+//!
+//! Delivery is at least once and in order within a topic. Consumers keep their own positions, beside whatever they
+//! made from the messages, and drop repeats by sequence number or by result id.
+
+pub mod embedded;
+pub mod envelope;
+pub mod folder_lock;
+mod frame;
+pub mod kafka;
+pub mod results;
+pub mod retry;
+pub mod rows;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+
+pub use crate::embedded::EmbeddedBroker;
+pub use crate::envelope::Envelope;
+pub use crate::frame::WireError;
+pub use crate::kafka::KafkaBroker;
+
+/// Leaves room for Kafka's own framing under its default limit of 1 MB.
+pub const MAX_MESSAGE_BYTES: usize = 900_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Feed(String),
+    /// Results have a topic of their own, so that a backlog of rows never delays them.
+    Alerts,
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Feed(name) => write!(f, "citypro.feed.{name}"),
+            Self::Alerts => f.write_str("citypro.alerts"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Message {
+    /// Offsets rise, but may skip.
+    pub offset: u64,
+    pub payload: Bytes,
+}
+
+/// Never ends: at the head of its topic it waits.
+pub type Subscription = BoxStream<'static, Result<Message, BrokerError>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BrokerError {
+    #[error("{}: {cause}", path.display())]
+    Disk { path: PathBuf, cause: std::io::Error },
+    #[error("{} was written by a newer CityPro; upgrade this one", .0.display())]
+    NewerFormat(PathBuf),
+    #[error("{} is in use by another CityPro process; stop that one, or choose another folder with --data", .0.display())]
+    InUse(PathBuf),
+    #[error("{0}")]
+    Remote(String),
+}
+
+impl BrokerError {
+    pub(crate) fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
+        |cause| Self::Disk { path: path.into(), cause }
+    }
+}
+
+#[async_trait]
+pub trait Publisher: Send + Sync {
+    /// Returns once the message is durable. After an error it may or may not have been kept.
+    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError>;
+
+    fn is_kafka(&self) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+pub trait Broker: Publisher {
+    /// Reads from `offset`, or from the earliest message still held if that one is gone.
+    async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError>;
+}
+
+/// Runs work that waits on a disk, or computes at length, away from the threads that serve sockets.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // Only a runtime that is shutting down cancels such work, and it is about to drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

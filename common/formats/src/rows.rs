@@ -41,6 +41,8 @@ pub struct Refusal {
     pub reason: String,
     /// The row as it arrived, up to [`MAX_RAW_BYTES`](crate::limits::MAX_RAW_BYTES).
     pub raw: String,
+    /// The header line of a table's row, with which `raw` can be read again.
+    pub header: Option<String>,
 }
 
 /// A number of rows, accepted or refused, and the bytes that they took.
@@ -96,7 +98,10 @@ impl RowBuilder {
 
     /// Reads every field of `record`, so that each casts its votes, and gives the first fault.
     pub fn parse(&mut self, record: &Record, layout: Layout) -> Result<(), Refusal> {
-        let refusal = |field, reason| Refusal { line: record.line, field, reason, raw: record.raw().to_owned() };
+        let refusal = |field, reason| {
+            let header = if let Layout::Table(header) = layout { header.raw.clone() } else { None };
+            Refusal { line: record.line, field, reason, raw: record.raw().to_owned(), header }
+        };
         if let Some(damage) = &record.damage {
             return Err(refusal(None, damage.clone()));
         }

@@ -1,14 +1,15 @@
-//! The city file, which lets a city live in version control. An edge's own file is one with only `[[feeds]]`.
+//! The city file, which lets a city live in version control. An edge's own file has the same form.
 
-use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::api::{LayerKind, Severity};
 use crate::name;
 use crate::settings::{self, SettingsError};
+use crate::source::{Sending, Source};
 use crate::time::Span;
 
 /// Paths in it are relative to the file.
@@ -39,24 +40,10 @@ pub struct FeedEntry {
     pub source: Option<Source>,
     /// How often rows leave the edge. Alerts do not wait for it.
     pub batch_interval: Option<Span>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Source {
-    Http {
-        listen: SocketAddr,
-    },
-    Tcp {
-        listen: SocketAddr,
-    },
-    File {
-        /// A file, or a pattern such as `exports/*.csv`.
-        path: String,
-        /// Ends the feed after one scan instead of watching for more.
-        #[serde(default)]
-        complete: bool,
-    },
+    #[serde(default)]
+    pub send: Sending,
+    /// The most that the feed's cache may hold, in mebibytes.
+    pub cache_mib: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -100,6 +87,10 @@ impl FeedEntry {
 
     pub fn batch_interval(&self) -> Span {
         self.batch_interval.unwrap_or(Span::seconds(1))
+    }
+
+    pub fn cache_bytes(&self) -> u64 {
+        u64::from(self.cache_mib.map_or(1024, NonZeroU32::get)) << 20
     }
 }
 

@@ -12,6 +12,7 @@ pub mod result;
 #[cfg(feature = "arrow")]
 pub mod schema;
 pub mod settings;
+pub mod source;
 pub mod tally;
 pub mod time;
 pub mod timekeeper;

@@ -14,6 +14,10 @@ pub const HEARTBEAT_SECONDS: u64 = 2;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub format: u32,
+    /// The name that the edge stamps on its rows, which must be its token's.
+    pub edge: String,
+    /// Its rows go straight to Kafka, and not over the link.
+    pub uses_kafka: bool,
     pub feeds: Vec<FeedReport>,
     pub rules: Vec<RuleReport>,
     /// The registry revision of the assignment that the edge holds.
@@ -24,6 +28,8 @@ pub struct Heartbeat {
 pub struct FeedReport {
     /// TOML.
     pub contract: String,
+    /// Its rows never leave the edge.
+    pub is_withheld: bool,
     pub progress: FeedProgress,
 }
 
@@ -35,8 +41,10 @@ pub struct FeedProgress {
     pub watermark: Option<i64>,
     /// When the edge last received a row, by its own clock.
     pub last_received: Option<i64>,
-    /// What keeps rows from flowing. It never quotes a row.
-    pub problem: Option<String>,
+    /// What the source's own server is keeping for the edge, such as the log behind a replication slot.
+    pub retained_bytes: Option<u64>,
+    /// What keeps rows from flowing, or has lost some. It never quotes a row.
+    pub problems: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,8 +65,6 @@ pub struct RuleHealth {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HeartbeatReply {
-    /// The edge's name, as the core knows it.
-    pub edge: String,
     /// Absent when the edge already holds the current one.
     pub assignment: Option<Assignment>,
     /// Feeds that the core will not take from this edge, with the reason.

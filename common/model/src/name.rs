@@ -31,3 +31,8 @@ pub fn closest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) 
 pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     closest(wanted, candidates).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
+
+/// The name under which rules read the revisions of a feed with `on_repeat = "update"`.
+pub fn changes_feed(feed: &str) -> String {
+    format!("{feed}_changes")
+}

@@ -13,6 +13,8 @@ pub struct Stamp {
     pub first_sequence: u64,
     /// Holds once this envelope's rows have been taken.
     pub watermark: i64,
+    /// The edge's clock, held from going back. No later row was received before this.
+    pub clock: i64,
 }
 
 impl Stamp {
@@ -34,6 +36,7 @@ pub struct EdgePosition {
     pub generation: u64,
     pub next_sequence: u64,
     pub watermark: i64,
+    pub clock: i64,
 }
 
 /// Which of an envelope's rows are new to a consumer.
@@ -48,13 +51,14 @@ pub struct Admission {
 impl FeedPosition {
     /// Moves past an envelope of `rows` rows.
     pub fn admit(&mut self, stamp: &Stamp, rows: usize) -> Admission {
-        let start = EdgePosition { generation: stamp.generation, next_sequence: 0, watermark: i64::MIN };
+        let start =
+            EdgePosition { generation: stamp.generation, next_sequence: 0, watermark: i64::MIN, clock: i64::MIN };
         let edge = self.edges.entry(stamp.edge.clone()).or_insert(start);
         if stamp.generation < edge.generation {
             return Admission { repeated: rows, missing: 0 };
         }
         if stamp.generation > edge.generation {
-            *edge = EdgePosition { watermark: edge.watermark, ..start };
+            *edge = EdgePosition { watermark: edge.watermark, clock: edge.clock, ..start };
         }
         let overlap = edge.next_sequence.saturating_sub(stamp.first_sequence);
         let admission = Admission {
@@ -63,12 +67,21 @@ impl FeedPosition {
         };
         edge.next_sequence = edge.next_sequence.max(stamp.first_sequence.saturating_add(rows as u64));
         edge.watermark = edge.watermark.max(stamp.watermark);
+        edge.clock = edge.clock.max(stamp.clock);
         admission
     }
 
     /// The watermark of the slowest of `edges`. One that has not been heard from holds the feed back.
     pub fn watermark(&self, edges: &[String]) -> i64 {
-        let of_edge = |name| self.edges.get(name).map_or(i64::MIN, |edge| edge.watermark);
-        edges.iter().map(of_edge).min().unwrap_or(i64::MIN)
+        self.slowest(edges, |edge| edge.watermark)
+    }
+
+    /// The watermark of the feed's revisions, which are timed by when they came.
+    pub fn clock(&self, edges: &[String]) -> i64 {
+        self.slowest(edges, |edge| edge.clock)
+    }
+
+    fn slowest(&self, edges: &[String], time: fn(&EdgePosition) -> i64) -> i64 {
+        edges.iter().map(|name| self.edges.get(name).map_or(i64::MIN, time)).min().unwrap_or(i64::MIN)
     }
 }

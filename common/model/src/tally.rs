@@ -9,6 +9,8 @@ pub struct Tally {
     pub received: u64,
     pub accepted: u64,
     pub refused: u64,
+    /// Refused rows that the contract's `filter` left out on purpose.
+    pub filtered: u64,
     pub repeated: u64,
     pub late: u64,
     /// Late rows that `late_horizon` let through to rules.
@@ -35,6 +37,7 @@ impl std::ops::AddAssign for Tally {
         self.received = self.received.saturating_add(other.received);
         self.accepted = self.accepted.saturating_add(other.accepted);
         self.refused = self.refused.saturating_add(other.refused);
+        self.filtered = self.filtered.saturating_add(other.filtered);
         self.repeated = self.repeated.saturating_add(other.repeated);
         self.late = self.late.saturating_add(other.late);
         self.within_horizon = self.within_horizon.saturating_add(other.within_horizon);

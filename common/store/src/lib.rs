@@ -1,1 +1,126 @@
 //! SQLite or PostgreSQL, with the tables that the core and the cluster share.
+//!
+//! Each statement is written once for both, with `$1` placeholders, and only `TEXT` and `BIGINT` values.
+
+pub mod assignments;
+pub mod files;
+pub mod json;
+
+use std::path::Path;
+use std::time::Duration;
+
+use sqlx::any::AnyPoolOptions;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AnyConnection, AnyPool, SqlSafeStr};
+
+pub type Transaction = sqlx::Transaction<'static, sqlx::Any>;
+
+const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../../migrations/0001_initial.sql"))];
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the database has schema version {0}, from a newer CityPro; upgrade this one")]
+    NewerSchema(i64),
+    #[error("cannot bring the database's tables up to date: {0}")]
+    Migration(MigrateError),
+    #[error("cannot open the database: {0}")]
+    Open(sqlx::Error),
+}
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    pool: AnyPool,
+    is_sqlite: bool,
+}
+
+/// Numbers that rise in the order in which their transactions commit.
+#[derive(Debug, Clone, Copy)]
+pub enum Counter {
+    /// Raised by every change that could alter what an edge or a worker runs.
+    Registry,
+    Alerts,
+    Audit,
+}
+
+impl Store {
+    pub async fn sqlite(file: &Path) -> Result<Self, StoreError> {
+        let file = std::path::absolute(file).map_err(|error| StoreError::Open(error.into()))?;
+        let escaped = file.to_string_lossy().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+        let options = pool_options().after_connect(|connection, _| {
+            Box::pin(async {
+                let pragmas = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+                sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
+            })
+        });
+        Self::open(options, &format!("sqlite://{escaped}?mode=rwc"), true).await
+    }
+
+    pub async fn postgres(url: &str) -> Result<Self, StoreError> {
+        Self::open(pool_options(), url, false).await
+    }
+
+    async fn open(options: AnyPoolOptions, url: &str, is_sqlite: bool) -> Result<Self, StoreError> {
+        sqlx::any::install_default_drivers();
+        // A pool would hide the cause of a refused connection behind its own time-out.
+        <AnyConnection as sqlx::Connection>::connect(url).await.map_err(StoreError::Open)?;
+        let pool = options.connect(url).await.map_err(StoreError::Open)?;
+        let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        Migrator::with_migrations(migrations.collect()).run(&pool).await.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => StoreError::NewerSchema(version),
+            other => StoreError::Migration(other),
+        })?;
+        Ok(Self { pool, is_sqlite })
+    }
+
+    pub fn pool(&self) -> &AnyPool {
+        &self.pool
+    }
+
+    /// A transaction that will write. On SQLite it takes the write lock at once, since a reader that tries to become
+    /// a writer fails instead of waiting.
+    pub async fn write(&self) -> sqlx::Result<Transaction> {
+        self.pool.begin_with(if self.is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
+    }
+
+    /// A transaction whose reads all see one moment.
+    pub async fn snapshot(&self) -> sqlx::Result<Transaction> {
+        self.pool.begin_with(if self.is_sqlite { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ" }).await
+    }
+
+    /// A value that holds for the life of the installation: `proposed`, unless one has been settled before.
+    pub async fn settle(&self, name: &str, proposed: &str) -> sqlx::Result<String> {
+        let insert = sqlx::query("INSERT INTO installation (name, value) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        insert.bind(name).bind(proposed).execute(&self.pool).await?;
+        sqlx::query_scalar("SELECT value FROM installation WHERE name = $1").bind(name).fetch_one(&self.pool).await
+    }
+
+    pub async fn is_reachable(&self) -> bool {
+        sqlx::query("SELECT 1").execute(&self.pool).await.is_ok()
+    }
+}
+
+fn pool_options() -> AnyPoolOptions {
+    AnyPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10))
+}
+
+impl Counter {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Registry => "registry",
+            Self::Alerts => "alerts",
+            Self::Audit => "audit",
+        }
+    }
+
+    pub async fn current(self, connection: &mut AnyConnection) -> sqlx::Result<i64> {
+        sqlx::query_scalar("SELECT value FROM counters WHERE name = $1").bind(self.name()).fetch_one(connection).await
+    }
+
+    /// Gives the new value, and holds off other writers of this counter until the transaction ends.
+    pub async fn raise(self, connection: &mut AnyConnection, by: i64) -> sqlx::Result<i64> {
+        let sql = "UPDATE counters SET value = value + $2 WHERE name = $1 RETURNING value";
+        sqlx::query_scalar(sql).bind(self.name()).bind(by).fetch_one(connection).await
+    }
+}

@@ -69,6 +69,8 @@ fn same_words(left: &str, right: &str) -> bool {
 #[derive(Debug, Default)]
 pub(crate) struct Header {
     pub names: Vec<String>,
+    /// The line as it arrived, if the table has one.
+    pub raw: Option<String>,
     pub cells: Vec<Option<usize>>,
     /// Unnamed columns at the end may be left off a row.
     named_width: usize,
@@ -88,7 +90,7 @@ impl Header {
                 return Err(FormatError::at_line(row.line, no_such_column(column, &names)));
             }
         }
-        Ok(Self { names, cells, named_width: row.filled_width() })
+        Ok(Self { names, raw: Some(row.raw().to_owned()), cells, named_width: row.filled_width() })
     }
 
     /// For a table with no header, whose first row sets the width.
@@ -98,7 +100,7 @@ impl Header {
             Ok(Some(cell)) => Ok(Some(cell)),
             _ => Err(FormatError::new(format!("there is no column {column}: the rows have {width} cells"))),
         });
-        Ok(Self { cells: cells.collect::<Result<_, _>>()?, names, named_width: width })
+        Ok(Self { cells: cells.collect::<Result<_, _>>()?, names, raw: None, named_width: width })
     }
 
     /// Whether a row is the header again, as where exports were joined end to end.

@@ -128,7 +128,7 @@ pub struct StoredResult {
     pub evidence: Vec<Evidence>,
 }
 
-/// A row that caused a result. Its stored feed has it under `_origin` and `_sequence`.
+/// A row that caused a result. The table `stored.FEED` has it under `_origin` and `_sequence`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Evidence {

@@ -58,6 +58,10 @@ pub struct Feed {
     pub tally: Tally,
     /// Rows that its edges have yet to send.
     pub backlog: u64,
+    /// Its rows stay at the agency, which sends only alerts or summaries.
+    pub withheld: bool,
+    /// What the agency's own server is keeping for its edges, such as the log behind a replication slot.
+    pub retained_bytes: Option<u64>,
     /// Rows in the repository.
     pub stored: u64,
     /// Rows that an edge accepted and that never reached the core.

@@ -23,6 +23,9 @@ pub struct Field {
         serialize_with = "write_columns"
     )]
     pub from: Vec<Column>,
+    /// Computes the field from the others, in place of `from`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sql: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub required: bool,
     /// A strftime pattern, `day_first`, `month_first`, `epoch_s`, `epoch_ms`, or `excel` for a spreadsheet's day numbers.
@@ -105,6 +108,7 @@ impl Field {
             name: name.into(),
             kind,
             from: Vec::new(),
+            sql: None,
             required: false,
             format: None,
             crs: None,
@@ -131,6 +135,7 @@ impl Field {
     pub(super) fn check(&self) -> Result<(), String> {
         let problem = match self.kind {
             _ if self.name.trim().is_empty() => "a field needs a name",
+            _ if self.sql.is_some() && !self.from.is_empty() => "a field takes `sql` or `from`, not both",
             _ if self.from.contains(&Column::Position(0)) => "positions in `from` start at 1",
             FieldType::Point if self.from.len() > 2 => "a point takes one column, or two as [x, y]",
             kind if self.from.len() > 1 && !matches!(kind, FieldType::Point | FieldType::Timestamp) => {

@@ -43,6 +43,9 @@ pub struct Contract {
     /// Rows that share this field are one happening.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incident: Option<String>,
+    /// A SQL condition. Rows for which it is not true go no further.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
     pub fields: Vec<Field>,
 }
 
@@ -83,6 +86,7 @@ impl Contract {
             key_horizon: None,
             on_repeat: OnRepeat::default(),
             incident: None,
+            filter: None,
             fields,
         }
     }
@@ -141,10 +145,19 @@ impl Contract {
         field.required || self.time.as_ref() == Some(&field.name)
     }
 
+    /// The part that a reader takes from the provider: all but what SQL computes.
+    pub fn provided(&self) -> Self {
+        let fields = self.fields.iter().filter(|field| field.sql.is_none()).cloned().collect();
+        Self { fields, filter: None, ..self.clone() }
+    }
+
     /// Whether rows stored under `earlier` can still be read under this contract.
     pub fn check_succeeds(&self, earlier: &Self) -> Result<(), String> {
         if self.time != earlier.time {
             return Err("the event-time field cannot change".into());
+        }
+        if earlier.on_repeat == OnRepeat::Update && (self.on_repeat, &self.key) != (earlier.on_repeat, &earlier.key) {
+            return Err("a feed that keeps revisions cannot change its `key` or `on_repeat`".into());
         }
         for old in &earlier.fields {
             match self.fields.iter().find(|field| field.name == old.name) {
@@ -181,17 +194,23 @@ impl Contract {
             Some(field) if field.kind != FieldType::Timestamp => {
                 Err(format!("`time` names `{}`, which needs type = \"timestamp\"", field.name))
             }
+            Some(field) if field.sql.is_some() => {
+                Err(format!("`time` names `{}`, which is computed; the event time must be read", field.name))
+            }
             _ => Ok(()),
         }
     }
 
-    fn check_runs(&self) -> Result<(), String> {
+    pub fn check_runs(&self) -> Result<(), String> {
         if self.feed.is_empty() {
             return Err("a feed needs a name: add feed = \"NAME\" at the top".into());
         }
         name::check("a feed", &self.feed)?;
         if self.time.is_none() {
             return Err("a feed needs an event time: add time = \"FIELD\" at the top".into());
+        }
+        if self.on_repeat == OnRepeat::Update && self.key.is_empty() {
+            return Err("on_repeat = \"update\" needs a `key`, to tell which row is revised".into());
         }
         match self.fields.iter().find(|field| field.name.starts_with('_')) {
             Some(field) => Err(format!("field `{}`: names that start with `_` are kept for the platform", field.name)),

@@ -1,0 +1,68 @@
+//! From the registry's definitions to the engine's catalogue.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use citypro_broker::rows;
+use citypro_engine::{Catalog, Feed, Plan};
+use citypro_model::Contract;
+use citypro_model::contract::OnRepeat;
+use citypro_model::link::{Definitions, TableVersion};
+use citypro_model::name::changes_feed;
+use citypro_model::schema::timestamp_type;
+
+const CHANGED_AT: &str = "_changed_at";
+
+pub fn build(definitions: &Definitions) -> anyhow::Result<Catalog> {
+    let mut catalog = Catalog::default();
+    for (name, feed) in &definitions.feeds {
+        let contract = Contract::parse_feed(&feed.contract).with_context(|| format!("the contract of `{name}`"))?;
+        add_contract(&mut catalog, &contract);
+    }
+    for (name, versions) in &definitions.tables {
+        if let Some(first) = versions.first() {
+            catalog.add_table(name, decode_table(first)?);
+        }
+    }
+    for (name, sql) in &definitions.rules {
+        catalog.add_rule(name, sql);
+    }
+    Ok(catalog)
+}
+
+/// Adds the feed, and the feed of its revisions if it has them.
+pub fn add_contract(catalog: &mut Catalog, contract: &Contract) {
+    catalog.add_feed(Feed {
+        name: contract.feed.clone(),
+        schema: contract.schema(),
+        time_column: contract.time.clone().unwrap_or_default(),
+        late_horizon: contract.late_horizon.map(|span| span.micros()),
+    });
+    if contract.on_repeat == OnRepeat::Update {
+        let (name, schema) = (changes_feed(&contract.feed), changes_schema(contract));
+        catalog.add_feed(Feed { name, schema, time_column: CHANGED_AT.into(), late_horizon: None });
+    }
+}
+
+/// The feed's fields, then `_change` and `_changed_at`.
+pub(crate) fn changes_schema(contract: &Contract) -> SchemaRef {
+    let added = [Field::new("_change", DataType::Utf8, true), Field::new(CHANGED_AT, timestamp_type(), true)];
+    Arc::new(Schema::new(contract.schema().fields().iter().cloned().chain(added.map(Arc::new)).collect::<Vec<_>>()))
+}
+
+/// The feeds whose topics a rule reads, in order of name.
+pub fn source_feeds(plan: &Plan, definitions: &Definitions) -> Vec<String> {
+    let is_read = |name: &&String| plan.feeds().iter().any(|read| read == *name || *read == changes_feed(name));
+    definitions.feeds.keys().filter(is_read).cloned().collect()
+}
+
+pub fn encode_table(table: &RecordBatch) -> anyhow::Result<String> {
+    Ok(BASE64_STANDARD.encode(rows::encode(table)?))
+}
+
+pub fn decode_table(version: &TableVersion) -> anyhow::Result<RecordBatch> {
+    Ok(rows::decode(&BASE64_STANDARD.decode(&version.rows)?)?)
+}

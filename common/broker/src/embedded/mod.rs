@@ -1,0 +1,63 @@
+//! The broker for one machine: a folder with a durable log for each topic. An edge's cache is one too.
+
+mod log;
+mod record;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use self::log::{Log, LogReader};
+use crate::folder_lock::FolderLock;
+use crate::{Broker, BrokerError, Publisher, Subscription, Topic};
+
+pub const DEFAULT_SEGMENT_BYTES: u64 = 4 << 20;
+
+#[derive(Debug)]
+pub struct EmbeddedBroker {
+    folder: PathBuf,
+    segment_bytes: u64,
+    logs: Mutex<HashMap<Topic, Arc<Log>>>,
+    _lock: FolderLock,
+}
+
+impl EmbeddedBroker {
+    pub fn open(folder: &Path, segment_bytes: u64) -> Result<Self, BrokerError> {
+        Ok(Self { folder: folder.into(), segment_bytes, logs: Mutex::default(), _lock: FolderLock::take(folder)? })
+    }
+
+    pub fn log(&self, topic: &Topic) -> Result<Arc<Log>, BrokerError> {
+        let mut logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(log) = logs.get(topic) {
+            return Ok(log.clone());
+        }
+        let log = Arc::new(Log::open(&self.folder.join(topic.to_string()), self.segment_bytes)?);
+        logs.insert(topic.clone(), log.clone());
+        Ok(log)
+    }
+
+    /// Removes segments last written more than `retention` ago, as Kafka does.
+    pub fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
+        let logs: Vec<_> = self.logs.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect();
+        logs.iter().try_for_each(|log| log.expire(retention))
+    }
+}
+
+#[async_trait]
+impl Publisher for EmbeddedBroker {
+    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
+        let log = self.log(topic)?;
+        crate::blocking(move || log.append(&payload)).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Broker for EmbeddedBroker {
+    async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
+        Ok(self.log(topic)?.reader(offset).follow())
+    }
+}

@@ -1,0 +1,187 @@
+//! Analysts' SQL over the repository. It can read feeds and reference tables, and nothing else.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use citypro_model::api::{QueryColumn, QueryReply, QueryRequest};
+use citypro_model::{RawJson, name, schema};
+use citypro_runner::catalog::decode_table;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::MemorySchemaProvider;
+use datafusion::common::TableReference;
+use datafusion::error::DataFusionError;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use futures::TryStreamExt;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+use utoipa_axum::routes;
+
+use crate::Core;
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Body, Routes};
+use crate::identity::User;
+use crate::registry::{feeds, tables};
+use crate::repository::{STORE_URL, StoredFeed};
+
+/// The schema that has each feed with all its versions and the platform's columns.
+const STORED: &str = "stored";
+/// Literals and commas do not count, so a list after `IN` may be long.
+const MAX_TOKENS: usize = 2000;
+const MAX_ROWS: usize = 100_000;
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const MAX_PURPOSE_BYTES: usize = 2000;
+const MEMORY_BYTES: usize = 512 << 20;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Limits {
+    running: Semaphore,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { running: Semaphore::new(4) }
+    }
+}
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(run_query))
+}
+
+impl Core {
+    pub(crate) fn query_context(&self) -> anyhow::Result<SessionContext> {
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc()?;
+        runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+        runtime.register_object_store(ObjectStoreUrl::parse(STORE_URL)?.as_ref(), self.files.clone());
+        Ok(SessionContext::new_with_state(citypro_sql::session_state_with(SessionConfig::new(), runtime)))
+    }
+
+    async fn plan(&self, sql: &str) -> ApiResult<DataFrame> {
+        check_size(sql)?;
+        let context = self.query_context()?;
+        let state = context.state();
+        let options = state.config_options();
+        let statement = state.sql_to_statement(sql, &options.sql_parser.dialect).map_err(explain)?;
+        if let Some(catalog) = context.catalog(&options.catalog.default_catalog) {
+            catalog.register_schema(STORED, Arc::new(MemorySchemaProvider::new()))?;
+        }
+        for table in state.resolve_table_references(&statement).map_err(explain)? {
+            self.register(&context, table).await?;
+        }
+        let plan = citypro_sql::plan_query(&context.state(), sql).await.map_err(explain)?;
+        Ok(DataFrame::new(context.state(), plan))
+    }
+
+    async fn register(&self, context: &SessionContext, table: TableReference) -> ApiResult<()> {
+        let mut connection = self.store.pool().acquire().await?;
+        let sql = "SELECT name FROM feeds UNION SELECT name FROM reference_tables";
+        let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
+        let no_such_table = || {
+            let hint = name::did_you_mean(table.table(), names.iter().map(String::as_str));
+            ApiError::invalid(format!("there is no feed or table `{table}`{hint}"))
+        };
+        let name = names.iter().find(|name| name.eq_ignore_ascii_case(table.table())).ok_or_else(no_such_table)?;
+        let feed = feeds::contract(&mut connection, name)
+            .await?
+            .map(|contract| StoredFeed::new(self.store.clone(), contract, i64::MIN..=i64::MAX));
+        let provider = match (table.catalog(), table.schema(), feed, tables::latest(&mut connection, name).await?) {
+            (None, None, Some(feed), _) => feed.latest(context)?.into_view(),
+            (None, None, _, Some(version)) => context.read_batch(decode_table(&version)?)?.into_view(),
+            (None, Some(STORED), Some(feed), _) => Arc::new(feed),
+            _ => return Err(no_such_table()),
+        };
+        Ok(context.register_table(table, provider).map(drop)?)
+    }
+
+    async fn answer(&self, sql: &str) -> ApiResult<QueryReply> {
+        let _turn = self.queries.running.acquire().await?;
+        let mut batches =
+            self.plan(sql).await?.limit(0, Some(MAX_ROWS + 1))?.execute_stream().await.map_err(explain)?;
+        let fields = batches.schema().fields().clone();
+        let columns =
+            fields.iter().map(|field| QueryColumn { name: field.name().clone(), kind: type_name(field.data_type()) });
+        let (mut reply, mut bytes) = (QueryReply { columns: columns.collect(), rows: Vec::new(), truncated: false }, 0);
+        while let Some(batch) = batches.try_next().await.map_err(explain)? {
+            for row in citypro_formats::json_arrays(&batch).map_err(ApiError::invalid)? {
+                bytes += row.get().len();
+                if reply.rows.len() == MAX_ROWS || bytes > MAX_REPLY_BYTES {
+                    return Ok(QueryReply { truncated: true, ..reply });
+                }
+                reply.rows.push(RawJson(row));
+            }
+        }
+        Ok(reply)
+    }
+}
+
+/// A long chain such as `1 + 1 + ...` makes a tree as deep as it is long, and a stack that overflows ends the process.
+fn check_size(sql: &str) -> ApiResult<()> {
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().map_err(ApiError::invalid)?;
+    let is_listed = |token: &&Token| {
+        matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+    };
+    if tokens.iter().filter(|token| !is_listed(token)).count() > MAX_TOKENS {
+        return Err(ApiError::invalid(format!("the query is over the limit of {MAX_TOKENS} words and signs")));
+    }
+    Ok(())
+}
+
+/// Tells a fault of the query's from a fault of the repository's.
+fn explain(error: DataFusionError) -> ApiError {
+    match error.find_root() {
+        DataFusionError::External(_)
+        | DataFusionError::IoError(_)
+        | DataFusionError::ObjectStore(_)
+        | DataFusionError::ParquetError(_) => error.into(),
+        DataFusionError::ResourcesExhausted(_) => {
+            ApiError::invalid(format!("the query needs more than {} MiB of memory; narrow it", MEMORY_BYTES >> 20))
+        }
+        DataFusionError::SQL(cause, _) => ApiError::invalid(cause),
+        cause => ApiError::invalid(cause.message()),
+    }
+}
+
+/// As a contract would say it, where it can.
+fn type_name(kind: &DataType) -> String {
+    let name = match kind {
+        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "text",
+        DataType::Boolean => "bool",
+        DataType::Timestamp(..) => "timestamp",
+        DataType::Date32 | DataType::Date64 => "date",
+        kind if kind.is_integer() => "int",
+        kind if kind.is_floating() => "float",
+        kind if kind.is_numeric() => "decimal",
+        kind if *kind == schema::point_type() => "point",
+        kind if *kind == schema::shape_type() => "shape",
+        other => return other.to_string().to_lowercase(),
+    };
+    name.to_owned()
+}
+
+/// Run one SELECT over stored feeds and reference tables. It is audited with its purpose
+#[utoipa::path(post, path = "/query", tag = "query", request_body = QueryRequest, responses((status = OK, body = QueryReply)))]
+async fn run_query(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Body(request): Body<QueryRequest>,
+) -> ApiResult<Json<QueryReply>> {
+    let purpose =
+        request.purpose.as_deref().map(str::trim).filter(|purpose| (1..=MAX_PURPOSE_BYTES).contains(&purpose.len()));
+    let purpose = purpose.ok_or_else(|| {
+        ApiError::invalid(format!(
+            "a query needs a `purpose`, of up to {MAX_PURPOSE_BYTES} bytes, which is kept in the audit log"
+        ))
+    })?;
+    core.audit(&user.name, "query", &request.sql, Some(purpose)).await?;
+    // A task of its own, so that a panic in a library costs one query and not the connection.
+    let answering = AbortOnDropHandle::new(tokio::spawn(async move { core.answer(&request.sql).await }));
+    match tokio::time::timeout(TIME_LIMIT, answering).await {
+        Ok(answer) => answer?.map(Json),
+        Err(_) => Err(ApiError::invalid(format!("the query took over {} s; narrow it", TIME_LIMIT.as_secs()))),
+    }
+}

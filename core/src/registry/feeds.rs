@@ -1,0 +1,212 @@
+//! Feeds: their contracts, their edges and their health.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use citypro_broker::Topic;
+use citypro_model::Contract;
+use citypro_model::api::{Feed, FeedField, FeedState, List, NewFeed};
+use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS};
+use citypro_model::tally::Tally;
+use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_store::{Store, json};
+use sqlx::AnyConnection;
+use utoipa_axum::routes;
+
+use super::{Change, agencies, planning};
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Body, Routes, storable};
+use crate::identity::User;
+use crate::{Core, repository, topics};
+
+const UNREACHABLE_AFTER: i64 = 5 * HEARTBEAT_SECONDS as i64 * MICROS_PER_SECOND;
+const QUIET_AFTER: i64 = 60 * MICROS_PER_SECOND;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_feeds, put_feed))
+}
+
+pub async fn contract(connection: &mut AnyConnection, feed: &str) -> anyhow::Result<Option<Contract>> {
+    let query = sqlx::query_scalar::<_, String>("SELECT contract FROM feeds WHERE name = $1").bind(storable(feed));
+    Ok(query.fetch_optional(connection).await?.map(|text| Contract::parse_feed(&text)).transpose()?)
+}
+
+/// Registers a feed, or gives it a new version of its contract.
+async fn put(change: &mut Change<'_>, agency: &str, new: &Contract) -> ApiResult<()> {
+    let feed = &new.feed;
+    change.claim_name("a feed", feed).await?;
+    agencies::require_agency(change, agency).await?;
+    require_owner(change, agency, feed).await?;
+    let current = contract(change.connection(), feed).await?;
+    if current.as_ref() == Some(new) {
+        return Ok(());
+    }
+    if let Some(cause) = current.and_then(|current| new.check_succeeds(&current).err()) {
+        let broken = planning::rules_broken_by(change.connection(), new).await?;
+        if !broken.is_empty() {
+            return Err(ApiError::Conflict(format!(
+                "feed `{feed}`: {cause}; it would break these rules: {}",
+                broken.join(", ")
+            )));
+        }
+        if repository::extent(change.connection(), feed).await?.rows > 0 {
+            return Err(ApiError::Conflict(format!(
+                "feed `{feed}`: {cause}, since rows are stored; add a field, or name a new feed"
+            )));
+        }
+    }
+    let sql = "INSERT INTO feeds (name, agency, contract, contract_version) VALUES ($1, $2, $3, 1)
+               ON CONFLICT (name) DO UPDATE SET contract = $3, contract_version = feeds.contract_version + 1";
+    sqlx::query(sql).bind(feed).bind(agency).bind(new.to_toml()).execute(change.connection()).await?;
+    change.record("set contract", feed).await
+}
+
+async fn require_owner(change: &mut Change<'_>, agency: &str, feed: &str) -> ApiResult<()> {
+    let query = sqlx::query_scalar::<_, String>("SELECT agency FROM feeds WHERE name = $1 AND agency <> $2")
+        .bind(feed)
+        .bind(agency);
+    match query.fetch_optional(change.connection()).await? {
+        Some(owner) => Err(ApiError::Conflict(format!("feed `{feed}` belongs to `{owner}`"))),
+        None => Ok(()),
+    }
+}
+
+/// Has `edge` take a feed under this contract. One that lacks fields which another edge has added is still welcome.
+pub async fn offer(
+    change: &mut Change<'_>,
+    agency: &str,
+    edge: &str,
+    offered: &Contract,
+    is_withheld: bool,
+) -> ApiResult<()> {
+    let feed = &offered.feed;
+    require_owner(change, agency, feed).await?;
+    let query = sqlx::query_as::<_, (String, i64)>(
+        "SELECT contract, is_withheld FROM feed_edges WHERE feed = $1 AND edge = $2",
+    );
+    let earlier = query.bind(feed).bind(edge).fetch_optional(change.connection()).await?;
+    if earlier == Some((offered.to_toml(), is_withheld.into())) {
+        return Ok(());
+    }
+    let current = contract(change.connection(), feed).await?;
+    let has_dropped_fields = earlier.is_some_and(|(earlier, _)| {
+        Contract::parse(&earlier).is_ok_and(|earlier| offered.check_succeeds(&earlier).is_err())
+    });
+    let is_behind = current
+        .is_some_and(|current| current.check_succeeds(offered).is_ok() && offered.check_succeeds(&current).is_err());
+    if has_dropped_fields || !is_behind {
+        put(change, agency, offered).await?;
+    }
+    let sql = "INSERT INTO feed_edges (feed, edge, contract, is_withheld) VALUES ($1, $2, $3, $4)
+               ON CONFLICT (feed, edge) DO UPDATE SET contract = $3, is_withheld = $4";
+    sqlx::query(sql)
+        .bind(feed)
+        .bind(edge)
+        .bind(offered.to_toml())
+        .bind(i64::from(is_withheld))
+        .execute(change.connection())
+        .await?;
+    change.record("connect feed", feed).await
+}
+
+/// An edge that stayed on a feed which it no longer has would hold that feed's time back for good.
+pub async fn withdraw(change: &mut Change<'_>, edge: &str, feed: &str) -> ApiResult<()> {
+    sqlx::query("DELETE FROM feed_edges WHERE feed = $1 AND edge = $2")
+        .bind(feed)
+        .bind(edge)
+        .execute(change.connection())
+        .await?;
+    change.record("disconnect feed", feed).await
+}
+
+struct EdgeReport {
+    edge: String,
+    is_withheld: bool,
+    /// And when it came.
+    progress: Option<(FeedProgress, i64)>,
+}
+
+pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
+    let mut snapshot = store.snapshot().await?;
+    let sql = "SELECT name, agency, contract, contract_version FROM feeds ORDER BY name";
+    let rows: Vec<(String, String, String, i64)> = sqlx::query_as(sql).fetch_all(&mut *snapshot).await?;
+    let (mut feeds, now) = (Vec::new(), time::now());
+    for (name, agency, contract, version) in rows {
+        let edges = edge_reports(&mut snapshot, &name).await?;
+        let reports = || edges.iter().filter_map(|edge| edge.progress.as_ref());
+        let mut tally = Tally::default();
+        reports().for_each(|(progress, _)| tally += progress.tally);
+        let (extent, fields) =
+            (repository::extent(&mut snapshot, &name).await?, Contract::parse_feed(&contract)?.fields);
+        feeds.push(Feed {
+            contract_version: version as u32,
+            fields: fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
+            edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
+            state: state(&edges, now),
+            withheld: edges.iter().any(|edge| edge.is_withheld),
+            backlog: reports().map(|(progress, _)| progress.backlog).fold(0, u64::saturating_add),
+            retained_bytes: reports().filter_map(|(progress, _)| progress.retained_bytes).reduce(u64::saturating_add),
+            stored: extent.rows,
+            missing: topics::load(&mut snapshot, &Topic::Feed(name.clone())).await?.missing_rows,
+            earliest_event: extent.earliest.map(instant),
+            latest_event: extent.latest.map(instant),
+            last_heartbeat: reports().map(|(_, at)| instant(*at)).min(),
+            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).collect(),
+            tally,
+            name,
+            agency,
+        });
+    }
+    Ok(feeds)
+}
+
+async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Vec<EdgeReport>> {
+    let sql = "SELECT edge, is_withheld, progress, reported_at FROM feed_edges WHERE feed = $1 ORDER BY edge";
+    let rows: Vec<(String, i64, Option<String>, Option<i64>)> =
+        sqlx::query_as(sql).bind(feed).fetch_all(connection).await?;
+    let report = |(edge, is_withheld, progress, at)| {
+        Ok(EdgeReport { edge, is_withheld: is_withheld != 0, progress: json::from_nullable(progress)?.zip(at) })
+    };
+    rows.into_iter().map(report).collect()
+}
+
+fn state(edges: &[EdgeReport], now: i64) -> FeedState {
+    let reports: Vec<_> = edges.iter().filter_map(|edge| edge.progress.as_ref()).collect();
+    let has_ended = |progress: &FeedProgress| progress.watermark == Some(i64::MAX) && progress.backlog == 0;
+    if reports.is_empty() {
+        FeedState::Waiting
+    } else if reports.len() == edges.len() && reports.iter().all(|(progress, _)| has_ended(progress)) {
+        FeedState::Complete
+    } else if reports.len() < edges.len() || reports.iter().any(|(_, at)| now - at > UNREACHABLE_AFTER) {
+        FeedState::Unreachable
+    } else if reports
+        .iter()
+        .any(|(progress, _)| progress.last_received.is_some_and(|at| now.saturating_sub(at) < QUIET_AFTER))
+    {
+        FeedState::Live
+    } else {
+        FeedState::Quiet
+    }
+}
+
+/// Every feed, with its health
+#[utoipa::path(get, path = "/feeds", tag = "registry", responses((status = OK, body = List<Feed>)))]
+async fn list_feeds(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Feed>>> {
+    Ok(Json(List { items: describe(&core.store).await? }))
+}
+
+/// Register a feed, or change its contract. A change that would break rules or stored rows is a 409
+#[utoipa::path(post, path = "/feeds", tag = "registry", request_body = NewFeed, responses((status = OK, body = Feed)))]
+async fn put_feed(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Body(feed): Body<NewFeed>,
+) -> ApiResult<Json<Option<Feed>>> {
+    let contract =
+        Contract::parse_feed(&feed.contract).map_err(|cause| ApiError::invalid(format!("the contract: {cause}")))?;
+    let mut change = Change::begin(&core, &user.name).await?;
+    put(&mut change, &feed.agency, &contract).await?;
+    change.commit().await?;
+    Ok(Json(describe(&core.store).await?.into_iter().find(|feed| feed.name == contract.feed)))
+}

@@ -1,0 +1,79 @@
+//! Agencies, edges, feeds, reference tables and rules.
+
+pub mod agencies;
+pub mod feeds;
+mod planning;
+pub mod rules;
+pub mod tables;
+
+use std::collections::BTreeSet;
+
+use citypro_model::name;
+use citypro_store::{Counter, Transaction};
+use sqlx::AnyConnection;
+
+use crate::error::{ApiError, ApiResult};
+use crate::http::Routes;
+use crate::{Core, audit};
+
+pub fn routes() -> Routes {
+    agencies::routes().merge(feeds::routes()).merge(rules::routes()).merge(tables::routes())
+}
+
+/// Edits to the registry that commit together, and only if every rule still plans afterwards.
+pub struct Change<'a> {
+    core: &'a Core,
+    actor: &'a str,
+    transaction: Transaction,
+    /// Names whose meaning may have changed for the rules that use them.
+    touched: BTreeSet<String>,
+}
+
+impl<'a> Change<'a> {
+    pub async fn begin(core: &'a Core, actor: &'a str) -> ApiResult<Self> {
+        let mut transaction = core.store.write().await?;
+        // Takes the counter's row, so that changes happen one at a time.
+        Counter::Registry.raise(&mut transaction, 0).await?;
+        Ok(Self { core, actor, transaction, touched: BTreeSet::new() })
+    }
+
+    pub async fn commit(mut self) -> ApiResult<()> {
+        if !self.touched.is_empty() {
+            planning::replan(&mut self.transaction, &self.touched).await?;
+            Counter::Registry.raise(&mut self.transaction, 1).await?;
+        }
+        self.transaction.commit().await?;
+        self.core.registry_changed.send_replace(());
+        Ok(())
+    }
+
+    fn connection(&mut self) -> &mut AnyConnection {
+        &mut self.transaction
+    }
+
+    async fn record(&mut self, action: &str, name: &str) -> ApiResult<()> {
+        self.touched.insert(name.to_owned());
+        Ok(audit::record(&mut self.transaction, self.actor, action, name, None).await?)
+    }
+
+    /// Feeds, tables and rules are all tables to SQL, which ignores case, so they share their names.
+    async fn claim_name(&mut self, kind: &str, wanted: &str) -> ApiResult<()> {
+        name::check(kind, wanted).map_err(ApiError::Invalid)?;
+        let sql = "SELECT kind, name FROM (
+                       SELECT 'a feed' AS kind, name FROM feeds
+                       UNION SELECT 'a table', name FROM reference_tables
+                       UNION SELECT 'a rule', name FROM rules WHERE live_name IS NOT NULL) AS names
+                   WHERE LOWER(name) = LOWER($1) AND (kind <> $2 OR name <> $1)";
+        match sqlx::query_as::<_, (String, String)>(sql)
+            .bind(wanted)
+            .bind(kind)
+            .fetch_optional(self.connection())
+            .await?
+        {
+            Some((other, name)) => {
+                Err(ApiError::Conflict(format!("`{wanted}` cannot name {kind}: `{name}` is {other}")))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Plans rules, and decides where each runs. A new plan or a new place is a new version.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use citypro_broker::{Topic, blocking};
+use citypro_model::api::{RuleSettings, RuleStart};
+use citypro_model::link::Definitions;
+use citypro_model::position::FeedPosition;
+use citypro_model::{Contract, name, time};
+use citypro_runner::catalog;
+use citypro_store::{assignments, json};
+use sqlx::AnyConnection;
+
+use crate::alerts::title;
+use crate::error::{ApiError, ApiResult};
+use crate::topics;
+
+struct Planned {
+    fingerprint: String,
+    feeds: Vec<String>,
+    columns: Vec<String>,
+}
+
+/// Plans every rule that could mean something else now that `touched` have changed.
+pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) -> ApiResult<()> {
+    let (definitions, touched) = (assignments::definitions(connection).await?, touched.clone());
+    let (plans, definitions) = blocking(move || (plan_users_of(&touched, &definitions), definitions)).await;
+    for (name, planned) in plans? {
+        let in_rule = |cause| ApiError::Invalid(format!("rule `{name}`: {cause}"));
+        let planned = planned.map_err(in_rule)?;
+        let sql = "SELECT r.id, r.version, r.settings, v.fingerprint, v.edge FROM rules r
+                   LEFT JOIN rule_versions v ON v.rule = r.id AND v.version = r.version WHERE r.live_name = $1";
+        let (id, version, settings, fingerprint, edge): (String, i64, String, Option<String>, Option<String>) =
+            sqlx::query_as(sql).bind(&name).fetch_one(&mut *connection).await?;
+        let settings: RuleSettings = json::from_text(&settings)?;
+        check_columns(&settings, &planned.columns).map_err(in_rule)?;
+
+        let sites = Sites::load(connection, &planned.feeds, &definitions).await?;
+        let is_same_plan = fingerprint.as_ref() == Some(&planned.fingerprint);
+        if is_same_plan && sites.allow(edge.as_deref()) {
+            continue;
+        }
+        // A rule that only moves must not raise its history again.
+        let start = if is_same_plan { RuleStart::Latest } else { settings.start };
+        let (edge, positions) = sites.choose(start).map_err(in_rule)?;
+        let sql = "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7)";
+        let insert =
+            sqlx::query(sql).bind(&id).bind(version + 1).bind(planned.fingerprint).bind(json::to_text(&planned.feeds)?);
+        insert.bind(edge).bind(json::to_text(&positions)?).bind(time::now()).execute(&mut *connection).await?;
+        sqlx::query("UPDATE rules SET version = $2 WHERE id = $1")
+            .bind(&id)
+            .bind(version + 1)
+            .execute(&mut *connection)
+            .await?;
+    }
+    Ok(())
+}
+
+/// The rules that would no longer plan, or would plan otherwise, under this contract.
+pub async fn rules_broken_by(connection: &mut AnyConnection, contract: &Contract) -> anyhow::Result<Vec<String>> {
+    let (mut definitions, text) = (assignments::definitions(connection).await?, contract.to_toml());
+    let feed = contract.feed.clone();
+    blocking(move || {
+        let touched = BTreeSet::from([feed.clone()]);
+        let before = plan_users_of(&touched, &definitions)?;
+        definitions.feeds.entry(feed).and_modify(|feed| feed.contract = text);
+        let fingerprint = |planned: Result<Planned, String>| planned.ok().map(|planned| planned.fingerprint);
+        let pairs = before.into_iter().zip(plan_users_of(&touched, &definitions)?.into_values());
+        Ok(pairs
+            .filter_map(|((name, before), after)| (fingerprint(before) != fingerprint(after)).then_some(name))
+            .collect())
+    })
+    .await
+}
+
+/// Looks for names in the rules' text, which may find too many rules and never too few.
+fn plan_users_of(
+    touched: &BTreeSet<String>,
+    definitions: &Definitions,
+) -> anyhow::Result<BTreeMap<String, Result<Planned, String>>> {
+    let catalog = catalog::build(definitions)?;
+    let (mut plans, mut pending) = (BTreeMap::new(), Vec::from_iter(touched));
+    while let Some(changed) = pending.pop() {
+        let word = changed.to_lowercase();
+        for (name, sql) in &definitions.rules {
+            if !plans.contains_key(name) && (name == changed || sql.to_lowercase().contains(&word)) {
+                let planned =
+                    citypro_engine::compile(sql, &catalog).map_err(|error| error.to_string()).map(|plan| Planned {
+                        fingerprint: plan.fingerprint().to_string(),
+                        feeds: catalog::source_feeds(&plan, definitions),
+                        columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
+                    });
+                plans.insert(name.clone(), planned);
+                pending.push(name);
+            }
+        }
+    }
+    Ok(plans)
+}
+
+fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), String> {
+    let in_key = settings.key.iter().map(|column| ("key", column.as_str()));
+    let in_title = title::columns(settings.title.as_deref().unwrap_or_default()).map(|column| ("title", column));
+    match in_key.chain(in_title).find(|(_, wanted)| !columns.iter().any(|column| column == wanted)) {
+        Some((setting, wanted)) => {
+            let hint = name::did_you_mean(wanted, columns.iter().map(String::as_str));
+            Err(format!("`{setting}` names `{wanted}`, which is not a column of its results{hint}"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Where a rule's feeds are.
+struct Sites {
+    /// The edge that is the only one of every feed.
+    sole_edge: Option<String>,
+    /// A feed whose rows never reach the cluster.
+    withheld: Option<String>,
+    stored: BTreeMap<String, FeedPosition>,
+}
+
+impl Sites {
+    async fn load(connection: &mut AnyConnection, feeds: &[String], definitions: &Definitions) -> sqlx::Result<Self> {
+        let edge_lists: BTreeSet<_> = feeds.iter().map(|feed| &definitions.feeds[feed].edges[..]).collect();
+        let sole_edge = if let [[edge]] = Vec::from_iter(edge_lists)[..] { Some(edge.clone()) } else { None };
+        let withheld: Vec<String> =
+            sqlx::query_scalar("SELECT feed FROM feed_edges WHERE is_withheld = 1").fetch_all(&mut *connection).await?;
+        let mut stored = BTreeMap::new();
+        for feed in feeds {
+            stored.insert(feed.clone(), topics::load(connection, &Topic::Feed(feed.clone())).await?.position);
+        }
+        Ok(Self { sole_edge, withheld: withheld.into_iter().find(|feed| feeds.contains(feed)), stored })
+    }
+
+    /// A rule that an agency's withholding leaves with nowhere better stays put: the agency's choice is not refused.
+    fn allow(&self, edge: Option<&str>) -> bool {
+        match edge {
+            Some(edge) => self.sole_edge.as_deref() == Some(edge),
+            None => self.withheld.is_none() || self.sole_edge.is_none(),
+        }
+    }
+
+    /// As near its data as it can be, and the positions that it starts from there.
+    fn choose(mut self, start: RuleStart) -> Result<(Option<String>, BTreeMap<String, FeedPosition>), String> {
+        if let (Some(feed), None) = (&self.withheld, &self.sole_edge) {
+            return Err(format!(
+                "the rows of `{feed}` stay at their agency, so a rule on it can read only feeds of that one edge"
+            ));
+        }
+        // An edge keeps no rows that it has sent, so a rule that wants those reads them from the broker.
+        let has_history = self.stored.values().flat_map(|feed| feed.edges.values()).any(|edge| edge.next_sequence > 0);
+        let edge = self.sole_edge.filter(|_| self.withheld.is_some() || start == RuleStart::Latest || !has_history);
+        if start == RuleStart::Earliest {
+            self.stored.clear();
+        } else if edge.is_some() {
+            // A cache has offsets of its own. The sequence numbers still say where to begin.
+            self.stored.values_mut().for_each(|position| position.offset = 0);
+        }
+        Ok((edge, self.stored))
+    }
+}

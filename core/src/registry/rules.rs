@@ -1,0 +1,102 @@
+//! Rules, as people name and edit them. [`planning`](super::planning) gives them their versions.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use citypro_model::api::{List, Rule, RuleSettings};
+use citypro_store::{Store, json};
+use utoipa_axum::routes;
+
+use super::Change;
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Body, Routes, storable};
+use crate::identity::User;
+use crate::{Core, random_hex};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_rules)).routes(routes!(get_rule, put_rule, delete_rule))
+}
+
+pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, is_from_file: bool) -> ApiResult<()> {
+    change.claim_name("a rule", name).await?;
+    let sql = "INSERT INTO rules (id, name, live_name, version, settings, is_from_file) VALUES ($1, $2, $2, 0, $3, $4)
+               ON CONFLICT (live_name) DO UPDATE SET settings = $3, is_from_file = $4
+               WHERE rules.settings <> $3 OR rules.is_from_file <> $4";
+    let upsert =
+        sqlx::query(sql).bind(random_hex(8)?).bind(name).bind(json::to_text(settings)?).bind(i64::from(is_from_file));
+    if upsert.execute(change.connection()).await?.rows_affected() == 1 {
+        change.record("set rule", name).await
+    } else {
+        Ok(())
+    }
+}
+
+pub async fn delete(change: &mut Change<'_>, name: &str) -> ApiResult<()> {
+    let update = sqlx::query("UPDATE rules SET live_name = NULL WHERE live_name = $1").bind(storable(name));
+    match update.execute(change.connection()).await?.rows_affected() {
+        0 => Err(no_such_rule(name)),
+        _ => change.record("delete rule", name).await,
+    }
+}
+
+pub async fn from_file(change: &mut Change<'_>) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar("SELECT name FROM rules WHERE live_name IS NOT NULL AND is_from_file = 1")
+        .fetch_all(change.connection())
+        .await
+}
+
+fn no_such_rule(name: &str) -> ApiError {
+    ApiError::NotFound(format!("there is no rule {name:?}"))
+}
+
+/// The rule of this name, or every rule.
+async fn describe(store: &Store, name: Option<&str>) -> sqlx::Result<Vec<Rule>> {
+    let sql = "SELECT r.name, r.version, r.settings, v.feeds, v.edge, v.health FROM rules r
+               JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
+               WHERE r.live_name = COALESCE($1, r.live_name) ORDER BY r.name";
+    let rows: Vec<(String, i64, String, String, _, _)> =
+        sqlx::query_as(sql).bind(name.map(storable)).fetch_all(store.pool()).await?;
+    let rules = rows.into_iter().map(|(name, version, settings, feeds, edge, health)| {
+        let (settings, feeds, health) =
+            (json::from_text(&settings)?, json::from_text(&feeds)?, json::from_nullable(health)?);
+        Ok(Rule { name, version: version as u32, settings, feeds, edge, health })
+    });
+    rules.collect()
+}
+
+/// Every rule, with where it runs and how it is faring
+#[utoipa::path(get, path = "/rules", tag = "rules", responses((status = OK, body = List<Rule>)))]
+async fn list_rules(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Rule>>> {
+    Ok(Json(List { items: describe(&core.store, None).await? }))
+}
+
+/// One rule
+#[utoipa::path(get, path = "/rules/{name}", tag = "rules", params(("name" = String, Path)), responses((status = OK, body = Rule)))]
+async fn get_rule(State(core): State<Arc<Core>>, _: User, Path(name): Path<String>) -> ApiResult<Json<Rule>> {
+    describe(&core.store, Some(&name)).await?.pop().map(Json).ok_or_else(|| no_such_rule(&name))
+}
+
+/// Add or change a rule. Only a changed plan makes a new version, which starts with empty state
+#[utoipa::path(put, path = "/rules/{name}", tag = "rules", params(("name" = String, Path)),
+    request_body = RuleSettings, responses((status = OK, body = Rule)))]
+async fn put_rule(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Path(name): Path<String>,
+    Body(settings): Body<RuleSettings>,
+) -> ApiResult<Json<Rule>> {
+    let mut change = Change::begin(&core, &user.name).await?;
+    put(&mut change, &name, &settings, false).await?;
+    change.commit().await?;
+    get_rule(State(core.clone()), user, Path(name)).await
+}
+
+/// Stop a rule and drop its state. Its alerts stay
+#[utoipa::path(delete, path = "/rules/{name}", tag = "rules", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
+async fn delete_rule(State(core): State<Arc<Core>>, user: User, Path(name): Path<String>) -> ApiResult<StatusCode> {
+    let mut change = Change::begin(&core, &user.name).await?;
+    delete(&mut change, &name).await?;
+    change.commit().await.map(|()| StatusCode::NO_CONTENT)
+}

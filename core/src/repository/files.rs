@@ -1,0 +1,120 @@
+//! One Parquet file of a feed: the contract's columns, then the platform's.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::{max, min};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
+use bytes::Bytes;
+use citypro_broker::{blocking, rows};
+use citypro_model::Contract;
+use citypro_model::schema::timestamp_type;
+use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use object_store::ObjectStoreExt;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::WriterProperties;
+use sqlx::AnyConnection;
+
+use crate::{Core, random_hex};
+
+pub const DAY: i64 = 86_400 * MICROS_PER_SECOND;
+
+pub fn stored_schema(contract: &Contract) -> SchemaRef {
+    let added = [
+        ("_origin", DataType::Utf8),
+        ("_sequence", DataType::UInt64),
+        ("_late", DataType::Boolean),
+        ("_change", DataType::Utf8),
+        ("_received_at", timestamp_type()),
+        ("_load", DataType::UInt64),
+    ];
+    let added = added.map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
+    Arc::new(Schema::new(contract.schema().fields().iter().cloned().chain(added).collect::<Vec<_>>()))
+}
+
+#[derive(Debug)]
+pub struct EventFile {
+    path: String,
+    day: i64,
+    /// How many times its rows have been merged.
+    level: i64,
+    rows: i64,
+    bytes: i64,
+    earliest: i64,
+    latest: i64,
+}
+
+/// Builds a file of one day's rows. It holds them compressed, so merging needs little more memory than the file takes.
+pub struct FileWriter {
+    parquet: ArrowWriter<Vec<u8>>,
+    time_index: usize,
+    file: EventFile,
+}
+
+impl FileWriter {
+    pub fn new(contract: &Contract, day: i64, level: i64) -> anyhow::Result<Self> {
+        let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
+        let path = format!(
+            "{}/{}/{}.v1.parquet",
+            contract.feed,
+            instant(day.saturating_mul(DAY)).date_naive(),
+            random_hex(8)?
+        );
+        Ok(Self {
+            parquet: ArrowWriter::try_new(Vec::new(), stored_schema(contract), Some(properties))?,
+            time_index: contract.time_index().unwrap_or(0),
+            file: EventFile { path, day, level, rows: 0, bytes: 0, earliest: i64::MAX, latest: i64::MIN },
+        })
+    }
+
+    pub fn write(&mut self, rows: &RecordBatch) -> anyhow::Result<()> {
+        let times = rows.column(self.time_index).as_primitive::<TimestampMicrosecondType>();
+        self.file.earliest = self.file.earliest.min(min(times).unwrap_or(i64::MAX));
+        self.file.latest = self.file.latest.max(max(times).unwrap_or(i64::MIN));
+        self.file.rows += rows.num_rows() as i64;
+        Ok(self.parquet.write(rows)?)
+    }
+
+    /// Puts the file in the repository, unless it has no rows. It has yet to be listed.
+    pub async fn save(self, core: &Core) -> anyhow::Result<Option<EventFile>> {
+        if self.file.rows == 0 {
+            return Ok(None);
+        }
+        let bytes = blocking(move || self.parquet.into_inner()).await?;
+        let file = EventFile { bytes: bytes.len() as i64, ..self.file };
+        core.files.put(&file.path.as_str().into(), bytes.into()).await?;
+        Ok(Some(file))
+    }
+}
+
+pub async fn fetch(core: &Core, path: &str) -> anyhow::Result<Bytes> {
+    Ok(core.files.get(&path.into()).await?.bytes().await?)
+}
+
+/// A file's rows under the feed's present contract.
+pub fn read(file: Bytes, schema: &SchemaRef) -> anyhow::Result<impl Iterator<Item = anyhow::Result<RecordBatch>>> {
+    Ok(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?.map(|batch| Ok(rows::conform(&batch?, schema)?)))
+}
+
+/// Lists `added` and retires `replaced`.
+pub async fn commit(
+    connection: &mut AnyConnection,
+    feed: &str,
+    added: &[EventFile],
+    replaced: &[String],
+) -> anyhow::Result<()> {
+    for file in added {
+        let sql = "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+        let insert = sqlx::query(sql).bind(&file.path).bind(feed).bind(file.day).bind(file.level).bind(file.rows);
+        insert.bind(file.bytes).bind(file.earliest).bind(file.latest).execute(&mut *connection).await?;
+    }
+    for path in replaced {
+        let update = sqlx::query("UPDATE event_files SET retired_at = $2 WHERE path = $1 AND retired_at IS NULL");
+        let retired = update.bind(path).bind(time::now()).execute(&mut *connection).await?.rows_affected();
+        anyhow::ensure!(retired == 1, "another core has replaced {path}");
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! From a feed's topic to its files.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::iter::repeat_n;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::TimestampMicrosecondType;
+use citypro_broker::{Envelope, Message, Topic, WireError, blocking, rows};
+use citypro_model::Contract;
+use citypro_model::timekeeper::Timeliness;
+
+use super::files::{self, DAY, FileWriter, stored_schema};
+use super::rewriting::{self, Retracted};
+use crate::Core;
+use crate::registry::feeds;
+use crate::topics::{self, Progress};
+
+const LINGER: Duration = Duration::from_millis(100);
+const RUN_BYTES: usize = 8 << 20;
+/// How often a position is committed that only watermarks have moved.
+const IDLE_COMMIT: Duration = Duration::from_secs(30);
+
+pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
+    let topic = Topic::Feed(feed.to_owned());
+    let mut committed = topics::load(&mut *core.store.pool().acquire().await?, &topic).await?;
+    let mut messages = core.broker.subscribe(&topic, committed.position.offset).await?;
+    let (mut progress, mut committed_at) = (committed.clone(), Instant::now());
+    loop {
+        let run = topics::next_run(&mut messages, LINGER, RUN_BYTES).await?;
+        // Read after the messages, since the core takes a contract before an edge sends under it.
+        let contract =
+            feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?.context("it is not registered")?;
+        let (taken, contract) = blocking(move || (Taken::from_run(&run, &contract, progress), contract)).await;
+        let Taken { days, retracted, progress: moved } = taken?;
+        progress = moved;
+        let has_news = !days.is_empty() || !retracted.is_empty() || progress.missing_rows != committed.missing_rows;
+        if !has_news && committed_at.elapsed() < IDLE_COMMIT {
+            continue;
+        }
+
+        let (mut added, replaced) = rewriting::without(core, &contract, retracted).await?;
+        let touched_days: Vec<i64> = days.keys().copied().collect();
+        for writer in days.into_values() {
+            added.extend(writer.save(core).await?);
+        }
+        let mut transaction = core.store.write().await?;
+        topics::advance(&mut transaction, &topic, &committed, &progress).await?;
+        files::commit(&mut transaction, feed, &added, &replaced).await?;
+        transaction.commit().await?;
+        (committed, committed_at) = (progress.clone(), Instant::now());
+        for day in touched_days {
+            rewriting::merge_small_files(core, &contract, day).await?;
+        }
+    }
+}
+
+/// What a run of messages comes to.
+struct Taken {
+    days: BTreeMap<i64, FileWriter>,
+    retracted: Retracted,
+    progress: Progress,
+}
+
+impl Taken {
+    fn from_run(run: &[Message], contract: &Contract, mut progress: Progress) -> anyhow::Result<Self> {
+        let (mut batches, mut retracted) = (Vec::new(), Retracted::default());
+        for message in run {
+            progress.position.offset = message.offset + 1;
+            let read = Envelope::decode(&message.payload).and_then(|envelope| {
+                Ok((
+                    stored_rows(&envelope, contract).map_err(|cause| WireError::Malformed(cause.to_string()))?,
+                    envelope,
+                ))
+            });
+            let (rows, envelope) = match read {
+                Err(WireError::Malformed(cause)) => {
+                    // The next envelope shows the gap, so its rows are counted as missing.
+                    tracing::warn!("passed over message {} of `{}`: {cause}", message.offset, contract.feed);
+                    continue;
+                }
+                other => other?,
+            };
+            let admission = progress.position.admit(&envelope.stamp, envelope.len());
+            progress.missing_rows = progress.missing_rows.saturating_add(admission.missing);
+            batches.push(rows.slice(admission.repeated, rows.num_rows() - admission.repeated));
+            if let Some(retraction) = envelope.retraction {
+                retracted.add(envelope.stamp.origin(), retraction.load);
+            }
+        }
+        let mut taken = Self { days: BTreeMap::new(), retracted, progress };
+        batches.iter().try_for_each(|rows| taken.write(&taken.retracted.remove_from(rows)?, contract))?;
+        Ok(taken)
+    }
+
+    fn write(&mut self, rows: &RecordBatch, contract: &Contract) -> anyhow::Result<()> {
+        let times = rows.column(contract.time_index().unwrap_or(0)).as_primitive::<TimestampMicrosecondType>();
+        let mut by_day = BTreeMap::<i64, Vec<u32>>::new();
+        for (time, row) in times.iter().zip(0..).filter_map(|(time, row)| Some((time?, row))) {
+            by_day.entry(time.div_euclid(DAY)).or_default().push(row);
+        }
+        for (day, indices) in by_day {
+            let writer = match self.days.entry(day) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(FileWriter::new(contract, day, 0)?),
+            };
+            writer.write(&take_record_batch(rows, &UInt32Array::from(indices))?)?;
+        }
+        Ok(())
+    }
+}
+
+fn stored_rows(envelope: &Envelope, contract: &Contract) -> Result<RecordBatch, arrow::error::ArrowError> {
+    let marks = || envelope.marks.iter();
+    let added: [ArrayRef; 6] = [
+        Arc::new(StringArray::from_iter_values(repeat_n(envelope.stamp.origin(), envelope.len()))),
+        Arc::new(UInt64Array::from_iter_values(envelope.stamp.first_sequence..envelope.end_sequence())),
+        Arc::new(BooleanArray::from_iter(marks().map(|mark| Some(mark.timeliness != Timeliness::OnTime)))),
+        Arc::new(StringArray::from_iter_values(marks().map(|mark| mark.change.name()))),
+        envelope.received_at(),
+        envelope.loads(),
+    ];
+    RecordBatch::try_new(
+        stored_schema(contract),
+        [rows::conform(&envelope.rows, &contract.schema())?.columns(), &added].concat(),
+    )
+}

@@ -1,0 +1,45 @@
+//! Opening the edge's key-value files.
+
+use std::path::Path;
+use std::{fs, io, panic};
+
+use anyhow::{Context, bail};
+use redb::{Database, DatabaseError, StorageError};
+
+const CACHE_BYTES: usize = 16 << 20;
+
+/// A file that is damaged past repair is moved aside, and an empty one takes its place.
+pub fn open(path: &Path) -> anyhow::Result<Database> {
+    let create = || Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(path);
+    let damage = match panic::catch_unwind(create) {
+        Ok(Ok(database)) => return Ok(database),
+        Ok(Err(error)) if is_damage(&error) => error.to_string(),
+        Ok(Err(error)) => bail!("{}: {error}", path.display()),
+        Err(_) => "it cannot be read".to_owned(),
+    };
+    let aside = path.with_extension("damaged");
+    tracing::warn!("{} is damaged ({damage}); it is now {}, and is being made anew", path.display(), aside.display());
+    fs::rename(path, &aside).with_context(|| path.display().to_string())?;
+    create().with_context(|| path.display().to_string())
+}
+
+fn is_damage(error: &DatabaseError) -> bool {
+    match error {
+        DatabaseError::Storage(StorageError::Corrupted(_)) => true,
+        DatabaseError::Storage(StorageError::Io(cause)) => {
+            matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof)
+        }
+        _ => false,
+    }
+}
+
+/// Refuses a folder in which a later release has left a file of its own format.
+pub fn check_format(folder: &Path) -> anyhow::Result<()> {
+    for entry in fs::read_dir(folder).with_context(|| folder.display().to_string())? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if name.ends_with(".redb") && !name.ends_with(".v1.redb") {
+            bail!("{} was written by a newer CityPro; upgrade this one", folder.join(name).display());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,244 @@
+//! Writes a feed's cache. A delivery's rows, its source's position and the watermark are one record.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use citypro_broker::Envelope;
+use citypro_broker::embedded::Log;
+use citypro_broker::envelope::{Change, Retraction};
+use citypro_model::contract::{OnRepeat, Progress};
+use citypro_model::position::Stamp;
+use citypro_model::tally::Tally;
+use citypro_model::timekeeper::Timekeeper;
+use citypro_model::{Contract, RawJson};
+use serde::{Deserialize, Serialize};
+
+use super::judge::{Judge, event_times, revision_hashes};
+use super::ledger::{Account, Entry, KnownKey, Ledger};
+use super::refused::RefusedRows;
+use crate::delivery::{Delivery, NotSaved, Receipt};
+use crate::machine::Machine;
+use crate::shape::Shaper;
+
+const LEDGER_FILE: &str = "ledger.v1.redb";
+/// Rows leave this much of the disk to alerts and rule state, or half of it if there is less.
+const RESERVE_BYTES: u64 = 64 << 20;
+
+/// What a cache record holds for the ledger, beside its rows.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    /// Of all rows so far, so that one damaged record does not falsify the rest.
+    tally: Tally,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    positions: BTreeMap<String, Option<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ids: Vec<Option<u128>>,
+}
+
+pub struct Intake {
+    pub edge: String,
+    pub contract: Contract,
+    pub shaper: Shaper,
+    pub log: Arc<Log>,
+    pub folder: PathBuf,
+    pub cache_bytes: u64,
+    pub machine: Arc<dyn Machine>,
+    pub refused: RefusedRows,
+    /// Dropped after any failure, and then recovered as at a start.
+    pub books: Option<Books>,
+}
+
+pub struct Books {
+    ledger: Ledger,
+    pub account: Account,
+}
+
+impl Intake {
+    pub fn take(&mut self, delivery: &Delivery) -> Result<Receipt, NotSaved> {
+        self.with_books(|intake, books| {
+            let now = intake.machine.now().max(books.account.clock);
+            let entry = books.ledger.begin()?;
+            let judge = Judge { contract: &intake.contract, shaper: &intake.shaper, account: &books.account, now };
+            let judgement = judge.judge(delivery, &mut entry.keys()?)?;
+
+            let mut tally = books.account.tally;
+            tally += judgement.tally;
+            let ids = judgement.ids.iter().map(|id| id.map(u128::from_le_bytes)).collect();
+            let note = Note { tally, positions: delivery.positions.clone(), ids };
+            let watermark = if delivery.is_last { i64::MAX } else { judgement.watermark };
+            let envelope = Envelope {
+                rows: judgement.rows,
+                marks: judgement.marks,
+                retraction: delivery.retracts.map(|load| Retraction { load }),
+                ..intake.envelope(&books.account, watermark, now, &note)?
+            };
+            let record = envelope.encode()?;
+            if let Err(full) = intake.check_room(record.len() as u64) {
+                return Ok(Err(full));
+            }
+            intake.refused.keep(&judgement.refused, now)?;
+            let offset = intake.log.append(&record)?;
+            if delivery.received() > 0 {
+                books.account.last_received = Some(now);
+            }
+            books.account.previous_time = judgement.inserted_times.last().copied().or(books.account.previous_time);
+            books.enter(entry, offset, &envelope, &note)?;
+
+            let refused = judgement.refused.into_iter().map(|(_, refusal)| refusal).collect();
+            Ok(Ok(Receipt { tally: judgement.tally, refused, latest_time: judgement.inserted_times.into_iter().max() }))
+        })?
+    }
+
+    /// Moves time for a source that has given all that it had at `as_of`.
+    pub fn follow_clock(&mut self, as_of: i64) -> anyhow::Result<()> {
+        self.with_books(|intake, books| {
+            let mut timekeeper = Timekeeper::resume(&intake.contract, books.account.watermark);
+            if intake.contract.progress == Progress::Clock {
+                timekeeper.follow(as_of);
+            }
+            let has_revisions_to_time = intake.contract.on_repeat == OnRepeat::Update && as_of > books.account.clock;
+            let has_moved = timekeeper.watermark() > books.account.watermark || has_revisions_to_time;
+            if has_moved && intake.check_room(0).is_ok() {
+                intake.mark_time(books, timekeeper.watermark())
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    /// Looks without reading rows, so it may be asked under a contract that could not read them.
+    pub fn has_accepted_rows(&self) -> anyhow::Result<bool> {
+        let (_, account) = Ledger::open(&self.folder.join(LEDGER_FILE))?;
+        Ok(account.map_or(self.log.end() > 0, |account| account.next_sequence > 0 || account.applied < self.log.end()))
+    }
+
+    pub fn positions(&mut self) -> anyhow::Result<BTreeMap<String, String>> {
+        self.with_books(|_, books| books.ledger.positions())
+    }
+
+    pub fn sync(&mut self) -> anyhow::Result<()> {
+        self.with_books(|_, books| books.ledger.sync())
+    }
+
+    pub fn note_sent(&mut self, offset: u64, sequence: u64, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
+        self.with_books(|_, Books { ledger, account }| {
+            (account.sent_offset, account.sent_sequence) = (offset, Some(sequence));
+            account.lost.extend(lost);
+            ledger.commit(ledger.begin()?, account)
+        })
+    }
+
+    /// Forgets old keys, and removes what has been sent and lies before `needed_from`.
+    pub fn tidy(&mut self, needed_from: u64) -> anyhow::Result<()> {
+        self.with_books(|intake, Books { ledger, account }| {
+            ledger.sweep_keys(intake.machine.now().saturating_sub(intake.contract.key_horizon().micros()))?;
+            ledger.sync()?;
+            let spent = needed_from.min(account.sent_offset);
+            if spent == intake.log.end() && intake.machine.free_bytes(&intake.folder) < RESERVE_BYTES {
+                intake.log.seal()?;
+            }
+            Ok(intake.log.release(spent)?)
+        })
+    }
+
+    fn check_room(&self, record_bytes: u64) -> Result<(), NotSaved> {
+        let (held, free) = (self.log.bytes(), self.machine.free_bytes(&self.folder));
+        // A delivery larger than the whole cache passes alone, or it never would.
+        if held + record_bytes > self.cache_bytes && held > self.cache_bytes / 8 {
+            return Err(NotSaved::CacheFull);
+        }
+        let reserve = RESERVE_BYTES.min(free.saturating_add(held) / 2);
+        if free < record_bytes + reserve { Err(NotSaved::DiskFull) } else { Ok(()) }
+    }
+
+    fn envelope(&self, account: &Account, watermark: i64, now: i64, note: &Note) -> anyhow::Result<Envelope> {
+        let clock = if watermark == i64::MAX { i64::MAX } else { now };
+        let (edge, generation, first_sequence) = (self.edge.clone(), account.generation, account.next_sequence);
+        let note = Some(RawJson(serde_json::value::to_raw_value(note)?));
+        Ok(Envelope { note, ..Envelope::empty(Stamp { edge, generation, first_sequence, watermark, clock }) })
+    }
+
+    fn mark_time(&self, books: &mut Books, watermark: i64) -> anyhow::Result<()> {
+        let note = Note { tally: books.account.tally, positions: BTreeMap::new(), ids: Vec::new() };
+        let envelope = self.envelope(&books.account, watermark, self.machine.now().max(books.account.clock), &note)?;
+        let offset = self.log.append(&envelope.encode()?)?;
+        books.enter(books.ledger.begin()?, offset, &envelope, &note)
+    }
+
+    pub fn with_books<T>(&mut self, work: impl FnOnce(&Self, &mut Books) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let mut books = self.books.take().map_or_else(|| self.recover(), Ok)?;
+        let outcome = work(self, &mut books)?;
+        self.books = Some(books);
+        Ok(outcome)
+    }
+
+    fn recover(&self) -> anyhow::Result<Books> {
+        let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE))?;
+        let mut is_new = account.is_none();
+        let account = account.unwrap_or_else(|| Account::new(self.machine.now().max(0).cast_unsigned()));
+        let mut books = Books { ledger, account };
+        let mut reader = self.log.reader(books.account.applied);
+        loop {
+            let messages = reader.read()?;
+            if messages.is_empty() {
+                break;
+            }
+            for message in messages {
+                let envelope = Envelope::decode(&message.payload)?;
+                if std::mem::take(&mut is_new) {
+                    (books.account.generation, books.account.sent_sequence) = (envelope.stamp.generation, None);
+                }
+                self.replay(&mut books, message.offset, &envelope)?;
+            }
+        }
+        self.log.skip_to(books.account.applied)?;
+        if books.account.applied > 0 && self.check_room(0).is_ok() {
+            // If the last rows were lost, this record's sequence number is what shows it.
+            let watermark = books.account.watermark;
+            self.mark_time(&mut books, watermark)?;
+        }
+        Ok(books)
+    }
+
+    fn replay(&self, books: &mut Books, offset: u64, envelope: &Envelope) -> anyhow::Result<()> {
+        let note: Note = serde_json::from_str(envelope.note.as_ref().context("a cache record lacks its note")?.text())?;
+        let rows = citypro_broker::rows::conform(&envelope.rows, &self.contract.schema())?;
+        let keys: Vec<_> = match citypro_formats::row_keys(&rows, &self.contract) {
+            Some(keys) => keys.into_iter().map(Some).collect(),
+            None => note.ids.iter().map(|id| id.map(u128::to_le_bytes)).collect(),
+        };
+        let (values, times) = (revision_hashes(&rows, &self.contract), event_times(&rows, &self.contract).values());
+        let entry = books.ledger.begin()?;
+        let mut table = entry.keys()?;
+        for (row, (key, mark)) in keys.into_iter().zip(&envelope.marks).enumerate() {
+            let Some(key) = key else { continue };
+            let values = if mark.change == Change::Delete { 0 } else { values[row] };
+            let sequence = envelope.stamp.first_sequence + row as u64;
+            table.insert(
+                key,
+                KnownKey { received_at: mark.received_at, values, sequence, time: times[row], load: mark.load },
+            )?;
+        }
+        drop(table);
+        books.account.previous_time = times.last().copied().or(books.account.previous_time);
+        books.enter(entry, offset, envelope, &note)
+    }
+}
+
+impl Books {
+    /// Brings the ledger level with a record that the cache holds.
+    fn enter(&mut self, entry: Entry, offset: u64, envelope: &Envelope, note: &Note) -> anyhow::Result<()> {
+        entry.move_positions(&note.positions)?;
+        let (account, stamp) = (&mut self.account, &envelope.stamp);
+        (account.applied, account.next_sequence) = (offset + 1, envelope.end_sequence());
+        (account.watermark, account.tally) = (stamp.watermark, note.tally);
+        if stamp.clock != i64::MAX {
+            account.clock = stamp.clock;
+        }
+        account.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));
+        self.ledger.commit(entry, account)
+    }
+}

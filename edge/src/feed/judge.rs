@@ -1,0 +1,180 @@
+//! Decides, once, what each row is: new, a revision, a repeat, or one to set aside; and whether it is late.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::TimestampMicrosecondType;
+use citypro_broker::envelope::{Change, Mark};
+use citypro_formats::Refusal;
+use citypro_model::Contract;
+use citypro_model::contract::OnRepeat;
+use citypro_model::schema::UTC;
+use citypro_model::tally::Tally;
+use citypro_model::time::instant;
+use citypro_model::timekeeper::{Timekeeper, Timeliness};
+
+use super::ledger::{Account, Keys, KnownKey};
+use crate::delivery::{Delivery, RowId, Tag, value_hashes};
+use crate::shape::{Shaper, take_rows};
+
+/// Leaves a row that does not compress room to cross a broker that takes 1 MB messages.
+pub const MAX_ROW_BYTES: usize = 512 << 10;
+
+/// A repeat renews its key's horizon, at most this often, so that a list which is polled for years repeats nothing.
+const RENEWAL_MICROS: i64 = 3_600_000_000;
+
+pub struct Judgement {
+    /// The accepted rows.
+    pub rows: RecordBatch,
+    pub marks: Vec<Mark>,
+    /// Of the accepted rows, if they are known by their source's ids and not by a key.
+    pub ids: Vec<Option<RowId>>,
+    pub refused: Vec<(Arc<str>, Refusal)>,
+    pub tally: Tally,
+    pub watermark: i64,
+    pub inserted_times: Vec<i64>,
+}
+
+pub struct Judge<'a> {
+    pub contract: &'a Contract,
+    pub shaper: &'a Shaper,
+    pub account: &'a Account,
+    pub now: i64,
+}
+
+impl Judge<'_> {
+    /// Enters each accepted row in `keys`.
+    pub fn judge(&self, delivery: &Delivery, keys: &mut Keys) -> anyhow::Result<Judgement> {
+        let shaped = self.shaper.apply(&delivery.rows, |row| delivery.tags[row].is_deleted)?;
+        let mut refused = delivery.refused.clone();
+        for (row, field, reason) in shaped.refused {
+            refused.push(refusal(delivery, row, field, reason)?);
+        }
+        let row_keys = citypro_formats::row_keys(&shaped.rows, self.contract);
+        let (values, sizes) = (revision_hashes(&shaped.rows, self.contract), text_bytes(&shaped.rows));
+        let mut timekeeper = Timekeeper::resume(self.contract, self.account.watermark);
+        let mut tally = Tally { received: delivery.received(), filtered: shaped.filtered, ..Tally::default() };
+        let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
+            (vec![], vec![], vec![], vec![], vec![]);
+
+        for (row, time) in event_times(&shaped.rows, self.contract).iter().enumerate() {
+            let tag = &delivery.tags[shaped.kept[row]];
+            if let Some((field, reason)) = self.objection(time, sizes[row]) {
+                refused.push(refusal(delivery, shaped.kept[row], field, reason)?);
+                continue;
+            }
+            let key = row_keys.as_ref().map(|keys| keys[row]).or(tag.id);
+            let known = key.map(|key| keys.get(key)).transpose()?.flatten().filter(|known| self.still_counts(known));
+            let values = if tag.is_deleted { 0 } else { values[row] };
+            let time = if tag.is_deleted { known.map(|known| known.time) } else { time };
+            let (Some(change), Some(time)) = (self.change(tag, known, values), time) else {
+                tally.repeated += 1;
+                if let Some((key, known)) =
+                    key.zip(known).filter(|(_, known)| self.now - known.received_at > RENEWAL_MICROS)
+                {
+                    keys.insert(key, KnownKey { received_at: self.now, ..known })?;
+                }
+                continue;
+            };
+            let mut timeliness = Timeliness::OnTime;
+            if change == Change::Insert {
+                timeliness = timekeeper.observe(time);
+                inserted_times.push(time);
+            }
+            if let Some(key) = key {
+                let sequence = self.account.next_sequence + tally.accepted;
+                keys.insert(key, KnownKey { received_at: self.now, values, sequence, time, load: tag.load })?;
+            }
+            tally.accepted += 1;
+            tally.late += u64::from(timeliness != Timeliness::OnTime);
+            tally.within_horizon += u64::from(timeliness == Timeliness::WithinHorizon);
+            accepted.push(row);
+            times.push(time);
+            ids.push(tag.id);
+            marks.push(Mark { timeliness, change, received_at: self.now, load: tag.load });
+        }
+
+        tally.refused = tally.received - tally.accepted - tally.repeated;
+        if row_keys.is_some() || ids.iter().all(Option::is_none) {
+            ids.clear();
+        }
+        let rows = self.with_times(take_rows(&shaped.rows, &accepted)?, times)?;
+        Ok(Judgement { rows, marks, ids, refused, tally, watermark: timekeeper.watermark(), inserted_times })
+    }
+
+    fn objection(&self, time: Option<i64>, bytes: usize) -> Option<(Option<String>, String)> {
+        if bytes > MAX_ROW_BYTES {
+            return Some((None, format!("the row has {bytes} bytes, and the limit is {MAX_ROW_BYTES}")));
+        }
+        // Taken, such a row would move the watermark past every right one after it.
+        let skew = self.contract.clock_skew();
+        let time = time.filter(|time| *time > self.now.saturating_add(skew.micros()))?;
+        let reason = format!(
+            "it is stamped {}, more than {skew} ahead of the edge's clock ({}); check the sender's clock and the \
+             contract's `timezone`, or raise `clock_skew`",
+            instant(time).format("%F %T UTC"),
+            instant(self.now).format("%F %T UTC"),
+        );
+        Some((self.contract.time.clone(), reason))
+    }
+
+    fn still_counts(&self, known: &KnownKey) -> bool {
+        self.now.saturating_sub(known.received_at) <= self.contract.key_horizon().micros()
+            && !self.account.has_voided(known)
+    }
+
+    /// Nothing for a repeat.
+    fn change(&self, tag: &Tag, known: Option<KnownKey>, values: u64) -> Option<Change> {
+        match known {
+            None => (!tag.is_deleted).then_some(Change::Insert),
+            Some(known) if !keeps_revisions(self.contract) || known.values == values => None,
+            Some(_) => Some(if tag.is_deleted { Change::Delete } else { Change::Update }),
+        }
+    }
+
+    /// A deleted row comes without its time, and takes that of the version which it ends.
+    fn with_times(&self, rows: RecordBatch, times: Vec<i64>) -> anyhow::Result<RecordBatch> {
+        let (schema, mut columns, _) = rows.into_parts();
+        columns[self.contract.time_index().unwrap_or(0)] =
+            Arc::new(TimestampMicrosecondArray::from(times).with_timezone(UTC));
+        Ok(RecordBatch::try_new(schema, columns)?)
+    }
+}
+
+fn keeps_revisions(contract: &Contract) -> bool {
+    contract.on_repeat == OnRepeat::Update && !contract.key.is_empty()
+}
+
+/// What tells one version of a row from another. It is never 0, which stands for a deleted row.
+pub fn revision_hashes(rows: &RecordBatch, contract: &Contract) -> Vec<u64> {
+    if !keeps_revisions(contract) {
+        return vec![1; rows.num_rows()];
+    }
+    value_hashes(rows, contract).into_iter().map(|hash| u128::from_le_bytes(hash) as u64 | 1).collect()
+}
+
+pub fn event_times<'a>(rows: &'a RecordBatch, contract: &Contract) -> &'a TimestampMicrosecondArray {
+    rows.column(contract.time_index().unwrap_or(0)).as_primitive::<TimestampMicrosecondType>()
+}
+
+fn text_bytes(rows: &RecordBatch) -> Vec<usize> {
+    let mut sizes = vec![0; rows.num_rows()];
+    for texts in rows.columns().iter().filter_map(|column| column.as_string_opt::<i32>()) {
+        sizes.iter_mut().zip(texts.offsets().lengths()).for_each(|(size, length)| *size += length);
+    }
+    sizes
+}
+
+/// The row has been read by now, so it is kept as the contract read it.
+fn refusal(
+    delivery: &Delivery,
+    row: usize,
+    field: Option<String>,
+    reason: String,
+) -> anyhow::Result<(Arc<str>, Refusal)> {
+    let json = citypro_formats::json_rows(&delivery.rows.slice(row, 1))?;
+    let json = json.first().map_or("", |json| json.get());
+    let raw = json[..json.floor_char_boundary(citypro_formats::limits::MAX_RAW_BYTES)].to_owned();
+    let Tag { input, line, .. } = &delivery.tags[row];
+    Ok((input.clone(), Refusal { line: *line, field, reason, raw, header: Some(super::refused::AS_READ.into()) }))
+}

@@ -1,0 +1,184 @@
+//! A feed's index: its account, its source's positions, and the keys that it has seen.
+//!
+//! The cache is the truth, and the ledger follows it. Each cache record holds all that the ledger takes from it, so a
+//! ledger that is behind, as after a crash, catches up by reading the cache from `Account::applied`. It is synced
+//! before a segment is released and before rows are sent, and not for each delivery.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::path::Path;
+
+use citypro_model::tally::Tally;
+use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
+use serde::{Deserialize, Serialize};
+
+use crate::database;
+use crate::delivery::RowId;
+
+type KeyFields = (i64, u64, u64, i64, u64);
+
+const ACCOUNT: TableDefinition<(), &str> = TableDefinition::new("account");
+const POSITIONS: TableDefinition<&str, &str> = TableDefinition::new("positions");
+const KEYS: TableDefinition<RowId, KeyFields> = TableDefinition::new("keys");
+
+/// Bounds how long expiry keeps deliveries waiting.
+const KEYS_PER_SWEEP: usize = 2000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Account {
+    pub generation: u64,
+    /// The first cache offset that the ledger does not reflect.
+    pub applied: u64,
+    pub next_sequence: u64,
+    pub watermark: i64,
+    pub clock: i64,
+    pub tally: Tally,
+    pub last_received: Option<i64>,
+    /// The event time of the last accepted row.
+    pub previous_time: Option<i64>,
+    /// The first cache offset that the broker has not acknowledged.
+    pub sent_offset: u64,
+    /// The sequence number that belongs there. Unknown in a ledger that was made anew from the cache.
+    pub sent_sequence: Option<u64>,
+    /// Accepted rows that damage took from the cache before they were sent.
+    pub lost: Vec<Range<u64>>,
+    pub retracted_loads: Vec<u64>,
+}
+
+impl Account {
+    pub fn new(generation: u64) -> Self {
+        Self {
+            generation,
+            applied: 0,
+            next_sequence: 0,
+            watermark: i64::MIN,
+            clock: i64::MIN,
+            tally: Tally::default(),
+            last_received: None,
+            previous_time: None,
+            sent_offset: 0,
+            sent_sequence: Some(0),
+            lost: Vec::new(),
+            retracted_loads: Vec::new(),
+        }
+    }
+
+    /// Whether the city lacks the row, so that its sender may give it again.
+    pub fn has_voided(&self, known: &KnownKey) -> bool {
+        self.retracted_loads.contains(&known.load) || self.lost.iter().any(|lost| lost.contains(&known.sequence))
+    }
+}
+
+/// The latest version of a row.
+#[derive(Debug, Clone, Copy)]
+pub struct KnownKey {
+    pub received_at: i64,
+    /// A hash of its values, or 0 once it is deleted.
+    pub values: u64,
+    pub sequence: u64,
+    pub time: i64,
+    pub load: u64,
+}
+
+pub struct Keys<'a>(Table<'a, RowId, KeyFields>);
+
+impl Keys<'_> {
+    pub fn get(&self, key: RowId) -> redb::Result<Option<KnownKey>> {
+        let fields = self.0.get(key)?.map(|entry| entry.value());
+        Ok(fields.map(|(received_at, values, sequence, time, load)| KnownKey {
+            received_at,
+            values,
+            sequence,
+            time,
+            load,
+        }))
+    }
+
+    pub fn insert(&mut self, key: RowId, known: KnownKey) -> redb::Result<()> {
+        self.0.insert(key, (known.received_at, known.values, known.sequence, known.time, known.load)).map(drop)
+    }
+}
+
+pub struct Ledger {
+    database: Database,
+    is_synced: bool,
+    swept_to: Bound<RowId>,
+}
+
+/// Changes that take effect together, or not at all if it is dropped.
+pub struct Entry(WriteTransaction);
+
+impl Ledger {
+    pub fn open(path: &Path) -> anyhow::Result<(Self, Option<Account>)> {
+        let ledger = Self { database: database::open(path)?, is_synced: false, swept_to: Bound::Unbounded };
+        let Entry(transaction) = ledger.begin()?;
+        transaction.open_table(POSITIONS)?;
+        let account =
+            transaction.open_table(ACCOUNT)?.get(())?.map(|json| serde_json::from_str(json.value())).transpose()?;
+        transaction.commit()?;
+        Ok((ledger, account))
+    }
+
+    pub fn begin(&self) -> anyhow::Result<Entry> {
+        let mut transaction = self.database.begin_write()?;
+        transaction.set_durability(Durability::None)?;
+        Ok(Entry(transaction))
+    }
+
+    pub fn commit(&mut self, Entry(transaction): Entry, account: &Account) -> anyhow::Result<()> {
+        transaction.open_table(ACCOUNT)?.insert((), &*serde_json::to_string(account)?)?;
+        self.is_synced = false;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn sync(&mut self) -> anyhow::Result<()> {
+        if !self.is_synced {
+            self.database.begin_write()?.commit()?;
+            self.is_synced = true;
+        }
+        Ok(())
+    }
+
+    pub fn positions(&self) -> anyhow::Result<BTreeMap<String, String>> {
+        let table = self.database.begin_read()?.open_table(POSITIONS)?;
+        let entries = table.iter()?.map(|entry| entry.map(|(name, json)| (name.value().into(), json.value().into())));
+        Ok(entries.collect::<Result<_, _>>()?)
+    }
+
+    /// Looks at the next few keys, and forgets those received before `horizon`.
+    pub fn sweep_keys(&mut self, horizon: i64) -> anyhow::Result<()> {
+        let entry = self.begin()?;
+        let mut keys = entry.keys()?;
+        let (mut expired, mut last) = (Vec::new(), None);
+        for found in keys.0.range((self.swept_to, Bound::Unbounded))?.take(KEYS_PER_SWEEP) {
+            let (key, fields) = found?;
+            last = Some(key.value());
+            expired.extend(last.filter(|_| fields.value().0 < horizon));
+        }
+        self.swept_to = last.map_or(Bound::Unbounded, Bound::Excluded);
+        if expired.is_empty() {
+            return Ok(());
+        }
+        expired.into_iter().try_for_each(|key| keys.0.remove(key).map(drop))?;
+        drop(keys);
+        self.is_synced = false;
+        Ok(entry.0.commit()?)
+    }
+}
+
+impl Entry {
+    pub fn keys(&self) -> anyhow::Result<Keys<'_>> {
+        Ok(Keys(self.0.open_table(KEYS)?))
+    }
+
+    pub fn move_positions(&self, changes: &BTreeMap<String, Option<String>>) -> anyhow::Result<()> {
+        let mut positions = self.0.open_table(POSITIONS)?;
+        for (name, position) in changes {
+            match position {
+                Some(json) => positions.insert(&**name, &**json)?,
+                None => positions.remove(&**name)?,
+            };
+        }
+        Ok(())
+    }
+}

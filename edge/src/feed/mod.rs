@@ -1,0 +1,309 @@
+//! One feed at the edge, as its source and its forwarder see it.
+
+mod intake;
+mod judge;
+mod ledger;
+mod refused;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use citypro_broker::blocking;
+use citypro_broker::embedded::Log;
+use citypro_broker::retry::Backoff;
+use citypro_model::Contract;
+use citypro_model::link::{FeedProgress, FeedReport};
+use citypro_model::source::Sending;
+use citypro_model::tally::Tally;
+use citypro_model::time::instant;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, watch};
+
+use self::intake::Intake;
+pub use self::ledger::Account;
+use self::refused::RefusedRows;
+pub use self::refused::{KeptRefusal, kept_refusals};
+use crate::database;
+use crate::delivery::{Delivery, NotSaved, Receipt};
+use crate::machine::Machine;
+use crate::settings::FeedSettings;
+use crate::shape::Shaper;
+
+const CONTRACT_FILE: &str = "contract.toml";
+const ROOM_POLL: Duration = Duration::from_millis(250);
+
+pub struct Feed {
+    settings: FeedSettings,
+    provided: Contract,
+    folder: PathBuf,
+    log: Arc<Log>,
+    machine: Arc<dyn Machine>,
+    /// Held across a sync, so it is taken only away from the threads that serve sockets.
+    intake: Mutex<Intake>,
+    /// A copy of the intake's, for those who cannot wait on a disk.
+    account: watch::Sender<Account>,
+    condition: watch::Sender<Condition>,
+    hurry: Notify,
+    is_trial: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Condition {
+    pub problems: BTreeMap<Problem, String>,
+    pub retained_bytes: Option<u64>,
+    pub has_caught_up: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Problem {
+    SourceFailed,
+    InputSkipped,
+    HeldBack,
+    NotSent,
+}
+
+fn folder(edge_folder: &Path, feed: &str) -> PathBuf {
+    edge_folder.join("feeds").join(feed)
+}
+
+impl Feed {
+    pub fn open(
+        edge: &str,
+        settings: &FeedSettings,
+        edge_folder: &Path,
+        log: Arc<Log>,
+        machine: Arc<dyn Machine>,
+    ) -> anyhow::Result<Self> {
+        let folder = folder(edge_folder, &settings.contract.feed);
+        // Only a crash leaves anything there.
+        fs::remove_dir_all(folder.join("scratch")).ok();
+        fs::create_dir_all(folder.join("scratch")).with_context(|| folder.display().to_string())?;
+        database::check_format(&folder)?;
+        let mut intake = Intake {
+            edge: edge.to_owned(),
+            contract: settings.contract.clone(),
+            shaper: Shaper::new(&settings.contract).map_err(|cause| anyhow!(cause))?,
+            log: log.clone(),
+            folder: folder.clone(),
+            cache_bytes: settings.cache_bytes,
+            machine: machine.clone(),
+            refused: RefusedRows { folder: folder.clone() },
+            books: None,
+        };
+        let succession = check_succession(&folder, &settings.contract);
+        if succession.is_err() && intake.has_accepted_rows()? {
+            succession?;
+        }
+        let path = folder.join(CONTRACT_FILE);
+        fs::write(&path, settings.contract.to_toml()).with_context(|| path.display().to_string())?;
+        let account = watch::Sender::new(intake.with_books(|_, books| Ok(books.account.clone()))?);
+        Ok(Self {
+            provided: settings.contract.provided(),
+            settings: settings.clone(),
+            folder,
+            log,
+            machine,
+            intake: Mutex::new(intake),
+            account,
+            condition: watch::Sender::default(),
+            hurry: Notify::new(),
+            is_trial: false,
+        })
+    }
+
+    pub fn for_trial(self) -> Self {
+        Self { is_trial: true, ..self }
+    }
+
+    /// What is delivered will be thrown away, so the source must leave no trace on its server.
+    pub fn is_trial(&self) -> bool {
+        self.is_trial
+    }
+
+    pub fn name(&self) -> &str {
+        &self.provided.feed
+    }
+
+    pub fn settings(&self) -> &FeedSettings {
+        &self.settings
+    }
+
+    /// The contract that a source reads its rows by.
+    pub fn contract(&self) -> &Contract {
+        &self.provided
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.settings.send != Sending::Rows
+    }
+
+    pub fn log(&self) -> &Arc<Log> {
+        &self.log
+    }
+
+    pub fn scratch_folder(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+
+    pub fn now(&self) -> i64 {
+        self.machine.now()
+    }
+
+    pub fn account(&self) -> Account {
+        self.account.borrow().clone()
+    }
+
+    pub fn previous_time(&self) -> Option<i64> {
+        self.account.borrow().previous_time
+    }
+
+    pub fn watch(&self) -> (watch::Receiver<Account>, watch::Receiver<Condition>) {
+        (self.account.subscribe(), self.condition.subscribe())
+    }
+
+    /// Saves the delivery now or not at all.
+    pub async fn offer(self: &Arc<Self>, delivery: Arc<Delivery>) -> Result<Receipt, NotSaved> {
+        let is_last = delivery.is_last;
+        let outcome = self.with_intake(move |intake| intake.take(&delivery)).await;
+        self.set_problem(
+            Problem::HeldBack,
+            outcome.as_ref().err().map(|cause| format!("Its sender is held back: {cause}.")),
+        );
+        if is_last || outcome.is_err() || self.log.bytes() > self.settings.cache_bytes / 2 {
+            self.hurry.notify_one();
+        }
+        outcome
+    }
+
+    /// Waits for as long as it takes to save the delivery, which is what slows a sender down.
+    pub async fn deliver(self: &Arc<Self>, delivery: Delivery) -> Receipt {
+        let delivery = Arc::new(delivery);
+        let mut backoff = Backoff::new(format!("saving rows of `{}`", self.name()));
+        loop {
+            match self.offer(delivery.clone()).await {
+                Ok(receipt) => return receipt,
+                Err(NotSaved::Failed(cause)) => backoff.after(cause).await,
+                Err(NotSaved::CacheFull | NotSaved::DiskFull) => tokio::time::sleep(ROOM_POLL).await,
+            }
+        }
+    }
+
+    /// Says that the source is connected, and has delivered all that it had at `as_of`.
+    pub async fn caught_up(self: &Arc<Self>, as_of: i64) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.follow_clock(as_of)).await?;
+        self.set_problem(Problem::SourceFailed, None);
+        self.condition.send_if_modified(|condition| !std::mem::replace(&mut condition.has_caught_up, true));
+        Ok(())
+    }
+
+    /// The source's positions whose names start with `prefix`, by the rest of their names.
+    pub async fn positions<T: DeserializeOwned>(self: &Arc<Self>, prefix: &str) -> anyhow::Result<BTreeMap<String, T>> {
+        let all = self.with_intake(Intake::positions).await?;
+        let found = all.iter().filter_map(|(name, json)| Some((name.strip_prefix(prefix)?, json)));
+        found.map(|(name, json)| Ok((name.to_owned(), serde_json::from_str(json)?))).collect()
+    }
+
+    pub async fn position<T: DeserializeOwned>(self: &Arc<Self>, name: &str) -> anyhow::Result<Option<T>> {
+        let json = self.with_intake(Intake::positions).await?.remove(name);
+        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
+    /// The text reaches the core, so it must hold no row, path or credential.
+    pub fn set_problem(&self, kind: Problem, text: Option<String>) {
+        self.condition.send_if_modified(|condition| match text {
+            Some(text) => condition.problems.insert(kind, text).is_none(),
+            None => condition.problems.remove(&kind).is_some(),
+        });
+    }
+
+    pub fn set_retained_bytes(&self, bytes: u64) {
+        self.condition.send_modify(|condition| condition.retained_bytes = Some(bytes));
+    }
+
+    /// Ends when the rows should not wait out their batch interval.
+    pub async fn hurried(&self) {
+        self.hurry.notified().await;
+    }
+
+    pub async fn sync(self: &Arc<Self>) -> anyhow::Result<()> {
+        self.with_intake(Intake::sync).await
+    }
+
+    pub async fn note_sent(self: &Arc<Self>, offset: u64, sequence: u64, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.note_sent(offset, sequence, lost)).await
+    }
+
+    pub async fn tidy(self: &Arc<Self>, needed_from: u64) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.tidy(needed_from)).await
+    }
+
+    pub async fn resend_refused(self: &Arc<Self>) -> anyhow::Result<Tally> {
+        let store = RefusedRows { folder: self.folder.clone() };
+        let (kept, started) = (store.list()?, instant(self.now()));
+        let mut tally = Tally::default();
+        for run in kept.chunks(1000) {
+            let parts = run.iter().map(|refusal| refusal.read_again(self.contract())).collect();
+            tally += self.offer(Arc::new(Delivery::join(self.contract(), parts)?)).await?.tally;
+        }
+        store.retain(|kept| kept.received_at >= started)?;
+        self.sync().await?;
+        Ok(tally)
+    }
+
+    pub fn forget_refusals_of(&self, input: &str) -> anyhow::Result<()> {
+        RefusedRows { folder: self.folder.clone() }.retain(|kept| kept.input != input)
+    }
+
+    pub fn report(&self) -> FeedReport {
+        FeedReport {
+            contract: self.settings.contract.to_toml(),
+            is_withheld: self.is_withheld(),
+            progress: self.progress(),
+        }
+    }
+
+    pub fn progress(&self) -> FeedProgress {
+        let (account, condition) = (self.account(), self.condition.borrow().clone());
+        let losses = account.lost.iter().map(|rows| match (rows.start, rows.end - 1) {
+            (first, last) if first == last => format!("Row {first} was lost to damage in the edge's cache."),
+            (first, last) => format!("Rows {first} to {last} were lost to damage in the edge's cache."),
+        });
+        FeedProgress {
+            tally: account.tally,
+            backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
+            watermark: Some(account.watermark).filter(|watermark| *watermark != i64::MIN),
+            last_received: account.last_received,
+            retained_bytes: condition.retained_bytes,
+            problems: condition.problems.into_values().chain(losses).chain(account.tally.advice()).collect(),
+        }
+    }
+
+    async fn with_intake<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Intake) -> T + Send + 'static,
+    ) -> T {
+        let feed = self.clone();
+        blocking(move || {
+            let mut intake: MutexGuard<Intake> = feed.intake.lock().unwrap_or_else(PoisonError::into_inner);
+            let outcome = work(&mut intake);
+            if let Some(books) = &intake.books {
+                feed.account.send_replace(books.account.clone());
+            }
+            outcome
+        })
+        .await
+    }
+}
+
+/// The cache and the keys were written under the last contract, so a new one must be able to read them.
+fn check_succession(folder: &Path, contract: &Contract) -> anyhow::Result<()> {
+    let earlier = fs::read_to_string(folder.join(CONTRACT_FILE)).ok().and_then(|text| Contract::parse(&text).ok());
+    earlier.map_or(Ok(()), |earlier| contract.check_succeeds(&earlier)).map_err(|cause| {
+        anyhow!("{cause}, since rows are stored under the earlier contract; add a field, or name a new feed")
+    })
+}

@@ -1,0 +1,137 @@
+//! Refused rows, kept at the edge as JSON Lines so that the agency can read them while it runs.
+//!
+//! There are two files. When the newer is full it replaces the older, so the oldest refusals go first.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use chrono::{DateTime, Utc};
+use citypro_formats::Refusal;
+use citypro_model::Contract;
+use citypro_model::contract::Field;
+use citypro_model::time::instant;
+use serde::{Deserialize, Serialize};
+
+use crate::delivery::Delivery;
+
+const FILE_BYTES: u64 = 8 << 20;
+const FILES: [&str; 2] = ["refused.older.v1.jsonl", "refused.v1.jsonl"];
+
+/// Stands for the header of a row that is kept under its contract's names and types, not its provider's.
+pub const AS_READ: &str = "(as read)";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeptRefusal {
+    pub received_at: DateTime<Utc>,
+    pub input: String,
+    pub line: u64,
+    pub field: Option<String>,
+    pub reason: String,
+    /// The header line of a table's row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<String>,
+    pub row: String,
+}
+
+/// A feed's kept refusals, oldest first. `edge_folder` may be in use.
+pub fn kept_refusals(edge_folder: &Path, feed: &str) -> anyhow::Result<Vec<KeptRefusal>> {
+    RefusedRows { folder: super::folder(edge_folder, feed) }.list()
+}
+
+pub struct RefusedRows {
+    pub folder: PathBuf,
+}
+
+impl RefusedRows {
+    pub fn keep(&self, refused: &[(Arc<str>, Refusal)], now: i64) -> anyhow::Result<()> {
+        let mut lines = Vec::new();
+        for (input, Refusal { line, field, reason, raw, header }) in refused.iter().cloned() {
+            let kept = KeptRefusal {
+                received_at: instant(now),
+                input: input.to_string(),
+                line,
+                field,
+                reason,
+                header,
+                row: raw,
+            };
+            // Leading, so that a line torn by a crash does not spoil the next.
+            lines.push(b'\n');
+            serde_json::to_writer(&mut lines, &kept)?;
+            if lines.len() as u64 > FILE_BYTES {
+                break;
+            }
+        }
+        let [older, newer] = FILES.map(|name| self.folder.join(name));
+        let append = || {
+            if fs::metadata(&newer).is_ok_and(|file| file.len() + lines.len() as u64 > FILE_BYTES) {
+                fs::rename(&newer, older)?;
+            }
+            let mut file = File::options().create(true).append(true).open(&newer)?;
+            file.write_all(&lines).and_then(|()| file.sync_data())
+        };
+        if lines.is_empty() { Ok(()) } else { append().with_context(|| newer.display().to_string()) }
+    }
+
+    pub fn list(&self) -> anyhow::Result<Vec<KeptRefusal>> {
+        let mut kept = Vec::new();
+        for path in FILES.map(|name| self.folder.join(name)) {
+            match fs::read(&path) {
+                Ok(lines) => {
+                    kept.extend(lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()))
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                Err(cause) => return Err(cause).context(path.display().to_string()),
+            }
+        }
+        Ok(kept)
+    }
+
+    pub fn retain(&self, is_kept: impl Fn(&KeptRefusal) -> bool) -> anyhow::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        for kept in self.list()?.iter().filter(|kept| is_kept(kept)) {
+            file.write_all(format!("\n{}", serde_json::to_string(kept)?).as_bytes())?;
+        }
+        file.as_file().sync_data()?;
+        let [older, newer] = FILES.map(|name| self.folder.join(name));
+        file.persist(newer)?;
+        fs::remove_file(older)
+            .or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause.into()) })
+    }
+}
+
+impl KeptRefusal {
+    /// Reads the row again. If it is still refused, it is kept as it was, with the new reason.
+    pub(super) fn read_again(&self, contract: &Contract) -> Delivery {
+        let mut delivery = match self.header.as_deref() {
+            Some(AS_READ) => Delivery::read_message(&as_read(contract), &self.input, self.row.as_bytes(), None),
+            Some(header) => {
+                Delivery::read_message(contract, &self.input, format!("{header}\n{}", self.row).as_bytes(), None)
+            }
+            None => Delivery::read_message(contract, &self.input, self.row.as_bytes(), None),
+        };
+        if delivery.received() == 0 {
+            delivery = Delivery::unreadable(contract, &self.input, &[], self.reason.clone());
+        }
+        for (_, refusal) in &mut delivery.refused {
+            (refusal.line, refusal.raw, refusal.header) = (self.line, self.row.clone(), self.header.clone());
+        }
+        // So that a crash part of the way through does not make the next try double the rows.
+        let id = crate::delivery::row_id(&[
+            self.row.as_bytes(),
+            &self.line.to_le_bytes(),
+            self.received_at.to_rfc3339().as_bytes(),
+        ]);
+        delivery.tags.iter_mut().for_each(|tag| (tag.line, tag.id) = (self.line, Some(id)));
+        delivery
+    }
+}
+
+fn as_read(contract: &Contract) -> Contract {
+    let plain =
+        |field: &Field| Field { from: Vec::new(), format: None, crs: None, decimal_mark: None, ..field.clone() };
+    Contract { fields: contract.fields.iter().map(plain).collect(), header: None, ..contract.clone() }
+}

@@ -1,0 +1,161 @@
+//! Sends the cache to the broker: alerts at once, and rows at their interval.
+//!
+//! One message is in flight for each topic, so a consumer that sees a gap knows that the rows will never come.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use citypro_broker::embedded::LogReader;
+use citypro_broker::retry::Backoff;
+use citypro_broker::{Envelope, Message, Publisher, Topic, blocking};
+use futures::future::join_all;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::Edge;
+use crate::feed::{Feed, Problem};
+
+const ALERTS_SENT: &str = "alerts sent";
+
+pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
+    // If it cannot be read, the alerts go again, and the core knows them by their ids.
+    let sent = edge.notebook.recall(ALERTS_SENT).ok().flatten().unwrap_or(0);
+    let forwarder = Forwarder { edge, broker, alerts_sent: watch::Sender::new(sent) };
+    tokio::join!(
+        forwarder.keep_sending_alerts(),
+        join_all(edge.feeds.iter().map(|feed| forwarder.keep_sending_rows(feed)))
+    );
+}
+
+struct Forwarder<'a> {
+    edge: &'a Edge,
+    broker: &'a dyn Publisher,
+    /// The first offset of the alerts' log that the broker has not acknowledged.
+    alerts_sent: watch::Sender<u64>,
+}
+
+impl Forwarder<'_> {
+    async fn keep_sending_alerts(&self) {
+        let mut backoff = Backoff::new(format!("edge `{}` cannot send alerts", self.edge.name()));
+        loop {
+            if let Err(error) = self.send_alerts().await {
+                backoff.after(error).await;
+            }
+        }
+    }
+
+    async fn send_alerts(&self) -> anyhow::Result<()> {
+        let log = &self.edge.alerts;
+        let sent = *self.alerts_sent.borrow();
+        log.skip_to(sent)?;
+        let mut reader = log.reader(sent);
+        loop {
+            let end = log.end();
+            let messages;
+            (messages, reader) = read(reader).await?;
+            if messages.is_empty() {
+                // Records that damage took must not keep the rows waiting for them.
+                self.alerts_sent.send_modify(|sent| *sent = end.max(*sent));
+                log.wait_for_offset(end).await;
+            }
+            for message in &messages {
+                self.broker.publish(&Topic::Alerts, message.payload.clone()).await?;
+                self.alerts_sent.send_replace(message.offset + 1);
+            }
+            if let Some(last) = messages.last() {
+                self.edge.notebook.note(ALERTS_SENT, &(last.offset + 1)).await?;
+                log.release(last.offset + 1)?;
+            }
+        }
+    }
+
+    async fn keep_sending_rows(&self, feed: &Arc<Feed>) {
+        let mut backoff = Backoff::new(format!("edge `{}` cannot send `{}`", self.edge.name(), feed.name()));
+        let mut is_overdue = feed.progress().backlog > 0;
+        loop {
+            if !is_overdue {
+                timeout(feed.settings().batch_interval, feed.hurried()).await.ok();
+            }
+            let outcome = self.send_batch(feed).await;
+            is_overdue = outcome.is_err();
+            feed.set_problem(Problem::NotSent, is_overdue.then(|| "Its edge cannot reach the broker.".to_owned()));
+            match outcome {
+                Ok(()) => feed.log().wait_for_offset(feed.account().sent_offset).await,
+                Err(error) => backoff.after(error).await,
+            }
+        }
+    }
+
+    /// Sends all that the cache held when it was called.
+    async fn send_batch(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+        let account = feed.account();
+        if account.sent_offset >= account.applied {
+            return Ok(());
+        }
+        if feed.is_withheld() {
+            // Counted as sent, so that they do not leave later if the feed is changed to send its rows.
+            return feed.note_sent(account.applied, account.next_sequence, Vec::new()).await;
+        }
+        self.edge.standing.wait_until_accepted(feed).await;
+        let (mut offset, mut sequence) = (account.sent_offset, account.sent_sequence);
+        let mut reader = feed.log().reader(offset);
+        while offset < account.applied {
+            let messages;
+            (messages, reader) = read(reader).await?;
+            let Some(last) = messages.last() else {
+                let lost = sequence.map(|first| first..account.next_sequence).filter(|lost| !lost.is_empty());
+                return feed.note_sent(account.applied, account.next_sequence, lost.into_iter().collect()).await;
+            };
+            offset = last.offset + 1;
+            // A sequence number that has left the edge must not be given again, even if the cache is then damaged.
+            feed.sync().await?;
+            let batch = blocking(move || Batch::pack(&messages, sequence)).await?;
+            for payload in batch.payloads {
+                self.wait_for_alerts().await;
+                self.broker.publish(&Topic::Feed(feed.name().to_owned()), payload).await?;
+            }
+            for rows in &batch.lost {
+                tracing::error!(
+                    "`{}` lost rows {} to {} to damage in the cache",
+                    feed.name(),
+                    rows.start,
+                    rows.end - 1
+                );
+            }
+            sequence = Some(batch.end_sequence);
+            feed.note_sent(offset, batch.end_sequence, batch.lost).await?;
+        }
+        Ok(())
+    }
+
+    /// Alerts go first, which matters when a backlog of both meets a slow line.
+    async fn wait_for_alerts(&self) {
+        let raised = self.edge.alerts.end();
+        self.alerts_sent.subscribe().wait_for(|sent| *sent >= raised).await.ok();
+    }
+}
+
+async fn read(mut reader: LogReader) -> anyhow::Result<(Vec<Message>, LogReader)> {
+    Ok(blocking(move || reader.read().map(|messages| (messages, reader))).await?)
+}
+
+struct Batch {
+    payloads: Vec<Bytes>,
+    end_sequence: u64,
+    lost: Vec<Range<u64>>,
+}
+
+impl Batch {
+    fn pack(records: &[Message], mut expected: Option<u64>) -> anyhow::Result<Self> {
+        let envelopes =
+            records.iter().map(|record| Envelope::decode(&record.payload)).collect::<Result<Vec<_>, _>>()?;
+        let (mut payloads, mut lost) = (Vec::new(), Vec::new());
+        for envelope in Envelope::coalesce(&envelopes)? {
+            lost.extend(expected.map(|first| first..envelope.stamp.first_sequence).filter(|gap| !gap.is_empty()));
+            expected = Some(envelope.end_sequence());
+            payloads.extend(envelope.encode_split()?);
+        }
+        Ok(Self { payloads, end_sequence: expected.unwrap_or(0), lost })
+    }
+}

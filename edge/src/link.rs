@@ -1,0 +1,153 @@
+//! The edge's side of its link to the core. The edge opens the only connection, outward.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_broker::retry::Backoff;
+use citypro_broker::{BrokerError, Publisher, Topic};
+use citypro_model::api::ErrorBody;
+use citypro_model::link::{Assignment, HEARTBEAT_SECONDS, Heartbeat, HeartbeatReply, LINK_FORMAT};
+use reqwest::{Client, RequestBuilder, Response, Url};
+use tokio::sync::watch;
+
+use crate::Edge;
+use crate::feed::Feed;
+use crate::notebook::Notebook;
+
+const ASSIGNMENT: &str = "assignment";
+const ACCEPTED: &str = "accepted contracts";
+
+#[async_trait]
+pub trait CoreLink: Send + Sync {
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply>;
+}
+
+/// What the core last said. It is remembered, so that the edge can start without the core.
+pub(crate) struct Standing {
+    pub assignment: watch::Sender<Option<Arc<Assignment>>>,
+    /// The contract under which the core takes each feed.
+    accepted: watch::Sender<BTreeMap<String, String>>,
+}
+
+impl Standing {
+    pub fn recall(notebook: &Notebook) -> anyhow::Result<Self> {
+        Ok(Self {
+            assignment: watch::Sender::new(notebook.recall(ASSIGNMENT)?),
+            accepted: watch::Sender::new(notebook.recall(ACCEPTED)?.unwrap_or_default()),
+        })
+    }
+
+    /// Rows sent under a contract that the core does not have would lose their new fields.
+    pub async fn wait_until_accepted(&self, feed: &Feed) {
+        let contract = feed.settings().contract.to_toml();
+        self.accepted.subscribe().wait_for(|accepted| accepted.get(feed.name()) == Some(&contract)).await.ok();
+    }
+}
+
+pub(crate) async fn keep_in_touch(edge: &Edge, core: &dyn CoreLink, uses_kafka: bool) {
+    let mut backoff = Backoff::new(format!("edge `{}` cannot reach the core", edge.name()));
+    let mut refusals = BTreeMap::new();
+    loop {
+        match exchange(edge, core, uses_kafka, &mut refusals).await {
+            Ok(()) => tokio::time::sleep(Duration::from_secs(HEARTBEAT_SECONDS)).await,
+            Err(error) => backoff.after(error).await,
+        }
+    }
+}
+
+async fn exchange(
+    edge: &Edge,
+    core: &dyn CoreLink,
+    uses_kafka: bool,
+    refusals: &mut BTreeMap<String, String>,
+) -> anyhow::Result<()> {
+    let standing = &edge.standing;
+    let heartbeat = Heartbeat {
+        format: LINK_FORMAT,
+        edge: edge.name().to_owned(),
+        uses_kafka,
+        feeds: edge.feeds.iter().map(|feed| feed.report()).collect(),
+        rules: crate::local_rules::reports(edge),
+        revision: standing.assignment.borrow().as_ref().map(|assignment| assignment.revision),
+    };
+    let reply = core.heartbeat(heartbeat).await?;
+
+    for (feed, reason) in reply.refused_feeds.iter().filter(|(feed, reason)| refusals.get(*feed) != Some(reason)) {
+        tracing::error!("the core does not take `{feed}`, so its rows wait in the cache: {reason}");
+    }
+    *refusals = reply.refused_feeds;
+    if let Some(assignment) = reply.assignment {
+        edge.notebook.note(ASSIGNMENT, &assignment).await?;
+        standing.assignment.send_replace(Some(Arc::new(assignment)));
+    }
+    let taken = edge.feeds.iter().filter(|feed| !refusals.contains_key(feed.name()));
+    let accepted: BTreeMap<_, _> =
+        taken.map(|feed| (feed.name().to_owned(), feed.settings().contract.to_toml())).collect();
+    if accepted != *standing.accepted.borrow() {
+        edge.notebook.note(ACCEPTED, &accepted).await?;
+        standing.accepted.send_replace(accepted);
+    }
+    Ok(())
+}
+
+/// The link over HTTP. With the embedded broker, it carries the edge's rows and alerts too.
+pub struct HttpLink {
+    core: Url,
+    token: String,
+    /// Speaks HTTP/1.1, so requests that overlap have a connection each, and an alert never queues behind a batch.
+    client: Client,
+}
+
+impl HttpLink {
+    pub fn new(core: &str, token: String) -> anyhow::Result<Self> {
+        let url = Url::parse(core).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let core = url
+            .ok_or_else(|| anyhow!("{core:?} is not the core's address; write it like https://citypro.example.org"))?;
+        ensure!(
+            token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "the edge's token has a space or a line break in it"
+        );
+        Ok(Self { client: crate::sources::web_client(&core)?, core, token })
+    }
+
+    fn post(&self, route: &str) -> RequestBuilder {
+        self.client
+            .post(format!("{}/api/v1/link/{route}", self.core.as_str().trim_end_matches('/')))
+            .bearer_auth(&self.token)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            anyhow!("{}: {}", self.core, error.root_cause())
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let cause = response.json::<ErrorBody>().await.map_or_else(|_| status.to_string(), |body| body.error);
+        Err(anyhow!("{}: {cause}", self.core))
+    }
+}
+
+#[async_trait]
+impl CoreLink for HttpLink {
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
+        Ok(self.send(self.post("heartbeat").json(&heartbeat)).await?.json().await?)
+    }
+}
+
+#[async_trait]
+impl Publisher for HttpLink {
+    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
+        let request = match topic {
+            Topic::Feed(name) => self.post(&format!("feeds/{name}")),
+            Topic::Alerts => self.post("alerts"),
+        };
+        self.send(request.body(payload)).await.map(drop).map_err(|error| BrokerError::Remote(error.to_string()))
+    }
+}

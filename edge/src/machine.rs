@@ -1,0 +1,24 @@
+//! What the edge asks of the machine that it runs on, so that a test can answer instead.
+
+use std::path::Path;
+
+pub trait Machine: Send + Sync {
+    /// Microseconds since the Unix epoch.
+    fn now(&self) -> i64;
+
+    /// On the disk that holds `folder`.
+    fn free_bytes(&self, folder: &Path) -> u64;
+}
+
+pub struct ThisMachine;
+
+impl Machine for ThisMachine {
+    fn now(&self) -> i64 {
+        citypro_model::time::now()
+    }
+
+    fn free_bytes(&self, folder: &Path) -> u64 {
+        // A disk that will not say is left to fail the write itself.
+        rustix::fs::statvfs(folder).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}

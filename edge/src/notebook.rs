@@ -1,0 +1,99 @@
+//! What the edge remembers beside its feeds: its name, what the core last told it, and its rules' state.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_broker::blocking;
+use citypro_model::result::RuleVersion;
+use citypro_runner::Checkpoints;
+use redb::{Database, ReadableTable, Table, TableDefinition};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::database;
+
+const PAGES: TableDefinition<&str, &[u8]> = TableDefinition::new("pages");
+const CHECKPOINT: &str = "checkpoint/";
+
+#[derive(Clone)]
+pub struct Notebook {
+    path: PathBuf,
+    /// Closed after a failure, such as a full disk, since redb then takes no more until it is opened again.
+    database: Arc<Mutex<Option<Database>>>,
+}
+
+impl Notebook {
+    pub fn open(folder: &Path, edge: &str) -> anyhow::Result<Self> {
+        // The folder holds rows that the agency has not let out.
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).with_context(|| folder.display().to_string())?;
+        database::check_format(folder)?;
+        let notebook = Self { path: folder.join("notebook.v1.redb"), database: Arc::default() };
+        let owner = notebook.recall::<String>("name")?.unwrap_or_else(|| edge.to_owned());
+        ensure!(
+            owner == edge,
+            "{} belongs to edge `{owner}`; give `{edge}` a folder of its own with --data",
+            folder.display()
+        );
+        notebook.write("name", serde_json::to_vec(edge)?)?;
+        Ok(notebook)
+    }
+
+    pub fn recall<T: DeserializeOwned>(&self, page: &str) -> anyhow::Result<Option<T>> {
+        Ok(self.read(page)?.map(|json| serde_json::from_slice(&json)).transpose()?)
+    }
+
+    pub async fn note(&self, page: &'static str, value: &(impl Serialize + Sync)) -> anyhow::Result<()> {
+        let (notebook, json) = (self.clone(), serde_json::to_vec(value)?);
+        blocking(move || notebook.write(page, json)).await
+    }
+
+    /// Drops the state of every rule version that `is_kept` does not claim.
+    pub async fn keep_checkpoints(&self, is_kept: impl Fn(&str) -> bool + Send + 'static) -> anyhow::Result<()> {
+        let notebook = self.clone();
+        blocking(move || {
+            notebook.edit(|pages| pages.retain(|page, _| page.strip_prefix(CHECKPOINT).is_none_or(&is_kept)))
+        })
+        .await
+    }
+
+    fn read(&self, page: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        self.edit(|pages| Ok(pages.get(page)?.map(|value| value.value().to_vec())))
+    }
+
+    fn write(&self, page: &str, value: Vec<u8>) -> anyhow::Result<()> {
+        self.edit(|pages| pages.insert(page, &value[..]).map(drop))
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Table<&str, &[u8]>) -> redb::Result<T>) -> anyhow::Result<T> {
+        let mut slot = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        let database = slot.take().map_or_else(|| database::open(&self.path), Ok)?;
+        let transaction = database.begin_write()?;
+        let outcome = change(&mut transaction.open_table(PAGES)?)?;
+        transaction.commit()?;
+        *slot = Some(database);
+        Ok(outcome)
+    }
+}
+
+#[async_trait]
+impl Checkpoints for Notebook {
+    async fn load(&self, rule: &RuleVersion) -> anyhow::Result<Option<Bytes>> {
+        let (notebook, page) = (self.clone(), format!("{CHECKPOINT}{rule}"));
+        Ok(blocking(move || notebook.read(&page)).await?.map(Bytes::from))
+    }
+
+    async fn save(&self, checkpoints: Vec<(RuleVersion, Bytes)>) -> anyhow::Result<()> {
+        let notebook = self.clone();
+        let insert_all = move |pages: &mut Table<&str, &[u8]>| {
+            checkpoints
+                .iter()
+                .try_for_each(|(rule, state)| pages.insert(&*format!("{CHECKPOINT}{rule}"), &state[..]).map(drop))
+        };
+        blocking(move || notebook.edit(insert_all)).await
+    }
+}

@@ -1,0 +1,146 @@
+//! The SQL in a contract: computed fields, and the row filter.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{concat, take_record_batch};
+use arrow::datatypes::{DataType, SchemaRef};
+use citypro_model::Contract;
+use citypro_model::contract::{Field, OnError};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
+use datafusion::physical_plan::PhysicalExpr;
+
+const MAX_SQL_BYTES: usize = 16 << 10;
+
+/// Turns the rows that a reader gives into those of the whole contract.
+pub struct Shaper {
+    schema: SchemaRef,
+    /// Each sees the provided fields, and the computed ones before it.
+    computed: Vec<(Field, Arc<dyn PhysicalExpr>)>,
+    filter: Option<Arc<dyn PhysicalExpr>>,
+}
+
+#[derive(Debug)]
+pub struct Shaped {
+    pub rows: RecordBatch,
+    /// Where each of `rows` was in the input.
+    pub kept: Vec<usize>,
+    /// The place in the input, the field and the reason of each row on which the SQL failed.
+    pub refused: Vec<(usize, Option<String>, String)>,
+    /// How many the filter left out.
+    pub filtered: u64,
+}
+
+impl Shaper {
+    pub fn new(contract: &Contract) -> Result<Self, String> {
+        let mut known = contract.provided();
+        let mut computed = Vec::new();
+        for field in &contract.fields {
+            let Some(sql) = &field.sql else { continue };
+            let expression = compile(sql, &known, &field.data_type());
+            computed.push((field.clone(), expression.map_err(|cause| format!("field `{}`: {cause}", field.name))?));
+            known.fields.push(field.clone());
+        }
+        let filter = contract.filter.as_ref().map(|sql| compile(sql, &known, &DataType::Boolean));
+        Ok(Self {
+            schema: contract.schema(),
+            computed,
+            filter: filter.transpose().map_err(|cause| format!("`filter`: {cause}"))?,
+        })
+    }
+
+    /// Rows for which `is_exempt` holds are neither filtered nor refused.
+    pub fn apply(&self, provided: &RecordBatch, is_exempt: impl Fn(usize) -> bool) -> anyhow::Result<Shaped> {
+        let count = provided.num_rows();
+        if self.computed.is_empty() && self.filter.is_none() {
+            return Ok(Shaped { rows: provided.clone(), kept: (0..count).collect(), refused: Vec::new(), filtered: 0 });
+        }
+        let mut rows = provided.clone();
+        let mut faults: Vec<Option<(Option<String>, String)>> = vec![None; count];
+        for (field, expression) in &self.computed {
+            let (column, failures) = evaluate(expression, &rows, &field.data_type())?;
+            let failures = failures.into_iter().filter(|_| field.on_error == OnError::Refuse);
+            let empty = (0..count).filter(|&row| field.required && column.is_null(row));
+            for (row, reason) in failures.chain(empty.map(|row| (row, "its SQL gave null, and it is required".into())))
+            {
+                faults[row].get_or_insert((Some(field.name.clone()), reason));
+            }
+            let names = rows.schema_ref().fields().iter().map(|field| field.name()).chain([&field.name]);
+            let columns = rows.columns().iter().cloned().chain([column]);
+            rows = RecordBatch::try_from_iter_with_nullable(
+                names.zip(columns).map(|(name, column)| (name, column, true)),
+            )?;
+        }
+        let mut passes = vec![true; count];
+        if let Some(filter) = &self.filter {
+            let (verdicts, failures) = evaluate(filter, &rows, &DataType::Boolean)?;
+            passes = verdicts.as_boolean().iter().map(|verdict| verdict == Some(true)).collect();
+            for (row, reason) in failures {
+                faults[row].get_or_insert((None, format!("in `filter`, {reason}")));
+            }
+        }
+
+        let (mut kept, mut refused, mut filtered) = (Vec::new(), Vec::new(), 0);
+        for (row, fault) in faults.into_iter().enumerate() {
+            match fault {
+                _ if is_exempt(row) => kept.push(row),
+                Some((field, reason)) => refused.push((row, field, reason)),
+                None if passes[row] => kept.push(row),
+                None => filtered += 1,
+            }
+        }
+        let rows = take_rows(&citypro_broker::rows::conform(&rows, &self.schema)?, &kept)?;
+        Ok(Shaped { rows, kept, refused, filtered })
+    }
+}
+
+pub(crate) fn take_rows(rows: &RecordBatch, kept: &[usize]) -> Result<RecordBatch, arrow::error::ArrowError> {
+    if kept.len() == rows.num_rows() {
+        return Ok(rows.clone());
+    }
+    take_record_batch(rows, &UInt32Array::from_iter_values(kept.iter().map(|&row| row as u32)))
+}
+
+fn compile(sql: &str, known: &Contract, wanted: &DataType) -> Result<Arc<dyn PhysicalExpr>, String> {
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(format!("its SQL is over the limit of {} KiB", MAX_SQL_BYTES >> 10));
+    }
+    let compile = || {
+        let (state, schema) = (citypro_sql::session_state(), DFSchema::try_from(known.schema())?);
+        let expression = state.create_logical_expr(sql, &schema)?;
+        let varies = |part: &Expr| {
+            Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
+        };
+        if expression.exists(varies)? {
+            return Err(DataFusionError::Plan("it must give the same value each time, so no now() or random()".into()));
+        }
+        state.create_physical_expr(expression.cast_to(wanted, &schema)?, &schema)
+    };
+    compile().map_err(|error| error.find_root().message().into_owned())
+}
+
+/// A column that is null where the expression failed, and the reason for each of those rows.
+fn evaluate(
+    expression: &Arc<dyn PhysicalExpr>,
+    rows: &RecordBatch,
+    kind: &DataType,
+) -> anyhow::Result<(ArrayRef, Vec<(usize, String)>)> {
+    let (mut pieces, mut failures) = (vec![new_null_array(kind, 0)], Vec::new());
+    // One bad row fails a whole column, so halve a failing span until that row stands alone.
+    let mut spans = vec![(0, rows.num_rows())];
+    while let Some((start, length)) = spans.pop() {
+        match expression.evaluate(&rows.slice(start, length)).and_then(|value| value.into_array(length)) {
+            Ok(piece) => pieces.push(piece),
+            Err(_) if length == 0 => {}
+            Err(error) if length == 1 => {
+                pieces.push(new_null_array(kind, 1));
+                failures.push((start, format!("its SQL failed: {}", error.find_root().message())));
+            }
+            Err(_) => spans.extend([(start + length / 2, length - length / 2), (start, length / 2)]),
+        }
+    }
+    Ok((concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?, failures))
+}

@@ -1,0 +1,64 @@
+//! SQL Server, through tiberius.
+
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tiberius::{Client, ColumnData, Config, FromSql};
+use tokio::net::TcpStream;
+use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
+
+use super::row::{Cell, Row};
+
+pub struct SqlServer(Client<Compat<TcpStream>>);
+
+impl SqlServer {
+    /// `url` is a JDBC one without its prefix: `sqlserver://HOST:PORT;databaseName=NAME;user=USER;password=PASSWORD`.
+    pub async fn connect(url: &str) -> anyhow::Result<Self> {
+        let config = Config::from_jdbc_string(&format!("jdbc:{url}"))?;
+        let socket = TcpStream::connect(config.get_addr()).await?;
+        socket.set_nodelay(true)?;
+        Ok(Self(Client::connect(config, socket.compat_write()).await?))
+    }
+
+    pub async fn rows(&mut self, sql: String) -> anyhow::Result<BoxStream<'_, anyhow::Result<Row>>> {
+        let as_text = |row: tiberius::Row| {
+            Row(row.cells().map(|(column, value)| (column.name().to_owned(), cell(value))).collect())
+        };
+        Ok(self.0.simple_query(sql).await?.into_row_stream().map_ok(as_text).err_into().boxed())
+    }
+}
+
+fn cell(value: &ColumnData<'static>) -> Cell {
+    fn number(value: &Option<impl ToString>) -> Cell {
+        Cell::new("NUMERIC", value.as_ref().map(ToString::to_string))
+    }
+    fn converted<'a, T: FromSql<'a>>(value: &'a ColumnData<'static>, spell: impl Fn(T) -> String) -> Cell {
+        Cell::new("TEXT", T::from_sql(value).ok().flatten().map(spell))
+    }
+    match value {
+        ColumnData::U8(value) => number(value),
+        ColumnData::I16(value) => number(value),
+        ColumnData::I32(value) => number(value),
+        ColumnData::I64(value) => number(value),
+        ColumnData::F32(value) => number(value),
+        ColumnData::F64(value) => number(value),
+        ColumnData::Bit(value) => number(value),
+        ColumnData::Numeric(value) => number(&value.map(|value| format!("{}e-{}", value.value(), value.scale()))),
+        ColumnData::String(text) => Cell::new("TEXT", text.as_ref().map(ToString::to_string)),
+        ColumnData::Guid(id) => Cell::new("TEXT", id.map(|id| id.to_string())),
+        ColumnData::Xml(xml) => Cell::new("TEXT", xml.as_ref().map(ToString::to_string)),
+        ColumnData::Binary(_) => {
+            converted(value, |bytes: &[u8]| bytes.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02X}")))
+        }
+        ColumnData::Date(_) => converted(value, |date: NaiveDate| date.to_string()),
+        ColumnData::Time(_) => converted(value, |time: NaiveTime| time.to_string()),
+        // A `datetime` takes no more than three digits back.
+        ColumnData::DateTime(_) | ColumnData::SmallDateTime(_) => {
+            converted(value, |time: NaiveDateTime| time.format("%FT%T%.3f").to_string())
+        }
+        ColumnData::DateTime2(_) => converted(value, |time: NaiveDateTime| time.format("%FT%T%.6f").to_string()),
+        ColumnData::DateTimeOffset(_) => {
+            converted(value, |time: DateTime<FixedOffset>| time.format("%FT%T%.6f%:z").to_string())
+        }
+    }
+}

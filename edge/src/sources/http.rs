@@ -1,0 +1,171 @@
+//! Rows that are posted. A 2xx reply means that they are on disk.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_broker::blocking;
+use citypro_model::source::Listening;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, ORIGIN, RETRY_AFTER};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::Source;
+use super::listener::{GREETING_TIMEOUT, Listener};
+use super::pulse::Pulse;
+use crate::delivery::{Delivery, NotSaved, Receipt};
+use crate::feed::Feed;
+
+const MAX_BODY_BYTES: usize = 32 << 20;
+/// Requests wait their turn once their bodies would take more than this together.
+const BODY_BUDGET_BYTES: usize = 4 * MAX_BODY_BYTES;
+const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+const REFUSALS_IN_A_REPLY: usize = 20;
+const BUSY: &str =
+    "HTTP/1.1 503 Too many connections\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+
+type Reply = (StatusCode, Value);
+
+pub struct Http {
+    listener: Listener,
+    budget: Semaphore,
+}
+
+impl Http {
+    pub fn open(settings: &Listening, folder: &Path) -> anyhow::Result<Self> {
+        ensure!(!settings.acknowledge, "`acknowledge` is for TCP; over HTTP, every reply is an acknowledgement");
+        Ok(Self { listener: Listener::bind(settings, folder)?, budget: Semaphore::new(BODY_BUDGET_BYTES) })
+    }
+
+    fn screen(&self, request: &Request<Incoming>) -> Result<(), Reply> {
+        let authorization = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
+        if !self.listener.admits(authorization) {
+            Err(failure(StatusCode::UNAUTHORIZED, "send this feed's token, as `Authorization: Bearer TOKEN`"))
+        } else if request.headers().contains_key(ORIGIN) && !self.listener.wants_token() {
+            // Any page that is open in a browser on this machine can post to loopback.
+            Err(failure(StatusCode::FORBIDDEN, "a web page may post rows only to a source that has a token"))
+        } else if request.uri().path() != "/" {
+            Err(failure(StatusCode::NOT_FOUND, "POST rows to /"))
+        } else if request.method() != Method::POST {
+            Err(failure(StatusCode::METHOD_NOT_ALLOWED, "POST rows to /"))
+        } else if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn take(
+        &self,
+        request: Request<Incoming>,
+        peer: SocketAddr,
+        feed: &Arc<Feed>,
+        pulse: &Pulse,
+    ) -> Result<Reply, Reply> {
+        self.screen(&request)?;
+        let _arriving = pulse.arriving();
+        let _share =
+            self.budget.acquire_many(request.body().size_hint().exact().unwrap_or(MAX_BODY_BYTES as u64) as u32).await;
+        let request_key = request.headers().get("idempotency-key").cloned();
+        let (body, reading) = (read_body(request.into_body()).await?, feed.clone());
+        let delivery = blocking(move || {
+            let (contract, input) = (reading.contract(), format!("the request from {}", peer.ip()));
+            let mut delivery = Delivery::read(contract, &input, &body, reading.previous_time())?;
+            if let Some(key) = request_key {
+                delivery.identify_by_values(contract, key.as_bytes(), &mut HashMap::new());
+            }
+            anyhow::Ok(delivery)
+        });
+        let delivery = delivery.await.map_err(|error| failure(StatusCode::BAD_REQUEST, error))?;
+        let receipt = feed.offer(Arc::new(delivery)).await.map_err(|cause| {
+            pulse.expect_more();
+            if let NotSaved::Failed(error) = &cause {
+                tracing::error!("rows of `{}` cannot be saved: {error:#}", feed.name());
+            }
+            failure(StatusCode::SERVICE_UNAVAILABLE, format!("{cause}; nothing was saved, so send it again"))
+        })?;
+        pulse.saved(&receipt);
+        Ok(account_for(&receipt))
+    }
+}
+
+#[async_trait]
+impl Source for Http {
+    async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+        let pulse = &Pulse::new(feed);
+        // Senders come and go with each request, so listening is as connected as this source gets.
+        let _listening = pulse.connected();
+        let serving = self.listener.serve(BUSY, |connection, peer| async move {
+            let service = service_fn(|request| async move {
+                Ok::<_, Infallible>(respond(self.take(request, peer, feed, pulse).await.unwrap_or_else(|reply| reply)))
+            });
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT);
+            // A connection that breaks has had no reply, so its sender knows to try again.
+            server.serve_connection(TokioIo::new(connection), service).await.ok();
+        });
+        tokio::try_join!(serving, pulse.beat()).map(drop)
+    }
+
+    fn address(&self) -> Option<SocketAddr> {
+        Some(self.listener.address)
+    }
+}
+
+async fn read_body(body: Incoming) -> Result<Bytes, Reply> {
+    match timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(failure(StatusCode::BAD_REQUEST, error)),
+        Err(_) => {
+            Err(failure(StatusCode::REQUEST_TIMEOUT, "the body took over 5 minutes to arrive; send smaller ones"))
+        }
+    }
+}
+
+fn account_for(Receipt { tally, refused, .. }: &Receipt) -> Reply {
+    let refusals = refused.iter().take(REFUSALS_IN_A_REPLY);
+    let refusals =
+        refusals.map(|refusal| json!({ "line": refusal.line, "field": refusal.field, "reason": refusal.reason }));
+    let mut body = json!(tally);
+    body["refusals"] = refusals.collect();
+    if tally.received > 0 && tally.refused - tally.filtered == tally.received {
+        body["error"] = "every row was refused".into();
+        return (StatusCode::UNPROCESSABLE_ENTITY, body);
+    }
+    (StatusCode::OK, body)
+}
+
+fn too_large() -> Reply {
+    failure(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("the body is over the limit of {} MiB; split it", MAX_BODY_BYTES >> 20),
+    )
+}
+
+fn failure(status: StatusCode, cause: impl ToString) -> Reply {
+    (status, json!({ "error": cause.to_string() }))
+}
+
+fn respond((status, body): Reply) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(format!("{body}\n")));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
+}

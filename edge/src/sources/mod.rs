@@ -1,0 +1,76 @@
+//! Where rows come from. A source reads them, and moves its position only with the delivery that holds them.
+
+mod database;
+mod files;
+mod http;
+mod kafka;
+mod listener;
+mod mqtt;
+mod postgres_changes;
+mod pulse;
+mod tail;
+mod tcp;
+mod url;
+mod web;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use async_trait::async_trait;
+use citypro_broker::retry::Backoff;
+use citypro_model::source::Source as Settings;
+use citypro_model::time::Span;
+
+pub use self::files::forget_file;
+pub use self::postgres_changes::{pgoutput, release_removed};
+pub use self::web::web_client;
+use crate::feed::{Feed, Problem};
+use crate::settings::FeedSettings;
+
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Returns when the source has ended for good, or has failed. It may be dropped at any point, as by a crash.
+    async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()>;
+
+    /// Where it listens, if senders come to it.
+    fn address(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    /// The least time to leave its server alone after a failure.
+    fn rest(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+/// Checks the settings, and binds a source that listens. It connects to nothing.
+pub fn open(feed: &FeedSettings) -> anyhow::Result<Arc<dyn Source>> {
+    let folder = &feed.folder;
+    Ok(match &feed.source {
+        Settings::Http(settings) => Arc::new(http::Http::open(settings, folder)?),
+        Settings::Tcp(settings) => Arc::new(tcp::Tcp::open(settings, folder)?),
+        Settings::File(settings) => Arc::new(files::Files::open(settings, folder)?),
+        Settings::Tail(settings) => Arc::new(tail::Tail::open(settings, folder)),
+        Settings::Url(settings) => Arc::new(url::PolledUrl::open(settings, folder)?),
+        Settings::Mqtt(settings) => Arc::new(mqtt::Mqtt::open(settings, feed)?),
+        Settings::Kafka(settings) => Arc::new(kafka::Kafka::open(settings, folder)?),
+        Settings::Database(settings) => Arc::new(database::PolledDatabase::open(settings, folder)?),
+        Settings::PostgresChanges(settings) => Arc::new(postgres_changes::PostgresChanges::open(settings, feed)?),
+    })
+}
+
+pub async fn keep_running(source: Arc<dyn Source>, feed: Arc<Feed>) {
+    let mut backoff = Backoff::new(format!("the source of `{}`", feed.name()));
+    while let Err(error) = source.run(&feed).await {
+        feed.set_problem(Problem::SourceFailed, Some("Its source is failing. The edge's log says why.".into()));
+        tokio::join!(backoff.after(error), tokio::time::sleep(source.rest()));
+    }
+}
+
+fn poll_interval(setting: Option<Span>, default_seconds: u64) -> anyhow::Result<Duration> {
+    let interval = setting.unwrap_or(Span::seconds(default_seconds)).0;
+    ensure!(!interval.is_zero(), "`interval` must be more than zero");
+    Ok(interval)
+}

@@ -1,0 +1,82 @@
+//! Tells when a source that is pushed to has nothing more to give, so that its feed's time may follow the clock.
+//!
+//! A sender cannot be asked. One whose last rows were of the present has no backlog. One whose last rows were old, or
+//! that has not been heard from since the edge started, is given time to send the rest.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use citypro_model::time::MICROS_PER_SECOND;
+
+use crate::delivery::Receipt;
+use crate::feed::Feed;
+
+const BEAT: Duration = Duration::from_secs(1);
+const BACKLOG_GRACE_MICROS: i64 = 30 * MICROS_PER_SECOND;
+
+pub struct Pulse {
+    feed: Arc<Feed>,
+    quiet_from: AtomicI64,
+    senders: AtomicUsize,
+    arrivals: AtomicUsize,
+}
+
+/// Counts for as long as it is held.
+pub struct Presence<'a>(&'a AtomicUsize);
+
+impl<'a> Presence<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::SeqCst);
+        Self(count)
+    }
+}
+
+impl Drop for Presence<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl Pulse {
+    pub fn new(feed: &Arc<Feed>) -> Self {
+        let quiet_from = AtomicI64::new(feed.now() + BACKLOG_GRACE_MICROS);
+        Self { feed: feed.clone(), quiet_from, senders: AtomicUsize::new(0), arrivals: AtomicUsize::new(0) }
+    }
+
+    /// With no sender connected, silence says nothing.
+    pub fn connected(&self) -> Presence<'_> {
+        Presence::new(&self.senders)
+    }
+
+    /// Rows are on their way to the disk.
+    pub fn arriving(&self) -> Presence<'_> {
+        Presence::new(&self.arrivals)
+    }
+
+    pub fn saved(&self, receipt: &Receipt) {
+        let now = self.feed.now();
+        match receipt.latest_time {
+            Some(time) if time >= now.saturating_sub(self.feed.contract().lateness().micros()) => {
+                self.quiet_from.store(now, Ordering::SeqCst);
+            }
+            None if receipt.tally.repeated == 0 => {}
+            _ => self.expect_more(),
+        }
+    }
+
+    pub fn expect_more(&self) {
+        self.quiet_from.store(self.feed.now() + BACKLOG_GRACE_MICROS, Ordering::SeqCst);
+    }
+
+    pub async fn beat(&self) -> anyhow::Result<()> {
+        loop {
+            tokio::time::sleep(BEAT).await;
+            let now = self.feed.now();
+            let is_idle = self.senders.load(Ordering::SeqCst) > 0 && self.arrivals.load(Ordering::SeqCst) == 0;
+            if is_idle && now >= self.quiet_from.load(Ordering::SeqCst) {
+                self.feed.caught_up(now).await?;
+            }
+        }
+    }
+}

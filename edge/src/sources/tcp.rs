@@ -1,0 +1,111 @@
+//! Rows on a socket.
+//!
+//! If the source has a token, the first line is `Bearer TOKEN`. With `acknowledge`, the edge writes `ok N` each time
+//! the connection's first N rows are on disk. It writes `error: CAUSE` before it closes a connection.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use citypro_broker::blocking;
+use citypro_formats::StreamReader;
+use citypro_model::source::Listening;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::time::timeout;
+
+use super::Source;
+use super::listener::{Connection, GREETING_TIMEOUT, Listener};
+use super::pulse::Pulse;
+use crate::delivery::Delivery;
+use crate::feed::Feed;
+
+const READ_BYTES: usize = 128 << 10;
+const MAX_TOKEN_LINE_BYTES: u64 = 4096;
+
+type Socket = BufReader<Box<dyn Connection>>;
+
+pub struct Tcp {
+    listener: Listener,
+    acknowledges: bool,
+}
+
+impl Tcp {
+    pub fn open(settings: &Listening, folder: &Path) -> anyhow::Result<Self> {
+        Ok(Self { listener: Listener::bind(settings, folder)?, acknowledges: settings.acknowledge })
+    }
+
+    async fn check_token(&self, socket: &mut Socket) -> anyhow::Result<()> {
+        let mut line = Vec::new();
+        if self.listener.wants_token() {
+            timeout(GREETING_TIMEOUT, socket.take(MAX_TOKEN_LINE_BYTES).read_until(b'\n', &mut line)).await.ok();
+        }
+        ensure!(self.listener.admits(&line), "the first line must be `Bearer TOKEN`, with this feed's token");
+        Ok(())
+    }
+
+    async fn receive(
+        &self,
+        socket: &mut Socket,
+        peer: SocketAddr,
+        feed: &Arc<Feed>,
+        pulse: &Pulse,
+    ) -> anyhow::Result<()> {
+        self.check_token(socket).await?;
+        let _connected = pulse.connected();
+        let input = format!("the connection from {peer}");
+        let mut reader = StreamReader::new(feed.contract(), feed.previous_time())?;
+        let mut saved = 0;
+        loop {
+            let mut bytes = Vec::with_capacity(READ_BYTES);
+            let has_ended = socket.read_buf(&mut bytes).await? == 0;
+            let _arriving = pulse.arriving();
+            let chunk;
+            (chunk, reader) =
+                blocking(move || (if has_ended { reader.finish() } else { reader.push(&bytes) }, reader)).await;
+            let delivery = Delivery::from_chunk(feed.contract(), &input, chunk?);
+            if delivery.received() > 0 {
+                // A sender that reads acknowledgements will send it again, and this may be half of it.
+                ensure!(!(has_ended && self.acknowledges), "the last row has no line end, and was not saved");
+                let receipt = feed.deliver(delivery).await;
+                pulse.saved(&receipt);
+                saved += receipt.tally.received;
+                if self.acknowledges {
+                    say(socket, &format!("ok {saved}")).await?;
+                }
+            }
+            if has_ended {
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Source for Tcp {
+    async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+        let pulse = &Pulse::new(feed);
+        let serving = self.listener.serve("error: too many connections\n", |connection, peer| async move {
+            let mut socket = BufReader::new(connection);
+            if let Err(error) = self.receive(&mut socket, peer, feed, pulse).await {
+                tracing::warn!("`{}` closed the connection from {peer}: {error:#}", feed.name());
+                say(&mut socket, &format!("error: {error:#}")).await.ok();
+            }
+            timeout(GREETING_TIMEOUT, socket.shutdown()).await.ok();
+        });
+        tokio::try_join!(serving, pulse.beat()).map(drop)
+    }
+
+    fn address(&self) -> Option<SocketAddr> {
+        Some(self.listener.address)
+    }
+}
+
+async fn say(socket: &mut Socket, line: &str) -> anyhow::Result<()> {
+    let write = async {
+        socket.write_all(format!("{line}\n").as_bytes()).await?;
+        socket.flush().await
+    };
+    Ok(timeout(GREETING_TIMEOUT, write).await.context("the sender does not read its acknowledgements")??)
+}

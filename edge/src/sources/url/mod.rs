@@ -1,0 +1,171 @@
+//! A URL that is polled. Each poll is a whole list, so a row that was in an earlier one is a repeat.
+
+mod gtfs_realtime;
+mod paging;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use async_trait::async_trait;
+use chrono::DateTime;
+use citypro_broker::blocking;
+use citypro_model::source;
+use reqwest::header::{ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode, Url};
+use serde::{Deserialize, Serialize};
+
+use super::web::{read_body, web_client};
+use super::{Source, poll_interval};
+use crate::delivery::Delivery;
+use crate::feed::{Feed, Problem};
+use crate::settings::reveal;
+use crate::sweep::Sweep;
+
+const POSITION: &str = "url";
+const MAX_PAGES: usize = 100_000;
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+pub struct PolledUrl {
+    settings: source::PolledUrl,
+    url: Url,
+    /// The URL without its query, which may hold a key.
+    name: String,
+    headers: HeaderMap,
+    interval: Duration,
+    client: Client,
+}
+
+/// What lets the server answer that nothing has changed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Validators {
+    etag: Option<String>,
+    last_modified: Option<String>,
+}
+
+impl PolledUrl {
+    pub fn open(settings: &source::PolledUrl, folder: &Path) -> anyhow::Result<Self> {
+        let url = Url::parse(&reveal(&settings.url, folder)?).context("`url`")?;
+        ensure!(matches!(url.scheme(), "http" | "https"), "`url` must start with http:// or https://");
+        let mut headers = HeaderMap::new();
+        for (name, value) in &settings.headers {
+            let header = || anyhow::Ok((HeaderName::try_from(name)?, reveal(value, folder)?.parse()?));
+            let (name, value) = header().with_context(|| format!("header {name:?}"))?;
+            headers.insert(name, value);
+        }
+        Ok(Self {
+            name: format!("{}{}", url.origin().ascii_serialization(), url.path()),
+            interval: poll_interval(settings.interval, 60)?,
+            client: web_client(&url)?,
+            settings: settings.clone(),
+            url,
+            headers,
+        })
+    }
+
+    async fn poll(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+        let known: Validators = feed.position(POSITION).await?.unwrap_or_default();
+        let (mut sweep, mut seen, mut pages) = (Sweep::new(feed), HashMap::new(), HashSet::new());
+        let (mut next, mut validators) = (Some(paging::first(self.settings.paging.as_ref(), &self.url)), known.clone());
+        while let Some(url) = next.filter(|_| !sweep.has_enough()) {
+            ensure!(
+                url.origin() == self.url.origin(),
+                "the next page is on another server, {}",
+                url.origin().ascii_serialization()
+            );
+            let is_first = pages.is_empty();
+            let response = self.fetch(feed, &url, is_first.then_some(&known)).await?;
+            if response.status() == StatusCode::NOT_MODIFIED {
+                return Ok(());
+            }
+            let headers = response.headers().clone();
+            let body = read_body(response).await?;
+            ensure!(
+                pages.insert(blake3::hash(&body)),
+                "two pages are the same, so the server does not follow `paging`"
+            );
+            ensure!(pages.len() <= MAX_PAGES, "there are over {MAX_PAGES} pages");
+
+            let (settings, reading, input) = (self.settings.clone(), feed.clone(), self.name.clone());
+            let (mut page, body) =
+                blocking(move || read_page(&settings, &reading, &input, &body).map(|page| (page, body))).await?;
+            next = paging::next(self.settings.paging.as_ref(), &url, &headers, &body, page.received())?;
+            if feed.contract().key.is_empty() {
+                page.identify_by_values(feed.contract(), &[], &mut seen);
+            }
+            sweep.add(page).await?;
+            // A first page that is unchanged says nothing of the others.
+            let header =
+                |name| headers.get(name).and_then(|value| value.to_str().ok()).filter(|_| is_first).map(str::to_owned);
+            validators = Validators { etag: header(ETAG), last_modified: header(LAST_MODIFIED) };
+        }
+        let closing = Delivery::empty(feed.contract());
+        sweep.finish(if validators == known { closing } else { closing.at(POSITION, &validators)? }).await
+    }
+
+    async fn fetch(&self, feed: &Feed, url: &Url, known: Option<&Validators>) -> anyhow::Result<Response> {
+        loop {
+            let mut request = self.client.get(url.clone()).headers(self.headers.clone());
+            let conditions = known
+                .iter()
+                .flat_map(|known| [(IF_NONE_MATCH, &known.etag), (IF_MODIFIED_SINCE, &known.last_modified)]);
+            for (name, value) in conditions.filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+                request = request.header(name, value);
+            }
+            let response = request.send().await.map_err(reqwest::Error::without_url)?;
+            let status = response.status();
+            if status.is_success() || status == StatusCode::NOT_MODIFIED {
+                return Ok(response);
+            }
+            let Some(wait) = retry_after(response.headers(), feed.now()).filter(|_| !feed.is_trial()) else {
+                bail!("the server answered {status}");
+            };
+            feed.set_problem(
+                Problem::SourceFailed,
+                Some(format!("Its server answered {status}, and asked the edge to wait.")),
+            );
+            tokio::time::sleep(wait).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Source for PolledUrl {
+    async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+        loop {
+            let started = feed.now();
+            self.poll(feed).await.with_context(|| self.name.clone())?;
+            feed.caught_up(started).await?;
+            tokio::time::sleep(self.interval).await;
+        }
+    }
+
+    fn rest(&self) -> Duration {
+        self.interval.min(Duration::from_secs(60))
+    }
+}
+
+fn read_page(settings: &source::PolledUrl, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {
+    let read = |rows: &[u8]| Delivery::read(feed.contract(), input, rows, feed.previous_time());
+    match &settings.rows {
+        _ if settings.gtfs_realtime => read(&gtfs_realtime::to_json_lines(body)?),
+        Some(path) => {
+            let rows = paging::json_at(body, path)?.with_context(|| format!("the reply has nothing at `{path}`"))?;
+            read(rows.get().as_bytes())
+        }
+        None => read(body),
+    }
+}
+
+fn retry_after(headers: &HeaderMap, now: i64) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let wait = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => Duration::from_micros(
+            (DateTime::parse_from_rfc2822(text).ok()?.timestamp_micros() - now).max(0).cast_unsigned(),
+        ),
+    };
+    Some(wait.clamp(Duration::from_secs(1), LONGEST_WAIT))
+}

@@ -1,0 +1,55 @@
+//! Requests that the edge makes.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::ensure;
+use reqwest::redirect::Policy;
+use reqwest::{Client, Response, Url};
+use rustls::crypto::CryptoProvider;
+
+pub const MAX_REPLY_BYTES: usize = 64 << 20;
+const MAX_REDIRECTS: usize = 5;
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what sqlx and the ARM build use")]
+pub fn tls_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Does nothing if the program has already chosen one.
+pub fn choose_tls_provider() {
+    tls_provider().install_default().ok();
+}
+
+/// A client that keeps to `url`'s server, since its requests may carry credentials.
+pub fn web_client(url: &Url) -> anyhow::Result<Client> {
+    choose_tls_provider();
+    let origin = url.origin();
+    let redirects = Policy::custom(move |redirect| match redirect.url().origin() {
+        other if other != origin => {
+            let message =
+                format!("it redirects to {}; if that is to be trusted, name it instead", other.ascii_serialization());
+            redirect.error(message)
+        }
+        _ if redirect.previous().len() > MAX_REDIRECTS => redirect.error("it redirects without end"),
+        _ => redirect.follow(),
+    });
+    let builder = Client::builder().user_agent(concat!("citypro/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
+    let builder = builder.connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(120));
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    Ok(if is_local { builder.no_proxy() } else { builder }.build()?)
+}
+
+pub async fn read_body(mut response: Response) -> anyhow::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        ensure!(
+            body.len() + piece.len() <= MAX_REPLY_BYTES,
+            "the reply is over the limit of {} MiB",
+            MAX_REPLY_BYTES >> 20
+        );
+        body.extend(piece);
+    }
+    Ok(body)
+}

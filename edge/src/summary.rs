@@ -1,0 +1,149 @@
+//! A feed's summary: a windowed query that runs at the edge, and whose results leave as a feed of their own.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use arrow::datatypes::DataType;
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_broker::{BrokerError, EmbeddedBroker, Publisher, Topic, results};
+use citypro_engine::Catalog;
+use citypro_model::contract::{Field, FieldType};
+use citypro_model::link::{AssignedRule, Assignment, Definitions, FeedDefinition};
+use citypro_model::result::RuleVersion;
+use citypro_model::source::Sending;
+use citypro_model::time::Span;
+use citypro_model::{Contract, schema};
+use citypro_runner::Runner;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::delivery::{Delivery, row_id};
+use crate::feed::Feed;
+use crate::notebook::Notebook;
+use crate::settings::FeedSettings;
+
+pub const RULE_PREFIX: &str = "summary-";
+const TIME: &str = "window_end";
+
+pub struct Query {
+    sql: String,
+    fingerprint: String,
+    contract: Contract,
+}
+
+/// The contract of the feed that the query in this file makes.
+pub fn summary_contract(path: &Path, summarised: &Contract) -> anyhow::Result<Contract> {
+    Ok(Query::load(path, summarised)?.contract)
+}
+
+impl Query {
+    pub fn load(path: &Path, summarised: &Contract) -> anyhow::Result<Self> {
+        let sql = citypro_formats::read_text(path)?;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        Self::plan(&name, sql, summarised).with_context(|| path.display().to_string())
+    }
+
+    fn plan(name: &str, sql: String, summarised: &Contract) -> anyhow::Result<Self> {
+        ensure!(name != summarised.feed, "a summary is a feed named after its file, so this file needs another name");
+        let mut catalog = Catalog::default();
+        citypro_runner::catalog::add_contract(&mut catalog, summarised);
+        let plan = citypro_engine::compile(&sql, &catalog)?;
+        let columns = plan.schema();
+        ensure!(columns.index_of(TIME).is_ok(), "a summary must group by a window, and select `{TIME}`");
+        let fields = columns.fields().iter().map(|column| field(column.name(), column.data_type()));
+        let contract = Contract {
+            time: Some(TIME.into()),
+            lateness: Some(Span::seconds(0)),
+            // The end of a feed closes windows that end in the future.
+            clock_skew: Some(Span::seconds(400 * 86_400)),
+            ..Contract::new(name, fields.collect::<anyhow::Result<_>>()?)
+        };
+        let contract = Contract::parse_feed(&contract.to_toml())?;
+        Ok(Self { fingerprint: plan.fingerprint().to_string(), sql, contract })
+    }
+
+    pub fn feed_settings(&self, summarised: &FeedSettings) -> FeedSettings {
+        FeedSettings { contract: self.contract.clone(), send: Sending::Rows, ..summarised.clone() }
+    }
+}
+
+fn field(name: &str, kind: &DataType) -> anyhow::Result<Field> {
+    let kind = match kind {
+        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => FieldType::Text,
+        DataType::Boolean => FieldType::Bool,
+        DataType::Timestamp(..) => FieldType::Timestamp,
+        DataType::Decimal128(_, scale) => {
+            return Ok(Field { scale: u8::try_from(*scale).ok(), ..Field::new(name, FieldType::Decimal) });
+        }
+        kind if kind.is_integer() => FieldType::Int,
+        kind if kind.is_floating() => FieldType::Float,
+        kind if *kind == schema::point_type() => FieldType::Point,
+        other => bail!("column `{name}` is of type {other}, which a feed cannot hold; cast it"),
+    };
+    Ok(Field::new(name, kind))
+}
+
+pub struct Summary {
+    summarised: String,
+    assignment: Arc<Assignment>,
+    runner: Runner,
+}
+
+impl Summary {
+    pub fn new(
+        edge: &str,
+        query: Query,
+        from: &Feed,
+        to: Arc<Feed>,
+        cache: &Arc<EmbeddedBroker>,
+        notebook: &Arc<Notebook>,
+    ) -> Self {
+        let (summarised, name) = (from.name().to_owned(), query.contract.feed);
+        let feed = FeedDefinition { contract: from.settings().contract.to_toml(), edges: vec![edge.to_owned()] };
+        let definitions = Definitions {
+            feeds: BTreeMap::from([(summarised.clone(), feed)]),
+            rules: BTreeMap::from([(name.clone(), query.sql)]),
+            ..Definitions::default()
+        };
+        let rule = RuleVersion { id: format!("{RULE_PREFIX}{name}-{}", query.fingerprint), version: 1 };
+        let rules = vec![AssignedRule { name, rule, start: BTreeMap::new() }];
+        let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to)), notebook.clone());
+        Self { summarised, assignment: Arc::new(Assignment { revision: 0, definitions, rules }), runner }
+    }
+
+    pub async fn run(&self, stop: &CancellationToken) {
+        let (_assign, assignments) = watch::channel(Some(self.assignment.clone()));
+        self.runner.run(assignments, stop).await;
+    }
+
+    pub fn needs_from(&self, feed: &str) -> u64 {
+        if feed == self.summarised { self.runner.needs_from(feed) } else { u64::MAX }
+    }
+}
+
+/// Takes results as rows. They are known by their ids, so those that a restart repeats are dropped.
+struct IntoFeed(Arc<Feed>);
+
+impl IntoFeed {
+    fn read(&self, message: &[u8]) -> anyhow::Result<Delivery> {
+        let results = results::decode(message)?;
+        let lines: String = results.iter().map(|result| format!("{}\n", result.data.text())).collect();
+        let mut delivery = Delivery::read(self.0.contract(), "the summary", lines.as_bytes(), None)?;
+        for tag in &mut delivery.tags {
+            let result = results.get(tag.line as usize - 1).ok_or_else(|| anyhow!("a result spans lines"))?;
+            tag.id = Some(row_id(&[result.id.as_bytes()]));
+        }
+        Ok(delivery)
+    }
+}
+
+#[async_trait]
+impl Publisher for IntoFeed {
+    async fn publish(&self, _: &Topic, payload: Bytes) -> Result<(), BrokerError> {
+        self.0.deliver(self.read(&payload).map_err(|error| BrokerError::Remote(format!("{error:#}")))?).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! One pass over what a source has, such as a scan of files or a poll, delivered in order of event time.
+//!
+//! Exports are rarely sorted, and unsorted most of their rows would be late. The sort spills to disk, so memory does
+//! not grow with the pass. Give each row an id: the source's position moves only with the last delivery, and a pass
+//! that a crash cuts short is made again from its start.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Context;
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::prelude::{SessionConfig, SessionContext, ident};
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::delivery::{Delivery, Tag};
+use crate::feed::Feed;
+use crate::shape::take_rows;
+
+const SORT_MEMORY_BYTES: usize = 96 << 20;
+/// The sort needs room for a few of its batches at once, however wide their rows.
+const BATCH_BYTES: usize = 2 << 20;
+const DELIVERY_ROWS: usize = 4096;
+const KEPT_REFUSAL_BYTES: usize = 8 << 20;
+const TAG_COLUMNS: usize = 6;
+
+pub struct Sweep {
+    feed: Arc<Feed>,
+    schema: SchemaRef,
+    /// Started by the first rows, since most polls find none.
+    sort: Option<Sort>,
+    rows_added: u64,
+    /// Gathers the refusals, which go with the last delivery.
+    closing: Delivery,
+    refusal_bytes: usize,
+    abandoned: HashSet<Arc<str>>,
+}
+
+struct Sort {
+    unsorted: mpsc::Sender<RecordBatch>,
+    /// Gives the first sorted batch, which comes only when the input has ended, and the rest of them.
+    sorting: AbortOnDropHandle<anyhow::Result<(Option<RecordBatch>, SendableRecordBatchStream)>>,
+}
+
+impl Sweep {
+    pub fn new(feed: &Arc<Feed>) -> Self {
+        let number = |name| Field::new(name, DataType::UInt64, false);
+        let (input, id) = (Field::new("_input", DataType::Utf8, false), Field::new("_id", DataType::Binary, true));
+        let is_deleted = Field::new("_is_deleted", DataType::Boolean, false);
+        let tags: [_; TAG_COLUMNS] = [number("_order"), input, number("_line"), id, number("_load"), is_deleted];
+        let fields: Vec<_> = feed.contract().schema().fields().iter().cloned().chain(tags.map(Arc::new)).collect();
+        let (schema, closing) = (Arc::new(Schema::new(fields)), Delivery::empty(feed.contract()));
+        Self {
+            feed: feed.clone(),
+            schema,
+            sort: None,
+            rows_added: 0,
+            closing,
+            refusal_bytes: 0,
+            abandoned: HashSet::new(),
+        }
+    }
+
+    /// A trial wants a few rows soon, not all of them.
+    pub fn has_enough(&self) -> bool {
+        self.feed.is_trial() && self.rows_added + self.closing.received() > 0
+    }
+
+    pub async fn add(&mut self, part: Delivery) -> anyhow::Result<()> {
+        for (input, refusal) in part.refused {
+            self.refusal_bytes += refusal.raw.len() + refusal.reason.len();
+            match self.refusal_bytes <= KEPT_REFUSAL_BYTES {
+                true => self.closing.refused.push((input, refusal)),
+                false => self.closing.more_refused += 1,
+            }
+        }
+        let step = (part.tags.len() / (part.rows.get_array_memory_size() / BATCH_BYTES + 1)).max(1);
+        for (index, tags) in part.tags.chunks(step).enumerate() {
+            // A slice would be charged for the whole of its buffers, so copy.
+            let rows = take_rows(&part.rows, &(index * step..index * step + tags.len()).collect::<Vec<_>>())?;
+            let tagged = self.tagged(&rows, tags)?;
+            let sort = self.sort.take().map_or_else(|| self.start_sort(), Ok)?;
+            if sort.unsorted.send(tagged).await.is_err() {
+                return sort.sorting.await?.map(drop).context("the rows cannot be sorted");
+            }
+            self.sort = Some(sort);
+        }
+        Ok(())
+    }
+
+    /// Leaves out all that `input` has given, as when a file turns out to be broken half way.
+    pub fn abandon(&mut self, input: &str) {
+        self.closing.refused.retain(|(from, _)| &**from != input);
+        self.abandoned.insert(input.into());
+    }
+
+    /// Delivers the rows, and then `closing`, which holds the source's new position.
+    pub async fn finish(self, closing: Delivery) -> anyhow::Result<()> {
+        let contract = self.feed.contract();
+        let mut held = None;
+        if let Some(Sort { unsorted, sorting }) = self.sort {
+            drop(unsorted);
+            let (mut next, mut rest) = sorting.await?.context("the rows cannot be sorted")?;
+            while let Some(tagged) = next {
+                if let Some(earlier) = held.replace(untagged(&tagged, &self.abandoned, Delivery::empty(contract))?) {
+                    self.feed.deliver(earlier).await;
+                }
+                next = rest.next().await.transpose().context("the rows cannot be sorted")?;
+            }
+        }
+        let is_last = closing.is_last;
+        let last = Delivery {
+            is_last,
+            ..Delivery::join(contract, held.into_iter().chain([self.closing, closing]).collect())?
+        };
+        if last.received() > 0 || !last.positions.is_empty() || is_last {
+            self.feed.deliver(last).await;
+        }
+        Ok(())
+    }
+
+    fn tagged(&mut self, rows: &RecordBatch, tags: &[Tag]) -> anyhow::Result<RecordBatch> {
+        let order = self.rows_added..self.rows_added + tags.len() as u64;
+        self.rows_added = order.end;
+        let columns: [ArrayRef; TAG_COLUMNS] = [
+            Arc::new(UInt64Array::from_iter_values(order)),
+            Arc::new(StringArray::from_iter_values(tags.iter().map(|tag| &*tag.input))),
+            Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.line))),
+            Arc::new(BinaryArray::from_iter(tags.iter().map(|tag| tag.id))),
+            Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.load))),
+            Arc::new(BooleanArray::from_iter(tags.iter().map(|tag| Some(tag.is_deleted)))),
+        ];
+        Ok(RecordBatch::try_new(self.schema.clone(), [rows.columns(), &columns].concat())?)
+    }
+
+    fn start_sort(&self) -> anyhow::Result<Sort> {
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(SORT_MEMORY_BYTES, 1.0);
+        let runtime = runtime.with_temp_file_path(self.feed.scratch_folder()).with_max_temp_directory_size(u64::MAX);
+        let config = SessionConfig::new().with_target_partitions(1).with_batch_size(DELIVERY_ROWS);
+        let (unsorted, receiver) = mpsc::channel(1);
+        let input = Arc::new(Unsorted { schema: self.schema.clone(), receiver: Mutex::new(Some(receiver)) });
+        let table = Arc::new(StreamingTable::try_new(self.schema.clone(), vec![input])?);
+        let time = self.feed.contract().time.clone().unwrap_or_default();
+        let rows = SessionContext::new_with_config_rt(config, runtime.build_arc()?).read_table(table)?;
+        let sorted = rows.sort_by(vec![ident(time), ident("_order")])?;
+        let sorting = tokio::spawn(async move {
+            let mut batches = sorted.execute_stream().await?;
+            Ok((batches.next().await.transpose()?, batches))
+        });
+        Ok(Sort { unsorted, sorting: AbortOnDropHandle::new(sorting) })
+    }
+}
+
+fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery) -> anyhow::Result<Delivery> {
+    let split = tagged.columns().split_last_chunk::<TAG_COLUMNS>();
+    let (columns, [_, inputs, lines, ids, loads, deleted]) = split.context("the sort dropped a column")?;
+    let (lines, loads) = (lines.as_primitive::<UInt64Type>(), loads.as_primitive::<UInt64Type>());
+    let (mut kept, mut tags) = (Vec::new(), Vec::new());
+    for (row, (input, id)) in inputs.as_string::<i32>().iter().flatten().zip(ids.as_binary::<i32>()).enumerate() {
+        if !abandoned.contains(input) {
+            let id = id.and_then(|id| id.try_into().ok());
+            kept.push(row);
+            tags.push(Tag {
+                input: input.into(),
+                line: lines.value(row),
+                id,
+                load: loads.value(row),
+                is_deleted: deleted.as_boolean().value(row),
+            });
+        }
+    }
+    let rows = take_rows(&RecordBatch::try_new(empty.rows.schema(), columns.to_vec())?, &kept)?;
+    Ok(Delivery { rows, tags, ..empty })
+}
+
+#[derive(Debug)]
+struct Unsorted {
+    schema: SchemaRef,
+    receiver: Mutex<Option<mpsc::Receiver<RecordBatch>>>,
+}
+
+impl PartitionStream for Unsorted {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let receiver = self.receiver.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let batches =
+            stream::iter(receiver).flat_map(|mut receiver| stream::poll_fn(move |context| receiver.poll_recv(context)));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map(Ok)))
+    }
+}

@@ -1,0 +1,174 @@
+-- Runs unchanged on SQLite and PostgreSQL, so it keeps to TEXT and BIGINT.
+-- Times are microseconds since the Unix epoch. Structured values are JSON.
+
+-- A transaction that raises a counter holds its row until it commits, so values commit in order.
+CREATE TABLE counters (
+    name  TEXT PRIMARY KEY,
+    value BIGINT NOT NULL
+);
+INSERT INTO counters (name, value) VALUES ('registry', 0), ('alerts', 0), ('audit', 0);
+
+-- What is settled at the first start, such as the key that signs tokens.
+CREATE TABLE installation (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
+-- Registry
+
+CREATE TABLE agencies (
+    name TEXT PRIMARY KEY
+);
+
+CREATE TABLE edges (
+    name       TEXT PRIMARY KEY,
+    agency     TEXT NOT NULL REFERENCES agencies,
+    token_hash TEXT UNIQUE
+);
+
+CREATE TABLE feeds (
+    name             TEXT PRIMARY KEY,
+    agency           TEXT NOT NULL REFERENCES agencies,
+    contract         TEXT NOT NULL,
+    contract_version BIGINT NOT NULL
+);
+
+CREATE TABLE feed_edges (
+    feed        TEXT NOT NULL REFERENCES feeds,
+    edge        TEXT NOT NULL REFERENCES edges,
+    -- The contract that this edge last offered, which may be older than the feed's.
+    contract    TEXT NOT NULL,
+    is_withheld BIGINT NOT NULL,
+    progress    TEXT,
+    reported_at BIGINT,
+    PRIMARY KEY (feed, edge)
+);
+
+CREATE TABLE reference_tables (
+    name         TEXT NOT NULL,
+    applies_from BIGINT NOT NULL,
+    content      TEXT NOT NULL,
+    PRIMARY KEY (name, applies_from)
+);
+
+-- A deleted rule keeps its row, for the sake of its alerts, and gives up `live_name`.
+CREATE TABLE rules (
+    id        TEXT PRIMARY KEY,
+    name      TEXT NOT NULL,
+    live_name TEXT UNIQUE,
+    version   BIGINT NOT NULL,
+    settings  TEXT NOT NULL,
+    -- Such a rule is deleted when the city file no longer names it.
+    is_from_file BIGINT NOT NULL
+);
+
+CREATE TABLE rule_versions (
+    rule        TEXT NOT NULL REFERENCES rules,
+    version     BIGINT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    feeds       TEXT NOT NULL,
+    -- NULL when it runs in the cluster.
+    edge        TEXT REFERENCES edges,
+    start       TEXT NOT NULL,
+    created_at  BIGINT NOT NULL,
+    health      TEXT,
+    PRIMARY KEY (rule, version)
+);
+
+-- Cluster
+
+CREATE TABLE leases (
+    name       TEXT PRIMARY KEY,
+    holder     TEXT NOT NULL,
+    epoch      BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE checkpoints (
+    rule    TEXT NOT NULL REFERENCES rules,
+    version BIGINT NOT NULL,
+    path    TEXT NOT NULL,
+    PRIMARY KEY (rule, version)
+);
+
+-- Repository
+
+-- How far the core has read each topic. It commits with what was made from the messages.
+CREATE TABLE positions (
+    topic        TEXT PRIMARY KEY,
+    position     TEXT NOT NULL,
+    missing_rows BIGINT NOT NULL
+);
+
+CREATE TABLE event_files (
+    path       TEXT PRIMARY KEY,
+    feed       TEXT NOT NULL REFERENCES feeds,
+    day        BIGINT NOT NULL,
+    level      BIGINT NOT NULL,
+    row_count  BIGINT NOT NULL,
+    byte_count BIGINT NOT NULL,
+    earliest   BIGINT NOT NULL,
+    latest     BIGINT NOT NULL,
+    -- Set when it is merged into another. It stays a while for queries that are running.
+    retired_at BIGINT
+);
+CREATE INDEX event_files_by_time ON event_files (feed, retired_at, latest);
+
+-- Alerts
+
+CREATE TABLE alerts (
+    id              TEXT PRIMARY KEY,
+    rule_name       TEXT NOT NULL,
+    -- Names the rule's version and the key's values while the alert can still gather results.
+    gathering       TEXT UNIQUE,
+    title           TEXT NOT NULL,
+    severity        TEXT NOT NULL,
+    status          TEXT NOT NULL,
+    data            TEXT NOT NULL,
+    place           TEXT,
+    time            BIGINT NOT NULL,
+    last_time       BIGINT NOT NULL,
+    result_count    BIGINT NOT NULL,
+    historic        BIGINT NOT NULL,
+    raised_at       BIGINT NOT NULL,
+    acknowledged    TEXT,
+    resolved        TEXT,
+    revision        BIGINT NOT NULL UNIQUE
+);
+CREATE INDEX alerts_by_time ON alerts (time, id);
+CREATE INDEX alerts_by_rule ON alerts (rule_name, time, id);
+
+CREATE TABLE results (
+    id        TEXT PRIMARY KEY,
+    rule_name TEXT NOT NULL,
+    alert     TEXT NOT NULL REFERENCES alerts,
+    time      BIGINT NOT NULL,
+    place     TEXT,
+    data      TEXT NOT NULL,
+    evidence  TEXT NOT NULL
+);
+CREATE INDEX results_by_alert ON results (alert, time, id);
+CREATE INDEX results_by_rule ON results (rule_name, time, id);
+
+-- People
+
+CREATE TABLE users (
+    username      TEXT PRIMARY KEY,
+    password_hash TEXT NOT NULL
+);
+
+-- A token holds only while its session does, so signing out takes effect at once.
+CREATE TABLE sessions (
+    id         TEXT PRIMARY KEY,
+    username   TEXT NOT NULL REFERENCES users,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE audit (
+    sequence BIGINT PRIMARY KEY,
+    at       BIGINT NOT NULL,
+    actor    TEXT NOT NULL,
+    action   TEXT NOT NULL,
+    subject  TEXT NOT NULL,
+    purpose  TEXT
+);

@@ -1,0 +1,62 @@
+//! The part of a city file that the core takes.
+
+use citypro_core::{City, CityFeed, MapLayer};
+use citypro_model::api::{Layer, RuleSettings, RuleStart};
+use citypro_model::city::LayerEntry;
+use citypro_model::source::Sending;
+
+use super::{Failure, LoadedCity, read_text, rule_name};
+
+impl LoadedCity {
+    pub fn for_the_core(&self) -> Result<City, Failure> {
+        let file = &self.file;
+        let tables = file.tables.iter().map(|table| {
+            Ok((table.name.clone(), citypro_formats::read_table(&self.resolve(&table.file)).map_err(Failure::wrong)?))
+        });
+        let rules = file.rules.iter().map(|rule| {
+            let (title, description, key) = (rule.title.clone(), rule.description.clone(), rule.key.clone());
+            let (sql, severity, start) = (self.rule_sql(rule)?, rule.severity, RuleStart::Earliest);
+            Ok((rule_name(rule), RuleSettings { sql, title, description, severity, key, start }))
+        });
+        Ok(City {
+            name: file.name.clone(),
+            timezone: file.timezone.or_else(|| self.contracts.iter().find_map(|contract| contract.timezone)),
+            simulated: file.simulated,
+            attribution: file.attribution.clone(),
+            layers: file.layers.iter().filter_map(|layer| self.map_layer(layer)).collect(),
+            feeds: self.city_feeds()?,
+            tables: tables.collect::<Result<_, Failure>>()?,
+            rules: Some(rules.collect::<Result<_, Failure>>()?),
+        })
+    }
+
+    fn city_feeds(&self) -> Result<Vec<CityFeed>, Failure> {
+        let mut feeds = Vec::new();
+        for (feed, contract) in self.feeds() {
+            let (agency, edge) = (feed.agency.clone(), feed.edge().to_owned());
+            let own = CityFeed { agency, edge, contract: contract.clone(), is_withheld: feed.send != Sending::Rows };
+            if let Sending::Summary(file) = &feed.send {
+                let contract =
+                    citypro_edge::summary_contract(&self.resolve(file), contract).map_err(|cause| self.wrong(cause))?;
+                feeds.push(CityFeed { contract, is_withheld: false, ..own.clone() });
+            }
+            feeds.push(own);
+        }
+        Ok(feeds)
+    }
+
+    /// A map that lacks a layer is no reason to raise no alerts.
+    fn map_layer(&self, entry: &LayerEntry) -> Option<MapLayer> {
+        let path = self.resolve(&entry.file);
+        let geojson = read_text(&path).map_err(|cause| cause.to_string()).and_then(|text| {
+            let parsed = serde_json::from_str::<serde::de::IgnoredAny>(&text);
+            parsed.map(|_| text).map_err(|cause| format!("{} is not GeoJSON: {cause}", path.display()))
+        });
+        let geojson =
+            geojson.inspect_err(|cause| tracing::warn!("the map goes without layer `{}`: {cause}", entry.name)).ok()?;
+        Some(MapLayer {
+            layer: Layer { name: entry.name.clone(), kind: entry.kind, label: entry.label.clone() },
+            geojson: geojson.into(),
+        })
+    }
+}

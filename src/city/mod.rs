@@ -1,0 +1,104 @@
+//! Reads a city file, and the files that it names.
+
+#[cfg(feature = "city")]
+mod for_the_core;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use citypro_edge::{EdgeSettings, FeedSettings};
+use citypro_formats::read_text;
+use citypro_model::Contract;
+use citypro_model::city::{CityFile, FeedEntry, RuleEntry};
+
+use crate::commands::load_contract;
+use crate::failure::Failure;
+
+pub struct LoadedCity {
+    path: PathBuf,
+    folder: PathBuf,
+    file: CityFile,
+    /// One for each of the file's feeds.
+    contracts: Vec<Contract>,
+}
+
+impl LoadedCity {
+    pub fn load(path: &Path) -> Result<Self, Failure> {
+        let text = read_text(path).map_err(Failure::wrong)?;
+        let file = CityFile::parse(&text).map_err(|cause| Failure::wrong(format!("{}: {cause}", path.display())))?;
+        let mut city =
+            Self { path: path.into(), folder: path.parent().unwrap_or(path).into(), file, contracts: Vec::new() };
+        for feed in &city.file.feeds {
+            let path = city.resolve(&feed.contract);
+            let contract = load_contract(&path)?;
+            contract.check_runs().map_err(|cause| Failure::wrong(format!("{}: {cause}", path.display())))?;
+            if city.feeds().any(|(other, known)| known.feed == contract.feed && other.edge() == feed.edge()) {
+                let cause = format!(
+                    "edge `{}` has feed `{}` twice; give one of them an `edge` of its own",
+                    feed.edge(),
+                    contract.feed
+                );
+                return Err(city.wrong(cause));
+            }
+            city.contracts.push(contract);
+        }
+        let mut names = Vec::new();
+        for name in city.file.rules.iter().map(rule_name) {
+            if names.contains(&name) {
+                return Err(city.wrong(format!("two rules' files are named `{name}`")));
+            }
+            names.push(name);
+        }
+        Ok(city)
+    }
+
+    pub fn wrong(&self, cause: impl std::fmt::Display) -> Failure {
+        Failure::wrong(format!("{}: {cause:#}", self.path.display()))
+    }
+
+    /// The edges that have a source in this file.
+    pub fn edges(&self) -> Result<Vec<EdgeSettings>, Failure> {
+        let approved_rules = self.file.rules.iter().map(|rule| Ok((rule_name(rule), self.rule_sql(rule)?)));
+        let approved_rules = approved_rules.collect::<Result<BTreeMap<_, _>, Failure>>()?;
+        let mut edges = BTreeMap::<&str, Vec<FeedSettings>>::new();
+        for (feed, contract) in self.feeds() {
+            let Some(source) = feed.source.clone() else { continue };
+            edges.entry(feed.edge()).or_default().push(FeedSettings {
+                contract: contract.clone(),
+                source,
+                folder: self.folder.clone(),
+                batch_interval: feed.batch_interval().0,
+                send: feed.send.clone(),
+                cache_bytes: feed.cache_bytes(),
+            });
+        }
+        let settings = |(name, feeds): (&str, _)| EdgeSettings {
+            name: name.into(),
+            feeds,
+            approved_rules: approved_rules.clone(),
+        };
+        Ok(edges.into_iter().map(settings).collect())
+    }
+
+    fn feeds(&self) -> impl Iterator<Item = (&FeedEntry, &Contract)> {
+        self.file.feeds.iter().zip(&self.contracts)
+    }
+
+    fn rule_sql(&self, rule: &RuleEntry) -> Result<String, Failure> {
+        // The same rule must read the same in a checkout on Windows.
+        Ok(read_text(&self.resolve(&rule.file)).map_err(Failure::wrong)?.replace("\r\n", "\n"))
+    }
+
+    /// A path that was typed on Windows works too.
+    fn resolve(&self, path: &Path) -> PathBuf {
+        self.folder.join(path.to_string_lossy().replace('\\', "/"))
+    }
+}
+
+fn rule_name(rule: &RuleEntry) -> String {
+    Path::new(&rule.file.to_string_lossy().replace('\\', "/"))
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,53 @@
+//! `citypro demo`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use super::Failure;
+use crate::city::LoadedCity;
+use crate::server;
+use crate::server::backend::{BackendOptions, claim_folder};
+use crate::server::platform::{DEFAULT_LISTEN, PASSWORD_VARIABLE, Platform, given_password};
+
+#[derive(Parser)]
+pub struct Demo {
+    /// Where to serve the dashboard and the API; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    /// Where to keep data [default: a temporary folder, removed at the end]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    backend: BackendOptions,
+    /// Decides the city's map and what happens in it
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+impl Demo {
+    pub fn run(self) -> Result<(), Failure> {
+        let temporary = tempfile::Builder::new().prefix("citypro-demo-").tempdir()?;
+        let data = self.data.as_deref().unwrap_or(temporary.path());
+        if data.join("core").exists() && !data.join("demo").exists() {
+            return Err(Failure::wrong(format!(
+                "{} holds a real city's data; give the demo another --data",
+                data.display()
+            )));
+        }
+        server::run(async {
+            let (demo, _lock) = (citypro_demo::Demo::new(self.seed), claim_folder(&data.join("demo"))?);
+            let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
+            let mut platform = Platform::open(self.listen, data, &self.backend, Some(&city)).await?;
+            platform.backend.host_worker(data, &mut platform.server)?;
+            let sources = platform.host_edges(&city, data)?;
+            let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());
+            platform.server.spawn(demo.run(sources, resume_from, stop));
+            let password = platform.core.reset_first_user(given_password()).await?;
+            let password = given_password()
+                .map_or(format!("password {password}"), |_| format!("the password in ${PASSWORD_VARIABLE}"));
+            platform.serve(Some(format!("Sign in as admin with {password}. The city is simulated."))).await
+        })
+    }
+}

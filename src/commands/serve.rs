@@ -1,0 +1,88 @@
+//! `citypro up`, `citypro core` and `citypro cep`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use axum::Router;
+use clap::Args;
+
+use super::Failure;
+use crate::city::LoadedCity;
+use crate::server::backend::{Backend, BackendOptions};
+use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
+use crate::server::{self, DEFAULT_DATA, Server, announce};
+
+#[derive(Args)]
+pub struct CoreOptions {
+    /// Names the city's feeds, rules, reference tables and map layers
+    #[arg(value_name = "CITY.toml")]
+    city: Option<PathBuf>,
+    /// Where to serve the dashboard and the API; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    /// Where to keep data
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    #[command(flatten)]
+    backend: BackendOptions,
+    /// Give `admin` the password in $CITYPRO_ADMIN_PASSWORD, or else a new one, even if it has one
+    #[arg(long)]
+    reset_admin: bool,
+}
+
+impl CoreOptions {
+    /// With `is_whole`, a worker and the file's edges run in this process too.
+    pub fn run(self, is_whole: bool) -> Result<(), Failure> {
+        server::run(async {
+            let city = self.city.as_deref().map(LoadedCity::load).transpose()?;
+            let mut platform = Platform::open(self.listen, &self.data, &self.backend, city.as_ref()).await?;
+            // No other process could reach the embedded defaults, and the cluster's rules would never run.
+            if is_whole || !platform.backend.is_shared {
+                platform.backend.host_worker(&self.data, &mut platform.server)?;
+            }
+            if let Some(city) = city.as_ref().filter(|_| is_whole) {
+                platform.host_edges(city, &self.data)?;
+            }
+            let invented = match self.reset_admin {
+                true => {
+                    Some(platform.core.reset_first_user(given_password()).await?).filter(|_| given_password().is_none())
+                }
+                false => platform.core.create_first_user(given_password()).await?,
+            };
+            platform
+                .serve(
+                    invented
+                        .map(|password| format!("Sign in as admin with password {password} (shown only this once)")),
+                )
+                .await
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct CepOptions {
+    /// Where to answer /healthz, /readyz and /metrics; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7410")]
+    listen: SocketAddr,
+    /// Where to keep rules' state
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    /// The core's Kafka
+    #[arg(long, value_name = "kafka://HOST:PORT", value_parser = server::parse_broker, env = "CITYPRO_BROKER")]
+    broker: String,
+    /// The core's PostgreSQL
+    #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
+    database: String,
+}
+
+impl CepOptions {
+    pub fn run(self) -> Result<(), Failure> {
+        server::run(async {
+            let mut server = Server::bind(self.listen).await?;
+            let options = BackendOptions { broker: Some(self.broker), database: Some(self.database) };
+            Backend::open(&options, &self.data, &mut server).await?.host_worker(&self.data, &mut server)?;
+            announce(format_args!("Worker: {}", server.url()?));
+            server.serve(Router::new()).await
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! What every server shares: its runtime, its log, its probes, and how it stops.
+
+#[cfg(feature = "city")]
+pub mod backend;
+#[cfg(feature = "city")]
+pub mod platform;
+
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use async_trait::async_trait;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use citypro_edge::Edge;
+use citypro_model::metrics::{Sample, exposition};
+use futures::future::join_all;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::failure::Failure;
+
+pub const DEFAULT_DATA: &str = "citypro-data";
+/// Unoptimised, DataFusion's planner needs several times the usual stack.
+const STACK_BYTES: usize = 32 << 20;
+/// Stopping without finishing loses nothing: it only repeats some work at the next start.
+const STOP_GRACE: Duration = Duration::from_secs(8);
+
+/// A tier that runs in this process.
+#[async_trait]
+pub trait Tier: Send + Sync {
+    async fn is_ready(&self) -> bool;
+
+    async fn metrics(&self) -> Vec<Sample>;
+}
+
+#[async_trait]
+impl Tier for Edge {
+    /// It takes rows whatever else is down.
+    async fn is_ready(&self) -> bool {
+        true
+    }
+
+    async fn metrics(&self) -> Vec<Sample> {
+        Edge::metrics(self)
+    }
+}
+
+pub fn run<T>(main: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let filter = EnvFilter::try_from_env("CITYPRO_LOG").unwrap_or_else(|_| EnvFilter::new("error,citypro=info"));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).try_init().ok();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+    let outcome = runtime.block_on(main);
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
+
+/// Prints a line for whoever started the server. It goes on serving if they have stopped reading.
+pub fn announce(line: impl std::fmt::Display) {
+    writeln!(std::io::stdout(), "{line}").ok();
+}
+
+pub fn announce_sources(edge: &Edge) {
+    for (feed, address) in edge.addresses() {
+        announce(format_args!("Feed {feed}: {address}"));
+    }
+}
+
+pub struct Server {
+    listener: TcpListener,
+    pub stop: CancellationToken,
+    tiers: Vec<Arc<dyn Tier>>,
+    tasks: JoinSet<anyhow::Result<()>>,
+}
+
+impl Server {
+    pub async fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+        let listener = TcpListener::bind(address).await;
+        let listener =
+            listener.map_err(|cause| anyhow!("cannot listen on {address}: {cause}; choose another with --listen"))?;
+        let stop = CancellationToken::new();
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (mut signals, stop) = (signal(kind)?, stop.clone());
+            tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
+        }
+        Ok(Self { listener, stop, tiers: Vec::new(), tasks: JoinSet::new() })
+    }
+
+    pub fn url(&self) -> anyhow::Result<String> {
+        Ok(format!("http://{}", self.listener.local_addr()?))
+    }
+
+    pub fn host(&mut self, tier: Arc<dyn Tier>, work: impl Future<Output = ()> + Send + 'static) {
+        self.tiers.push(tier);
+        self.spawn(async {
+            work.await;
+            Ok(())
+        });
+    }
+
+    /// If the task fails or panics, the whole process ends, so that it is never half alive.
+    pub fn spawn(&mut self, work: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        self.tasks.spawn(work);
+    }
+
+    /// Serves until a signal comes.
+    pub async fn serve(self, routes: Router) -> Result<(), Failure> {
+        let Self { listener, stop, tiers, mut tasks } = self;
+        let serving = axum::serve(listener, probes(tiers.into()).merge(routes))
+            .with_graceful_shutdown(stop.clone().cancelled_owned());
+        tasks.spawn(async { Ok(serving.await?) });
+        let finishing = async {
+            while let Some(ended) = tasks.join_next().await {
+                ended.context("a task has crashed")??;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            outcome = finishing => outcome,
+            () = async { stop.cancelled().await; tokio::time::sleep(STOP_GRACE).await } => Ok(()),
+        }
+    }
+}
+
+fn probes(tiers: Arc<[Arc<dyn Tier>]>) -> Router {
+    let measured = tiers.clone();
+    let readiness = move || async move {
+        match join_all(tiers.iter().map(|tier| tier.is_ready())).await.contains(&false) {
+            true => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached\n"),
+            false => (StatusCode::OK, "ready\n"),
+        }
+    };
+    let metrics =
+        move || async move { exposition(join_all(measured.iter().map(|tier| tier.metrics())).await.concat()) };
+    Router::new().route("/healthz", get("alive\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics))
+}
+
+/// The servers in `kafka://HOST:PORT`.
+pub fn parse_broker(text: &str) -> Result<String, String> {
+    let servers = text
+        .strip_prefix("kafka://")
+        .map(|servers| servers.trim_end_matches('/'))
+        .filter(|servers| !servers.is_empty());
+    servers.map(str::to_owned).ok_or_else(|| "write it as kafka://HOST:PORT, with commas between several".into())
+}

@@ -1,0 +1,99 @@
+//! A core, with whichever other tiers share its process.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use citypro_broker::folder_lock::FolderLock;
+use citypro_core::{ApiError, City, Core};
+use citypro_edge::{CoreLink, Edge};
+use citypro_model::link::{Heartbeat, HeartbeatReply};
+use citypro_model::metrics::Sample;
+use citypro_store::files;
+
+use super::backend::{Backend, BackendOptions, claim_folder};
+use super::{Server, Tier, announce, announce_sources};
+use crate::city::LoadedCity;
+use crate::failure::Failure;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7400";
+pub const PASSWORD_VARIABLE: &str = "CITYPRO_ADMIN_PASSWORD";
+
+pub struct Platform {
+    pub server: Server,
+    pub core: Arc<Core>,
+    pub backend: Backend,
+    _lock: FolderLock,
+}
+
+pub fn given_password() -> Option<String> {
+    std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty())
+}
+
+impl Platform {
+    pub async fn open(
+        listen: SocketAddr,
+        data: &Path,
+        options: &BackendOptions,
+        city: Option<&LoadedCity>,
+    ) -> Result<Self, Failure> {
+        let described = city.map_or(Ok(City::default()), LoadedCity::for_the_core)?;
+        let folder = data.join("core");
+        let lock = claim_folder(&folder)?;
+        let mut server = Server::bind(listen).await?;
+        let backend = Backend::open(options, &folder, &mut server).await?;
+        let (store, broker, events) =
+            (backend.store.clone(), backend.broker.clone(), files::in_folder(&folder.join("events"))?);
+        // On a worker's stack, since planning rules needs more than this thread may have.
+        let opening = tokio::spawn(Core::open(store, broker, events, described, server.stop.clone()));
+        let core = opening.await?.map_err(|error| match (error, city) {
+            (error @ (ApiError::Invalid(_) | ApiError::Conflict(_)), Some(city)) => city.wrong(error),
+            (error, _) => error.into_anyhow().into(),
+        })?;
+        server.host(core.clone(), core.clone().run());
+        Ok(Self { server, core, backend, _lock: lock })
+    }
+
+    /// Gives the address of each feed that listens.
+    pub fn host_edges(&mut self, city: &LoadedCity, data: &Path) -> Result<BTreeMap<String, SocketAddr>, Failure> {
+        let mut addresses = BTreeMap::new();
+        for settings in city.edges()? {
+            let edge = Arc::new(crate::commands::open_edge(city, settings, data)?);
+            announce_sources(&edge);
+            addresses.extend(edge.addresses());
+            let link = Arc::new(SameProcess(self.core.clone()));
+            let work = Edge::run(edge.clone(), link, self.backend.broker.clone(), self.server.stop.clone());
+            self.server.host(edge, work);
+        }
+        Ok(addresses)
+    }
+
+    /// `sign_in` is printed after the address.
+    pub async fn serve(self, sign_in: Option<String>) -> Result<(), Failure> {
+        announce(format_args!("Dashboard: {}", self.server.url()?));
+        sign_in.inspect(|sign_in| announce(sign_in));
+        self.server.serve(citypro_core::router(self.core, citypro_dashboard::FILES)).await
+    }
+}
+
+struct SameProcess(Arc<Core>);
+
+#[async_trait]
+impl CoreLink for SameProcess {
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
+        self.0.heartbeat(heartbeat).await.map_err(ApiError::into_anyhow)
+    }
+}
+
+#[async_trait]
+impl Tier for Core {
+    async fn is_ready(&self) -> bool {
+        Core::is_ready(self).await
+    }
+
+    async fn metrics(&self) -> Vec<Sample> {
+        Core::metrics(self).await
+    }
+}
