@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# Installs and starts the servers that tests use, on loopback and free ports, and stops them when the shell exits.
+# Source setup.sh first.
+
+NISSHI_VERSION=0.8.1
+SERVER_PIDS=()
+# PostgreSQL refuses to run as root, and no other user can reach root's cache.
+if [ "$(id -u)" = 0 ]; then PROGRAMS=/var/cache/citypro/servers; else PROGRAMS=$CACHE/servers; fi
+
+need_servers() {
+    # Debian's packages of these two would also start them as services.
+    need_conda "$PROGRAMS" postgresql mosquitto
+    has mariadbd || need_packages mariadb-server-core mariadb-client-core
+    has python3 || need_packages python3
+    NISSHI=$CACHE/nisshi-$NISSHI_VERSION/bin/nisshi
+    [ ! -x "$NISSHI" ] || return 0
+    local cargo=cargo rustc=rustc
+    if ! rust_is_at_least 1.96; then
+        need_conda_rust
+        cargo=$CONDA_TOOLCHAIN/bin/cargo rustc=$CONDA_TOOLCHAIN/bin/rustc
+    fi
+    say "Building nisshi $NISSHI_VERSION, a broker that speaks Kafka's protocol, into $CACHE"
+    env -u CARGO_TARGET_DIR RUSTC="$rustc" CARGO_PROFILE_DEV_DEBUG=false "$cargo" install nisshi --quiet --locked --debug \
+        --version "$NISSHI_VERSION" --no-default-features --features libsql --root "$CACHE/nisshi-$NISSHI_VERSION"
+}
+
+free_port() {
+    python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
+}
+
+# start_server NAME PORT COMMAND...
+start_server() {
+    local name=$1 port=$2
+    shift 2
+    (cd "$SERVERS" && exec "$@") >"$SERVERS/$name.log" 2>&1 &
+    SERVER_PIDS+=($!)
+    wait_for "$name" bash -c "exec 3<>/dev/tcp/127.0.0.1/$port"
+}
+
+# wait_for NAME COMMAND...
+wait_for() {
+    local name=$1 deadline=$((SECONDS + 120))
+    shift
+    until "$@" >/dev/null 2>&1; do
+        if [ $SECONDS -gt $deadline ] || ! kill -0 "${SERVER_PIDS[${#SERVER_PIDS[@]} - 1]}" 2>/dev/null; then
+            tail -n 20 "$SERVERS/$name.log" >&2
+            fail "$name did not start"
+        fi
+        sleep 0.1
+    done
+}
+
+start_postgres() {
+    local bin=$PROGRAMS/bin port unprivileged=(env)
+    port=$(free_port)
+    mkdir "$SERVERS/postgres"
+    if [ "$(id -u)" = 0 ]; then
+        unprivileged=(setpriv --reuid nobody --regid nogroup --clear-groups)
+        chown nobody "$SERVERS/postgres"
+        chmod o+x "$SERVERS"
+    fi
+    (cd "$SERVERS" && "${unprivileged[@]}" "$bin/initdb" --no-sync --auth trust --username citypro --encoding UTF8 --locale C postgres) >/dev/null
+    start_server postgres "$port" "${unprivileged[@]}" "$bin/postgres" -D postgres -p "$port" -c listen_addresses=127.0.0.1 \
+        -c unix_socket_directories= -c wal_level=logical -c max_replication_slots=40 -c fsync=off
+    wait_for postgres "$bin/pg_isready" --host 127.0.0.1 --port "$port"
+    export CITYPRO_TEST_POSTGRES=postgres://citypro@127.0.0.1:$port/postgres
+}
+
+start_mariadb() {
+    local port options=(--no-defaults --datadir="$SERVERS/mariadb" --user="$(id -un)" --innodb-log-file-size=8M)
+    port=$(free_port)
+    mariadb-install-db "${options[@]}" --auth-root-authentication-method=normal --skip-test-db >/dev/null
+    start_server mariadb "$port" mariadbd "${options[@]}" --bind-address=127.0.0.1 --port="$port" --socket="$SERVERS/mariadb.sock"
+    export CITYPRO_TEST_MYSQL=mysql://root@127.0.0.1:$port
+}
+
+start_mosquitto() {
+    local port
+    port=$(free_port)
+    printf 'listener %s 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\nuser %s\n' "$port" "$(id -un)" >"$SERVERS/mosquitto.conf"
+    start_server mosquitto "$port" "$PROGRAMS/sbin/mosquitto" -c mosquitto.conf
+    export CITYPRO_TEST_MQTT=mqtt://127.0.0.1:$port
+}
+
+start_kafka() {
+    local port
+    port=$(free_port)
+    start_server nisshi "$port" "$NISSHI" broker --listener-url "tcp://127.0.0.1:$port" \
+        --advertised-listener-url "tcp://127.0.0.1:$port" --storage-engine sqlite://kafka.db
+    export CITYPRO_TEST_KAFKA=127.0.0.1:$port
+}
+
+stop_servers() {
+    if [ ${#SERVER_PIDS[@]} -gt 0 ]; then
+        kill "${SERVER_PIDS[@]}" 2>/dev/null || true
+        wait "${SERVER_PIDS[@]}" 2>/dev/null || true
+    fi
+    rm -rf "$SERVERS"
+}
+
+start_servers() {
+    SERVERS=$(mktemp -d)
+    trap stop_servers EXIT
+    start_postgres
+    start_mariadb
+    start_mosquitto
+    start_kafka
+}
