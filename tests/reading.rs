@@ -63,6 +63,7 @@ mod public_data {
         for (file, rows) in [
             ("asterisk_cdr_mock.csv", 218),
             ("barcelona_crashes_2015.csv", 10_009),
+            ("gtfs_rt_vehicle_positions.pb", 363),
             ("leeds_crashes_2015.csv", 2664),
             ("madrid_bike_crashes_2019.xlsx", 891),
             ("madrid_bike_crashes_2023.csv", 826),

@@ -31,6 +31,12 @@ impl ContractCommand {
         if contract.time.is_none() {
             eprintln!("note: no column has a time in every row; a feed needs one, named by `time`");
         }
+        if let [key] = &contract.key[..] {
+            eprintln!(
+                "note: `{key}` is the key, so a row that repeats it is dropped; if it names a vehicle or a sensor \
+                 and not one event, add the time to `key`"
+            );
+        }
         if contract.place_index().is_none() {
             eprintln!(
                 "note: no position in degrees was found; for one on a grid, add a field with type = \"point\", \

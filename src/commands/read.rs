@@ -13,7 +13,7 @@ use super::input::{RowOptions, load_contract, read_file};
 
 #[derive(Args)]
 pub struct Read {
-    /// CSV or TSV, Excel, JSON, JSON Lines, GeoJSON, Avro or Parquet; text may be gzipped
+    /// CSV or TSV, Excel, JSON, JSON Lines, GeoJSON, Avro, Parquet or GTFS-Realtime; text may be gzipped
     file: PathBuf,
     /// The schema contract [default: inferred from the file]
     #[arg(long, value_name = "CONTRACT.toml")]

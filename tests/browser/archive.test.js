@@ -47,6 +47,20 @@ test("old data opens on its own dates, and an open alert from before them is sti
   assert.deepEqual(faults, []);
 });
 
+test("stepping back in time, or opening an earlier alert, shows the events of then", async (context) => {
+  const { page, faults, queue } = await signedIn(context);
+  const eventsShown = (count) => page.locator(".legend label", { hasText: new RegExp(`^Reports${count}$`) }).waitFor();
+  await eventsShown(2);
+  await page.getByRole("button", { name: "Earlier" }).click();
+  await eventsShown(0);
+  await queue.getByRole("link", { name: /2 Apr 2020/ }).click();
+  await page.getByText("1 Apr 2020, 21:15 – 2 Apr 2020, 21:15").waitFor();
+  await eventsShown(1);
+  await page.getByRole("button", { name: "Latest" }).click();
+  await eventsShown(2);
+  assert.deepEqual(faults, []);
+});
+
 test("long integers, phone numbers and markup stay exact text, also after a reload", async (context) => {
   const { page, faults, queue } = await signedIn(context);
   await queue.getByText(`Urgent: ${MARKUP}`).click();

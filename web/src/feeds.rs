@@ -1,15 +1,17 @@
 //! The health of each agency's feeds.
 
 use citypro_model::api::{Feed, FeedState};
+use citypro_model::tally::Tally;
 use leptos::prelude::*;
 
 use crate::city::City;
 use crate::ui::{Badge, Empty};
 use crate::wording;
 
-const COUNTS: [(&str, &str); 6] = [
+const COUNTS: [(&str, &str); 7] = [
     ("Accepted", "Rows that passed the contract"),
     ("Refused", "Rows that broke the contract, and were set aside at the edge"),
+    ("Filtered", "Rows that the contract's filter left out on purpose"),
     ("Repeated", "Rows whose key had been seen before"),
     ("Late", "Accepted rows that came after the feed's lateness had passed"),
     ("Backlog", "Rows that the edge has yet to send"),
@@ -45,7 +47,7 @@ pub fn FeedsPage() -> impl IntoView {
     view! {
         <main class="page">
             <h2>"Feeds"</h2>
-            <p class="hint">"Every row that an agency sends is accepted, refused or a repeat."</p>
+            <p class="hint">"Every row that an agency sends is accepted, refused, filtered out or a repeat."</p>
             <div class="card table" tabindex="0">
                 <table>
                     <thead>
@@ -72,14 +74,17 @@ fn FeedRows(feed: Feed) -> impl IntoView {
         FeedState::Complete => ("plain", "Complete"),
         FeedState::Unreachable => ("critical", "Unreachable"),
     };
+    let withheld = feed.withheld.then(|| view! { <small>"Its rows stay at the agency"</small> });
+    let retained = feed.retained_bytes.map(|bytes| format!("{} KiB held at its source", wording::count(bytes >> 10)));
+    let retained = retained.map(|text| view! { <small>{text}</small> });
     let when = move |time: Option<_>| move || time.map_or("–".to_owned(), |time| city.when(time));
-    let counts =
-        [feed.tally.accepted, feed.tally.refused, feed.tally.repeated, feed.tally.late, feed.backlog, feed.stored];
+    let Tally { accepted, refused, filtered, repeated, late, .. } = feed.tally;
+    let counts = [accepted, refused.saturating_sub(filtered), filtered, repeated, late, feed.backlog, feed.stored];
     let counts = counts.map(|count| view! { <td class="number" class:zero=count == 0>{wording::count(count)}</td> });
     let problems = feed
         .problems
         .into_iter()
-        .map(|problem| view! { <tr><td colspan="10"><p class="problem">{problem}</p></td></tr> });
+        .map(|problem| view! { <tr><td colspan="11"><p class="problem">{problem}</p></td></tr> });
     view! {
         <tbody>
             <tr>
@@ -87,7 +92,7 @@ fn FeedRows(feed: Feed) -> impl IntoView {
                     {wording::name(&feed.name)}
                     <small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small>
                 </th>
-                <td><Badge tone text /></td>
+                <td><Badge tone text />{withheld}{retained}</td>
                 <td>{when(feed.latest_event)}</td>
                 <td>{when(feed.last_heartbeat)}</td>
                 {counts}

@@ -1,4 +1,4 @@
-//! Workbooks and Parquet, whose cells have types of their own.
+//! Workbooks, Parquet and GTFS-Realtime, whose cells have types of their own.
 
 use std::sync::Arc;
 
@@ -71,4 +71,16 @@ fn damaged_parquet_is_an_error_and_never_a_panic() {
         read_bytes("input", &bytes, &contract, None).is_err()
     };
     assert!((4..intact.len()).step_by(3).filter(fails_when_damaged).count() > 50);
+}
+
+#[test]
+fn gtfs_realtime_gives_a_row_for_each_entity() {
+    let field = |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();
+    let position = [&[0x0d][..], &33.9_f32.to_le_bytes(), &[0x15], &35.5_f32.to_le_bytes()].concat();
+    let entity = [field(1, b"bus 7"), field(4, &field(2, &position))].concat();
+    let message = [field(1, &field(1, b"2.0")), field(2, &entity)].concat();
+    let contract =
+        contract("{ name = 'id', type = 'text' }, { name = 'at', type = 'point', from = 'vehicle.position' }");
+    assert_eq!(read(&contract, &message).rows, [r#"{"id":"bus 7","at":{"type":"Point","coordinates":[35.5,33.9]}}"#]);
+    assert!(failure(&contract, &message[..message.len() - 1]).contains("GTFS-Realtime data is damaged"));
 }

@@ -78,12 +78,12 @@ export class CityMap {
     });
   }
 
-  /** @param {Float64Array} dots Longitude, latitude, feed and recency of each in turn. */
+  /** @param {Float64Array} dots Longitude, latitude, feed, colour and recency of each in turn. */
   setEvents(dots) {
     const features = [];
-    for (let at = 0; at < dots.length; at += 4) {
-      const [lon, lat, feed, recency] = dots.subarray(at, at + 4);
-      features.push(point([lon, lat], { lon, lat, feed, recency }));
+    for (let at = 0; at < dots.length; at += 5) {
+      const [lon, lat, feed, colour, recency] = dots.subarray(at, at + 5);
+      features.push(point([lon, lat], { lon, lat, feed, colour, recency }));
     }
     this.#events = collection(features);
     this.#whenReady(() => {

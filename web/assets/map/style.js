@@ -85,9 +85,9 @@ function events() {
     type: "circle",
     source: "events",
     paint: {
-      "circle-color": ["match", ["%", ["get", "feed"], FEED_COLOURS], ...colours, token("map-label")],
-      "circle-opacity": byRecency(0.45, 1),
-      "circle-radius": ["interpolate", ["linear"], ["zoom"], 11, byRecency(1.6, 2.8), 16, byRecency(4.5, 7)],
+      "circle-color": ["match", ["get", "colour"], ...colours, token("map-label")],
+      "circle-opacity": byRecency(0.5, 1),
+      "circle-radius": ["interpolate", ["linear"], ["zoom"], 11, byRecency(1.9, 3), 16, byRecency(4.5, 7)],
     },
   };
 }

@@ -19,7 +19,7 @@ pub fn AlertDetail() -> impl IntoView {
     let id = Memo::new(move |_| parameters.read().get("id").unwrap_or_default());
     let (problem, matches) = (RwSignal::new(None), RwSignal::new(Vec::new()));
     Effect::new(move || {
-        id.track();
+        let _ = id.get();
         problem.set(None);
     });
     Effect::new(move || {

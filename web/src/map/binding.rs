@@ -32,8 +32,10 @@ pub struct BaseLayer {
 
 pub struct Dot {
     pub place: Place,
-    /// The feed's place in the legend, which decides its colour.
+    /// The feed's place in the legend.
     pub feed: usize,
+    /// One of the `--feed-N` tokens.
+    pub colour: usize,
     /// From 0 at the start of the period to 1 at its end.
     pub recency: f64,
 }
@@ -62,7 +64,8 @@ impl Map {
     }
 
     pub fn show_dots(&self, dots: impl Iterator<Item = Dot>) {
-        let numbers = dots.flat_map(|dot| [dot.place.lon, dot.place.lat, dot.feed as f64, dot.recency]);
+        let numbers =
+            dots.flat_map(|dot| [dot.place.lon, dot.place.lat, dot.feed as f64, dot.colour as f64, dot.recency]);
         self.0.set_events(&numbers.collect::<Vec<_>>());
     }
 

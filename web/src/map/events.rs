@@ -25,7 +25,7 @@ const WHOLE_READ_EVERY: TimeDelta = TimeDelta::minutes(2);
 const COLOURS: usize = 6;
 
 pub fn has_place(feed: &Feed) -> bool {
-    feed.fields.iter().any(|field| field.kind == FieldType::Point)
+    !feed.withheld && feed.fields.iter().any(|field| field.kind == FieldType::Point)
 }
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,8 @@ impl Events {
         let events = Self { city, period, feeds, hidden, pages, problem };
         let asked = Memo::new(move |_| (period.fixed_end(), period.length()));
         Effect::new(move || {
-            asked.track();
+            // Read and not merely tracked: a memo follows nothing until it has been computed.
+            let _ = asked.get();
             pages.write().clear();
             spawn_local_scoped_with_cancellation(events.keep_fresh());
         });
@@ -67,20 +68,25 @@ impl Events {
         let mut dots = Vec::new();
         for (feed, name) in self.feeds.read().iter().enumerate().filter(|(_, name)| !hidden.contains(*name)) {
             // A sensor reports from one place again and again, and needs only one dot.
-            let mut places = BTreeSet::new();
+            let (mut places, colour) = (BTreeSet::new(), self.colour(feed));
             let events = pages.get(name).into_iter().flat_map(|page| &page.items);
             dots.extend(
                 events.filter(|event| places.insert((event.place.lon.to_bits(), event.place.lat.to_bits()))).map(
                     |event| {
                         let recency =
                             (event.time - range.start).as_seconds_f64() / (range.end - range.start).as_seconds_f64();
-                        Dot { place: event.place, feed, recency }
+                        Dot { place: event.place, feed, colour, recency }
                     },
                 ),
             );
         }
         dots.sort_by(|a, b| a.recency.total_cmp(&b.recency));
         dots
+    }
+
+    /// The palette opens with grey, which is left out while there are few feeds to tell apart.
+    fn colour(self, feed: usize) -> usize {
+        (feed + usize::from(self.feeds.read_untracked().len() < COLOURS - 1)) % COLOURS
     }
 
     /// The feed's name and the latest event behind a dot.
@@ -149,7 +155,7 @@ pub fn Legend(events: Events) -> impl IntoView {
         };
         let is_shown = move || !events.hidden.read().contains(&*name.read_value());
         view! {
-            <label style:color=format!("var(--feed-{})", index % COLOURS)>
+            <label style:color=format!("var(--feed-{})", events.colour(index))>
                 <input type="checkbox" prop:checked=is_shown on:change=toggle />
                 <span>{label}</span><span class="count">{count}</span>
             </label>

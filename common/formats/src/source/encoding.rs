@@ -22,7 +22,8 @@ pub(super) fn detect(mut input: impl Read) -> Result<&'static Encoding, FormatEr
     let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25 | 28..=31);
     if block.iter().take(4096).filter(is_control).count() * 20 > block.len().clamp(100, 4096) {
         return Err(FormatError::new(
-            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro and Parquet",
+            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro, Parquet \
+             and GTFS-Realtime",
         ));
     }
     let sample = lines_beyond_ascii(&mut input, block)?;

@@ -4,6 +4,7 @@ mod avro;
 mod decoder;
 mod delimited;
 mod encoding;
+mod gtfs_realtime;
 mod header;
 mod json;
 mod json_framing;
@@ -141,8 +142,11 @@ impl Origin {
     /// Tells the format from the first bytes, since a file's name often lies.
     pub fn open(&self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
         let mut magic = Vec::new();
-        self.reader().take(4).read_to_end(&mut magic)?;
-        match &magic[..] {
+        self.reader().take(5).read_to_end(&mut magic)?;
+        match magic.get(..4).unwrap_or(&magic) {
+            _ if gtfs_realtime::is_opening(&magic) => {
+                Self::Memory(gtfs_realtime::to_json_lines(&read_capped(self.reader())?)?.into()).open(wanted)
+            }
             avro::MAGIC => Decoded::avro(self.reader(), wanted),
             b"PAR1" => parquet::open(self, wanted),
             b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => {
