@@ -1,1 +1,10 @@
-//! Tests of `citypro-engine`.
+//! Tests of the engine through its public interface.
+#![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test may")]
+
+mod bench;
+mod forms;
+mod law;
+mod patterns;
+mod refusals;
+mod running;
+mod time;

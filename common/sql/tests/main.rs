@@ -1,1 +1,55 @@
-//! Tests of `citypro-sql`.
+//! The dialect, as an analyst's query meets it.
+
+use arrow::util::display::array_value_to_string;
+use citypro_sql::{plan_query, session_state};
+use datafusion::common::Result;
+use datafusion::prelude::SessionContext;
+
+/// The first row's cells.
+async fn ask(sql: &str) -> Result<Vec<String>> {
+    let context = SessionContext::new_with_state(session_state());
+    let batches = context.execute_logical_plan(plan_query(&context.state(), sql).await?).await?.collect().await?;
+    Ok(batches[0].columns().iter().map(|column| array_value_to_string(column, 0)).collect::<Result<_, _>>()?)
+}
+
+#[tokio::test]
+async fn timestampdiff_counts_whole_units_towards_zero() {
+    let sql = "SELECT TIMESTAMPDIFF(MINUTE, a, b), TIMESTAMPDIFF(DAY, b, a), TIMESTAMPDIFF(MONTH, a, b), TIMESTAMPDIFF(SECOND, a, NULL)
+               FROM (SELECT TIMESTAMP '2025-01-15 12:00:00' AS a, TIMESTAMP '2025-03-15 11:59:59' AS b)";
+    assert_eq!(ask(sql).await.unwrap(), ["84959", "-58", "1", ""]);
+    assert!(ask("SELECT TIMESTAMPDIFF(FORTNIGHT, NULL, NULL)").await.unwrap_err().to_string().contains("not a unit"));
+}
+
+#[tokio::test]
+async fn a_distance_is_metres_on_the_sphere_and_crosses_the_date_line() {
+    let sql = "SELECT ROUND(ST_Distance(ST_Point(0, 0), ST_Point(0, 90)), 1), ST_DWithin(ST_Point(179.9995, 0), ST_Point(-179.9995, 0), 112),
+                      ST_X(ST_Point(1.5, NULL)), ST_Y(ST_Point(1.5, 2))";
+    assert_eq!(ask(sql).await.unwrap(), ["10007557.2", "true", "", "2.0"]);
+}
+
+#[tokio::test]
+async fn a_zone_contains_neither_its_outline_nor_its_holes_whichever_way_they_run() {
+    for hole in ["[[1,1],[3,1],[3,3],[1,3],[1,1]]", "[[1,1],[1,3],[3,3],[3,1],[1,1]]"] {
+        let zone = format!(
+            r#"ST_GeomFromGeoJSON('{{"type":"Polygon","coordinates":[[[0,0],[4,0],[4,4],[0,4],[0,0]],{hole}]}}')"#
+        );
+        let tests = ["0.5, 1", "2, 2", "0, 2", "5, 2"].map(|point| format!("ST_Contains({zone}, ST_Point({point}))"));
+        assert_eq!(ask(&format!("SELECT {}", tests.join(", "))).await.unwrap(), ["true", "false", "false", "false"]);
+    }
+    let broken = ask("SELECT ST_Contains(ST_GeomFromGeoJSON('{}'), ST_Point(0, 0))").await;
+    assert!(broken.unwrap_err().to_string().contains("not a GeoJSON geometry"));
+}
+
+#[tokio::test]
+async fn a_query_can_name_no_file_and_change_nothing() {
+    for sql in [
+        "SELECT * FROM 'Cargo.toml'",
+        "SELECT * FROM generate_series(1, 10)",
+        "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'Cargo.toml'",
+        "COPY (SELECT 1) TO 'copied.csv'",
+        "SELECT 1 INTO t",
+        "SET datafusion.execution.batch_size = 1",
+    ] {
+        assert!(ask(sql).await.is_err(), "{sql}");
+    }
+}

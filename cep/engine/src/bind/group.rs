@@ -9,7 +9,7 @@ use super::relation::Relation;
 use super::{Binder, Result};
 use crate::RuleError;
 use crate::functions::Aggregate;
-use crate::plan::{Closing, Column, Group, Step};
+use crate::plan::{Clock, Closing, Column, Group, Step};
 
 impl Binder<'_> {
     /// Groups `relation`, and rewrites the `later` expressions to read the groups.
@@ -64,6 +64,10 @@ impl Binder<'_> {
         mut keys: Vec<Column>,
         aggregates: Vec<(Column, (Aggregate, Column))>,
     ) -> Result<()> {
+        for (column, (aggregate, argument)) in &aggregates {
+            let clock = relation.clocks.get(argument).copied().filter(|_| aggregate.picks_a_value());
+            relation.clocks.extend(clock.map(|clock| (column.clone(), clock)));
+        }
         let closes = match self.closing_key(relation, &keys) {
             _ if relation.is_table => None,
             Some(key) => Some(self.close_by(relation, key)),
@@ -92,9 +96,12 @@ impl Binder<'_> {
         if relation.clocks[&key].offsets.is_none() {
             self.order_by_time(relation, &key);
         }
-        relation.node.sort_within_windows();
         let offset = relation.clocks[&key].offsets.map_or(0, |(least, _)| least);
-        self.rebase(relation, &key);
+        // Otherwise each group comes whole and is given straight out, so the clocks hold as they are.
+        if !relation.node.is_ordered() || relation.clocks[&key] != Clock::EXACT {
+            relation.node.sort_within_windows();
+            self.rebase(relation, &key);
+        }
         let grid = self.windows.iter().find(|window| window.end == key).and_then(|window| window.grid);
         Closing { key, offset, grid }
     }

@@ -9,7 +9,6 @@ use super::navigation::{Navigating, VariableNames, canonical};
 use super::relation::{Name, Relation};
 use super::{Binder, Result};
 use crate::RuleError;
-use crate::functions::AggregateKind;
 use crate::limits::{MAX_PATTERN_INSTRUCTIONS, MAX_PATTERN_VARIABLES};
 use crate::plan::{Clock, Column, Navigation, Pick, Program, Reading, Recognize, Scalar, SortKey, Step, Variable};
 use crate::syntax::{Pattern, Recognition, RowsPerMatch, Skip};
@@ -156,8 +155,7 @@ fn variable_names(clause: &Recognition) -> Result<VariableNames> {
 fn measure_clock(navigation: &Navigation, input: &Relation, within: Option<i64>, rows: RowsPerMatch) -> Option<Clock> {
     let Reading::Column { column, ahead: 0 } = &navigation.reading else { return None };
     let (least, greatest) = input.clocks.get(column)?.offsets?;
-    if matches!(&navigation.pick, Pick::Aggregate(aggregate) if ![AggregateKind::Min, AggregateKind::Max].contains(&aggregate.kind))
-    {
+    if matches!(&navigation.pick, Pick::Aggregate(aggregate) if !aggregate.picks_a_value()) {
         return None;
     }
     let can_be_later = navigation.is_final && rows != RowsPerMatch::One;

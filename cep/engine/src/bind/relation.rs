@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use super::{Binder, Result, names};
 use crate::RuleError;
 use crate::data::storable;
-use crate::plan::{Clock, Column, Grid, Node, Scalar, SortKey, Step};
+use crate::plan::{Clock, Column, Grid, JoinKind, Node, Scalar, SortKey, Step};
 
 #[derive(Clone)]
 pub struct Relation {
@@ -87,8 +87,10 @@ impl Relation {
     }
 
     pub fn sort(&mut self, then_by: Vec<SortKey>) {
-        self.node.sort(then_by);
-        self.hold();
+        if !(then_by.is_empty() && self.node.is_ordered()) {
+            self.node.then(Step::Sort(then_by));
+            self.hold();
+        }
     }
 
     /// Says which columns could serve where `column` has no watermark.
@@ -148,11 +150,15 @@ impl Binder<'_> {
 
     /// As [`Self::retime`], leaving out the rows that have no such time.
     pub(super) fn order_by_time(&self, relation: &mut Relation, column: &Column) {
-        if relation.clocks[column].offsets != Clock::EXACT.offsets {
+        let can_give_null_times = |node: &&Node| match &node.step {
+            Step::Join(join) => join.matching.kind == JoinKind::Left,
+            step => matches!(step, Step::Group(_) | Step::Recognize(_)),
+        };
+        if relation.node.walk().iter().any(can_give_null_times) {
             let expr = column.expr().is_not_null();
             relation.node.filter(Scalar { expr, data_type: DataType::Boolean, columns: vec![column.clone()] });
-            self.retime(relation, column);
         }
+        self.retime(relation, column);
     }
 
     /// Restates the clocks now that `column` is the event time.

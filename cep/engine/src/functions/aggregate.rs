@@ -81,6 +81,12 @@ impl Aggregate {
         }
     }
 
+    /// Whether the answer is one of the values that it was given.
+    pub fn picks_a_value(&self) -> bool {
+        use AggregateKind::{First, Last, Max, Min};
+        matches!(self.kind, Min | Max | First { .. } | Last { .. })
+    }
+
     fn skips(&self, value: &Value) -> bool {
         use AggregateKind::{First, Last};
         value.is_null() && !matches!(self.kind, First { ignores_nulls: false } | Last { ignores_nulls: false })

@@ -103,7 +103,8 @@ impl Operator for Grouping {
         }
         // Nothing can come before the next end of a window, which lets windows over these results close on time.
         let grid = closing.and_then(|closing| closing.grid).filter(|_| ![i64::MIN, i64::MAX].contains(&watermark));
-        Ok(Progress::at(grid.map_or(watermark, |grid| grid.next_end(watermark))))
+        let time = grid.map_or(watermark, |grid| grid.next_end(watermark));
+        Ok(Progress { time, earliest: inputs[0].earliest.min(watermark) })
     }
 
     fn state_bytes(&self) -> usize {

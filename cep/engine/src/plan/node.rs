@@ -87,19 +87,14 @@ impl Node {
         }
     }
 
-    pub fn sort(&mut self, then_by: Vec<SortKey>) {
-        if !(then_by.is_empty() && self.is_ordered()) {
-            self.then(Step::Sort(then_by));
-        }
-    }
-
     /// Puts the rows of each window in order, which can be done before hopping windows copy them.
     pub fn sort_within_windows(&mut self) {
         match &self.step {
             Step::Windows(_) | Step::Filter(_) | Step::Extend(_) if self.leads_to_windows() => {
                 self.inputs[0].sort_within_windows();
             }
-            _ => self.sort(Vec::new()),
+            _ if self.is_ordered() => {}
+            _ => self.then(Step::Sort(Vec::new())),
         }
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use geo::indexed::IntervalTreeMultiPolygon;
+use geo::orient::{Direction, Orient};
 use geo::{
     BoundingRect, Closest, Contains, Coord, Distance, Geometry, GeometryCollection, Haversine, HaversineClosestPoint,
     LineString, MultiPolygon, Point, Polygon, Rect,
@@ -108,5 +109,6 @@ fn line(value: &Value) -> Option<LineString> {
 
 fn polygon(value: &Value) -> Option<Geometry> {
     let mut rings = each(value, line)?.into_iter();
-    Some(Polygon::new(rings.next()?, rings.collect()).into())
+    // The index tells a hole by the direction of its ring, which exports often get wrong.
+    Some(Polygon::new(rings.next()?, rings.collect()).orient(Direction::Default).into())
 }

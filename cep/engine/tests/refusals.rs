@@ -1,0 +1,141 @@
+//! What a wrong rule is told.
+
+use citypro_engine::compile;
+
+use crate::bench::{Bench, table};
+
+fn refusal(sql: &str) -> String {
+    let bench = Bench::default().feed("calls", "calling_num:text, ended:timestamp, charge:float, place:point", "");
+    let mut catalog = bench.feed("units", "unit:text", "").table("staff", table("phone:text", "555")).catalog;
+    catalog.add_rule("ping", "SELECT * FROM pong");
+    catalog.add_rule("pong", "SELECT * FROM ping");
+    compile(sql, &catalog).map(drop).expect_err(sql).to_string()
+}
+
+/// Each case is a rule with `@` at the place of its error, and part of the message.
+fn assert_refused(cases: &[(&str, &str)]) {
+    let wrong = cases.iter().filter_map(|(marked, part)| {
+        let (message, column) = (refusal(&marked.replace('@', "")), marked.find('@').unwrap() + 1);
+        let is_right = message.starts_with(&format!("line 1, column {column}: ")) && message.contains(part);
+        (!is_right).then(|| format!("{marked}\n  {message}\n"))
+    });
+    let wrong: String = wrong.collect();
+    assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn a_misspelt_name_gets_its_place_and_a_suggestion() {
+    assert_eq!(
+        refusal("-- Long calls.\nSELECT charge\nFROM calls WHERE calling_number = '1'"),
+        "line 3, column 18: no field `calling_number` in `calls`; did you mean `calling_num`?"
+    );
+    assert_refused(&[
+        ("SELECT 1 FROM @cals", "did you mean `calls`?"),
+        ("SELECT @uper(unit) FROM units", "did you mean `upper`?"),
+        ("SELECT @c.charge FROM calls AS a", "nothing in FROM is named `c`"),
+        ("SELECT 1 FROM units WHERE unit = @\"E1\"", "single quotes"),
+        ("SELECT @ts FROM calls JOIN units ON calls.ts = units.ts", "write `calls.ts` or `units.ts`"),
+        ("SELECT 1 FROM TUMBLE(calls, ts, INTERVAL '1' DAY, @'Europe/Berln')", "did you mean `Europe/Berlin`?"),
+        ("SELECT 1 FROM calls MATCH_RECOGNIZE (ORDER BY ts PATTERN (UP+) DEFINE @UPP AS TRUE)", "did you mean `UP`?"),
+        ("CREATE FUNCTION f(speed INT) RETURNS INT RETURN @sped; SELECT f(1) FROM calls", "did you mean `speed`?"),
+    ]);
+}
+
+#[test]
+fn broken_syntax_is_pointed_at() {
+    assert_refused(&[
+        ("SELECT 1 FROM calls WHERE (charge > @) AND TRUE", "expected an expression"),
+        ("SELECT 1 FROM calls WHERE @(charge > 1", "never closed"),
+        ("SELECT 1 FROM calls WHERE calling_num = @'1", "unterminated"),
+        ("SELECT 1 FROM calls WHERE calling_num = @‘1’", "plain '"),
+        ("SELECT 1 FROM calls; @SELECT 2 FROM calls", "one SELECT"),
+        ("SELECT 1 FROM calls MATCH_RECOGNIZE (ORDER BY ts PATTERN (A{3,2@}))", "smaller count first"),
+        ("@", "expected the rule's SELECT"),
+    ]);
+}
+
+#[test]
+fn a_wrong_type_is_blamed_on_the_smallest_part() {
+    assert_refused(&[
+        ("SELECT 1 FROM calls WHERE charge > 1 AND @ts > TRUE", "Timestamp > Boolean"),
+        ("SELECT 1 FROM calls WHERE @charge", "must be true or false"),
+        ("SELECT 1 + @ST_Distance(place, charge) FROM calls", "ST_Distance(place, place)"),
+        ("SELECT SUM(@calling_num) OVER (ORDER BY ts) FROM calls", "needs a number"),
+        ("SELECT 1 FROM TUMBLE(calls, ts, INTERVAL @'1' MONTH)", "fixed, positive length"),
+        ("SELECT 1 FROM TUMBLE(calls, ts, INTERVAL @'0' SECOND)", "fixed, positive length"),
+        ("SELECT ts FROM calls UNION ALL @SELECT unit FROM units", "a timestamp on one side"),
+    ]);
+}
+
+#[test]
+fn a_query_that_could_never_be_final_is_told_how_to_mend_it() {
+    assert_refused(&[
+        ("SELECT COUNT(*) FROM calls GROUP BY @calling_num", "TUMBLE(feed, ts"),
+        ("@SELECT DISTINCT unit FROM units", "never be final"),
+        ("SELECT 1 FROM calls JOIN @units ON unit = calling_num", "BETWEEN"),
+        ("SELECT 1 FROM calls JOIN @units ON units.ts > calls.ts", "one direction only"),
+        ("SELECT 1 FROM calls WHERE NOT EXISTS (@SELECT 1 FROM units WHERE unit = calling_num)", "no bound on time"),
+        ("SELECT * FROM calls ORDER BY @charge", "ROW_NUMBER"),
+        ("SELECT @RANK() OVER (ORDER BY charge) FROM calls", "window_end"),
+        ("SELECT @LEAD(charge) OVER (ORDER BY ts) FROM calls", "use LAG"),
+        ("SELECT 1 FROM TUMBLE(calls, @ended, INTERVAL '1' HOUR)", "use `ts`"),
+        ("SELECT @charge FROM TUMBLE(calls, ts, INTERVAL '1' HOUR) GROUP BY window_end", "FIRST_VALUE(charge)"),
+        ("SELECT 1 FROM staff LEFT JOIN @calls ON phone = calling_num", "TICKS"),
+        ("SELECT unit FROM units UNION @SELECT unit FROM units", "UNION ALL"),
+        ("@SELECT * FROM staff", "reads no feed"),
+    ]);
+}
+
+#[test]
+fn a_rule_can_read_no_clock_dice_file_or_url() {
+    assert_refused(&[
+        ("SELECT @now() FROM calls", "another answer"),
+        ("SELECT 1 FROM calls WHERE ts > @CURRENT_TIMESTAMP", "another answer"),
+        ("SELECT 1 FROM calls WHERE @random() < 0.1", "another answer"),
+        ("SELECT * FROM @\"rows.csv\"", "no feed, table, view or rule"),
+        ("SELECT * FROM @read_csv('https://example.org/rows.csv')", "cannot read this"),
+        ("CREATE @EXTERNAL TABLE t STORED AS CSV LOCATION 'rows.csv'; SELECT * FROM t", "creates nothing else"),
+        ("@COPY calls TO 'rows.csv'", "expected the rule's SELECT"),
+    ]);
+}
+
+#[test]
+fn a_cycle_of_rules_is_refused() {
+    assert_refused(&[("SELECT * FROM @ping", "cycle: ping → pong → ping")]);
+}
+
+#[test]
+fn sql_past_the_limits_is_refused_before_it_can_exhaust_anything() {
+    let doubling = |first: &str, next: &str| {
+        let steps: String =
+            (1..30).map(|n| next.replace("NEW", &format!("x{n}")).replace("OLD", &format!("x{}", n - 1))).collect();
+        format!("{first}{steps}")
+    };
+    let views = doubling(
+        "CREATE VIEW x0 AS SELECT * FROM calls;",
+        "CREATE VIEW NEW AS SELECT * FROM OLD UNION ALL SELECT * FROM OLD;",
+    );
+    let functions = doubling(
+        "CREATE FUNCTION x0(v INT) RETURNS INT RETURN v;",
+        "CREATE FUNCTION NEW(v INT) RETURNS INT RETURN OLD(v) + OLD(v);",
+    );
+    let pattern = |pattern: &str| format!("SELECT 1 FROM calls MATCH_RECOGNIZE (ORDER BY ts PATTERN ({pattern}))");
+    for (sql, part) in [
+        (format!("SELECT 1 FROM calls -- {}", "x".repeat(300_000)), "bytes"),
+        (format!("SELECT {}1{} FROM calls", "(".repeat(5_000), ")".repeat(5_000)), "nested"),
+        (format!("SELECT {}TRUE FROM calls", "NOT ".repeat(1_000)), "too deeply"),
+        (format!("SELECT 1{} FROM calls", "+1".repeat(100_000)), "longer than"),
+        (format!("SELECT 1{} FROM calls", "+1".repeat(1_900)), "operators deep"),
+        (format!("SELECT 1, 2 FROM calls{}", " UNION ALL SELECT 1, 2 FROM calls".repeat(7_000)), "relations"),
+        (format!("{views} SELECT * FROM x29"), "relations"),
+        (format!("{functions} SELECT x29(1) FROM calls"), "terms"),
+        ("CREATE FUNCTION f(v INT) RETURNS INT RETURN f(v); SELECT f(1) FROM calls".into(), "nested"),
+        (pattern("(A{1000}){1000}"), "steps"),
+        (pattern("((){99999999}){99999999}"), "steps"),
+        (pattern("PERMUTE(A, B, C, D, E, F, G, H, I, J, K, L)"), "steps"),
+        ("SELECT 1 FROM HOP(calls, ts, INTERVAL '1' SECOND, INTERVAL '1' DAY)".into(), "3600 windows"),
+    ] {
+        let message = refusal(&sql);
+        assert!(message.contains(part), "{sql:.80}: {message}");
+    }
+}
