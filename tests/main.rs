@@ -2,3 +2,4 @@
 
 mod demo_rules;
 mod reading;
+mod rules;

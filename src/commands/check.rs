@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use citypro_engine::{Catalog, Feed, Plan, RuleError};
+use citypro_engine::{Catalog, Plan, RuleError};
 use citypro_model::Contract;
 use clap::Args;
 
@@ -91,14 +91,7 @@ impl RuleOptions {
 
     pub fn compile(&self, contracts: &[Contract]) -> Result<Vec<Compiled>, Failure> {
         let mut catalog = Catalog::default();
-        for contract in contracts {
-            catalog.add_feed(Feed {
-                name: contract.feed.clone(),
-                schema: contract.schema(),
-                time_column: contract.time.clone().unwrap_or_default(),
-                late_horizon: contract.late_horizon.map(|span| span.micros()),
-            });
-        }
+        contracts.iter().for_each(|contract| citypro_runner::catalog::add_contract(&mut catalog, contract));
         for (name, path) in &self.tables {
             require_file(path)?;
             catalog.add_table(name, citypro_formats::read_table(path)?);
