@@ -14,6 +14,8 @@ pub const MAX_TERMS: usize = 50_000;
 pub const MAX_RELATIONS: usize = 100;
 /// Operators from a feed to a rule's results.
 pub const MAX_PLAN_DEPTH: usize = 100;
+/// The length that `LPAD`, `RPAD` or `REPEAT` may be asked for.
+pub const MAX_PADDING: i64 = 1_000;
 /// Hopping windows that hold one row.
 pub const MAX_WINDOWS_PER_ROW: i64 = 3_600;
 /// Ticks given for one move of a watermark.

@@ -70,6 +70,18 @@ fn a_rounded_time_can_stand_for_a_window() {
 }
 
 #[test]
+fn hopping_windows_give_the_same_from_slices_as_from_copies_of_each_row() {
+    let hops = |filter: &str| {
+        run(&format!(
+            "SELECT window_start, LISTAGG(k, ''), LAST_VALUE(x), SUM(price) = 0.4, APPROX_PERCENTILE(x, 1)
+             FROM HOP(f, ts, INTERVAL '20' SECOND, INTERVAL '1' MINUTE, INTERVAL '5' SECOND) {filter} GROUP BY window_start"
+        ))
+    };
+    assert!(hops("").contains(&"09:59:45,pqp,3,true,3.0".into()));
+    assert_eq!(hops(""), hops("WHERE window_end > ts"));
+}
+
+#[test]
 fn windows_take_an_offset_and_named_arguments() {
     let sql = "SELECT window_start, COUNT(*) FROM TABLE(TUMBLE(DATA => TABLE f, TIMECOL => DESCRIPTOR(ts),
                SIZE => INTERVAL '1' MINUTE, OFFSET => INTERVAL '35' SECOND)) GROUP BY window_start";

@@ -7,4 +7,5 @@ mod law;
 mod patterns;
 mod refusals;
 mod running;
+mod saved_state;
 mod time;

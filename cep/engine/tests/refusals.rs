@@ -30,6 +30,11 @@ fn a_misspelt_name_gets_its_place_and_a_suggestion() {
         "line 3, column 18: no field `calling_number` in `calls`; did you mean `calling_num`?"
     );
     assert_refused(&[
+        ("CREATE VIEW unread AS SELECT @unitt FROM units; SELECT 1 FROM calls", "did you mean `unit`?"),
+        (
+            "SELECT @medain(charge) FROM TUMBLE(calls, ts, INTERVAL '1' DAY) GROUP BY window_end",
+            "did you mean `median`?",
+        ),
         ("SELECT 1 FROM @cals", "did you mean `calls`?"),
         ("SELECT @uper(unit) FROM units", "did you mean `upper`?"),
         ("SELECT @c.charge FROM calls AS a", "nothing in FROM is named `c`"),
@@ -58,6 +63,8 @@ fn broken_syntax_is_pointed_at() {
 fn a_wrong_type_is_blamed_on_the_smallest_part() {
     assert_refused(&[
         ("SELECT 1 FROM calls WHERE charge > 1 AND @ts > TRUE", "Timestamp > Boolean"),
+        ("SELECT 1 FROM calls WHERE @calling_num IN (112, 140)", "write '112'"),
+        ("SELECT @9223372036854775807 + 1 FROM calls", "overflow"),
         ("SELECT 1 FROM calls WHERE @charge", "must be true or false"),
         ("SELECT 1 + @ST_Distance(place, charge) FROM calls", "ST_Distance(place, place)"),
         ("SELECT SUM(@calling_num) OVER (ORDER BY ts) FROM calls", "needs a number"),
@@ -130,6 +137,9 @@ fn sql_past_the_limits_is_refused_before_it_can_exhaust_anything() {
         (format!("{views} SELECT * FROM x29"), "relations"),
         (format!("{functions} SELECT x29(1) FROM calls"), "terms"),
         ("CREATE FUNCTION f(v INT) RETURNS INT RETURN f(v); SELECT f(1) FROM calls".into(), "nested"),
+        (format!("SELECT {}charge{} FROM calls", "COALESCE(".repeat(30), ", 1)".repeat(30)), "terms"),
+        (format!("SELECT {}charge > 1{} FROM calls", "(".repeat(30), ") BETWEEN FALSE AND TRUE".repeat(30)), "terms"),
+        ("SELECT REPEAT(unit, 1000000000) FROM units".into(), "at most 1000"),
         (pattern("(A{1000}){1000}"), "steps"),
         (pattern("((){99999999}){99999999}"), "steps"),
         (pattern("PERMUTE(A, B, C, D, E, F, G, H, I, J, K, L)"), "steps"),
@@ -138,4 +148,59 @@ fn sql_past_the_limits_is_refused_before_it_can_exhaust_anything() {
         let message = refusal(&sql);
         assert!(message.contains(part), "{sql:.80}: {message}");
     }
+}
+
+#[test]
+fn a_mangled_rule_is_refused_with_a_position_or_runs_and_never_panics() {
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/rules");
+    let read = |path: &str| std::fs::read_to_string(format!("{folder}/{path}")).unwrap();
+    let page = read("../../docs/rules.md");
+    let rules: Vec<_> = page.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let rules: Vec<_> = rules.iter().map(|sql| sql.replace('(', "( ").replace(')', " )").replace(',', " ,")).collect();
+    let feeds = ["incidents", "units", "vehicles", "gauges", "doors", "gates"];
+    let feeds = feeds.map(|feed| {
+        (
+            citypro_model::Contract::parse(&read(&format!("feeds/{feed}.toml"))).unwrap(),
+            read(&format!("feeds/{feed}.csv")),
+        )
+    });
+    let extremes = [
+        "NULL",
+        "0",
+        "-1",
+        "9223372036854775807",
+        "'NaN'::DOUBLE",
+        "'0'",
+        "'999999999'",
+        "*",
+        "TRUE",
+        "ts",
+        "location",
+    ];
+
+    let (dice, mut accepted) = (&mut rand::rngs::StdRng::seed_from_u64(1), 0);
+    for _ in crate::law::seeds(1_500) {
+        let mut words: Vec<&str> = rules.choose(dice).unwrap().split_whitespace().collect();
+        for _ in 0..dice.random_range(1..=2) {
+            let index = dice.random_range(0..words.len());
+            words[index] = [*words.choose(dice).unwrap(), extremes.choose(dice).unwrap(), ""].choose(dice).unwrap();
+        }
+        let sql = words.join(" ");
+        let mut bench = feeds.iter().fold(Bench::default(), |bench, (contract, _)| bench.contract(contract.clone()));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match compile(&sql, &bench.catalog) {
+            Err(error) => assert!(error.line == 1 && (1..=sql.len() as u64 + 1).contains(&error.column), "{error}"),
+            Ok(plan) => {
+                accepted += 1;
+                bench.engine.add_rule("rule", plan, None).unwrap();
+                feeds.iter().for_each(|(contract, rows)| drop(bench.send_document(&contract.feed, rows.as_bytes())));
+                bench.end();
+                assert_eq!(bench.engine.status("rule").unwrap().degraded, None);
+            }
+        }));
+        assert!(outcome.is_ok(), "{sql}");
+    }
+    assert!(accepted > 50, "only {accepted} rules ran");
 }

@@ -111,6 +111,13 @@ fn state_survives_new_comments_and_a_new_field_but_not_a_new_threshold() {
 }
 
 #[test]
+fn rules_that_differ_only_in_brackets_or_a_constant_have_different_fingerprints() {
+    let selected = ["speed - (lanes - 1)", "speed - lanes - 1", "ST_Point(1, 2)", "ST_Point(1, 2.0000001)", "'1'", "1"];
+    let fingerprint = |expr| compile(&format!("SELECT {expr} AS x FROM cars"), &road().catalog).unwrap().fingerprint();
+    assert_eq!(std::collections::BTreeSet::from(selected.map(fingerprint)).len(), selected.len());
+}
+
+#[test]
 fn damaged_or_newer_state_is_refused() {
     let mut bench = road().rule("rule", FIVE_IN_A_MINUTE);
     bench.send("cars", "10:00:00,1,1 | 10:00:10,2,1");

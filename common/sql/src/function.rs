@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, IntervalUnit};
 use citypro_model::schema::{point_type, timestamp_type};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
@@ -15,6 +15,7 @@ pub enum Parameter {
     Number,
     Text,
     Time,
+    Interval,
     Point,
     /// A point or a shape.
     Place,
@@ -27,6 +28,7 @@ impl Parameter {
         let (fits, wanted) = match self {
             Self::Number => (given.is_numeric(), DataType::Float64),
             Self::Text => (is_text, DataType::Utf8),
+            Self::Interval => (matches!(given, DataType::Interval(_)), DataType::Interval(IntervalUnit::MonthDayNano)),
             Self::Time => (is_time || is_text, timestamp_type()),
             Self::Place if is_shape(given) => (true, given.clone()),
             Self::Point | Self::Place => (given.equals_datatype(&point_type()), point_type()),

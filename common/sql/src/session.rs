@@ -34,7 +34,7 @@ pub fn session_state_with(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -
     *builder.file_formats() = None;
     *builder.table_factories() = None;
     *builder.table_functions() = None;
-    let functions = places::functions().into_iter().chain([time::timestampdiff()]);
+    let functions = places::functions().into_iter().chain(time::functions());
     builder.scalar_functions().get_or_insert_default().extend(functions.map(Arc::new));
     builder.build()
 }

@@ -2,13 +2,13 @@
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, ObjectName, Spanned, Value,
+    FunctionArguments, Ident, Interval, ObjectName, Spanned, Value,
 };
 
 use crate::time::is_unit;
 
 /// Functions that exist only as a rewriting.
-pub const SPELLINGS: &[&str] = &["mod"];
+pub const SPELLINGS: &[&str] = &["ceiling", "mod", "timestampadd"];
 
 /// Rewrites the outermost node of `expr`, and leaves its children to the caller's walk.
 pub fn standardise(expr: &mut Expr) -> Result<(), String> {
@@ -17,8 +17,37 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
             let name = Ident::with_span(time.span(), "date_trunc");
             *expr = call(name, [text(unit.to_string().to_lowercase()), (**time).clone()]);
         }
+        Expr::BinaryOp { left, op: BinaryOperator::Multiply, right } => match (&**left, &**right) {
+            (interval @ Expr::Interval(_), factor) | (factor, interval @ Expr::Interval(_)) => {
+                *expr = multiple(interval.clone(), factor.clone());
+            }
+            _ => {}
+        },
+        Expr::Like { pattern, escape_char: escape @ Some(_), .. }
+        | Expr::ILike { pattern, escape_char: escape @ Some(_), .. } => {
+            if let (Some(written), Some(sign)) = (literal_text(pattern), escape.as_deref().and_then(literal_text)) {
+                (**pattern, *escape) = (text(escaped_by_backslash(&written, &sign)), None);
+            }
+        }
         Expr::Function(function) => match function.name.to_string().to_lowercase().as_str() {
-            "timestampdiff" => quote_unit(function)?,
+            "ceiling" => function.name = ObjectName::from(vec![Ident::with_span(function.name.span(), "ceil")]),
+            "timestampdiff" => {
+                let [unit, _, _] = &mut arguments(function)[..] else {
+                    return Err("write TIMESTAMPDIFF(unit, from, to)".into());
+                };
+                **unit = text(unit_name(unit)?);
+            }
+            "timestampadd" => {
+                let [unit, count, time] = &arguments(function)[..] else {
+                    return Err("write TIMESTAMPADD(unit, count, time)".into());
+                };
+                let length = multiple(one(&unit_name(unit)?), (*count).clone());
+                *expr = Expr::BinaryOp {
+                    left: Box::new((*time).clone()),
+                    op: BinaryOperator::Plus,
+                    right: Box::new(length),
+                };
+            }
             "mod" => {
                 let [left, right] = &arguments(function)[..] else { return Err("MOD takes two numbers".into()) };
                 let (left, right) = (Box::new((*left).clone()), Box::new((*right).clone()));
@@ -31,16 +60,41 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
     Ok(())
 }
 
-/// The unit is written as a bare word, which would otherwise be taken for a column.
-fn quote_unit(function: &mut Function) -> Result<(), String> {
-    let mut arguments = arguments(function);
-    let [unit, _, _] = &mut arguments[..] else { return Err("write TIMESTAMPDIFF(unit, from, to)".into()) };
-    let name = unit.to_string().trim_matches('\'').to_lowercase();
-    if !is_unit(&name) {
-        return Err(format!("`{unit}` is not a unit of time; use SECOND, MINUTE, HOUR, DAY, WEEK, MONTH or YEAR"));
+/// A unit is written as a bare word, which would otherwise be taken for a column.
+fn unit_name(unit: &Expr) -> Result<String, String> {
+    let name = Some(unit.to_string().trim_matches('\'').to_lowercase()).filter(|name| is_unit(name));
+    name.ok_or_else(|| format!("`{unit}` is not a unit of time; use SECOND, MINUTE, HOUR, DAY, WEEK, MONTH or YEAR"))
+}
+
+fn one(unit: &str) -> Expr {
+    Expr::Interval(Interval {
+        value: Box::new(text(if unit == "quarter" { "3 months".into() } else { format!("1 {unit}") })),
+        leading_field: None,
+        leading_precision: None,
+        last_field: None,
+        fractional_seconds_precision: None,
+    })
+}
+
+fn multiple(interval: Expr, factor: Expr) -> Expr {
+    call(Ident::with_span(factor.span(), "multiply_interval"), [interval, factor])
+}
+
+/// DataFusion knows no other escape character.
+fn escaped_by_backslash(pattern: &str, escape: &str) -> String {
+    let (mut rewritten, mut signs) = (String::new(), pattern.chars());
+    while let Some(sign) = signs.next() {
+        match sign {
+            _ if escape.chars().eq([sign]) => rewritten.extend(['\\', signs.next().unwrap_or(sign)]),
+            '\\' => rewritten.push_str("\\\\"),
+            _ => rewritten.push(sign),
+        }
     }
-    **unit = text(name);
-    Ok(())
+    rewritten
+}
+
+fn literal_text(expr: &Expr) -> Option<String> {
+    if let Expr::Value(literal) = expr { literal.value.clone().into_string() } else { None }
 }
 
 fn arguments(function: &mut Function) -> Vec<&mut Expr> {

@@ -53,3 +53,13 @@ async fn a_query_can_name_no_file_and_change_nothing() {
         assert!(ask(sql).await.is_err(), "{sql}");
     }
 }
+
+#[tokio::test]
+async fn standard_spellings_mean_what_the_standard_says() {
+    let sql = r"SELECT TIMESTAMPADD(QUARTER, n, ts), ts + n * INTERVAL '0.75' DAY, FLOOR(ts TO DAY), CEILING(1.2), MOD(-7, n),
+                       '5%\' LIKE '_!%\' ESCAPE '!', '50\' LIKE '_!%\' ESCAPE '!'
+                FROM (SELECT TIMESTAMP '2025-01-31 12:00:00' AS ts, 3 AS n)";
+    let answers =
+        ["2025-10-31T12:00:00Z", "2025-02-02T18:00:00Z", "2025-01-31T00:00:00Z", "2.0", "-1", "true", "false"];
+    assert_eq!(ask(sql).await.unwrap(), answers);
+}

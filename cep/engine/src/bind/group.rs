@@ -1,6 +1,6 @@
 //! `GROUP BY` and `DISTINCT`.
 
-use datafusion::sql::sqlparser::ast::{Expr, Spanned};
+use datafusion::sql::sqlparser::ast::{Expr, Function, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::aggregate::is_aggregate;
@@ -49,6 +49,10 @@ impl Binder<'_> {
         relation.names = kept;
         later.iter_mut().try_for_each(|expr| {
             rewrite(expr, &mut |node| match lost.iter().find(|name| Some(&*name.column.id) == referenced(node)) {
+                // A misspelt aggregate is the likelier mistake, and comes before its argument.
+                None if let Expr::Function(call @ Function { over: None, .. }) = node => {
+                    self.function_refusal(call).map_or(Ok(()), Err)
+                }
                 None => Ok(()),
                 Some(name) => {
                     Err(RuleError::at(node.span(), format!("`{}` can differ between the rows of a group", name.name))
@@ -70,7 +74,11 @@ impl Binder<'_> {
         }
         let closes = match self.closing_key(relation, &keys) {
             _ if relation.is_table => None,
-            Some(key) => Some(self.close_by(relation, key)),
+            Some(key) => {
+                let arguments: Vec<_> = aggregates.iter().map(|(_, (_, argument))| argument).collect();
+                let sliced_start = relation.node.slice_windows(&key, &arguments);
+                Some(Closing { sliced_start, ..self.close_by(relation, key) })
+            }
             None => {
                 let time = relation.time_names().first().copied().unwrap_or("time");
                 let error =
@@ -103,6 +111,6 @@ impl Binder<'_> {
             self.rebase(relation, &key);
         }
         let grid = self.windows.iter().find(|window| window.end == key).and_then(|window| window.grid);
-        Closing { key, offset, grid }
+        Closing { key, offset, grid, sliced_start: None }
     }
 }

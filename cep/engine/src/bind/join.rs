@@ -67,7 +67,8 @@ impl Binder<'_> {
         let right_clocks =
             right.clocks.into_iter().map(|(column, clock)| (column, clock.plus(least.min(0), greatest.min(0))));
         let node = Node::new(Step::Join(Join { matching, bounds }), vec![left.node, right.node]);
-        Ok(Relation { node, names: left.names, clocks: left_clocks.chain(right_clocks).collect(), is_table: false })
+        let clocks = left_clocks.chain(right_clocks).filter(|(column, _)| node.columns.contains(column)).collect();
+        Ok(Relation { node, names: left.names, clocks, is_table: false })
     }
 
     pub(super) fn as_of(

@@ -14,6 +14,7 @@ mod scalar;
 mod select;
 mod source;
 mod subquery;
+mod vet;
 mod window;
 
 use std::collections::{BTreeSet, HashMap};
@@ -42,7 +43,9 @@ pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
     stacker::grow(STACK_BYTES, || {
         let script = Rc::new(syntax::parse(sql)?);
         let span = start_of(&script.query);
-        let relation = Binder::new(catalog, script).script().map_err(|error| error.within(span))?;
+        let mut binder = Binder::new(catalog, script);
+        let relation = binder.script().and_then(|relation| binder.check_unread_views().map(|()| relation));
+        let relation = relation.map_err(|error| error.within(span))?;
         if relation.is_table {
             return Err(RuleError::at(span, "the rule reads no feed, so nothing would ever make it run"));
         }
@@ -62,6 +65,7 @@ struct Binder<'a> {
     script: Rc<Script>,
     /// The views in scope, the innermost last.
     views: Vec<Rc<View>>,
+    read_views: Vec<Rc<View>>,
     /// The rules being expanded, for finding a cycle.
     reading: Vec<String>,
     columns: HashMap<Arc<str>, Column>,
@@ -77,11 +81,12 @@ struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     fn new(catalog: &'a Catalog, script: Rc<Script>) -> Self {
-        let (views, reading, columns, untyped, windows) = Default::default();
+        let (views, read_views, reading, columns, untyped, windows) = Default::default();
         Self {
             catalog,
             script,
             views,
+            read_views,
             reading,
             columns,
             untyped,

@@ -77,16 +77,14 @@ impl Binder<'_> {
                 return Ok(());
             };
             let column = match (&navigation, defining) {
-                (
-                    Navigation { is_final: true, .. } | Navigation { reading: Reading::Column { ahead: 1.., .. }, .. },
-                    Some(_),
-                ) => {
-                    return Err(RuleError::at(span, "DEFINE cannot look ahead with FINAL or NEXT")
-                        .suggest("use PREV from the later row"));
+                (Navigation { is_final: true, .. }, Some(_)) => {
+                    return Err(RuleError::at(span, "DEFINE sees only the match so far").suggest("leave out FINAL"));
                 }
                 // The last row of the variable being defined is the row being tested.
                 (
-                    Navigation { variables, pick: Pick::Last(0), reading: Reading::Column { column, .. }, .. },
+                    Navigation {
+                        variables, pick: Pick::Last(0), reading: Reading::Column { column, ahead: 0 }, ..
+                    },
                     Some(index),
                 ) if variables >> index & 1 == 1 => column.clone(),
                 _ => match navigating.found.iter().find(|(_, known)| *known == navigation) {

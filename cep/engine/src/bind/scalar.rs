@@ -17,6 +17,7 @@ use super::bounds::Linear;
 use super::expand::{function_name, referenced, search};
 use super::over::WINDOW_FUNCTIONS;
 use super::relation::Relation;
+use super::vet::{check_constants, vet};
 use super::{Binder, Result};
 use crate::RuleError;
 use crate::error::cause;
@@ -59,10 +60,12 @@ impl Binder<'_> {
         let plan = |expr: &Expr| {
             let planned = SESSION
                 .create_logical_expr_from_sql_expr(ExprWithAlias { expr: expr.clone(), alias: None }, &schema)?;
+            vet(&planned, &schema)?;
             let coerced = simplifier.coerce(planned, &schema)?;
             coerced.get_type(&schema).map(|data_type| (coerced, data_type))
         };
         let (typed, data_type) = plan(expr).map_err(|error| blame(expr, &plan).unwrap_or_else(|| failure(error)))?;
+        check_constants(&typed, &schema).map_err(failure)?;
         let data_type = wanted(&data_type).map_err(|message| RuleError::at(expr.span(), message))?;
         let simplified =
             typed.cast_to(&data_type, &schema).and_then(|typed| simplifier.simplify(typed)).map_err(failure)?;
@@ -121,6 +124,10 @@ impl Binder<'_> {
                 let error = RuleError::at(expr.span(), "a subquery cannot be used here");
                 Some(error.suggest("use IN or EXISTS in WHERE, or join with it"))
             }
+            Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => Some(
+                RuleError::at(expr.span(), "a rule groups in one way only")
+                    .suggest("join several groupings with UNION ALL"),
+            ),
             Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)) => {
                 Some(RuleError::at(value.span, "a rule takes no parameters"))
             }
@@ -128,7 +135,7 @@ impl Binder<'_> {
         }
     }
 
-    fn function_refusal(&self, function: &Function) -> Option<RuleError> {
+    pub(super) fn function_refusal(&self, function: &Function) -> Option<RuleError> {
         let name = function_name(function);
         let error = |message: &str| RuleError::at(function.name.span(), format!("`{}` {message}", name.to_uppercase()));
         Some(match SESSION.scalar_functions().get(&name) {

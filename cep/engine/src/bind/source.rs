@@ -33,9 +33,20 @@ impl Binder<'_> {
         Ok(relation)
     }
 
+    /// A mistake in a view is a mistake even if nothing reads the view yet.
+    pub(super) fn check_unread_views(&mut self) -> Result<()> {
+        for index in (0..self.views.len()).rev() {
+            if !self.read_views.iter().any(|read| Rc::ptr_eq(read, &self.views[index])) {
+                self.view(index)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A view sees only those before it, so none can read itself.
     fn view(&mut self, index: usize) -> Result<Relation> {
         let unseen = self.views.split_off(index);
+        self.read_views.push(unseen[0].clone());
         let relation = self.query(&unseen[0].query);
         let named =
             relation.and_then(|mut relation| relation.rename(&unseen[0].name, &unseen[0].columns).map(|()| relation));

@@ -123,12 +123,7 @@ impl Aggregate {
                     *held = Some(value);
                 }
             }
-            Accumulator::Bag { counts, bytes } => {
-                let size = value.bytes() + ENTRY_BYTES;
-                let count = counts.entry(self.bucket(value)).or_default();
-                *bytes += if *count == 0 { size } else { 0 };
-                *count += 1;
-            }
+            Accumulator::Bag { counts, bytes } => put(counts, bytes, self.bucket(value), 1),
             Accumulator::List { values, bytes } => {
                 *bytes += value.bytes();
                 values.push_back(value);
@@ -166,9 +161,9 @@ impl Aggregate {
         }
     }
 
-    /// Adds the rows of `later`, for a state that cannot retract.
+    /// Adds the rows of `later`.
     pub fn merge(&self, state: &mut Accumulator, later: &Accumulator) {
-        use Accumulator::{Float, Moments, One};
+        use Accumulator::*;
         match (&mut *state, later) {
             (Float { count, sum }, Float { count: more, sum: extra }) => (*count, *sum) = (*count + more, *sum + extra),
             // Chan's update, which stays accurate when the spread is small beside the mean.
@@ -178,6 +173,15 @@ impl Aggregate {
                 *mean += gap * share;
                 *count += more;
             }
+            (Count(count), Count(more)) => *count += more,
+            (Whole { count, sum }, Whole { count: more, sum: extra }) => {
+                (*count, sum.1) = (*count + more, sum.1 + extra.1);
+                add_exactly(sum, extra.0);
+            }
+            (Bag { counts, bytes }, Bag { counts: more, .. }) => {
+                more.iter().for_each(|(value, copies)| put(counts, bytes, value.clone(), *copies));
+            }
+            (List { .. }, List { values, .. }) => values.iter().for_each(|value| self.add(state, value.clone())),
             (One(_), One(Some(value))) => self.add(state, value.clone()),
             _ => {}
         }
@@ -247,6 +251,13 @@ impl Accumulator {
                 _ => 0,
             }
     }
+}
+
+fn put(counts: &mut BTreeMap<Value, u64>, bytes: &mut usize, value: Value, copies: u64) {
+    let size = value.bytes() + ENTRY_BYTES;
+    let count = counts.entry(value).or_default();
+    *bytes += if *count == 0 { size } else { 0 };
+    *count += copies;
 }
 
 fn add_exactly((sum, wraps): &mut (i128, i64), value: i128) {

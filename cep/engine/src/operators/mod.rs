@@ -26,6 +26,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_datafusion_err};
 
+pub use self::evaluate::Expression;
 pub use self::keyed::KeyMap;
 pub use self::stage::Stage;
 use crate::data::{Batch, Sources};

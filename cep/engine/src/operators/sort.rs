@@ -4,6 +4,7 @@
 //! evidence would otherwise vary with how feeds were interleaved.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
@@ -15,15 +16,23 @@ use crate::plan::{Column, SortKey};
 pub struct Sort {
     types: Vec<DataType>,
     then_by: Vec<(usize, SortKey)>,
-    /// Each is in order of time, so that releasing rows cuts off its front. Each is held with its size.
-    runs: Vec<(Batch, usize)>,
+    /// Each is in order of time, so that releasing rows cuts off its front. Each is held with its size, under its first
+    /// time and a number of its own.
+    runs: BTreeMap<(i64, u64), (Batch, usize)>,
+    runs_kept: u64,
     bytes: usize,
 }
 
 impl Sort {
     pub fn new(then_by: &[SortKey], input: &[Column]) -> Result<Self> {
         let then_by = then_by.iter().map(|key| Ok((position(input, &key.column)?, key.clone())));
-        Ok(Self { types: types(input), then_by: then_by.collect::<Result<_>>()?, runs: Vec::new(), bytes: 0 })
+        Ok(Self {
+            types: types(input),
+            then_by: then_by.collect::<Result<_>>()?,
+            runs: BTreeMap::new(),
+            runs_kept: 0,
+            bytes: 0,
+        })
     }
 
     pub fn hold(&mut self, mut batch: Batch) -> Result<()> {
@@ -40,18 +49,16 @@ impl Sort {
         if !run.is_empty() {
             let bytes = run.bytes();
             self.bytes += bytes;
-            self.runs.push((run, bytes));
+            self.runs_kept += 1;
+            self.runs.insert((run.times[0], self.runs_kept), (run, bytes));
         }
     }
 
     /// All the rows that are earlier than `watermark`, as one batch.
     pub fn release(&mut self, watermark: i64, sources: &Sources) -> Result<Option<Batch>> {
-        let due: Vec<_> = self.runs.extract_if(.., |(run, _)| run.times[0] < watermark).collect();
-        if due.is_empty() {
-            return Ok(None);
-        }
-        let mut fronts = Vec::with_capacity(due.len());
-        for (mut run, bytes) in due {
+        let mut fronts = Vec::new();
+        while let Some(due) = self.runs.first_entry().filter(|run| run.key().0 < watermark) {
+            let (mut run, bytes) = due.remove();
             self.bytes -= bytes;
             let cut = run.times.partition_point(|time| *time < watermark);
             if cut < run.len() {
@@ -59,7 +66,9 @@ impl Sort {
             }
             fronts.push(run);
         }
-        fronts.sort_by_key(|front| front.times[0]);
+        if fronts.is_empty() {
+            return Ok(None);
+        }
         let batch = Batch::concat(fronts)?;
 
         let values = |column: usize| {
@@ -108,7 +117,7 @@ impl Operator for Sort {
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
         let mut rows: Vec<Row> = Vec::new();
-        for (run, _) in &self.runs {
+        for (run, _) in self.runs.values() {
             let reader = run.reader();
             rows.extend((0..run.len()).map(|row| reader.row(row)));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Column, JoinKind, Matching, Reading, Scalar, SortKey, Step};
+use super::{Column, JoinKind, Matching, Reading, Scalar, SortKey, Step, Windows};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -102,6 +102,25 @@ impl Node {
         match &self.step {
             Step::Filter(_) | Step::Extend(_) => self.inputs[0].leads_to_windows(),
             step => matches!(step, Step::Windows(_)),
+        }
+    }
+
+    /// If this node gives the hopping windows that end at `end` and nothing on the way reads their bounds, makes it give
+    /// each row once instead, in a slice as long as the slide. Gives the column of the windows' start.
+    pub fn slice_windows(&mut self, end: &Column, also_read: &[&Column]) -> Option<Column> {
+        match &mut self.step {
+            Step::Windows(Windows { start, end: own, grid }) => {
+                let is_read = also_read.iter().any(|column| *column == start || *column == own);
+                let divides = grid.size > grid.slide && grid.size % grid.slide == 0;
+                (own == end && divides && !is_read).then(|| {
+                    grid.size = grid.slide;
+                    start.clone()
+                })
+            }
+            step @ (Step::Filter(_) | Step::Extend(_)) => {
+                self.inputs[0].slice_windows(end, &[also_read, &step.reads()].concat())
+            }
+            _ => None,
         }
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction;
 
@@ -66,6 +67,15 @@ impl Scalar {
 
 impl fmt::Debug for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.expr)
+        // DataFusion prints `a - (b - c)` without its brackets, so the tree's shape is spelled out too.
+        let mut shape = Vec::new();
+        let _ = self.expr.apply(|node| {
+            shape.push(0);
+            node.apply_children(|_| {
+                shape.last_mut().into_iter().for_each(|children| *children += 1);
+                Ok(TreeNodeRecursion::Continue)
+            })
+        });
+        write!(f, "{} {shape:?}", self.expr)
     }
 }

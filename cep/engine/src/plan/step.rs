@@ -120,6 +120,9 @@ pub struct Closing {
     pub offset: i64,
     /// The grid whose windows end at the key, if there is one.
     pub grid: Option<Grid>,
+    /// If the input has each row once, in a slice as long as the grid's slide: the column for its window's start. Each
+    /// window is then put together from its slices.
+    pub sliced_start: Option<Column>,
 }
 
 #[derive(Debug, Clone)]

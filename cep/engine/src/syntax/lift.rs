@@ -58,6 +58,10 @@ impl Lifter {
                 let message = format!("syntax error: `{sign}` (U+{:04X}) means nothing in SQL", u32::from(sign));
                 return Err(RuleError::at(span, message).suggest("quote text with a plain ', and type signs as ASCII"));
             }
+            // Every ASOF join is a left one, so saying so changes nothing.
+            _ if is_any_of(&["left"]) && self.kept.last().is_some_and(|earlier| is_word(&earlier.token, "asof")) => {
+                return Ok(());
+            }
             // The parser would take the last of these for a name, and report that.
             _ if self.kept.iter().rev().take_while(|earlier| is_word(&earlier.token, "not")).count() > MAX_NESTING => {
                 return Err(RuleError::at(span, "the rule is nested too deeply"));

@@ -83,7 +83,7 @@ pub fn recognition(parser: &mut Parser, span: Span) -> Result<Recognition, Parse
     let order_by = list(parser, "order by", Parser::parse_order_by_expr)?;
     let measures = list(parser, "measures", |parser| {
         let measure = parser.parse_expr()?;
-        parser.expect_keyword_is(Keyword::AS)?;
+        take_words(parser, "as");
         Ok((measure, parser.parse_identifier()?))
     })?;
     let rows = rows_per_match(parser);

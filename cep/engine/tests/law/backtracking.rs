@@ -26,6 +26,7 @@ enum Condition {
     AtLeastLastA,
     DiffersFromFirst,
     SumAtMost(i64),
+    AtMostNext,
 }
 
 pub struct Case {
@@ -101,8 +102,9 @@ impl Case {
         let compares_rows = dice.random_bool(0.5);
         let conditions = VARIABLES.map(|_| {
             let n = dice.random_range(1..5);
-            let choices = [Any, AtLeast(n), Below(n + 1), Rises, AtLeastLastA, DiffersFromFirst, SumAtMost(3 * n)];
-            *choices[..if compares_rows { 7 } else { 4 }].choose(dice).unwrap()
+            let choices =
+                [Any, AtLeast(n), Below(n + 1), Rises, AtLeastLastA, DiffersFromFirst, SumAtMost(3 * n), AtMostNext];
+            *choices[..if compares_rows { 8 } else { 4 }].choose(dice).unwrap()
         });
         let skip = *["PAST LAST ROW", "PAST LAST ROW", "TO NEXT ROW", "TO FIRST B", "TO LAST C"].choose(dice).unwrap();
         let within = dice.random_bool(0.4).then(|| dice.random_range(1..12));
@@ -115,6 +117,7 @@ impl Case {
             Condition::AtLeast(n) => format!("{name} AS {name}.x >= {n}"),
             Condition::Below(n) => format!("{name} AS x < {n}"),
             Condition::Rises => format!("{name} AS {name}.x > PREV({name}.x)"),
+            Condition::AtMostNext => format!("{name} AS x <= NEXT({name}.x)"),
             Condition::AtLeastLastA => format!("{name} AS A.x IS NULL OR {name}.x >= LAST(A.x)"),
             Condition::DiffersFromFirst => format!("{name} AS COUNT(*) = 1 OR ABS({name}.x - FIRST(x)) > 0"),
             Condition::SumAtMost(n) => format!("{name} AS SUM({name}.x) <= {n}"),
@@ -215,6 +218,7 @@ impl Search<'_> {
             Condition::AtLeast(n) => compare(Some(n), i64::ge),
             Condition::Below(n) => compare(Some(n), i64::lt),
             Condition::Rises => index > 0 && compare(self.rows[index - 1].x, i64::gt),
+            Condition::AtMostNext => compare(self.rows.get(index + 1).and_then(|next| next.x), i64::le),
             Condition::AtLeastLastA => of('A').next_back().flatten().is_none_or(|last| compare(Some(last), i64::ge)),
             Condition::DiffersFromFirst => index == self.start || compare(first.x, i64::ne),
             Condition::SumAtMost(n) => of(name).flatten().reduce(|sum, x| sum + x).is_some_and(|sum| sum <= n),

@@ -25,7 +25,7 @@ fn holds(sql: &str, world: &World, expected: &[String], dice: &mut StdRng, seed:
 }
 
 /// `CITYPRO_LAW_SEEDS` multiplies the number of cases, for a longer search.
-fn seeds(cases: u64) -> std::ops::Range<u64> {
+pub fn seeds(cases: u64) -> std::ops::Range<u64> {
     0..cases * std::env::var("CITYPRO_LAW_SEEDS").map_or(1, |factor| factor.parse().unwrap())
 }
 

@@ -90,7 +90,8 @@ fn windowed(dice: &mut StdRng, input: &Query) -> Query {
             ),
         },
         1 => {
-            let size = dice.random_range(1..3 * slide);
+            let size =
+                if dice.random_bool(0.5) { slide * dice.random_range(2..=3) } else { dice.random_range(1..3 * slide) };
             let backs = [0, 1, 2].map(|hops| format!("({})", seconds(hops * slide))).join(", ");
             Query {
                 rule: format!("TABLE(HOP(TABLE ({rule}), DESCRIPTOR(ts), {}, {}))", seconds(slide), seconds(size)),
@@ -190,7 +191,18 @@ fn correlated(dice: &mut StdRng, left: &Query) -> Query {
     let (on, right) = (correlation(dice), one_of(dice, &["a", "b", "b"]));
     let columns = format!("r.id, {}.ts, l.k, r.x, l.v, l.place", one_of(dice, &["l", "r"]));
     let exists = format!("EXISTS (SELECT 1 FROM {right} AS r WHERE {on})");
-    match dice.random_range(0..7) {
+    match dice.random_range(0..8) {
+        7 => {
+            let (found, unknown) = (format!("{on} AND r.x = l.x"), format!("{on} AND (r.x IS NULL OR l.x IS NULL)"));
+            let none = |on| format!("NOT EXISTS (SELECT 1 FROM {right} AS r WHERE {on})");
+            Query {
+                rule: format!(
+                    "SELECT l.* FROM ({}) AS l WHERE l.x NOT IN (SELECT r.x FROM {right} AS r WHERE {on})",
+                    left.rule
+                ),
+                batch: format!("SELECT l.* FROM ({}) AS l WHERE {} AND {}", left.batch, none(found), none(unknown)),
+            }
+        }
         0 => left.map(|left| format!("SELECT {columns} FROM ({left}) AS l JOIN {right} AS r ON {on}")),
         1 => left.map(|left| format!("SELECT {columns} FROM ({left}) AS l, {right} AS r WHERE {on}")),
         2 => left.map(|left| format!("SELECT {columns} FROM ({left}) AS l LEFT JOIN {right} AS r ON {on}")),

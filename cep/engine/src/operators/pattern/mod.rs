@@ -38,8 +38,8 @@ struct Matcher {
     rows: RowsPerMatch,
     skip: Skip<Variables>,
     within: Option<i64>,
-    /// How many rows past a match its measures read.
-    lookahead: usize,
+    /// How many rows past the current one its conditions read, and how many past a match its measures do.
+    lookahead: (usize, usize),
     /// Only then must a partition be remembered between matches.
     numbers_matches: bool,
 }
@@ -68,6 +68,9 @@ impl Recognizer {
         let readings =
             || recognize.registers.iter().chain(&recognize.measures).map(|(_, navigation)| &navigation.reading);
         let ahead = |reading: &Reading| if let Reading::Column { ahead, .. } = reading { *ahead } else { 0 };
+        let furthest = |list: &[(Column, Navigation)]| {
+            list.iter().map(|(_, navigation)| ahead(&navigation.reading)).max().unwrap_or(0)
+        };
         let matcher = Matcher {
             program: recognize.program.clone(),
             variables: variables.collect::<Result<_>>()?,
@@ -76,7 +79,7 @@ impl Recognizer {
             rows: recognize.rows,
             skip: recognize.skip.clone(),
             within: recognize.within,
-            lookahead: readings().map(ahead).max().unwrap_or(0),
+            lookahead: (furthest(&recognize.registers), furthest(&recognize.measures)),
             numbers_matches: readings().any(|reading| matches!(reading, Reading::MatchNumber)),
         };
         let (keys, types) = (positions(input, &recognize.keys)?, types(&node.produced()));

@@ -58,6 +58,9 @@ impl Partition {
                     self.has_timed_out = expiry < i64::MAX;
                     attempt.stop();
                 } else if next.is_some() {
+                    if attempt.length + matcher.lookahead.0 >= self.rows.len() && watermark < i64::MAX {
+                        return;
+                    }
                     let note = &mut self.notes[attempt.length];
                     note.tried = attempt.step(matcher, &self.rows, note.hopeless, health);
                 } else {
@@ -67,7 +70,7 @@ impl Partition {
             }
             let (best, length) = (attempt.best(), attempt.length);
             let settled = match best {
-                Some(states) if states.len() + matcher.lookahead > self.rows.len() && watermark < i64::MAX => return,
+                Some(states) if states.len() + matcher.lookahead.1 > self.rows.len() && watermark < i64::MAX => return,
                 Some(states) => self.conclude(matcher, &states, results, health),
                 None => self.fail(matcher, length, results),
             };
