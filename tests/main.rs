@@ -1,5 +1,10 @@
 //! Tests of the `citypro` binary.
 
+#![allow(clippy::unwrap_used)]
+
 mod demo_rules;
+mod process;
+mod public_data;
 mod reading;
 mod rules;
+mod servers;

@@ -1,1 +1,9 @@
-//! Tests of `citypro-core`.
+//! Tests of `citypro-core`, through its HTTP API, each on SQLite and on PostgreSQL.
+
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod alerts;
+mod harness;
+mod registry;
+mod repository;

@@ -24,7 +24,7 @@ pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
     let forwarder = Forwarder { edge, broker, alerts_sent: watch::Sender::new(sent) };
     tokio::join!(
         forwarder.keep_sending_alerts(),
-        join_all(edge.feeds.iter().map(|feed| forwarder.keep_sending_rows(feed)))
+        join_all(edge.feeds.iter().filter(|feed| !feed.is_withheld()).map(|feed| forwarder.keep_sending_rows(feed)))
     );
 }
 
@@ -92,10 +92,6 @@ impl Forwarder<'_> {
         let account = feed.account();
         if account.sent_offset >= account.applied {
             return Ok(());
-        }
-        if feed.is_withheld() {
-            // Counted as sent, so that they do not leave later if the feed is changed to send its rows.
-            return feed.note_sent(account.applied, account.next_sequence, Vec::new()).await;
         }
         self.edge.standing.wait_until_accepted(feed).await;
         let (mut offset, mut sequence) = (account.sent_offset, account.sent_sequence);

@@ -52,7 +52,10 @@ impl Query {
         citypro_runner::catalog::add_contract(&mut catalog, summarised);
         let plan = citypro_engine::compile(&sql, &catalog)?;
         let columns = plan.schema();
-        ensure!(columns.index_of(TIME).is_ok(), "a summary must group by a window, and select `{TIME}`");
+        ensure!(
+            columns.index_of(TIME).is_ok() && !plan.is_stateless(),
+            "a summary must group by a window, and select `{TIME}`"
+        );
         let fields = columns.fields().iter().map(|column| field(column.name(), column.data_type()));
         let contract = Contract {
             time: Some(TIME.into()),

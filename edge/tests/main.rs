@@ -1,1 +1,11 @@
 //! Tests of `citypro-edge`.
+
+#![allow(clippy::unwrap_used)]
+
+mod cache;
+mod contracts;
+mod delivery;
+mod harness;
+mod sending;
+mod sources;
+mod time;

@@ -59,7 +59,18 @@ impl Worker {
         let runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let reports = runner.as_ref().map(|runner| runner.reports()).unwrap_or_default();
         let sum = |measure: fn(&RuleReport) -> u64| reports.iter().map(measure).sum();
-        vec![
+        let watermarks =
+            runner.iter().flat_map(|runner| runner.watermarks()).filter(|(_, watermark)| *watermark != i64::MIN);
+        let lags = watermarks.map(|(rule, watermark)| {
+            let seconds = time::now().saturating_sub(watermark).max(0) / time::MICROS_PER_SECOND;
+            Sample::new(
+                "citypro_cep_lag_seconds",
+                "How far a rule's last checkpoint is behind the clock",
+                seconds.cast_unsigned(),
+            )
+            .label("rule", &rule)
+        });
+        let totals = [
             Sample::new("citypro_cep_active", "1 while this worker holds the lease", runner.is_some().into()),
             Sample::new("citypro_cep_rules", "Rules on this worker", sum(|_| 1)),
             Sample::new(
@@ -72,7 +83,8 @@ impl Worker {
                 "State kept by this worker's rules",
                 sum(|rule| rule.health.state_bytes),
             ),
-        ]
+        ];
+        totals.into_iter().chain(lags).collect()
     }
 
     async fn lead(&self, lease: Lease, stop: &CancellationToken) {

@@ -58,7 +58,7 @@ pub fn form(assignment: &Assignment, saved: &[Option<Bytes>]) -> anyhow::Result<
         if let Err(error) = placed {
             tracing::error!("rule `{}` cannot run: {error:#}", assigned.name);
             let health = RuleHealth { degraded: Some(format!("it cannot run: {error:#}")), ..RuleHealth::default() };
-            broken.push((assigned.rule.clone(), Standing { health, offsets: BTreeMap::new() }));
+            broken.push((assigned.rule.clone(), Standing { health, ..Standing::default() }));
         }
     }
     cohorts.retain(|cohort| !cohort.members.is_empty());
@@ -156,7 +156,12 @@ impl Cohort {
                 degraded: status.degraded.or(gap),
             };
             let offsets = self.cursors(member).map(|(feed, cursor)| (feed.clone(), cursor.position.offset)).collect();
-            Some((member.rule.clone(), Standing { health, offsets }))
+            let reached = self
+                .cursors(member)
+                .map(|(_, cursor)| cursor.watermark)
+                .min()
+                .map(|watermark| (name.clone(), watermark));
+            Some((member.rule.clone(), Standing { health, offsets, reached }))
         });
         standings.collect()
     }

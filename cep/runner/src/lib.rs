@@ -54,6 +54,8 @@ pub struct Runner {
 struct Standing {
     health: RuleHealth,
     offsets: BTreeMap<String, u64>,
+    /// The rule's name, and the watermark of its slowest feed.
+    reached: Option<(String, i64)>,
 }
 
 impl Runner {
@@ -68,6 +70,11 @@ impl Runner {
             health: standing.health.clone(),
         };
         standings.iter().flatten().map(report).collect()
+    }
+
+    /// How far in event time each running rule has come, by name.
+    pub fn watermarks(&self) -> Vec<(String, i64)> {
+        self.standings().iter().flatten().filter_map(|(_, standing)| standing.reached.clone()).collect()
     }
 
     /// The earliest offset of `feed` that a restart could read again.

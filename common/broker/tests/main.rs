@@ -1,1 +1,7 @@
 //! Tests of `citypro-broker`.
+
+#![allow(clippy::unwrap_used)]
+
+mod envelopes;
+mod log;
+mod seam;

@@ -1,1 +1,70 @@
 //! Tests of `citypro-model`.
+
+#![allow(clippy::unwrap_used)]
+
+use citypro_model::Contract;
+use citypro_model::city::CityFile;
+use citypro_model::metrics::{Sample, exposition};
+
+const FEED: &str =
+    "feed = 'calls'\ntime = 'at'\nfields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' }]\n";
+
+#[test]
+fn a_contract_reads_back_as_it_was_written() {
+    let settings =
+        "key = ['id']\non_repeat = 'update'\nkey_horizon = '45d'\nlateness = '1500ms'\ntimezone = 'Asia/Beirut'";
+    let contract = Contract::parse_feed(&format!("{FEED}{settings}")).unwrap();
+    assert_eq!(Contract::parse_feed(&contract.to_toml()).unwrap(), contract);
+}
+
+#[test]
+fn a_wrong_contract_is_told_where_and_how_to_mend_it() {
+    for (line, message) in [
+        ("key = ['idd']", "`key` names `idd`, which is not a field; did you mean `id`?"),
+        ("lateness = '5'", "line 4: \"5\" is not a length of time"),
+        ("latenes = '5s'", "line 4: unknown field `latenes`"),
+        ("incident = \u{201c}id\u{201d}", "curly quotes"),
+        ("on_repeat = 'update'", "needs a `key`"),
+    ] {
+        let error = Contract::parse_feed(&format!("{FEED}{line}")).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn a_contract_may_gain_fields_and_not_lose_or_retype_them() {
+    let earlier = Contract::parse_feed(FEED).unwrap();
+    let succeeds =
+        |from: &str, to: &str| Contract::parse_feed(&FEED.replace(from, to)).unwrap().check_succeeds(&earlier);
+    assert_eq!(succeeds("}]", "}, { name = 'note', type = 'text' }]"), Ok(()));
+    assert_eq!(succeeds("'int'", "'text'"), Err("field `id` cannot change its type".into()));
+    assert_eq!(succeeds("'id'", "'number'"), Err("field `id` cannot be removed".into()));
+}
+
+#[test]
+fn a_city_file_refuses_unknown_keys_and_unsafe_names_and_never_shows_a_secret() {
+    let city = |agency: &str, source: &str| {
+        CityFile::parse(&format!("[[feeds]]\nagency = '{agency}'\ncontract = 'c.toml'\nsource = {{ {source} }}"))
+    };
+    assert!(
+        city("fire", "type = 'file', path = 'a', completed = true")
+            .unwrap_err()
+            .to_string()
+            .contains("unknown field `completed`")
+    );
+    assert!(city("../fire", "type = 'file', path = 'a'").unwrap_err().to_string().contains("cannot name an agency"));
+    assert!(
+        !format!("{:?}", city("fire", "type = 'http', listen = '127.0.0.1:1', token = 'sesame'").unwrap())
+            .contains("sesame")
+    );
+}
+
+#[test]
+fn metrics_of_one_name_are_one_family() {
+    let rows = |feed| Sample::new("rows_total", "Rows", 2).label("feed", feed);
+    assert_eq!(
+        exposition(vec![rows("a"), Sample::new("open", "Open", 1), rows("b")]),
+        "# HELP open Open\n# TYPE open gauge\nopen 1\n\
+         # HELP rows_total Rows\n# TYPE rows_total counter\nrows_total{feed=\"a\"} 2\nrows_total{feed=\"b\"} 2\n"
+    );
+}

@@ -32,6 +32,9 @@ const RESERVE_BYTES: u64 = 64 << 20;
 struct Note {
     /// Of all rows so far, so that one damaged record does not falsify the rest.
     tally: Tally,
+    /// The record counts as sent from the start, so it stays behind even if the feed is later changed to send its rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_withheld: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     positions: BTreeMap<String, Option<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -45,6 +48,7 @@ pub struct Intake {
     pub log: Arc<Log>,
     pub folder: PathBuf,
     pub cache_bytes: u64,
+    pub is_withheld: bool,
     pub machine: Arc<dyn Machine>,
     pub refused: RefusedRows,
     /// Dropped after any failure, and then recovered as at a start.
@@ -67,7 +71,7 @@ impl Intake {
             let mut tally = books.account.tally;
             tally += judgement.tally;
             let ids = judgement.ids.iter().map(|id| id.map(u128::from_le_bytes)).collect();
-            let note = Note { tally, positions: delivery.positions.clone(), ids };
+            let note = Note { tally, is_withheld: intake.is_withheld, positions: delivery.positions.clone(), ids };
             let watermark = if delivery.is_last { i64::MAX } else { judgement.watermark };
             let envelope = Envelope {
                 rows: judgement.rows,
@@ -162,7 +166,12 @@ impl Intake {
     }
 
     fn mark_time(&self, books: &mut Books, watermark: i64) -> anyhow::Result<()> {
-        let note = Note { tally: books.account.tally, positions: BTreeMap::new(), ids: Vec::new() };
+        let note = Note {
+            tally: books.account.tally,
+            is_withheld: self.is_withheld,
+            positions: BTreeMap::new(),
+            ids: Vec::new(),
+        };
         let envelope = self.envelope(&books.account, watermark, self.machine.now().max(books.account.clock), &note)?;
         let offset = self.log.append(&envelope.encode()?)?;
         books.enter(books.ledger.begin()?, offset, &envelope, &note)
@@ -237,6 +246,9 @@ impl Books {
         (account.watermark, account.tally) = (stamp.watermark, note.tally);
         if stamp.clock != i64::MAX {
             account.clock = stamp.clock;
+        }
+        if note.is_withheld {
+            (account.sent_offset, account.sent_sequence) = (account.applied, Some(account.next_sequence));
         }
         account.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));
         self.ledger.commit(entry, account)

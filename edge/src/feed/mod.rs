@@ -91,6 +91,7 @@ impl Feed {
             log: log.clone(),
             folder: folder.clone(),
             cache_bytes: settings.cache_bytes,
+            is_withheld: settings.send != Sending::Rows,
             machine: machine.clone(),
             refused: RefusedRows { folder: folder.clone() },
             books: None,

@@ -69,7 +69,8 @@ impl PolledUrl {
         let known: Validators = feed.position(POSITION).await?.unwrap_or_default();
         let (mut sweep, mut seen, mut pages) = (Sweep::new(feed), HashMap::new(), HashSet::new());
         let (mut next, mut validators) = (Some(paging::first(self.settings.paging.as_ref(), &self.url)), known.clone());
-        while let Some(url) = next.filter(|_| !sweep.has_enough()) {
+        // A trial reads a second page, to show that the paging works.
+        while let Some(url) = next.filter(|_| pages.len() < 2 || !sweep.has_enough()) {
             ensure!(
                 url.origin() == self.url.origin(),
                 "the next page is on another server, {}",

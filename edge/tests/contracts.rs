@@ -1,0 +1,93 @@
+//! SQL in a contract, changes to one, and rows that broke one.
+
+use citypro_edge::{Shaper, kept_refusals};
+use citypro_testing::settles_at;
+use serde_json::json;
+
+use crate::harness::{HTTP, Site, contract, lines, reply};
+
+fn with_fields(more: &str) -> String {
+    format!("fields = [{{ name = 'id', type = 'int' }}, {{ name = 'at', type = 'timestamp' }}, {more}]")
+}
+
+#[tokio::test]
+async fn fields_are_computed_and_rows_filtered_and_a_fault_costs_only_its_row() {
+    let fields = with_fields("{ name = 'speed', type = 'int' }, { name = 'pace', type = 'int', sql = '3600 / speed' }");
+    let site = Site::new(&format!("filter = 'pace < 100'\n{fields}"), HTTP).started();
+    let rows: String =
+        (1..).zip([60, 0, 10, 120]).map(|(id, speed)| format!("{id},2025-03-01T10:00:00Z,{speed},\n")).collect();
+    let reply = site.post(&rows).await;
+    assert_eq!(["received", "accepted", "refused", "filtered"].map(|count| reply[count].clone()), [4, 2, 2, 1]);
+    assert_eq!((&reply["refusals"][0]["line"], &reply["refusals"][0]["field"]), (&json!(3), &json!("pace")));
+    settles_at([60, 30], async || site.city.column("pace")).await;
+}
+
+#[test]
+fn wrong_sql_in_a_contract_is_refused_with_its_field() {
+    let refusal = |sql: &str| {
+        Shaper::new(&contract(&with_fields(&format!("{{ name = 'x', type = 'text', sql = \"{sql}\" }}"))))
+            .err()
+            .unwrap()
+    };
+    assert!(refusal("idd + 1").starts_with("field `x`: No field named idd"), "{}", refusal("idd + 1"));
+    assert!(refusal("now()").contains("the same value each time"));
+    for sql in ["(SELECT 1)", "SUM(id)", "1 +", "id id id"] {
+        assert!(refusal(sql).starts_with("field `x`: "), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn an_added_field_keeps_cached_rows_and_rule_state_and_a_changed_type_is_refused() {
+    let sql = "SELECT COUNT(*) AS calls FROM TUMBLE(calls, at, INTERVAL '1' MINUTE) GROUP BY window_start, window_end";
+    let mut site =
+        Site::new(&with_fields(""), &format!("{HTTP}\nbatch_interval = '1h'")).with_rule("count", sql).started();
+    site.post(&lines([1], "10:00:00")).await;
+    site.kill();
+    site.settings.feeds[0].batch_interval = std::time::Duration::from_millis(10);
+    site.settings.feeds[0].contract = contract(&with_fields("{ name = 'speed', type = 'int' }"));
+    site.start();
+    site.post(&(lines([2], "10:00:01") + &lines([3], "10:05:00"))).await;
+    settles_at([json!(null), json!(50), json!(50)], async || site.city.column("speed")).await;
+    settles_at([json!({ "calls": 2 })], async || site.city.results()).await;
+
+    site.kill();
+    site.settings.feeds[0].contract = contract(&with_fields("{ name = 'speed', type = 'text' }"));
+    assert!(format!("{:#}", site.open().err().unwrap()).contains("field `speed` cannot change its type"));
+}
+
+#[tokio::test]
+async fn refused_rows_are_kept_and_can_be_sent_again_once_the_contract_is_mended() {
+    let mut site = Site::new(&with_fields("{ name = 'speed', type = 'int' }"), HTTP).started();
+    reply(site.request().body("speed;at;id\nunknown;2025-03-01T10:00:00Z;1\nfast;2025-03-01T10:00:00Z;2\n")).await;
+    reply(site.request().body(r#"{"id": 3, "at": "2025-03-01T10:00:00Z", "speed": "unknown"}"#)).await;
+    site.offer(&lines([4], "13:00:00")).await;
+    let kept = kept_refusals(&site.data(), "calls").unwrap();
+    assert_eq!(
+        Vec::from_iter(kept.iter().map(|kept| kept.field.as_deref().unwrap())),
+        ["speed", "speed", "speed", "at"]
+    );
+
+    site.kill();
+    site.machine.set_clock("12:01:00");
+    site.settings.feeds[0].contract = contract(&format!(
+        "clock_skew = '2h'\n{}",
+        with_fields("{ name = 'speed', type = 'int', nulls = ['unknown'] }")
+    ));
+    let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
+    assert_eq!((tally.accepted, tally.refused), (3, 1));
+    assert_eq!(
+        Vec::from_iter(kept_refusals(&site.data(), "calls").unwrap().into_iter().map(|kept| kept.row)),
+        [kept[1].row.clone()]
+    );
+    site.started().city.gets_ids([1, 3, 4]).await;
+}
+
+#[tokio::test]
+async fn the_oldest_refused_rows_give_way_at_the_cap() {
+    let site = Site::new("", HTTP).started();
+    for round in 0..5 {
+        site.offer(&format!("{round},never,50,{}\n", "x".repeat(50_000)).repeat(100)).await;
+    }
+    let kept = kept_refusals(&site.data(), "calls").unwrap();
+    assert_eq!((site.progress().tally.refused, kept.len(), &kept[0].row[..1]), (500, 200, "3"));
+}

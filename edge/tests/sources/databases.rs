@@ -1,0 +1,206 @@
+//! Polling, against SQLite, PostgreSQL and MariaDB.
+
+use std::time::Duration;
+
+use citypro_broker::envelope::Change::{self, Delete, Insert, Update};
+use citypro_edge::try_source;
+use citypro_testing::{new_postgres, setting, settles_at, unique_name};
+use serde_json::{Value, json};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection};
+use tempfile::TempDir;
+
+use super::{Provider, keeps_every_row_once};
+use crate::harness::Site;
+
+pub struct Database {
+    pub url: String,
+    connection: AnyConnection,
+    _folder: Option<TempDir>,
+}
+
+impl Database {
+    async fn connect(url: &str) -> Self {
+        sqlx::any::install_default_drivers();
+        Self { url: url.into(), connection: AnyConnection::connect(url).await.unwrap(), _folder: None }
+    }
+
+    async fn with_table(mut self, time_type: &str) -> Self {
+        let columns =
+            format!("id BIGINT PRIMARY KEY, at {time_type}, speed TEXT, note TEXT, changed {time_type}, gone BOOLEAN");
+        self.run(&format!("CREATE TABLE calls ({columns})")).await;
+        self
+    }
+
+    async fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Self::connect(&format!("sqlite://{}/agency.db?mode=rwc", folder.path().display())).await;
+        Self { _folder: Some(folder), ..database }.with_table("TEXT").await
+    }
+
+    pub async fn postgres() -> Self {
+        Self::connect(&new_postgres().await).await.with_table("TIMESTAMPTZ").await
+    }
+
+    async fn mariadb() -> Self {
+        let (server, name) = (setting("CITYPRO_TEST_MYSQL"), unique_name());
+        Self::connect(&server).await.run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4")).await;
+        Self::connect(&format!("{server}/{name}")).await.with_table("DATETIME(6)").await
+    }
+
+    pub async fn other_session(&self) -> Self {
+        Self::connect(&self.url).await
+    }
+
+    pub async fn run(&mut self, sql: &str) {
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connection).await.unwrap();
+    }
+
+    pub async fn number(&mut self, sql: &str) -> i64 {
+        sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut self.connection).await.unwrap()
+    }
+
+    pub async fn insert(&mut self, id: i64, changed: &str) {
+        self.run(&format!("INSERT INTO calls (id, at, speed, changed) VALUES ({id}, '2025-03-01 10:00:00', '50', '2025-03-01 {changed}')")).await;
+    }
+
+    fn polled(&self, contract: &str, settings: &str) -> Site {
+        let table = if settings.contains("query") { "" } else { "table = 'calls'," };
+        Site::new(
+            contract,
+            &format!("source = {{ type = 'database', url = '{}', interval = '50ms', {table} {settings} }}", self.url),
+        )
+    }
+}
+
+impl Provider for Database {
+    async fn give(&mut self, _: &Site, rows: &[Value]) {
+        for row in rows {
+            let [at, speed, note] =
+                ["at", "speed", "note"].map(|column| row[column].as_str().unwrap().replace('\'', "''"));
+            let at = at.replace('T', " ").replace('Z', "");
+            self.run(&format!("INSERT INTO calls VALUES ({}, '{at}', '{speed}', '{note}', '{at}', false)", row["id"]))
+                .await;
+        }
+    }
+}
+
+pub fn versions(site: &Site) -> Vec<(Value, Value, Change)> {
+    site.city
+        .received("calls")
+        .rows
+        .into_iter()
+        .map(|(row, mark)| (row["id"].clone(), row["speed"].clone(), mark.change))
+        .collect()
+}
+
+async fn by_id_keeps_every_row_once(database: Database) {
+    keeps_every_row_once(database.polled("", "id = 'id'"), database).await;
+}
+
+async fn by_modified_time_a_query_keeps_every_row_once(database: Database) {
+    let settings = "modified = 'changed', query = 'SELECT id, at, speed, note, changed FROM calls -- all of them'";
+    keeps_every_row_once(database.polled("", settings), database).await;
+}
+
+async fn updates_and_marked_deletes_become_revisions(mut database: Database) {
+    let site =
+        database.polled("key = ['id']\non_repeat = 'update'", "modified = 'changed', deleted = 'gone'").started();
+    // A row from the far future must not hide those that follow it.
+    database
+        .run("INSERT INTO calls (id, at, speed, changed) VALUES (9, '2025-03-01 10:00:00', '9', '2099-01-01 00:00:00')")
+        .await;
+    site.city.gets_ids([9]).await;
+    database.insert(1, "11:00:00").await;
+    site.city.gets_ids([9, 1]).await;
+    database.run("UPDATE calls SET speed = '60', changed = '2025-03-01 11:20:00' WHERE id = 1").await;
+    site.city.gets_ids([9, 1, 1]).await;
+    database.run("UPDATE calls SET gone = true, changed = '2025-03-01 11:40:00' WHERE id = 1").await;
+    let expected = [(9, 9, Insert), (1, 50, Insert), (1, 60, Update), (1, 60, Delete)];
+    settles_at(expected.map(|(id, speed, change)| (json!(id), json!(speed), change)), async || versions(&site)).await;
+}
+
+async fn numbers_keep_their_digits_and_mistakes_are_named(mut database: Database) {
+    database.run("CREATE TABLE fees (id INT, at VARCHAR(30), fee DECIMAL(10, 3))").await;
+    database.run("INSERT INTO fees VALUES (1, '2025-03-01 10:00:00', 1.234)").await;
+    let contract = "fields = [{ name = 'at', type = 'timestamp' }, { name = 'fee', type = 'decimal' }]";
+    let site = database.polled(contract, "id = 'id', query = 'SELECT * FROM fees;'").started();
+    settles_at([1.234], async || site.city.column("fee")).await;
+
+    for (settings, cause) in [("id = 'idd'", "idd"), ("id = 'at', query = 'SELECT * FROM fees'", "not an integer")] {
+        let error = try_source(&database.polled(contract, settings).settings.feeds[0], Duration::from_secs(60))
+            .await
+            .unwrap_err();
+        assert!(format!("{error:#}").contains(cause), "{error:#}");
+    }
+}
+
+/// SQLite has one writer at a time, so its rows always commit in order.
+async fn a_row_that_commits_out_of_order_is_found_once(mut database: Database) {
+    let mut sites = [database.polled("", "id = 'id'").started(), database.polled("", "modified = 'changed'").started()];
+    let (mut slow, mut abandoned) = (database.other_session().await, database.other_session().await);
+    for (session, id, changed) in [(&mut abandoned, 99, "11:59:01"), (&mut slow, 100, "11:59:02")] {
+        session.run("BEGIN").await;
+        session.insert(id, changed).await;
+    }
+    database.insert(101, "11:59:03").await;
+    for site in &mut sites {
+        site.city.gets_ids([101]).await;
+        site.kill();
+        // An edge that was away for longer than its patience must still look once more.
+        site.machine.set_clock("18:00:00");
+    }
+    slow.run("COMMIT").await;
+    abandoned.run("ROLLBACK").await;
+    for site in &mut sites {
+        site.start();
+        site.city.gets_ids([101, 100]).await;
+        site.restart();
+    }
+    database.insert(102, "17:59:00").await;
+    for site in &sites {
+        site.city.gets_ids([101, 100, 102]).await;
+    }
+}
+
+macro_rules! on {
+    ($database:ident, #[$ignore:meta], $($test:ident),+) => {
+        mod $database {
+            $(#[tokio::test] #[$ignore] async fn $test() { super::$test(super::Database::$database().await).await })+
+        }
+    };
+}
+
+macro_rules! suite {
+    ($database:ident, #[$ignore:meta] $(, $more:ident)?) => {
+        on!($database, #[$ignore], by_id_keeps_every_row_once, by_modified_time_a_query_keeps_every_row_once,
+            updates_and_marked_deletes_become_revisions, numbers_keep_their_digits_and_mistakes_are_named $(, $more)?);
+    };
+}
+
+suite!(sqlite, #[cfg(test)]);
+suite!(postgres, #[ignore = "needs PostgreSQL"], a_row_that_commits_out_of_order_is_found_once);
+suite!(mariadb, #[ignore = "needs MariaDB"], a_row_that_commits_out_of_order_is_found_once);
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_query_cannot_write_to_the_agencys_database() {
+    let mut database = Database::postgres().await;
+    database.run("CREATE SEQUENCE tickets").await;
+    let site = database.polled("", "id = 'id', query = \"SELECT nextval('tickets') AS id\"");
+    let error = try_source(&site.settings.feeds[0], Duration::from_secs(60)).await.unwrap_err();
+    assert!(format!("{error:#}").contains("read-only transaction"), "{error:#}");
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_before_any_connection() {
+    for (settings, cause) in [
+        ("url = 'oracle://db', table = 't', id = 'id'", "must start with"),
+        ("url = 'sqlite://a.db', id = 'id'", "either `table` or `query`"),
+        ("url = 'sqlite://a.db', table = 't'", "name the column to poll by"),
+        ("url = 'sqlite://a.db', table = 't', rowversion = 'rv'", "only SQL Server"),
+        ("url = { env = 'CITYPRO_UNSET' }, table = 't', id = 'id'", "CITYPRO_UNSET is not set"),
+    ] {
+        let error = Site::new("", &format!("source = {{ type = 'database', {settings} }}")).open().err().unwrap();
+        assert!(format!("{error:#}").contains(cause), "{error:#}");
+    }
+}

@@ -1,0 +1,128 @@
+//! The watched folder.
+
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use citypro_edge::{Trial, try_source};
+use citypro_testing::settles_at;
+use serde_json::Value;
+
+use super::{Provider, json_lines, keeps_every_row_once};
+use crate::harness::{HEADER, Site, contract, lines, noise};
+
+fn watching(settings: &str) -> Site {
+    let site = Site::new("", &format!("source = {{ type = 'file', path = 'in', {settings} }}"));
+    fs::create_dir(site.path("in")).unwrap();
+    site
+}
+
+/// Whole at once, and last changed `age` ago.
+fn put(site: &Site, name: &str, content: impl AsRef<[u8]>, age: Duration) {
+    fs::write(site.path("staged"), content).unwrap();
+    fs::File::open(site.path("staged")).unwrap().set_modified(SystemTime::now() - age).unwrap();
+    fs::rename(site.path("staged"), site.path("in").join(name)).unwrap();
+}
+
+fn put_rows(site: &Site, name: &str, ids: impl IntoIterator<Item = i64>) {
+    put(site, name, format!("{HEADER}{}", lines(ids, "10:00:00")), Duration::from_secs(3600));
+}
+
+struct Exporter(u32);
+
+impl Provider for Exporter {
+    async fn give(&mut self, site: &Site, rows: &[Value]) {
+        self.0 += 1;
+        put(site, &format!("{}.jsonl", self.0), json_lines(rows), Duration::ZERO);
+    }
+}
+
+#[tokio::test]
+async fn it_keeps_every_row_once() {
+    keeps_every_row_once(watching("settle = '0s'"), Exporter(0)).await;
+}
+
+#[tokio::test]
+async fn a_file_that_may_be_half_written_is_waited_for() {
+    let site = watching("settle = '10m'").started();
+    let minutes = |count: u64| Duration::from_secs(60 * count);
+    put(&site, "fresh.csv", format!("{HEADER}{}", lines([2], "10:00:00")), minutes(1));
+    put(&site, "mid_line.csv", format!("{HEADER}3,2025-03-01T10:00:00Z,1"), minutes(20));
+    put_rows(&site, "upload.csv.part", [9]);
+    put_rows(&site, "settled.csv", [1]);
+    site.city.gets_ids([1]).await;
+    put_rows(&site, "fresh.csv", [2]);
+    put(&site, "mid_line.csv", format!("{HEADER}3,2025-03-01T10:00:00Z,130,\n"), minutes(20));
+    settles_at([50, 50, 130], async || site.city.column("speed")).await;
+}
+
+#[tokio::test]
+async fn a_grown_file_gives_its_new_rows_a_renamed_one_none_and_a_replaced_one_all() {
+    let site = watching("").started();
+    put_rows(&site, "a.csv", [1, 2]);
+    site.city.gets_ids(1..=2).await;
+    put_rows(&site, "a.csv", [1, 2, 3]);
+    site.city.gets_ids(1..=3).await;
+    put_rows(&site, "archived.csv", [1, 2, 3]);
+    put_rows(&site, "b.csv", [4]);
+    site.city.gets_ids(1..=4).await;
+    put_rows(&site, "a.csv", [5, 6, 7, 8]);
+    site.city.gets_ids(1..=8).await;
+    assert_eq!(site.progress().tally.received, 8);
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_stops_no_other_and_keeps_a_complete_feed_open_until_it_is_mended() {
+    let site = watching("complete = true");
+    put_rows(&site, "good.csv", [1]);
+    put(&site, "bad.csv", "id,when\n2,noon\n", Duration::ZERO);
+    let site = site.started();
+    site.has_problem("Files that cannot be read: 1").await;
+    site.city.gets_ids([1]).await;
+    assert!(site.city.watermark() < i64::MAX);
+    put_rows(&site, "bad.csv", [2]);
+    settles_at(i64::MAX, async || site.city.watermark()).await;
+    assert_eq!((site.city.column("id").len(), site.progress().problems), (2, vec![]));
+}
+
+#[tokio::test]
+async fn a_scan_that_is_killed_half_way_is_finished_with_each_row_once() {
+    let mut site = Site::new("", "source = { type = 'file', path = '*.csv', complete = true }\ncache_mib = 1");
+    let row = |id: i64| format!("{id},2025-03-01T10:{:02}:{:02}Z,50,{}\n", id / 600, id / 10 % 60, noise(id, 200));
+    let seconds_backwards = (0..1000).rev().flat_map(|second| second * 10..second * 10 + 10);
+    fs::write(site.path("rows.csv"), format!("{HEADER}{}", seconds_backwards.map(row).collect::<String>())).unwrap();
+    site.city.is_down.store(true, std::sync::atomic::Ordering::SeqCst);
+    site.start();
+    site.has_problem("held back").await;
+    assert!((1..10_000).contains(&site.progress().tally.accepted));
+    site.city.is_down.store(false, std::sync::atomic::Ordering::SeqCst);
+    site.restart();
+    settles_at(Some(i64::MAX), async || site.progress().watermark).await;
+    site.city.gets_ids(0..10_000).await;
+    assert_eq!(site.progress().tally.late, 0);
+}
+
+#[tokio::test]
+async fn a_file_that_was_read_under_a_wrong_contract_is_reloaded_in_its_place() {
+    let mut site = watching("");
+    site.settings.feeds[0].contract = contract("key = ['id']");
+    put(&site, "local.csv", format!("{HEADER}1,2025-03-01 10:00:00,50,\n"), Duration::from_secs(60));
+    put_rows(&site, "other.csv", [2]);
+    site.start();
+    site.city.gets_ids([1, 2]).await;
+    site.kill();
+    site.settings.feeds[0].contract = contract("key = ['id']\ntimezone = 'Asia/Beirut'");
+    site.open().unwrap().reload("calls", &site.path("in/local.csv")).await.unwrap();
+    site.start();
+    settles_at(["2025-03-01T10:00:00Z", "2025-03-01T08:00:00Z"], async || site.city.column("at")).await;
+    assert_eq!(site.city.column("id"), [2, 1]);
+}
+
+#[tokio::test]
+async fn a_trial_previews_rows_and_names_a_path_that_matches_nothing() {
+    let site = watching("");
+    let trial = || try_source(&site.settings.feeds[0], Duration::from_secs(60));
+    assert!(trial().await.unwrap_err().to_string().starts_with("no file matches"));
+    put(&site, "a.csv", format!("{HEADER}{}2,never,50,\n", lines([1], "10:00:00")), Duration::from_secs(60));
+    let Trial::Read { rows, refused, .. } = trial().await.unwrap() else { panic!("it listens") };
+    assert_eq!((rows.num_rows(), refused[0].line), (1, 3));
+}

@@ -1,0 +1,88 @@
+//! The agency's own topic, against a broker that speaks Kafka's protocol.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use citypro_testing::{setting, settles_at, unique_name};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use serde_json::{Value, json};
+
+use super::{AVRO_SCHEMA, Provider, avro_row, keeps_every_row_once, row, serve};
+use crate::harness::Site;
+
+struct Topic {
+    name: String,
+    producer: FutureProducer,
+}
+
+impl Topic {
+    async fn with_site(partitions: i32, settings: &str) -> (Self, Site) {
+        let (name, servers) = (unique_name(), setting("CITYPRO_TEST_KAFKA"));
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &servers);
+        let admin: AdminClient<_> = config.create().unwrap();
+        admin
+            .create_topics([&NewTopic::new(&name, partitions, TopicReplication::Fixed(1))], &AdminOptions::new())
+            .await
+            .unwrap();
+        let site = Site::new(
+            "",
+            &format!("source = {{ type = 'kafka', servers = '{servers}', topic = '{name}', {settings} }}"),
+        );
+        (Self { name, producer: config.create().unwrap() }, site)
+    }
+
+    async fn send(&self, partition: i32, payload: &[u8]) {
+        let record = FutureRecord::<(), _>::to(&self.name).partition(partition).payload(payload);
+        self.producer.send(record, Duration::from_secs(30)).await.unwrap();
+    }
+}
+
+impl Provider for Topic {
+    async fn give(&mut self, _: &Site, rows: &[Value]) {
+        for row in rows {
+            self.send(0, row.to_string().as_bytes()).await;
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn it_keeps_every_row_once() {
+    let (topic, site) = Topic::with_site(1, "").await;
+    keeps_every_row_once(site, topic).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_backlog_across_partitions_arrives_in_order_of_time() {
+    let (topic, site) = Topic::with_site(3, "").await;
+    for id in 0..60 {
+        topic.send(id as i32 % 2, row(id, "80").to_string().as_bytes()).await;
+    }
+    let site = site.started();
+    site.city.gets_ids(0..60).await;
+    assert_eq!(site.progress().tally.late, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn confluent_framed_avro_is_read_by_the_registrys_schema() {
+    let registry =
+        serve(Router::new().route("/schemas/ids/7", get(axum::Json(json!({ "schema": AVRO_SCHEMA }))))).await;
+    let (topic, site) = Topic::with_site(1, &format!("schema_registry = '{registry}'")).await;
+    let schema = apache_avro::Schema::parse_str(AVRO_SCHEMA).unwrap();
+    let writer = apache_avro::writer::datum::GenericDatumWriter::builder(&schema).build().unwrap();
+    let framed =
+        |schema_id, id| [vec![0, 0, 0, 0, schema_id], writer.write_value_to_vec(avro_row(id)).unwrap()].concat();
+    for payload in [framed(7, 1), framed(8, 2), framed(7, 3)[..6].to_vec(), framed(7, 4)] {
+        topic.send(0, &payload).await;
+    }
+    let site = site.started();
+    site.city.gets_ids([1, 4]).await;
+    settles_at(2, async || site.progress().tally.refused).await;
+    assert_eq!(citypro_edge::kept_refusals(&site.data(), "calls").unwrap()[0].reason, "the registry has no schema 8");
+}

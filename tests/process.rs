@@ -1,0 +1,100 @@
+//! `citypro` as a server in a process of its own.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+
+use citypro_testing::Api;
+
+pub const PASSWORD: &str = "sesame";
+
+pub fn citypro(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_citypro"));
+    command.current_dir(folder).args(arguments.split_whitespace()).env("CITYPRO_ADMIN_PASSWORD", PASSWORD);
+    command
+}
+
+/// The exit status, standard output and standard error of a command that ends by itself.
+pub fn outcome(command: &mut Command) -> (i32, String, String) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+/// Dropping it is a `kill -9`.
+pub struct Server {
+    child: Child,
+    /// What it printed, up to and including its own address.
+    announced: Vec<String>,
+    rest: std::io::Lines<BufReader<std::process::ChildStdout>>,
+}
+
+impl Server {
+    pub fn start(folder: &Path, arguments: &str) -> Self {
+        Self::from_command(&mut citypro(folder, arguments))
+    }
+
+    pub fn from_command(command: &mut Command) -> Self {
+        if !command.get_args().any(|argument| argument == "--listen") {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
+        let log = command.get_current_dir().unwrap().join("log");
+        let stderr = File::options().create(true).append(true).open(&log).unwrap();
+        let mut child = command.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
+        let rest = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut server = Self { child, announced: Vec::new(), rest };
+        while !server.announced.last().is_some_and(|line| line.contains("http://")) {
+            let line =
+                server.rest.next().unwrap_or_else(|| panic!("it ended: {}", std::fs::read_to_string(&log).unwrap()));
+            server.announced.push(line.unwrap());
+        }
+        server
+    }
+
+    pub fn next_line(&mut self) -> String {
+        self.rest.next().unwrap().unwrap()
+    }
+
+    pub fn url(&self) -> &str {
+        self.announced.last().unwrap().rsplit(' ').next().unwrap()
+    }
+
+    pub async fn api(&self) -> Api {
+        Api::sign_in(self.url(), PASSWORD).await
+    }
+
+    /// The status and the body of a page that needs no token.
+    pub async fn page(&self, path: &str) -> (u16, String) {
+        let response =
+            citypro_testing::web_client().build().unwrap().get(format!("{}{path}", self.url())).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    pub async fn post_rows(&self, feed: &str, body: String) {
+        let address = self.announced.iter().find_map(|line| line.strip_prefix(&format!("Feed {feed}: "))).unwrap();
+        let request = citypro_testing::web_client().build().unwrap().post(format!("http://{address}/")).body(body);
+        assert_eq!(request.send().await.unwrap().status(), 200);
+    }
+
+    /// Asks it to stop, and gives its exit status.
+    pub fn terminate(mut self) -> Option<i32> {
+        assert!(
+            Command::new("sh").args(["-c", "kill \"$0\"", &self.child.id().to_string()]).status().unwrap().success()
+        );
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+/// Starts `citypro edge` for an agency of the city file, with a token from the core.
+pub async fn start_edge(folder: &Path, api: &Api, agency: &str, flags: &str) -> Server {
+    let token = api.post("edges", serde_json::json!({ "name": agency, "agency": agency })).await;
+    let mut command = citypro(folder, &format!("edge city.toml --name {agency} --core {} {flags}", api.url));
+    Server::from_command(command.env("CITYPRO_EDGE_TOKEN", token["token"].as_str().unwrap()))
+}
