@@ -50,7 +50,7 @@ async fn has_the_expected_alerts_and_rows(api: &Api) {
     settles_at([json!({ "calls": 5 })], async || alerts(api, "five_calls").await).await;
     settles_at([2, 3, 4, 5].map(|id| json!({ "id": id })), async || alerts(api, "answered").await).await;
     settles_at(json!([[6, 5]]), async || {
-        api.query("SELECT (SELECT COUNT(*) FROM calls), (SELECT COUNT(*) FROM dispatches)").await
+        api.query("SELECT (SELECT COUNT(*) FROM calls) a, (SELECT COUNT(*) FROM dispatches) b").await
     })
     .await;
 }
