@@ -88,9 +88,6 @@ pub struct PolledUrl {
     pub rows: Option<String>,
     /// A `Link: <...>; rel="next"` header is followed without this.
     pub paging: Option<Paging>,
-    /// Other formats are told by their content.
-    #[serde(default)]
-    pub gtfs_realtime: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

@@ -113,7 +113,7 @@ async fn geojson_and_gtfs_realtime_give_positions() {
     let vehicle = contract("header.timestamp", "['vehicle.position.longitude', 'vehicle.position.latitude']");
     for site in [
         polling(&contract("at", "'geometry'"), &format!("{url}/geo"), ""),
-        polling(&vehicle, &format!("{url}/gtfs"), "gtfs_realtime = true"),
+        polling(&vehicle, &format!("{url}/gtfs"), ""),
     ] {
         let site = site.started();
         let expected = json!({ "id": 7, "at": "2025-03-01T10:00:00Z", "place": { "type": "Point", "coordinates": [35.5, 33.75] } });
@@ -156,7 +156,7 @@ mod public_data {
         let contract = "fields = [{ name = 'id', type = 'text', from = 'vehicle.vehicle.id', required = true },
             { name = 'at', type = 'timestamp', format = 'epoch_s', from = 'vehicle.timestamp' },
             { name = 'place', type = 'point', from = ['vehicle.position.longitude', 'vehicle.position.latitude'], required = true }]";
-        let site = polling(contract, &serve(Router::new().route("/", get(snapshot))).await, "gtfs_realtime = true");
+        let site = polling(contract, &serve(Router::new().route("/", get(snapshot))).await, "");
         let site = site.with_clock("2030-01-01T00:00:00Z").started();
         settles_at(363, async || site.city.column("place").len()).await;
         assert!(

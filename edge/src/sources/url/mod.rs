@@ -1,6 +1,5 @@
 //! A URL that is polled. Each poll is a whole list, so a row that was in an earlier one is a repeat.
 
-mod gtfs_realtime;
 mod paging;
 
 use std::collections::{HashMap, HashSet};
@@ -151,7 +150,6 @@ impl Source for PolledUrl {
 fn read_page(settings: &source::PolledUrl, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {
     let read = |rows: &[u8]| Delivery::read(feed.contract(), input, rows, feed.previous_time());
     match &settings.rows {
-        _ if settings.gtfs_realtime => read(&gtfs_realtime::to_json_lines(body)?),
         Some(path) => {
             let rows = paging::json_at(body, path)?.with_context(|| format!("the reply has nothing at `{path}`"))?;
             read(rows.get().as_bytes())
