@@ -9,3 +9,12 @@ mod refusals;
 mod running;
 mod saved_state;
 mod time;
+
+mod embedding {
+    include!("../examples/embed.rs");
+
+    #[test]
+    fn the_example_program_gets_its_result() {
+        main().unwrap();
+    }
+}

@@ -216,3 +216,31 @@ fn a_rule_that_cannot_match_a_row_never_evaluates_it() {
         (0..200).filter(|speed| bench.engine.status(&speed.to_string()).unwrap().faults > 0).collect();
     assert_eq!(reached, [17]);
 }
+
+#[test]
+fn times_at_the_ends_of_their_range_stop_no_rule() {
+    let times = [i64::MIN, i64::MIN + 1, -1, 0, i64::MAX - 2, i64::MAX - 1, i64::MAX];
+    let batch = &RecordBatch::try_from_iter([(
+        "ts",
+        Arc::new(TimestampMicrosecondArray::from(times.to_vec()).with_timezone("UTC")) as ArrayRef,
+    )])
+    .unwrap();
+    for sql in [
+        "SELECT COUNT(*) FROM HOP(cars, ts, INTERVAL '1' HOUR, INTERVAL '3' HOUR) GROUP BY window_start",
+        "SELECT COUNT(*) FROM HOP(cars, ts, INTERVAL '2' HOUR, INTERVAL '3' HOUR) GROUP BY window_start",
+        "SELECT SURPRISE(COUNT(*)) OVER (ORDER BY window_end) FROM TUMBLE(cars, ts, INTERVAL '1' DAY, 'Asia/Tokyo') GROUP BY window_end",
+        "SELECT COUNT(*) FROM SESSION(cars, ts, INTERVAL '1' HOUR) GROUP BY window_start",
+        "SELECT COUNT(*) OVER (ORDER BY ts RANGE INTERVAL '1' HOUR PRECEDING) FROM cars",
+        "SELECT a.ts FROM cars AS a LEFT JOIN cars AS b ON b.ts BETWEEN a.ts - INTERVAL '1' DAY AND a.ts + INTERVAL '1' DAY",
+        "SELECT * FROM cars MATCH_RECOGNIZE (ORDER BY ts MEASURES COUNT(*) AS n PATTERN (A+) WITHIN INTERVAL '1' DAY)",
+        "SELECT tick FROM TICKS(cars, ts, INTERVAL '1' SECOND)",
+        "SELECT date_trunc('week', ts), EXTRACT(YEAR FROM ts), to_char(ts, '%Y'), TIMESTAMPDIFF(YEAR, ts, ts) FROM cars",
+    ] {
+        let mut bench = road().rule("rule", sql);
+        let mut outputs = bench.engine.push("cars", Rows { edge: "edge", first_sequence: 0, batch, timeliness: None });
+        outputs.extend(
+            [i64::MIN + 1, 0, i64::MAX - 1, i64::MAX].into_iter().flat_map(|time| bench.engine.advance("cars", time)),
+        );
+        assert!(!outputs.is_empty(), "{sql}");
+    }
+}

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 use crate::time::is_unit;
 
 /// Functions that exist only as a rewriting.
-pub const SPELLINGS: &[&str] = &["ceiling", "mod", "timestampadd"];
+pub const SPELLINGS: &[&str] = &["ceiling", "mod", "sign", "timestampadd"];
 
 /// Rewrites the outermost node of `expr`, and leaves its children to the caller's walk.
 pub fn standardise(expr: &mut Expr) -> Result<(), String> {
@@ -31,6 +31,7 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
         }
         Expr::Function(function) => match function.name.to_string().to_lowercase().as_str() {
             "ceiling" => function.name = ObjectName::from(vec![Ident::with_span(function.name.span(), "ceil")]),
+            "sign" => function.name = ObjectName::from(vec![Ident::with_span(function.name.span(), "signum")]),
             "timestampdiff" => {
                 let [unit, _, _] = &mut arguments(function)[..] else {
                     return Err("write TIMESTAMPDIFF(unit, from, to)".into());

@@ -1,6 +1,7 @@
 //! Evaluating expressions by the column, and finding the rows that make one fail.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
@@ -8,7 +9,7 @@ use arrow::compute::concat;
 use arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, Volatility, create_udf, lit};
@@ -48,7 +49,10 @@ impl Expression {
         let columns = self.positions.iter().map(|position| columns[*position].clone()).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
-        Ok(conform(&self.physical.evaluate(&batch)?.into_array(rows)?, &self.data_type)?)
+        // A kernel that panics on some value would do so again after every restart, so that is the row's fault too.
+        let values = catch_unwind(AssertUnwindSafe(|| self.physical.evaluate(&batch)));
+        let values = values.map_err(|_| exec_datafusion_err!("a function cannot take this row's values"))??;
+        Ok(conform(&values.into_array(rows)?, &self.data_type)?)
     }
 
     /// Gives null for the rows that fail, and lists them. They are found by halving, so good rows stay in columns.

@@ -136,10 +136,13 @@ impl Step {
                 format!("the rows of a join for up to {}", span(longest.max(0)))
             }
             Self::AsOf { .. } => "the latest row of every key ever seen".into(),
-            Self::Recognize(recognize) => match recognize.within {
-                Some(within) => format!("the rows of unfinished matches for up to {}", span(within)),
-                None => "the rows of unfinished matches, with no time limit (WITHIN sets one)".into(),
-            },
+            Self::Recognize(recognize) => {
+                let unlimited = || "with no time limit (WITHIN sets one)".into();
+                let limit = recognize.within.map_or_else(unlimited, |within| format!("for up to {}", span(within)));
+                let counts =
+                    if recognize.numbers_matches() { ", and a count for every partition ever seen" } else { "" };
+                format!("the rows of unfinished matches {limit}{counts}")
+            }
         })
     }
 }

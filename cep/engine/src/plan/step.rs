@@ -214,6 +214,12 @@ pub struct Recognize {
     pub within: Option<i64>,
 }
 
+impl Recognize {
+    pub fn numbers_matches(&self) -> bool {
+        self.registers.iter().chain(&self.measures).any(|(_, navigation)| navigation.reading == Reading::MatchNumber)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Variable {
     pub name: String,

@@ -65,8 +65,7 @@ impl Recognizer {
         let navigators = |list: &[(Column, Navigation)]| -> Result<Vec<_>> {
             list.iter().map(|(_, navigation)| Navigator::new(navigation, input)).collect()
         };
-        let readings =
-            || recognize.registers.iter().chain(&recognize.measures).map(|(_, navigation)| &navigation.reading);
+
         let ahead = |reading: &Reading| if let Reading::Column { ahead, .. } = reading { *ahead } else { 0 };
         let furthest = |list: &[(Column, Navigation)]| {
             list.iter().map(|(_, navigation)| ahead(&navigation.reading)).max().unwrap_or(0)
@@ -80,7 +79,7 @@ impl Recognizer {
             skip: recognize.skip.clone(),
             within: recognize.within,
             lookahead: (furthest(&recognize.registers), furthest(&recognize.measures)),
-            numbers_matches: readings().any(|reading| matches!(reading, Reading::MatchNumber)),
+            numbers_matches: recognize.numbers_matches(),
         };
         let (keys, types) = (positions(input, &recognize.keys)?, types(&node.produced()));
         Ok(Self { keys, types, is_watched, matcher, partitions: Keyed::default() })
