@@ -58,7 +58,7 @@ need_conda() {
     fi
     say "Installing from conda-forge into $folder: $*"
     rm -rf "$folder"
-    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >&2
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >&2 || fail "micromamba cannot install $*"
     touch "$folder/.complete"
 }
 
