@@ -21,6 +21,9 @@ pub const MAX_AVRO_BLOCK_BYTES: usize = 64 << 20;
 /// The most cells of a worksheet, which is held whole.
 pub const MAX_SHEET_CELLS: usize = 50_000_000;
 
+/// The most that a workbook, the text of its sheet's cells, or a column of a Parquet row group may unpack to.
+pub const MAX_UNPACKED_PART_BYTES: usize = 1 << 30;
+
 /// How many rows are searched for the header.
 pub const MAX_HEADER_ROW: usize = 50;
 

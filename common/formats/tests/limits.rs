@@ -1,8 +1,15 @@
 //! What keeps a reader's memory bounded.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use citypro_formats::FileReader;
-use citypro_formats::limits::{CHUNK_ROWS, MAX_BODY_ROWS, MAX_RAW_BYTES, MAX_ROW_BYTES, MAX_UNPACKED_BODY_BYTES};
+use citypro_formats::limits::{
+    CHUNK_ROWS, MAX_BODY_ROWS, MAX_RAW_BYTES, MAX_ROW_BYTES, MAX_UNPACKED_BODY_BYTES, MAX_UNPACKED_PART_BYTES,
+};
 use citypro_model::Contract;
+use parquet::arrow::ArrowWriter;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataWriter};
 
 use crate::streams::read_in_pieces;
 use crate::support::{contract, failure, file, gzip, read};
@@ -33,6 +40,29 @@ fn a_body_that_unpacks_too_far_is_refused() {
     let mebibyte = gzip(&[b' '; 1 << 20]);
     assert!(failure(&notes(), mebibyte.repeat((MAX_UNPACKED_BODY_BYTES >> 20) + 1)).contains("limit of 256 MiB"));
     assert!(failure(&notes(), gzip(&mebibyte)).contains("gzip inside gzip"));
+}
+
+#[test]
+fn a_workbook_that_unpacks_too_far_is_refused() {
+    // A ZIP entry with no name that states a size of 0, around the gzip's deflate stream.
+    let entry = [&b"PK\x03\x04"[..], &[0; 26], &gzip(&vec![b' '; 16 << 20])[10..]].concat();
+    assert!(failure(&notes(), entry.repeat((MAX_UNPACKED_PART_BYTES >> 24) + 1)).contains("limit of 1024 MiB"));
+}
+
+#[test]
+fn a_parquet_column_that_unpacks_too_far_is_refused() {
+    let rows = RecordBatch::try_from_iter([("note", Arc::new(StringArray::from(vec!["a"])) as ArrayRef)]).unwrap();
+    let mut bytes = Vec::new();
+    let mut writer = ArrowWriter::try_new(&mut bytes, rows.schema(), None).unwrap();
+    writer.write(&rows).unwrap();
+    let metadata = writer.close().unwrap();
+    let mut group = metadata.row_group(0).clone();
+    let column = group.column(0).clone().into_builder();
+    group.columns_mut()[0] = column.set_total_uncompressed_size(MAX_UNPACKED_PART_BYTES as i64 + 1).build().unwrap();
+    // The last footer is the one that is read.
+    let metadata = ParquetMetaData::new(metadata.file_metadata().clone(), vec![group]);
+    ParquetMetaDataWriter::new(&mut bytes, &metadata).finish().unwrap();
+    assert!(failure(&notes(), bytes).contains("limit of 1024 MiB"));
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::file::reader::ChunkReader;
 use serde_json::value::RawValue;
 
 use super::json::Picker;
 use super::{Layout, Origin, Source, Wanted, contain_panic};
 use crate::error::FormatError;
+use crate::limits::MAX_UNPACKED_PART_BYTES;
 use crate::output::json_rows;
 use crate::record::Record;
 
@@ -20,11 +22,25 @@ struct Parquet {
 
 pub(super) fn open(origin: &Origin, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
     let batches = contain_panic("Parquet", || match origin {
-        Origin::File(file) => ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?).and_then(|file| file.build()),
-        Origin::Memory(bytes) => ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).and_then(|file| file.build()),
+        Origin::File(file) => batches(file.try_clone()?),
+        Origin::Memory(bytes) => batches(bytes.clone()),
     })?;
-    let (batches, picker) = (batches.map_err(damaged)?, Picker::new(wanted)?);
+    let (batches, picker) = (batches?, Picker::new(wanted)?);
     Ok(Box::new(Parquet { batches, rows: Vec::new().into_iter(), picker, row_number: 0 }))
+}
+
+fn batches(input: impl ChunkReader + 'static) -> Result<ParquetRecordBatchReader, FormatError> {
+    let file = ParquetRecordBatchReaderBuilder::try_new(input).map_err(damaged)?;
+    // A page is unpacked whole, and the library tells only the size of the column that holds it.
+    let mut columns = file.metadata().row_groups().iter().flat_map(|group| group.columns());
+    if let Some(column) = columns.find(|column| column.uncompressed_size() > MAX_UNPACKED_PART_BYTES as i64) {
+        return Err(FormatError::new(format!(
+            "column {} unpacks to more than the limit of {} MiB; write smaller row groups",
+            column.column_path(),
+            MAX_UNPACKED_PART_BYTES >> 20
+        )));
+    }
+    file.build().map_err(damaged)
 }
 
 impl Source for Parquet {

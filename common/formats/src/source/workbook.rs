@@ -1,14 +1,15 @@
 //! Excel and OpenDocument workbooks.
 
-use std::io::Cursor;
+use std::io::{self, Cursor, Read};
 
 use bytes::Bytes;
-use calamine::{Data, Range, Reader, Sheets};
+use calamine::{Data, DataType, Range, Reader, Sheets};
+use flate2::bufread::DeflateDecoder;
 
 use super::header::{self, Header};
 use super::{Layout, Source, Wanted};
 use crate::error::FormatError;
-use crate::limits::{MAX_HEADER_ROW, MAX_SHEET_CELLS};
+use crate::limits::{MAX_HEADER_ROW, MAX_SHEET_CELLS, MAX_UNPACKED_PART_BYTES};
 use crate::record::{Record, Spelling};
 
 struct Sheet {
@@ -19,6 +20,9 @@ struct Sheet {
 
 /// Opens the sheet whose header has most of the wanted columns. Among equals it is the first that holds a table.
 pub(super) fn open(bytes: Bytes, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+    if unpacks_beyond(&bytes, MAX_UNPACKED_PART_BYTES as u64) {
+        return Err(FormatError::new(too_large()));
+    }
     let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| {
         FormatError::new("this is a ZIP archive, or a workbook that is damaged or locked; unpack it or save it again")
     })?;
@@ -44,6 +48,25 @@ pub(super) fn open(bytes: Bytes, wanted: &Wanted) -> Result<Box<dyn Source>, For
     Ok(Box::new(sheet))
 }
 
+/// The library holds shared strings whole, and an archive may state false sizes, so each entry is unpacked to nowhere.
+fn unpacks_beyond(archive: &[u8], mut allowance: u64) -> bool {
+    for start in memchr::memmem::find_iter(archive, b"PK\x03\x04") {
+        let Some((header, rest)) = archive[start..].split_first_chunk::<30>() else { break };
+        // The entry's name and its extra field lie between the header and the data.
+        let length = |at: usize| usize::from(u16::from_le_bytes([header[at], header[at + 1]]));
+        let mut entry = DeflateDecoder::new(rest.get(length(26) + length(28)..).unwrap_or_default());
+        // An entry that is damaged, or not packed, is the library's to judge.
+        io::copy(&mut entry.by_ref().take(allowance + 1), &mut io::sink()).ok();
+        let Some(left) = allowance.checked_sub(entry.total_out().max(entry.total_in())) else { return true };
+        allowance = left;
+    }
+    false
+}
+
+fn too_large() -> String {
+    format!("it unpacks to more than the limit of {} MiB; save it as CSV", MAX_UNPACKED_PART_BYTES >> 20)
+}
+
 fn load(workbook: &mut Sheets<Cursor<Bytes>>, name: &str) -> Result<Range<Data>, String> {
     let Sheets::Xlsx(workbook) = workbook else {
         return workbook.worksheet_range(name).map_err(|error| error.to_string());
@@ -53,10 +76,15 @@ fn load(workbook: &mut Sheets<Cursor<Bytes>>, name: &str) -> Result<Range<Data>,
         Err(calamine::XlsxError::NotAWorksheet(_)) => return Ok(Range::empty()),
         other => other.map_err(|error| error.to_string())?,
     };
-    let (mut cells, mut height, mut width) = (Vec::new(), 0, 0);
+    let (mut cells, mut height, mut width, mut text_bytes) = (Vec::new(), 0, 0, 0);
     while let Some(cell) = reader.next_cell().map_err(|error| error.to_string())? {
         let (row, column) = cell.get_position();
         let value = Data::from(cell.get_value().clone());
+        // Each cell has its own copy of a shared string.
+        text_bytes += value.get_string().map_or(0, str::len);
+        if text_bytes > MAX_UNPACKED_PART_BYTES {
+            return Err(too_large());
+        }
         if value != Data::Empty {
             (height, width) = (height.max(row as usize + 1), width.max(column as usize + 1));
             cells.push(calamine::Cell::new((row, column), value));
