@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 use crate::Core;
 use crate::error::ApiResult;
 use crate::http::{Parameters, Routes, page_size, storable};
-use crate::identity::User;
+use crate::identity::{Role, User};
 
 /// A screen that refreshes itself is one look for this long.
 const LOOK: Duration = Duration::from_secs(5 * 60);
@@ -79,6 +79,7 @@ async fn list_audit(
     user: User,
     Parameters(filter): Parameters<AuditFilter>,
 ) -> ApiResult<Json<List<AuditEntry>>> {
+    user.require(Role::Auditor)?;
     let limit = page_size(filter.limit, 100, 1000)? as i64;
     core.audit_look(&user, "the audit log").await?;
     let sql = "SELECT sequence, at, actor, action, subject, purpose FROM audit WHERE sequence < $1 ORDER BY sequence DESC LIMIT $2";

@@ -9,6 +9,7 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
+pub use citypro_model::api::Role;
 use citypro_model::api::{CSRF_HEADER, Login, Session, Token};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_store::Store;
@@ -47,6 +48,28 @@ struct Claims {
 pub struct User {
     pub name: String,
     pub session: String,
+    /// Every role, since the first user is the only one.
+    roles: Vec<Role>,
+}
+
+impl User {
+    pub fn require(&self, role: Role) -> ApiResult<()> {
+        match self.roles.contains(&role) {
+            true => Ok(()),
+            false => Err(ApiError::Forbidden(format!("this needs the role `{role}`"))),
+        }
+    }
+
+    pub fn administers(&self, _agency: &str) -> bool {
+        self.roles.contains(&Role::AgencyAdministrator)
+    }
+
+    pub fn require_agency(&self, agency: &str) -> ApiResult<()> {
+        match self.administers(agency) {
+            true => Ok(()),
+            false => Err(ApiError::Forbidden(format!("this needs an administrator of the agency {agency:?}"))),
+        }
+    }
 }
 
 impl Identity {
@@ -130,7 +153,7 @@ impl FromRequestParts<Arc<Core>> for User {
         }
         let decoded =
             jsonwebtoken::decode::<Claims>(token, &core.identity.decoding, &Validation::new(Algorithm::HS256));
-        match decoded.map(|token| Self { name: token.claims.sub, session: token.claims.jti }) {
+        match decoded.map(|token| Self { name: token.claims.sub, session: token.claims.jti, roles: Role::ALL.into() }) {
             Ok(user) if core.is_signed_in(&user).await? => Ok(user),
             _ => Err(ApiError::NotSignedIn("the token is not valid, or its session has ended; sign in again")),
         }

@@ -203,6 +203,7 @@ async fn put_feed(
     user: User,
     Body(feed): Body<NewFeed>,
 ) -> ApiResult<Json<Option<Feed>>> {
+    user.require_agency(&feed.agency)?;
     let contract =
         Contract::parse_feed(&feed.contract).map_err(|cause| ApiError::invalid(format!("the contract: {cause}")))?;
     let mut change = Change::begin(&core, &user.name).await?;

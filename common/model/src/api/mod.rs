@@ -5,6 +5,7 @@
 
 mod alerts;
 mod map;
+mod people;
 mod query;
 mod registry;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::alerts::*;
 pub use self::map::*;
+pub use self::people::*;
 pub use self::query::*;
 pub use self::registry::*;
 
