@@ -21,9 +21,22 @@ CREATE TABLE agencies (
 );
 
 CREATE TABLE edges (
-    name       TEXT PRIMARY KEY,
-    agency     TEXT NOT NULL REFERENCES agencies,
-    token_hash TEXT UNIQUE
+    name        TEXT PRIMARY KEY,
+    agency      TEXT NOT NULL REFERENCES agencies,
+    -- Of the enrolment token, until it is used.
+    token_hash  TEXT UNIQUE,
+    token_until BIGINT,
+    -- A key that is older than this is to be replaced.
+    rotate_at   BIGINT NOT NULL DEFAULT 0
+);
+
+CREATE TABLE signing_keys (
+    public_key TEXT PRIMARY KEY,
+    -- NULL for a CEP worker's.
+    edge       TEXT REFERENCES edges,
+    created_at BIGINT NOT NULL,
+    -- Set when it is revoked or replaced: by topic, the offset from which it signs nothing.
+    cut_offs   TEXT
 );
 
 CREATE TABLE feeds (

@@ -43,7 +43,7 @@ impl Server {
         let mut child = command.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
         let rest = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut server = Self { child, announced: Vec::new(), rest };
-        while !server.announced.last().is_some_and(|line| line.contains("http://")) {
+        while !server.announced.last().is_some_and(|line| line.contains("://")) {
             let line =
                 server.rest.next().unwrap_or_else(|| panic!("it ended: {}", std::fs::read_to_string(&log).unwrap()));
             server.announced.push(line.unwrap());
@@ -95,6 +95,8 @@ impl Drop for Server {
 /// Starts `citypro edge` for an agency of the city file, with a token from the core.
 pub async fn start_edge(folder: &Path, api: &Api, agency: &str, flags: &str) -> Server {
     let token = api.post("edges", serde_json::json!({ "name": agency, "agency": agency })).await;
-    let mut command = citypro(folder, &format!("edge city.toml --name {agency} --core {} {flags}", api.url));
-    Server::from_command(command.env("CITYPRO_EDGE_TOKEN", token["token"].as_str().unwrap()))
+    let enrolled =
+        outcome(&mut citypro(folder, &format!("edge enroll {} {}", api.url, token["token"].as_str().unwrap())));
+    assert_eq!(enrolled.0, 0, "{}", enrolled.2);
+    Server::start(folder, &format!("edge city.toml --name {agency} {flags}"))
 }

@@ -14,13 +14,16 @@ mod map;
 mod query;
 mod registry;
 mod repository;
+mod retention;
 mod topics;
 
 use std::sync::Arc;
 
 use citypro_broker::Broker;
+use citypro_broker::gate::Gate;
+use citypro_broker::signing::SigningKey;
 use citypro_model::metrics::Sample;
-use citypro_store::Store;
+use citypro_store::{Store, keys};
 use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -32,6 +35,10 @@ pub use crate::http::{Asset, router};
 pub struct Core {
     store: Store,
     broker: Arc<dyn Broker>,
+    /// What the broker carries is read only through this.
+    gate: Gate,
+    /// The core's identity, which edges pin.
+    key: SigningKey,
     files: Arc<dyn ObjectStore>,
     city: City,
     identity: identity::Identity,
@@ -49,10 +56,14 @@ impl Core {
         store: Store,
         broker: Arc<dyn Broker>,
         files: Arc<dyn ObjectStore>,
+        key: SigningKey,
         city: City,
         stop: CancellationToken,
     ) -> Result<Arc<Self>, ApiError> {
+        let keyring = store.clone();
         let core = Self {
+            gate: Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known)),
+            key,
             identity: identity::Identity::load(&store).await?,
             looks: audit::RecentLooks::default(),
             queries: query::Limits::default(),
@@ -72,7 +83,13 @@ impl Core {
     /// Stores what the broker carries, until it is stopped.
     pub async fn run(self: Arc<Self>) {
         self.stop
-            .run_until_cancelled(async { tokio::join!(alerts::keep_storing(&self), repository::keep_storing(&self)) })
+            .run_until_cancelled(async {
+                tokio::join!(
+                    alerts::keep_storing(&self),
+                    repository::keep_storing(&self),
+                    retention::keep_enforcing(&self)
+                )
+            })
             .await;
     }
 
@@ -100,6 +117,7 @@ impl Core {
         });
         let open_alerts = alerts::count_open(&self.store).await.ok();
         of_feeds
+            .chain(self.gate.metrics("core"))
             .chain(
                 open_alerts
                     .map(|count| Sample::new("citypro_core_open_alerts", "Alerts that nobody has acknowledged", count)),

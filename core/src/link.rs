@@ -1,51 +1,72 @@
-//! The core's side of its link to edges. An edge can speak only for its own agency's feeds and its own rules.
+//! The core's side of its link to edges. Every request is signed by its edge, and every answer by the core.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::{FromRequestParts, Path, State};
-use axum::http::StatusCode;
-use axum::http::request::Parts;
+use axum::Router;
+use axum::extract::{Path, State};
 use axum::routing::post;
-use axum::{Json, Router};
 use bytes::Bytes;
-use citypro_broker::{Envelope, Topic, results};
+use citypro_broker::gate::{self, Rejection};
+use citypro_broker::{Topic, signing};
 use citypro_model::link::{FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
-use citypro_model::{Contract, time};
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_model::trust::{Enrolment, LinkReply, LinkRequest};
+use citypro_model::{Contract, name};
 use citypro_store::{assignments, json};
 
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
-use crate::http::{Body, RawBody, storable};
-use crate::identity::bearer_token;
-use crate::registry::{Change, agencies, feeds};
+use crate::http::RawBody;
+use crate::registry::edges::REVOKED;
+use crate::registry::{Change, feeds};
+
+/// A heartbeat from further off than this may be a recording.
+const CLOCK_TOLERANCE: i64 = 600 * MICROS_PER_SECOND;
 
 pub fn routes() -> Router<Arc<Core>> {
-    Router::new()
-        .route("/heartbeat", post(heartbeat))
-        .route("/feeds/{feed}", post(take_rows))
-        .route("/alerts", post(take_results))
-}
-
-/// The edge whose token a request bears.
-struct Edge(String);
-
-impl FromRequestParts<Arc<Core>> for Edge {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, core: &Arc<Core>) -> ApiResult<Self> {
-        let hash = agencies::token_hash(bearer_token(&parts.headers).unwrap_or_default());
-        let name = sqlx::query_scalar("SELECT name FROM edges WHERE token_hash = $1")
-            .bind(hash)
-            .fetch_optional(core.store.pool())
-            .await?;
-        name.map(Self).ok_or(ApiError::NotSignedIn("the token is no edge's; get a new one with POST /api/v1/edges"))
-    }
+    let answer = async |State(core): State<Arc<Core>>, Path(route): Path<String>, RawBody(body)| {
+        core.answer_edge(&route, body).await
+    };
+    Router::new().route("/{*route}", post(answer))
 }
 
 impl Core {
-    /// The caller vouches that the heartbeat is from the edge that it names.
-    pub async fn heartbeat(&self, heartbeat: Heartbeat) -> ApiResult<HeartbeatReply> {
+    pub async fn answer_edge(&self, route: &str, request: Bytes) -> ApiResult<Bytes> {
+        if let Some(feed) = route.strip_prefix("feeds/").filter(|feed| name::check("a feed", feed).is_ok()) {
+            return self.pass_on(&Topic::Feed(feed.into()), request).await;
+        } else if route == "alerts" {
+            return self.pass_on(&Topic::Alerts, request).await;
+        }
+        let (key, body) =
+            signing::open(route, &request).map_err(|_| ApiError::NotSignedIn("an edge's request must be signed"))?;
+        let reply = match route {
+            "enroll" => {
+                let Enrolment { secret } = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
+                serde_json::to_vec(&self.enrol(&secret, &key).await?)?
+            }
+            "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
+            _ => return Err(ApiError::NotFound(format!("the link has no route {route:?}"))),
+        };
+        Ok(self.key.sign(&signing::reply_to(&request), &reply))
+    }
+
+    async fn signed_heartbeat(&self, key: &str, body: &[u8]) -> ApiResult<LinkReply> {
+        let keyring = self.gate.keyring(Duration::ZERO).await?;
+        let edge = keyring.signers.get(key).and_then(|signer| signer.edge.as_ref()).ok_or(REVOKED)?;
+        let LinkRequest { sent_at, next_key, heartbeat } = serde_json::from_slice(body).map_err(ApiError::invalid)?;
+        if heartbeat.edge != *edge {
+            return Err(ApiError::Forbidden(format!("the key is that of edge `{edge}`, not {:?}", heartbeat.edge)));
+        }
+        if sent_at.abs_diff(time::now()) > CLOCK_TOLERANCE.cast_unsigned() {
+            return Err(ApiError::invalid("the edge's clock is over 10 minutes from the core's; set it right"));
+        }
+        let must_rotate = self.tend_keys(edge, key, next_key.as_deref()).await?;
+        Ok(LinkReply { must_rotate, reply: self.heartbeat(heartbeat).await? })
+    }
+
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> ApiResult<HeartbeatReply> {
         if heartbeat.format > LINK_FORMAT {
             return Err(ApiError::invalid("this edge is of a newer CityPro than the core; upgrade the core first"));
         }
@@ -109,66 +130,26 @@ impl Core {
         change.commit().await
     }
 
-    async fn pass_on(&self, topic: &Topic, payload: Bytes) -> ApiResult<StatusCode> {
-        self.broker.publish(topic, payload).await.map(|()| StatusCode::NO_CONTENT).map_err(|error| {
+    /// Consumers judge each message again. Judging it here too tells its edge, which then keeps its rows.
+    async fn pass_on(&self, topic: &Topic, signed: Bytes) -> ApiResult<Bytes> {
+        let keyring = self.gate.keyring(Duration::ZERO).await?;
+        // Anyone can name a topic here, so only those that exist are counted.
+        let is_known = |topic: &&Topic| !matches!(topic, Topic::Feed(feed) if !keyring.feed_owners.contains_key(feed));
+        let count = |rejection: &Rejection| {
+            Some(topic).filter(is_known).into_iter().for_each(|topic| self.gate.count(topic, *rejection))
+        };
+        match gate::judge(&keyring, topic, u64::MAX, &signed).inspect_err(count) {
+            Ok(_) => {}
+            // Results that will never be taken are dropped, since refusing them would block those behind them.
+            Err(Rejection::NotTheOwner | Rejection::Malformed) if *topic == Topic::Alerts => return Ok(Bytes::new()),
+            Err(Rejection::NotTheOwner | Rejection::Malformed) => {
+                return Err(ApiError::Forbidden(format!("this edge may not send this on {topic}")));
+            }
+            Err(_) => return Err(REVOKED),
+        }
+        self.broker.publish(topic, signed).await.map(|()| Bytes::new()).map_err(|error| {
             tracing::warn!("cannot pass on an edge's message: {error}");
             ApiError::Unavailable("the core cannot reach its broker".into())
         })
     }
-}
-
-async fn heartbeat(
-    State(core): State<Arc<Core>>,
-    Edge(edge): Edge,
-    Body(heartbeat): Body<Heartbeat>,
-) -> ApiResult<Json<HeartbeatReply>> {
-    if heartbeat.edge != edge {
-        return Err(ApiError::Forbidden(format!("the token is that of edge `{edge}`, not {:?}", heartbeat.edge)));
-    }
-    core.heartbeat(heartbeat).await.map(Json)
-}
-
-async fn take_rows(
-    State(core): State<Arc<Core>>,
-    Edge(edge): Edge,
-    Path(feed): Path<String>,
-    RawBody(message): RawBody,
-) -> ApiResult<StatusCode> {
-    let query = sqlx::query("SELECT 1 FROM feed_edges WHERE feed = $1 AND edge = $2").bind(storable(&feed)).bind(&edge);
-    if query.fetch_optional(core.store.pool()).await?.is_none()
-        || Envelope::stamp_of(&message).map_err(ApiError::invalid)?.edge != edge
-    {
-        return Err(ApiError::Forbidden(format!("edge `{edge}` may not send these rows of {feed:?}")));
-    }
-    core.pass_on(&Topic::Feed(feed), message).await
-}
-
-/// Results that are not the edge's to give are dropped, since refusing the message would block those behind it.
-async fn take_results(
-    State(core): State<Arc<Core>>,
-    Edge(edge): Edge,
-    RawBody(message): RawBody,
-) -> ApiResult<StatusCode> {
-    let mut results = results::decode(&message).map_err(ApiError::invalid)?;
-    let mut is_own = HashMap::new();
-    for rule in results.iter().map(|result| &result.rule) {
-        if !is_own.contains_key(rule) {
-            let query = sqlx::query("SELECT 1 FROM rule_versions WHERE rule = $1 AND version = $2 AND edge = $3");
-            let found = query
-                .bind(storable(&rule.id))
-                .bind(i64::from(rule.version))
-                .bind(&edge)
-                .fetch_optional(core.store.pool())
-                .await?;
-            is_own.insert(rule.clone(), found.is_some());
-        }
-    }
-    if is_own.values().any(|is_own| !is_own) {
-        tracing::warn!("edge `{edge}` sent results of a rule that is not placed on it, and they were dropped");
-        results.retain(|result| is_own[&result.rule]);
-    }
-    for message in results::encode(&results)? {
-        core.pass_on(&Topic::Alerts, message).await?;
-    }
-    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,6 +1,6 @@
 //! From results to alerts, and what operators do with them.
 
-use citypro_broker::{Publisher, Topic, results};
+use citypro_broker::{Topic, results};
 use citypro_model::RawJson;
 use citypro_model::result::{RuleResult, RuleVersion};
 use citypro_testing::settles_at;
@@ -43,7 +43,7 @@ async fn with_rule(postgres: Option<String>, key: &[&str]) -> (TestCore, RuleVer
 async fn publish(core: &TestCore, rule: &RuleVersion, numbers: std::ops::Range<i64>, note: &str) {
     let results: Vec<_> = numbers.map(|number| result(rule, number, json!({ "id": number, "note": note }))).collect();
     for message in results::encode(&results).unwrap() {
-        core.broker.publish(&Topic::Alerts, message).await.unwrap();
+        core.publish_signed(&Topic::Alerts, &message).await;
     }
 }
 

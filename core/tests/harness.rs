@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use citypro_broker::envelope::{Change, Mark};
-use citypro_broker::{EmbeddedBroker, Envelope, Publisher, Topic};
+use citypro_broker::signing::{self, SigningKey};
+use citypro_broker::{Broker, EmbeddedBroker, Envelope, Topic};
 use citypro_core::{City, CityFeed, Core};
 use citypro_model::Contract;
 use citypro_model::link::{Assignment, LINK_FORMAT};
@@ -21,10 +22,13 @@ pub const CALLS: &str = "feed = 'calls'\ntime = 'at'\nkey = ['id']\non_repeat = 
               { name = 'place', type = 'point' }]";
 
 pub struct TestCore {
+    pub core: Arc<Core>,
     pub api: Api,
     pub store: Store,
-    pub broker: Arc<EmbeddedBroker>,
+    pub broker: Arc<dyn Broker>,
     pub folder: TempDir,
+    /// The edge of `calls`.
+    pub fire: TestEdge,
     running: (CancellationToken, JoinHandle<()>),
 }
 
@@ -40,40 +44,51 @@ pub fn city() -> City {
 
 async fn serve(
     store: &Store,
-    broker: &Arc<EmbeddedBroker>,
+    broker: &Arc<dyn Broker>,
     folder: &TempDir,
     city: City,
-) -> (Api, (CancellationToken, JoinHandle<()>)) {
+) -> (Arc<Core>, Api, (CancellationToken, JoinHandle<()>)) {
     let (stop, events) = (CancellationToken::new(), files::in_folder(&folder.path().join("events")).unwrap());
-    let core = Core::open(store.clone(), broker.clone(), events, city, stop.clone()).await.unwrap();
+    let key = SigningKey::load_or_generate(&folder.path().join("key")).unwrap();
+    let core = Core::open(store.clone(), broker.clone(), events, key, city, stop.clone()).await.unwrap();
     core.create_first_user(Some("sesame".into())).await.unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let routes = citypro_core::router(core.clone(), &[("/index.html", "text/html", b"<p>page")]);
     tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
-    (Api::sign_in(&url, "sesame").await, (stop, tokio::spawn(core.run())))
+    (core.clone(), Api::sign_in(&url, "sesame").await, (stop, tokio::spawn(core.run())))
 }
 
 impl TestCore {
     pub async fn start(postgres: Option<String>) -> Self {
+        Self::start_on(postgres, None).await
+    }
+
+    pub async fn start_on(postgres: Option<String>, kafka: Option<Arc<dyn Broker>>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let store = match postgres {
             Some(url) => Store::postgres(&url).await.unwrap(),
             None => Store::sqlite(&folder.path().join("db")).await.unwrap(),
         };
-        let broker = Arc::new(EmbeddedBroker::open(&folder.path().join("broker"), 1 << 20).unwrap());
-        let (api, running) = serve(&store, &broker, &folder, city()).await;
-        Self { api, store, broker, folder, running }
+        let broker =
+            kafka.unwrap_or_else(|| Arc::new(EmbeddedBroker::open(&folder.path().join("broker"), 1 << 20).unwrap()));
+        let (core, api, running) = serve(&store, &broker, &folder, city()).await;
+        Self { fire: TestEdge::enrol(&api, "fire", "fire").await, core, api, store, broker, folder, running }
     }
 
     pub async fn restart(&mut self, city: City) {
         self.running.0.cancel();
         (&mut self.running.1).await.unwrap();
-        (self.api, self.running) = serve(&self.store, &self.broker, &self.folder, city).await;
+        (self.core, self.api, self.running) = serve(&self.store, &self.broker, &self.folder, city).await;
+        self.fire.api.url.clone_from(&self.api.url);
     }
 
     pub async fn publish(&self, envelope: Envelope) {
-        self.broker.publish(&Topic::Feed("calls".into()), envelope.encode().unwrap()).await.unwrap();
+        self.publish_signed(&Topic::Feed("calls".into()), &envelope.encode().unwrap()).await;
+    }
+
+    pub async fn publish_signed(&self, topic: &Topic, message: &[u8]) {
+        self.broker.publish(topic, self.fire.sign(topic, message)).await.unwrap();
     }
 
     pub async fn has_stored(&self, rows: u64) {
@@ -84,14 +99,57 @@ impl TestCore {
         assignments::changed_since(&self.store, edge, None).await.unwrap().unwrap()
     }
 
-    /// A client that bears this edge's token.
-    pub async fn edge(&self, name: &str, agency: &str) -> Api {
+    /// Enrols an edge afresh.
+    pub async fn edge(&self, name: &str, agency: &str) -> TestEdge {
         self.api.post("agencies", json!({ "name": agency })).await;
-        let token = self.api.post("edges", json!({ "name": name, "agency": agency })).await["token"]
-            .as_str()
-            .unwrap()
-            .to_owned();
-        Api { token, ..self.api.clone() }
+        TestEdge::enrol(&self.api, name, agency).await
+    }
+}
+
+#[derive(Clone)]
+pub struct TestEdge {
+    pub key: SigningKey,
+    pub api: Api,
+}
+
+impl TestEdge {
+    pub fn stranger(api: &Api) -> Self {
+        Self { key: SigningKey::generate().unwrap(), api: Api { token: String::new(), ..api.clone() } }
+    }
+
+    pub async fn enrol(api: &Api, name: &str, agency: &str) -> Self {
+        let (edge, invitation) =
+            (Self::stranger(api), api.post("edges", json!({ "name": name, "agency": agency })).await);
+        let (secret, _) = invitation["token"].as_str().unwrap().split_once('.').unwrap();
+        assert_eq!(edge.ask("enroll", json!({ "secret": secret })).await.0, 200);
+        edge
+    }
+
+    /// The status, and the answer or the error.
+    pub async fn ask(&self, route: &str, request: Value) -> (u16, Value) {
+        let request = self.key.sign(route, request.to_string().as_bytes());
+        let response = self.api.request("POST", &format!("link/{route}")).body(request.clone()).send().await.unwrap();
+        let (status, body) = (response.status().as_u16(), response.bytes().await.unwrap());
+        let body = if status == 200 { signing::open(&signing::reply_to(&request), &body).unwrap().1 } else { body };
+        (status, serde_json::from_slice(&body).unwrap())
+    }
+
+    pub async fn try_beat(&self, heartbeat: Value, next_key: Option<String>) -> (u16, Value) {
+        self.ask(
+            "heartbeat",
+            json!({ "sent_at": citypro_model::time::now(), "next_key": next_key, "heartbeat": heartbeat }),
+        )
+        .await
+    }
+
+    pub async fn beat(&self, heartbeat: Value) -> Value {
+        let (status, mut answer) = self.try_beat(heartbeat, None).await;
+        assert_eq!(status, 200, "{answer}");
+        answer["reply"].take()
+    }
+
+    pub fn sign(&self, topic: &Topic, message: &[u8]) -> bytes::Bytes {
+        self.key.sign(&topic.to_string(), message)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod access;
 mod alerts;
+mod edges;
 mod harness;
 mod registry;
 mod repository;

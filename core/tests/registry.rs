@@ -46,7 +46,7 @@ async fn only_a_changed_plan_makes_a_new_version(postgres: Option<String>) {
 async fn a_rule_runs_as_near_its_data_as_it_can(postgres: Option<String>) {
     let core = TestCore::start(postgres).await;
     let (police, reports) = (core.edge("police", "police").await, CALLS.replace("'calls'", "'reports'"));
-    police.post("link/heartbeat", heartbeat("police", &[&reports])).await;
+    police.beat(heartbeat("police", &[&reports])).await;
     core.publish(envelope(0, Insert, "1,2025-03-01T10:00:00Z,,")).await;
     core.has_stored(1).await;
     let both = json!({ "sql": "SELECT id FROM calls UNION ALL SELECT id FROM reports" });
@@ -59,14 +59,14 @@ async fn a_rule_runs_as_near_its_data_as_it_can(postgres: Option<String>) {
     assert_eq!(core.assignment(Some("fire")).await.rules[0].start["calls"].edges["fire"].next_sequence, 1);
 
     let second = core.edge("station", "fire").await;
-    second.post("link/heartbeat", heartbeat("station", &[CALLS])).await;
+    second.beat(heartbeat("station", &[CALLS])).await;
     assert_eq!((core.assignment(Some("fire")).await.rules.len(), core.assignment(None).await.rules.len()), (0, 3));
-    second.post("link/heartbeat", heartbeat("station", &[])).await;
+    second.beat(heartbeat("station", &[])).await;
     assert_eq!(core.api.feed("calls").await["edges"], json!(["fire"]));
 
     let mut withholding = heartbeat("police", &[&reports]);
     withholding["feeds"][0]["is_withheld"] = true.into();
-    assert_eq!(police.post("link/heartbeat", withholding).await["refused_feeds"], json!({}));
+    assert_eq!(police.beat(withholding).await["refused_feeds"], json!({}));
     assert!(
         core.api.fail(400, "PUT", "rules/again", both).await.contains("the rows of `reports` stay at their agency")
     );
@@ -107,7 +107,7 @@ async fn a_contract_may_gain_a_field_and_a_breaking_change_names_its_rules(postg
     assert_eq!(core.api.query("SELECT note, unit FROM calls").await, json!([["smoke", null]]));
     assert!(core.api.items("rules").await.iter().all(|rule| rule["version"] == 1));
     let behind = core.edge("station", "fire").await;
-    assert_eq!(behind.post("link/heartbeat", heartbeat("station", &[CALLS])).await["refused_feeds"], json!({}));
+    assert_eq!(behind.beat(heartbeat("station", &[CALLS])).await["refused_feeds"], json!({}));
     assert_eq!(core.api.feed("calls").await["contract_version"], 2);
 }
 

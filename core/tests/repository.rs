@@ -2,7 +2,7 @@
 
 use citypro_broker::envelope::Change::{Delete, Insert, Update};
 use citypro_broker::envelope::Retraction;
-use citypro_broker::{Envelope, Publisher, Topic};
+use citypro_broker::{Envelope, Topic};
 use citypro_testing::settles_at;
 use serde_json::{Value, json};
 

@@ -7,6 +7,7 @@
 //!
 //! Sources and rules need only the edge's own disk, so both go on while the core and the broker are down.
 
+mod credentials;
 mod database;
 mod delivery;
 mod feed;
@@ -20,7 +21,9 @@ mod shape;
 mod sources;
 mod summary;
 mod sweep;
+mod transport;
 mod trial;
+mod uplink;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -37,19 +40,23 @@ use citypro_runner::Runner;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::credentials::Credentials;
 use crate::feed::Feed;
 pub use crate::feed::{KeptRefusal, kept_refusals};
+pub use crate::link::CoreLink;
 use crate::link::Standing;
-pub use crate::link::{CoreLink, HttpLink};
 pub use crate::machine::{Machine, ThisMachine};
 use crate::notebook::Notebook;
 pub use crate::settings::{EdgeSettings, FeedSettings};
 pub use crate::shape::{Shaped, Shaper};
 use crate::sources::Source;
 pub use crate::sources::pgoutput;
+pub use crate::sources::tls_acceptor;
 use crate::summary::Summary;
 pub use crate::summary::summary_contract;
+pub use crate::transport::{HttpTransport, LinkError, Transport};
 pub use crate::trial::{Trial, try_source};
+pub use crate::uplink::Uplink;
 
 pub struct Edge {
     settings: EdgeSettings,

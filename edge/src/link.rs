@@ -1,17 +1,12 @@
-//! The edge's side of its link to the core. The edge opens the only connection, outward.
+//! Heartbeats to the core, and what it says in return.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
 use async_trait::async_trait;
-use bytes::Bytes;
 use citypro_broker::retry::Backoff;
-use citypro_broker::{BrokerError, Publisher, Topic};
-use citypro_model::api::ErrorBody;
 use citypro_model::link::{Assignment, HEARTBEAT_SECONDS, Heartbeat, HeartbeatReply, LINK_FORMAT};
-use reqwest::{Client, RequestBuilder, Response, Url};
 use tokio::sync::watch;
 
 use crate::Edge;
@@ -92,62 +87,4 @@ async fn exchange(
         standing.accepted.send_replace(accepted);
     }
     Ok(())
-}
-
-/// The link over HTTP. With the embedded broker, it carries the edge's rows and alerts too.
-pub struct HttpLink {
-    core: Url,
-    token: String,
-    /// Speaks HTTP/1.1, so requests that overlap have a connection each, and an alert never queues behind a batch.
-    client: Client,
-}
-
-impl HttpLink {
-    pub fn new(core: &str, token: String) -> anyhow::Result<Self> {
-        let url = Url::parse(core).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let core = url
-            .ok_or_else(|| anyhow!("{core:?} is not the core's address; write it like https://citypro.example.org"))?;
-        ensure!(
-            token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "the edge's token has a space or a line break in it"
-        );
-        Ok(Self { client: crate::sources::web_client(&core)?, core, token })
-    }
-
-    fn post(&self, route: &str) -> RequestBuilder {
-        self.client
-            .post(format!("{}/api/v1/link/{route}", self.core.as_str().trim_end_matches('/')))
-            .bearer_auth(&self.token)
-    }
-
-    async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let response = request.send().await.map_err(|error| {
-            let error = anyhow::Error::from(error);
-            anyhow!("{}: {}", self.core, error.root_cause())
-        })?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        let cause = response.json::<ErrorBody>().await.map_or_else(|_| status.to_string(), |body| body.error);
-        Err(anyhow!("{}: {cause}", self.core))
-    }
-}
-
-#[async_trait]
-impl CoreLink for HttpLink {
-    async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
-        Ok(self.send(self.post("heartbeat").json(&heartbeat)).await?.json().await?)
-    }
-}
-
-#[async_trait]
-impl Publisher for HttpLink {
-    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
-        let request = match topic {
-            Topic::Feed(name) => self.post(&format!("feeds/{name}")),
-            Topic::Alerts => self.post("alerts"),
-        };
-        self.send(request.body(payload)).await.map(drop).map_err(|error| BrokerError::Remote(error.to_string()))
-    }
 }

@@ -30,6 +30,10 @@ impl LoadedCity {
         })
     }
 
+    pub fn agency_of(&self, edge: &str) -> &str {
+        self.file.feeds.iter().find(|feed| feed.edge() == edge).map_or("", |feed| &feed.agency)
+    }
+
     fn city_feeds(&self) -> Result<Vec<CityFeed>, Failure> {
         let mut feeds = Vec::new();
         for (feed, contract) in self.feeds() {

@@ -7,9 +7,9 @@ use clap::Parser;
 
 use super::Failure;
 use crate::city::LoadedCity;
-use crate::server;
 use crate::server::backend::{BackendOptions, claim_folder};
 use crate::server::platform::{DEFAULT_LISTEN, PASSWORD_VARIABLE, Platform, given_password};
+use crate::server::{self, Exposure};
 
 #[derive(Parser)]
 pub struct Demo {
@@ -21,6 +21,8 @@ pub struct Demo {
     data: Option<PathBuf>,
     #[command(flatten)]
     backend: BackendOptions,
+    #[command(flatten)]
+    exposure: Exposure,
     /// Decides the city's map and what happens in it
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -39,9 +41,9 @@ impl Demo {
         server::run(async {
             let (demo, _lock) = (citypro_demo::Demo::new(self.seed), claim_folder(&data.join("demo"))?);
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
-            let mut platform = Platform::open(self.listen, data, &self.backend, Some(&city)).await?;
+            let mut platform = Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city)).await?;
             platform.backend.host_worker(data, &mut platform.server)?;
-            let sources = platform.host_edges(&city, data)?;
+            let sources = platform.host_edges(&city, data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());
             platform.server.spawn(demo.run(sources, resume_from, stop));
             let password = platform.core.reset_first_user(given_password()).await?;

@@ -1,5 +1,7 @@
 //! One module for each subcommand.
 
+#[cfg(feature = "city")]
+mod acls;
 mod check;
 mod contract;
 #[cfg(feature = "city")]
@@ -42,6 +44,9 @@ pub enum Command {
     Replay(replay::Replay),
     /// Say whether rules are valid, where they would run and what state they keep
     Check(check::Check),
+    /// Print the Kafka ACLs that give each tier only what it needs
+    #[cfg(feature = "city")]
+    Acls(acls::Acls),
     /// Work with schema contracts
     #[command(subcommand)]
     Contract(contract::ContractCommand),
@@ -62,6 +67,8 @@ impl Command {
             Self::Read(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Check(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Acls(command) => command.run(),
             Self::Contract(command) => command.run(),
         }
     }

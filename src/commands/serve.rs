@@ -10,7 +10,7 @@ use super::Failure;
 use crate::city::LoadedCity;
 use crate::server::backend::{Backend, BackendOptions};
 use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
-use crate::server::{self, DEFAULT_DATA, Server, announce};
+use crate::server::{self, DEFAULT_DATA, Exposure, Server, announce};
 
 #[derive(Args)]
 pub struct CoreOptions {
@@ -25,6 +25,8 @@ pub struct CoreOptions {
     data: PathBuf,
     #[command(flatten)]
     backend: BackendOptions,
+    #[command(flatten)]
+    exposure: Exposure,
     /// Give `admin` the password in $CITYPRO_ADMIN_PASSWORD, or else a new one, even if it has one
     #[arg(long)]
     reset_admin: bool,
@@ -35,13 +37,14 @@ impl CoreOptions {
     pub fn run(self, is_whole: bool) -> Result<(), Failure> {
         server::run(async {
             let city = self.city.as_deref().map(LoadedCity::load).transpose()?;
-            let mut platform = Platform::open(self.listen, &self.data, &self.backend, city.as_ref()).await?;
+            let mut platform =
+                Platform::open(self.listen, &self.exposure, &self.data, &self.backend, city.as_ref()).await?;
             // No other process could reach the embedded defaults, and the cluster's rules would never run.
             if is_whole || !platform.backend.is_shared {
                 platform.backend.host_worker(&self.data, &mut platform.server)?;
             }
             if let Some(city) = city.as_ref().filter(|_| is_whole) {
-                platform.host_edges(city, &self.data)?;
+                platform.host_edges(city, &self.data).await?;
             }
             let invented = match self.reset_admin {
                 true => {
@@ -60,6 +63,8 @@ impl CoreOptions {
 }
 
 #[derive(Args)]
+#[command(mut_arg("broker", |flag| flag.required(true).help("The core's Kafka")))]
+#[command(mut_arg("database", |flag| flag.required(true).help("The core's PostgreSQL")))]
 pub struct CepOptions {
     /// Where to answer /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7410")]
@@ -67,20 +72,17 @@ pub struct CepOptions {
     /// Where to keep rules' state
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
-    /// The core's Kafka
-    #[arg(long, value_name = "kafka://HOST:PORT", value_parser = server::parse_broker, env = "CITYPRO_BROKER")]
-    broker: String,
-    /// The core's PostgreSQL
-    #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
-    database: String,
+    #[command(flatten)]
+    backend: BackendOptions,
+    #[command(flatten)]
+    exposure: Exposure,
 }
 
 impl CepOptions {
     pub fn run(self) -> Result<(), Failure> {
         server::run(async {
-            let mut server = Server::bind(self.listen).await?;
-            let options = BackendOptions { broker: Some(self.broker), database: Some(self.database) };
-            Backend::open(&options, &self.data, &mut server).await?.host_worker(&self.data, &mut server)?;
+            let mut server = Server::bind(self.listen, &self.exposure).await?;
+            Backend::open(&self.backend, &self.data).await?.host_worker(&self.data, &mut server)?;
             announce(format_args!("Worker: {}", server.url()?));
             server.serve(Router::new()).await
         })

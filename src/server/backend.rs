@@ -4,30 +4,24 @@ use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
 use citypro_broker::embedded::DEFAULT_SEGMENT_BYTES;
 use citypro_broker::folder_lock::FolderLock;
-use citypro_broker::{Broker, EmbeddedBroker, KafkaBroker, blocking};
+use citypro_broker::{Broker, EmbeddedBroker};
 use citypro_cluster::Worker;
 use citypro_model::metrics::Sample;
 use citypro_store::{Store, files};
 use clap::Args;
 
-use super::{Server, Tier, parse_broker};
+use super::{KafkaOptions, Server, Tier};
 use crate::failure::Failure;
-
-/// Kafka's own default.
-const RETENTION: Duration = Duration::from_secs(7 * 86_400);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Args, Default)]
 pub struct BackendOptions {
-    /// Kafka [default: a log in the data folder]
-    #[arg(long, value_name = "kafka://HOST:PORT", value_parser = parse_broker, env = "CITYPRO_BROKER")]
-    pub broker: Option<String>,
+    #[command(flatten)]
+    pub kafka: KafkaOptions,
     /// PostgreSQL [default: SQLite in the data folder]
     #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
     pub database: Option<String>,
@@ -48,7 +42,7 @@ pub fn claim_folder(folder: &Path) -> anyhow::Result<FolderLock> {
 
 impl Backend {
     /// `folder` is used only for what `options` leave to the defaults.
-    pub async fn open(options: &BackendOptions, folder: &Path, server: &mut Server) -> Result<Self, Failure> {
+    pub async fn open(options: &BackendOptions, folder: &Path) -> Result<Self, Failure> {
         let store = match &options.database {
             Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
                 Store::postgres(url).await?
@@ -56,15 +50,11 @@ impl Backend {
             Some(_) => return Err(Failure::wrong("write --database as postgres://USER:PASSWORD@HOST:PORT/NAME")),
             None => Store::sqlite(&folder.join("citypro.sqlite")).await?,
         };
-        let broker: Arc<dyn Broker> = match &options.broker {
-            Some(servers) => Arc::new(KafkaBroker::new(servers)),
-            None => {
-                let broker = Arc::new(EmbeddedBroker::open(&folder.join("broker"), DEFAULT_SEGMENT_BYTES)?);
-                tokio::spawn(server.stop.clone().run_until_cancelled_owned(keep_expiring(broker.clone())));
-                broker
-            }
+        let broker: Arc<dyn Broker> = match options.kafka.connect()? {
+            Some(kafka) => Arc::new(kafka),
+            None => Arc::new(EmbeddedBroker::open(&folder.join("broker"), DEFAULT_SEGMENT_BYTES)?),
         };
-        Ok(Self { store, broker, is_shared: options.broker.is_some() && options.database.is_some() })
+        Ok(Self { is_shared: broker.is_kafka() && options.database.is_some(), store, broker })
     }
 
     pub fn host_worker(&self, data: &Path, server: &mut Server) -> anyhow::Result<()> {
@@ -79,16 +69,6 @@ impl Backend {
             drop(lock);
         });
         Ok(())
-    }
-}
-
-async fn keep_expiring(broker: Arc<EmbeddedBroker>) {
-    loop {
-        tokio::time::sleep(EXPIRY_INTERVAL).await;
-        let broker = broker.clone();
-        if let Err(error) = blocking(move || broker.expire(RETENTION)).await {
-            tracing::warn!("the broker's old messages cannot be removed: {error}");
-        }
     }
 }
 

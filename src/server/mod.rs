@@ -2,8 +2,10 @@
 
 #[cfg(feature = "city")]
 pub mod backend;
+mod kafka;
 #[cfg(feature = "city")]
 pub mod platform;
+mod tls;
 
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
@@ -13,7 +15,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use async_trait::async_trait;
 use axum::Router;
-use axum::http::StatusCode;
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::map_request;
 use axum::routing::get;
 use citypro_edge::Edge;
 use citypro_model::metrics::{Sample, exposition};
@@ -21,9 +25,13 @@ use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+pub use self::kafka::KafkaOptions;
+pub use self::tls::Exposure;
+use self::tls::TlsListener;
 use crate::failure::Failure;
 
 pub const DEFAULT_DATA: &str = "citypro-data";
@@ -75,13 +83,17 @@ pub fn announce_sources(edge: &Edge) {
 
 pub struct Server {
     listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    /// Whether browsers reach it by HTTPS.
+    is_secure: bool,
     pub stop: CancellationToken,
     tiers: Vec<Arc<dyn Tier>>,
     tasks: JoinSet<anyhow::Result<()>>,
 }
 
 impl Server {
-    pub async fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+    pub async fn bind(address: SocketAddr, exposure: &Exposure) -> Result<Self, Failure> {
+        let tls = exposure.acceptor(address)?;
         let listener = TcpListener::bind(address).await;
         let listener =
             listener.map_err(|cause| anyhow!("cannot listen on {address}: {cause}; choose another with --listen"))?;
@@ -90,11 +102,18 @@ impl Server {
             let (mut signals, stop) = (signal(kind)?, stop.clone());
             tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
         }
-        Ok(Self { listener, stop, tiers: Vec::new(), tasks: JoinSet::new() })
+        Ok(Self {
+            is_secure: tls.is_some() || exposure.behind_proxy,
+            listener,
+            tls,
+            stop,
+            tiers: Vec::new(),
+            tasks: JoinSet::new(),
+        })
     }
 
     pub fn url(&self) -> anyhow::Result<String> {
-        Ok(format!("http://{}", self.listener.local_addr()?))
+        Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.listener.local_addr()?))
     }
 
     pub fn host(&mut self, tier: Arc<dyn Tier>, work: impl Future<Output = ()> + Send + 'static) {
@@ -112,10 +131,22 @@ impl Server {
 
     /// Serves until a signal comes.
     pub async fn serve(self, routes: Router) -> Result<(), Failure> {
-        let Self { listener, stop, tiers, mut tasks } = self;
-        let serving = axum::serve(listener, probes(tiers.into()).merge(routes))
-            .with_graceful_shutdown(stop.clone().cancelled_owned());
-        tasks.spawn(async { Ok(serving.await?) });
+        let Self { listener, tls, is_secure, stop, tiers, mut tasks } = self;
+        // This is what gives a cookie its `Secure`.
+        let note_scheme = move |mut request: Request| async move {
+            if is_secure {
+                request.headers_mut().insert("x-forwarded-proto", HeaderValue::from_static("https"));
+            }
+            request
+        };
+        let (routes, stopped) =
+            (probes(tiers.into()).merge(routes).layer(map_request(note_scheme)), stop.clone().cancelled_owned());
+        tasks.spawn(async {
+            Ok(match tls {
+                Some(tls) => axum::serve(TlsListener::new(listener, tls), routes).with_graceful_shutdown(stopped).await,
+                None => axum::serve(listener, routes).with_graceful_shutdown(stopped).await,
+            }?)
+        });
         let finishing = async {
             while let Some(ended) = tasks.join_next().await {
                 ended.context("a task has crashed")??;
@@ -140,13 +171,4 @@ fn probes(tiers: Arc<[Arc<dyn Tier>]>) -> Router {
     let metrics =
         move || async move { exposition(join_all(measured.iter().map(|tier| tier.metrics())).await.concat()) };
     Router::new().route("/healthz", get("alive\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics))
-}
-
-/// The servers in `kafka://HOST:PORT`.
-pub fn parse_broker(text: &str) -> Result<String, String> {
-    let servers = text
-        .strip_prefix("kafka://")
-        .map(|servers| servers.trim_end_matches('/'))
-        .filter(|servers| !servers.is_empty());
-    servers.map(str::to_owned).ok_or_else(|| "write it as kafka://HOST:PORT, with commas between several".into())
 }

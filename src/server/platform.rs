@@ -6,15 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use citypro_broker::folder_lock::FolderLock;
+use citypro_broker::signing::SigningKey;
 use citypro_core::{ApiError, City, Core};
-use citypro_edge::{CoreLink, Edge};
-use citypro_model::link::{Heartbeat, HeartbeatReply};
+use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_model::metrics::Sample;
 use citypro_store::files;
 
 use super::backend::{Backend, BackendOptions, claim_folder};
-use super::{Server, Tier, announce, announce_sources};
+use super::{Exposure, Server, Tier, announce, announce_sources};
 use crate::city::LoadedCity;
 use crate::failure::Failure;
 
@@ -35,6 +36,7 @@ pub fn given_password() -> Option<String> {
 impl Platform {
     pub async fn open(
         listen: SocketAddr,
+        exposure: &Exposure,
         data: &Path,
         options: &BackendOptions,
         city: Option<&LoadedCity>,
@@ -42,12 +44,13 @@ impl Platform {
         let described = city.map_or(Ok(City::default()), LoadedCity::for_the_core)?;
         let folder = data.join("core");
         let lock = claim_folder(&folder)?;
-        let mut server = Server::bind(listen).await?;
-        let backend = Backend::open(options, &folder, &mut server).await?;
+        let mut server = Server::bind(listen, exposure).await?;
+        let backend = Backend::open(options, &folder).await?;
         let (store, broker, events) =
             (backend.store.clone(), backend.broker.clone(), files::in_folder(&folder.join("events"))?);
+        let key = SigningKey::load_or_generate(&folder.join("identity.v1.key"))?;
         // On a worker's stack, since planning rules needs more than this thread may have.
-        let opening = tokio::spawn(Core::open(store, broker, events, described, server.stop.clone()));
+        let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));
         let core = opening.await?.map_err(|error| match (error, city) {
             (error @ (ApiError::Invalid(_) | ApiError::Conflict(_)), Some(city)) => city.wrong(error),
             (error, _) => error.into_anyhow().into(),
@@ -57,14 +60,30 @@ impl Platform {
     }
 
     /// Gives the address of each feed that listens.
-    pub fn host_edges(&mut self, city: &LoadedCity, data: &Path) -> Result<BTreeMap<String, SocketAddr>, Failure> {
+    pub async fn host_edges(
+        &mut self,
+        city: &LoadedCity,
+        data: &Path,
+    ) -> Result<BTreeMap<String, SocketAddr>, Failure> {
         let mut addresses = BTreeMap::new();
         for settings in city.edges()? {
             let edge = Arc::new(crate::commands::open_edge(city, settings, data)?);
             announce_sources(&edge);
             addresses.extend(edge.addresses());
-            let link = Arc::new(SameProcess(self.core.clone()));
-            let work = Edge::run(edge.clone(), link, self.backend.broker.clone(), self.server.stop.clone());
+            let core = Arc::new(SameProcess(self.core.clone()));
+            // Only the first time, so that a revoked edge stays revoked.
+            let credentials = match Credentials::load(&data.join("edges").join(edge.name()))? {
+                Some(credentials) => credentials,
+                None => {
+                    let invitation =
+                        self.core.invite_edge("the city file", edge.name(), city.agency_of(edge.name())).await;
+                    Credentials::enrol(&*core, &invitation.map_err(ApiError::into_anyhow)?.token, &data.join("edges"))
+                        .await?
+                        .0
+                }
+            };
+            let uplink = Arc::new(Uplink::new(credentials, core, Some(self.backend.broker.clone()))?);
+            let work = Edge::run(edge.clone(), uplink.clone(), uplink, self.server.stop.clone());
             self.server.host(edge, work);
         }
         Ok(addresses)
@@ -81,9 +100,12 @@ impl Platform {
 struct SameProcess(Arc<Core>);
 
 #[async_trait]
-impl CoreLink for SameProcess {
-    async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
-        self.0.heartbeat(heartbeat).await.map_err(ApiError::into_anyhow)
+impl Transport for SameProcess {
+    async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError> {
+        self.0.answer_edge(route, body).await.map_err(|error| match error {
+            ApiError::NotSignedIn(cause) => LinkError::NotTrusted(cause.into()),
+            other => LinkError::Failed(other.to_string()),
+        })
     }
 }
 

@@ -9,12 +9,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use citypro_broker::Broker;
+use citypro_broker::gate::Gate;
 use citypro_broker::retry::Backoff;
+use citypro_broker::signing::{SigningKey, SigningPublisher};
 use citypro_model::link::{Assignment, RuleReport};
 use citypro_model::metrics::Sample;
 use citypro_model::time;
 use citypro_runner::Runner;
-use citypro_store::{Store, assignments};
+use citypro_store::{Store, assignments, keys};
 use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -30,6 +32,7 @@ pub struct Worker {
     id: String,
     store: Store,
     broker: Arc<dyn Broker>,
+    gate: Gate,
     files: Arc<dyn ObjectStore>,
     /// Present while it holds the lease.
     runner: Mutex<Option<Arc<Runner>>>,
@@ -37,14 +40,16 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(id: String, store: Store, broker: Arc<dyn Broker>, files: Arc<dyn ObjectStore>) -> Self {
-        Self { id, store, broker, files, runner: Mutex::default() }
+        let keyring = store.clone();
+        let gate = Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
+        Self { id, store, broker, gate, files, runner: Mutex::default() }
     }
 
     pub async fn run(&self, stop: &CancellationToken) {
         let mut backoff = Backoff::new("asking for the cluster's lease");
         while !stop.is_cancelled() {
-            match Lease::acquire(&self.store, &self.id, time::now()).await {
-                Ok(Some(lease)) => self.lead(lease, stop).await,
+            match self.take_over().await {
+                Ok(Some((lease, key))) => self.lead(lease, key, stop).await,
                 Ok(None) => _ = stop.run_until_cancelled(sleep(lease::RENEWAL_INTERVAL)).await,
                 Err(error) => _ = stop.run_until_cancelled(backoff.after(error)).await,
             }
@@ -84,12 +89,22 @@ impl Worker {
                 sum(|rule| rule.health.state_bytes),
             ),
         ];
-        totals.into_iter().chain(lags).collect()
+        totals.into_iter().chain(lags).chain(self.gate.metrics("cep")).collect()
     }
 
-    async fn lead(&self, lease: Lease, stop: &CancellationToken) {
+    /// A worker's results are signed like an edge's. It is trusted because it can write its key to the database.
+    async fn take_over(&self) -> anyhow::Result<Option<(Lease, SigningKey)>> {
+        let Some(lease) = Lease::acquire(&self.store, &self.id, time::now()).await? else { return Ok(None) };
+        let (key, mut transaction) = (SigningKey::generate()?, self.store.write().await?);
+        keys::register(&mut transaction, &key.public(), None).await?;
+        transaction.commit().await?;
+        Ok(Some((lease, key)))
+    }
+
+    async fn lead(&self, lease: Lease, key: SigningKey, stop: &CancellationToken) {
         let checkpoints = Arc::new(FencedCheckpoints::new(self.store.clone(), self.files.clone(), lease.clone()));
-        let runner = Arc::new(Runner::new(self.broker.clone(), self.broker.clone(), checkpoints));
+        let output = Arc::new(SigningPublisher { key, broker: self.broker.clone() });
+        let runner = Arc::new(Runner::new(Arc::new(self.gate.clone()), output, checkpoints));
         *self.runner.lock().unwrap_or_else(PoisonError::into_inner) = Some(runner.clone());
         let (assign, assignments) = watch::channel(None);
         tokio::select! {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use anyhow::Context;
-use citypro_broker::{Broker, Message, Subscription, Topic};
+use citypro_broker::{Message, Subscriber, Subscription, Topic};
 use futures::StreamExt;
 
 use crate::cohort::Cohort;
@@ -14,7 +14,7 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn open(broker: &dyn Broker, cohort: &Cohort) -> impl Future<Output = anyhow::Result<Self>> {
+    pub fn open(broker: &dyn Subscriber, cohort: &Cohort) -> impl Future<Output = anyhow::Result<Self>> {
         let offsets = cohort.offsets();
         async move {
             let mut subscriptions = Vec::new();

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::Topic;
 use citypro_broker::retry::Backoff;
-use citypro_broker::{Broker, Publisher, blocking, results as result_messages};
+use citypro_broker::{Publisher, Subscriber, blocking, results as result_messages};
 use citypro_model::link::{Assignment, RuleHealth, RuleReport};
 use citypro_model::result::RuleVersion;
 use futures::future::try_join_all;
@@ -42,7 +42,7 @@ pub trait Checkpoints: Send + Sync {
 }
 
 pub struct Runner {
-    input: Arc<dyn Broker>,
+    input: Arc<dyn Subscriber>,
     output: Arc<dyn Publisher>,
     checkpoints: Arc<dyn Checkpoints>,
     /// `None` until the first assignment has been loaded.
@@ -59,7 +59,7 @@ struct Standing {
 }
 
 impl Runner {
-    pub fn new(input: Arc<dyn Broker>, output: Arc<dyn Publisher>, checkpoints: Arc<dyn Checkpoints>) -> Self {
+    pub fn new(input: Arc<dyn Subscriber>, output: Arc<dyn Publisher>, checkpoints: Arc<dyn Checkpoints>) -> Self {
         Self { input, output, checkpoints, standings: Mutex::default() }
     }
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
@@ -17,7 +19,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
-use crate::{Broker, BrokerError, Message, Publisher, Subscription, Topic, blocking};
+use crate::{Broker, BrokerError, Message, Publisher, Subscriber, Subscription, Topic, blocking};
 
 const PARTITION: i32 = 0;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +29,8 @@ const DEFAULT_REPLICATION: i32 = -1;
 /// Connects on first use, so that a tier can start while Kafka is down.
 pub struct KafkaBroker {
     servers: String,
+    /// librdkafka's own settings, such as those for TLS and SCRAM.
+    settings: ClientConfig,
     /// Rows and alerts have a connection each, so that alerts never queue behind a batch.
     row_producer: Mutex<Option<FutureProducer<Quiet>>>,
     alert_producer: Mutex<Option<FutureProducer<Quiet>>>,
@@ -62,14 +66,37 @@ impl KafkaBroker {
     pub fn new(servers: &str) -> Self {
         Self {
             servers: servers.into(),
+            settings: ClientConfig::new(),
             row_producer: Mutex::default(),
             alert_producer: Mutex::default(),
             known_topics: Mutex::default(),
         }
     }
 
+    /// `properties` are `NAME=VALUE` lines, as for any client that is built on librdkafka. An error never quotes a value.
+    pub fn with_properties(mut self, properties: &str) -> Result<Self, String> {
+        let lines =
+            properties.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+        for (line, number) in lines {
+            let (name, value) = line.split_once('=').ok_or_else(|| format!("line {number}: write NAME=VALUE"))?;
+            if self.settings.set(name.trim(), value.trim()).create_native_config().is_err() {
+                return Err(format!("line {number}: librdkafka has no such setting, or takes no such value for it"));
+            }
+        }
+        Ok(self)
+    }
+
+    /// Whether rows would cross a network unencrypted, with nobody having chosen that.
+    pub fn is_exposed_by_default(&self) -> bool {
+        let is_local = |server: &str| {
+            let host = server.trim().rsplit_once(':').map_or(server, |(host, _)| host).trim_matches(['[', ']']);
+            host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+        };
+        self.settings.get("security.protocol").is_none() && !self.servers.split(',').all(is_local)
+    }
+
     fn config(&self) -> ClientConfig {
-        let mut config = ClientConfig::new();
+        let mut config = self.settings.clone();
         config
             .set("bootstrap.servers", &self.servers)
             .set("client.id", "citypro")
@@ -156,7 +183,7 @@ impl Publisher for KafkaBroker {
 }
 
 #[async_trait]
-impl Broker for KafkaBroker {
+impl Subscriber for KafkaBroker {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
         let consumer = self.ensure_topic(topic).await.and_then(|()| self.consumer(topic, offset));
         let consumer = consumer.map_err(|error| failure(&self.servers, error))?;
@@ -169,5 +196,53 @@ impl Broker for KafkaBroker {
             Ok(Some((message, (consumer, servers))))
         });
         Ok(messages.boxed())
+    }
+}
+
+#[async_trait]
+impl Broker for KafkaBroker {
+    async fn end(&self, topic: &Topic) -> Result<u64, BrokerError> {
+        let ask = async {
+            self.ensure_topic(topic).await?;
+            let (producer, name) = (self.producer(topic)?, topic.to_string());
+            blocking(move || producer.client().fetch_watermarks(&name, PARTITION, REQUEST_TIMEOUT)).await
+        };
+        ask.await.map(|(_, end)| end.cast_unsigned()).map_err(|error| failure(&self.servers, error))
+    }
+
+    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError> {
+        // Kafka removes only closed segments, so they must close in good time.
+        let segment_life = (retention / 10).max(Duration::from_secs(60));
+        let wanted = [("retention.ms", retention), ("segment.ms", segment_life)]
+            .map(|(name, span)| (name, span.as_millis().to_string()));
+        let alter = async {
+            self.ensure_topic(topic).await?;
+            let (admin, name): (AdminClient<Quiet>, _) = (self.config().create_with_context(Quiet)?, topic.to_string());
+            let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+            let described = admin.describe_configs([&ResourceSpecifier::Topic(&name)], &options).await?;
+            let entries = described
+                .into_iter()
+                .next()
+                .transpose()
+                .map_err(KafkaError::AdminOp)?
+                .map(|topic| topic.entries)
+                .unwrap_or_default();
+            if wanted.iter().all(|(name, value)| {
+                entries.iter().any(|entry| entry.name == *name && entry.value.as_ref() == Some(value))
+            }) {
+                return Ok(());
+            }
+            // This call replaces all of a topic's own settings, so those that the city has made are given again.
+            let own = entries.iter().filter(|entry| entry.source == ConfigSource::DynamicTopic);
+            let own = own.filter_map(|entry| Some((entry.name.as_str(), entry.value.as_deref()?)));
+            let settings = own.chain(wanted.iter().map(|(name, value)| (*name, value.as_str())));
+            let altered = AlterConfig { specifier: ResourceSpecifier::Topic(&name), entries: settings.collect() };
+            admin
+                .alter_configs([&altered], &options)
+                .await?
+                .into_iter()
+                .try_for_each(|outcome| outcome.map(drop).map_err(|(_, code)| KafkaError::AdminOp(code)))
+        };
+        alter.await.map_err(|error| failure(&self.servers, error))
     }
 }

@@ -3,17 +3,21 @@
 //! Delivery is at least once and in order within a topic. Consumers keep their own positions, beside whatever they
 //! made from the messages, and drop repeats by sequence number or by result id.
 
+pub mod cipher;
 pub mod embedded;
 pub mod envelope;
 pub mod folder_lock;
 mod frame;
+pub mod gate;
 pub mod kafka;
 pub mod results;
 pub mod retry;
 pub mod rows;
+pub mod signing;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -82,9 +86,18 @@ pub trait Publisher: Send + Sync {
 }
 
 #[async_trait]
-pub trait Broker: Publisher {
+pub trait Subscriber: Send + Sync {
     /// Reads from `offset`, or from the earliest message still held if that one is gone.
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError>;
+}
+
+#[async_trait]
+pub trait Broker: Publisher + Subscriber {
+    /// The offset after the topic's last message.
+    async fn end(&self, topic: &Topic) -> Result<u64, BrokerError>;
+
+    /// Has the topic keep messages for this long, and no longer.
+    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError>;
 }
 
 /// Runs work that waits on a disk, or computes at length, away from the threads that serve sockets.

@@ -16,6 +16,7 @@ pub mod source;
 pub mod tally;
 pub mod time;
 pub mod timekeeper;
+pub mod trust;
 
 pub use contract::Contract;
 pub use raw_json::RawJson;

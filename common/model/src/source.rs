@@ -44,7 +44,10 @@ pub struct Listening {
     pub listen: SocketAddr,
     /// Required off loopback.
     pub token: Option<Secret>,
+    /// Required off loopback, unless a proxy in front ends TLS.
     pub tls: Option<Identity>,
+    #[serde(default)]
+    pub behind_proxy: bool,
     /// For TCP: tell the sender how many of its rows are on disk.
     #[serde(default)]
     pub acknowledge: bool,

@@ -5,6 +5,7 @@
 pub mod assignments;
 pub mod files;
 pub mod json;
+pub mod keys;
 
 use std::path::Path;
 use std::time::Duration;

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use citypro_broker::gate::Rejection;
 use citypro_broker::retry::keep_trying;
-use citypro_broker::{Message, Topic, WireError, results};
+use citypro_broker::{Subscriber, Topic, results};
 use citypro_model::api::RuleSettings;
 use citypro_model::result::{RuleResult, RuleVersion};
 use citypro_model::time;
@@ -30,11 +31,11 @@ pub async fn keep_storing(core: &Core) {
 
 async fn store(core: &Core) -> anyhow::Result<()> {
     let mut progress = topics::load(&mut *core.store.pool().acquire().await?, &Topic::Alerts).await?;
-    let mut messages = core.broker.subscribe(&Topic::Alerts, progress.position.offset).await?;
+    let mut messages = core.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
     loop {
         let (mut results, mut moved) = (Vec::new(), progress.clone());
         for message in topics::next_run(&mut messages, LINGER, RUN_BYTES).await? {
-            results.extend(decode(&message)?);
+            results.extend(results::decode(&message.payload)?);
             moved.position.offset = message.offset + 1;
         }
         let mut transaction = core.store.write().await?;
@@ -45,8 +46,8 @@ async fn store(core: &Core) -> anyhow::Result<()> {
             if !rules.contains_key(&result.rule) {
                 rules.insert(&result.rule, rule_facts(&mut transaction, &result.rule).await?);
             }
-            if let Some(rule) = &rules[&result.rule] {
-                raise(&mut transaction, rule, result, revision).await?;
+            if !raise(&mut transaction, &rules[&result.rule], result, revision).await? {
+                core.gate.count(&Topic::Alerts, Rejection::Replayed);
             }
         }
         transaction.commit().await?;
@@ -55,35 +56,23 @@ async fn store(core: &Core) -> anyhow::Result<()> {
     }
 }
 
-fn decode(message: &Message) -> Result<Vec<RuleResult>, WireError> {
-    match results::decode(&message.payload) {
-        Err(WireError::Malformed(cause)) => {
-            tracing::warn!("passed over message {} of the alerts topic: {cause}", message.offset);
-            Ok(Vec::new())
-        }
-        other => other,
-    }
-}
-
-async fn rule_facts(connection: &mut AnyConnection, rule: &RuleVersion) -> sqlx::Result<Option<RuleFacts>> {
+async fn rule_facts(connection: &mut AnyConnection, rule: &RuleVersion) -> sqlx::Result<RuleFacts> {
     let sql = "SELECT r.name, r.settings, v.created_at FROM rules r JOIN rule_versions v ON v.rule = r.id WHERE r.id = $1 AND v.version = $2";
     let query = sqlx::query_as::<_, (String, String, i64)>(sql).bind(storable(&rule.id)).bind(i64::from(rule.version));
-    let Some((name, settings, created_at)) = query.fetch_optional(connection).await? else {
-        tracing::warn!("passed over results of rule {:?}, which this core's database does not have", rule.to_string());
-        return Ok(None);
-    };
-    Ok(Some(RuleFacts { name, settings: json::from_text(&settings)?, created_at }))
+    let (name, settings, created_at) = query.fetch_one(connection).await?;
+    Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at })
 }
 
+/// Gives whether the result is new.
 async fn raise(
     connection: &mut AnyConnection,
     rule: &RuleFacts,
     result: &RuleResult,
     revision: i64,
-) -> sqlx::Result<()> {
+) -> sqlx::Result<bool> {
     let id = storable(&result.id);
     if sqlx::query("SELECT 1 FROM results WHERE id = $1").bind(&id).fetch_optional(&mut *connection).await?.is_some() {
-        return Ok(());
+        return Ok(false);
     }
     let (row, settings) = (result.data.members(), &rule.settings);
     let gathering = (!settings.key.is_empty()).then(|| {
@@ -118,5 +107,5 @@ async fn raise(
         "INSERT INTO results (id, rule_name, alert, time, place, data, evidence) VALUES ($1, $2, $3, $4, $5, $6, $7)";
     let insert =
         sqlx::query(sql).bind(&id).bind(&rule.name).bind(alert).bind(result.time).bind(&place).bind(result.data.text());
-    insert.bind(json::to_text(&result.evidence)?).execute(connection).await.map(drop)
+    insert.bind(json::to_text(&result.evidence)?).execute(connection).await.map(|_| true)
 }

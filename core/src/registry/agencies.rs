@@ -5,23 +5,18 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use citypro_model::api::{Agency, List, NewAgency, NewEdge, Token};
+use citypro_model::api::{Agency, List, NewAgency};
 use citypro_model::name;
 use utoipa_axum::routes;
 
 use super::Change;
+use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::User;
-use crate::{Core, random_hex};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_agencies, create_agency)).routes(routes!(create_edge))
-}
-
-/// A token is random and long, so a fast hash is enough to keep it from whoever reads the database.
-pub fn token_hash(token: &str) -> String {
-    blake3::hash(token.as_bytes()).to_string()
+    Routes::new().routes(routes!(list_agencies, create_agency))
 }
 
 pub async fn add_agency(change: &mut Change<'_>, agency: &str) -> ApiResult<()> {
@@ -87,16 +82,4 @@ async fn create_agency(
     let mut change = Change::begin(&core, &user.name).await?;
     add_agency(&mut change, &agency.name).await?;
     change.commit().await.map(|()| StatusCode::NO_CONTENT)
-}
-
-/// Add an edge, and give its token. Asking again replaces the token
-#[utoipa::path(post, path = "/edges", tag = "registry", request_body = NewEdge, responses((status = OK, body = Token)))]
-async fn create_edge(State(core): State<Arc<Core>>, user: User, Body(edge): Body<NewEdge>) -> ApiResult<Json<Token>> {
-    let (mut change, token) = (Change::begin(&core, &user.name).await?, random_hex(32)?);
-    add_edge(&mut change, &edge.name, &edge.agency).await?;
-    let update =
-        sqlx::query("UPDATE edges SET token_hash = $2 WHERE name = $1").bind(&edge.name).bind(token_hash(&token));
-    update.execute(change.connection()).await?;
-    change.record("issue edge token", &edge.name).await?;
-    change.commit().await.map(|()| Json(Token { token }))
 }

@@ -1,6 +1,7 @@
 //! Agencies, edges, feeds, reference tables and rules.
 
 pub mod agencies;
+pub mod edges;
 pub mod feeds;
 mod planning;
 pub mod rules;
@@ -17,7 +18,7 @@ use crate::http::Routes;
 use crate::{Core, audit};
 
 pub fn routes() -> Routes {
-    agencies::routes().merge(feeds::routes()).merge(rules::routes()).merge(tables::routes())
+    agencies::routes().merge(edges::routes()).merge(feeds::routes()).merge(rules::routes()).merge(tables::routes())
 }
 
 /// Edits to the registry that commit together, and only if every rule still plans afterwards.

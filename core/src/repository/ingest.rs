@@ -10,7 +10,8 @@ use anyhow::Context;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::TimestampMicrosecondType;
-use citypro_broker::{Envelope, Message, Topic, WireError, blocking, rows};
+use citypro_broker::gate::Rejection;
+use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking, rows};
 use citypro_model::Contract;
 use citypro_model::timekeeper::Timeliness;
 
@@ -28,7 +29,7 @@ const IDLE_COMMIT: Duration = Duration::from_secs(30);
 pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
     let topic = Topic::Feed(feed.to_owned());
     let mut committed = topics::load(&mut *core.store.pool().acquire().await?, &topic).await?;
-    let mut messages = core.broker.subscribe(&topic, committed.position.offset).await?;
+    let mut messages = core.gate.subscribe(&topic, committed.position.offset).await?;
     let (mut progress, mut committed_at) = (committed.clone(), Instant::now());
     loop {
         let run = topics::next_run(&mut messages, LINGER, RUN_BYTES).await?;
@@ -36,7 +37,8 @@ pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
         let contract =
             feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?.context("it is not registered")?;
         let (taken, contract) = blocking(move || (Taken::from_run(&run, &contract, progress), contract)).await;
-        let Taken { days, retracted, progress: moved } = taken?;
+        let Taken { days, retracted, rejections, progress: moved } = taken?;
+        rejections.into_iter().for_each(|rejection| core.gate.count(&topic, rejection));
         progress = moved;
         let has_news = !days.is_empty() || !retracted.is_empty() || progress.missing_rows != committed.missing_rows;
         if !has_news && committed_at.elapsed() < IDLE_COMMIT {
@@ -63,12 +65,13 @@ pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
 struct Taken {
     days: BTreeMap<i64, FileWriter>,
     retracted: Retracted,
+    rejections: Vec<Rejection>,
     progress: Progress,
 }
 
 impl Taken {
     fn from_run(run: &[Message], contract: &Contract, mut progress: Progress) -> anyhow::Result<Self> {
-        let (mut batches, mut retracted) = (Vec::new(), Retracted::default());
+        let (mut batches, mut retracted, mut rejections) = (Vec::new(), Retracted::default(), Vec::new());
         for message in run {
             progress.position.offset = message.offset + 1;
             let read = Envelope::decode(&message.payload).and_then(|envelope| {
@@ -81,18 +84,20 @@ impl Taken {
                 Err(WireError::Malformed(cause)) => {
                     // The next envelope shows the gap, so its rows are counted as missing.
                     tracing::warn!("passed over message {} of `{}`: {cause}", message.offset, contract.feed);
+                    rejections.push(Rejection::Malformed);
                     continue;
                 }
                 other => other?,
             };
             let admission = progress.position.admit(&envelope.stamp, envelope.len());
             progress.missing_rows = progress.missing_rows.saturating_add(admission.missing);
+            rejections.extend((admission.repeated > 0).then_some(Rejection::Replayed));
             batches.push(rows.slice(admission.repeated, rows.num_rows() - admission.repeated));
             if let Some(retraction) = envelope.retraction {
                 retracted.add(envelope.stamp.origin(), retraction.load);
             }
         }
-        let mut taken = Self { days: BTreeMap::new(), retracted, progress };
+        let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress };
         batches.iter().try_for_each(|rows| taken.write(&taken.retracted.remove_from(rows)?, contract))?;
         Ok(taken)
     }

@@ -46,7 +46,11 @@ impl Listener {
             token.is_some() || listen.ip().is_loopback(),
             "other machines can reach {listen}, so the source needs a token: add token = {{ env = \"NAME\" }}"
         );
-        let tls = settings.tls.as_ref().map(|identity| acceptor(identity, folder)).transpose()?;
+        ensure!(
+            settings.tls.is_some() || settings.behind_proxy || listen.ip().is_loopback(),
+            "other machines can reach {listen}, so the source needs `tls`, or behind_proxy = true if a proxy ends TLS"
+        );
+        let tls = settings.tls.as_ref().map(|identity| tls_acceptor(identity, folder)).transpose()?;
         let socket = std::net::TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
         socket.set_nonblocking(true)?;
         Ok(Self {
@@ -106,7 +110,7 @@ impl Listener {
     }
 }
 
-fn acceptor(identity: &Identity, folder: &Path) -> anyhow::Result<TlsAcceptor> {
+pub fn tls_acceptor(identity: &Identity, folder: &Path) -> anyhow::Result<TlsAcceptor> {
     let (certificate, key) = (folder.join(&identity.certificate), folder.join(&identity.key));
     let chain = CertificateDer::pem_file_iter(&certificate).and_then(Iterator::collect);
     let chain = chain.with_context(|| format!("{} is not a PEM certificate", certificate.display()))?;

@@ -11,7 +11,7 @@ mod pulse;
 mod tail;
 mod tcp;
 mod url;
-mod web;
+pub mod web;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ use citypro_model::source::Source as Settings;
 use citypro_model::time::Span;
 
 pub use self::files::forget_file;
+pub use self::listener::tls_acceptor;
 pub use self::postgres_changes::{pgoutput, release_removed};
-pub use self::web::web_client;
 use crate::feed::{Feed, Problem};
 use crate::settings::FeedSettings;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use reqwest::redirect::Policy;
-use reqwest::{Client, Response, Url};
+use reqwest::{Client, ClientBuilder, Response, Url};
 use rustls::crypto::CryptoProvider;
 
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -22,7 +22,7 @@ pub fn choose_tls_provider() {
 }
 
 /// A client that keeps to `url`'s server, since its requests may carry credentials.
-pub fn web_client(url: &Url) -> anyhow::Result<Client> {
+pub fn client_builder(url: &Url) -> ClientBuilder {
     choose_tls_provider();
     let origin = url.origin();
     let redirects = Policy::custom(move |redirect| match redirect.url().origin() {
@@ -36,9 +36,16 @@ pub fn web_client(url: &Url) -> anyhow::Result<Client> {
     });
     let builder = Client::builder().user_agent(concat!("citypro/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
     let builder = builder.connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(120));
+    if is_local(url) { builder.no_proxy() } else { builder }
+}
+
+pub fn web_client(url: &Url) -> anyhow::Result<Client> {
+    Ok(client_builder(url).build()?)
+}
+
+pub fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    Ok(if is_local { builder.no_proxy() } else { builder }.build()?)
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 pub async fn read_body(mut response: Response) -> anyhow::Result<Vec<u8>> {

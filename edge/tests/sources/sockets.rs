@@ -95,6 +95,8 @@ async fn tcp_time_follows_the_clock_only_while_a_sender_is_connected() {
 async fn a_token_is_required_off_loopback_and_checked_when_set() {
     let exposed = Site::new("", "source = { type = 'http', listen = '0.0.0.0:0' }");
     assert!(format!("{:#}", exposed.open().err().unwrap()).contains("needs a token"));
+    let unencrypted = Site::new("", "source = { type = 'tcp', listen = '0.0.0.0:0', token = 'sesame' }");
+    assert!(format!("{:#}", unencrypted.open().err().unwrap()).contains("needs `tls`"));
 
     let body = format!("{HEADER}{}", lines([1], "10:00:00"));
     let http = Site::new("", "source = { type = 'http', listen = '127.0.0.1:0', token = { file = 'token' } }");

@@ -1,5 +1,6 @@
 //! `citypro edge`
 
+mod enroll;
 mod mending;
 mod test;
 
@@ -8,15 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::Router;
-use citypro_broker::{KafkaBroker, Publisher};
-use citypro_edge::{Edge, EdgeSettings, HttpLink, ThisMachine};
+use citypro_broker::Publisher;
+use citypro_edge::{Credentials, Edge, EdgeSettings, HttpTransport, ThisMachine, Uplink};
 use clap::{Args, Subcommand};
 
 use super::Failure;
 use crate::city::LoadedCity;
-use crate::server::{self, DEFAULT_DATA, Server, announce, announce_sources, parse_broker};
-
-const TOKEN_VARIABLE: &str = "CITYPRO_EDGE_TOKEN";
+use crate::server::{self, DEFAULT_DATA, Exposure, KafkaOptions, Server, announce, announce_sources};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
@@ -26,12 +25,9 @@ pub struct EdgeCommand {
     /// Names the edge's feeds and their sources
     #[arg(value_name = "EDGE.toml", required = true)]
     file: Option<PathBuf>,
-    /// The core's address
-    #[arg(long, value_name = "URL", required = true, env = "CITYPRO_CORE")]
+    /// The core's address [default: where the edge enrolled]
+    #[arg(long, value_name = "URL", env = "CITYPRO_CORE")]
     core: Option<String>,
-    /// Holds the token that the core gave this edge [default: $CITYPRO_EDGE_TOKEN]
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
     /// Which edge to run, if the file has several
     #[arg(long)]
     name: Option<String>,
@@ -41,13 +37,16 @@ pub struct EdgeCommand {
     /// Where to keep the cache
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
-    /// Kafka [default: send through the core]
-    #[arg(long, value_name = "kafka://HOST:PORT", value_parser = parse_broker, env = "CITYPRO_BROKER")]
-    broker: Option<String>,
+    #[command(flatten)]
+    kafka: KafkaOptions,
+    #[command(flatten)]
+    exposure: Exposure,
 }
 
 #[derive(Subcommand)]
 enum Tool {
+    /// Make the edge's key, have the core trust it, and fetch the agency's contracts
+    Enroll(enroll::Enroll),
     /// Connect to each source and preview its rows, sending nothing
     Test(test::Test),
     /// Print a feed's refused rows, with the reason for each
@@ -61,6 +60,7 @@ enum Tool {
 impl EdgeCommand {
     pub fn run(self) -> Result<(), Failure> {
         match &self.tool {
+            Some(Tool::Enroll(tool)) => server::run(tool.run()),
             Some(Tool::Test(tool)) => server::run(tool.run()),
             Some(Tool::Refused(tool)) => tool.run(),
             Some(Tool::Resend(tool)) => server::run(tool.run()),
@@ -72,32 +72,28 @@ impl EdgeCommand {
     async fn serve(&self) -> Result<(), Failure> {
         let city = LoadedCity::load(self.file.as_deref().unwrap_or(Path::new("")))?;
         let settings = choose_edge(&city, |edge| self.name.as_ref().is_none_or(|name| *name == edge.name))?;
-        let link =
-            Arc::new(HttpLink::new(self.core.as_deref().unwrap_or_default(), self.token()?).map_err(Failure::wrong)?);
-        let broker: Arc<dyn Publisher> = match &self.broker {
-            Some(servers) => Arc::new(KafkaBroker::new(servers)),
-            None => link.clone(),
+        let folder = edge_folder(&self.data, &settings);
+        let not_enrolled = || {
+            let (edge, data) = (&settings.name, self.data.display());
+            Failure::wrong(format!(
+                "edge `{edge}` has not enrolled in {data}; run `citypro edge enroll URL TOKEN` first"
+            ))
         };
+        let credentials = Credentials::load(&folder)?.ok_or_else(not_enrolled)?;
+        let url = self
+            .core
+            .as_ref()
+            .or(credentials.core_url.as_ref())
+            .ok_or_else(|| Failure::wrong("give the core's address with --core"))?;
+        let core = Arc::new(HttpTransport::new(url, credentials.authorities.clone()).map_err(Failure::wrong)?);
+        let kafka = self.kafka.connect()?.map(|kafka| Arc::new(kafka) as Arc<dyn Publisher>);
+        let uplink = Arc::new(Uplink::new(credentials, core, kafka)?);
         let edge = Arc::new(open_edge(&city, settings, &self.data)?);
-        let mut server = Server::bind(self.listen).await?;
+        let mut server = Server::bind(self.listen, &self.exposure).await?;
         announce_sources(&edge);
         announce(format_args!("Edge {}: {}", edge.name(), server.url()?));
-        server.host(edge.clone(), edge.run(link, broker, server.stop.clone()));
+        server.host(edge.clone(), edge.run(uplink.clone(), uplink, server.stop.clone()));
         server.serve(Router::new()).await
-    }
-
-    /// It is no flag, since other users can read a command line.
-    fn token(&self) -> Result<String, Failure> {
-        let token = match &self.token_file {
-            Some(file) => citypro_formats::read_text(file).map_err(Failure::wrong)?,
-            None => std::env::var(TOKEN_VARIABLE).unwrap_or_default(),
-        };
-        match token.trim() {
-            "" => Err(Failure::wrong(format!(
-                "the edge needs its token, in ${TOKEN_VARIABLE} or --token-file; the core gives one at POST /api/v1/edges"
-            ))),
-            token => Ok(token.to_owned()),
-        }
     }
 }
 

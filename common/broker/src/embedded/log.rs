@@ -12,13 +12,14 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
 use super::record;
+use crate::cipher::Cipher;
 use crate::{BrokerError, Message, Subscription, blocking};
 
 const SUFFIX: &str = ".v1.log";
@@ -27,6 +28,7 @@ const SUFFIX: &str = ".v1.log";
 pub struct Log {
     folder: PathBuf,
     segment_bytes: u64,
+    cipher: Cipher,
     /// Held across a sync, so readers never take it.
     writer: Mutex<Writer>,
     extent: watch::Sender<Extent>,
@@ -38,6 +40,8 @@ struct Writer {
     base: u64,
     length: u64,
     next_offset: u64,
+    /// When this process first wrote to the segment.
+    first_write: Option<Instant>,
 }
 
 /// What is synced.
@@ -55,7 +59,11 @@ impl Log {
         let writer = recover(folder, base).map_err(BrokerError::at(segment_path(folder, base)))?;
         segments.insert(writer.base, writer.length);
         let extent = watch::Sender::new(Extent { segments, end: writer.next_offset });
-        Ok(Self { folder: folder.into(), segment_bytes, writer: Mutex::new(writer), extent })
+        Ok(Self { folder: folder.into(), segment_bytes, cipher: Cipher::default(), writer: Mutex::new(writer), extent })
+    }
+
+    pub(super) fn encrypted(self, cipher: Cipher) -> Self {
+        Self { cipher, ..self }
     }
 
     /// Gives the record's offset. It blocks until the disk has synced.
@@ -65,7 +73,8 @@ impl Log {
         if writer.length >= self.segment_bytes {
             self.roll(&mut writer, offset)?;
         }
-        let record = record::encode(offset, payload);
+        let record = record::encode(offset, &self.cipher.encrypt(payload).map_err(BrokerError::at(&self.folder))?);
+        writer.first_write.get_or_insert_with(Instant::now);
         if let Err(cause) = writer.file.write_all_at(&record, writer.length).and_then(|()| writer.file.sync_data()) {
             // If this fails too, the next append writes over the remains.
             writer.file.set_len(writer.length).ok();
@@ -116,7 +125,13 @@ impl Log {
         self.remove_while(|_, next_base| next_base <= offset)
     }
 
-    pub(super) fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
+    /// Removes the segments last written more than `retention` ago. A segment is kept open for a tenth of that, so no
+    /// record outlives it by more, however quiet the log.
+    pub fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
+        let first_write = self.writer().first_write;
+        if first_write.is_none_or(|first_write| first_write.elapsed() >= retention / 10) {
+            self.seal()?;
+        }
         let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
         self.remove_while(|path, _| age(path).is_some_and(|age| age > retention))
     }
@@ -185,7 +200,7 @@ fn open_segment(folder: &Path, base: u64) -> io::Result<Writer> {
     for entry_holder in folder.ancestors().take(2) {
         File::open(entry_holder)?.sync_all()?;
     }
-    Ok(Writer { length: file.metadata()?.len(), file, base, next_offset: base })
+    Ok(Writer { length: file.metadata()?.len(), file, base, next_offset: base, first_write: None })
 }
 
 fn recover(folder: &Path, base: u64) -> io::Result<Writer> {
@@ -223,6 +238,12 @@ impl LogReader {
             self.position = length;
             let mut messages = record::scan(&Bytes::from(bytes)).messages;
             messages.retain(|message| message.offset >= self.offset);
+            if self.log.cipher.is_on() {
+                // One that does not decrypt has been tampered with, and is passed over like any other damage.
+                messages.retain_mut(|message| {
+                    self.log.cipher.decrypt(&message.payload).map(|plain| message.payload = plain.into()).is_some()
+                });
+            }
             if let Some(last) = messages.last() {
                 self.offset = last.offset + 1;
                 return Ok(messages);

@@ -12,8 +12,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use self::log::{Log, LogReader};
+use crate::cipher::Cipher;
 use crate::folder_lock::FolderLock;
-use crate::{Broker, BrokerError, Publisher, Subscription, Topic};
+use crate::{Broker, BrokerError, Publisher, Subscriber, Subscription, Topic};
 
 pub const DEFAULT_SEGMENT_BYTES: u64 = 4 << 20;
 
@@ -21,13 +22,25 @@ pub const DEFAULT_SEGMENT_BYTES: u64 = 4 << 20;
 pub struct EmbeddedBroker {
     folder: PathBuf,
     segment_bytes: u64,
+    cipher: Cipher,
     logs: Mutex<HashMap<Topic, Arc<Log>>>,
     _lock: FolderLock,
 }
 
 impl EmbeddedBroker {
     pub fn open(folder: &Path, segment_bytes: u64) -> Result<Self, BrokerError> {
-        Ok(Self { folder: folder.into(), segment_bytes, logs: Mutex::default(), _lock: FolderLock::take(folder)? })
+        Ok(Self {
+            folder: folder.into(),
+            segment_bytes,
+            cipher: Cipher::default(),
+            logs: Mutex::default(),
+            _lock: FolderLock::take(folder)?,
+        })
+    }
+
+    /// Must be given the same cipher each time that the folder is opened.
+    pub fn encrypted(self, cipher: Cipher) -> Self {
+        Self { cipher, ..self }
     }
 
     pub fn log(&self, topic: &Topic) -> Result<Arc<Log>, BrokerError> {
@@ -35,15 +48,9 @@ impl EmbeddedBroker {
         if let Some(log) = logs.get(topic) {
             return Ok(log.clone());
         }
-        let log = Arc::new(Log::open(&self.folder.join(topic.to_string()), self.segment_bytes)?);
+        let log = Arc::new(Log::open(&self.folder.join(topic.to_string()), self.segment_bytes)?.encrypted(self.cipher));
         logs.insert(topic.clone(), log.clone());
         Ok(log)
-    }
-
-    /// Removes segments last written more than `retention` ago, as Kafka does.
-    pub fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
-        let logs: Vec<_> = self.logs.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect();
-        logs.iter().try_for_each(|log| log.expire(retention))
     }
 }
 
@@ -56,8 +63,21 @@ impl Publisher for EmbeddedBroker {
 }
 
 #[async_trait]
-impl Broker for EmbeddedBroker {
+impl Subscriber for EmbeddedBroker {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
         Ok(self.log(topic)?.reader(offset).follow())
+    }
+}
+
+#[async_trait]
+impl Broker for EmbeddedBroker {
+    async fn end(&self, topic: &Topic) -> Result<u64, BrokerError> {
+        Ok(self.log(topic)?.end())
+    }
+
+    /// It removes what is too old now, so it is to be called from time to time.
+    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError> {
+        let log = self.log(topic)?;
+        crate::blocking(move || log.expire(retention)).await
     }
 }

@@ -25,7 +25,26 @@ pub struct NewAgency {
     pub name: String,
 }
 
-/// `POST /edges`, which gives the edge's [`Token`](super::Token). Asking again replaces the token.
+/// An item of `GET /edges`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Edge {
+    pub name: String,
+    pub agency: String,
+    /// Its public key. Absent until it enrols, and once it is revoked.
+    pub key: Option<String>,
+    pub key_since: Option<DateTime<Utc>>,
+}
+
+/// For `citypro edge enroll`. It works once.
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct EnrolmentToken {
+    pub token: String,
+    pub expires_at: DateTime<Utc>,
+}
+
+/// `POST /edges`, which gives an [`EnrolmentToken`]. Asking again replaces the token.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]

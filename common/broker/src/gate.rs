@@ -1,0 +1,158 @@
+//! Stands between a broker and its consumer, and lets through only what its signer was entitled to say.
+//!
+//! The broker's own access control is not relied on. What is rejected is counted and passed over, so it blocks nothing.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_model::metrics::Sample;
+use citypro_model::trust::Keyring;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+
+use crate::signing::{self, BadSignature};
+use crate::{Broker, BrokerError, Envelope, Message, Subscriber, Subscription, Topic, results};
+
+/// The longest that a revocation goes unnoticed.
+const KEYRING_LIFE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rejection {
+    Unsigned,
+    Altered,
+    UnknownKey,
+    Revoked,
+    NotTheOwner,
+    Malformed,
+    /// Found by the consumer, from its own positions. An honest edge does this too, when an acknowledgement is lost.
+    Replayed,
+}
+
+impl Rejection {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unsigned => "unsigned",
+            Self::Altered => "altered",
+            Self::UnknownKey => "unknown_key",
+            Self::Revoked => "revoked",
+            Self::NotTheOwner => "not_the_owner",
+            Self::Malformed => "malformed",
+            Self::Replayed => "replayed",
+        }
+    }
+}
+
+/// The message inside a signed one that stands at `offset` of `topic`.
+pub fn judge(keyring: &Keyring, topic: &Topic, offset: u64, signed: &Bytes) -> Result<Bytes, Rejection> {
+    let (key, message) = signing::open(&topic.to_string(), signed).map_err(|fault| match fault {
+        BadSignature::Unsigned => Rejection::Unsigned,
+        BadSignature::Altered => Rejection::Altered,
+    })?;
+    let signer = keyring.signers.get(&key).ok_or(Rejection::UnknownKey)?;
+    if signer.cut_offs.as_ref().is_some_and(|cut_offs| offset >= cut_offs.get(&topic.to_string()).copied().unwrap_or(0))
+    {
+        return Err(Rejection::Revoked);
+    }
+    let is_own = match topic {
+        Topic::Feed(feed) => {
+            let stamp = Envelope::stamp_of(&message).map_err(|_| Rejection::Malformed)?;
+            signer.edge == Some(stamp.edge) && keyring.feed_owners.get(feed) == signer.agency.as_ref()
+        }
+        Topic::Alerts => {
+            let results = results::decode(&message).map_err(|_| Rejection::Malformed)?;
+            results.iter().all(|result| keyring.rule_hosts.get(&result.rule) == Some(&signer.edge))
+        }
+    };
+    if is_own { Ok(message) } else { Err(Rejection::NotTheOwner) }
+}
+
+/// Given the revision that is held, it gives a newer keyring if there is one.
+type KeyringSource = Box<dyn Fn(Option<i64>) -> BoxFuture<'static, Result<Option<Keyring>, String>> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Gate(Arc<Shared>);
+
+struct Shared {
+    broker: Arc<dyn Broker>,
+    source: KeyringSource,
+    keyring: Mutex<Option<(Instant, Arc<Keyring>)>>,
+    rejected: Mutex<BTreeMap<(String, Rejection), u64>>,
+}
+
+impl Gate {
+    pub fn new<F, E>(broker: Arc<dyn Broker>, changed_since: impl Fn(Option<i64>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<Keyring>, E>> + Send + 'static,
+        E: std::fmt::Display,
+    {
+        let source: KeyringSource = Box::new(move |known| {
+            changed_since(known).map_err(|cause| format!("the keyring cannot be read: {cause}")).boxed()
+        });
+        Self(Arc::new(Shared { broker, source, keyring: Mutex::default(), rejected: Mutex::default() }))
+    }
+
+    /// The outer error is that the keyring cannot be read, which says nothing of the message.
+    async fn check(&self, topic: &Topic, offset: u64, signed: &Bytes) -> Result<Result<Bytes, Rejection>, BrokerError> {
+        let verdict = match judge(&*self.keyring(KEYRING_LIFE).await?, topic, offset, signed) {
+            // The key, the feed or the rule may be newer than the keyring.
+            Err(Rejection::UnknownKey | Rejection::NotTheOwner) => {
+                judge(&*self.keyring(Duration::ZERO).await?, topic, offset, signed)
+            }
+            verdict => verdict,
+        };
+        Ok(verdict)
+    }
+
+    pub fn count(&self, topic: &Topic, rejection: Rejection) {
+        let mut rejected = self.0.rejected.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = rejected.entry((topic.to_string(), rejection)).or_default();
+        *count += 1;
+        if count.is_power_of_two() && rejection != Rejection::Replayed {
+            tracing::warn!("rejected a message on {topic} as {}; that makes {count}", rejection.name());
+        }
+    }
+
+    pub fn metrics(&self, consumer: &str) -> Vec<Sample> {
+        let rejected = self.0.rejected.lock().unwrap_or_else(PoisonError::into_inner);
+        let samples = rejected.iter().map(|((topic, rejection), count)| {
+            let sample = Sample::new("citypro_rejected_messages_total", "Messages that a consumer passed over", *count);
+            sample.label("consumer", consumer).label("topic", topic).label("reason", rejection.name())
+        });
+        samples.collect()
+    }
+
+    pub async fn keyring(&self, oldest: Duration) -> Result<Arc<Keyring>, BrokerError> {
+        let held = || self.0.keyring.lock().unwrap_or_else(PoisonError::into_inner);
+        let (asked_at, known) = (Instant::now(), held().clone());
+        if let Some((_, keyring)) = known.as_ref().filter(|(read_at, _)| read_at.elapsed() < oldest) {
+            return Ok(keyring.clone());
+        }
+        let changed = (self.0.source)(known.as_ref().map(|(_, keyring)| keyring.revision)).await;
+        let keyring = changed
+            .map_err(BrokerError::Remote)?
+            .map(Arc::new)
+            .or(known.map(|(_, keyring)| keyring))
+            .unwrap_or_default();
+        *held() = Some((asked_at, keyring.clone()));
+        Ok(keyring)
+    }
+}
+
+#[async_trait]
+impl Subscriber for Gate {
+    async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
+        let (messages, gate, topic) = (self.0.broker.subscribe(topic, offset).await?, self.clone(), topic.clone());
+        let passed = messages.try_filter_map(move |Message { offset, payload }| {
+            let (gate, topic) = (gate.clone(), topic.clone());
+            async move {
+                let verdict =
+                    gate.check(&topic, offset, &payload).await?.inspect_err(|rejection| gate.count(&topic, *rejection));
+                Ok(verdict.ok().map(|payload| Message { offset, payload }))
+            }
+        });
+        Ok(passed.boxed())
+    }
+}

@@ -1,0 +1,90 @@
+//! The edge's key, which never leaves it, and the core that it has pinned.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, anyhow};
+use citypro_broker::signing::{self, SigningKey};
+use citypro_model::name;
+use citypro_model::trust::{Enrolment, Welcome, split_enrolment_token};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::transport::Transport;
+
+const FILE: &str = "credentials.v1.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Where the core was at enrolment. An edge in the core's own process has no such address.
+    pub core_url: Option<String>,
+    /// PEM, to trust for the core's TLS in place of the system's authorities.
+    pub authorities: Option<String>,
+    pub(crate) core_key: String,
+    pub(crate) key: String,
+    /// Saved before the core is told of it, so that a crash cannot leave the core trusting a key that is lost.
+    pub(crate) next_key: Option<String>,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl Credentials {
+    /// Nothing if the edge has not enrolled.
+    pub fn load(edge_folder: &Path) -> anyhow::Result<Option<Self>> {
+        let path = edge_folder.join(FILE);
+        match fs::read(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            json => {
+                // The parser's own message could quote the key.
+                let saved = serde_json::from_slice(&json.with_context(|| path.display().to_string())?);
+                Ok(Some(Self {
+                    path: path.clone(),
+                    ..saved.map_err(|_| anyhow!("{} is damaged; enrol the edge again", path.display()))?
+                }))
+            }
+        }
+    }
+
+    /// Spends `token` on a new key, and saves that in the edge's own folder under `edges_folder`.
+    pub async fn enrol(core: &dyn Transport, token: &str, edges_folder: &Path) -> anyhow::Result<(Self, Welcome)> {
+        let parts = split_enrolment_token(token);
+        let (secret, core_key) = parts.context("that is not a whole enrolment token; copy it again")?;
+        let private_folder = |folder: &Path| fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        private_folder(edges_folder).with_context(|| edges_folder.display().to_string())?;
+
+        let key = SigningKey::generate()?;
+        let welcome: Welcome = ask(core, "enroll", &Enrolment { secret: secret.into() }, &key, core_key).await?;
+        for given in welcome.contracts.keys().chain([&welcome.edge, &welcome.agency]) {
+            name::check("a file", given).map_err(|cause| anyhow!(cause))?;
+        }
+        let folder = edges_folder.join(&welcome.edge);
+        private_folder(&folder).with_context(|| folder.display().to_string())?;
+        let (core_url, authorities) = core.whereabouts().unzip();
+        let (authorities, path) = (authorities.flatten(), folder.join(FILE));
+        let credentials =
+            Self { core_url, authorities, core_key: core_key.into(), key: key.secret(), next_key: None, path };
+        credentials.save()?;
+        Ok((credentials, welcome))
+    }
+
+    pub(crate) fn save(&self) -> anyhow::Result<()> {
+        signing::write_private(&self.path, &serde_json::to_vec_pretty(self)?)
+            .with_context(|| self.path.display().to_string())
+    }
+}
+
+/// Signs a request, and takes only an answer to it that the pinned core has signed.
+pub(crate) async fn ask<T: DeserializeOwned>(
+    core: &dyn Transport,
+    route: &str,
+    request: &(impl Serialize + Sync),
+    key: &SigningKey,
+    core_key: &str,
+) -> anyhow::Result<T> {
+    let request = key.sign(route, &serde_json::to_vec(request)?);
+    let reply = core.post(route, request.clone()).await?;
+    let reply = signing::open(&signing::reply_to(&request), &reply).ok().filter(|(signer, _)| signer == core_key);
+    let (_, reply) = reply.context("the answer is not signed by the core that this edge's token named")?;
+    Ok(serde_json::from_slice(&reply)?)
+}

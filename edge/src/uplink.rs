@@ -1,0 +1,90 @@
+//! Signs all that an enrolled edge sends, and replaces its key when the core says so.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_broker::signing::SigningKey;
+use citypro_broker::{BrokerError, Publisher, Topic, blocking};
+use citypro_model::link::{Heartbeat, HeartbeatReply};
+use citypro_model::time;
+use citypro_model::trust::{LinkReply, LinkRequest};
+
+use crate::credentials::{Credentials, ask};
+use crate::link::CoreLink;
+use crate::transport::{LinkError, Transport};
+
+pub struct Uplink {
+    core: Arc<dyn Transport>,
+    /// With none, rows and alerts go through the core.
+    broker: Option<Arc<dyn Publisher>>,
+    held: Mutex<(Credentials, SigningKey)>,
+    /// Kafka would take a revoked edge's rows and every consumer would drop them, so they must stay in the cache.
+    is_distrusted: AtomicBool,
+}
+
+impl Uplink {
+    pub fn new(
+        credentials: Credentials,
+        core: Arc<dyn Transport>,
+        broker: Option<Arc<dyn Publisher>>,
+    ) -> anyhow::Result<Self> {
+        let key = SigningKey::from_secret(&credentials.key)?;
+        Ok(Self { core, broker, held: Mutex::new((credentials, key)), is_distrusted: AtomicBool::new(false) })
+    }
+
+    fn held(&self) -> (Credentials, SigningKey) {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn hold(&self, credentials: Credentials) -> anyhow::Result<()> {
+        let key = SigningKey::from_secret(&credentials.key)?;
+        let saved = blocking(move || credentials.save().map(|()| credentials)).await?;
+        *self.held.lock().unwrap_or_else(PoisonError::into_inner) = (saved, key);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl CoreLink for Uplink {
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
+        let (mut credentials, key) = self.held();
+        let next_key = credentials.next_key.as_deref().map(SigningKey::from_secret).transpose()?;
+        let request = LinkRequest { sent_at: time::now(), next_key: next_key.map(|key| key.public()), heartbeat };
+        let answer = ask(&*self.core, "heartbeat", &request, &key, &credentials.core_key).await;
+        if answer.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(LinkError::NotTrusted(_)))) {
+            self.is_distrusted.store(true, Ordering::Relaxed);
+        }
+        let LinkReply { must_rotate, reply } = answer?;
+        self.is_distrusted.store(false, Ordering::Relaxed);
+        if let Some(key) = credentials.next_key.take() {
+            credentials.key = key;
+            self.hold(credentials).await?;
+        } else if must_rotate {
+            credentials.next_key = Some(SigningKey::generate()?.secret());
+            self.hold(credentials).await?;
+        }
+        Ok(reply)
+    }
+}
+
+#[async_trait]
+impl Publisher for Uplink {
+    fn is_kafka(&self) -> bool {
+        self.broker.as_ref().is_some_and(|broker| broker.is_kafka())
+    }
+
+    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
+        if self.is_distrusted.load(Ordering::Relaxed) {
+            return Err(BrokerError::Remote("the core does not trust this edge's key".into()));
+        }
+        let signed = self.held().1.sign(&topic.to_string(), &payload);
+        let route = match (&self.broker, topic) {
+            (Some(broker), _) => return broker.publish(topic, signed).await,
+            (None, Topic::Feed(name)) => format!("feeds/{name}"),
+            (None, Topic::Alerts) => "alerts".into(),
+        };
+        self.core.post(&route, signed).await.map(drop).map_err(|error| BrokerError::Remote(error.to_string()))
+    }
+}

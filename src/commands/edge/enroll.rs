@@ -1,0 +1,68 @@
+//! `citypro edge enroll`
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use citypro_edge::{Credentials, HttpTransport};
+use citypro_model::trust::{Welcome, split_enrolment_token};
+use clap::Args;
+
+use super::Failure;
+use crate::server::DEFAULT_DATA;
+
+#[derive(Args)]
+pub struct Enroll {
+    /// The core's address
+    url: String,
+    /// The one-time token from the agency's administrator
+    token: String,
+    /// Trust these PEM certificates for the core, in place of the system's authorities
+    #[arg(long, value_name = "FILE")]
+    authorities: Option<PathBuf>,
+    /// Where to keep the edge's key
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+}
+
+impl Enroll {
+    pub async fn run(&self) -> Result<(), Failure> {
+        split_enrolment_token(&self.token)
+            .ok_or_else(|| Failure::wrong("that is not a whole enrolment token; copy it again"))?;
+        let authorities =
+            self.authorities.as_deref().map(citypro_formats::read_text).transpose().map_err(Failure::wrong)?;
+        let core = HttpTransport::new(&self.url, authorities).map_err(Failure::wrong)?;
+        let (_, welcome) = Credentials::enrol(&core, &self.token, &self.data.join("edges")).await?;
+        eprintln!(
+            "Enrolled as edge `{}` of `{}`. Its key is in {}, and stays there.",
+            welcome.edge,
+            welcome.agency,
+            self.data.display()
+        );
+        if !welcome.contracts.is_empty() && write_new("edge.toml", &starter_file(&welcome))? {
+            for (feed, contract) in &welcome.contracts {
+                write_new(&format!("{feed}.toml"), contract)?;
+            }
+            eprintln!("Read each contract, and name its source in edge.toml.");
+        }
+        eprintln!("Start it with: citypro edge edge.toml");
+        Ok(())
+    }
+}
+
+fn starter_file(Welcome { edge, agency, contracts }: &Welcome) -> String {
+    let feed = |feed: &String| {
+        let source = format!("# source = {{ type = \"file\", path = \"{feed}/*.csv\" }}");
+        format!("[[feeds]]\nagency = \"{agency}\"\nedge = \"{edge}\"\ncontract = \"{feed}.toml\"\n{source}\n")
+    };
+    contracts.keys().map(feed).collect::<Vec<_>>().join("\n")
+}
+
+/// The agency's own files are never written over: they are what pins its contracts.
+fn write_new(name: &str, text: &str) -> anyhow::Result<bool> {
+    match File::create_new(name).and_then(|mut file| file.write_all(text.as_bytes())) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+        written => written.map(|()| eprintln!("Wrote {name}.")).map(|()| true).context(name.to_owned()),
+    }
+}

@@ -1,0 +1,84 @@
+//! Whether a server speaks TLS, and the listener that does.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use axum::serve::Listener;
+use citypro_model::source::Identity;
+use clap::Args;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::failure::Failure;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Args, Default)]
+pub struct Exposure {
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_certificate: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
+    /// Allow plain HTTP off loopback, because a proxy in front ends TLS
+    #[arg(long, conflicts_with = "tls_certificate")]
+    pub behind_proxy: bool,
+}
+
+impl Exposure {
+    pub fn acceptor(&self, address: SocketAddr) -> Result<Option<TlsAcceptor>, Failure> {
+        match self.tls_certificate.clone().zip(self.tls_key.clone()) {
+            Some((certificate, key)) => {
+                let acceptor = citypro_edge::tls_acceptor(&Identity { certificate, key }, Path::new(""));
+                acceptor.map(Some).map_err(|error| Failure::wrong(format!("{error:#}")))
+            }
+            None if self.behind_proxy || address.ip().is_loopback() => Ok(None),
+            None => Err(Failure::wrong(format!(
+                "other machines can reach {address}, so it needs --tls-certificate and --tls-key, or --behind-proxy"
+            ))),
+        }
+    }
+}
+
+/// Shakes hands with many peers at once, so that a slow one holds up no other.
+pub struct TlsListener {
+    socket: TcpListener,
+    acceptor: TlsAcceptor,
+    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl TlsListener {
+    pub fn new(socket: TcpListener, acceptor: TlsAcceptor) -> Self {
+        Self { socket, acceptor, handshakes: JoinSet::new() }
+    }
+}
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = Listener::accept(&mut self.socket) => {
+                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
+                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
+                }
+                Some(ended) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = ended {
+                        return connection;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+}
