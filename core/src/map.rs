@@ -83,7 +83,8 @@ async fn list_events(
     let rows = StoredFeed::new(core.store.clone(), contract.clone(), span).latest(&core.query_context()?)?;
     let rows =
         rows.filter(column(time).gt_eq(at(from)).and(column(time).lt(at(to))).and(column(place).is_not_null()))?;
-    let batches = rows.sort(vec![column(time).sort(false, false)])?.limit(0, Some(most_rows))?.collect().await?;
+    let latest = rows.sort(vec![column(time).sort(false, false)])?.limit(0, Some(most_rows))?;
+    let batches = core.queries.for_the_map.run(latest.collect()).await??;
 
     let mut items = gather_events(&batches, &contract, time, place)?;
     let truncated = items.len() > limit || batches.iter().map(RecordBatch::num_rows).sum::<usize>() == most_rows;

@@ -8,6 +8,7 @@ use axum::extract::State;
 use citypro_model::api::{QueryColumn, QueryReply, QueryRequest};
 use citypro_model::{RawJson, name, schema};
 use citypro_runner::catalog::decode_table;
+use citypro_sql::{Turns, on_server};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::MemorySchemaProvider;
 use datafusion::common::TableReference;
@@ -15,11 +16,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use futures::TryStreamExt;
-use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
 use utoipa_axum::routes;
 
 use crate::Core;
@@ -31,8 +28,6 @@ use crate::repository::{STORE_URL, StoredFeed};
 
 /// The schema that has each feed with all its versions and the platform's columns.
 const STORED: &str = "stored";
-/// Literals and commas do not count, so a list after `IN` may be long.
-const MAX_TOKENS: usize = 2000;
 const MAX_ROWS: usize = 100_000;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_PURPOSE_BYTES: usize = 2000;
@@ -40,12 +35,14 @@ const MEMORY_BYTES: usize = 512 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Limits {
-    running: Semaphore,
+    for_analysts: Turns,
+    /// Apart from analysts' turns, so that slow queries cannot blank an operator's map.
+    pub(crate) for_the_map: Turns,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { running: Semaphore::new(4) }
+        Self { for_analysts: Turns::new(4), for_the_map: Turns::new(8) }
     }
 }
 
@@ -62,16 +59,15 @@ impl Core {
     }
 
     async fn plan(&self, sql: &str) -> ApiResult<DataFrame> {
-        check_size(sql)?;
         let context = self.query_context()?;
         let state = context.state();
         let options = state.config_options();
-        let statement = state.sql_to_statement(sql, &options.sql_parser.dialect).map_err(explain)?;
+        let statement = citypro_sql::parse_query(&state, sql).map_err(explain)?;
         if let Some(catalog) = context.catalog(&options.catalog.default_catalog) {
             catalog.register_schema(STORED, Arc::new(MemorySchemaProvider::new()))?;
         }
         for table in state.resolve_table_references(&statement).map_err(explain)? {
-            self.register(&context, table).await?;
+            on_server(self.register(&context, table)).await?;
         }
         let plan = citypro_sql::plan_query(&context.state(), sql).await.map_err(explain)?;
         Ok(DataFrame::new(context.state(), plan))
@@ -99,7 +95,6 @@ impl Core {
     }
 
     async fn answer(&self, sql: &str) -> ApiResult<QueryReply> {
-        let _turn = self.queries.running.acquire().await?;
         let mut batches =
             self.plan(sql).await?.limit(0, Some(MAX_ROWS + 1))?.execute_stream().await.map_err(explain)?;
         let fields = batches.schema().fields().clone();
@@ -117,18 +112,6 @@ impl Core {
         }
         Ok(reply)
     }
-}
-
-/// A long chain such as `1 + 1 + ...` makes a tree as deep as it is long, and a stack that overflows ends the process.
-fn check_size(sql: &str) -> ApiResult<()> {
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().map_err(ApiError::invalid)?;
-    let is_listed = |token: &&Token| {
-        matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
-    };
-    if tokens.iter().filter(|token| !is_listed(token)).count() > MAX_TOKENS {
-        return Err(ApiError::invalid(format!("the query is over the limit of {MAX_TOKENS} words and signs")));
-    }
-    Ok(())
 }
 
 /// Tells a fault of the query's from a fault of the repository's.
@@ -178,8 +161,8 @@ async fn run_query(
         ))
     })?;
     core.audit(&user.name, "query", &request.sql, Some(purpose)).await?;
-    // A task of its own, so that a panic in a library costs one query and not the connection.
-    let answering = AbortOnDropHandle::new(tokio::spawn(async move { core.answer(&request.sql).await }));
+    let asked = core.clone();
+    let answering = core.queries.for_analysts.run(async move { asked.answer(&request.sql).await });
     match tokio::time::timeout(TIME_LIMIT, answering).await {
         Ok(answer) => answer?.map(Json),
         Err(_) => Err(ApiError::invalid(format!("the query took over {} s; narrow it", TIME_LIMIT.as_secs()))),

@@ -113,6 +113,7 @@ async fn a_query_can_only_read_feeds_and_a_wrong_one_is_explained(postgres: Opti
         ("DELETE FROM calls".into(), "only SELECT"),
         ("SET datafusion.execution.batch_size = 1".into(), "only SELECT"),
         (format!("SELECT 1{}", "+1".repeat(100_000)), "over the limit"),
+        (format!("SELECT 1{}", "+1".repeat(1_990)), "128 operators deep"),
     ] {
         let message = core.api.fail(400, "POST", "query", json!({ "sql": sql, "purpose": "a test" })).await;
         assert!(message.contains(cause), "{sql:.60}: {message}");

@@ -1,21 +1,13 @@
 //! Every size at which the engine refuses a rule or cuts something short.
 
-/// The text of one rule.
-pub const MAX_SQL_BYTES: usize = 256 << 10;
-/// Brackets within brackets, and views within views.
-pub const MAX_NESTING: usize = 32;
+pub use citypro_sql::limits::{MAX_EXPRESSION_DEPTH, MAX_NESTING, MAX_PADDING, MAX_RELATIONS, MAX_SQL_BYTES};
+
 /// Words and signs between two commas, which bounds the depth of what the parser builds.
 pub const MAX_RUN_OF_TOKENS: usize = 4_000;
-/// Operators within operators, once SQL functions are expanded.
-pub const MAX_EXPRESSION_DEPTH: usize = 128;
 /// Terms in all of a rule's expressions, once views and SQL functions are expanded.
 pub const MAX_TERMS: usize = 50_000;
-/// Feeds, tables and subqueries that a rule reads, once views are expanded.
-pub const MAX_RELATIONS: usize = 100;
 /// Operators from a feed to a rule's results.
 pub const MAX_PLAN_DEPTH: usize = 100;
-/// The length that `LPAD`, `RPAD` or `REPEAT` may be asked for.
-pub const MAX_PADDING: i64 = 1_000;
 /// Hopping windows that hold one row.
 pub const MAX_WINDOWS_PER_ROW: i64 = 3_600;
 /// Ticks given for one move of a watermark.

@@ -14,7 +14,7 @@ use datafusion::prelude::{SQLOptions, SessionConfig};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::{places, standardise, time};
+use crate::{limits, places, standardise, time};
 
 /// A session that knows the dialect's functions. It has no file formats or table factories, so SQL cannot name a file
 /// or a URL. Plan text with [`plan_query`].
@@ -39,20 +39,28 @@ pub fn session_state_with(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -
     builder.build()
 }
 
-/// Plans one query in the dialect, and refuses any statement that would change something.
-pub async fn plan_query(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
+/// Reads one query in the dialect, and refuses any other statement, and a query that is over the [`limits`].
+pub fn parse_query(state: &SessionState, sql: &str) -> Result<Statement> {
+    limits::check_text(sql)?;
     let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
     let query = match &mut statement {
         Statement::Statement(query) if matches!(**query, ast::Statement::Query(_)) => query,
         _ => return plan_err!("only SELECT is allowed"),
     };
+    limits::check_syntax(query)?;
     let outcome = ast::visit_expressions_mut(query.as_mut(), |expr| {
         standardise(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     });
     if let ControlFlow::Break(cause) = outcome {
         return plan_err!("{cause}");
     }
-    let plan = state.statement_to_plan(statement).await?;
+    Ok(statement)
+}
+
+/// Plans what [`parse_query`] accepts, unless it would change something.
+pub async fn plan_query(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
+    let plan = state.statement_to_plan(parse_query(state, sql)?).await?;
+    limits::check_plan(&plan)?;
     SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&plan)?;
     Ok(plan)
 }

@@ -1,5 +1,10 @@
 //! The dialect, as an analyst's query meets it.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test may")]
+
+mod limits;
+mod turns;
+
 use arrow::util::display::array_value_to_string;
 use citypro_sql::{plan_query, session_state};
 use datafusion::common::Result;

@@ -105,8 +105,8 @@ impl TableProvider for StoredFeed {
         let sql = "SELECT path, byte_count FROM event_files WHERE feed = $1 AND retired_at IS NULL AND latest >= $2 AND earliest <= $3
                    ORDER BY earliest";
         let query = sqlx::query_as::<_, (String, i64)>(sql).bind(&self.contract.feed).bind(first).bind(last);
-        let listed =
-            query.fetch_all(self.store.pool()).await.map_err(|error| DataFusionError::External(error.into()))?;
+        let listed = citypro_sql::on_server(query.fetch_all(self.store.pool())).await;
+        let listed = listed.map_err(|error| DataFusionError::External(error.into()))?;
         if listed.is_empty() {
             let schema =
                 projection.map_or(Ok(self.schema()), |columns| self.schema().project(columns).map(Arc::new))?;

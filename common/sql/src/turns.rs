@@ -1,0 +1,68 @@
+//! Runs queries apart from a server's own threads, a few at a time.
+//!
+//! Planning never yields, and nor do some kernels, so a query on the server's runtime would stall every request. Each
+//! gets a runtime of its own instead, and keeps its turn until the last thread of that runtime has stopped.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{Semaphore, oneshot};
+
+/// Enough for the deepest tree that the limits allow, in an unoptimised build. It is mapped, and mostly untouched.
+const STACK_BYTES: usize = 64 << 20;
+const THREAD_NAME: &str = "query";
+
+tokio::task_local! {
+    static SERVER: Handle;
+}
+
+pub struct Turns(Arc<Semaphore>);
+
+impl Turns {
+    pub fn new(at_once: usize) -> Self {
+        Self(Arc::new(Semaphore::new(at_once)))
+    }
+
+    /// Waits for a turn, and runs `query` in it. Dropping this future stops the query when it next yields. A query that
+    /// panics gives an error.
+    pub async fn run<T: Send + 'static>(&self, query: impl Future<Output = T> + Send + 'static) -> io::Result<T> {
+        let turn = self.0.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let (query, (mut asker, answer)) = (Box::pin(SERVER.scope(Handle::current(), query)), oneshot::channel());
+        std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES).spawn(move || {
+            // Declared first, so that it is dropped after the runtime, which waits for its threads.
+            let _turn = turn;
+            let runtime = Builder::new_multi_thread()
+                .thread_name(THREAD_NAME)
+                .thread_stack_size(STACK_BYTES)
+                .enable_all()
+                .build();
+            let outcome = match runtime {
+                Ok(ref runtime) => runtime.block_on(async {
+                    tokio::select! {
+                        answer = query => Some(Ok(answer)),
+                        () = asker.closed() => None,
+                    }
+                }),
+                Err(error) => Some(Err(error)),
+            };
+            if let Some(outcome) = outcome {
+                asker.send(outcome).ok();
+            }
+        })?;
+        answer.await.map_err(|_| io::Error::other("the query panicked"))?
+    }
+}
+
+/// Within a query, gives the sockets and tasks that `work` makes to the server's runtime. A pooled database connection
+/// needs this, since it outlives the query.
+pub async fn on_server<T>(work: impl Future<Output = T>) -> T {
+    let (server, mut work) = (SERVER.try_with(Handle::clone).ok(), pin!(work));
+    poll_fn(|context| {
+        let _entered = server.as_ref().map(Handle::enter);
+        work.as_mut().poll(context)
+    })
+    .await
+}
