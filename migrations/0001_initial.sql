@@ -8,7 +8,7 @@ CREATE TABLE counters (
 );
 INSERT INTO counters (name, value) VALUES ('registry', 0), ('alerts', 0), ('audit', 0);
 
--- What is settled at the first start, such as the key that signs tokens.
+-- What is settled once, such as the kind of broker.
 CREATE TABLE installation (
     name  TEXT PRIMARY KEY,
     value TEXT NOT NULL
@@ -132,6 +132,8 @@ CREATE INDEX event_files_by_time ON event_files (feed, retired_at, latest);
 CREATE TABLE alerts (
     id              TEXT PRIMARY KEY,
     rule_name       TEXT NOT NULL,
+    -- As in `rule_versions`. Only someone who is granted them all sees the alert or its results.
+    feeds           TEXT NOT NULL,
     -- Names the rule's version and the key's values while the alert can still gather results.
     gathering       TEXT UNIQUE,
     title           TEXT NOT NULL,
@@ -154,6 +156,7 @@ CREATE INDEX alerts_by_rule ON alerts (rule_name, time, id);
 CREATE TABLE results (
     id        TEXT PRIMARY KEY,
     rule_name TEXT NOT NULL,
+    feeds     TEXT NOT NULL,
     alert     TEXT NOT NULL REFERENCES alerts,
     time      BIGINT NOT NULL,
     place     TEXT,
@@ -167,21 +170,63 @@ CREATE INDEX results_by_rule ON results (rule_name, time, id);
 
 CREATE TABLE users (
     username      TEXT PRIMARY KEY,
-    password_hash TEXT NOT NULL
+    roles         TEXT NOT NULL,
+    password_hash TEXT,
+    -- ISSUER#SUBJECT
+    openid        TEXT UNIQUE,
+    is_disabled   BIGINT NOT NULL
+);
+
+CREATE TABLE agency_administrators (
+    username TEXT NOT NULL REFERENCES users,
+    agency   TEXT NOT NULL REFERENCES agencies,
+    PRIMARY KEY (username, agency)
+);
+
+CREATE TABLE grants (
+    username   TEXT NOT NULL REFERENCES users,
+    feed       TEXT NOT NULL REFERENCES feeds,
+    granted_by TEXT NOT NULL,
+    granted_at BIGINT NOT NULL,
+    PRIMARY KEY (username, feed)
 );
 
 -- A token holds only while its session does, so signing out takes effect at once.
 CREATE TABLE sessions (
     id         TEXT PRIMARY KEY,
     username   TEXT NOT NULL REFERENCES users,
-    expires_at BIGINT NOT NULL
+    -- How often it has been refreshed, which tells the latest refresh token from a spent one.
+    refreshes  BIGINT NOT NULL,
+    started_at BIGINT NOT NULL,
+    used_at    BIGINT NOT NULL
+);
+
+CREATE TABLE api_tokens (
+    hash       TEXT PRIMARY KEY,
+    username   TEXT NOT NULL REFERENCES users,
+    name       TEXT NOT NULL,
+    roles      TEXT NOT NULL,
+    feeds      TEXT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    UNIQUE (username, name)
+);
+
+CREATE TABLE password_guesses (
+    name_hash TEXT PRIMARY KEY,
+    guesses   BIGINT NOT NULL,
+    since     BIGINT NOT NULL
 );
 
 CREATE TABLE audit (
-    sequence BIGINT PRIMARY KEY,
-    at       BIGINT NOT NULL,
-    actor    TEXT NOT NULL,
-    action   TEXT NOT NULL,
-    subject  TEXT NOT NULL,
-    purpose  TEXT
+    sequence  BIGINT PRIMARY KEY,
+    at        BIGINT NOT NULL,
+    actor     TEXT NOT NULL,
+    action    TEXT NOT NULL,
+    subject   TEXT NOT NULL,
+    purpose   TEXT,
+    -- Of the columns above and the hash of the entry before.
+    hash      TEXT NOT NULL,
+    -- The core's, of the hash. An entry that has one is a checkpoint.
+    signature TEXT
 );
+CREATE INDEX audit_by_action ON audit (action, at);

@@ -55,7 +55,10 @@ async fn has_every_pair_and_row_once(api: &Api) {
     })
     .await;
     let results = async || {
-        api.items("results?rule=fire_near_police&limit=1000").await.into_iter().map(|mut result| result["data"].take())
+        api.items("results?purpose=test&rule=fire_near_police&limit=1000")
+            .await
+            .into_iter()
+            .map(|mut result| result["data"].take())
     };
     settles_at(expected_pairs(), async || pairs(results().await)).await;
     let incidents: BTreeSet<_> = results().await.map(|row| row["incident_number"].to_string()).collect();
@@ -169,7 +172,12 @@ async fn police_reports_sent_as_they_were_filed_still_pair_within_the_late_horiz
         let api = up.api().await;
         if has_horizon {
             settles_at(expected_pairs(), async || {
-                pairs(api.items("results?limit=1000").await.into_iter().map(|mut result| result["data"].take()))
+                pairs(
+                    api.items("results?purpose=test&limit=1000")
+                        .await
+                        .into_iter()
+                        .map(|mut result| result["data"].take()),
+                )
             })
             .await;
         } else {

@@ -15,6 +15,7 @@ pub enum ApiError {
     NotFound(String),
     Conflict(String),
     TooLarge(String),
+    TooOften(String),
     Unavailable(String),
     Internal(anyhow::Error),
 }
@@ -48,6 +49,7 @@ impl fmt::Display for ApiError {
             | Self::NotFound(text)
             | Self::Conflict(text)
             | Self::TooLarge(text)
+            | Self::TooOften(text)
             | Self::Unavailable(text) => out.write_str(text),
         }
     }
@@ -62,6 +64,7 @@ impl IntoResponse for ApiError {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooOften(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => {
                 tracing::error!("a request failed: {self}");

@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use bytes::Bytes;
 use citypro_model::api::ErrorBody;
 use serde::de::DeserializeOwned;
@@ -29,9 +29,11 @@ pub(crate) type Routes = OpenApiRouter<Arc<Core>>;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "CityPro", description = "A failure is a 4xx or a 5xx with an ErrorBody."),
-    components(schemas(ErrorBody)),
-    security(("token" = []))
+    info(
+        title = "CityPro",
+        description = "Each route's `security` lists the roles that may call it. A failure is a 4xx or a 5xx with an ErrorBody."
+    ),
+    components(schemas(ErrorBody))
 )]
 struct Description;
 
@@ -43,6 +45,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", scheme);
     router
+        .layer(Extension(Arc::new(identity::AccessRules::stated_in(&description))))
         .route("/api/openapi.json", get(async move || Json(description)))
         .nest("/api/v1/link", link::routes())
         .fallback(async move |method: Method, uri: Uri| dashboard(assets, &method, uri.path()))

@@ -28,9 +28,11 @@ use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::audit::{AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, verify_audit};
 pub use crate::city::{City, CityFeed, MapLayer};
 pub use crate::error::ApiError;
 pub use crate::http::{Asset, router};
+pub use crate::identity::OpenIdProvider;
 
 pub struct Core {
     store: Store,
@@ -63,8 +65,8 @@ impl Core {
         let keyring = store.clone();
         let core = Self {
             gate: Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known)),
+            identity: identity::Identity::new(&key)?,
             key,
-            identity: identity::Identity::load(&store).await?,
             looks: audit::RecentLooks::default(),
             queries: query::Limits::default(),
             alerts_changed: watch::Sender::default(),
@@ -77,6 +79,7 @@ impl Core {
         };
         topics::check_broker(&core.store, core.broker.is_kafka()).await?;
         core.apply_city().await?;
+        core.entitle_first_user().await?;
         Ok(Arc::new(core))
     }
 

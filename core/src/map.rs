@@ -9,7 +9,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use citypro_model::api::{CityInfo, Event, EventFilter, EventPage, Place};
+use citypro_model::api::{CityInfo, Event, EventFilter, EventPage, LIVE_MAP_REACH, Place};
 use citypro_model::schema::UTC;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_model::{Contract, RawJson};
@@ -17,12 +17,12 @@ use datafusion::common::ScalarValue;
 use datafusion::prelude::{ident, lit};
 use utoipa_axum::routes;
 
-use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes, page_size};
-use crate::identity::User;
+use crate::identity::{Role, User};
 use crate::registry::feeds;
 use crate::repository::StoredFeed;
+use crate::{Core, audit};
 
 /// A revision may move its row's time, and is looked for this far outside the span. Queries look everywhere.
 const REVISION_MARGIN: i64 = 86_400 * MICROS_PER_SECOND;
@@ -34,7 +34,8 @@ pub fn routes() -> Routes {
 }
 
 /// The city's name, zone and map layers
-#[utoipa::path(get, path = "/city", tag = "map", responses((status = OK, body = CityInfo)))]
+#[utoipa::path(get, path = "/city", tag = "map", security(("token" = [])),
+    responses((status = OK, body = CityInfo)))]
 async fn get_city(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<CityInfo>> {
     let city = &core.city;
     Ok(Json(CityInfo {
@@ -49,7 +50,8 @@ async fn get_city(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<City
 }
 
 /// A map layer
-#[utoipa::path(get, path = "/layers/{name}", tag = "map", params(("name" = String, Path)),
+#[utoipa::path(get, path = "/layers/{name}", tag = "map", security(("token" = [])),
+    params(("name" = String, Path)),
     responses((status = OK, body = Object, content_type = "application/geo+json")))]
 async fn get_layer(State(core): State<Arc<Core>>, _: User, Path(name): Path<String>) -> ApiResult<impl IntoResponse> {
     let found = core.city.layers.iter().find(|drawn| drawn.layer.name == name);
@@ -58,7 +60,8 @@ async fn get_layer(State(core): State<Arc<Core>>, _: User, Path(name): Path<Stri
 }
 
 /// A feed's rows that have a position, latest first. Rows of one incident are one event
-#[utoipa::path(get, path = "/feeds/{name}/events", tag = "map", params(("name" = String, Path), EventFilter),
+#[utoipa::path(get, path = "/feeds/{name}/events", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(("name" = String, Path), EventFilter),
     responses((status = OK, body = EventPage)))]
 async fn list_events(
     State(core): State<Arc<Core>>,
@@ -69,10 +72,11 @@ async fn list_events(
     let limit = page_size(filter.limit, 1000, 10_000)?;
     let contract = feeds::contract(&mut *core.store.pool().acquire().await?, &name).await?;
     let contract = contract.ok_or_else(|| ApiError::NotFound(format!("there is no feed {name:?}")))?;
+    user.require_feed(&name)?;
     let (Some(time), Some(place)) = (contract.time_index(), contract.place_index()) else {
         return Ok(Json(EventPage { items: Vec::new(), truncated: false }));
     };
-    core.audit_look(&user, &format!("the map of {name}")).await?;
+    audit_map(&core, &user, &name, &filter).await?;
 
     let from = filter.from.map_or(i64::MIN, |from| from.timestamp_micros());
     let to = filter.to.map_or(i64::MAX, |to| to.timestamp_micros());
@@ -90,6 +94,18 @@ async fn list_events(
     let truncated = items.len() > limit || batches.iter().map(RecordBatch::num_rows).sum::<usize>() == most_rows;
     items.truncate(limit);
     Ok(Json(EventPage { items, truncated }))
+}
+
+/// Watching the last day is an operator's job. Any other look is audited with its days and a stated purpose.
+async fn audit_map(core: &Core, user: &User, feed: &str, filter: &EventFilter) -> ApiResult<()> {
+    let is_live = filter.from.is_some_and(|from| instant(time::now()) - from <= LIVE_MAP_REACH);
+    let supplied = (is_live && user.has(Role::Operator)).then_some("watching the live map");
+    let purpose = audit::purpose(filter.purpose.as_deref(), supplied)?;
+    let [from, to] = [(filter.from, "its start"), (filter.to, "its end")]
+        .map(|(time, open_end)| time.map_or(open_end.to_owned(), |time| time.date_naive().to_string()));
+    let subject =
+        if is_live { format!("the live map of {feed}") } else { format!("the map of {feed}, from {from} to {to}") };
+    Ok(core.audit_look(user, &subject, &purpose).await?)
 }
 
 fn gather_events(

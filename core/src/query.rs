@@ -1,4 +1,4 @@
-//! Analysts' SQL over the repository. It can read feeds and reference tables, and nothing else.
+//! Analysts' SQL over the repository. It can read granted feeds and reference tables, and nothing else.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,18 +19,17 @@ use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use utoipa_axum::routes;
 
-use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes};
 use crate::identity::User;
 use crate::registry::{feeds, tables};
 use crate::repository::{STORE_URL, StoredFeed};
+use crate::{Core, audit};
 
 /// The schema that has each feed with all its versions and the platform's columns.
 const STORED: &str = "stored";
 const MAX_ROWS: usize = 100_000;
 const MAX_REPLY_BYTES: usize = 64 << 20;
-const MAX_PURPOSE_BYTES: usize = 2000;
 const MEMORY_BYTES: usize = 512 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
@@ -58,7 +57,7 @@ impl Core {
         Ok(SessionContext::new_with_state(citypro_sql::session_state_with(SessionConfig::new(), runtime)))
     }
 
-    async fn plan(&self, sql: &str) -> ApiResult<DataFrame> {
+    async fn plan(&self, user: &User, sql: &str) -> ApiResult<DataFrame> {
         let context = self.query_context()?;
         let state = context.state();
         let options = state.config_options();
@@ -67,13 +66,13 @@ impl Core {
             catalog.register_schema(STORED, Arc::new(MemorySchemaProvider::new()))?;
         }
         for table in state.resolve_table_references(&statement).map_err(explain)? {
-            on_server(self.register(&context, table)).await?;
+            on_server(self.register(user, &context, table)).await?;
         }
         let plan = citypro_sql::plan_query(&context.state(), sql).await.map_err(explain)?;
         Ok(DataFrame::new(context.state(), plan))
     }
 
-    async fn register(&self, context: &SessionContext, table: TableReference) -> ApiResult<()> {
+    async fn register(&self, user: &User, context: &SessionContext, table: TableReference) -> ApiResult<()> {
         let mut connection = self.store.pool().acquire().await?;
         let sql = "SELECT name FROM feeds UNION SELECT name FROM reference_tables";
         let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
@@ -85,6 +84,9 @@ impl Core {
         let feed = feeds::contract(&mut connection, name)
             .await?
             .map(|contract| StoredFeed::new(self.store.clone(), contract, i64::MIN..=i64::MAX));
+        if feed.is_some() {
+            user.require_feed(name)?;
+        }
         let provider = match (table.catalog(), table.schema(), feed, tables::latest(&mut connection, name).await?) {
             (None, None, Some(feed), _) => feed.latest(context)?.into_view(),
             (None, None, _, Some(version)) => context.read_batch(decode_table(&version)?)?.into_view(),
@@ -94,9 +96,9 @@ impl Core {
         Ok(context.register_table(table, provider).map(drop)?)
     }
 
-    async fn answer(&self, sql: &str) -> ApiResult<QueryReply> {
+    async fn answer(&self, user: &User, sql: &str) -> ApiResult<QueryReply> {
         let mut batches =
-            self.plan(sql).await?.limit(0, Some(MAX_ROWS + 1))?.execute_stream().await.map_err(explain)?;
+            self.plan(user, sql).await?.limit(0, Some(MAX_ROWS + 1))?.execute_stream().await.map_err(explain)?;
         let fields = batches.schema().fields().clone();
         let columns =
             fields.iter().map(|field| QueryColumn { name: field.name().clone(), kind: type_name(field.data_type()) });
@@ -146,23 +148,18 @@ fn type_name(kind: &DataType) -> String {
     name.to_owned()
 }
 
-/// Run one SELECT over stored feeds and reference tables. It is audited with its purpose
-#[utoipa::path(post, path = "/query", tag = "query", request_body = QueryRequest, responses((status = OK, body = QueryReply)))]
+/// Run one SELECT over your granted feeds and reference tables. It is audited with its purpose
+#[utoipa::path(post, path = "/query", tag = "query", security(("token" = ["analyst"])),
+    request_body = QueryRequest, responses((status = OK, body = QueryReply)))]
 async fn run_query(
     State(core): State<Arc<Core>>,
     user: User,
     Body(request): Body<QueryRequest>,
 ) -> ApiResult<Json<QueryReply>> {
-    let purpose =
-        request.purpose.as_deref().map(str::trim).filter(|purpose| (1..=MAX_PURPOSE_BYTES).contains(&purpose.len()));
-    let purpose = purpose.ok_or_else(|| {
-        ApiError::invalid(format!(
-            "a query needs a `purpose`, of up to {MAX_PURPOSE_BYTES} bytes, which is kept in the audit log"
-        ))
-    })?;
-    core.audit(&user.name, "query", &request.sql, Some(purpose)).await?;
+    let purpose = audit::purpose(request.purpose.as_deref(), None)?;
+    core.audit(&user.name, "query", &request.sql, Some(&purpose)).await?;
     let asked = core.clone();
-    let answering = core.queries.for_analysts.run(async move { asked.answer(&request.sql).await });
+    let answering = core.queries.for_analysts.run(async move { asked.answer(&user, &request.sql).await });
     match tokio::time::timeout(TIME_LIMIT, answering).await {
         Ok(answer) => answer?.map(Json),
         Err(_) => Err(ApiError::invalid(format!("the query took over {} s; narrow it", TIME_LIMIT.as_secs()))),

@@ -72,7 +72,7 @@ async fn results_of_one_key_gather_in_one_alert_until_it_is_resolved(postgres: O
     has_alerts(&core, json!([["flood (600)", "open", 1], ["smoke (501)", "open", 1], ["smoke (0)", "resolved", 501]]))
         .await;
     assert_eq!(core.api.get("alerts?status=open").await["total"], 2);
-    assert_eq!(core.api.items(&format!("results?alert={:032x}&limit=1000", 0)).await.len(), 501);
+    assert_eq!(core.api.items(&format!("results?purpose=test&alert={:032x}&limit=1000", 0)).await.len(), 501);
     core.api.fail(404, "POST", "alerts/none/resolve", Value::Null).await;
 }
 

@@ -2,9 +2,13 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod access;
 mod alerts;
+mod audit;
 mod edges;
+mod grants;
 mod harness;
+mod people;
 mod registry;
 mod repository;
+mod routes;
+mod sign_in;

@@ -47,6 +47,7 @@ async fn a_rule_runs_as_near_its_data_as_it_can(postgres: Option<String>) {
     let core = TestCore::start(postgres).await;
     let (police, reports) = (core.edge("police", "police").await, CALLS.replace("'calls'", "'reports'"));
     police.beat(heartbeat("police", &[&reports])).await;
+    core.api.succeed("PUT", "feeds/reports/grants/admin", Value::Null).await;
     core.publish(envelope(0, Insert, "1,2025-03-01T10:00:00Z,,")).await;
     core.has_stored(1).await;
     let both = json!({ "sql": "SELECT id FROM calls UNION ALL SELECT id FROM reports" });

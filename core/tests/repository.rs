@@ -131,11 +131,12 @@ async fn the_map_shows_an_incident_as_one_event(postgres: Option<String>) {
         .map(|(id, note)| format!("{id},2025-03-01T10:0{id}:00Z,{note},POINT (35.{id} 33)\n"));
     core.publish(envelope(0, Insert, &(csv.concat() + "5,2025-03-01T10:05:00Z,nowhere,"))).await;
     core.has_stored(6).await;
-    let events = core.api.items("feeds/calls/events?from=2025-03-01T10:01:00Z&to=2025-03-01T10:09:00Z").await;
+    let events =
+        core.api.items("feeds/calls/events?purpose=test&from=2025-03-01T10:01:00Z&to=2025-03-01T10:09:00Z").await;
     assert_eq!(
         Value::from_iter(events.iter().map(|event| json!([event["place"]["lon"], event["rows"]]))),
         json!([[35.4, 1], [35.3, 1], [35.2, 2]])
     );
-    assert_eq!(core.api.get("feeds/calls/events?limit=3").await["truncated"], true);
+    assert_eq!(core.api.get("feeds/calls/events?purpose=test&limit=3").await["truncated"], true);
     assert_eq!(core.api.get("city").await["latest_event"], "2025-03-01T10:09:00Z");
 }

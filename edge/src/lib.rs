@@ -52,6 +52,7 @@ pub use crate::shape::{Shaped, Shaper};
 use crate::sources::Source;
 pub use crate::sources::pgoutput;
 pub use crate::sources::tls_acceptor;
+pub use crate::sources::web::choose_tls_provider;
 use crate::summary::Summary;
 pub use crate::summary::summary_contract;
 pub use crate::transport::{HttpTransport, LinkError, Transport};

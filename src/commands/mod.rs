@@ -2,6 +2,8 @@
 
 #[cfg(feature = "city")]
 mod acls;
+#[cfg(feature = "city")]
+mod audit;
 mod check;
 mod contract;
 #[cfg(feature = "city")]
@@ -38,6 +40,10 @@ pub enum Command {
     Cep(serve::CepOptions),
     /// Run an agency's edge, or try its sources
     Edge(edge::EdgeCommand),
+    /// Check the audit log, or print a transparency report
+    #[cfg(feature = "city")]
+    #[command(subcommand)]
+    Audit(audit::AuditCommand),
     /// Print the rows of a file that an edge would accept
     Read(read::Read),
     /// Run rules over files, with no server, and print their results
@@ -64,6 +70,8 @@ impl Command {
             #[cfg(feature = "city")]
             Self::Cep(command) => command.run(),
             Self::Edge(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Audit(command) => command.run(),
             Self::Read(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Check(command) => command.run(),

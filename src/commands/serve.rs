@@ -9,6 +9,7 @@ use clap::Args;
 use super::Failure;
 use crate::city::LoadedCity;
 use crate::server::backend::{Backend, BackendOptions};
+use crate::server::openid::OpenIdOptions;
 use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
 use crate::server::{self, DEFAULT_DATA, Exposure, Server, announce};
 
@@ -27,9 +28,11 @@ pub struct CoreOptions {
     backend: BackendOptions,
     #[command(flatten)]
     exposure: Exposure,
-    /// Give `admin` the password in $CITYPRO_ADMIN_PASSWORD, or else a new one, even if it has one
+    /// Give `admin` every role again, and the password in $CITYPRO_ADMIN_PASSWORD or else a new one
     #[arg(long)]
     reset_admin: bool,
+    #[command(flatten)]
+    openid: OpenIdOptions,
 }
 
 impl CoreOptions {
@@ -39,6 +42,9 @@ impl CoreOptions {
             let city = self.city.as_deref().map(LoadedCity::load).transpose()?;
             let mut platform =
                 Platform::open(self.listen, &self.exposure, &self.data, &self.backend, city.as_ref()).await?;
+            if let Some(provider) = self.openid.provider(&platform.server.url()?)? {
+                platform.core.offer_openid(provider);
+            }
             // No other process could reach the embedded defaults, and the cluster's rules would never run.
             if is_whole || !platform.backend.is_shared {
                 platform.backend.host_worker(&self.data, &mut platform.server)?;

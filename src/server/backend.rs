@@ -18,6 +18,8 @@ use clap::Args;
 use super::{KafkaOptions, Server, Tier};
 use crate::failure::Failure;
 
+pub const SQLITE_FILE: &str = "citypro.sqlite";
+
 #[derive(Args, Default)]
 pub struct BackendOptions {
     #[command(flatten)]
@@ -40,16 +42,20 @@ pub fn claim_folder(folder: &Path) -> anyhow::Result<FolderLock> {
     Ok(FolderLock::take(folder)?)
 }
 
+pub async fn open_store(database: Option<&str>, folder: &Path) -> Result<Store, Failure> {
+    match database {
+        Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
+            Ok(Store::postgres(url).await?)
+        }
+        Some(_) => Err(Failure::wrong("write --database as postgres://USER:PASSWORD@HOST:PORT/NAME")),
+        None => Ok(Store::sqlite(&folder.join(SQLITE_FILE)).await?),
+    }
+}
+
 impl Backend {
     /// `folder` is used only for what `options` leave to the defaults.
     pub async fn open(options: &BackendOptions, folder: &Path) -> Result<Self, Failure> {
-        let store = match &options.database {
-            Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
-                Store::postgres(url).await?
-            }
-            Some(_) => return Err(Failure::wrong("write --database as postgres://USER:PASSWORD@HOST:PORT/NAME")),
-            None => Store::sqlite(&folder.join("citypro.sqlite")).await?,
-        };
+        let store = open_store(options.database.as_deref(), folder).await?;
         let broker: Arc<dyn Broker> = match options.kafka.connect()? {
             Some(kafka) => Arc::new(kafka),
             None => Arc::new(EmbeddedBroker::open(&folder.join("broker"), DEFAULT_SEGMENT_BYTES)?),

@@ -4,6 +4,8 @@
 pub mod backend;
 mod kafka;
 #[cfg(feature = "city")]
+pub mod openid;
+#[cfg(feature = "city")]
 pub mod platform;
 mod tls;
 

@@ -13,6 +13,7 @@ use citypro_core::{ApiError, City, Core};
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_model::metrics::Sample;
 use citypro_store::files;
+use futures::FutureExt;
 
 use super::backend::{Backend, BackendOptions, claim_folder};
 use super::{Exposure, Server, Tier, announce, announce_sources};
@@ -21,6 +22,8 @@ use crate::failure::Failure;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7400";
 pub const PASSWORD_VARIABLE: &str = "CITYPRO_ADMIN_PASSWORD";
+pub const KEY_FILE: &str = "identity.v1.key";
+pub const AUDIT_CHECKPOINT_FILE: &str = "audit-checkpoint.json";
 
 pub struct Platform {
     pub server: Server,
@@ -48,7 +51,7 @@ impl Platform {
         let backend = Backend::open(options, &folder).await?;
         let (store, broker, events) =
             (backend.store.clone(), backend.broker.clone(), files::in_folder(&folder.join("events"))?);
-        let key = SigningKey::load_or_generate(&folder.join("identity.v1.key"))?;
+        let key = SigningKey::load_or_generate(&folder.join(KEY_FILE))?;
         // On a worker's stack, since planning rules needs more than this thread may have.
         let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));
         let core = opening.await?.map_err(|error| match (error, city) {
@@ -56,6 +59,7 @@ impl Platform {
             (error, _) => error.into_anyhow().into(),
         })?;
         server.host(core.clone(), core.clone().run());
+        server.spawn(core.clone().keep_signing_audit(folder.join(AUDIT_CHECKPOINT_FILE)).map(Ok));
         Ok(Self { server, core, backend, _lock: lock })
     }
 

@@ -27,6 +27,12 @@ async function signedIn(context) {
   return { page, faults, queue };
 }
 
+/** @param {import("playwright-core").Page} page */
+async function statePurpose(page) {
+  await page.getByLabel("Purpose").fill("a review of April");
+  await page.getByRole("button", { name: "Show", exact: true }).click();
+}
+
 test("a wrong password is refused with a reason, and the right one then works", async (context) => {
   const { page } = await visit(browser, server.url);
   context.after(() => page.close());
@@ -40,6 +46,7 @@ test("a wrong password is refused with a reason, and the right one then works", 
 test("old data opens on its own dates, and an open alert from before them is still shown", async (context) => {
   const { page, faults, queue } = await signedIn(context);
   await page.getByText("19 Apr 2020, 21:30 – 20 Apr 2020, 21:30").waitFor();
+  await statePurpose(page);
   await page.locator(".legend label", { hasText: /^Reports2$/ }).waitFor();
   await queue.getByRole("link", { name: /سرقة دراجة.*2 Apr 2020, 09:15/ }).waitFor();
   assert.equal(await page.locator(".marker").count(), 2);
@@ -50,6 +57,7 @@ test("old data opens on its own dates, and an open alert from before them is sti
 test("stepping back in time, or opening an earlier alert, shows the events of then", async (context) => {
   const { page, faults, queue } = await signedIn(context);
   const eventsShown = (count) => page.locator(".legend label", { hasText: new RegExp(`^Reports${count}$`) }).waitFor();
+  await statePurpose(page);
   await eventsShown(2);
   await page.getByRole("button", { name: "Earlier" }).click();
   await eventsShown(0);
@@ -76,6 +84,7 @@ test("long integers, phone numbers and markup stay exact text, also after a relo
 test("clicking an event on the map shows its fields, unless its feed is hidden", async (context) => {
   const { page, faults } = await signedIn(context);
   const feed = page.locator(".legend label", { hasText: /^Reports2$/ });
+  await statePurpose(page);
   await feed.waitFor();
   await mapIsDrawn(page);
   // With no base map, the view is fitted around the day's two events. One has an alert, and the other lies opposite.

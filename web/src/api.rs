@@ -1,6 +1,7 @@
 //! Calls to the public API. The browser holds the session's cookie, which no script can read.
 
 use std::fmt;
+use std::ops::Range;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use citypro_model::api::{
@@ -69,10 +70,12 @@ pub async fn rules() -> Reply<Vec<Rule>> {
     get("rules", &[]).await.map(|list: List<Rule>| list.items)
 }
 
-pub async fn events(feed: &str, from: DateTime<Utc>, to: DateTime<Utc>, limit: usize) -> Reply<EventPage> {
-    let [from, to] = [from, to].map(|time| time.to_rfc3339_opts(SecondsFormat::Micros, true));
-    get(&format!("feeds/{}/events", segment(feed)), &[("from", &from), ("to", &to), ("limit", &limit.to_string())])
-        .await
+pub async fn events(feed: &str, span: Range<DateTime<Utc>>, limit: usize, purpose: Option<&str>) -> Reply<EventPage> {
+    let [from, to] = [span.start, span.end].map(|time| time.to_rfc3339_opts(SecondsFormat::Micros, true));
+    let limit = limit.to_string();
+    let mut query = vec![("from", from.as_str()), ("to", &to), ("limit", &limit)];
+    query.extend(purpose.map(|purpose| ("purpose", purpose)));
+    get(&format!("feeds/{}/events", segment(feed)), &query).await
 }
 
 pub async fn alerts(status: AlertStatus, limit: usize, cursor: Option<&str>) -> Reply<AlertPage> {
@@ -86,8 +89,11 @@ pub async fn alert(id: &str) -> Reply<Alert> {
     get(&format!("alerts/{}", segment(id)), &[]).await
 }
 
-pub async fn results(alert: &str, limit: usize) -> Reply<ResultPage> {
-    get("results", &[("alert", alert), ("limit", &limit.to_string())]).await
+pub async fn results(alert: &str, limit: usize, purpose: Option<&str>) -> Reply<ResultPage> {
+    let limit = limit.to_string();
+    let mut query = vec![("alert", alert), ("limit", &limit)];
+    query.extend(purpose.map(|purpose| ("purpose", purpose)));
+    get("results", &query).await
 }
 
 /// `action` is `acknowledge` or `resolve`.
@@ -97,6 +103,10 @@ pub async fn act_on_alert(id: &str, action: &str) -> Reply<Alert> {
 
 pub fn alert_stream_url(after: i64) -> String {
     url(&format!("alerts/stream?after={after}"))
+}
+
+pub fn openid_url() -> String {
+    url("openid/start")
 }
 
 pub fn layer_url(name: &str) -> String {

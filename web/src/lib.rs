@@ -9,6 +9,7 @@ mod api;
 mod city;
 mod feeds;
 mod map;
+mod purpose;
 mod rules;
 mod session;
 mod shell;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use citypro_model::api::{Login, Session};
+use citypro_model::api::{Login, Role, Session};
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
@@ -18,6 +18,10 @@ pub struct CurrentSession(RwSignal<Option<Session>>);
 impl CurrentSession {
     pub fn username(self) -> Option<String> {
         self.0.read().as_ref()?.username.clone()
+    }
+
+    pub fn has(self, role: Role) -> bool {
+        self.0.read_untracked().as_ref().is_some_and(|session| session.roles.contains(&role))
     }
 
     /// Back to the sign-in, on the same address.
@@ -41,13 +45,15 @@ pub fn Gate() -> impl IntoView {
     });
     move || match session.get() {
         None => view! { <main class="splash"><Problem text=problem /></main> }.into_any(),
-        Some(Session { username: None, city, simulated }) => view! { <SignIn city simulated /> }.into_any(),
+        Some(Session { username: None, city, simulated, offers_openid, .. }) => {
+            view! { <SignIn city simulated offers_openid /> }.into_any()
+        }
         Some(_) => view! { <Shell /> }.into_any(),
     }
 }
 
 #[component]
-fn SignIn(city: String, simulated: bool) -> impl IntoView {
+fn SignIn(city: String, simulated: bool, offers_openid: bool) -> impl IntoView {
     let CurrentSession(session) = expect_context();
     let (username, password) = (RwSignal::new(String::new()), RwSignal::new(String::new()));
     let (is_waiting, problem) = (RwSignal::new(false), RwSignal::new(None));
@@ -82,6 +88,9 @@ fn SignIn(city: String, simulated: bool) -> impl IntoView {
                 </label>
                 <Problem text=problem />
                 <button class="button primary" type="submit" disabled=is_waiting>"Sign in"</button>
+                {offers_openid.then(|| view! {
+                    <a class="button" href=api::openid_url()>"Use your organisation's account"</a>
+                })}
                 {simulated.then(|| view! { <p class="hint">"The demo printed its sign-in when it first started."</p> })}
             </form>
         </main>

@@ -1,6 +1,6 @@
 //! The frame around every page, and the address of each.
 
-use citypro_model::api::AlertStatus;
+use citypro_model::api::{AlertStatus, Role};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use leptos_router::components::{Outlet, ParentRoute, Route, Router, Routes};
@@ -12,13 +12,16 @@ use crate::api;
 use crate::city::City;
 use crate::feeds::{FeedSummary, FeedsPage};
 use crate::map::MapPane;
+use crate::purpose::Purpose;
 use crate::rules::{Rules, RulesPage};
 use crate::session::CurrentSession;
 use crate::ui::{Badge, Empty, Icon};
 
 #[component]
 pub fn Shell() -> impl IntoView {
-    let (city, alerts) = (City::start(expect_context()), Alerts::start());
+    let session = expect_context::<CurrentSession>();
+    let (city, alerts) = (City::start(session), Alerts::start(session));
+    provide_context(Purpose::default());
     provide_context(city);
     provide_context(alerts);
     provide_context(Rules::start());
@@ -49,7 +52,11 @@ pub fn Shell() -> impl IntoView {
 
 #[component]
 fn ControlRoom() -> impl IntoView {
-    view! { <main class="control-room"><Queue /><MapPane><Outlet /></MapPane></main> }
+    if !expect_context::<CurrentSession>().has(Role::Operator) {
+        let hint = "An administrator can give you that role.";
+        return view! { <main class="page"><Empty title="The control room is for operators" hint /></main> }.into_any();
+    }
+    view! { <main class="control-room"><Queue /><MapPane><Outlet /></MapPane></main> }.into_any()
 }
 
 #[component]

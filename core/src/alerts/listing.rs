@@ -11,11 +11,11 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 use utoipa_axum::routes;
 
-use super::{from_row, spelling};
-use crate::Core;
+use super::{find, from_row, sight, spelling, supplied_purpose};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes, page_size, storable};
 use crate::identity::User;
+use crate::{Core, audit};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_alerts)).routes(routes!(list_results))
@@ -24,6 +24,8 @@ pub fn routes() -> Routes {
 /// A table, and the columns of it that must have given values.
 struct Selection {
     table: &'static str,
+    /// From [`sight::condition`].
+    visible: String,
     filters: [(&'static str, Option<String>); 2],
 }
 
@@ -34,7 +36,7 @@ impl Selection {
             Some(_) => format!("{column} = ${place}"),
             None => format!("${place} = ''"),
         });
-        terms.collect::<Vec<_>>().join(" AND ")
+        terms.chain([self.visible.clone()]).collect::<Vec<_>>().join(" AND ")
     }
 
     fn values(&self) -> [String; 2] {
@@ -82,17 +84,24 @@ impl Selection {
     }
 }
 
-/// Alerts, latest first
-#[utoipa::path(get, path = "/alerts", tag = "alerts", params(AlertFilter), responses((status = OK, body = AlertPage)))]
+fn subject(what: &str, rule: Option<&str>) -> String {
+    rule.map_or(what.to_owned(), |rule| format!("{what} of {rule:.64}"))
+}
+
+/// Alerts of the rules whose feeds are all granted to you, latest first
+#[utoipa::path(get, path = "/alerts", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(AlertFilter), responses((status = OK, body = AlertPage)))]
 async fn list_alerts(
     State(core): State<Arc<Core>>,
     user: User,
     Parameters(filter): Parameters<AlertFilter>,
 ) -> ApiResult<Json<AlertPage>> {
-    core.audit_look(&user, "alerts").await?;
+    let purpose = sight::purpose(&user, filter.purpose.as_deref())?;
+    core.audit_look(&user, &subject("alerts", filter.rule.as_deref()), &purpose).await?;
     let status = filter.status.as_ref().map(spelling).transpose()?;
-    let selection = Selection { table: "alerts", filters: [("rule_name", filter.rule), ("status", status)] };
     let mut snapshot = core.store.snapshot().await?;
+    let visible = sight::condition(&mut snapshot, &user).await?;
+    let selection = Selection { table: "alerts", visible, filters: [("rule_name", filter.rule), ("status", status)] };
     let (rows, next) = selection.page(&mut snapshot, filter.cursor.as_deref(), filter.limit).await?;
     Ok(Json(AlertPage {
         items: rows.iter().map(from_row).collect::<Result<_, _>>()?,
@@ -103,16 +112,26 @@ async fn list_alerts(
 }
 
 /// The result rows of a rule or of an alert, latest first
-#[utoipa::path(get, path = "/results", tag = "alerts", params(ResultFilter), responses((status = OK, body = ResultPage)))]
+#[utoipa::path(get, path = "/results", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(ResultFilter), responses((status = OK, body = ResultPage)))]
 async fn list_results(
     State(core): State<Arc<Core>>,
     user: User,
     Parameters(filter): Parameters<ResultFilter>,
 ) -> ApiResult<Json<ResultPage>> {
-    core.audit_look(&user, &filter.alert.as_ref().map_or("results".into(), |id| format!("alert {id:.64}"))).await?;
-    let selection = Selection { table: "results", filters: [("rule_name", filter.rule), ("alert", filter.alert)] };
-    let (rows, next) =
-        selection.page(&mut *core.store.pool().acquire().await?, filter.cursor.as_deref(), filter.limit).await?;
+    let (subject, supplied) = match &filter.alert {
+        Some(id) => {
+            let alert = find(&mut *core.store.pool().acquire().await?, &user, id).await?;
+            (format!("the evidence of alert {id}"), supplied_purpose(&alert))
+        }
+        None => (subject("results", filter.rule.as_deref()), None),
+    };
+    core.audit_look(&user, &subject, &audit::purpose(filter.purpose.as_deref(), supplied.as_deref())?).await?;
+    let mut connection = core.store.pool().acquire().await?;
+    let visible = sight::condition(&mut connection, &user).await?;
+    let selection =
+        Selection { table: "results", visible, filters: [("rule_name", filter.rule), ("alert", filter.alert)] };
+    let (rows, next) = selection.page(&mut connection, filter.cursor.as_deref(), filter.limit).await?;
     let items = rows.iter().map(|row| {
         Ok(StoredResult {
             id: row.try_get("id")?,

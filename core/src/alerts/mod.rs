@@ -2,6 +2,7 @@
 
 mod listing;
 mod raising;
+mod sight;
 mod stream;
 pub mod title;
 
@@ -9,17 +10,17 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use citypro_model::api::{Action, Alert, AlertStatus};
+use citypro_model::api::{Action, Alert, AlertStatus, StatedPurpose};
 use citypro_model::time::{self, instant};
 use citypro_store::{Counter, Store, json};
 use serde::Serialize;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::{AnyConnection, AssertSqlSafe, Row};
 use utoipa_axum::routes;
 
 pub use self::raising::keep_storing;
 use crate::error::{ApiError, ApiResult};
-use crate::http::{Routes, storable};
+use crate::http::{Parameters, Routes, storable};
 use crate::identity::User;
 use crate::{Core, audit};
 
@@ -61,9 +62,16 @@ fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {
     })
 }
 
-async fn find(connection: &mut AnyConnection, id: &str) -> ApiResult<Alert> {
-    let row = sqlx::query("SELECT * FROM alerts WHERE id = $1").bind(storable(id)).fetch_optional(connection).await?;
+/// An alert that the user may not see is one that is not there.
+async fn find(connection: &mut AnyConnection, user: &User, id: &str) -> ApiResult<Alert> {
+    let sql = format!("SELECT * FROM alerts WHERE id = $1 AND {}", sight::condition(connection, user).await?);
+    let row = sqlx::query(AssertSqlSafe(sql)).bind(storable(id)).fetch_optional(connection).await?;
     Ok(from_row(&row.ok_or_else(|| ApiError::NotFound(format!("there is no alert {id:?}")))?)?)
+}
+
+/// An alert is the purpose of a look at it, and at its evidence, until it is resolved.
+fn supplied_purpose(alert: &Alert) -> Option<String> {
+    (alert.status != AlertStatus::Resolved).then(|| format!("responding to an alert of {}", alert.rule))
 }
 
 /// The life cycle. It only goes forward, and whoever comes second is told who came first.
@@ -84,7 +92,7 @@ async fn act(core: &Core, user: &User, id: &str, to: AlertStatus, verb: &str) ->
     // Raised first, since that also holds off everyone else who changes alerts.
     let revision = Counter::Alerts.raise(&mut transaction, 1).await?;
     let action = Action { by: user.name.clone(), at: instant(time::now()) };
-    let alert = advanced(find(&mut transaction, id).await?, to, action).map_err(ApiError::Conflict)?;
+    let alert = advanced(find(&mut transaction, user, id).await?, to, action).map_err(ApiError::Conflict)?;
     let sql = "UPDATE alerts SET status = $2, acknowledged = $3, resolved = $4, revision = $5,
                    gathering = CASE WHEN $2 = 'resolved' THEN NULL ELSE gathering END WHERE id = $1";
     let [acknowledged, resolved] =
@@ -104,21 +112,31 @@ async fn act(core: &Core, user: &User, id: &str, to: AlertStatus, verb: &str) ->
 }
 
 /// One alert
-#[utoipa::path(get, path = "/alerts/{id}", tag = "alerts", params(("id" = String, Path)), responses((status = OK, body = Alert)))]
-async fn get_alert(State(core): State<Arc<Core>>, user: User, Path(id): Path<String>) -> ApiResult<Json<Alert>> {
-    let alert = find(&mut *core.store.pool().acquire().await?, &id).await?;
-    core.audit_look(&user, &format!("alert {id}")).await?;
+#[utoipa::path(get, path = "/alerts/{id}", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(("id" = String, Path), StatedPurpose), responses((status = OK, body = Alert)))]
+async fn get_alert(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Path(id): Path<String>,
+    Parameters(stated): Parameters<StatedPurpose>,
+) -> ApiResult<Json<Alert>> {
+    let alert = find(&mut *core.store.pool().acquire().await?, &user, &id).await?;
+    let supplied = supplied_purpose(&alert).or_else(|| sight::purpose(&user, None).ok());
+    let purpose = audit::purpose(stated.purpose.as_deref(), supplied.as_deref())?;
+    core.audit_look(&user, &format!("alert {id}"), &purpose).await?;
     Ok(Json(alert))
 }
 
 /// Take an alert on. It goes on gathering results. A 409 says who acted first
-#[utoipa::path(post, path = "/alerts/{id}/acknowledge", tag = "alerts", params(("id" = String, Path)), responses((status = OK, body = Alert)))]
+#[utoipa::path(post, path = "/alerts/{id}/acknowledge", tag = "alerts", security(("token" = ["operator"])),
+    params(("id" = String, Path)), responses((status = OK, body = Alert)))]
 async fn acknowledge(State(core): State<Arc<Core>>, user: User, Path(id): Path<String>) -> ApiResult<Json<Alert>> {
     act(&core, &user, &id, AlertStatus::Acknowledged, "acknowledge").await
 }
 
 /// Close an alert. The next result with its key opens a new one
-#[utoipa::path(post, path = "/alerts/{id}/resolve", tag = "alerts", params(("id" = String, Path)), responses((status = OK, body = Alert)))]
+#[utoipa::path(post, path = "/alerts/{id}/resolve", tag = "alerts", security(("token" = ["operator"])),
+    params(("id" = String, Path)), responses((status = OK, body = Alert)))]
 async fn resolve(State(core): State<Arc<Core>>, user: User, Path(id): Path<String>) -> ApiResult<Json<Alert>> {
     act(&core, &user, &id, AlertStatus::Resolved, "resolve").await
 }

@@ -23,6 +23,8 @@ struct RuleFacts {
     name: String,
     settings: RuleSettings,
     created_at: i64,
+    /// As stored.
+    feeds: String,
 }
 
 pub async fn keep_storing(core: &Core) {
@@ -57,10 +59,12 @@ async fn store(core: &Core) -> anyhow::Result<()> {
 }
 
 async fn rule_facts(connection: &mut AnyConnection, rule: &RuleVersion) -> sqlx::Result<RuleFacts> {
-    let sql = "SELECT r.name, r.settings, v.created_at FROM rules r JOIN rule_versions v ON v.rule = r.id WHERE r.id = $1 AND v.version = $2";
-    let query = sqlx::query_as::<_, (String, String, i64)>(sql).bind(storable(&rule.id)).bind(i64::from(rule.version));
-    let (name, settings, created_at) = query.fetch_one(connection).await?;
-    Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at })
+    let sql = "SELECT r.name, r.settings, v.created_at, v.feeds FROM rules r
+               JOIN rule_versions v ON v.rule = r.id WHERE r.id = $1 AND v.version = $2";
+    let query =
+        sqlx::query_as::<_, (String, String, i64, String)>(sql).bind(storable(&rule.id)).bind(i64::from(rule.version));
+    let (name, settings, created_at, feeds) = query.fetch_one(connection).await?;
+    Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at, feeds })
 }
 
 /// Gives whether the result is new.
@@ -81,8 +85,8 @@ async fn raise(
     });
     let place = result.place.as_ref().map(json::to_text).transpose()?;
     let sql = "INSERT INTO alerts (id, rule_name, gathering, title, severity, status, data, place, time, last_time,
-                                   result_count, historic, raised_at, revision)
-               VALUES ($1, $2, $3, $4, $5, 'open', $6, $7, $8, $8, 1, $9, $10, $11)
+                                   result_count, historic, raised_at, revision, feeds)
+               VALUES ($1, $2, $3, $4, $5, 'open', $6, $7, $8, $8, 1, $9, $10, $11, $12)
                ON CONFLICT (gathering) DO UPDATE SET
                    result_count = alerts.result_count + 1,
                    last_time = CASE WHEN alerts.last_time < $8 THEN $8 ELSE alerts.last_time END,
@@ -101,11 +105,12 @@ async fn raise(
         .bind(i64::from(result.time < rule.created_at))
         .bind(time::now())
         .bind(revision)
+        .bind(&rule.feeds)
         .fetch_one(&mut *connection)
         .await?;
-    let sql =
-        "INSERT INTO results (id, rule_name, alert, time, place, data, evidence) VALUES ($1, $2, $3, $4, $5, $6, $7)";
+    let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
     let insert =
         sqlx::query(sql).bind(&id).bind(&rule.name).bind(alert).bind(result.time).bind(&place).bind(result.data.text());
-    insert.bind(json::to_text(&result.evidence)?).execute(connection).await.map(|_| true)
+    insert.bind(json::to_text(&result.evidence)?).bind(&rule.feeds).execute(connection).await.map(|_| true)
 }

@@ -10,14 +10,15 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use citypro_model::api::{Alert, StreamStart};
 use citypro_store::Counter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use sqlx::AssertSqlSafe;
 use tokio::time::{sleep, timeout};
 use utoipa_axum::routes;
 
-use super::from_row;
+use super::{from_row, sight};
 use crate::Core;
 use crate::error::ApiResult;
 use crate::http::{Parameters, Routes};
-use crate::identity::User;
+use crate::identity::{Credential, User};
 
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_secs(1);
@@ -27,7 +28,8 @@ pub fn routes() -> Routes {
 }
 
 /// Server-sent events named `alert`, each an alert that is new or has changed, with its revision as the event's id
-#[utoipa::path(get, path = "/alerts/stream", tag = "alerts", params(StreamStart),
+#[utoipa::path(get, path = "/alerts/stream", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(StreamStart),
     responses((status = OK, body = Alert, content_type = "text/event-stream")))]
 async fn stream_alerts(
     State(core): State<Arc<Core>>,
@@ -35,16 +37,15 @@ async fn stream_alerts(
     headers: HeaderMap,
     Parameters(start): Parameters<StreamStart>,
 ) -> ApiResult<Sse<impl Stream<Item = anyhow::Result<Event>>>> {
+    core.audit_look(&user, "alerts", &sight::purpose(&user, start.purpose.as_deref())?).await?;
     let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let after = match resumed.or(start.after) {
         Some(after) => after,
         None => Counter::Alerts.current(&mut *core.store.pool().acquire().await?).await?,
     };
     let stopped = core.stop.clone().cancelled_owned();
-    let runs = stream::try_unfold((core, user, after), |(core, user, after)| async move {
-        let alerts = next_changes(&core, &user, after).await?;
-        anyhow::Ok(alerts.last().map(|last| last.revision).map(|revision| (alerts, (core, user, revision))))
-    });
+    let runs =
+        stream::try_unfold(Watch { core, credential: user.credential, stated: start.purpose, after }, Watch::next);
     let event = |alert: Alert| Ok(Event::default().event("alert").id(alert.revision.to_string()).json_data(alert)?);
     let events = runs.map_ok(move |alerts| stream::iter(alerts).map(event)).try_flatten();
     // Some clients and proxies pass nothing on until the body has begun.
@@ -52,18 +53,42 @@ async fn stream_alerts(
     Ok(Sse::new(greeting.chain(events).take_until(stopped)).keep_alive(KeepAlive::default()))
 }
 
-/// Waits for changes. There are none once the user's session has ended.
-async fn next_changes(core: &Core, user: &User, after: i64) -> sqlx::Result<Vec<Alert>> {
-    let mut changed = core.alerts_changed.subscribe();
-    sleep(SHORTEST_GAP).await;
-    while core.is_signed_in(user).await? {
-        let query = sqlx::query("SELECT * FROM alerts WHERE revision > $1 ORDER BY revision LIMIT 500").bind(after);
-        let rows = query.fetch_all(core.store.pool()).await?;
-        if !rows.is_empty() {
-            core.audit_look(user, "alerts").await?;
-            return rows.iter().map(from_row).collect();
+struct Watch {
+    core: Arc<Core>,
+    credential: Credential,
+    stated: Option<String>,
+    after: i64,
+}
+
+impl Watch {
+    /// Waits for changes. Rights are read before each look, and the stream ends once they allow none.
+    async fn next(mut self) -> anyhow::Result<Option<(Vec<Alert>, Self)>> {
+        let mut changed = self.core.alerts_changed.subscribe();
+        sleep(SHORTEST_GAP).await;
+        loop {
+            // Taken before the rights, so that nothing raised after a revocation is sent under the old ones.
+            let latest = Counter::Alerts.current(&mut *self.core.store.pool().acquire().await?).await?;
+            let user = User::load(&self.core, &self.credential).await?.filter(User::works_with_data);
+            let Some(user) = user else { return Ok(None) };
+            let Ok(purpose) = sight::purpose(&user, self.stated.as_deref()) else { return Ok(None) };
+            let alerts = self.changes(&user, latest).await?;
+            if let Some(last) = alerts.last() {
+                self.core.audit_look(&user, "alerts", &purpose).await?;
+                self.after = last.revision;
+                return Ok(Some((alerts, self)));
+            }
+            self.after = self.after.max(latest);
+            timeout(LONGEST_GAP, changed.changed()).await.ok();
         }
-        timeout(LONGEST_GAP, changed.changed()).await.ok();
     }
-    Ok(Vec::new())
+
+    async fn changes(&self, user: &User, latest: i64) -> sqlx::Result<Vec<Alert>> {
+        let mut connection = self.core.store.pool().acquire().await?;
+        let visible = sight::condition(&mut connection, user).await?;
+        let sql = format!(
+            "SELECT * FROM alerts WHERE revision > $1 AND revision <= $2 AND {visible} ORDER BY revision LIMIT 500"
+        );
+        let query = sqlx::query(AssertSqlSafe(sql)).bind(self.after).bind(latest);
+        query.fetch_all(&mut *connection).await?.iter().map(from_row).collect()
+    }
 }

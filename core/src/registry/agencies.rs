@@ -13,19 +13,20 @@ use super::Change;
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
-use crate::identity::User;
+use crate::identity::{Role, User, appoint};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_agencies, create_agency))
 }
 
-pub async fn add_agency(change: &mut Change<'_>, agency: &str) -> ApiResult<()> {
+/// Gives whether the agency is new.
+pub async fn add_agency(change: &mut Change<'_>, agency: &str) -> ApiResult<bool> {
     name::check("an agency", agency).map_err(ApiError::Invalid)?;
     let insert = sqlx::query("INSERT INTO agencies (name) VALUES ($1) ON CONFLICT DO NOTHING").bind(agency);
     if insert.execute(change.connection()).await?.rows_affected() == 1 {
-        change.record("add agency", agency).await
+        change.record("add agency", agency).await.map(|()| true)
     } else {
-        Ok(())
+        Ok(false)
     }
 }
 
@@ -58,7 +59,8 @@ pub async fn add_edge(change: &mut Change<'_>, edge: &str, agency: &str) -> ApiR
 }
 
 /// Every agency
-#[utoipa::path(get, path = "/agencies", tag = "registry", responses((status = OK, body = List<Agency>)))]
+#[utoipa::path(get, path = "/agencies", tag = "registry", security(("token" = [])),
+    responses((status = OK, body = List<Agency>)))]
 async fn list_agencies(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Agency>>> {
     let pairs = |sql: &'static str| sqlx::query_as::<_, (String, String)>(sql).fetch_all(core.store.pool());
     let edges = pairs("SELECT agency, name FROM edges ORDER BY name").await?;
@@ -72,14 +74,17 @@ async fn list_agencies(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json
     Ok(Json(List { items: items.collect() }))
 }
 
-/// Add an agency, if there is none of its name
-#[utoipa::path(post, path = "/agencies", tag = "registry", request_body = NewAgency, responses((status = NO_CONTENT)))]
+/// Add an agency, if there is none of its name. If you hold the role `agency_administrator`, you then administer it
+#[utoipa::path(post, path = "/agencies", tag = "registry", security(("token" = ["administrator"])),
+    request_body = NewAgency, responses((status = NO_CONTENT)))]
 async fn create_agency(
     State(core): State<Arc<Core>>,
     user: User,
     Body(agency): Body<NewAgency>,
 ) -> ApiResult<StatusCode> {
     let mut change = Change::begin(&core, &user.name).await?;
-    add_agency(&mut change, &agency.name).await?;
+    if add_agency(&mut change, &agency.name).await? && user.has(Role::AgencyAdministrator) {
+        appoint(change.connection(), &user.name, &user.name, &agency.name).await?;
+    }
     change.commit().await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -143,7 +143,8 @@ async fn cut_off(
 }
 
 /// The edges of the caller's agency, with their keys
-#[utoipa::path(get, path = "/edges", tag = "edges", responses((status = OK, body = List<Edge>)))]
+#[utoipa::path(get, path = "/edges", tag = "edges", security(("token" = ["agency_administrator"])),
+    responses((status = OK, body = List<Edge>)))]
 async fn list_edges(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<Edge>>> {
     let sql = "SELECT e.name, e.agency, k.public_key, k.created_at FROM edges e
                LEFT JOIN signing_keys k ON k.edge = e.name AND k.cut_offs IS NULL ORDER BY e.name, k.created_at DESC";
@@ -159,7 +160,8 @@ async fn list_edges(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json
 }
 
 /// Add an edge, and give the one-time token for `citypro edge enroll`. Asking again replaces the token
-#[utoipa::path(post, path = "/edges", tag = "edges", request_body = NewEdge, responses((status = OK, body = EnrolmentToken)))]
+#[utoipa::path(post, path = "/edges", tag = "edges", security(("token" = ["agency_administrator"])),
+    request_body = NewEdge, responses((status = OK, body = EnrolmentToken)))]
 async fn create_edge(
     State(core): State<Arc<Core>>,
     user: User,
@@ -170,7 +172,8 @@ async fn create_edge(
 }
 
 /// Have an edge replace its key at its next heartbeat, as it does by itself every 90 days
-#[utoipa::path(post, path = "/edges/{name}/rotate", tag = "edges", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
+#[utoipa::path(post, path = "/edges/{name}/rotate", tag = "edges", security(("token" = ["agency_administrator"])),
+    params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 async fn rotate_edge(State(core): State<Arc<Core>>, user: User, Path(edge): Path<String>) -> ApiResult<StatusCode> {
     core.administered_agency_of(&user, &edge).await?;
     let mut change = Change::begin(&core, &user.name).await?;
@@ -184,7 +187,8 @@ async fn rotate_edge(State(core): State<Arc<Core>>, user: User, Path(edge): Path
 }
 
 /// Stop trusting an edge. What the broker has already taken from it stays valid
-#[utoipa::path(post, path = "/edges/{name}/revoke", tag = "edges", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
+#[utoipa::path(post, path = "/edges/{name}/revoke", tag = "edges", security(("token" = ["agency_administrator"])),
+    params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 async fn revoke_edge(State(core): State<Arc<Core>>, user: User, Path(edge): Path<String>) -> ApiResult<StatusCode> {
     let cut_offs = core.topic_ends(&core.administered_agency_of(&user, &edge).await?).await?;
     let mut change = Change::begin(&core, &user.name).await?;

@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 use super::{Change, agencies, planning};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
-use crate::identity::User;
+use crate::identity::{Role, User};
 use crate::{Core, repository, topics};
 
 const UNREACHABLE_AFTER: i64 = 5 * HEARTBEAT_SECONDS as i64 * MICROS_PER_SECOND;
@@ -145,6 +145,7 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
             state: state(&edges, now),
             withheld: edges.iter().any(|edge| edge.is_withheld),
+            readable: false,
             backlog: reports().map(|(progress, _)| progress.backlog).fold(0, u64::saturating_add),
             retained_bytes: reports().filter_map(|(progress, _)| progress.retained_bytes).reduce(u64::saturating_add),
             stored: extent.rows,
@@ -190,14 +191,19 @@ fn state(edges: &[EdgeReport], now: i64) -> FeedState {
     }
 }
 
-/// Every feed, with its health
-#[utoipa::path(get, path = "/feeds", tag = "registry", responses((status = OK, body = List<Feed>)))]
-async fn list_feeds(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Feed>>> {
-    Ok(Json(List { items: describe(&core.store).await? }))
+/// The feeds that are granted to you or are your agency's, with their health. An administrator sees every feed's
+#[utoipa::path(get, path = "/feeds", tag = "registry", security(("token" = [])),
+    responses((status = OK, body = List<Feed>)))]
+async fn list_feeds(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<Feed>>> {
+    let feeds =
+        describe(&core.store).await?.into_iter().map(|feed| Feed { readable: user.may_read(&feed.name), ..feed });
+    let visible = feeds.filter(|feed| feed.readable || user.administers(&feed.agency) || user.has(Role::Administrator));
+    Ok(Json(List { items: visible.collect() }))
 }
 
 /// Register a feed, or change its contract. A change that would break rules or stored rows is a 409
-#[utoipa::path(post, path = "/feeds", tag = "registry", request_body = NewFeed, responses((status = OK, body = Feed)))]
+#[utoipa::path(post, path = "/feeds", tag = "registry", security(("token" = ["agency_administrator"])),
+    request_body = NewFeed, responses((status = OK, body = Feed)))]
 async fn put_feed(
     State(core): State<Arc<Core>>,
     user: User,

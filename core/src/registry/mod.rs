@@ -1,6 +1,7 @@
 //! Agencies, edges, feeds, reference tables and rules.
 
 pub mod agencies;
+mod authority;
 pub mod edges;
 pub mod feeds;
 mod planning;

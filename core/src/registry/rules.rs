@@ -10,6 +10,7 @@ use citypro_store::{Store, json};
 use utoipa_axum::routes;
 
 use super::Change;
+use super::authority::require_feeds_reached;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::User;
@@ -66,20 +67,33 @@ async fn describe(store: &Store, name: Option<&str>) -> sqlx::Result<Vec<Rule>> 
     rules.collect()
 }
 
-/// Every rule, with where it runs and how it is faring
-#[utoipa::path(get, path = "/rules", tag = "rules", responses((status = OK, body = List<Rule>)))]
-async fn list_rules(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Rule>>> {
-    Ok(Json(List { items: describe(&core.store, None).await? }))
+/// A rule's text can tell as much as its alerts do. It is for those who may see them, and for its feeds' agencies.
+async fn visible_to(user: &User, store: &Store, name: Option<&str>) -> sqlx::Result<Vec<Rule>> {
+    let mut own: Vec<(String, String)> =
+        sqlx::query_as("SELECT name, agency FROM feeds").fetch_all(store.pool()).await?;
+    own.retain(|(_, agency)| user.administers(agency));
+    let mut rules = describe(store, name).await?;
+    rules.retain(|rule| user.may_read_all(&rule.feeds) || own.iter().any(|(feed, _)| rule.feeds.contains(feed)));
+    Ok(rules)
+}
+
+/// The rules whose feeds are all granted to you, or that read a feed of your agency
+#[utoipa::path(get, path = "/rules", tag = "rules", security(("token" = [])),
+    responses((status = OK, body = List<Rule>)))]
+async fn list_rules(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<Rule>>> {
+    Ok(Json(List { items: visible_to(&user, &core.store, None).await? }))
 }
 
 /// One rule
-#[utoipa::path(get, path = "/rules/{name}", tag = "rules", params(("name" = String, Path)), responses((status = OK, body = Rule)))]
-async fn get_rule(State(core): State<Arc<Core>>, _: User, Path(name): Path<String>) -> ApiResult<Json<Rule>> {
-    describe(&core.store, Some(&name)).await?.pop().map(Json).ok_or_else(|| no_such_rule(&name))
+#[utoipa::path(get, path = "/rules/{name}", tag = "rules", security(("token" = [])),
+    params(("name" = String, Path)), responses((status = OK, body = Rule)))]
+async fn get_rule(State(core): State<Arc<Core>>, user: User, Path(name): Path<String>) -> ApiResult<Json<Rule>> {
+    visible_to(&user, &core.store, Some(&name)).await?.pop().map(Json).ok_or_else(|| no_such_rule(&name))
 }
 
-/// Add or change a rule. Only a changed plan makes a new version, which starts with empty state
-#[utoipa::path(put, path = "/rules/{name}", tag = "rules", params(("name" = String, Path)),
+/// Add or change a rule over feeds that are granted to you. Only a changed plan makes a new version, which starts with empty state
+#[utoipa::path(put, path = "/rules/{name}", tag = "rules", security(("token" = ["analyst"])),
+    params(("name" = String, Path)),
     request_body = RuleSettings, responses((status = OK, body = Rule)))]
 async fn put_rule(
     State(core): State<Arc<Core>>,
@@ -88,15 +102,19 @@ async fn put_rule(
     Body(settings): Body<RuleSettings>,
 ) -> ApiResult<Json<Rule>> {
     let mut change = Change::begin(&core, &user.name).await?;
+    require_feeds_reached(&mut change, &user, &name).await?;
     put(&mut change, &name, &settings, false).await?;
+    require_feeds_reached(&mut change, &user, &name).await?;
     change.commit().await?;
     get_rule(State(core.clone()), user, Path(name)).await
 }
 
 /// Stop a rule and drop its state. Its alerts stay
-#[utoipa::path(delete, path = "/rules/{name}", tag = "rules", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/rules/{name}", tag = "rules", security(("token" = ["analyst"])),
+    params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 async fn delete_rule(State(core): State<Arc<Core>>, user: User, Path(name): Path<String>) -> ApiResult<StatusCode> {
     let mut change = Change::begin(&core, &user.name).await?;
+    require_feeds_reached(&mut change, &user, &name).await?;
     delete(&mut change, &name).await?;
     change.commit().await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -14,6 +14,7 @@ use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
 use super::Change;
+use super::authority::require_feeds_reached;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{RawBody, Routes, storable};
 use crate::identity::User;
@@ -56,8 +57,10 @@ pub async fn put(change: &mut Change<'_>, name: &str, rows: &RecordBatch) -> Api
     change.record("set table", name).await
 }
 
-/// Add or replace a reference table, from a CSV or GeoJSON file. Running rules keep their state
-#[utoipa::path(put, path = "/tables/{name}", tag = "registry", params(("name" = String, Path)),
+/// Add or replace a reference table, from a CSV or GeoJSON file. You need the feeds of the rules that use it, which keep
+/// their state
+#[utoipa::path(put, path = "/tables/{name}", tag = "registry", security(("token" = ["analyst"])),
+    params(("name" = String, Path)),
     request_body(content = String, content_type = "text/csv"), responses((status = NO_CONTENT)))]
 async fn put_table(
     State(core): State<Arc<Core>>,
@@ -74,6 +77,7 @@ async fn put_table(
     });
     let rows = rows.await?;
     let mut change = Change::begin(&core, &user.name).await?;
+    require_feeds_reached(&mut change, &user, &name).await?;
     put(&mut change, &name, &rows).await?;
     change.commit().await.map(|()| StatusCode::NO_CONTENT)
 }

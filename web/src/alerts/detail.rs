@@ -6,10 +6,12 @@ use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
 use leptos_router::hooks::{use_navigate, use_params_map};
 
 use super::Alerts;
+use crate::api::{self, Reply};
 use crate::city::City;
+use crate::purpose::{Purpose, PurposeForm};
 use crate::rules::Rules;
 use crate::ui::{Badge, Fields, Icon, Problem, SeverityMark};
-use crate::{api, wording};
+use crate::wording;
 
 const MATCHES_SHOWN: usize = 10;
 
@@ -22,14 +24,15 @@ pub fn AlertDetail() -> impl IntoView {
         let _ = id.get();
         problem.set(None);
     });
+    let purpose = expect_context::<Purpose>();
     Effect::new(move || {
-        let id = id.get();
+        let (id, purpose) = (id.get(), purpose.get());
         alerts.revision.track();
         spawn_local_scoped_with_cancellation(async move {
-            match futures::try_join!(api::alert(&id), api::results(&id, MATCHES_SHOWN)) {
+            match read(&id, purpose.as_deref()).await {
                 Ok((alert, results)) => {
                     alerts.selected.set(Some(alert));
-                    matches.set(results.items);
+                    matches.set(results);
                 }
                 Err(error) => problem.set(Some(error.to_string())),
             }
@@ -58,6 +61,16 @@ pub fn AlertDetail() -> impl IntoView {
             }}
         </aside>
     }
+}
+
+/// An alert and its latest matches. Once it is resolved, they are given only for a purpose.
+async fn read(id: &str, purpose: Option<&str>) -> Reply<(Alert, Vec<StoredResult>)> {
+    let alert = api::alert(id).await?;
+    let is_resolved = alert.status == AlertStatus::Resolved;
+    if alert.count < 2 || (is_resolved && purpose.is_none()) {
+        return Ok((alert, Vec::new()));
+    }
+    Ok((alert, api::results(id, MATCHES_SHOWN, purpose.filter(|_| is_resolved)).await?.items))
 }
 
 #[component]
@@ -125,6 +138,7 @@ fn Reasons(alert: Alert, matches: Memo<Vec<StoredResult>>) -> impl IntoView {
         }
         count => Some(format!("{count} matches")),
     };
+    let purpose_form = (alert.status == AlertStatus::Resolved).then(|| view! { <PurposeForm shows="these" /> });
     let acted = [("Acknowledged", alert.acknowledged), ("Resolved", alert.resolved)];
     let acted = acted
         .into_iter()
@@ -136,7 +150,7 @@ fn Reasons(alert: Alert, matches: Memo<Vec<StoredResult>>) -> impl IntoView {
         <div class="detail-scroll" tabindex="0">
             <section><h3>"Rule: "{rule_name}</h3>{about_rule}</section>
             <section><h3>"What it found"</h3><Fields row=alert.data /></section>
-            {matches_heading.map(|heading| view! { <section><h3>{heading}</h3>{each_match}</section> })}
+            {matches_heading.map(|heading| view! { <section><h3>{heading}</h3>{purpose_form}{each_match}</section> })}
             <section><h3>"History"</h3><ol class="history">{history.collect_view()}</ol></section>
         </div>
     }

@@ -9,7 +9,7 @@ mod queue;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use citypro_model::api::{Alert, AlertPage, AlertStatus};
+use citypro_model::api::{Alert, AlertPage, AlertStatus, Role};
 use futures::StreamExt;
 use gloo_net::eventsource::futures::EventSource;
 use gloo_timers::future::sleep;
@@ -19,6 +19,7 @@ use leptos::task::spawn_local_scoped_with_cancellation;
 pub use self::detail::AlertDetail;
 pub use self::queue::Queue;
 use crate::api::{self, Reply};
+use crate::session::CurrentSession;
 
 const STATUSES: [AlertStatus; 3] = [AlertStatus::Open, AlertStatus::Acknowledged, AlertStatus::Resolved];
 const PAGE: usize = 200;
@@ -45,7 +46,7 @@ struct List {
 }
 
 impl Alerts {
-    pub fn start() -> Self {
+    pub fn start(session: CurrentSession) -> Self {
         let alerts = Self {
             lists: STATUSES.map(|_| List { page: RwSignal::default(), wanted: StoredValue::new(PAGE) }),
             is_stale: StoredValue::new(true),
@@ -53,8 +54,10 @@ impl Alerts {
             problem: RwSignal::default(),
             selected: RwSignal::default(),
         };
-        spawn_local_scoped_with_cancellation(alerts.keep_fresh());
-        spawn_local_scoped_with_cancellation(alerts.listen());
+        if session.has(Role::Operator) {
+            spawn_local_scoped_with_cancellation(alerts.keep_fresh());
+            spawn_local_scoped_with_cancellation(alerts.listen());
+        }
         alerts
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use citypro_model::api::{Event, EventPage, Feed, Place};
+use citypro_model::api::{Event, EventPage, Feed, LIVE_MAP_REACH, Place};
 use citypro_model::contract::FieldType;
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
@@ -14,6 +14,7 @@ use super::binding::Dot;
 use super::period::Period;
 use crate::api::{self, Reply};
 use crate::city::City;
+use crate::purpose::{Purpose, PurposeForm};
 use crate::ui::Problem;
 use crate::wording;
 
@@ -22,10 +23,12 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A live feed is topped up from this long before its latest event. Rows later still come with the next whole read.
 const OVERLAP: TimeDelta = TimeDelta::seconds(30);
 const WHOLE_READ_EVERY: TimeDelta = TimeDelta::minutes(2);
+/// How far this page's clock may be behind the core's.
+const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
 const COLOURS: usize = 6;
 
 pub fn has_place(feed: &Feed) -> bool {
-    !feed.withheld && feed.fields.iter().any(|field| field.kind == FieldType::Point)
+    feed.readable && !feed.withheld && feed.fields.iter().any(|field| field.kind == FieldType::Point)
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +37,8 @@ pub struct Events {
     period: Period,
     /// The feeds that have positions, in the legend's order.
     feeds: Memo<Vec<String>>,
+    /// Whether the period reaches further back than the live map does.
+    needs_purpose: Memo<bool>,
     hidden: RwSignal<BTreeSet<String>>,
     pages: RwSignal<BTreeMap<String, EventPage>>,
     problem: RwSignal<Option<String>>,
@@ -51,13 +56,17 @@ impl Events {
             city.feeds.read().iter().filter(|feed| has_place(feed)).map(|feed| feed.name.clone()).collect()
         });
         let (hidden, pages, problem) = Default::default();
-        let events = Self { city, period, feeds, hidden, pages, problem };
-        let asked = Memo::new(move |_| (period.fixed_end(), period.length()));
+        let needs_purpose = Memo::new(move |_| city.now.get() - period.range().start > LIVE_MAP_REACH - CLOCK_MARGIN);
+        let events = Self { city, period, feeds, needs_purpose, hidden, pages, problem };
+        let (asked, stated) = (Memo::new(move |_| (period.fixed_end(), period.length())), expect_context::<Purpose>());
         Effect::new(move || {
             // Read and not merely tracked: a memo follows nothing until it has been computed.
             let _ = asked.get();
             pages.write().clear();
-            spawn_local_scoped_with_cancellation(events.keep_fresh());
+            match needs_purpose.get().then(|| stated.get()) {
+                Some(None) => problem.set(None),
+                purpose => spawn_local_scoped_with_cancellation(events.keep_fresh(purpose.flatten())),
+            }
         });
         events
     }
@@ -96,12 +105,12 @@ impl Events {
         Some((name, event))
     }
 
-    async fn keep_fresh(self) {
+    async fn keep_fresh(self, purpose: Option<String>) {
         let mut last_reads = BTreeMap::<String, LastRead>::new();
         loop {
             let mut problem = None;
             for feed in self.city.feeds.get_untracked().into_iter().filter(has_place) {
-                match self.refresh(&feed, last_reads.get(&feed.name)).await {
+                match self.refresh(&feed, last_reads.get(&feed.name), purpose.as_deref()).await {
                     Ok(Some(read)) => drop(last_reads.insert(feed.name, read)),
                     Ok(None) => {}
                     Err(error) => problem = Some(format!("{}: {error}", wording::name(&feed.name))),
@@ -113,7 +122,7 @@ impl Events {
     }
 
     /// Reads a feed if it may have changed.
-    async fn refresh(self, feed: &Feed, last: Option<&LastRead>) -> Reply<Option<LastRead>> {
+    async fn refresh(self, feed: &Feed, last: Option<&LastRead>, purpose: Option<&str>) -> Reply<Option<LastRead>> {
         let (range, is_live, now) =
             untrack(|| (self.period.range(), self.period.fixed_end().is_none(), self.city.now.get()));
         let recent = last.filter(|last| now - last.whole_at < WHOLE_READ_EVERY);
@@ -125,7 +134,7 @@ impl Events {
         let top_up = recent.zip(latest).filter(|_| is_live);
         let from = top_up.map_or(range.start, |(_, latest)| range.start.max(latest.min(now) - OVERLAP));
         let to = if is_live { range.end + OVERLAP } else { range.end };
-        let mut page = api::events(&feed.name, from, to, MOST_PER_FEED).await?;
+        let mut page = api::events(&feed.name, from..to, MOST_PER_FEED, purpose).await?;
         self.pages.update(|pages| {
             if let Some(earlier) = pages.remove(&feed.name).filter(|_| top_up.is_some()) {
                 page.items.extend(earlier.items.into_iter().filter(|event| (range.start..from).contains(&event.time)));
@@ -165,6 +174,7 @@ pub fn Legend(events: Events) -> impl IntoView {
         <div class="card legend" role="group" aria-label="Feeds on the map"
             hidden=move || events.feeds.read().is_empty()>
             {move || events.feeds.get().into_iter().enumerate().map(entry).collect_view()}
+            <Show when=move || events.needs_purpose.get()><PurposeForm shows="events over a day old" /></Show>
             <Problem text=events.problem />
         </div>
     }

@@ -70,6 +70,8 @@ pub struct AlertFilter {
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<String>,
+    /// Why the alerts are needed, for the audit log. An operator may leave it out.
+    pub purpose: Option<String>,
 }
 
 /// Latest event time first.
@@ -92,6 +94,8 @@ pub struct AlertPage {
 pub struct StreamStart {
     /// Send changes after this revision; by default, from now on. `Last-Event-ID` overrides it.
     pub after: Option<i64>,
+    /// Why the alerts are needed, for the audit log. An operator may leave it out.
+    pub purpose: Option<String>,
 }
 
 /// The query of `GET /results`.
@@ -106,6 +110,8 @@ pub struct ResultFilter {
     pub limit: Option<u32>,
     /// The `next` of the page before.
     pub cursor: Option<String>,
+    /// Why the rows are needed, for the audit log. An `alert` that is not resolved is purpose enough.
+    pub purpose: Option<String>,
 }
 
 /// Latest event time first.

@@ -1,9 +1,12 @@
 //! The city, its base map and the events on it.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::RawJson;
+
+/// How far back the live map reaches: a day, and a margin for a screen whose clock is behind.
+pub const LIVE_MAP_REACH: TimeDelta = TimeDelta::minutes(24 * 60 + 10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -61,6 +64,8 @@ pub struct EventFilter {
     pub to: Option<DateTime<Utc>>,
     /// 1,000 by default, and at most 10,000.
     pub limit: Option<u32>,
+    /// Why the events are needed, for the audit log. An operator needs none when `from` is within the last day.
+    pub purpose: Option<String>,
 }
 
 /// A feed's rows that have a position, latest first. Rows of one incident are one event.

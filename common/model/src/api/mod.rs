@@ -4,6 +4,7 @@
 //! and must add [`CSRF_HEADER`] to every request but a `GET`. A failure is a 4xx or 5xx with an [`ErrorBody`].
 
 mod alerts;
+mod audit;
 mod map;
 mod people;
 mod query;
@@ -12,6 +13,7 @@ mod registry;
 use serde::{Deserialize, Serialize};
 
 pub use self::alerts::*;
+pub use self::audit::*;
 pub use self::map::*;
 pub use self::people::*;
 pub use self::query::*;
@@ -32,26 +34,8 @@ pub struct List<T> {
     pub items: Vec<T>,
 }
 
-/// `POST /login`, which gives a [`Token`] and sets the cookie. `POST /logout` ends both.
-#[derive(Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Login {
-    pub username: String,
-    pub password: String,
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Token {
     pub token: String,
-}
-
-/// `GET /session`. It needs no token, so that a page can ask whether to show its sign-in.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Session {
-    /// Absent when nobody is signed in.
-    pub username: Option<String>,
-    pub city: String,
-    pub simulated: bool,
 }

@@ -79,6 +79,8 @@ pub struct Feed {
     pub backlog: u64,
     /// Its rows stay at the agency, which sends only alerts or summaries.
     pub withheld: bool,
+    /// Whether whoever asked may read its rows.
+    pub readable: bool,
     /// What the agency's own server is keeping for its edges, such as the log behind a replication slot.
     pub retained_bytes: Option<u64>,
     /// Rows in the repository.

@@ -1,0 +1,214 @@
+//! Users, as an administrator manages them. None is ever deleted, so a name in the audit log stays one person's.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use citypro_model::api::{Account, AccountChange, List, PasswordChange};
+use citypro_store::json;
+use sqlx::AnyConnection;
+use utoipa_axum::routes;
+
+use super::{Role, User, passwords, sessions};
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Body, Routes, storable};
+use crate::{Core, audit};
+
+const MAX_USERNAME_BYTES: usize = 128;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_users)).routes(routes!(put_user)).routes(routes!(change_password))
+}
+
+pub async fn find(connection: &mut AnyConnection, username: &str) -> sqlx::Result<Option<Account>> {
+    let username = storable(username);
+    let query = sqlx::query_as("SELECT roles, openid, is_disabled FROM users WHERE username = $1").bind(&username);
+    let found: Option<(String, Option<String>, i64)> = query.fetch_optional(&mut *connection).await?;
+    let Some((roles, openid, is_disabled)) = found else { return Ok(None) };
+    let mut names = async |sql: &'static str| {
+        sqlx::query_scalar(sql).bind(&username).fetch_all(&mut *connection).await.map(BTreeSet::<String>::from_iter)
+    };
+    let agencies = names("SELECT agency FROM agency_administrators WHERE username = $1").await?;
+    let feeds = names("SELECT feed FROM grants WHERE username = $1").await?;
+    Ok(Some(Account { username, roles: json::from_text(&roles)?, agencies, feeds, openid, disabled: is_disabled != 0 }))
+}
+
+/// Makes a user one of an agency's administrators.
+pub async fn appoint(connection: &mut AnyConnection, actor: &str, username: &str, agency: &str) -> sqlx::Result<()> {
+    let sql = "INSERT INTO agency_administrators (username, agency) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    if sqlx::query(sql).bind(username).bind(agency).execute(&mut *connection).await?.rows_affected() == 1 {
+        audit::record(connection, actor, "appoint", &format!("{username} to {agency}"), None).await?;
+    }
+    Ok(())
+}
+
+/// Edits to one user's account. Each is audited, unless it changes nothing.
+pub struct Editor<'a> {
+    pub connection: &'a mut AnyConnection,
+    pub actor: &'a str,
+    pub username: &'a str,
+}
+
+impl Editor<'_> {
+    /// Adds the user, with no rights, and says whether there was none of that name.
+    pub async fn add(&mut self) -> sqlx::Result<bool> {
+        let sql =
+            "INSERT INTO users (username, roles, is_disabled) VALUES ($1, $2, 0) ON CONFLICT (username) DO NOTHING";
+        self.write(sql, "[]".to_owned(), "add user", "").await
+    }
+
+    pub async fn set_roles(&mut self, roles: &BTreeSet<Role>) -> sqlx::Result<()> {
+        let names = Vec::from_iter(roles.iter().map(Role::to_string)).join(", ");
+        let detail = format!(": {}", if roles.is_empty() { "none" } else { &names });
+        let sql = "UPDATE users SET roles = $2 WHERE username = $1 AND roles <> $2";
+        self.write(sql, json::to_text(roles)?, "set roles", &detail).await.map(drop)
+    }
+
+    /// Ends every session of the user's but `kept_session`.
+    pub async fn set_password(&mut self, hash: String, kept_session: Option<&str>) -> sqlx::Result<()> {
+        sessions::end_all(self.connection, self.username, kept_session).await?;
+        self.write("UPDATE users SET password_hash = $2 WHERE username = $1", hash, "set password", "").await.map(drop)
+    }
+
+    /// Sessions and API tokens are ended, not paused: enabling the user again brings none of them back.
+    pub async fn set_disabled(&mut self, is_disabled: bool) -> sqlx::Result<()> {
+        if is_disabled {
+            sessions::end_all(self.connection, self.username, None).await?;
+            let delete = sqlx::query("DELETE FROM api_tokens WHERE username = $1").bind(self.username);
+            delete.execute(&mut *self.connection).await?;
+        }
+        let sql = "UPDATE users SET is_disabled = $2 WHERE username = $1 AND is_disabled <> $2";
+        let action = if is_disabled { "disable user" } else { "enable user" };
+        self.write(sql, i64::from(is_disabled), action, "").await.map(drop)
+    }
+
+    async fn set_openid(&mut self, identity: &str) -> ApiResult<()> {
+        let sql = "UPDATE users SET openid = NULLIF($2, '') WHERE username = $1 AND COALESCE(openid, '') <> $2";
+        match self.write(sql, storable(identity), "set OpenID identity", &format!(": {identity:?}")).await {
+            Ok(true) => Ok(sessions::end_all(self.connection, self.username, None).await?),
+            Err(sqlx::Error::Database(cause)) if cause.is_unique_violation() => {
+                Err(ApiError::Conflict(format!("`openid`: {identity:?} is another user's")))
+            }
+            unchanged => Ok(unchanged.map(drop)?),
+        }
+    }
+
+    async fn set_agencies(&mut self, agencies: &BTreeSet<String>) -> ApiResult<()> {
+        let known: Vec<String> =
+            sqlx::query_scalar("SELECT name FROM agencies").fetch_all(&mut *self.connection).await?;
+        if let Some(unknown) = agencies.iter().find(|agency| !known.contains(agency)) {
+            return Err(ApiError::invalid(format!("`agencies`: there is no agency {unknown:?}")));
+        }
+        for agency in known {
+            if agencies.contains(&agency) {
+                appoint(self.connection, self.actor, self.username, &agency).await?;
+            } else {
+                let sql = "DELETE FROM agency_administrators WHERE username = $1 AND agency = $2";
+                self.write(sql, agency.clone(), "dismiss", &format!(" from {agency}")).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a statement on the username and a value, and says whether it changed anything.
+    async fn write<T>(&mut self, sql: &'static str, value: T, action: &str, detail: &str) -> sqlx::Result<bool>
+    where
+        T: for<'q> sqlx::Encode<'q, sqlx::Any> + sqlx::Type<sqlx::Any>,
+    {
+        let changed = sqlx::query(sql).bind(self.username).bind(value).execute(&mut *self.connection).await?;
+        if changed.rows_affected() > 0 {
+            audit::record(self.connection, self.actor, action, &format!("{}{detail}", self.username), None).await?;
+        }
+        Ok(changed.rows_affected() > 0)
+    }
+}
+
+/// No spaces, so that no user can pass for "the city file" in the audit log, and no capitals, so none for another.
+fn check_username(name: &str) -> ApiResult<()> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if name.starts_with(is_plain)
+        && name.len() <= MAX_USERNAME_BYTES
+        && name.chars().all(|c| is_plain(c) || "._-@".contains(c))
+    {
+        return Ok(());
+    }
+    Err(ApiError::invalid(format!(
+        "{name:?} cannot name a user: use up to {MAX_USERNAME_BYTES} small letters, digits, `.`, `_`, `-` or `@`, \
+         starting with a letter or digit"
+    )))
+}
+
+/// Every user, with their rights
+#[utoipa::path(get, path = "/users", tag = "people", security(("token" = ["administrator"]), ("token" = ["auditor"])),
+    responses((status = OK, body = List<Account>)))]
+async fn list_users(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Account>>> {
+    let (mut snapshot, mut items) = (core.store.snapshot().await?, Vec::new());
+    let names = sqlx::query_scalar::<_, String>("SELECT username FROM users ORDER BY username");
+    for username in names.fetch_all(&mut *snapshot).await? {
+        items.extend(find(&mut snapshot, &username).await?);
+    }
+    Ok(Json(List { items }))
+}
+
+/// Add or change a user. Feeds are not given here, but by their agencies
+#[utoipa::path(put, path = "/users/{name}", tag = "people", security(("token" = ["administrator"])),
+    params(("name" = String, Path)), request_body = AccountChange, responses((status = OK, body = Account)))]
+async fn put_user(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Path(name): Path<String>,
+    Body(change): Body<AccountChange>,
+) -> ApiResult<Json<Option<Account>>> {
+    check_username(&name)?;
+    let is_demotion = change.roles.as_ref().is_some_and(|roles| !roles.contains(&Role::Administrator));
+    if name == user.name && (is_demotion || change.disabled == Some(true)) {
+        return Err(ApiError::Conflict("you cannot disable or demote yourself; ask another administrator".into()));
+    }
+    let password_hash = match change.password {
+        Some(password) => Some(passwords::vet_and_hash(password).await?),
+        None => None,
+    };
+    let mut transaction = core.store.write().await?;
+    let mut editor = Editor { connection: &mut transaction, actor: &user.name, username: &name };
+    editor.add().await?;
+    if let Some(roles) = &change.roles {
+        editor.set_roles(roles).await?;
+    }
+    if let Some(agencies) = &change.agencies {
+        editor.set_agencies(agencies).await?;
+    }
+    if let Some(hash) = password_hash {
+        editor.set_password(hash, None).await?;
+    }
+    if let Some(identity) = &change.openid {
+        editor.set_openid(identity).await?;
+    }
+    if let Some(is_disabled) = change.disabled {
+        editor.set_disabled(is_disabled).await?;
+    }
+    let account = find(&mut transaction, &name).await?;
+    transaction.commit().await?;
+    Ok(Json(account))
+}
+
+/// Change your own password, and end your other sessions
+#[utoipa::path(put, path = "/password", tag = "identity", security(("token" = [])), request_body = PasswordChange,
+    responses((status = NO_CONTENT)))]
+async fn change_password(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Body(change): Body<PasswordChange>,
+) -> ApiResult<StatusCode> {
+    let session = user.require_session()?;
+    if !core.is_password_of(&user.name, change.current).await? {
+        return Err(ApiError::invalid("`current` is not your password"));
+    }
+    let hash = passwords::vet_and_hash(change.new).await?;
+    let mut transaction = core.store.write().await?;
+    let mut editor = Editor { connection: &mut transaction, actor: &user.name, username: &user.name };
+    editor.set_password(hash, Some(session)).await?;
+    transaction.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,141 @@
+//! Signing in and out. A program holds a short-lived token and refreshes it; a browser holds a cookie.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use citypro_model::api::{Login, Refresh, Session, SessionTokens};
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+use utoipa_axum::routes;
+
+use super::User;
+use super::credentials::{Cookie, Kind, SetCookie};
+use super::user::NOT_VALID;
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Body, Routes};
+use crate::{Core, audit, random_hex};
+
+/// A session in use renews itself for this long, so that no screen goes dark in the middle of a shift.
+const LONGEST_SECONDS: u32 = 7 * 86_400;
+const LONGEST: i64 = LONGEST_SECONDS as i64 * MICROS_PER_SECOND;
+const LONGEST_IDLE: i64 = 3600 * MICROS_PER_SECOND;
+/// Use is noted no more often than this, so that reads seldom write.
+const NOTE_USE_EVERY: i64 = 60 * MICROS_PER_SECOND;
+
+pub const ACCESS: Kind = Kind { audience: "access", seconds: 15 * 60 };
+const REFRESH: Kind = Kind { audience: "refresh", seconds: LONGEST_SECONDS };
+pub const COOKIE: Cookie = Cookie {
+    name: "citypro_session",
+    kind: Kind { audience: "browser", seconds: LONGEST_SECONDS },
+    same_site: "Strict",
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct SessionClaims {
+    sub: String,
+    pub sid: String,
+    refreshes: i64,
+}
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(login)).routes(routes!(refresh)).routes(routes!(logout)).routes(routes!(session))
+}
+
+/// `means` says how the user was recognised.
+pub async fn start(core: &Core, username: &str, means: &str) -> ApiResult<SessionClaims> {
+    let (now, id) = (time::now(), random_hex(16)?);
+    let mut transaction = core.store.write().await?;
+    sqlx::query("DELETE FROM sessions WHERE used_at < $1").bind(now - LONGEST_IDLE).execute(&mut *transaction).await?;
+    let sql = "INSERT INTO sessions (id, username, refreshes, started_at, used_at) VALUES ($1, $2, 0, $3, $3)";
+    sqlx::query(sql).bind(&id).bind(username).bind(now).execute(&mut *transaction).await?;
+    audit::record(&mut transaction, username, "sign in", means, None).await?;
+    transaction.commit().await?;
+    Ok(SessionClaims { sub: username.to_owned(), sid: id, refreshes: 0 })
+}
+
+/// Renews a session that has not ended, and says whose it is.
+pub async fn resume(connection: &mut AnyConnection, id: &str) -> sqlx::Result<Option<String>> {
+    let now = time::now();
+    let sql = "SELECT username, used_at FROM sessions WHERE id = $1 AND started_at > $2 AND used_at > $3";
+    let query = sqlx::query_as::<_, (String, i64)>(sql).bind(id).bind(now - LONGEST).bind(now - LONGEST_IDLE);
+    let Some((username, used_at)) = query.fetch_optional(&mut *connection).await? else { return Ok(None) };
+    if now - used_at > NOTE_USE_EVERY {
+        sqlx::query("UPDATE sessions SET used_at = $2 WHERE id = $1").bind(id).bind(now).execute(connection).await?;
+    }
+    Ok(Some(username))
+}
+
+pub async fn end_all(connection: &mut AnyConnection, username: &str, except: Option<&str>) -> sqlx::Result<()> {
+    let delete = sqlx::query("DELETE FROM sessions WHERE username = $1 AND id <> $2");
+    delete.bind(username).bind(except.unwrap_or_default()).execute(connection).await.map(drop)
+}
+
+/// The session ends even if the audit log cannot be written.
+async fn end(core: &Core, id: &str, username: &str, action: &str) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id).execute(core.store.pool()).await?;
+    core.audit(username, action, "", None).await
+}
+
+impl SessionClaims {
+    pub fn cookie(&self, core: &Core, request: &HeaderMap) -> anyhow::Result<SetCookie> {
+        Ok(COOKIE.set(&core.identity.signer.sign(COOKIE.kind, self)?, request))
+    }
+
+    fn tokens(&self, core: &Core) -> anyhow::Result<Json<SessionTokens>> {
+        let sign = |kind| core.identity.signer.sign(kind, self);
+        Ok(Json(SessionTokens { token: sign(ACCESS)?, expires_in: ACCESS.seconds, refresh_token: sign(REFRESH)? }))
+    }
+}
+
+/// Sign in. Too many wrong passwords for one name give a 429
+#[utoipa::path(post, path = "/login", tag = "identity", security(()), request_body = Login,
+    responses((status = OK, body = SessionTokens)))]
+async fn login(
+    State(core): State<Arc<Core>>,
+    headers: HeaderMap,
+    Body(login): Body<Login>,
+) -> ApiResult<(SetCookie, Json<SessionTokens>)> {
+    if !core.is_password_of(&login.username, login.password).await? {
+        return Err(ApiError::NotSignedIn("the name or the password is wrong"));
+    }
+    let session = start(&core, &login.username, "with a password").await?;
+    Ok((session.cookie(&core, &headers)?, session.tokens(&core)?))
+}
+
+/// Trade a refresh token for new tokens
+#[utoipa::path(post, path = "/refresh", tag = "identity", security(()), request_body = Refresh,
+    responses((status = OK, body = SessionTokens)))]
+async fn refresh(State(core): State<Arc<Core>>, Body(request): Body<Refresh>) -> ApiResult<Json<SessionTokens>> {
+    let session: SessionClaims = core.identity.signer.open(REFRESH, &request.refresh_token).ok_or(NOT_VALID)?;
+    resume(&mut *core.store.pool().acquire().await?, &session.sid).await?.ok_or(NOT_VALID)?;
+    let spend = sqlx::query("UPDATE sessions SET refreshes = refreshes + 1 WHERE id = $1 AND refreshes = $2");
+    if spend.bind(&session.sid).bind(session.refreshes).execute(core.store.pool()).await?.rows_affected() == 0 {
+        // Two parties hold this token, and there is no telling which is its owner.
+        end(&core, &session.sid, &session.sub, "reuse a refresh token").await?;
+        return Err(ApiError::NotSignedIn(
+            "the refresh token was used before, so its session has ended; sign in again",
+        ));
+    }
+    Ok(SessionClaims { refreshes: session.refreshes + 1, ..session }.tokens(&core)?)
+}
+
+/// End this session
+#[utoipa::path(post, path = "/logout", tag = "identity", security(("token" = [])), responses((status = NO_CONTENT)))]
+async fn logout(State(core): State<Arc<Core>>, user: User, headers: HeaderMap) -> ApiResult<(StatusCode, SetCookie)> {
+    end(&core, user.require_session()?, &user.name, "sign out").await?;
+    Ok((StatusCode::NO_CONTENT, COOKIE.set("", &headers)))
+}
+
+/// Who is signed in, if anyone
+#[utoipa::path(get, path = "/session", tag = "identity", security(()), responses((status = OK, body = Session)))]
+async fn session(State(core): State<Arc<Core>>, user: ApiResult<User>) -> ApiResult<Json<Session>> {
+    let (username, roles) = match user {
+        Err(ApiError::NotSignedIn(_)) => Default::default(),
+        other => other.map(|user| (Some(user.name), user.roles))?,
+    };
+    let offers_openid = core.identity.openid.get().is_some();
+    Ok(Json(Session { username, roles, city: core.city.name(), simulated: core.city.simulated, offers_openid }))
+}

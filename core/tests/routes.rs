@@ -1,0 +1,152 @@
+//! Every route of the OpenAPI description, called by every role, by nobody, and with another agency's ids.
+
+use std::collections::BTreeMap;
+
+use citypro_core::{City, MapLayer};
+use citypro_model::api::{Layer, LayerKind, Role};
+use citypro_testing::Api;
+use serde_json::{Value, json};
+
+use self::Outsider::{Admitted, Blind, Refused};
+use crate::harness::{CALLS, TestCore, city};
+use crate::people::USER_PASSWORD;
+
+citypro_testing::on_both_databases!(every_route_states_its_rule_and_keeps_it);
+
+const ANYONE: &str = "anyone";
+const SIGNED_IN: &str = "signed in";
+const DATA_ROLES: &str = "operator analyst";
+const AGENCY: &str = "agency_administrator";
+
+/// What a call gives to someone who has the right role, but only at another agency than `fire`.
+#[derive(Clone, Copy, PartialEq)]
+enum Outsider {
+    Admitted,
+    /// An answer with nothing of `fire`'s in it.
+    Blind,
+    Refused,
+}
+
+/// The route, who may call it, and a call that succeeds for `fire`'s own people when made in this order.
+type Case = (&'static str, &'static str, Outsider, String, Value);
+
+#[rustfmt::skip]
+fn cases() -> Vec<Case> {
+    let (alert, none) = (format!("alerts/{:032x}", 0), Value::Null);
+    let case = |route, rule, outsider, call: &str, body: &Value| (route, rule, outsider, call.to_owned(), body.clone());
+    vec![
+        case("POST /login", ANYONE, Admitted, "login", &none),
+        case("POST /refresh", ANYONE, Admitted, "refresh", &none),
+        case("GET /session", ANYONE, Admitted, "session", &none),
+        case("GET /openid/start", ANYONE, Admitted, "openid/start", &none),
+        case("GET /openid/callback", ANYONE, Admitted, "openid/callback", &none),
+        case("GET /city", SIGNED_IN, Admitted, "city", &none),
+        case("GET /layers/{name}", SIGNED_IN, Admitted, "layers/parks", &none),
+        case("GET /agencies", SIGNED_IN, Admitted, "agencies", &none),
+        case("POST /agencies", "administrator", Admitted, "agencies", &json!({ "name": "bank" })),
+        case("GET /users", "administrator auditor", Admitted, "users", &none),
+        case("PUT /users/{name}", "administrator", Admitted, "users/new", &json!({})),
+        case("GET /audit", "auditor", Admitted, "audit", &none),
+        case("GET /feeds", SIGNED_IN, Blind, "feeds", &none),
+        case("POST /feeds", AGENCY, Refused, "feeds", &json!({ "agency": "fire", "contract": CALLS })),
+        case("GET /feeds/{name}/events", DATA_ROLES, Refused, "feeds/calls/events?purpose=test", &none),
+        case("GET /feeds/{name}/grants", AGENCY, Refused, "feeds/calls/grants", &none),
+        case("PUT /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
+        case("DELETE /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
+        case("POST /query", "analyst", Refused, "query", &json!({ "sql": "SELECT * FROM calls", "purpose": "test" })),
+        case("GET /alerts", DATA_ROLES, Blind, "alerts?purpose=test", &none),
+        case("GET /alerts/stream", DATA_ROLES, Admitted, "alerts/stream?purpose=test", &none),
+        case("GET /alerts/{id}", DATA_ROLES, Refused, &alert, &none),
+        case("GET /results", DATA_ROLES, Blind, "results?purpose=test", &none),
+        case("POST /alerts/{id}/acknowledge", "operator", Refused, &format!("{alert}/acknowledge"), &none),
+        case("POST /alerts/{id}/resolve", "operator", Refused, &format!("{alert}/resolve"), &none),
+        case("GET /rules", SIGNED_IN, Blind, "rules", &none),
+        case("GET /rules/{name}", SIGNED_IN, Refused, "rules/fire_watch", &none),
+        case("PUT /tables/{name}", "analyst", Refused, "tables/wanted", &json!("id\n2\n")),
+        case("PUT /rules/{name}", "analyst", Refused, "rules/fire_watch", &json!({ "sql": "SELECT id FROM calls" })),
+        case("DELETE /rules/{name}", "analyst", Refused, "rules/fire_watch", &none),
+        case("GET /edges", AGENCY, Blind, "edges", &none),
+        case("POST /edges", AGENCY, Refused, "edges", &json!({ "name": "station", "agency": "fire" })),
+        case("POST /edges/{name}/rotate", AGENCY, Refused, "edges/fire/rotate", &none),
+        case("POST /edges/{name}/revoke", AGENCY, Refused, "edges/fire/revoke", &none),
+        case("PUT /tokens/{name}", SIGNED_IN, Refused, "tokens/fire", &json!({ "roles": [], "feeds": ["calls"], "days": 1 })),
+        case("GET /tokens", SIGNED_IN, Blind, "tokens", &none),
+        case("DELETE /tokens/{name}", SIGNED_IN, Refused, "tokens/fire", &none),
+        case("PUT /password", SIGNED_IN, Admitted, "password", &json!({ "current": USER_PASSWORD, "new": USER_PASSWORD })),
+        case("POST /logout", SIGNED_IN, Admitted, "logout", &none),
+    ]
+}
+
+async fn stated_rules(api: &Api) -> BTreeMap<String, String> {
+    let described = api.client.get(format!("{}/api/openapi.json", api.url)).send().await.unwrap();
+    let mut rules = BTreeMap::new();
+    for (path, operations) in described.json::<Value>().await.unwrap()["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let route = format!("{} {}", method.to_uppercase(), &path["/api/v1".len()..]);
+            let alternatives = operation["security"].as_array().unwrap_or_else(|| panic!("{route} states no rule"));
+            let name = |needed: &Value| match needed["token"].as_array().map(Vec::as_slice) {
+                None => ANYONE.to_owned(),
+                Some([]) => SIGNED_IN.to_owned(),
+                Some(roles) => Vec::from_iter(roles.iter().filter_map(Value::as_str)).join("+"),
+            };
+            rules.insert(route, Vec::from_iter(alternatives.iter().map(name)).join(" "));
+        }
+    }
+    rules
+}
+
+/// A text is sent as it is. A stream's body, which has no end, is left unread.
+async fn send(api: &Api, (route, _, _, call, body): &Case) -> (u16, String) {
+    let request = api.request(route.split(' ').next().unwrap(), call);
+    let response = request.body(body.as_str().map_or(body.to_string(), str::to_owned)).send().await.unwrap();
+    let status = response.status().as_u16();
+    (status, if route.ends_with("/stream") && status == 200 { String::new() } else { response.text().await.unwrap() })
+}
+
+async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
+    let mut core = TestCore::with_two_agencies(postgres).await;
+    let layer = Layer { name: "parks".into(), kind: LayerKind::Parks, label: None };
+    core.restart(City { layers: vec![MapLayer { layer, geojson: "{}".into() }], ..city() }).await;
+    let stated = stated_rules(&core.api).await;
+    let cases = cases();
+    for (route, rule) in &stated {
+        let expected = cases.iter().find(|case| case.0 == route).unwrap_or_else(|| panic!("{route} has no case here"));
+        assert_eq!(rule, expected.1, "{route}");
+    }
+    assert_eq!(stated.len(), cases.len());
+
+    core.api.request("PUT", "tables/wanted").body("id\n1\n").send().await.unwrap().error_for_status().unwrap();
+    core.raise("fire_watch", "SELECT id FROM calls WHERE id IN (SELECT id FROM wanted)", 0).await;
+    let insider = core.user("insider", &Role::ALL, &["fire"], &["calls", "reports"]).await;
+    let mut outsiders = vec![(None, core.user("no_role", &[], &["police"], &["reports"]).await)];
+    for role in Role::ALL {
+        outsiders.push((Some(role), core.user(&role.to_string(), &[role], &["police"], &["reports"]).await));
+    }
+    let tokens = [String::new(), format!("{}x", insider.token), "citypro_0".into()];
+    let strangers = tokens.map(|token| Api { token, ..core.api.clone() });
+
+    for case @ (route, rule, outsider, ..) in &cases {
+        for stranger in &strangers {
+            assert_eq!(send(stranger, case).await.0 == 401, *rule != ANYONE, "{route}, for a stranger");
+        }
+        if *rule == ANYONE {
+            continue;
+        }
+        for (role, api) in &outsiders {
+            let has_role =
+                *rule == SIGNED_IN || role.is_some_and(|role| rule.split(' ').any(|r| r == role.to_string()));
+            // Every feed's health is an administrator's business.
+            let is_overseer = *role == Some(Role::Administrator) && *route == "GET /feeds";
+            let (status, reply) = send(api, case).await;
+            let is_right = match outsider {
+                _ if !has_role => status == 403 && reply.contains("needs the role"),
+                Refused => matches!(status, 403 | 404) && !reply.contains("needs the role"),
+                Blind => status == 200 && reply.contains("fire") == is_overseer,
+                Admitted => status < 400,
+            };
+            assert!(is_right, "{route} gave {status} to {role:?} of another agency: {reply}");
+        }
+        let (status, reply) = send(&insider, case).await;
+        assert!(status < 300 && (*outsider != Blind || reply.contains("fire")), "{route} gave {status}: {reply}");
+    }
+}

@@ -1,0 +1,129 @@
+// People other than the first user, who sign in through a real OpenID provider.
+
+import assert from "node:assert/strict";
+import { generateKeyPairSync } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
+import { after, before, test } from "node:test";
+import { fileURLToPath } from "node:url";
+
+import Provider from "oidc-provider";
+
+import { PASSWORD, Server, inspect, launchBrowser, visit } from "./stack.js";
+
+const CLIENT_SECRET = "a secret: with signs + to escape";
+const providerServer = createServer();
+let browser, server, issuer, token;
+
+before(async () => {
+  await once(providerServer.listen(0, "127.0.0.1"), "listening");
+  // To a browser this is another site than 127.0.0.1, so cookies are held to their cross-site rules.
+  issuer = `http://localhost:${providerServer.address().port}`;
+  process.env.CITYPRO_OPENID_SECRET = CLIENT_SECRET;
+  const city = fileURLToPath(new URL("city/city.toml", import.meta.url));
+  server = new Server("up", city, "--openid-issuer", issuer, "--openid-client", "citypro");
+  await server.start();
+  providerServer.on("request", provider());
+  browser = await launchBrowser();
+  ({ token } = await call("POST", "login", { username: "admin", password: PASSWORD }));
+});
+
+after(() => {
+  providerServer.close().closeAllConnections();
+  return Promise.all([browser?.close(), server?.remove()]);
+});
+
+/** The provider, with a sign-in page that believes whatever name it is given. */
+function provider() {
+  const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+  const client = { client_id: "citypro", client_secret: CLIENT_SECRET };
+  const openid = new Provider(issuer, {
+    clients: [{ ...client, redirect_uris: [`${server.url}/api/v1/openid/callback`] }],
+    jwks: { keys: [privateKey.export({ format: "jwk" })] },
+    pkce: { required: () => true },
+    features: { devInteractions: { enabled: false } },
+    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+    ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
+  });
+  const protocol = openid.callback();
+  return async (request, response) => {
+    if (!request.url.startsWith("/interaction/")) return protocol(request, response);
+    if (request.method === "GET") {
+      const form = '<form method="post"><input name="account" aria-label="Account"></form>';
+      return response.setHeader("content-type", "text/html").end(`<link rel="icon" href="data:,">${form}`);
+    }
+    const accountId = new URLSearchParams(await text(request)).get("account");
+    const grant = new openid.Grant({ accountId, clientId: client.client_id });
+    grant.addOIDCScope("openid");
+    const result = { login: { accountId }, consent: { grantId: await grant.save() } };
+    return openid.interactionFinished(request, response, result);
+  };
+}
+
+async function call(method, route, body) {
+  const request = { method, headers: { authorization: `Bearer ${token}` }, body: JSON.stringify(body) };
+  const response = await fetch(`${server.url}/api/v1/${route}`, request);
+  const reply = await response.text();
+  assert.ok(response.ok, reply);
+  return reply && JSON.parse(reply);
+}
+
+/** @param {import("node:test").TestContext} context */
+async function atProvider(context) {
+  const { page, faults } = await visit(browser, server.url);
+  context.after(() => page.close());
+  await page.getByRole("link", { name: "Use your organisation's account" }).click();
+  await page.getByLabel("Account").waitFor();
+  const signInAs = async (account) => {
+    await page.getByLabel("Account").fill(account);
+    await page.keyboard.press("Enter");
+  };
+  return { page, signInAs, faults: () => faults.filter((fault) => !fault.startsWith(`a request to ${issuer}/`)) };
+}
+
+test("an operator signs in through the provider, sees only what is granted, and is out once disabled", async (context) => {
+  await call("PUT", "users/operator", { roles: ["operator"], openid: `${issuer}#1001` });
+  const { page, signInAs, faults } = await atProvider(context);
+  await signInAs("1001");
+  await page.getByText("No open alerts").waitFor();
+  await call("PUT", "feeds/reports/grants/operator");
+  await page.reload();
+  await page.getByRole("button", { name: "Open 2" }).waitFor();
+  await page.getByLabel("Purpose").waitFor();
+  await inspect(page, "purpose");
+  assert.deepEqual(faults(), []);
+  assert.equal(await page.evaluate("document.cookie"), "");
+  const [signIn] = (await call("GET", "audit?actor=operator&action=sign in")).items;
+  assert.equal(signIn.subject, `with OpenID, as ${issuer}#1001`);
+
+  await call("PUT", "users/operator", { disabled: true });
+  await page.getByLabel("Password").waitFor();
+  await inspect(page, "sign-in-with-openid");
+  await page.getByRole("link", { name: "Use your organisation's account" }).click();
+  await page.getByText("you have no account here, or it is disabled").waitFor();
+});
+
+test("an auditor is shown no control room", async (context) => {
+  await call("PUT", "users/auditor", { roles: ["auditor"], openid: `${issuer}#1002` });
+  const { page, signInAs, faults } = await atProvider(context);
+  await signInAs("1002");
+  await page.getByText("The control room is for operators").waitFor();
+  await page.getByRole("heading", { name: "Archive" }).waitFor();
+  assert.deepEqual(faults(), []);
+});
+
+test("a name at the provider is nobody's here until an administrator links it", async (context) => {
+  const { page, signInAs } = await atProvider(context);
+  await signInAs("admin");
+  await page.getByText(`whose \`openid\` is ${issuer}#admin`).waitFor();
+  await page.goto(server.url);
+  await page.getByLabel("Password").waitFor();
+});
+
+test("the provider's answer counts only for the sign-in that this browser began last", async (context) => {
+  const { page, signInAs } = await atProvider(context);
+  await page.request.get(`${server.url}/api/v1/openid/start`, { maxRedirects: 0 });
+  await signInAs("1002");
+  await page.getByText("this sign-in was not begun in this browser").waitFor();
+});
