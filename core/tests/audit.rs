@@ -84,7 +84,7 @@ async fn changes_of_rights_are_logged_and_what_changes_nothing_is_not(postgres: 
         ("set roles", "analyst: analyst"),
         ("appoint", "analyst to fire"),
         ("grant feed", "calls to analyst"),
-        ("set rule", "all"),
+        ("set rule", "all: SELECT id FROM calls"),
         ("revoke feed", "calls from analyst"),
         ("dismiss", "analyst from fire"),
         ("disable user", "analyst"),

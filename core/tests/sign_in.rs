@@ -42,7 +42,10 @@ async fn a_session_ends_at_sign_out_and_a_cookie_alone_cannot_change_anything(po
     for (username, password) in [("admin", "wrong"), ("nobody\0", "sesame")] {
         api.fail(401, "POST", "login", login(username, password)).await;
     }
-    let signed_in = api.request("POST", "login").body(login("admin", "sesame").to_string()).send().await.unwrap();
+    let from =
+        |site| api.request("POST", "login").header("sec-fetch-site", site).json(&login("admin", "sesame")).send();
+    assert_eq!(from("cross-site").await.unwrap().status(), 403);
+    let signed_in = from("same-origin").await.unwrap();
     assert!(signed_in.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
     let (cookie, attributes) = signed_in.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite=Strict"));

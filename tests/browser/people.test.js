@@ -15,6 +15,8 @@ import { PASSWORD, Server, inspect, launchBrowser, visit } from "./stack.js";
 const CLIENT_SECRET = "a secret: with signs + to escape";
 const providerServer = createServer();
 let browser, server, issuer, token;
+/** While set, the provider publishes this key in place of the one that it signs with. */
+let wrongKey;
 
 before(async () => {
   await once(providerServer.listen(0, "127.0.0.1"), "listening");
@@ -40,7 +42,7 @@ function provider() {
   const client = { client_id: "citypro", client_secret: CLIENT_SECRET };
   const openid = new Provider(issuer, {
     clients: [{ ...client, redirect_uris: [`${server.url}/api/v1/openid/callback`] }],
-    jwks: { keys: [privateKey.export({ format: "jwk" })] },
+    jwks: { keys: [{ ...privateKey.export({ format: "jwk" }), kid: "only" }] },
     pkce: { required: () => true },
     features: { devInteractions: { enabled: false } },
     findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
@@ -48,6 +50,7 @@ function provider() {
   });
   const protocol = openid.callback();
   return async (request, response) => {
+    if (wrongKey && request.url === "/jwks") return response.end(JSON.stringify({ keys: [wrongKey] }));
     if (!request.url.startsWith("/interaction/")) return protocol(request, response);
     if (request.method === "GET") {
       const form = '<form method="post"><input name="account" aria-label="Account"></form>';
@@ -126,4 +129,15 @@ test("the provider's answer counts only for the sign-in that this browser began 
   await page.request.get(`${server.url}/api/v1/openid/start`, { maxRedirects: 0 });
   await signInAs("1002");
   await page.getByText("this sign-in was not begun in this browser").waitFor();
+});
+
+test("an ID token that the provider's published key did not sign is refused", async (context) => {
+  const { publicKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+  wrongKey = { ...publicKey.export({ format: "jwk" }), kid: "only" };
+  context.after(() => (wrongKey = undefined));
+  await call("PUT", "users/analyst", { roles: ["analyst"], openid: `${issuer}#1003` });
+  const { page, signInAs } = await atProvider(context);
+  await signInAs("1003");
+  await page.getByText("the sign-in through the OpenID provider failed").waitFor();
+  assert.deepEqual((await call("GET", "audit?actor=analyst")).items, []);
 });

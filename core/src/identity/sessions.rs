@@ -98,6 +98,10 @@ async fn login(
     headers: HeaderMap,
     Body(login): Body<Login>,
 ) -> ApiResult<(SetCookie, Json<SessionTokens>)> {
+    // Else another site's form could sign a browser in as someone of its choosing.
+    if headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site" || site == "same-site") {
+        return Err(ApiError::Forbidden("a browser can sign in only from the dashboard's own page".into()));
+    }
     if !core.is_password_of(&login.username, login.password).await? {
         return Err(ApiError::NotSignedIn("the name or the password is wrong"));
     }

@@ -59,7 +59,7 @@ async fn put(change: &mut Change<'_>, agency: &str, new: &Contract) -> ApiResult
     let sql = "INSERT INTO feeds (name, agency, contract, contract_version) VALUES ($1, $2, $3, 1)
                ON CONFLICT (name) DO UPDATE SET contract = $3, contract_version = feeds.contract_version + 1";
     sqlx::query(sql).bind(feed).bind(agency).bind(new.to_toml()).execute(change.connection()).await?;
-    change.record("set contract", feed).await
+    change.record_text("set contract", feed, &new.to_toml()).await
 }
 
 async fn require_owner(change: &mut Change<'_>, agency: &str, feed: &str) -> ApiResult<()> {

@@ -58,6 +58,12 @@ impl<'a> Change<'a> {
         Ok(audit::record(&mut self.transaction, self.actor, action, name, None).await?)
     }
 
+    /// The registry keeps only the latest text, so the audit log is where an earlier one can be read.
+    async fn record_text(&mut self, action: &str, name: &str, text: &str) -> ApiResult<()> {
+        self.touched.insert(name.to_owned());
+        Ok(audit::record(&mut self.transaction, self.actor, action, &format!("{name}: {text}"), None).await?)
+    }
+
     /// Feeds, tables and rules are all tables to SQL, which ignores case, so they share their names.
     async fn claim_name(&mut self, kind: &str, wanted: &str) -> ApiResult<()> {
         name::check(kind, wanted).map_err(ApiError::Invalid)?;

@@ -28,7 +28,7 @@ pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, i
     let upsert =
         sqlx::query(sql).bind(random_hex(8)?).bind(name).bind(json::to_text(settings)?).bind(i64::from(is_from_file));
     if upsert.execute(change.connection()).await?.rows_affected() == 1 {
-        change.record("set rule", name).await
+        change.record_text("set rule", name, &settings.sql).await
     } else {
         Ok(())
     }
