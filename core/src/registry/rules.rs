@@ -74,6 +74,12 @@ async fn visible_to(user: &User, store: &Store, name: Option<&str>) -> sqlx::Res
     own.retain(|(_, agency)| user.administers(agency));
     let mut rules = describe(store, name).await?;
     rules.retain(|rule| user.may_read_all(&rule.feeds) || own.iter().any(|(feed, _)| rule.feeds.contains(feed)));
+    for rule in rules.iter_mut().filter(|rule| !user.may_read_all(&rule.feeds)) {
+        // The cause of a fault may quote a row.
+        if let Some(cause) = rule.health.as_mut().and_then(|health| health.degraded.as_mut()) {
+            *cause = "the cause is shown to those who are granted its feeds".into();
+        }
+    }
     Ok(rules)
 }
 

@@ -17,6 +17,7 @@ export class CityMap {
   #markers = new Map();
   /** Until a layer gives the city's extent, the events do. Undefined while layers are loading. */
   #isFramed;
+  #hasFramedAlerts = false;
   #wanted;
   #lifetime = new AbortController();
 
@@ -75,6 +76,7 @@ export class CityMap {
       const districts = loaded.filter(({ kind }) => kind === "districts");
       const land = districts.length > 0 ? districts : loaded.filter(({ kind }) => kind !== "water");
       this.#isFramed ||= this.#frame(land.flatMap(({ features }) => features)) || this.#frame(this.#events.features);
+      this.#frameAlerts();
     });
   }
 
@@ -107,6 +109,7 @@ export class CityMap {
       earlier.delete(alert.href);
     }
     earlier.forEach((marker) => marker.remove());
+    this.#frameAlerts();
   }
 
   /** @param {number} lon @param {number} lat */
@@ -162,6 +165,13 @@ export class CityMap {
     this.#map.getContainer().ariaBusy = "true";
     this.#map.getLayersOrder().forEach((id) => this.#map.removeLayer(id));
     styleLayers(this.#cityLayers).forEach((layer) => this.#map.addLayer(layer));
+  }
+
+  /** Old events wait for a purpose. With no layers either, the alerts are all that says where the city is. */
+  #frameAlerts() {
+    if (this.#isFramed !== false || this.#hasFramedAlerts) return;
+    const places = [...this.#markers.values()].map((marker) => point(marker.getLngLat().toArray(), {}));
+    this.#hasFramedAlerts = this.#frame(places);
   }
 
   /** Fits the view to some features, and says whether they gave it anything to fit. @param {object[]} features */
