@@ -180,11 +180,15 @@ async fn the_report_counts_its_period_and_keeps_purposes_as_text(postgres: Optio
         api.post("query", json!({ "sql": "SELECT 'a subject'", "purpose": purpose })).await;
     }
 
+    let erasure = "INSERT INTO audit (sequence, at, actor, action, subject, hash)
+                   SELECT -sequence, at, actor, 'erase', '3 rows of calls', hash FROM audit WHERE sequence <= 2";
+    execute(&core, erasure).await;
+
     let (first_day, today) = ("2025-03-01".parse().unwrap(), instant(now()).date_naive());
     let report = TransparencyReport::compile(&core.store, first_day, today).await.unwrap();
     let figures = json!(report);
     let calls = json!({ "agency": "fire", "feed": "calls", "rows": 3, "readers": 2, "grants": 2, "revocations": 0,
-                        "joined_by": ["joint"], "erasures": 0, "erased_rows": 0 });
+                        "joined_by": ["joint"], "erasures": 2, "erased_rows": 6 });
     assert_eq!(figures["feeds"][0], calls);
     assert_eq!(figures["queries"], json!([{ "purpose": purpose, "count": 3, "people": 2 }]));
     assert_eq!(
