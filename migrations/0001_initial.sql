@@ -122,10 +122,24 @@ CREATE TABLE event_files (
     byte_count BIGINT NOT NULL,
     earliest   BIGINT NOT NULL,
     latest     BIGINT NOT NULL,
+    first_received BIGINT NOT NULL,
     -- Set when it is merged into another. It stays a while for queries that are running.
     retired_at BIGINT
 );
 CREATE INDEX event_files_by_time ON event_files (feed, retired_at, latest);
+
+-- Rows of the feed that were received by `erased_at`, and whose field has the value, are never stored.
+CREATE TABLE erasures (
+    id         TEXT PRIMARY KEY,
+    feed       TEXT NOT NULL REFERENCES feeds,
+    field      TEXT NOT NULL,
+    -- Keyed by the core's identity, which is not in the database.
+    value_hash TEXT NOT NULL,
+    erased_at  BIGINT NOT NULL,
+    actor      TEXT NOT NULL,
+    purpose    TEXT NOT NULL,
+    is_done    BIGINT NOT NULL
+);
 
 -- Alerts
 
@@ -161,8 +175,11 @@ CREATE TABLE results (
     time      BIGINT NOT NULL,
     place     TEXT,
     data      TEXT NOT NULL,
-    evidence  TEXT NOT NULL
+    evidence  TEXT NOT NULL,
+    -- When it was stored. NULL once retention or an erasure has emptied it.
+    filled_at BIGINT
 );
+CREATE INDEX results_by_age ON results (rule_name, filled_at);
 CREATE INDEX results_by_alert ON results (alert, time, id);
 CREATE INDEX results_by_rule ON results (rule_name, time, id);
 

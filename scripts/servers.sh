@@ -10,7 +10,15 @@ if [ "$(id -u)" = 0 ]; then PROGRAMS=/var/cache/citypro/servers; else PROGRAMS=$
 need_servers() {
     # Debian's packages of these two would also start them as services.
     need_conda "$PROGRAMS" postgresql mosquitto
-    has mariadbd || need_packages mariadb-server-core mariadb-client-core
+    if ! has mariadbd; then
+        # Ubuntu 22.04 has them only under their version.
+        if grep -qs 'jammy' /etc/os-release; then
+            need_packages mariadb-server-core-10.6 mariadb-client-core-10.6
+        else
+            need_packages mariadb-server-core mariadb-client-core
+        fi
+    fi
+    has openssl || need_packages openssl
     has python3 || need_packages python3
     NISSHI=$CACHE/nisshi-$NISSHI_VERSION/bin/nisshi
     [ ! -x "$NISSHI" ] || return 0
@@ -90,6 +98,23 @@ start_kafka() {
     export CITYPRO_TEST_KAFKA=127.0.0.1:$port
 }
 
+# A second broker, which takes only TLS and SCRAM. Its user is made first, while it is still open.
+start_secure_kafka() {
+    local port urls
+    port=$(free_port)
+    urls=(--listener-url "tcp://127.0.0.1:$port" --advertised-listener-url "tcp://127.0.0.1:$port" --storage-engine sqlite://secure.db)
+    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kafka -addext subjectAltName=IP:127.0.0.1 \
+        -keyout "$SERVERS/kafka.key" -out "$SERVERS/kafka.pem" 2>/dev/null
+    start_server secure-nisshi "$port" "$NISSHI" broker "${urls[@]}"
+    "$NISSHI" user create --broker "tcp://127.0.0.1:$port" citypro sesame >/dev/null
+    kill "$!"
+    wait "$!" || true
+    start_server secure-nisshi "$port" "$NISSHI" broker "${urls[@]}" --authentication --cert kafka.pem --key kafka.key
+    printf '%s\n' security.protocol=sasl_ssl sasl.mechanism=SCRAM-SHA-512 sasl.username=citypro sasl.password=sesame \
+        "ssl.ca.location=$SERVERS/kafka.pem" >"$SERVERS/kafka.properties"
+    export CITYPRO_TEST_SECURE_KAFKA=127.0.0.1:$port CITYPRO_TEST_SECURE_KAFKA_SETTINGS=$SERVERS/kafka.properties
+}
+
 stop_servers() {
     if [ ${#SERVER_PIDS[@]} -gt 0 ]; then
         kill "${SERVER_PIDS[@]}" 2>/dev/null || true
@@ -105,4 +130,5 @@ start_servers() {
     start_mariadb
     start_mosquitto
     start_kafka
+    start_secure_kafka
 }

@@ -100,7 +100,12 @@ need_build_tools() {
 cargo_here() { (cd "$ROOT" && cargo "$@"); }
 
 need_browser() {
-    if [ -z "${CITYPRO_CHROMIUM:-}" ]; then
+    if [ -z "${CITYPRO_CHROMIUM:-}" ] && ! has google-chrome && grep -qs '^ID=ubuntu' /etc/os-release; then
+        # Ubuntu's own package only points to a snap.
+        say "Installing with Playwright: Chromium, and the libraries that it needs"
+        (cd "$ROOT/tests/browser" && npx playwright-core install --with-deps --no-shell chromium) >&2
+        CITYPRO_CHROMIUM=$(cd "$ROOT/tests/browser" && node -p 'require("playwright-core").chromium.executablePath()')
+    elif [ -z "${CITYPRO_CHROMIUM:-}" ]; then
         has chromium || has google-chrome || need_packages chromium fonts-dejavu-core
         CITYPRO_CHROMIUM=$(command -v chromium || command -v google-chrome)
     fi

@@ -9,3 +9,4 @@ mod public_data;
 mod reading;
 mod rules;
 mod servers;
+mod trust;

@@ -38,8 +38,15 @@ pub(crate) type Routes = OpenApiRouter<Arc<Core>>;
 struct Description;
 
 pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
-    let api =
-        [alerts::routes(), audit::routes(), identity::routes(), map::routes(), query::routes(), registry::routes()];
+    let api = [
+        alerts::routes(),
+        audit::routes(),
+        crate::erasure::routes(),
+        identity::routes(),
+        map::routes(),
+        query::routes(),
+        registry::routes(),
+    ];
     let api = api.into_iter().fold(Routes::new(), Routes::merge);
     let (router, mut description) = Routes::with_openapi(Description::openapi()).nest("/api/v1", api).split_for_parts();
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));

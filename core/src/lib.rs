@@ -6,6 +6,7 @@
 mod alerts;
 mod audit;
 mod city;
+mod erasure;
 mod error;
 mod http;
 mod identity;
@@ -49,6 +50,7 @@ pub struct Core {
     /// These only spare a wait. Another core's changes are found by polling.
     alerts_changed: watch::Sender<()>,
     registry_changed: watch::Sender<()>,
+    started_at: i64,
     stop: CancellationToken,
 }
 
@@ -67,6 +69,7 @@ impl Core {
             gate: Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known)),
             identity: identity::Identity::new(&key)?,
             key,
+            started_at: citypro_model::time::now(),
             looks: audit::RecentLooks::default(),
             queries: query::Limits::default(),
             alerts_changed: watch::Sender::default(),

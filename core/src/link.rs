@@ -86,7 +86,11 @@ impl Core {
             let is_unchanged = earlier.is_some_and(|(_, text, is_withheld, _)| {
                 text == report.contract && is_withheld == i64::from(report.is_withheld)
             });
-            match if is_unchanged { Ok(()) } else { self.offer_feed(edge, &contract, report).await } {
+            let offering = async {
+                self.check_keys(report).await?;
+                if is_unchanged { Ok(()) } else { self.offer_feed(edge, &contract, report).await }
+            };
+            match offering.await {
                 Ok(()) => taken.push((contract.feed, &report.progress)),
                 Err(ApiError::Invalid(reason) | ApiError::Conflict(reason)) => {
                     _ = refused_feeds.insert(contract.feed, reason)
@@ -118,6 +122,19 @@ impl Core {
             assignment: assignments::changed_since(&self.store, Some(edge), heartbeat.revision).await?,
             refused_feeds,
         })
+    }
+
+    /// Pseudonyms under one key's name are compared, so every holder must have the same secret.
+    async fn check_keys(&self, report: &FeedReport) -> ApiResult<()> {
+        for (key, fingerprint) in &report.keys {
+            name::check("a key", key).and(name::check("a fingerprint", fingerprint)).map_err(ApiError::Invalid)?;
+            if self.store.settle(&format!("fingerprint of key {key}"), fingerprint).await? != *fingerprint {
+                return Err(ApiError::Conflict(format!(
+                    "the city already has a key `{key}`, with another secret; share that one, or rename this"
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn offer_feed(&self, edge: &str, contract: &Contract, report: &FeedReport) -> ApiResult<()> {

@@ -8,6 +8,7 @@ mod edges;
 mod grants;
 mod harness;
 mod people;
+mod privacy;
 mod registry;
 mod repository;
 mod routes;

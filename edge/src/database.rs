@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{fs, io, panic};
 
 use anyhow::{Context, bail};
+use citypro_broker::cipher::Cipher;
 use redb::{Database, DatabaseError, StorageError};
 
 const CACHE_BYTES: usize = 16 << 20;
@@ -42,4 +43,16 @@ pub fn check_format(folder: &Path) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Under another key every record would look damaged, and would be passed over.
+pub fn check_cipher(folder: &Path, cipher: Cipher) -> anyhow::Result<()> {
+    let (path, mark) = (folder.join("cipher.v1"), cipher.blind([0; 16]));
+    match fs::read(&path) {
+        Ok(first) if first.len() == mark.len() && first != mark => {
+            bail!("{} was first used with another `cache_key`, or with none; restore that setting", folder.display())
+        }
+        Ok(first) if first == mark => Ok(()),
+        _ => citypro_broker::signing::write_private(&path, &mark).with_context(|| path.display().to_string()),
+    }
 }

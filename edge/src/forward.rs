@@ -2,26 +2,29 @@
 //!
 //! One message is in flight for each topic, so a consumer that sees a gap knows that the rows will never come.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use citypro_broker::embedded::LogReader;
 use citypro_broker::retry::Backoff;
 use citypro_broker::{Envelope, Message, Publisher, Topic, blocking};
 use futures::future::join_all;
-use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::Edge;
 use crate::feed::{Feed, Problem};
 
-const ALERTS_SENT: &str = "alerts sent";
+pub const ALERTS_SENT: &str = "alerts sent";
+const JOURNALLED: &str = "journalled";
+const JOURNAL_INTERVAL: Duration = Duration::from_secs(3600);
+/// Bounds the memory that packing takes, however well a segment was compressed.
+const PACKED_AT_ONCE_BYTES: usize = 8 << 20;
 
 pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
-    // If it cannot be read, the alerts go again, and the core knows them by their ids.
-    let sent = edge.notebook.recall(ALERTS_SENT).ok().flatten().unwrap_or(0);
-    let forwarder = Forwarder { edge, broker, alerts_sent: watch::Sender::new(sent) };
+    let forwarder = Forwarder { edge, broker };
     tokio::join!(
         forwarder.keep_sending_alerts(),
         join_all(edge.feeds.iter().filter(|feed| !feed.is_withheld()).map(|feed| forwarder.keep_sending_rows(feed)))
@@ -31,8 +34,6 @@ pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
 struct Forwarder<'a> {
     edge: &'a Edge,
     broker: &'a dyn Publisher,
-    /// The first offset of the alerts' log that the broker has not acknowledged.
-    alerts_sent: watch::Sender<u64>,
 }
 
 impl Forwarder<'_> {
@@ -47,7 +48,7 @@ impl Forwarder<'_> {
 
     async fn send_alerts(&self) -> anyhow::Result<()> {
         let log = &self.edge.alerts;
-        let sent = *self.alerts_sent.borrow();
+        let sent = *self.edge.alerts_sent.borrow();
         log.skip_to(sent)?;
         let mut reader = log.reader(sent);
         loop {
@@ -56,12 +57,12 @@ impl Forwarder<'_> {
             (messages, reader) = read(reader).await?;
             if messages.is_empty() {
                 // Records that damage took must not keep the rows waiting for them.
-                self.alerts_sent.send_modify(|sent| *sent = end.max(*sent));
+                self.edge.alerts_sent.send_modify(|sent| *sent = end.max(*sent));
                 log.wait_for_offset(end).await;
             }
             for message in &messages {
                 self.broker.publish(&Topic::Alerts, message.payload.clone()).await?;
-                self.alerts_sent.send_replace(message.offset + 1);
+                self.edge.alerts_sent.send_replace(message.offset + 1);
             }
             if let Some(last) = messages.last() {
                 self.edge.notebook.note(ALERTS_SENT, &(last.offset + 1)).await?;
@@ -128,7 +129,7 @@ impl Forwarder<'_> {
     /// Alerts go first, which matters when a backlog of both meets a slow line.
     async fn wait_for_alerts(&self) {
         let raised = self.edge.alerts.end();
-        self.alerts_sent.subscribe().wait_for(|sent| *sent >= raised).await.ok();
+        self.edge.alerts_sent.subscribe().wait_for(|sent| *sent >= raised).await.ok();
     }
 }
 
@@ -144,14 +145,49 @@ struct Batch {
 
 impl Batch {
     fn pack(records: &[Message], mut expected: Option<u64>) -> anyhow::Result<Self> {
-        let envelopes =
-            records.iter().map(|record| Envelope::decode(&record.payload)).collect::<Result<Vec<_>, _>>()?;
-        let (mut payloads, mut lost) = (Vec::new(), Vec::new());
-        for envelope in Envelope::coalesce(&envelopes)? {
-            lost.extend(expected.map(|first| first..envelope.stamp.first_sequence).filter(|gap| !gap.is_empty()));
-            expected = Some(envelope.end_sequence());
-            payloads.extend(envelope.encode_split()?);
+        let (mut payloads, mut lost, mut records) = (Vec::new(), Vec::new(), records.iter().peekable());
+        while records.peek().is_some() {
+            let (mut envelopes, mut bytes) = (Vec::new(), 0);
+            while let Some(record) = records.next_if(|_| bytes < PACKED_AT_ONCE_BYTES) {
+                let envelope = Envelope::decode(&record.payload)?;
+                bytes += envelope
+                    .rows
+                    .columns()
+                    .iter()
+                    .filter_map(|column| column.to_data().get_slice_memory_size().ok())
+                    .sum::<usize>();
+                envelopes.push(envelope);
+            }
+            for envelope in Envelope::coalesce(&envelopes)? {
+                lost.extend(expected.map(|first| first..envelope.stamp.first_sequence).filter(|gap| !gap.is_empty()));
+                expected = Some(envelope.end_sequence());
+                payloads.extend(envelope.encode_split()?);
+            }
         }
         Ok(Self { payloads, end_sequence: expected.unwrap_or(0), lost })
     }
+}
+
+pub async fn keep_journal(edge: &Edge) {
+    loop {
+        if let Err(error) = journal_what_was_sent(edge).await {
+            tracing::warn!("the edge's log cannot be written: {error:#}");
+        }
+        tokio::time::sleep(JOURNAL_INTERVAL).await;
+    }
+}
+
+/// Each entry takes up where the last left off, so a crash leaves nothing out.
+pub async fn journal_what_was_sent(edge: &Edge) -> anyhow::Result<()> {
+    let mut journalled: BTreeMap<String, u64> = edge.notebook.recall(JOURNALLED)?.unwrap_or_default();
+    let of_feeds = edge.feeds.iter().map(|feed| (feed.name(), "rows", feed.account().rows_sent));
+    let alerts_sent = *edge.alerts_sent.borrow();
+    for (subject, unit, sent) in of_feeds.chain([("rules", "messages of alerts", alerts_sent)]).collect::<Vec<_>>() {
+        let before = journalled.insert(format!("{unit} of {subject}"), sent).unwrap_or(0);
+        if sent > before {
+            let (journal, subject) = (edge.journal.clone(), subject.to_owned());
+            blocking(move || journal.record("send", &subject, &format!("{} {unit}", sent - before))).await?;
+        }
+    }
+    edge.notebook.note(JOURNALLED, &journalled).await
 }

@@ -12,10 +12,12 @@ mod database;
 mod delivery;
 mod feed;
 mod forward;
+mod journal;
 mod link;
 mod local_rules;
 mod machine;
 mod notebook;
+mod privacy;
 mod settings;
 mod shape;
 mod sources;
@@ -37,17 +39,20 @@ use citypro_model::link::FeedProgress;
 use citypro_model::metrics::Sample;
 use citypro_model::source::Sending;
 use citypro_runner::Runner;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::credentials::Credentials;
 use crate::feed::Feed;
 pub use crate::feed::{KeptRefusal, kept_refusals};
+pub use crate::journal::{Journal, JournalEntry};
 pub use crate::link::CoreLink;
 use crate::link::Standing;
 pub use crate::machine::{Machine, ThisMachine};
 use crate::notebook::Notebook;
-pub use crate::settings::{EdgeSettings, FeedSettings};
+pub use crate::privacy::{PseudonymKeys, Pseudonyms, check_secret};
+pub use crate::settings::{EdgeSettings, FeedSettings, reveal};
 pub use crate::shape::{Shaped, Shaper};
 use crate::sources::Source;
 pub use crate::sources::pgoutput;
@@ -65,9 +70,12 @@ pub struct Edge {
     sources: Vec<(Arc<Feed>, Arc<dyn Source>)>,
     summaries: Vec<Arc<Summary>>,
     alerts: Arc<Log>,
+    /// The first offset of `alerts` that the broker has not acknowledged.
+    alerts_sent: watch::Sender<u64>,
     runner: Runner,
     notebook: Arc<Notebook>,
     standing: Standing,
+    journal: Journal,
 }
 
 impl Edge {
@@ -76,11 +84,12 @@ impl Edge {
         // Space is freed a segment at a time, so a small cache needs small segments.
         let segment_bytes =
             settings.feeds.iter().map(|feed| feed.cache_bytes / 8).fold(DEFAULT_SEGMENT_BYTES, u64::min);
-        let cache = Arc::new(EmbeddedBroker::open(&folder.join("cache"), segment_bytes)?);
-        let notebook = Arc::new(Notebook::open(folder, &settings.name)?);
+        let cache = Arc::new(EmbeddedBroker::open(&folder.join("cache"), segment_bytes)?.encrypted(settings.cipher));
+        database::check_cipher(folder, settings.cipher)?;
+        let notebook = Arc::new(Notebook::open(folder, &settings.name, settings.cipher)?);
         let open_feed = |feed: &FeedSettings| {
             let log = cache.log(&Topic::Feed(feed.contract.feed.clone()))?;
-            let opened = Feed::open(&settings.name, feed, folder, log, machine.clone());
+            let opened = Feed::open(&settings.name, feed, folder, settings.cipher, log, machine.clone());
             opened.map(Arc::new).with_context(|| format!("feed `{}`", feed.contract.feed))
         };
 
@@ -105,8 +114,20 @@ impl Edge {
             feeds.push(feed);
         }
         let (alerts, standing) = (cache.log(&Topic::Alerts)?, Standing::recall(&notebook)?);
+        let alerts_sent = watch::Sender::new(notebook.recall(forward::ALERTS_SENT)?.unwrap_or(0));
         let runner = Runner::new(cache.clone(), cache, notebook.clone());
-        Ok(Self { settings, feeds, sources, summaries, alerts, runner, notebook, standing })
+        Ok(Self {
+            settings,
+            feeds,
+            sources,
+            summaries,
+            alerts,
+            alerts_sent,
+            runner,
+            notebook,
+            standing,
+            journal: Journal::in_folder(folder),
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -134,11 +155,13 @@ impl Edge {
                 link::keep_in_touch(&self, &*core, broker.is_kafka()),
                 sources::release_removed(&self.settings, &self.notebook),
                 self.free_space(),
+                forward::keep_journal(&self),
             )
         };
         let summaries = futures::future::join_all(self.summaries.iter().map(|summary| summary.run(&stop)));
         tokio::join!(stop.run_until_cancelled(upkeep), local_rules::run(&self, &stop), summaries);
         tasks.join_all().await;
+        forward::journal_what_was_sent(&self).await.ok();
         for feed in &self.feeds {
             // Without it the next start reads a little more of the cache.
             feed.sync().await.ok();
@@ -195,6 +218,16 @@ impl Edge {
                 if let Err(error) = feed.tidy(summaries.fold(self.runner.needs_from(feed.name()), u64::min)).await {
                     backoff.after(error).await;
                 }
+            }
+            let retention = self.feeds.iter().filter_map(|feed| Some(feed.contract().retention?.0)).min();
+            let alerts = self.alerts.clone();
+            let tidy_alerts = move || {
+                retention
+                    .map_or_else(|| alerts.seal_if_open_for(feed::SEGMENT_LIFE), |retention| alerts.expire(retention))
+            };
+            let sent = *self.alerts_sent.borrow();
+            if let Err(error) = citypro_broker::blocking(tidy_alerts).await.and_then(|()| self.alerts.release(sent)) {
+                backoff.after(error).await;
             }
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }

@@ -76,6 +76,7 @@ async fn exchange(
     }
     *refusals = reply.refused_feeds;
     if let Some(assignment) = reply.assignment {
+        crate::local_rules::journal_changes(edge, &assignment).await?;
         edge.notebook.note(ASSIGNMENT, &assignment).await?;
         standing.assignment.send_replace(Some(Arc::new(assignment)));
     }

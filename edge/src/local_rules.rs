@@ -47,6 +47,24 @@ pub fn reports(edge: &Edge) -> Vec<RuleReport> {
     reports
 }
 
+/// Called before the assignment takes effect, so that no rule runs unrecorded.
+pub async fn journal_changes(edge: &Edge, new: &Assignment) -> anyhow::Result<()> {
+    let old = edge.standing.assignment.borrow().clone().unwrap_or_default();
+    let lacks =
+        |assignment: &Assignment, rule: &AssignedRule| !assignment.rules.iter().any(|other| other.rule == rule.rule);
+    let stopped =
+        old.rules.iter().filter(|rule| lacks(new, rule)).map(|rule| ("stop rule", rule.name.clone(), String::new()));
+    let asked = new.rules.iter().filter(|rule| lacks(&old, rule)).map(|rule| {
+        let action = if withheld_feed_read(edge, new, rule).is_some() { "decline rule" } else { "run rule" };
+        (action, rule.name.clone(), new.definitions.rules.get(&rule.name).cloned().unwrap_or_default())
+    });
+    let (entries, journal): (Vec<_>, _) = (stopped.chain(asked).collect(), edge.journal.clone());
+    citypro_broker::blocking(move || {
+        entries.iter().try_for_each(|(action, name, sql)| journal.record(action, name, sql))
+    })
+    .await
+}
+
 fn permitted(edge: &Edge, assignment: &Assignment) -> Assignment {
     let mut permitted = assignment.clone();
     permitted.rules.retain(|assigned| withheld_feed_read(edge, assignment, assigned).is_none());

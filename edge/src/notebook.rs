@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::blocking;
+use citypro_broker::cipher::Cipher;
 use citypro_model::result::RuleVersion;
 use citypro_runner::Checkpoints;
 use redb::{Database, ReadableTable, Table, TableDefinition};
@@ -23,16 +24,17 @@ const CHECKPOINT: &str = "checkpoint/";
 #[derive(Clone)]
 pub struct Notebook {
     path: PathBuf,
+    cipher: Cipher,
     /// Closed after a failure, such as a full disk, since redb then takes no more until it is opened again.
     database: Arc<Mutex<Option<Database>>>,
 }
 
 impl Notebook {
-    pub fn open(folder: &Path, edge: &str) -> anyhow::Result<Self> {
+    pub fn open(folder: &Path, edge: &str, cipher: Cipher) -> anyhow::Result<Self> {
         // The folder holds rows that the agency has not let out.
         fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).with_context(|| folder.display().to_string())?;
         database::check_format(folder)?;
-        let notebook = Self { path: folder.join("notebook.v1.redb"), database: Arc::default() };
+        let notebook = Self { path: folder.join("notebook.v1.redb"), cipher, database: Arc::default() };
         let owner = notebook.recall::<String>("name")?.unwrap_or_else(|| edge.to_owned());
         ensure!(
             owner == edge,
@@ -62,10 +64,11 @@ impl Notebook {
     }
 
     fn read(&self, page: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        self.edit(|pages| Ok(pages.get(page)?.map(|value| value.value().to_vec())))
+        self.edit(|pages| Ok(pages.get(page)?.and_then(|value| self.cipher.decrypt(value.value()))))
     }
 
     fn write(&self, page: &str, value: Vec<u8>) -> anyhow::Result<()> {
+        let value = self.cipher.encrypt(&value)?;
         self.edit(|pages| pages.insert(page, &value[..]).map(drop))
     }
 
@@ -88,11 +91,11 @@ impl Checkpoints for Notebook {
     }
 
     async fn save(&self, checkpoints: Vec<(RuleVersion, Bytes)>) -> anyhow::Result<()> {
-        let notebook = self.clone();
+        let (notebook, cipher) = (self.clone(), self.cipher);
         let insert_all = move |pages: &mut Table<&str, &[u8]>| {
-            checkpoints
-                .iter()
-                .try_for_each(|(rule, state)| pages.insert(&*format!("{CHECKPOINT}{rule}"), &state[..]).map(drop))
+            checkpoints.iter().try_for_each(|(rule, state)| {
+                pages.insert(&*format!("{CHECKPOINT}{rule}"), &cipher.encrypt(state)?[..]).map(drop)
+            })
         };
         blocking(move || notebook.edit(insert_all)).await
     }

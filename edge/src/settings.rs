@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use citypro_broker::cipher::Cipher;
 use citypro_model::Contract;
 use citypro_model::source::{Secret, Sending, Source};
+
+use crate::privacy::PseudonymKeys;
 
 #[derive(Debug, Clone)]
 pub struct EdgeSettings {
@@ -14,6 +17,7 @@ pub struct EdgeSettings {
     pub feeds: Vec<FeedSettings>,
     /// SQL by name, of the only rules that may read a feed whose rows stay at the agency.
     pub approved_rules: BTreeMap<String, String>,
+    pub cipher: Cipher,
 }
 
 #[derive(Debug, Clone)]
@@ -25,9 +29,17 @@ pub struct FeedSettings {
     pub batch_interval: Duration,
     pub send: Sending,
     pub cache_bytes: u64,
+    pub keys: PseudonymKeys,
 }
 
-pub(crate) fn reveal(secret: &Secret, folder: &Path) -> anyhow::Result<String> {
+impl FeedSettings {
+    pub(crate) fn key_fingerprints(&self) -> BTreeMap<String, String> {
+        let names = self.contract.fields.iter().filter_map(|field| field.pseudonym.as_ref());
+        names.filter_map(|name| Some((name.clone(), self.keys.fingerprint(name)?))).collect()
+    }
+}
+
+pub fn reveal(secret: &Secret, folder: &Path) -> anyhow::Result<String> {
     match secret {
         Secret::Text(text) => Ok(text.clone()),
         Secret::Variable { env } => std::env::var(env).ok().with_context(|| format!("the variable {env} is not set")),

@@ -1,4 +1,4 @@
-//! The SQL in a contract: computed fields, and the row filter.
+//! What a contract does to rows once they are read: computed fields, the row filter, and then pseudonyms and coarsening.
 
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::physical_plan::PhysicalExpr;
 
+use crate::privacy::{Mask, PseudonymKeys};
+
 const MAX_SQL_BYTES: usize = 16 << 10;
 
 /// Turns the rows that a reader gives into those of the whole contract.
@@ -21,6 +23,8 @@ pub struct Shaper {
     /// Each sees the provided fields, and the computed ones before it.
     computed: Vec<(Field, Arc<dyn PhysicalExpr>)>,
     filter: Option<Arc<dyn PhysicalExpr>>,
+    /// By the field's place.
+    masks: Vec<(usize, Mask)>,
 }
 
 #[derive(Debug)]
@@ -35,7 +39,15 @@ pub struct Shaped {
 }
 
 impl Shaper {
-    pub fn new(contract: &Contract) -> Result<Self, String> {
+    pub fn new(contract: &Contract, keys: &PseudonymKeys) -> Result<Self, String> {
+        let mut masks = Vec::new();
+        for (index, field) in contract.fields.iter().enumerate() {
+            masks.extend(
+                Mask::of(field, keys)
+                    .map_err(|cause| format!("field `{}`: {cause}", field.name))?
+                    .map(|mask| (index, mask)),
+            );
+        }
         let mut known = contract.provided();
         let mut computed = Vec::new();
         for field in &contract.fields {
@@ -47,6 +59,7 @@ impl Shaper {
         let filter = contract.filter.as_ref().map(|sql| compile(sql, &known, &DataType::Boolean));
         Ok(Self {
             schema: contract.schema(),
+            masks,
             computed,
             filter: filter.transpose().map_err(|cause| format!("`filter`: {cause}"))?,
         })
@@ -56,7 +69,12 @@ impl Shaper {
     pub fn apply(&self, provided: &RecordBatch, is_exempt: impl Fn(usize) -> bool) -> anyhow::Result<Shaped> {
         let count = provided.num_rows();
         if self.computed.is_empty() && self.filter.is_none() {
-            return Ok(Shaped { rows: provided.clone(), kept: (0..count).collect(), refused: Vec::new(), filtered: 0 });
+            return Ok(Shaped {
+                rows: self.mask(provided.clone())?,
+                kept: (0..count).collect(),
+                refused: Vec::new(),
+                filtered: 0,
+            });
         }
         let mut rows = provided.clone();
         let mut faults: Vec<Option<(Option<String>, String)>> = vec![None; count];
@@ -93,7 +111,15 @@ impl Shaper {
             }
         }
         let rows = take_rows(&citypro_broker::rows::conform(&rows, &self.schema)?, &kept)?;
-        Ok(Shaped { rows, kept, refused, filtered })
+        Ok(Shaped { rows: self.mask(rows)?, kept, refused, filtered })
+    }
+
+    fn mask(&self, rows: RecordBatch) -> anyhow::Result<RecordBatch> {
+        let (schema, mut columns, _) = rows.into_parts();
+        for (index, mask) in &self.masks {
+            columns[*index] = mask.apply(&columns[*index]);
+        }
+        Ok(RecordBatch::try_new(schema, columns)?)
     }
 }
 

@@ -5,6 +5,7 @@
 //! that a crash cuts short is made again from its start.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
@@ -21,7 +22,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::delivery::{Delivery, Tag};
-use crate::feed::Feed;
+use crate::feed::{Feed, text_bytes};
 use crate::shape::take_rows;
 
 const SORT_MEMORY_BYTES: usize = 96 << 20;
@@ -81,6 +82,7 @@ impl Sweep {
                 false => self.closing.more_refused += 1,
             }
         }
+        self.feed.widest_row.fetch_max(text_bytes(&part.rows).into_iter().max().unwrap_or(0), Ordering::Relaxed);
         let step = (part.tags.len() / (part.rows.get_array_memory_size() / BATCH_BYTES + 1)).max(1);
         for (index, tags) in part.tags.chunks(step).enumerate() {
             // A slice would be charged for the whole of its buffers, so copy.
@@ -104,14 +106,18 @@ impl Sweep {
     /// Delivers the rows, and then `closing`, which holds the source's new position.
     pub async fn finish(self, closing: Delivery) -> anyhow::Result<()> {
         let contract = self.feed.contract();
-        let mut held = None;
+        let (mut held, mut rows, mut bytes) = (Vec::new(), 0, 0);
         if let Some(Sort { unsorted, sorting }) = self.sort {
             drop(unsorted);
             let (mut next, mut rest) = sorting.await?.context("the rows cannot be sorted")?;
             while let Some(tagged) = next {
-                if let Some(earlier) = held.replace(untagged(&tagged, &self.abandoned, Delivery::empty(contract))?) {
-                    self.feed.deliver(earlier).await;
+                if rows >= DELIVERY_ROWS || bytes >= BATCH_BYTES {
+                    self.feed.deliver(Delivery::join(contract, std::mem::take(&mut held))?).await;
+                    (rows, bytes) = (0, 0);
                 }
+                let part = untagged(&tagged, &self.abandoned, Delivery::empty(contract))?;
+                (rows, bytes) = (rows + part.tags.len(), bytes + text_bytes(&part.rows).iter().sum::<usize>());
+                held.push(part);
                 next = rest.next().await.transpose().context("the rows cannot be sorted")?;
             }
         }
@@ -143,7 +149,8 @@ impl Sweep {
     fn start_sort(&self) -> anyhow::Result<Sort> {
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(SORT_MEMORY_BYTES, 1.0);
         let runtime = runtime.with_temp_file_path(self.feed.scratch_folder()).with_max_temp_directory_size(u64::MAX);
-        let config = SessionConfig::new().with_target_partitions(1).with_batch_size(DELIVERY_ROWS);
+        let batch_rows = (BATCH_BYTES / (self.feed.widest_row.load(Ordering::Relaxed) + 1)).clamp(1, DELIVERY_ROWS);
+        let config = SessionConfig::new().with_target_partitions(1).with_batch_size(batch_rows);
         let (unsorted, receiver) = mpsc::channel(1);
         let input = Arc::new(Unsorted { schema: self.schema.clone(), receiver: Mutex::new(Some(receiver)) });
         let table = Arc::new(StreamingTable::try_new(self.schema.clone(), vec![input])?);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use citypro_broker::Envelope;
+use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::{DEFAULT_SEGMENT_BYTES, Log};
 use citypro_model::tally::Tally;
 
@@ -35,7 +36,10 @@ pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::
     }
     let folder = tempfile::tempdir()?;
     let log = Arc::new(Log::open(&folder.path().join("cache"), DEFAULT_SEGMENT_BYTES)?);
-    let feed = Arc::new(Feed::open("trial", settings, folder.path(), log.clone(), Arc::new(ThisMachine))?.for_trial());
+    let feed = Arc::new(
+        Feed::open("trial", settings, folder.path(), Cipher::default(), log.clone(), Arc::new(ThisMachine))?
+            .for_trial(),
+    );
     let (mut account, mut condition) = feed.watch();
     tokio::select! {
         outcome = source.run(&feed) => outcome?,
@@ -50,7 +54,7 @@ pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::
     let progress = feed.progress();
     Ok(Trial::Read {
         rows: concat_batches(&settings.contract.schema(), batches)?,
-        refused: kept_refusals(folder.path(), feed.name())?,
+        refused: kept_refusals(folder.path(), feed.name(), Cipher::default())?,
         tally: progress.tally,
         problems: progress.problems,
     })

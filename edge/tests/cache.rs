@@ -7,7 +7,7 @@ use citypro_testing::{eventually, settles_at};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::harness::{HTTP, Site, lines, noise, segments};
+use crate::harness::{HTTP, Site, copy_folder, lines, noise, segments};
 
 const LEDGER: &str = "feeds/calls/ledger.v1.redb";
 
@@ -195,4 +195,23 @@ async fn crash_while_taking(site: &mut Site, ids: &[i64], written: f64) {
     fs::write(site.data().join(LEDGER), ledger).unwrap();
     site.city.is_down.store(false, SeqCst);
     site.start();
+}
+
+#[tokio::test]
+async fn an_edge_that_is_restored_from_a_backup_loses_no_new_row() {
+    let mut site = Site::new("", HTTP).started();
+    site.post(&lines(1..=2, "10:00:00")).await;
+    site.kill();
+    copy_folder(&site.data(), &site.path("backup"));
+    site.machine.set_clock("12:01:00");
+    site.start();
+    site.post(&lines(3..=5, "10:00:00")).await;
+    site.city.gets_ids(1..=5).await;
+    site.kill();
+    fs::remove_dir_all(site.data()).unwrap();
+    copy_folder(&site.path("backup"), &site.data());
+    site.machine.set_clock("12:02:00");
+    site.start();
+    site.post(&lines(6..=9, "10:00:00")).await;
+    site.city.gets_ids(1..=9).await;
 }

@@ -25,9 +25,12 @@ async fn fields_are_computed_and_rows_filtered_and_a_fault_costs_only_its_row() 
 #[test]
 fn wrong_sql_in_a_contract_is_refused_with_its_field() {
     let refusal = |sql: &str| {
-        Shaper::new(&contract(&with_fields(&format!("{{ name = 'x', type = 'text', sql = \"{sql}\" }}"))))
-            .err()
-            .unwrap()
+        Shaper::new(
+            &contract(&with_fields(&format!("{{ name = 'x', type = 'text', sql = \"{sql}\" }}"))),
+            &Default::default(),
+        )
+        .err()
+        .unwrap()
     };
     assert!(refusal("idd + 1").starts_with("field `x`: No field named idd"), "{}", refusal("idd + 1"));
     assert!(refusal("now()").contains("the same value each time"));
@@ -61,7 +64,7 @@ async fn refused_rows_are_kept_and_can_be_sent_again_once_the_contract_is_mended
     reply(site.request().body("speed;at;id\nunknown;2025-03-01T10:00:00Z;1\nfast;2025-03-01T10:00:00Z;2\n")).await;
     reply(site.request().body(r#"{"id": 3, "at": "2025-03-01T10:00:00Z", "speed": "unknown"}"#)).await;
     site.offer(&lines([4], "13:00:00")).await;
-    let kept = kept_refusals(&site.data(), "calls").unwrap();
+    let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
     assert_eq!(
         Vec::from_iter(kept.iter().map(|kept| kept.field.as_deref().unwrap())),
         ["speed", "speed", "speed", "at"]
@@ -76,7 +79,9 @@ async fn refused_rows_are_kept_and_can_be_sent_again_once_the_contract_is_mended
     let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
     assert_eq!((tally.accepted, tally.refused), (3, 1));
     assert_eq!(
-        Vec::from_iter(kept_refusals(&site.data(), "calls").unwrap().into_iter().map(|kept| kept.row)),
+        Vec::from_iter(
+            kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap().into_iter().map(|kept| kept.row)
+        ),
         [kept[1].row.clone()]
     );
     site.started().city.gets_ids([1, 3, 4]).await;
@@ -88,6 +93,6 @@ async fn the_oldest_refused_rows_give_way_at_the_cap() {
     for round in 0..5 {
         site.offer(&format!("{round},never,50,{}\n", "x".repeat(50_000)).repeat(100)).await;
     }
-    let kept = kept_refusals(&site.data(), "calls").unwrap();
+    let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
     assert_eq!((site.progress().tally.refused, kept.len(), &kept[0].row[..1]), (500, 200, "3"));
 }

@@ -191,9 +191,15 @@ impl Site {
             batch_interval: entry.batch_interval().0,
             send: entry.send.clone(),
             cache_bytes: entry.cache_bytes(),
+            keys: Default::default(),
         };
         let machine = Arc::new(TestMachine { now: at("12:00:00").into(), disk_bytes: u64::MAX.into() });
-        let settings = EdgeSettings { name: "agency".into(), feeds: vec![feed], approved_rules: BTreeMap::new() };
+        let settings = EdgeSettings {
+            name: "agency".into(),
+            feeds: vec![feed],
+            approved_rules: BTreeMap::new(),
+            cipher: Default::default(),
+        };
         Self { folder, machine, city: Arc::default(), settings, starts: 0, running: None }
     }
 
@@ -302,7 +308,7 @@ pub async fn reply(request: reqwest::RequestBuilder) -> (u16, Value) {
     (response.status().as_u16(), response.json().await.unwrap())
 }
 
-fn copy_folder(from: &Path, to: &Path) {
+pub fn copy_folder(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         match entry.path().is_dir() {

@@ -6,6 +6,7 @@ mod cache;
 mod contracts;
 mod delivery;
 mod harness;
+mod privacy;
 mod sending;
 mod sources;
 mod time;

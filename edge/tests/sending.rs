@@ -35,6 +35,9 @@ async fn a_feed_that_sends_only_alerts_runs_only_the_rules_that_its_agency_lists
     site.start();
     site.post(&lines([4], "10:00:00")).await;
     site.city.gets_ids([4]).await;
+    eventually("the other rules now run", async || site.city.results().iter().any(|result| result["chained"] == 4))
+        .await;
+    assert!(!site.city.results().iter().any(|result| result["note"] == "secret" || result["chained"] == 3));
 }
 
 #[tokio::test]

@@ -6,7 +6,9 @@ mod for_the_core;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use citypro_edge::{EdgeSettings, FeedSettings};
+use anyhow::Context;
+use citypro_broker::cipher::Cipher;
+use citypro_edge::{EdgeSettings, FeedSettings, PseudonymKeys, check_secret, reveal};
 use citypro_formats::read_text;
 use citypro_model::Contract;
 use citypro_model::city::{CityFile, FeedEntry, RuleEntry};
@@ -70,14 +72,37 @@ impl LoadedCity {
                 batch_interval: feed.batch_interval().0,
                 send: feed.send.clone(),
                 cache_bytes: feed.cache_bytes(),
+                keys: self.keys_of(contract).map_err(|cause| self.wrong(cause))?,
             });
         }
+        let cipher = self.cipher().map_err(|cause| self.wrong(format!("`cache_key`: {cause:#}")))?;
         let settings = |(name, feeds): (&str, _)| EdgeSettings {
             name: name.into(),
             feeds,
             approved_rules: approved_rules.clone(),
+            cipher,
         };
         Ok(edges.into_iter().map(settings).collect())
+    }
+
+    fn keys_of(&self, contract: &Contract) -> anyhow::Result<PseudonymKeys> {
+        let mut keys = PseudonymKeys::default();
+        for (name, secret) in self
+            .file
+            .keys
+            .iter()
+            .filter(|(name, _)| contract.fields.iter().any(|field| field.pseudonym.as_ref() == Some(name)))
+        {
+            keys.add(name, &reveal(secret, &self.folder).with_context(|| format!("key `{name}`"))?)
+                .map_err(anyhow::Error::msg)?;
+        }
+        Ok(keys)
+    }
+
+    fn cipher(&self) -> anyhow::Result<Cipher> {
+        let secret = self.file.cache_key.as_ref().map(|secret| reveal(secret, &self.folder)).transpose()?;
+        secret.as_deref().map_or(Ok(()), check_secret).map_err(anyhow::Error::msg)?;
+        Ok(Cipher::new(secret.as_deref()))
     }
 
     fn feeds(&self) -> impl Iterator<Item = (&FeedEntry, &Contract)> {

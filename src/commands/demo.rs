@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use citypro_broker::signing::SigningKey;
 use clap::Parser;
 
 use super::Failure;
@@ -40,6 +41,7 @@ impl Demo {
         }
         server::run(async {
             let (demo, _lock) = (citypro_demo::Demo::new(self.seed), claim_folder(&data.join("demo"))?);
+            SigningKey::load_or_generate(&data.join("demo/phones.key"))?;
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
             let mut platform = Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city)).await?;
             platform.backend.host_worker(data, &mut platform.server)?;

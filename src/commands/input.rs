@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::anyhow;
 use arrow::array::RecordBatch;
-use citypro_edge::Shaper;
+use citypro_edge::{PseudonymKeys, Shaper};
 use citypro_formats::{FileReader, KeyFilter, OutputFormat, Refusal, RowWriter};
 use citypro_model::Contract;
 use clap::Args;
@@ -64,7 +64,7 @@ pub fn load_contract(path: &Path) -> Result<Contract, Failure> {
     let contract =
         Contract::parse(&citypro_formats::read_text(path).map_err(Failure::wrong)?).map_err(|error| wrong(&error))?;
     citypro_formats::check_readable(&contract.provided()).map_err(|error| wrong(&error))?;
-    Shaper::new(&contract).map_err(|error| wrong(&error))?;
+    Shaper::new(&contract, &PseudonymKeys::for_preview(&contract)).map_err(|error| wrong(&error))?;
     Ok(contract)
 }
 
@@ -97,7 +97,7 @@ pub fn read_file(
     require_file(path)?;
     let mut account = Account { file: path.display().to_string(), ..Account::default() };
     let shown_refusals = if io::stderr().is_terminal() { REFUSALS_SHOWN_ON_A_TERMINAL } else { u64::MAX };
-    let shaper = Shaper::new(contract).map_err(Failure::wrong)?;
+    let shaper = Shaper::new(contract, &PseudonymKeys::for_preview(contract)).map_err(Failure::wrong)?;
     for chunk in FileReader::open(path, &contract.provided())? {
         let mut chunk = chunk?;
         let shaped = shaper.apply(&chunk.rows, |_| false)?;

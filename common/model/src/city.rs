@@ -1,5 +1,6 @@
 //! The city file, which lets a city live in version control. An edge's own file has the same form.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ use serde::Deserialize;
 use crate::api::{LayerKind, Severity};
 use crate::name;
 use crate::settings::{self, SettingsError};
-use crate::source::{Sending, Source};
+use crate::source::{Secret, Sending, Source};
 use crate::time::Span;
 
 /// Paths in it are relative to the file.
@@ -22,6 +23,10 @@ pub struct CityFile {
     pub simulated: bool,
     /// Credit for the data, shown on the map.
     pub attribution: Option<String>,
+    /// The secrets of pseudonym keys, by their names, which are city-wide. Only an edge reads them.
+    pub keys: BTreeMap<String, Secret>,
+    /// Encrypts what an edge keeps on its disk.
+    pub cache_key: Option<Secret>,
     pub feeds: Vec<FeedEntry>,
     pub rules: Vec<RuleEntry>,
     pub tables: Vec<TableEntry>,

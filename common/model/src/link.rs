@@ -30,6 +30,9 @@ pub struct FeedReport {
     pub contract: String,
     /// Its rows never leave the edge.
     pub is_withheld: bool,
+    /// By name, a fingerprint of each pseudonym key that it uses, which lets the core see that two agencies share it.
+    #[serde(default)]
+    pub keys: BTreeMap<String, String>,
     pub progress: FeedProgress,
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub edge: String,
-    /// When the edge's cache was made. A new cache numbers its rows from 0 again.
+    /// Rises at each start of the edge. A cache that is new, or restored from a backup, uses sequence numbers again,
+    /// and this keeps its rows from being taken for repeats.
     pub generation: u64,
     pub first_sequence: u64,
     /// Holds once this envelope's rows have been taken.
@@ -58,7 +59,7 @@ impl FeedPosition {
             return Admission { repeated: rows, missing: 0 };
         }
         if stamp.generation > edge.generation {
-            *edge = EdgePosition { watermark: edge.watermark, clock: edge.clock, ..start };
+            (edge.generation, edge.next_sequence) = (stamp.generation, edge.next_sequence.min(stamp.first_sequence));
         }
         let overlap = edge.next_sequence.saturating_sub(stamp.first_sequence);
         let admission = Admission {

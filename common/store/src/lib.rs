@@ -49,7 +49,7 @@ impl Store {
         let escaped = file.to_string_lossy().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
         let options = pool_options().after_connect(|connection, _| {
             Box::pin(async {
-                let pragmas = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+                let pragmas = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
                 sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
             })
         });

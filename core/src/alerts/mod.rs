@@ -2,6 +2,7 @@
 
 mod listing;
 mod raising;
+pub mod scrubbing;
 mod sight;
 mod stream;
 pub mod title;

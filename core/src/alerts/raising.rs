@@ -8,11 +8,11 @@ use citypro_broker::retry::keep_trying;
 use citypro_broker::{Subscriber, Topic, results};
 use citypro_model::api::RuleSettings;
 use citypro_model::result::{RuleResult, RuleVersion};
-use citypro_model::time;
+use citypro_model::{RawJson, time};
 use citypro_store::{Counter, json};
 use sqlx::AnyConnection;
 
-use super::{spelling, title};
+use super::{scrubbing, spelling, title};
 use crate::http::storable;
 use crate::{Core, topics};
 
@@ -44,6 +44,13 @@ async fn store(core: &Core) -> anyhow::Result<()> {
         topics::advance(&mut transaction, &Topic::Alerts, &progress, &moved).await?;
         let last_revision = Counter::Alerts.raise(&mut transaction, results.len() as i64).await?;
         let mut rules = HashMap::new();
+        let tombstones = core.tombstones(&mut transaction, None).await?;
+        for result in results
+            .iter_mut()
+            .filter(|result| tombstones.iter().any(|tombstone| tombstone.is_shown_by(result.time, &result.data)))
+        {
+            (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
+        }
         for (result, revision) in results.iter().zip(last_revision + 1 - results.len() as i64..) {
             if !rules.contains_key(&result.rule) {
                 rules.insert(&result.rule, rule_facts(&mut transaction, &result.rule).await?);
@@ -108,9 +115,9 @@ async fn raise(
         .bind(&rule.feeds)
         .fetch_one(&mut *connection)
         .await?;
-    let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+    let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
     let insert =
         sqlx::query(sql).bind(&id).bind(&rule.name).bind(alert).bind(result.time).bind(&place).bind(result.data.text());
-    insert.bind(json::to_text(&result.evidence)?).bind(&rule.feeds).execute(connection).await.map(|_| true)
+    insert.bind(json::to_text(&result.evidence)?).bind(&rule.feeds).bind(time::now()).execute(connection).await.map(|_| true)
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use anyhow::Context;
+use arrow::array::{AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::{max, min};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
 use bytes::Bytes;
@@ -44,6 +45,7 @@ pub struct EventFile {
     bytes: i64,
     earliest: i64,
     latest: i64,
+    first_received: i64,
 }
 
 /// Builds a file of one day's rows. It holds them compressed, so merging needs little more memory than the file takes.
@@ -65,7 +67,16 @@ impl FileWriter {
         Ok(Self {
             parquet: ArrowWriter::try_new(Vec::new(), stored_schema(contract), Some(properties))?,
             time_index: contract.time_index().unwrap_or(0),
-            file: EventFile { path, day, level, rows: 0, bytes: 0, earliest: i64::MAX, latest: i64::MIN },
+            file: EventFile {
+                path,
+                day,
+                level,
+                rows: 0,
+                bytes: 0,
+                earliest: i64::MAX,
+                latest: i64::MIN,
+                first_received: i64::MAX,
+            },
         })
     }
 
@@ -73,6 +84,7 @@ impl FileWriter {
         let times = rows.column(self.time_index).as_primitive::<TimestampMicrosecondType>();
         self.file.earliest = self.file.earliest.min(min(times).unwrap_or(i64::MAX));
         self.file.latest = self.file.latest.max(max(times).unwrap_or(i64::MIN));
+        self.file.first_received = self.file.first_received.min(min(received_at(rows)?).unwrap_or(i64::MAX));
         self.file.rows += rows.num_rows() as i64;
         Ok(self.parquet.write(rows)?)
     }
@@ -87,6 +99,10 @@ impl FileWriter {
         core.files.put(&file.path.as_str().into(), bytes.into()).await?;
         Ok(Some(file))
     }
+}
+
+pub fn received_at(rows: &RecordBatch) -> anyhow::Result<&TimestampMicrosecondArray> {
+    Ok(rows.column_by_name("_received_at").context("stored rows lack `_received_at`")?.as_primitive())
 }
 
 pub async fn fetch(core: &Core, path: &str) -> anyhow::Result<Bytes> {
@@ -106,10 +122,17 @@ pub async fn commit(
     replaced: &[String],
 ) -> anyhow::Result<()> {
     for file in added {
-        let sql = "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+        let sql =
+            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let insert = sqlx::query(sql).bind(&file.path).bind(feed).bind(file.day).bind(file.level).bind(file.rows);
-        insert.bind(file.bytes).bind(file.earliest).bind(file.latest).execute(&mut *connection).await?;
+        insert
+            .bind(file.bytes)
+            .bind(file.earliest)
+            .bind(file.latest)
+            .bind(file.first_received)
+            .execute(&mut *connection)
+            .await?;
     }
     for path in replaced {
         let update = sqlx::query("UPDATE event_files SET retired_at = $2 WHERE path = $1 AND retired_at IS NULL");

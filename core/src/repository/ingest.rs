@@ -6,20 +6,20 @@ use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_broker::gate::Rejection;
 use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking, rows};
-use citypro_model::Contract;
 use citypro_model::timekeeper::Timeliness;
+use citypro_model::{Contract, time};
 
 use super::files::{self, DAY, FileWriter, stored_schema};
-use super::rewriting::{self, Retracted};
-use crate::Core;
+use super::rewriting::{self, Removal};
 use crate::registry::feeds;
 use crate::topics::{self, Progress};
+use crate::{Core, erasure};
 
 const LINGER: Duration = Duration::from_millis(100);
 const RUN_BYTES: usize = 8 << 20;
@@ -36,7 +36,17 @@ pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
         // Read after the messages, since the core takes a contract before an edge sends under it.
         let contract =
             feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?.context("it is not registered")?;
-        let (taken, contract) = blocking(move || (Taken::from_run(&run, &contract, progress), contract)).await;
+        let tombstones = core.tombstones(&mut *core.store.pool().acquire().await?, Some(feed)).await?;
+        let erased = tombstones
+            .iter()
+            .cloned()
+            .map(|tombstone| Arc::new(move |rows: &RecordBatch| tombstone.covers(rows)) as Removal);
+        let expired = contract
+            .retention
+            .map(|retention| rewriting::received_before(time::now().saturating_sub(retention.micros())));
+        let unwanted: Vec<_> = erased.chain(expired).collect();
+        let (taken, contract) =
+            blocking(move || (Taken::from_run(&run, &contract, progress, &unwanted), contract)).await;
         let Taken { days, retracted, rejections, progress: moved } = taken?;
         rejections.into_iter().for_each(|rejection| core.gate.count(&topic, rejection));
         progress = moved;
@@ -45,12 +55,14 @@ pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
             continue;
         }
 
-        let (mut added, replaced) = rewriting::without(core, &contract, retracted).await?;
+        let (mut added, replaced) = rewriting::rewrite(core, &contract, i64::MAX, &retracted).await?;
         let touched_days: Vec<i64> = days.keys().copied().collect();
         for writer in days.into_values() {
             added.extend(writer.save(core).await?);
         }
         let mut transaction = core.store.write().await?;
+        erasure::lock_feed(&mut transaction, feed).await?;
+        ensure!(core.tombstones(&mut transaction, Some(feed)).await? == tombstones, "an erasure came meanwhile");
         topics::advance(&mut transaction, &topic, &committed, &progress).await?;
         files::commit(&mut transaction, feed, &added, &replaced).await?;
         transaction.commit().await?;
@@ -64,14 +76,19 @@ pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
 /// What a run of messages comes to.
 struct Taken {
     days: BTreeMap<i64, FileWriter>,
-    retracted: Retracted,
+    retracted: Vec<Removal>,
     rejections: Vec<Rejection>,
     progress: Progress,
 }
 
 impl Taken {
-    fn from_run(run: &[Message], contract: &Contract, mut progress: Progress) -> anyhow::Result<Self> {
-        let (mut batches, mut retracted, mut rejections) = (Vec::new(), Retracted::default(), Vec::new());
+    fn from_run(
+        run: &[Message],
+        contract: &Contract,
+        mut progress: Progress,
+        unwanted: &[Removal],
+    ) -> anyhow::Result<Self> {
+        let (mut batches, mut retracted, mut rejections) = (Vec::new(), Vec::new(), Vec::new());
         for message in run {
             progress.position.offset = message.offset + 1;
             let read = Envelope::decode(&message.payload).and_then(|envelope| {
@@ -94,11 +111,18 @@ impl Taken {
             rejections.extend((admission.repeated > 0).then_some(Rejection::Replayed));
             batches.push(rows.slice(admission.repeated, rows.num_rows() - admission.repeated));
             if let Some(retraction) = envelope.retraction {
-                retracted.add(envelope.stamp.origin(), retraction.load);
+                retracted.push(rewriting::retracted(&envelope.stamp.edge, retraction.load));
             }
         }
         let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress };
-        batches.iter().try_for_each(|rows| taken.write(&taken.retracted.remove_from(rows)?, contract))?;
+        for rows in batches {
+            let kept = taken
+                .retracted
+                .iter()
+                .chain(unwanted)
+                .try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;
+            taken.write(&kept, contract)?;
+        }
         Ok(taken)
     }
 

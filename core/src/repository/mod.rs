@@ -17,6 +17,8 @@ use sqlx::AnyConnection;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+pub use self::files::commit as commit_files;
+pub use self::rewriting::{RETIRED_GRACE, Removal, expire, rewrite};
 pub use self::table::{STORE_URL, StoredFeed};
 use crate::Core;
 

@@ -1,10 +1,10 @@
-//! Replaces files with others: many small ones with one, or one with itself less retracted rows.
+//! Replaces files with others: many small ones with one, or one with itself less rows that are to go.
 
 use std::sync::Arc;
 
 use anyhow::Context;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::UInt64Type;
 use citypro_broker::blocking;
 use citypro_model::Contract;
@@ -19,54 +19,65 @@ const FILES_PER_MERGE: usize = 10;
 /// A file of this size is worth a read by itself, and is merged no further.
 const LARGE_FILE_BYTES: i64 = 16 << 20;
 /// Longer than a query may run.
-const RETIRED_GRACE: i64 = 120 * MICROS_PER_SECOND;
+pub const RETIRED_GRACE: i64 = 120 * MICROS_PER_SECOND;
 
-/// Loads that their edges have taken back, each with its origin.
-#[derive(Debug, Clone, Default)]
-pub struct Retracted(Vec<(String, u64)>);
+/// Says which of some stored rows are to go.
+pub type Removal = Arc<dyn Fn(&RecordBatch) -> anyhow::Result<BooleanArray> + Send + Sync>;
 
-impl Retracted {
-    pub fn add(&mut self, origin: String, load: u64) {
-        self.0.push((origin, load));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn remove_from(&self, rows: &RecordBatch) -> anyhow::Result<RecordBatch> {
-        if self.is_empty() {
-            return Ok(rows.clone());
-        }
-        let column = |name| rows.column_by_name(name).with_context(|| format!("stored rows lack `{name}`"));
-        let sources = column("_origin")?.as_string::<i32>().iter().zip(column("_load")?.as_primitive::<UInt64Type>());
-        let is_kept =
-            sources.map(|source| Some(!self.0.iter().any(|(origin, load)| source == (Some(origin), Some(*load)))));
-        Ok(filter_record_batch(rows, &is_kept.collect::<BooleanArray>())?)
-    }
+pub fn remove(rows: &RecordBatch, removal: &Removal) -> anyhow::Result<RecordBatch> {
+    Ok(filter_record_batch(rows, &not(&removal(rows)?)?)?)
 }
 
-/// Writes anew each file that has retracted rows. Gives the new files, and the paths that they replace.
-pub async fn without(
+/// The rows of a load that its edge has taken back.
+pub fn retracted(edge: &str, load: u64) -> Removal {
+    let prefix = format!("{edge}@");
+    Arc::new(move |rows| {
+        let column = |name| rows.column_by_name(name).with_context(|| format!("stored rows lack `{name}`"));
+        let sources = column("_origin")?.as_string::<i32>().iter().zip(column("_load")?.as_primitive::<UInt64Type>());
+        Ok(sources
+            .map(|(origin, own)| Some(own == Some(load) && origin.is_some_and(|origin| origin.starts_with(&prefix))))
+            .collect())
+    })
+}
+
+pub fn received_before(time: i64) -> Removal {
+    Arc::new(move |rows| Ok(BooleanArray::from_unary(files::received_at(rows)?, |received| received < time)))
+}
+
+/// Writes anew each file that has rows to remove, of those with a row received before `received_before`. Gives the
+/// new files, and the paths that they replace.
+pub async fn rewrite(
     core: &Core,
     contract: &Contract,
-    retracted: Retracted,
+    received_before: i64,
+    removals: &[Removal],
 ) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
-    let (mut added, mut replaced, retracted) = (Vec::new(), Vec::new(), Arc::new(retracted));
-    if retracted.is_empty() {
+    let (mut added, mut replaced) = (Vec::new(), Vec::new());
+    if removals.is_empty() {
         return Ok((added, replaced));
     }
-    let query = sqlx::query_as("SELECT path, day, level FROM event_files WHERE feed = $1 AND retired_at IS NULL");
-    let listed: Vec<(String, i64, i64)> = query.bind(&contract.feed).fetch_all(core.store.pool()).await?;
+    let query = sqlx::query_as(
+        "SELECT path, day, level FROM event_files WHERE feed = $1 AND retired_at IS NULL AND first_received < $2",
+    );
+    let listed: Vec<(String, i64, i64)> =
+        query.bind(&contract.feed).bind(received_before).fetch_all(core.store.pool()).await?;
     for (path, day, level) in listed {
         let (writer, removed) =
-            copy(core, contract, &path, FileWriter::new(contract, day, level)?, retracted.clone()).await?;
+            copy(core, contract, &path, FileWriter::new(contract, day, level)?, removals.to_vec()).await?;
         if removed > 0 {
             added.extend(writer.save(core).await?);
             replaced.push(path);
         }
     }
     Ok((added, replaced))
+}
+
+/// A file waits until its oldest row is `slack` overdue, or it would be written anew at every look.
+pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) -> anyhow::Result<()> {
+    let (added, replaced) = rewrite(core, contract, horizon.saturating_sub(slack), &[received_before(horizon)]).await?;
+    let mut transaction = core.store.write().await?;
+    files::commit(&mut transaction, &contract.feed, &added, &replaced).await?;
+    Ok(transaction.commit().await?)
 }
 
 pub async fn merge_small_files(core: &Core, contract: &Contract, day: i64) -> anyhow::Result<()> {
@@ -80,7 +91,7 @@ pub async fn merge_small_files(core: &Core, contract: &Contract, day: i64) -> an
         }
         let mut writer = FileWriter::new(contract, day, level + 1)?;
         for path in &paths {
-            (writer, _) = copy(core, contract, path, writer, Arc::default()).await?;
+            (writer, _) = copy(core, contract, path, writer, Vec::new()).await?;
         }
         let merged = writer.save(core).await?;
         let mut transaction = core.store.write().await?;
@@ -96,14 +107,14 @@ async fn copy(
     contract: &Contract,
     path: &str,
     mut writer: FileWriter,
-    retracted: Arc<Retracted>,
+    removals: Vec<Removal>,
 ) -> anyhow::Result<(FileWriter, usize)> {
     let (file, schema) = (files::fetch(core, path).await?, stored_schema(contract));
     let copying = blocking(move || {
         let mut removed = 0;
         for rows in files::read(file, &schema)? {
             let rows = rows?;
-            let kept = retracted.remove_from(&rows)?;
+            let kept = removals.iter().try_fold(rows.clone(), |rows, removal| remove(&rows, removal))?;
             removed += rows.num_rows() - kept.num_rows();
             writer.write(&kept)?;
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use citypro_broker::Envelope;
@@ -16,7 +17,7 @@ use citypro_model::timekeeper::Timekeeper;
 use citypro_model::{Contract, RawJson};
 use serde::{Deserialize, Serialize};
 
-use super::judge::{Judge, event_times, revision_hashes};
+use super::judge::{Judge, event_times, revision_hashes, version_seen};
 use super::ledger::{Account, Entry, KnownKey, Ledger};
 use super::refused::RefusedRows;
 use crate::delivery::{Delivery, NotSaved, Receipt};
@@ -24,6 +25,8 @@ use crate::machine::Machine;
 use crate::shape::Shaper;
 
 const LEDGER_FILE: &str = "ledger.v1.redb";
+/// Even a quiet feed's segment is closed after this long, so that rows which have been sent do not linger.
+pub const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
 /// Rows leave this much of the disk to alerts and rule state, or half of it if there is less.
 const RESERVE_BYTES: u64 = 64 << 20;
 
@@ -39,6 +42,8 @@ struct Note {
     positions: BTreeMap<String, Option<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ids: Vec<Option<u128>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    versions_seen: Vec<(u128, u64)>,
 }
 
 pub struct Intake {
@@ -51,6 +56,7 @@ pub struct Intake {
     pub is_withheld: bool,
     pub machine: Arc<dyn Machine>,
     pub refused: RefusedRows,
+    pub refusals_expired_at: i64,
     /// Dropped after any failure, and then recovered as at a start.
     pub books: Option<Books>,
 }
@@ -71,7 +77,15 @@ impl Intake {
             let mut tally = books.account.tally;
             tally += judgement.tally;
             let ids = judgement.ids.iter().map(|id| id.map(u128::from_le_bytes)).collect();
-            let note = Note { tally, is_withheld: intake.is_withheld, positions: delivery.positions.clone(), ids };
+            let versions_seen =
+                judgement.versions_seen.iter().map(|(id, load)| (u128::from_le_bytes(*id), *load)).collect();
+            let note = Note {
+                tally,
+                is_withheld: intake.is_withheld,
+                positions: delivery.positions.clone(),
+                ids,
+                versions_seen,
+            };
             let watermark = if delivery.is_last { i64::MAX } else { judgement.watermark };
             let envelope = Envelope {
                 rows: judgement.rows,
@@ -115,7 +129,7 @@ impl Intake {
 
     /// Looks without reading rows, so it may be asked under a contract that could not read them.
     pub fn has_accepted_rows(&self) -> anyhow::Result<bool> {
-        let (_, account) = Ledger::open(&self.folder.join(LEDGER_FILE))?;
+        let (_, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.refused.cipher)?;
         Ok(account.map_or(self.log.end() > 0, |account| account.next_sequence > 0 || account.applied < self.log.end()))
     }
 
@@ -129,6 +143,8 @@ impl Intake {
 
     pub fn note_sent(&mut self, offset: u64, sequence: u64, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
         self.with_books(|_, Books { ledger, account }| {
+            let passed = sequence.saturating_sub(account.sent_sequence.unwrap_or(0));
+            account.rows_sent += passed.saturating_sub(lost.iter().map(|rows| rows.end - rows.start).sum());
             (account.sent_offset, account.sent_sequence) = (offset, Some(sequence));
             account.lost.extend(lost);
             ledger.commit(ledger.begin()?, account)
@@ -144,8 +160,17 @@ impl Intake {
             if spent == intake.log.end() && intake.machine.free_bytes(&intake.folder) < RESERVE_BYTES {
                 intake.log.seal()?;
             }
+            intake.log.seal_if_open_for(SEGMENT_LIFE)?;
             Ok(intake.log.release(spent)?)
-        })
+        })?;
+        let Some(retention) = self.contract.retention else { return Ok(()) };
+        self.log.expire(retention.0)?;
+        let now = self.machine.now();
+        if now.saturating_sub(self.refusals_expired_at) >= retention.micros() / 10 {
+            self.refused.retain(|kept| now.saturating_sub(kept.received_at.timestamp_micros()) < retention.micros())?;
+            self.refusals_expired_at = now;
+        }
+        Ok(())
     }
 
     fn check_room(&self, record_bytes: u64) -> Result<(), NotSaved> {
@@ -171,6 +196,7 @@ impl Intake {
             is_withheld: self.is_withheld,
             positions: BTreeMap::new(),
             ids: Vec::new(),
+            versions_seen: Vec::new(),
         };
         let envelope = self.envelope(&books.account, watermark, self.machine.now().max(books.account.clock), &note)?;
         let offset = self.log.append(&envelope.encode()?)?;
@@ -185,10 +211,9 @@ impl Intake {
     }
 
     fn recover(&self) -> anyhow::Result<Books> {
-        let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE))?;
-        let mut is_new = account.is_none();
-        let account = account.unwrap_or_else(|| Account::new(self.machine.now().max(0).cast_unsigned()));
-        let mut books = Books { ledger, account };
+        let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.refused.cipher)?;
+        let sent_sequence = (self.log.end() == 0).then_some(0);
+        let mut books = Books { ledger, account: account.unwrap_or(Account { sent_sequence, ..Account::new() }) };
         let mut reader = self.log.reader(books.account.applied);
         loop {
             let messages = reader.read()?;
@@ -196,14 +221,18 @@ impl Intake {
                 break;
             }
             for message in messages {
-                let envelope = Envelope::decode(&message.payload)?;
-                if std::mem::take(&mut is_new) {
-                    (books.account.generation, books.account.sent_sequence) = (envelope.stamp.generation, None);
-                }
-                self.replay(&mut books, message.offset, &envelope)?;
+                self.replay(&mut books, message.offset, &Envelope::decode(&message.payload)?)?;
             }
         }
         self.log.skip_to(books.account.applied)?;
+        books.account.generation = self.machine.now().max(0).cast_unsigned().max(books.account.generation + 1);
+        if books.account.has_withheld_rows && !self.is_withheld {
+            // Rules that the agency never approved are about to be let in, and must not find them.
+            books.ledger.sync()?;
+            self.log.seal()?;
+            self.log.release(self.log.end())?;
+            books.account.has_withheld_rows = false;
+        }
         if books.account.applied > 0 && self.check_room(0).is_ok() {
             // If the last rows were lost, this record's sequence number is what shows it.
             let watermark = books.account.watermark;
@@ -231,6 +260,12 @@ impl Intake {
                 KnownKey { received_at: mark.received_at, values, sequence, time: times[row], load: mark.load },
             )?;
         }
+        for &(id, load) in &note.versions_seen {
+            table.insert(
+                id.to_le_bytes(),
+                version_seen(envelope.stamp.clock.min(self.machine.now()), envelope.stamp.first_sequence, load),
+            )?;
+        }
         drop(table);
         books.account.previous_time = times.last().copied().or(books.account.previous_time);
         books.enter(entry, offset, envelope, &note)
@@ -247,7 +282,9 @@ impl Books {
         if stamp.clock != i64::MAX {
             account.clock = stamp.clock;
         }
+        account.generation = account.generation.max(stamp.generation);
         if note.is_withheld {
+            account.has_withheld_rows = true;
             (account.sent_offset, account.sent_sequence) = (account.applied, Some(account.next_sequence));
         }
         account.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));

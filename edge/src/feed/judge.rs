@@ -29,6 +29,8 @@ pub struct Judgement {
     pub marks: Vec<Mark>,
     /// Of the accepted rows, if they are known by their source's ids and not by a key.
     pub ids: Vec<Option<RowId>>,
+    /// In a feed with revisions, the id and the load of each row that was judged.
+    pub versions_seen: Vec<(RowId, u64)>,
     pub refused: Vec<(Arc<str>, Refusal)>,
     pub tally: Tally,
     pub watermark: i64,
@@ -56,12 +58,22 @@ impl Judge<'_> {
         let mut tally = Tally { received: delivery.received(), filtered: shaped.filtered, ..Tally::default() };
         let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
             (vec![], vec![], vec![], vec![], vec![]);
+        let mut versions_seen = Vec::new();
 
         for (row, time) in event_times(&shaped.rows, self.contract).iter().enumerate() {
             let tag = &delivery.tags[shaped.kept[row]];
             if let Some((field, reason)) = self.objection(time, sizes[row]) {
                 refused.push(refusal(delivery, shaped.kept[row], field, reason)?);
                 continue;
+            }
+            // By its key alone, an old version that is read again would count as a revision of the new one.
+            if let Some(id) = tag.id.filter(|_| keeps_revisions(self.contract)) {
+                if keys.get(id)?.is_some_and(|seen| self.still_counts(&seen)) {
+                    tally.repeated += 1;
+                    continue;
+                }
+                keys.insert(id, version_seen(self.now, self.account.next_sequence, tag.load))?;
+                versions_seen.push((id, tag.load));
             }
             let key = row_keys.as_ref().map(|keys| keys[row]).or(tag.id);
             let known = key.map(|key| keys.get(key)).transpose()?.flatten().filter(|known| self.still_counts(known));
@@ -99,7 +111,16 @@ impl Judge<'_> {
             ids.clear();
         }
         let rows = self.with_times(take_rows(&shaped.rows, &accepted)?, times)?;
-        Ok(Judgement { rows, marks, ids, refused, tally, watermark: timekeeper.watermark(), inserted_times })
+        Ok(Judgement {
+            rows,
+            marks,
+            ids,
+            versions_seen,
+            refused,
+            tally,
+            watermark: timekeeper.watermark(),
+            inserted_times,
+        })
     }
 
     fn objection(&self, time: Option<i64>, bytes: usize) -> Option<(Option<String>, String)> {
@@ -141,6 +162,11 @@ impl Judge<'_> {
     }
 }
 
+/// `sequence` is the first of its record, so that it is forgotten if that record is lost.
+pub fn version_seen(received_at: i64, sequence: u64, load: u64) -> KnownKey {
+    KnownKey { received_at, values: 1, sequence, time: 0, load }
+}
+
 fn keeps_revisions(contract: &Contract) -> bool {
     contract.on_repeat == OnRepeat::Update && !contract.key.is_empty()
 }
@@ -157,7 +183,7 @@ pub fn event_times<'a>(rows: &'a RecordBatch, contract: &Contract) -> &'a Timest
     rows.column(contract.time_index().unwrap_or(0)).as_primitive::<TimestampMicrosecondType>()
 }
 
-fn text_bytes(rows: &RecordBatch) -> Vec<usize> {
+pub fn text_bytes(rows: &RecordBatch) -> Vec<usize> {
     let mut sizes = vec![0; rows.num_rows()];
     for texts in rows.columns().iter().filter_map(|column| column.as_string_opt::<i32>()) {
         sizes.iter_mut().zip(texts.offsets().lengths()).for_each(|(size, length)| *size += length);

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 use std::path::Path;
 
+use citypro_broker::cipher::Cipher;
 use citypro_model::tally::Tally;
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
@@ -43,12 +44,15 @@ pub struct Account {
     /// Accepted rows that damage took from the cache before they were sent.
     pub lost: Vec<Range<u64>>,
     pub retracted_loads: Vec<u64>,
+    pub rows_sent: u64,
+    /// The cache holds rows from a time when the feed sent none.
+    pub has_withheld_rows: bool,
 }
 
 impl Account {
-    pub fn new(generation: u64) -> Self {
+    pub fn new() -> Self {
         Self {
-            generation,
+            generation: 0,
             applied: 0,
             next_sequence: 0,
             watermark: i64::MIN,
@@ -60,6 +64,8 @@ impl Account {
             sent_sequence: Some(0),
             lost: Vec::new(),
             retracted_loads: Vec::new(),
+            rows_sent: 0,
+            has_withheld_rows: false,
         }
     }
 
@@ -80,11 +86,11 @@ pub struct KnownKey {
     pub load: u64,
 }
 
-pub struct Keys<'a>(Table<'a, RowId, KeyFields>);
+pub struct Keys<'a>(Table<'a, RowId, KeyFields>, Cipher);
 
 impl Keys<'_> {
     pub fn get(&self, key: RowId) -> redb::Result<Option<KnownKey>> {
-        let fields = self.0.get(key)?.map(|entry| entry.value());
+        let fields = self.0.get(self.1.blind(key))?.map(|entry| entry.value());
         Ok(fields.map(|(received_at, values, sequence, time, load)| KnownKey {
             received_at,
             values,
@@ -95,23 +101,26 @@ impl Keys<'_> {
     }
 
     pub fn insert(&mut self, key: RowId, known: KnownKey) -> redb::Result<()> {
-        self.0.insert(key, (known.received_at, known.values, known.sequence, known.time, known.load)).map(drop)
+        self.0
+            .insert(self.1.blind(key), (known.received_at, known.values, known.sequence, known.time, known.load))
+            .map(drop)
     }
 }
 
 pub struct Ledger {
     database: Database,
+    cipher: Cipher,
     is_synced: bool,
     swept_to: Bound<RowId>,
 }
 
 /// Changes that take effect together, or not at all if it is dropped.
-pub struct Entry(WriteTransaction);
+pub struct Entry(WriteTransaction, Cipher);
 
 impl Ledger {
-    pub fn open(path: &Path) -> anyhow::Result<(Self, Option<Account>)> {
-        let ledger = Self { database: database::open(path)?, is_synced: false, swept_to: Bound::Unbounded };
-        let Entry(transaction) = ledger.begin()?;
+    pub fn open(path: &Path, cipher: Cipher) -> anyhow::Result<(Self, Option<Account>)> {
+        let ledger = Self { database: database::open(path)?, cipher, is_synced: false, swept_to: Bound::Unbounded };
+        let Entry(transaction, _) = ledger.begin()?;
         transaction.open_table(POSITIONS)?;
         let account =
             transaction.open_table(ACCOUNT)?.get(())?.map(|json| serde_json::from_str(json.value())).transpose()?;
@@ -122,10 +131,10 @@ impl Ledger {
     pub fn begin(&self) -> anyhow::Result<Entry> {
         let mut transaction = self.database.begin_write()?;
         transaction.set_durability(Durability::None)?;
-        Ok(Entry(transaction))
+        Ok(Entry(transaction, self.cipher))
     }
 
-    pub fn commit(&mut self, Entry(transaction): Entry, account: &Account) -> anyhow::Result<()> {
+    pub fn commit(&mut self, Entry(transaction, _): Entry, account: &Account) -> anyhow::Result<()> {
         transaction.open_table(ACCOUNT)?.insert((), &*serde_json::to_string(account)?)?;
         self.is_synced = false;
         Ok(transaction.commit()?)
@@ -168,7 +177,7 @@ impl Ledger {
 
 impl Entry {
     pub fn keys(&self) -> anyhow::Result<Keys<'_>> {
-        Ok(Keys(self.0.open_table(KEYS)?))
+        Ok(Keys(self.0.open_table(KEYS)?, self.1))
     }
 
     pub fn move_positions(&self, changes: &BTreeMap<String, Option<String>>) -> anyhow::Result<()> {

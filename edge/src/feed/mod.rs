@@ -9,11 +9,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use citypro_broker::blocking;
+use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
 use citypro_broker::retry::Backoff;
 use citypro_model::Contract;
@@ -25,6 +27,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 use self::intake::Intake;
+pub use self::intake::SEGMENT_LIFE;
+pub use self::judge::text_bytes;
 pub use self::ledger::Account;
 use self::refused::RefusedRows;
 pub use self::refused::{KeptRefusal, kept_refusals};
@@ -35,6 +39,7 @@ use crate::settings::FeedSettings;
 use crate::shape::Shaper;
 
 const CONTRACT_FILE: &str = "contract.toml";
+const KEYS_FILE: &str = "key-fingerprints.json";
 const ROOM_POLL: Duration = Duration::from_millis(250);
 
 pub struct Feed {
@@ -50,6 +55,9 @@ pub struct Feed {
     condition: watch::Sender<Condition>,
     hurry: Notify,
     is_trial: bool,
+    cipher: Cipher,
+    /// Outlives a sort that ran out of memory, so that the next takes fewer rows at a time.
+    pub widest_row: AtomicUsize,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -76,6 +84,7 @@ impl Feed {
         edge: &str,
         settings: &FeedSettings,
         edge_folder: &Path,
+        cipher: Cipher,
         log: Arc<Log>,
         machine: Arc<dyn Machine>,
     ) -> anyhow::Result<Self> {
@@ -87,23 +96,29 @@ impl Feed {
         let mut intake = Intake {
             edge: edge.to_owned(),
             contract: settings.contract.clone(),
-            shaper: Shaper::new(&settings.contract).map_err(|cause| anyhow!(cause))?,
+            shaper: Shaper::new(&settings.contract, &settings.keys).map_err(|cause| anyhow!(cause))?,
             log: log.clone(),
             folder: folder.clone(),
             cache_bytes: settings.cache_bytes,
             is_withheld: settings.send != Sending::Rows,
             machine: machine.clone(),
-            refused: RefusedRows { folder: folder.clone() },
+            refused: RefusedRows { folder: folder.clone(), cipher },
+            refusals_expired_at: i64::MIN,
             books: None,
         };
-        let succession = check_succession(&folder, &settings.contract);
+        let succession = check_succession(&folder, settings);
         if succession.is_err() && intake.has_accepted_rows()? {
             succession?;
         }
         let path = folder.join(CONTRACT_FILE);
         fs::write(&path, settings.contract.to_toml()).with_context(|| path.display().to_string())?;
+        let path = folder.join(KEYS_FILE);
+        fs::write(&path, serde_json::to_vec(&settings.key_fingerprints())?)
+            .with_context(|| path.display().to_string())?;
         let account = watch::Sender::new(intake.with_books(|_, books| Ok(books.account.clone()))?);
         Ok(Self {
+            cipher,
+            widest_row: AtomicUsize::new(0),
             provided: settings.contract.provided(),
             settings: settings.clone(),
             folder,
@@ -244,7 +259,7 @@ impl Feed {
     }
 
     pub async fn resend_refused(self: &Arc<Self>) -> anyhow::Result<Tally> {
-        let store = RefusedRows { folder: self.folder.clone() };
+        let store = RefusedRows { folder: self.folder.clone(), cipher: self.cipher };
         let (kept, started) = (store.list()?, instant(self.now()));
         let mut tally = Tally::default();
         for run in kept.chunks(1000) {
@@ -257,22 +272,24 @@ impl Feed {
     }
 
     pub fn forget_refusals_of(&self, input: &str) -> anyhow::Result<()> {
-        RefusedRows { folder: self.folder.clone() }.retain(|kept| kept.input != input)
+        RefusedRows { folder: self.folder.clone(), cipher: self.cipher }.retain(|kept| kept.input != input)
     }
 
     pub fn report(&self) -> FeedReport {
         FeedReport {
             contract: self.settings.contract.to_toml(),
             is_withheld: self.is_withheld(),
+            keys: self.settings.key_fingerprints(),
             progress: self.progress(),
         }
     }
 
     pub fn progress(&self) -> FeedProgress {
         let (account, condition) = (self.account(), self.condition.borrow().clone());
+        let cause = if self.provided.retention.is_some() { "damage or expiry" } else { "damage" };
         let losses = account.lost.iter().map(|rows| match (rows.start, rows.end - 1) {
-            (first, last) if first == last => format!("Row {first} was lost to damage in the edge's cache."),
-            (first, last) => format!("Rows {first} to {last} were lost to damage in the edge's cache."),
+            (first, last) if first == last => format!("Row {first} was lost to {cause} in the edge's cache."),
+            (first, last) => format!("Rows {first} to {last} were lost to {cause} in the edge's cache."),
         });
         FeedProgress {
             tally: account.tally,
@@ -302,7 +319,18 @@ impl Feed {
 }
 
 /// The cache and the keys were written under the last contract, so a new one must be able to read them.
-fn check_succession(folder: &Path, contract: &Contract) -> anyhow::Result<()> {
+fn check_succession(folder: &Path, settings: &FeedSettings) -> anyhow::Result<()> {
+    let earlier_keys = fs::read(folder.join(KEYS_FILE))
+        .ok()
+        .and_then(|json| serde_json::from_slice::<BTreeMap<String, String>>(&json).ok());
+    for (name, fingerprint) in earlier_keys.unwrap_or_default() {
+        let is_same = settings.keys.fingerprint(&name).is_none_or(|now| now == fingerprint);
+        ensure!(
+            is_same,
+            "key `{name}` has another secret than before, so its old and new pseudonyms would never match"
+        );
+    }
+    let contract = &settings.contract;
     let earlier = fs::read_to_string(folder.join(CONTRACT_FILE)).ok().and_then(|text| Contract::parse(&text).ok());
     earlier.map_or(Ok(()), |earlier| contract.check_succeeds(&earlier)).map_err(|cause| {
         anyhow!("{cause}, since rows are stored under the earlier contract; add a field, or name a new feed")

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono::{DateTime, Utc};
+use citypro_broker::cipher::Cipher;
 use citypro_formats::Refusal;
 use citypro_model::Contract;
 use citypro_model::contract::Field;
@@ -37,12 +39,13 @@ pub struct KeptRefusal {
 }
 
 /// A feed's kept refusals, oldest first. `edge_folder` may be in use.
-pub fn kept_refusals(edge_folder: &Path, feed: &str) -> anyhow::Result<Vec<KeptRefusal>> {
-    RefusedRows { folder: super::folder(edge_folder, feed) }.list()
+pub fn kept_refusals(edge_folder: &Path, feed: &str, cipher: Cipher) -> anyhow::Result<Vec<KeptRefusal>> {
+    RefusedRows { folder: super::folder(edge_folder, feed), cipher }.list()
 }
 
 pub struct RefusedRows {
     pub folder: PathBuf,
+    pub cipher: Cipher,
 }
 
 impl RefusedRows {
@@ -58,9 +61,7 @@ impl RefusedRows {
                 header,
                 row: raw,
             };
-            // Leading, so that a line torn by a crash does not spoil the next.
-            lines.push(b'\n');
-            serde_json::to_writer(&mut lines, &kept)?;
+            lines.extend(self.line(&kept)?);
             if lines.len() as u64 > FILE_BYTES {
                 break;
             }
@@ -76,13 +77,25 @@ impl RefusedRows {
         if lines.is_empty() { Ok(()) } else { append().with_context(|| newer.display().to_string()) }
     }
 
+    /// Its line end comes first, so that a line torn by a crash does not spoil the next.
+    fn line(&self, kept: &KeptRefusal) -> anyhow::Result<Vec<u8>> {
+        let json = serde_json::to_string(kept)?;
+        let text =
+            if self.cipher.is_on() { BASE64_STANDARD.encode(self.cipher.encrypt(json.as_bytes())?) } else { json };
+        Ok(format!("\n{text}").into_bytes())
+    }
+
+    fn parse(&self, line: &[u8]) -> Option<KeptRefusal> {
+        let json =
+            if self.cipher.is_on() { self.cipher.decrypt(&BASE64_STANDARD.decode(line).ok()?)? } else { line.to_vec() };
+        serde_json::from_slice(&json).ok()
+    }
+
     pub fn list(&self) -> anyhow::Result<Vec<KeptRefusal>> {
         let mut kept = Vec::new();
         for path in FILES.map(|name| self.folder.join(name)) {
             match fs::read(&path) {
-                Ok(lines) => {
-                    kept.extend(lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()))
-                }
+                Ok(lines) => kept.extend(lines.split(|byte| *byte == b'\n').filter_map(|line| self.parse(line))),
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 Err(cause) => return Err(cause).context(path.display().to_string()),
             }
@@ -93,7 +106,7 @@ impl RefusedRows {
     pub fn retain(&self, is_kept: impl Fn(&KeptRefusal) -> bool) -> anyhow::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         for kept in self.list()?.iter().filter(|kept| is_kept(kept)) {
-            file.write_all(format!("\n{}", serde_json::to_string(kept)?).as_bytes())?;
+            file.write_all(&self.line(kept)?)?;
         }
         file.as_file().sync_data()?;
         let [older, newer] = FILES.map(|name| self.folder.join(name));

@@ -1,9 +1,9 @@
 //! Whole files, in any format, from a folder that is watched.
 //!
-//! A file is known by its content. One that is renamed or copied is not read again, one that has grown gives only its
-//! new rows, and one that is replaced is read afresh.
+//! A file is known by its content. One that is renamed or copied is not read again, one that begins with the whole of a
+//! file that has been read gives only its new rows, and one that is replaced is read afresh.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -48,6 +48,8 @@ struct Reading {
     load: u64,
     version: Version,
     hash: String,
+    /// Lines that earlier loads delivered, when the file began as another that had been read.
+    lines_before: u64,
     lines_delivered: u64,
     is_done: bool,
 }
@@ -162,25 +164,24 @@ async fn read(
     watch: &Watch,
     sweep: &mut Sweep,
 ) -> anyhow::Result<anyhow::Result<Reading>> {
-    let (owned, earlier) = (path.to_owned(), watch.readings.get(path));
-    let earlier_bytes = earlier.map_or(0, |earlier| earlier.version.bytes);
-    let (start_hash, hash) = match blocking(move || hashes(&owned, earlier_bytes)).await {
-        Ok(hashes) => hashes,
+    let (owned, lengths) = (path.to_owned(), watch.readings.values().map(|known| known.version.bytes).collect());
+    let starts = match blocking(move || starts_of(&owned, lengths, version.bytes)).await {
+        Ok(starts) => starts,
         Err(cause) => return Ok(Err(anyhow::Error::from(cause).context(path.to_owned()))),
     };
-    if let Some(twin) = watch.readings.values().find(|other| other.is_done && other.hash == hash) {
-        return Ok(Ok(Reading { version, ..twin.clone() }));
+    let (mut reading, cut_load) = watch.plan(path, version, &starts, feed.account().retracted_loads.len());
+    if reading.is_done {
+        return Ok(Ok(reading));
     }
-    let (load, lines_delivered) = match earlier.filter(|earlier| earlier.hash == start_hash) {
-        Some(grown) => (grown.load, grown.lines_delivered),
-        None => {
-            let retractions = feed.account().retracted_loads.len().to_le_bytes();
-            (u128::from_le_bytes(row_id(&[path.as_bytes(), hash.as_bytes(), &retractions])) as u64 | 1, 0)
-        }
-    };
-    let mut reading = Reading { load, version, hash, lines_delivered, is_done: false };
+    if cut_load.is_some() {
+        tracing::warn!(
+            "{path}: its last line was read before it was finished, so those rows are taken back and read again"
+        );
+    }
+    let Reading { load, lines_delivered, .. } = reading;
     // Rows are known by their load, so it must be the same if this scan is cut short and made again.
-    feed.deliver(Delivery::empty(feed.contract()).at(&format!("{POSITION}{path}"), &reading)?).await;
+    let opening = Delivery { retracts: cut_load, ..Delivery::empty(feed.contract()) };
+    feed.deliver(opening.at(&format!("{POSITION}{path}"), &reading)?).await;
 
     let (owned, opening) = (path.to_owned(), feed.clone());
     let mut reader = match blocking(move || FileReader::open(Path::new(&owned), opening.contract())).await {
@@ -247,9 +248,57 @@ fn age(version: Version) -> Duration {
     version.modified.elapsed().unwrap_or_else(|ahead| ahead.duration())
 }
 
-/// Of the file's first `start_bytes`, and of all of it.
-fn hashes(path: &str, start_bytes: u64) -> io::Result<(String, String)> {
-    let (file, mut hasher) = (File::open(path)?, blake3::Hasher::new());
-    let start = hasher.update_reader((&file).take(start_bytes))?.finalize().to_string();
-    Ok((start, hasher.update_reader(&file)?.finalize().to_string()))
+/// The first so many bytes of a file.
+struct Start {
+    hash: String,
+    /// The file goes on from here in the middle of a line.
+    splits_a_line: bool,
+}
+
+/// The starts of each of `lengths`, and of `whole`, in one pass.
+fn starts_of(path: &str, mut lengths: BTreeSet<u64>, whole: u64) -> io::Result<BTreeMap<u64, Start>> {
+    let (file, mut hasher, mut starts) = (File::open(path)?, blake3::Hasher::new(), BTreeMap::new());
+    lengths.insert(whole);
+    for &length in lengths.range(1..=whole) {
+        let unread = length - hasher.count();
+        let hash = hasher.update_reader((&file).take(unread))?.finalize().to_string();
+        let mut around = [0; 2];
+        let is_text = |byte: &u8| !matches!(byte, b'\n' | b'\r' | 0);
+        let splits_a_line = file.read_exact_at(&mut around, length - 1).is_ok() && around.iter().all(is_text);
+        starts.insert(length, Start { hash, splits_a_line });
+    }
+    Ok(starts)
+}
+
+impl Watch {
+    /// Where reading this version begins, and any earlier load that ended on half a line and must be taken back.
+    fn plan(
+        &self,
+        path: &str,
+        version: Version,
+        starts: &BTreeMap<u64, Start>,
+        retractions: usize,
+    ) -> (Reading, Option<u64>) {
+        let hash = starts[&version.bytes].hash.clone();
+        let load =
+            u128::from_le_bytes(row_id(&[path.as_bytes(), hash.as_bytes(), &retractions.to_le_bytes()])) as u64 | 1;
+        let fresh = Reading { load, version, hash, lines_before: 0, lines_delivered: 0, is_done: false };
+        let beginnings = self.readings.iter().filter(|(other, known)| {
+            (known.is_done || *other == path)
+                && starts.get(&known.version.bytes).is_some_and(|start| start.hash == known.hash)
+        });
+        let Some((other, known)) = beginnings.max_by_key(|(other, known)| (known.version.bytes, *other == path)) else {
+            return (fresh, None);
+        };
+        let after = |lines| Reading { lines_before: lines, lines_delivered: lines, ..fresh.clone() };
+        if starts[&known.version.bytes].splits_a_line {
+            (after(known.lines_before), Some(known.load))
+        } else if known.version.bytes == version.bytes {
+            (Reading { version, ..known.clone() }, None)
+        } else if other == path {
+            (Reading { version, hash: fresh.hash.clone(), is_done: false, ..known.clone() }, None)
+        } else {
+            (after(known.lines_delivered), None)
+        }
+    }
 }

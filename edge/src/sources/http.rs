@@ -84,6 +84,12 @@ impl Http {
         let delivery = blocking(move || {
             let (contract, input) = (reading.contract(), format!("the request from {}", peer.ip()));
             let mut delivery = Delivery::read(contract, &input, &body, reading.previous_time())?;
+            let is_lone_header =
+                delivery.received() == 0 && body.contains(&b',') && !body.contains(&b'\n') && !body.ends_with(b"}");
+            ensure!(
+                !is_lone_header,
+                "the body is one line, taken for a header, so it has no rows; with curl, use --data-binary"
+            );
             if let Some(key) = request_key {
                 delivery.identify_by_values(contract, key.as_bytes(), &mut HashMap::new());
             }

@@ -47,7 +47,7 @@ impl Position {
 
 impl Tail {
     pub fn open(settings: &source::Tail, folder: &Path) -> Self {
-        Self { path: folder.join(&settings.path) }
+        Self { path: folder.join(settings.path.to_string_lossy().replace('\\', "/")) }
     }
 
     /// Earlier files of this name, such as `calls.csv.1` and `calls-20250301.csv`, oldest first.

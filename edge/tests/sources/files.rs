@@ -126,3 +126,56 @@ async fn a_trial_previews_rows_and_names_a_path_that_matches_nothing() {
     let Trial::Read { rows, refused, .. } = trial().await.unwrap() else { panic!("it listens") };
     assert_eq!((rows.num_rows(), refused[0].line), (1, 3));
 }
+
+#[tokio::test]
+async fn a_file_that_grows_and_is_renamed_between_scans_gives_only_its_new_rows() {
+    let mut site = watching("").started();
+    put_rows(&site, "a.csv", [1, 2]);
+    site.city.gets_ids(1..=2).await;
+    site.kill();
+    put_rows(&site, "a-old.csv", [1, 2, 3]);
+    put_rows(&site, "a.csv", [4]);
+    site.start();
+    site.city.gets_ids(1..=4).await;
+}
+
+#[tokio::test]
+async fn half_a_line_that_was_taken_for_whole_is_taken_back_when_the_rest_comes() {
+    let site = watching("").started();
+    let half = format!("{HEADER}{}2,2025-03-01T10:00:00Z,50,sec", lines([1], "10:00:00"));
+    put(&site, "a.csv", &half, Duration::from_secs(60));
+    settles_at([Value::Null, "sec".into()], async || site.city.column("note")).await;
+    put(&site, "a.csv", format!("{half}ond half\n"), Duration::from_secs(60));
+    settles_at([Value::Null, "second half".into()], async || site.city.column("note")).await;
+}
+
+#[tokio::test]
+async fn a_scan_that_is_killed_half_way_gives_each_revision_once() {
+    let mut site = Site::new(
+        "key = ['id']\non_repeat = 'update'",
+        "source = { type = 'file', path = '*.csv', complete = true }\ncache_mib = 1",
+    );
+    for (name, version) in [("a.csv", 0), ("b.csv", 0), ("c.csv", 1)] {
+        let row = |id: i64| {
+            format!("{id},2025-03-01T10:{:02}:{:02}Z,{version},{}\n", id / 60, id % 60, noise(id + version * 9999, 400))
+        };
+        fs::write(site.path(name), format!("{HEADER}{}", (0..3000).map(row).collect::<String>())).unwrap();
+    }
+    site.city.is_down.store(true, std::sync::atomic::Ordering::SeqCst);
+    site.start();
+    site.has_problem("held back").await;
+    site.city.is_down.store(false, std::sync::atomic::Ordering::SeqCst);
+    site.restart();
+    settles_at(i64::MAX, async || site.city.watermark()).await;
+    assert!(site.city.column("speed") == [0, 1].repeat(3000));
+}
+
+#[tokio::test]
+async fn wide_rows_are_sorted_on_disk_when_they_outgrow_the_memory() {
+    let site = watching("complete = true");
+    let row = |id: i64| format!("{id},2025-03-01T10:{:02}:{:02}Z,50,{}\n", id / 60, id % 60, "x".repeat(100_000));
+    put(&site, "wide.csv", format!("{HEADER}{}", (0..1200).rev().map(row).collect::<String>()), Duration::ZERO);
+    let site = site.started();
+    settles_at(Some(i64::MAX), async || site.progress().watermark).await;
+    assert_eq!((site.progress().tally.accepted, site.progress().tally.late), (1200, 0));
+}

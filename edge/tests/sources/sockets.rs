@@ -147,6 +147,7 @@ async fn http_refuses_quickly_and_clearly_what_it_cannot_take() {
     let (status, refusal) = reply(site.request().body("id,when\n1,2025-03-01\n")).await;
     assert!(status == 400 && refusal["error"].as_str().unwrap().contains("\"at\""), "{refusal}");
     assert_eq!(reply(site.request().header("Origin", "https://example.org").body("")).await.0, 403);
+    assert_eq!(reply(site.request().body("id,at,speed,note1,2025-03-01T10:00:00Z,50,")).await.0, 400);
     let mut socket = BufReader::new(TcpStream::connect(site.address()).await.unwrap());
     socket.write_all(b"POST / HTTP/1.1\r\nHost: edge\r\nContent-Length: 40000000\r\n\r\n").await.unwrap();
     assert!(socket.lines().next_line().await.unwrap().unwrap().contains("413"));

@@ -10,22 +10,22 @@ use crate::city::LoadedCity;
 use crate::server::{DEFAULT_DATA, announce};
 
 #[derive(Args)]
-struct OneFeed {
+pub struct OneFeed {
     /// Names the edge's feeds and their sources
     #[arg(value_name = "EDGE.toml")]
     file: PathBuf,
     /// The feed's name
-    feed: String,
+    pub feed: String,
     /// Which edge, if several have the feed
     #[arg(long)]
     name: Option<String>,
     /// The edge's data folder
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    data: PathBuf,
+    pub data: PathBuf,
 }
 
 impl OneFeed {
-    fn find(&self) -> Result<(LoadedCity, EdgeSettings), Failure> {
+    pub fn find(&self) -> Result<(LoadedCity, EdgeSettings), Failure> {
         let city = LoadedCity::load(&self.file)?;
         let edge = choose_edge(&city, |edge| {
             self.name.as_ref().is_none_or(|name| *name == edge.name)
@@ -55,7 +55,8 @@ pub struct Refused {
 
 impl Refused {
     pub fn run(&self) -> Result<(), Failure> {
-        let kept = kept_refusals(&edge_folder(&self.of.data, &self.of.find()?.1), &self.of.feed)?;
+        let (_, edge) = self.of.find()?;
+        let kept = kept_refusals(&edge_folder(&self.of.data, &edge), &self.of.feed, edge.cipher)?;
         for refusal in &kept {
             announce(serde_json::to_string(refusal)?);
         }

@@ -2,6 +2,7 @@
 
 mod enroll;
 mod mending;
+mod privacy;
 mod test;
 
 use std::net::SocketAddr;
@@ -55,6 +56,10 @@ enum Tool {
     Resend(mending::Resend),
     /// Take back a file's rows, so that it is read again under a mended contract; stop the edge first
     Reload(mending::Reload),
+    /// Turn a list of values into a field's pseudonyms, or back, and log it
+    Pseudonyms(privacy::Convert),
+    /// Print and check the edge's own log of what it was asked and what it gave
+    Log(privacy::Log),
 }
 
 impl EdgeCommand {
@@ -65,6 +70,8 @@ impl EdgeCommand {
             Some(Tool::Refused(tool)) => tool.run(),
             Some(Tool::Resend(tool)) => server::run(tool.run()),
             Some(Tool::Reload(tool)) => server::run(tool.run()),
+            Some(Tool::Pseudonyms(tool)) => tool.run(),
+            Some(Tool::Log(tool)) => tool.run(),
             None => server::run(self.serve()),
         }
     }

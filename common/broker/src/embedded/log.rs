@@ -12,7 +12,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -40,8 +40,8 @@ struct Writer {
     base: u64,
     length: u64,
     next_offset: u64,
-    /// When this process first wrote to the segment.
-    first_write: Option<Instant>,
+    /// When the segment got its first record, or earlier.
+    open_since: Option<SystemTime>,
 }
 
 /// What is synced.
@@ -74,7 +74,7 @@ impl Log {
             self.roll(&mut writer, offset)?;
         }
         let record = record::encode(offset, &self.cipher.encrypt(payload).map_err(BrokerError::at(&self.folder))?);
-        writer.first_write.get_or_insert_with(Instant::now);
+        writer.open_since.get_or_insert_with(SystemTime::now);
         if let Err(cause) = writer.file.write_all_at(&record, writer.length).and_then(|()| writer.file.sync_data()) {
             // If this fails too, the next append writes over the remains.
             writer.file.set_len(writer.length).ok();
@@ -113,6 +113,12 @@ impl Log {
         if writer.length == 0 { Ok(()) } else { self.roll(&mut writer, base) }
     }
 
+    pub fn seal_if_open_for(&self, span: Duration) -> Result<(), BrokerError> {
+        let has_been_open =
+            self.writer().open_since.is_some_and(|since| since.elapsed().is_ok_and(|open| open >= span));
+        if has_been_open { self.seal() } else { Ok(()) }
+    }
+
     /// Removes the segments that lie wholly before `offset`.
     pub fn release(&self, offset: u64) -> Result<(), BrokerError> {
         let mut writer = self.writer();
@@ -128,10 +134,7 @@ impl Log {
     /// Removes the segments last written more than `retention` ago. A segment is kept open for a tenth of that, so no
     /// record outlives it by more, however quiet the log.
     pub fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
-        let first_write = self.writer().first_write;
-        if first_write.is_none_or(|first_write| first_write.elapsed() >= retention / 10) {
-            self.seal()?;
-        }
+        self.seal_if_open_for(retention / 10)?;
         let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
         self.remove_while(|path, _| age(path).is_some_and(|age| age > retention))
     }
@@ -200,7 +203,9 @@ fn open_segment(folder: &Path, base: u64) -> io::Result<Writer> {
     for entry_holder in folder.ancestors().take(2) {
         File::open(entry_holder)?.sync_all()?;
     }
-    Ok(Writer { length: file.metadata()?.len(), file, base, next_offset: base, first_write: None })
+    let found = file.metadata()?;
+    let open_since = (found.len() > 0).then(|| found.created().unwrap_or(SystemTime::UNIX_EPOCH));
+    Ok(Writer { length: found.len(), file, base, next_offset: base, open_since })
 }
 
 fn recover(folder: &Path, base: u64) -> io::Result<Writer> {

@@ -7,6 +7,7 @@ mod alerts;
 mod audit;
 mod map;
 mod people;
+mod privacy;
 mod query;
 mod registry;
 
@@ -16,6 +17,7 @@ pub use self::alerts::*;
 pub use self::audit::*;
 pub use self::map::*;
 pub use self::people::*;
+pub use self::privacy::*;
 pub use self::query::*;
 pub use self::registry::*;
 

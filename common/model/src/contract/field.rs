@@ -43,6 +43,15 @@ pub struct Field {
     pub nulls: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_error: OnError,
+    /// The name of the key that turns the value into a pseudonym.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pseudonym: Option<String>,
+    /// The value is a phone number as dialled in the country of this calling code, and gets one pseudonym however it is spelt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phone_country: Option<u16>,
+    /// A distance for a point, or a length of time for a timestamp.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coarsen: Option<String>,
     /// If there are any, a value must be one of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed: Vec<Literal>,
@@ -116,6 +125,9 @@ impl Field {
             decimal_mark: None,
             nulls: Vec::new(),
             on_error: OnError::default(),
+            pseudonym: None,
+            phone_country: None,
+            coarsen: None,
             allowed: Vec::new(),
             min: None,
             max: None,

@@ -2,12 +2,14 @@
 
 mod field;
 mod literal;
+mod privacy;
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 pub use self::field::{Column, DecimalMark, Field, FieldType, OnError};
 pub use self::literal::Literal;
+pub use self::privacy::{PSEUDONYM_MARK, pseudonym_key};
 use crate::name;
 use crate::settings::{self, SettingsError};
 use crate::time::Span;
@@ -46,6 +48,9 @@ pub struct Contract {
     /// A SQL condition. Rows for which it is not true go no further.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
+    /// How long after its receipt a row is kept, anywhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Span>,
     pub fields: Vec<Field>,
 }
 
@@ -87,6 +92,7 @@ impl Contract {
             on_repeat: OnRepeat::default(),
             incident: None,
             filter: None,
+            retention: None,
             fields,
         }
     }
@@ -165,6 +171,9 @@ impl Contract {
                 Some(new) if new.kind != old.kind || new.scale() != old.scale() => {
                     return Err(format!("field `{}` cannot change its type", old.name));
                 }
+                Some(new) if (&new.pseudonym, &new.phone_country) != (&old.pseudonym, &old.phone_country) => {
+                    return Err(format!("field `{}` cannot change its `pseudonym` or `phone_country`", old.name));
+                }
                 Some(_) => {}
             }
         }
@@ -176,7 +185,10 @@ impl Contract {
             return Err("a contract needs at least one [[fields]] entry".into());
         }
         for (index, field) in self.fields.iter().enumerate() {
-            field.check().map_err(|cause| format!("field `{}`: {cause}", field.name))?;
+            field
+                .check()
+                .and_then(|()| field.check_privacy())
+                .map_err(|cause| format!("field `{}`: {cause}", field.name))?;
             if self.field_index(&field.name) != Some(index) {
                 return Err(format!("two fields are named `{}`", field.name));
             }
@@ -208,6 +220,15 @@ impl Contract {
         name::check("a feed", &self.feed)?;
         if self.time.is_none() {
             return Err("a feed needs an event time: add time = \"FIELD\" at the top".into());
+        }
+        let step = self.time_index().and_then(|time| self.fields[time].coarseness());
+        if self.progress == Progress::Clock && step.is_some_and(|step| step > self.lateness().micros()) {
+            return Err(
+                "`lateness` must be at least the event time's `coarsen`, or the clock would make rows late".into()
+            );
+        }
+        if self.retention.is_some_and(|retention| retention < Span::seconds(1)) {
+            return Err("`retention` must be at least a second".into());
         }
         if self.on_repeat == OnRepeat::Update && self.key.is_empty() {
             return Err("on_repeat = \"update\" needs a `key`, to tell which row is revised".into());
