@@ -88,6 +88,11 @@ CREATE TABLE rule_versions (
     PRIMARY KEY (rule, version)
 );
 
+CREATE TABLE approvals (
+    id       TEXT PRIMARY KEY,
+    approval TEXT NOT NULL
+);
+
 -- Cluster
 
 CREATE TABLE leases (

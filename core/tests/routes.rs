@@ -48,7 +48,7 @@ fn cases() -> Vec<Case> {
         case("PUT /users/{name}", "administrator", Admitted, "users/new", &json!({})),
         case("GET /audit", "auditor", Admitted, "audit", &none),
         case("GET /feeds", SIGNED_IN, Blind, "feeds", &none),
-        case("POST /feeds", AGENCY, Refused, "feeds", &json!({ "agency": "fire", "contract": CALLS })),
+        case("POST /feeds", "agency_administrator analyst", Refused, "feeds", &json!({ "agency": "fire", "contract": CALLS })),
         case("GET /feeds/{name}/events", DATA_ROLES, Refused, "feeds/calls/events?purpose=test", &none),
         case("GET /feeds/{name}/grants", AGENCY, Refused, "feeds/calls/grants", &none),
         case("PUT /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
@@ -65,6 +65,10 @@ fn cases() -> Vec<Case> {
         case("PUT /tables/{name}", "analyst", Refused, "tables/wanted", &json!("id\n2\n")),
         case("PUT /rules/{name}", "analyst", Refused, "rules/fire_watch", &json!({ "sql": "SELECT id FROM calls" })),
         case("DELETE /rules/{name}", "analyst", Refused, "rules/fire_watch", &none),
+        case("GET /approvals", AGENCY, Blind, "approvals", &none),
+        case("POST /approvals/{id}/approve", AGENCY, Refused, "approvals/first/approve", &none),
+        case("POST /approvals/{id}/decline", AGENCY, Refused, "approvals/second/decline", &none),
+        case("POST /erasures", AGENCY, Refused, "erasures", &json!({ "feed": "calls", "field": "note", "value": "x", "purpose": "test" })),
         case("GET /edges", AGENCY, Blind, "edges", &none),
         case("POST /edges", AGENCY, Refused, "edges", &json!({ "name": "station", "agency": "fire" })),
         case("POST /edges/{name}/rotate", AGENCY, Refused, "edges/fire/rotate", &none),
@@ -118,6 +122,12 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
     core.api.request("PUT", "tables/wanted").body("id\n1\n").send().await.unwrap().error_for_status().unwrap();
     core.raise("fire_watch", "SELECT id FROM calls WHERE id IN (SELECT id FROM wanted)", 0).await;
     let insider = core.user("insider", &Role::ALL, &["fire"], &["calls", "reports"]).await;
+    let asking = core.user("asking", &[Role::Analyst], &[], &["calls"]).await;
+    for name in ["first", "second"] {
+        let waiting = asking.succeed("PUT", &format!("rules/{name}"), json!({ "sql": "SELECT id FROM calls" })).await;
+        let rename = sqlx::query("UPDATE approvals SET id = $1 WHERE id = $2").bind(name).bind(waiting["id"].as_str());
+        rename.execute(core.store.pool()).await.unwrap();
+    }
     let mut outsiders = vec![(None, core.user("no_role", &[], &["police"], &["reports"]).await)];
     for role in Role::ALL {
         outsiders.push((Some(role), core.user(&role.to_string(), &[role], &["police"], &["reports"]).await));

@@ -119,5 +119,11 @@ async fn raise(
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
     let insert =
         sqlx::query(sql).bind(&id).bind(&rule.name).bind(alert).bind(result.time).bind(&place).bind(result.data.text());
-    insert.bind(json::to_text(&result.evidence)?).bind(&rule.feeds).bind(time::now()).execute(connection).await.map(|_| true)
+    insert
+        .bind(json::to_text(&result.evidence)?)
+        .bind(&rule.feeds)
+        .bind(time::now())
+        .execute(connection)
+        .await
+        .map(|_| true)
 }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use citypro_broker::Topic;
 use citypro_model::Contract;
-use citypro_model::api::{Feed, FeedField, FeedState, List, NewFeed};
+use citypro_model::api::{Approval, Feed, FeedField, FeedState, List, NewFeed, RequestedChange};
 use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS};
 use citypro_model::tally::Tally;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
@@ -14,7 +16,7 @@ use citypro_store::{Store, json};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
-use super::{Change, agencies, planning};
+use super::{Change, agencies, approvals, planning};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::{Role, User};
@@ -33,7 +35,7 @@ pub async fn contract(connection: &mut AnyConnection, feed: &str) -> anyhow::Res
 }
 
 /// Registers a feed, or gives it a new version of its contract.
-async fn put(change: &mut Change<'_>, agency: &str, new: &Contract) -> ApiResult<()> {
+pub async fn put(change: &mut Change<'_>, agency: &str, new: &Contract) -> ApiResult<()> {
     let feed = &new.feed;
     change.claim_name("a feed", feed).await?;
     agencies::require_agency(change, agency).await?;
@@ -201,19 +203,13 @@ async fn list_feeds(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json
     Ok(Json(List { items: visible.collect() }))
 }
 
-/// Register a feed, or change its contract. A change that would break rules or stored rows is a 409
-#[utoipa::path(post, path = "/feeds", tag = "registry", security(("token" = ["agency_administrator"])),
-    request_body = NewFeed, responses((status = OK, body = Feed)))]
-async fn put_feed(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Body(feed): Body<NewFeed>,
-) -> ApiResult<Json<Option<Feed>>> {
-    user.require_agency(&feed.agency)?;
-    let contract =
-        Contract::parse_feed(&feed.contract).map_err(|cause| ApiError::invalid(format!("the contract: {cause}")))?;
-    let mut change = Change::begin(&core, &user.name).await?;
-    put(&mut change, &feed.agency, &contract).await?;
-    change.commit().await?;
-    Ok(Json(describe(&core.store).await?.into_iter().find(|feed| feed.name == contract.feed)))
+/// Register a feed, or change its contract. An analyst's change waits for the agency. One that would break rules or stored rows is a 409
+#[utoipa::path(post, path = "/feeds", tag = "registry", security(("token" = ["agency_administrator"]), ("token" = ["analyst"])),
+    request_body = NewFeed, responses((status = OK, body = Feed), (status = ACCEPTED, body = Approval)))]
+async fn put_feed(State(core): State<Arc<Core>>, user: User, Body(feed): Body<NewFeed>) -> ApiResult<Response> {
+    if let Some(waiting) = approvals::request(&core, &user, RequestedChange::Contract(feed.clone())).await? {
+        return Ok((StatusCode::ACCEPTED, Json(waiting)).into_response());
+    }
+    let name = Contract::parse_feed(&feed.contract)?.feed;
+    Ok(Json(describe(&core.store).await?.into_iter().find(|feed| feed.name == name)).into_response())
 }

@@ -1,6 +1,7 @@
 //! Agencies, edges, feeds, reference tables and rules.
 
 pub mod agencies;
+mod approvals;
 mod authority;
 pub mod edges;
 pub mod feeds;
@@ -19,7 +20,12 @@ use crate::http::Routes;
 use crate::{Core, audit};
 
 pub fn routes() -> Routes {
-    agencies::routes().merge(edges::routes()).merge(feeds::routes()).merge(rules::routes()).merge(tables::routes())
+    agencies::routes()
+        .merge(approvals::routes())
+        .merge(edges::routes())
+        .merge(feeds::routes())
+        .merge(rules::routes())
+        .merge(tables::routes())
 }
 
 /// Edits to the registry that commit together, and only if every rule still plans afterwards.
@@ -39,11 +45,17 @@ impl<'a> Change<'a> {
         Ok(Self { core, actor, transaction, touched: BTreeSet::new() })
     }
 
-    pub async fn commit(mut self) -> ApiResult<()> {
-        if !self.touched.is_empty() {
-            planning::replan(&mut self.transaction, &self.touched).await?;
-            Counter::Registry.raise(&mut self.transaction, 1).await?;
+    /// Plans the edits so far. Gives each rule that has a new version on an edge, with that edge.
+    async fn plan(&mut self) -> ApiResult<Vec<(String, String)>> {
+        if self.touched.is_empty() {
+            return Ok(Vec::new());
         }
+        Counter::Registry.raise(&mut self.transaction, 1).await?;
+        planning::replan(&mut self.transaction, &std::mem::take(&mut self.touched)).await
+    }
+
+    pub async fn commit(mut self) -> ApiResult<()> {
+        self.plan().await?;
         self.transaction.commit().await?;
         self.core.registry_changed.send_replace(());
         Ok(())

@@ -21,8 +21,10 @@ struct Planned {
     columns: Vec<String>,
 }
 
-/// Plans every rule that could mean something else now that `touched` have changed.
-pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) -> ApiResult<()> {
+/// Plans every rule that could mean something else now that `touched` have changed. Gives each that has a new
+/// version on an edge, with that edge.
+pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) -> ApiResult<Vec<(String, String)>> {
+    let mut on_edges = Vec::new();
     let (definitions, touched) = (assignments::definitions(connection).await?, touched.clone());
     let (plans, definitions) = blocking(move || (plan_users_of(&touched, &definitions), definitions)).await;
     for (name, planned) in plans? {
@@ -43,6 +45,7 @@ pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) 
         // A rule that only moves must not raise its history again.
         let start = if is_same_plan { RuleStart::Latest } else { settings.start };
         let (edge, positions) = sites.choose(start).map_err(in_rule)?;
+        on_edges.extend(edge.clone().map(|edge| (name.clone(), edge)));
         let sql = "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7)";
         let insert =
             sqlx::query(sql).bind(&id).bind(version + 1).bind(planned.fingerprint).bind(json::to_text(&planned.feeds)?);
@@ -53,7 +56,7 @@ pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) 
             .execute(&mut *connection)
             .await?;
     }
-    Ok(())
+    Ok(on_edges)
 }
 
 /// The rules that would no longer plan, or would plan otherwise, under this contract.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use citypro_model::api::{List, Rule, RuleSettings};
+use axum::response::{IntoResponse, Response};
+use citypro_model::api::{Approval, List, RequestedChange, Rule, RuleSettings};
 use citypro_store::{Store, json};
 use utoipa_axum::routes;
 
-use super::Change;
 use super::authority::require_feeds_reached;
+use super::{Change, approvals};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::User;
@@ -100,19 +101,17 @@ async fn get_rule(State(core): State<Arc<Core>>, user: User, Path(name): Path<St
 /// Add or change a rule over feeds that are granted to you. Only a changed plan makes a new version, which starts with empty state
 #[utoipa::path(put, path = "/rules/{name}", tag = "rules", security(("token" = ["analyst"])),
     params(("name" = String, Path)),
-    request_body = RuleSettings, responses((status = OK, body = Rule)))]
+    request_body = RuleSettings, responses((status = OK, body = Rule), (status = ACCEPTED, body = Approval)))]
 async fn put_rule(
     State(core): State<Arc<Core>>,
     user: User,
     Path(name): Path<String>,
     Body(settings): Body<RuleSettings>,
-) -> ApiResult<Json<Rule>> {
-    let mut change = Change::begin(&core, &user.name).await?;
-    require_feeds_reached(&mut change, &user, &name).await?;
-    put(&mut change, &name, &settings, false).await?;
-    require_feeds_reached(&mut change, &user, &name).await?;
-    change.commit().await?;
-    get_rule(State(core.clone()), user, Path(name)).await
+) -> ApiResult<Response> {
+    Ok(match approvals::request(&core, &user, RequestedChange::Rule { name: name.clone(), settings }).await? {
+        Some(waiting) => (StatusCode::ACCEPTED, Json(waiting)).into_response(),
+        None => get_rule(State(core), user, Path(name)).await?.into_response(),
+    })
 }
 
 /// Stop a rule and drop its state. Its alerts stay
