@@ -190,15 +190,20 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
-/// Every file of the core and the worker as it is, then each Parquet file and each message, decoded.
+/// Every file of the core and the worker: Parquet files and the broker's messages decoded, and the others as they are.
 fn decoded(data: &Path) -> Vec<String> {
     let files = [files_under(&data.join("core")), files_under(&data.join("cep"))].concat();
-    let mut texts =
-        Vec::from_iter(files.iter().map(|path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()));
+    let has_extension = |path: &Path, wanted: &str| path.extension().is_some_and(|extension| extension == wanted);
+    let mut texts = Vec::from_iter(
+        files
+            .iter()
+            .filter(|path| !has_extension(path, "parquet") && !has_extension(path, "log"))
+            .map(|path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()),
+    );
     let json_lines = |rows: &arrow::array::RecordBatch| {
         String::from_iter(citypro_formats::json_rows(rows).unwrap().iter().map(|row| row.get()))
     };
-    for path in files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "parquet")) {
+    for path in files.iter().filter(|path| has_extension(path, "parquet")) {
         let reader =
             parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(fs::File::open(path).unwrap(), 8192)
                 .unwrap();

@@ -18,6 +18,9 @@ citypro_testing::on_both_databases!(
     what_was_taken_before_a_revocation_stays_valid_for_a_consumer_that_reads_it_later,
 );
 
+/// Makes a message, given its edge and a number that tells it from others.
+type Making<'a> = dyn Fn(&str, u64) -> bytes::Bytes + 'a;
+
 fn calls() -> Topic {
     Topic::Feed("calls".into())
 }
@@ -144,7 +147,7 @@ async fn each_wrongful_message_is_refused_and_counted_and_blocks_nothing(core: T
     core.api.succeed("PUT", "rules/all", json!({ "sql": "SELECT id FROM calls" })).await;
     let rule = core.assignment(Some("fire")).await.rules.remove(0).rule;
     let alert = |id| results::encode(&[result(&rule, id as i64, json!({ "id": id }))]).unwrap().remove(0);
-    let kinds: [(Topic, Topic, &dyn Fn(&str, u64) -> bytes::Bytes); 2] =
+    let kinds: [(Topic, Topic, &Making); 2] =
         [(calls(), Topic::Alerts, &row), (Topic::Alerts, calls(), &|_, id| alert(id))];
 
     for (topic, other_topic, message) in kinds {

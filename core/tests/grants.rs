@@ -88,7 +88,8 @@ async fn a_rule_cannot_read_or_steer_a_feed_that_its_author_is_not_granted(postg
     }
     core.api.fail(404, "GET", "rules/mine", Value::Null).await;
     analyst.fail(403, "PUT", "rules/reported", rule("SELECT id FROM calls")).await;
-    analyst.succeed("PUT", "rules/mine", rule("SELECT id FROM calls")).await;
+    let waiting = analyst.succeed("PUT", "rules/mine", rule("SELECT id FROM calls")).await;
+    core.api.post(&format!("approvals/{}/approve", waiting["id"].as_str().unwrap()), Value::Null).await;
     core.api.succeed("PUT", "rules/wider", rule("SELECT id FROM mine UNION ALL SELECT id FROM reports")).await;
     analyst.fail(403, "PUT", "rules/mine", rule("SELECT id FROM calls WHERE id < 0")).await;
 }

@@ -168,12 +168,15 @@ impl Batch {
     }
 }
 
+/// Often at first, when someone is likely to be watching, and then hourly.
 pub async fn keep_journal(edge: &Edge) {
+    let mut pause = Duration::from_secs(1);
     loop {
         if let Err(error) = journal_what_was_sent(edge).await {
             tracing::warn!("the edge's log cannot be written: {error:#}");
         }
-        tokio::time::sleep(JOURNAL_INTERVAL).await;
+        tokio::time::sleep(pause).await;
+        pause = JOURNAL_INTERVAL.min(pause * 2);
     }
 }
 

@@ -165,9 +165,7 @@ async fn the_edges_log_says_what_it_was_asked_and_gave_and_shows_tampering() {
     site.city.gets_ids(1..=3).await;
     settles_at((0, 3), async || (site.progress().backlog, site.city.results().len())).await;
     site.city.rules.lock().unwrap().clear();
-    site.kill();
-    drop(site.open().unwrap());
-    site.start();
+    site.restart();
     let (journal, path) = (Journal::in_folder(&site.data()), site.data().join("log.v1.jsonl"));
     let has = |wanted: [&str; 3]| {
         journal.read().unwrap().iter().any(|entry| [&entry.action, &entry.subject, &entry.detail] == wanted)
