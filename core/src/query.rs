@@ -1,5 +1,6 @@
 //! Analysts' SQL over the repository. It can read granted feeds and reference tables, and nothing else.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,10 @@ use axum::extract::State;
 use citypro_model::api::{QueryColumn, QueryReply, QueryRequest};
 use citypro_model::{RawJson, name, schema};
 use citypro_runner::catalog::decode_table;
+use citypro_sql::pseudonyms::{self, Kinds};
 use citypro_sql::{Turns, on_server};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::catalog::MemorySchemaProvider;
+use datafusion::catalog::{MemTable, MemorySchemaProvider, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -54,7 +56,8 @@ impl Core {
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc()?;
         runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
         runtime.register_object_store(ObjectStoreUrl::parse(STORE_URL)?.as_ref(), self.files.clone());
-        Ok(SessionContext::new_with_state(citypro_sql::session_state_with(SessionConfig::new(), runtime)))
+        let config = SessionConfig::new().set_bool("datafusion.sql_parser.collect_spans", true);
+        Ok(SessionContext::new_with_state(citypro_sql::session_state_with(config, runtime)))
     }
 
     async fn plan(&self, user: &User, sql: &str) -> ApiResult<DataFrame> {
@@ -65,14 +68,22 @@ impl Core {
         if let Some(catalog) = context.catalog(&options.catalog.default_catalog) {
             catalog.register_schema(STORED, Arc::new(MemorySchemaProvider::new()))?;
         }
+        let mut sources = HashMap::new();
         for table in state.resolve_table_references(&statement).map_err(explain)? {
-            on_server(self.register(user, &context, table)).await?;
+            sources.extend([on_server(self.register(user, &context, table)).await?]);
         }
         let plan = citypro_sql::plan_query(&context.state(), sql).await.map_err(explain)?;
+        pseudonyms::check_query(&plan, sources).map_err(explain)?;
         Ok(DataFrame::new(context.state(), plan))
     }
 
-    async fn register(&self, user: &User, context: &SessionContext, table: TableReference) -> ApiResult<()> {
+    /// Gives the name that the plan's scans will have, and which columns are pseudonyms.
+    async fn register(
+        &self,
+        user: &User,
+        context: &SessionContext,
+        table: TableReference,
+    ) -> ApiResult<(String, Kinds)> {
         let mut connection = self.store.pool().acquire().await?;
         let sql = "SELECT name FROM feeds UNION SELECT name FROM reference_tables";
         let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
@@ -87,13 +98,26 @@ impl Core {
         if feed.is_some() {
             user.require_feed(name)?;
         }
-        let provider = match (table.catalog(), table.schema(), feed, tables::latest(&mut connection, name).await?) {
-            (None, None, Some(feed), _) => feed.latest(context)?.into_view(),
-            (None, None, _, Some(version)) => context.read_batch(decode_table(&version)?)?.into_view(),
-            (None, Some(STORED), Some(feed), _) => Arc::new(feed),
-            _ => return Err(no_such_table()),
-        };
-        Ok(context.register_table(table, provider).map(drop)?)
+        let (provider, kinds): (Arc<dyn TableProvider>, _) =
+            match (table.catalog(), table.schema(), feed, tables::latest(&mut connection, name).await?) {
+                (None, None, Some(feed), _) => {
+                    let kinds = feed.kinds();
+                    (feed.latest(context)?.into_view(), kinds)
+                }
+                (None, None, _, Some(version)) => {
+                    let rows = decode_table(&version)?;
+                    let kinds = pseudonyms::kinds_of_table(&rows);
+                    (Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?), kinds)
+                }
+                (None, Some(STORED), Some(feed), _) => {
+                    let kinds = feed.kinds();
+                    (Arc::new(feed), kinds)
+                }
+                _ => return Err(no_such_table()),
+            };
+        let scanned = table.table().to_lowercase();
+        context.register_table(table, provider)?;
+        Ok((scanned, kinds))
     }
 
     async fn answer(&self, user: &User, sql: &str) -> ApiResult<QueryReply> {

@@ -10,6 +10,7 @@ mod grants;
 mod harness;
 mod people;
 mod privacy;
+mod pseudonyms;
 mod registry;
 mod repository;
 mod routes;

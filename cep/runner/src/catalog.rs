@@ -26,6 +26,9 @@ pub fn build(definitions: &Definitions) -> anyhow::Result<Catalog> {
         if let Some(first) = versions.first() {
             catalog.add_table(name, decode_table(first)?);
         }
+        if let [_, .., latest] = &versions[..] {
+            catalog.foresee_table(name, &decode_table(latest)?);
+        }
     }
     for (name, sql) in &definitions.rules {
         catalog.add_rule(name, sql);
@@ -35,7 +38,14 @@ pub fn build(definitions: &Definitions) -> anyhow::Result<Catalog> {
 
 /// Adds the feed, and the feed of its revisions if it has them.
 pub fn add_contract(catalog: &mut Catalog, contract: &Contract) {
-    catalog.add_feed(Feed {
+    let mut add_feed = |feed: Feed| {
+        let name = feed.name.clone();
+        catalog.add_feed(feed);
+        for field in &contract.fields {
+            field.pseudonym.iter().for_each(|key| catalog.mark_pseudonym(&name, &field.name, key));
+        }
+    };
+    add_feed(Feed {
         name: contract.feed.clone(),
         schema: contract.schema(),
         time_column: contract.time.clone().unwrap_or_default(),
@@ -43,7 +53,7 @@ pub fn add_contract(catalog: &mut Catalog, contract: &Contract) {
     });
     if contract.on_repeat == OnRepeat::Update {
         let (name, schema) = (changes_feed(&contract.feed), changes_schema(contract));
-        catalog.add_feed(Feed { name, schema, time_column: CHANGED_AT.into(), late_horizon: None });
+        add_feed(Feed { name, schema, time_column: CHANGED_AT.into(), late_horizon: None });
     }
 }
 

@@ -4,6 +4,7 @@
 mod function;
 pub mod limits;
 pub mod places;
+pub mod pseudonyms;
 mod session;
 mod spelling;
 mod time;

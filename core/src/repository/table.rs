@@ -7,15 +7,19 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
+use citypro_sql::pseudonyms::{Kinds, kinds_of_feed};
 use citypro_store::Store;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::ScalarValue;
+use datafusion::common::TableReference;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::provider_as_source;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprFunctionExt, Operator, TableProviderFilterPushDown, TableType, when,
 };
@@ -42,10 +46,20 @@ impl StoredFeed {
         Self { store, contract, span }
     }
 
+    pub fn kinds(&self) -> Kinds {
+        kinds_of_feed(&self.contract)
+    }
+
     /// The feed as people mean it: the contract's columns, and only the latest version of each row that is not deleted.
     pub fn latest(self, context: &SessionContext) -> Result<DataFrame> {
         let contract = self.contract.clone();
-        let mut rows = context.read_table(Arc::new(self))?;
+        // The scan bears the feed's name, by which its pseudonyms are found in a plan.
+        let scan = LogicalPlanBuilder::scan(
+            TableReference::bare(contract.feed.as_str()),
+            provider_as_source(Arc::new(self)),
+            None,
+        )?;
+        let mut rows = DataFrame::new(context.state(), scan.build()?);
         if contract.on_repeat == OnRepeat::Update {
             let mut key: Vec<Expr> = contract.key.iter().map(ident).collect();
             // Rows with no key at all are not versions of one another.

@@ -63,6 +63,10 @@ impl Binder<'_> {
             .scalar_as(&argument, |given| argument_type(&name, &kind, given))
             .map_err(|error| error.within(span))?;
         let argument = self.materialise(relation, argument, span)?;
+        if matches!(kind, AggregateKind::List { .. }) {
+            let form = format!("`{}`", name.to_uppercase());
+            self.kind_of(&argument).check_readable(&form).map_err(|misuse| RuleError::of_misuse(span, &misuse))?;
+        }
         let (kind, returns) = match (kind, &argument.data_type) {
             (AggregateKind::Count, _) => (AggregateKind::Count, DataType::Int64),
             (AggregateKind::IntSum, DataType::Float64) => (AggregateKind::FloatSum, DataType::Float64),

@@ -32,6 +32,9 @@ impl Binder<'_> {
                 {
                     let call = self.aggregate(relation, function)?;
                     let column = self.new_column(call.returns);
+                    if call.aggregate.picks_a_value() {
+                        self.kinds.insert(column.id.clone(), self.kind_of(&call.argument));
+                    }
                     known.push((node.clone(), column.clone()));
                     aggregates.push((column, (call.aggregate, call.argument)));
                 }

@@ -9,6 +9,7 @@ mod join;
 mod navigation;
 mod over;
 mod pattern;
+mod pseudonyms;
 mod relation;
 mod scalar;
 mod select;
@@ -22,6 +23,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use citypro_sql::pseudonyms::Kind;
 use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
@@ -50,7 +52,8 @@ pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
             return Err(RuleError::at(span, "the rule reads no feed, so nothing would ever make it run"));
         }
         let results = relation.results();
-        let plan = Plan::new(relation.node, results, catalog);
+        let keys = results.iter().map(|(_, column)| binder.kind_of(column).key().map(String::from)).collect();
+        let plan = Plan::new(relation.node, results, keys, catalog);
         if plan.root.depth() > MAX_PLAN_DEPTH {
             return Err(RuleError::at(span, format!("the rule takes more than {MAX_PLAN_DEPTH} steps")));
         }
@@ -71,6 +74,8 @@ struct Binder<'a> {
     columns: HashMap<Arc<str>, Column>,
     /// Columns that are a bare `NULL`, and so take any type in a union.
     untyped: BTreeSet<Column>,
+    /// By column's id. One that is left out is plain.
+    kinds: HashMap<Arc<str>, Kind>,
     windows: Vec<WindowColumns>,
     /// Numbers each batch of new columns. A feed's fields share a number, so that a new field renumbers nothing.
     serial: usize,
@@ -81,7 +86,7 @@ struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     fn new(catalog: &'a Catalog, script: Rc<Script>) -> Self {
-        let (views, read_views, reading, columns, untyped, windows) = Default::default();
+        let (views, read_views, reading, columns, untyped, kinds, windows) = Default::default();
         Self {
             catalog,
             script,
@@ -90,6 +95,7 @@ impl<'a> Binder<'a> {
             reading,
             columns,
             untyped,
+            kinds,
             windows,
             serial: 0,
             nesting: 0,

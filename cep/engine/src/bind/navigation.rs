@@ -91,6 +91,7 @@ impl Binder<'_> {
                     Some((column, _)) => column.clone(),
                     None => {
                         let column = self.new_column(data_type);
+                        self.kinds.extend(navigation.source().map(|source| (column.id.clone(), self.kind_of(source))));
                         navigating.found.push((column.clone(), navigation));
                         column
                     }
@@ -266,6 +267,7 @@ impl Binder<'_> {
             return lagged.clone();
         }
         let lagged = self.new_column(column.data_type.clone());
+        self.kinds.insert(lagged.id.clone(), self.kind_of(&column));
         let call =
             OverCall { function: OverFunction::Lag { rows, ignores_nulls: false }, arguments: vec![column.clone()] };
         let (keys, calls) = (navigating.keys.to_vec(), vec![(lagged.clone(), call)]);

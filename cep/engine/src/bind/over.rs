@@ -119,7 +119,9 @@ impl Binder<'_> {
         let mut bound = Vec::new();
         for (function, spec) in calls.iter().filter_map(spec_of) {
             let (call, data_type) = self.over_call(relation, function, spec, ordering_time.as_ref())?;
-            bound.push((self.new_column(data_type), call));
+            let (column, form) = (self.new_column(data_type), format!("`{}`", function_name(function).to_uppercase()));
+            self.inherit_kind(&column, &form, call.sources()).map_err(|error| error.within(function.name.span()))?;
+            bound.push((column, call));
         }
         let reach = |(_, call): &(Column, OverCall)| match call.function {
             OverFunction::Aggregate(_, Frame { counts_rows: false, far, .. }) => far,

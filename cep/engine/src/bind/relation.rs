@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
+use citypro_sql::pseudonyms::kind_of;
 use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::scalar::explain;
 use super::{Binder, Result, names};
 use crate::RuleError;
 use crate::data::storable;
@@ -126,6 +128,7 @@ impl Binder<'_> {
             return Ok(column.clone());
         }
         let column = self.new_column(data_type.clone());
+        self.kinds.insert(column.id.clone(), kind_of(&scalar.expr, self).map_err(|error| explain(span, &error))?);
         self.untyped.extend(is_untyped.then(|| column.clone()));
         relation.clocks.extend(relation.clock_of(&scalar).map(|clock| (column.clone(), clock)));
         let Node { step, inputs, columns } = &mut relation.node;

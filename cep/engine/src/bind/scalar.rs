@@ -5,12 +5,14 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, ScalarValue};
+use citypro_sql::pseudonyms::kind_of;
+use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self, ExprSchemable, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, Expr, ExprWithAlias, Function, Spanned};
+use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::aggregate::{AGGREGATES, is_aggregate};
 use super::bounds::Linear;
@@ -51,7 +53,7 @@ impl Binder<'_> {
         });
         refusal.map_or(Ok(()), Err)?;
         let columns: Vec<Column> = columns.into_iter().collect();
-        let failure = |error| RuleError::at(expr.span(), cause(&error));
+        let failure = |error| explain(expr.span(), &error);
         let schema = Arc::new(DFSchema::try_from(Column::schema(&columns)).map_err(failure)?);
         let context = SimplifyContext::builder()
             .with_schema(schema.clone())
@@ -60,6 +62,7 @@ impl Binder<'_> {
         let plan = |expr: &Expr| {
             let planned = SESSION
                 .create_logical_expr_from_sql_expr(ExprWithAlias { expr: expr.clone(), alias: None }, &schema)?;
+            kind_of(&planned, self)?;
             vet(&planned, &schema)?;
             let coerced = simplifier.coerce(planned, &schema)?;
             coerced.get_type(&schema).map(|data_type| (coerced, data_type))
@@ -164,9 +167,18 @@ impl Binder<'_> {
 fn blame<T>(expr: &Expr, plan: &dyn Fn(&Expr) -> datafusion::common::Result<T>) -> Option<RuleError> {
     let culprit = ast::visit_expressions_mut(&mut expr.clone(), |part| match plan(part) {
         Ok(_) => ControlFlow::Continue(()),
-        Err(error) => ControlFlow::Break(RuleError::at(part.span(), cause(&error))),
+        Err(error) => ControlFlow::Break(explain(part.span(), &error)),
     });
     culprit.break_value()
+}
+
+pub fn explain(span: Span, error: &DataFusionError) -> RuleError {
+    match error {
+        DataFusionError::External(inner) if let Some(misuse) = inner.downcast_ref() => {
+            RuleError::of_misuse(span, misuse)
+        }
+        _ => RuleError::at(span, cause(error)),
+    }
 }
 
 /// A type as a contract would name it.

@@ -204,6 +204,7 @@ impl Binder<'_> {
                 self.convert(&mut sides[1], &right.column, &data_type)?,
             ];
             let column = self.new_column(data_type);
+            self.inherit_kind(&column, &format!("`{}` in UNION ALL", left.name), &sources)?;
             self.untyped
                 .extend([&left, &right].iter().all(|name| self.untyped.contains(&name.column)).then(|| column.clone()));
             let both = sides[0].clocks.get(&sources[0]).zip(sides[1].clocks.get(&sources[1]));

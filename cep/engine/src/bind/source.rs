@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use arrow::datatypes::{DataType, Schema};
+use citypro_sql::pseudonyms::Kinds;
 use datafusion::sql::sqlparser::ast::Ident;
 
 use super::relation::{Name, Relation};
@@ -19,7 +20,7 @@ impl Binder<'_> {
         } else if let Some((_, feed)) = look_up(&catalog.feeds, name) {
             self.feed(feed, name)?
         } else if let Some((table, rows)) = look_up(&catalog.tables, name) {
-            let fields = self.fields(&rows.schema());
+            let fields = self.fields(&rows.schema(), catalog.table_kinds.get(table));
             leaf(Step::Table { name: table.clone(), fields: fields.clone() }, fields)
         } else if let Some((rule, sql)) = look_up(&catalog.rules, name) {
             self.rule(rule, sql, name)?
@@ -55,7 +56,7 @@ impl Binder<'_> {
     }
 
     fn feed(&mut self, feed: &Feed, written: &Ident) -> Result<Relation> {
-        let fields = self.fields(&feed.schema);
+        let fields = self.fields(&feed.schema, self.catalog.feed_kinds.get(&feed.name));
         let is_time = |(column, name): &&(Column, String)| {
             *name == feed.time_column && matches!(column.data_type, DataType::Timestamp(..))
         };
@@ -69,10 +70,14 @@ impl Binder<'_> {
         Ok(Relation { clocks: [(time, Clock::EXACT)].into(), is_table: false, ..leaf(step, fields) })
     }
 
-    fn fields(&mut self, schema: &Schema) -> Vec<(Column, String)> {
+    fn fields(&mut self, schema: &Schema, kinds: Option<&Kinds>) -> Vec<(Column, String)> {
         self.serial += 1;
         let usable = schema.fields().iter().filter_map(|field| Some((field.name(), storable(field.data_type())?)));
-        usable.map(|(name, data_type)| (self.sibling_column(name, data_type), name.clone())).collect()
+        let fields: Vec<_> =
+            usable.map(|(name, data_type)| (self.sibling_column(name, data_type), name.clone())).collect();
+        self.kinds
+            .extend(fields.iter().filter_map(|(column, name)| Some((column.id.clone(), kinds?.get(name)?.clone()))));
+        fields
     }
 
     /// Another rule is expanded as a view, so its results come with their watermarks.

@@ -34,12 +34,18 @@ pub struct Plan {
     pub(crate) late_horizons: BTreeMap<String, i64>,
     pub(crate) fingerprint: [u8; 16],
     schema: SchemaRef,
+    pseudonym_keys: Vec<Option<String>>,
     feeds: Vec<String>,
     tables: Vec<String>,
 }
 
 impl Plan {
-    pub(crate) fn new(mut root: Node, results: Vec<(String, Column)>, catalog: &Catalog) -> Self {
+    pub(crate) fn new(
+        mut root: Node,
+        results: Vec<(String, Column)>,
+        pseudonym_keys: Vec<Option<String>>,
+        catalog: &Catalog,
+    ) -> Self {
         root.prune(&results.iter().map(|(_, column)| column.clone()).collect());
         let (mut feeds, mut table_rows) = (BTreeSet::new(), BTreeMap::new());
         for node in root.walk() {
@@ -66,6 +72,7 @@ impl Plan {
             fingerprint: std::array::from_fn(|index| hash.as_bytes()[index]),
             feeds: feeds.into_iter().collect(),
             tables: table_rows.keys().cloned().collect(),
+            pseudonym_keys,
             table_rows,
             root: Arc::new(root),
         }
@@ -84,6 +91,11 @@ impl Plan {
     /// The columns of its results.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    /// For each column of its [`schema`](Self::schema), the name of its key if it holds pseudonyms.
+    pub fn pseudonym_keys(&self) -> &[Option<String>] {
+        &self.pseudonym_keys
     }
 
     /// Whether each row's results depend on no other row.
