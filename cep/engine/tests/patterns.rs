@@ -107,3 +107,12 @@ fn rows_of_one_time_follow_a_second_key_and_else_their_arrival() {
     };
     assert_eq!([labels(""), labels(", n DESC")], [["cab"], ["abc"]]);
 }
+
+#[test]
+fn match_rowtime_is_the_last_rows_time_and_can_be_windowed() {
+    let sql = "CREATE VIEW pairs AS SELECT * FROM doors MATCH_RECOGNIZE (
+                   ORDER BY ts MEASURES MATCH_ROWTIME() AS at PATTERN (A B) DEFINE B AS event = 'forced');
+               SELECT window_end, MAX(at) FROM TUMBLE(pairs, at, INTERVAL '1' MINUTE) GROUP BY window_end";
+    let mut bench = Bench::default().feed("doors", "event:text", "").rule("pairs", sql);
+    assert_eq!(bench.run(&[("doors", "10:00:50,denied|10:01:10,forced|10:02:00,denied")]), ["10:02:00,10:01:10"]);
+}

@@ -48,6 +48,8 @@ impl VariableNames {
 pub struct Navigating<'a> {
     pub names: &'a VariableNames,
     keys: &'a [Column],
+    /// The event time that the rows are ordered by.
+    time: &'a Column,
     /// The matcher's input, which gains a column for each value that is read from a row.
     pub relation: Relation,
     pub found: Vec<(Column, Navigation)>,
@@ -55,8 +57,8 @@ pub struct Navigating<'a> {
 }
 
 impl<'a> Navigating<'a> {
-    pub fn new(names: &'a VariableNames, keys: &'a [Column], relation: Relation) -> Self {
-        Self { names, keys, relation, found: Vec::new(), lags: Vec::new() }
+    pub fn new(names: &'a VariableNames, keys: &'a [Column], time: &'a Column, relation: Relation) -> Self {
+        Self { names, keys, time, relation, found: Vec::new(), lags: Vec::new() }
     }
 }
 
@@ -116,6 +118,10 @@ impl Binder<'_> {
         let (mut navigation, data_type) = match (name, &arguments(function)[..]) {
             ("classifier", _) => self.pick(navigating, node, Pick::Last(0))?,
             ("match_number", []) => (whole_match(Reading::MatchNumber, Pick::Last(0)), DataType::Int64),
+            ("match_rowtime", []) => {
+                let time = reference(navigating.time, function.name.span());
+                self.pick(navigating, &time, Pick::Last(0))?
+            }
             ("first" | "last", [value, offset @ ..]) if offset.len() <= 1 => {
                 let offset = offset.first().map_or(Ok(0), |offset| self.count(offset))?;
                 self.pick(navigating, value, if name == "first" { Pick::First(offset) } else { Pick::Last(offset) })?
@@ -124,7 +130,7 @@ impl Binder<'_> {
                 let offset = offset.first().map_or(Ok(1), |offset| self.count(offset))?;
                 self.neighbour(navigating, value, offset, name == "next")?
             }
-            ("match_number" | "first" | "last" | "prev" | "next", _) => {
+            ("match_number" | "match_rowtime" | "first" | "last" | "prev" | "next", _) => {
                 return Err(RuleError::at(
                     function.name.span(),
                     format!("these are not the arguments of `{}`", name.to_uppercase()),

@@ -32,7 +32,7 @@ impl Binder<'_> {
             Skip::ToLast(name) => Skip::ToLast(names.set_of(name)?),
         };
 
-        let mut navigating = Navigating::new(&names, &keys, relation);
+        let mut navigating = Navigating::new(&names, &keys, &order[0], relation);
         let variables = (0..names.primary.len()).map(|index| self.variable(&mut navigating, clause, index));
         let variables = variables.collect::<Result<Vec<_>>>()?;
         let registers = std::mem::take(&mut navigating.found);
