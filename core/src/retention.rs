@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use citypro_broker::Topic;
 use citypro_broker::retry::Backoff;
-use citypro_model::{Contract, time};
+use citypro_model::Contract;
+use citypro_model::time::{self, Span};
 
 use crate::{Core, alerts, erasure, repository};
 
@@ -21,16 +22,30 @@ pub fn in_the_broker(feeds: &[Contract]) -> Duration {
     feeds.iter().filter_map(|feed| Some(feed.retention?.0)).fold(BROKER_RETENTION, Duration::min)
 }
 
+fn of_topic(topic: &Topic, feeds: &[Contract]) -> Duration {
+    let is_carried = |feed: &&Contract| *topic == Topic::Alerts || *topic == Topic::Feed(feed.feed.clone());
+    in_the_broker(&feeds.iter().filter(is_carried).cloned().collect::<Vec<_>>())
+}
+
+/// Makes a Kafka topic with its retention before anyone uses it, since not every broker lets that be changed later.
+pub async fn prepare(core: &Core, topic: &Topic) -> anyhow::Result<()> {
+    if core.broker.is_kafka() {
+        // `keep_enforcing` tries again, and reports it.
+        core.broker.set_retention(topic, of_topic(topic, &contracts(core).await?)).await.ok();
+    }
+    Ok(())
+}
+
 pub async fn contracts(core: &Core) -> anyhow::Result<Vec<Contract>> {
     let texts: Vec<String> = sqlx::query_scalar("SELECT contract FROM feeds").fetch_all(core.store.pool()).await?;
     Ok(texts.iter().map(|text| Contract::parse_feed(text)).collect::<Result<_, _>>()?)
 }
 
 pub async fn keep_enforcing(core: &Core) {
-    let (mut backoff, mut in_kafka) = (Backoff::new("enforcing retention"), HashMap::new());
+    let (mut backoff, mut told) = (Backoff::new("enforcing retention"), HashMap::new());
     let mut registry_changed = core.registry_changed.subscribe();
     loop {
-        match enforce(core, &mut in_kafka).await {
+        match enforce(core, &mut told).await {
             Ok(interval) => _ = tokio::time::timeout(interval, registry_changed.changed()).await,
             Err(error) => backoff.after(error).await,
         }
@@ -38,7 +53,7 @@ pub async fn keep_enforcing(core: &Core) {
 }
 
 /// Gives how soon to come back.
-async fn enforce(core: &Core, in_kafka: &mut HashMap<Topic, Duration>) -> anyhow::Result<Duration> {
+async fn enforce(core: &Core, told: &mut HashMap<Topic, Result<Duration, String>>) -> anyhow::Result<Duration> {
     let feeds = contracts(core).await?;
     erasure::finish_interrupted(core).await?;
     for (feed, retention) in feeds.iter().filter_map(|feed| Some((feed, feed.retention?.micros()))) {
@@ -46,14 +61,20 @@ async fn enforce(core: &Core, in_kafka: &mut HashMap<Topic, Duration>) -> anyhow
         repository::expire(core, feed, received_before, retention / 10).await?;
         alerts::scrubbing::expire(core, &feed.feed, received_before).await?;
     }
-    let of_feeds = feeds.iter().map(|feed| (Topic::Feed(feed.feed.clone()), in_the_broker(std::slice::from_ref(feed))));
-    for (topic, retention) in of_feeds.chain([(Topic::Alerts, in_the_broker(&feeds))]) {
+    for topic in feeds.iter().map(|feed| Topic::Feed(feed.feed.clone())).chain([Topic::Alerts]) {
+        let retention = of_topic(&topic, &feeds);
         // Kafka enforces it by itself once it has been told.
-        if !core.broker.is_kafka() || in_kafka.get(&topic) != Some(&retention) {
-            let setting = core.broker.set_retention(&topic, retention).await;
-            setting.map_err(|cause| anyhow::anyhow!("how long {topic} keeps its messages cannot be set: {cause}"))?;
-            in_kafka.insert(topic, retention);
+        if core.broker.is_kafka() && told.get(&topic) == Some(&Ok(retention)) {
+            continue;
         }
+        let outcome =
+            core.broker.set_retention(&topic, retention).await.map(|()| retention).map_err(|cause| cause.to_string());
+        if let Err(cause) = &outcome
+            && told.get(&topic) != Some(&outcome)
+        {
+            tracing::warn!("{topic} should keep its messages for {}, and cannot be told so: {cause}", Span(retention));
+        }
+        told.insert(topic, outcome);
     }
     Ok((in_the_broker(&feeds) / 20).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
 }

@@ -72,7 +72,11 @@ impl Pseudonyms {
         Ok(Some(Self { phone_country: field.phone_country, name, key }))
     }
 
+    /// What is already one of this key's pseudonyms, as in a summary, stays as it is.
     pub fn make(&self, text: &str) -> String {
+        if self.reveal(text).is_some() {
+            return text.to_owned();
+        }
         // What is not a number, such as `withheld`, is hidden as it is.
         let number = self.phone_country.and_then(|country| international(text, country));
         let mut plain = number.unwrap_or_else(|| text.to_owned()).into_bytes();

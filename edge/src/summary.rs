@@ -56,9 +56,12 @@ impl Query {
             columns.index_of(TIME).is_ok() && !plan.is_stateless(),
             "a summary must group by a window, and select `{TIME}`"
         );
-        let fields = columns.fields().iter().map(|column| field(column.name(), column.data_type()));
+        let fields = columns.fields().iter().zip(plan.pseudonym_keys());
+        let fields = fields
+            .map(|(column, key)| Ok(Field { pseudonym: key.clone(), ..field(column.name(), column.data_type())? }));
         let contract = Contract {
             time: Some(TIME.into()),
+            retention: summarised.retention,
             lateness: Some(Span::seconds(0)),
             // The end of a feed closes windows that end in the future.
             clock_skew: Some(Span::seconds(400 * 86_400)),

@@ -183,3 +183,19 @@ async fn the_edges_log_says_what_it_was_asked_and_gave_and_shows_tampering() {
         assert!(journal.read().unwrap_err().to_string().contains("has been changed or removed"));
     }
 }
+
+#[tokio::test]
+async fn a_summary_keeps_a_pseudonym_as_it_is_and_says_that_it_is_one() {
+    let mut site = Site::new(PHONES, &format!("{HTTP}\nsend = {{ summary = 'callers.sql' }}"));
+    let sql =
+        "SELECT window_end, note FROM TUMBLE(calls, at, INTERVAL '1' MINUTE) GROUP BY window_start, window_end, note";
+    fs::write(site.path("callers.sql"), sql).unwrap();
+    site.settings.feeds[0].keys = keys(SECRET);
+    let summary = citypro_edge::summary_contract(&site.path("callers.sql"), &contract(PHONES)).unwrap();
+    assert_eq!(summary.fields[1].pseudonym.as_deref(), Some("phones"));
+    site.start();
+    site.post("1,2025-03-01T10:00:00Z,50,03123456\n2,2025-03-01T11:00:00Z,50,\n").await;
+    let notes =
+        async || Vec::from_iter(site.city.received("callers").rows.into_iter().map(|(row, _)| row["note"].clone()));
+    settles_at([pseudonyms(961, SECRET).make("03123456")], notes).await;
+}

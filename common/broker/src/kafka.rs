@@ -130,15 +130,16 @@ impl KafkaBroker {
         let metadata = blocking(move || producer.client().fetch_metadata(Some(&name), REQUEST_TIMEOUT)).await?;
         // Look first: a city may make its topics itself, and deny CityPro the right to.
         if !metadata.topics().iter().any(|found| found.error().is_none() && !found.partitions().is_empty()) {
-            self.create_topic(&topic.to_string()).await?;
+            self.create_topic(&topic.to_string(), &[]).await?;
         }
         lock(&self.known_topics).insert(topic.clone());
         Ok(())
     }
 
-    async fn create_topic(&self, name: &str) -> Result<(), KafkaError> {
+    async fn create_topic(&self, name: &str, settings: &[(&str, String)]) -> Result<(), KafkaError> {
         let admin: AdminClient<Quiet> = self.config().create_with_context(Quiet)?;
         let topic = NewTopic::new(name, 1, TopicReplication::Fixed(DEFAULT_REPLICATION));
+        let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         match admin.create_topics([&topic], &options).await?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
@@ -216,7 +217,8 @@ impl Broker for KafkaBroker {
         let wanted = [("retention.ms", retention), ("segment.ms", segment_life)]
             .map(|(name, span)| (name, span.as_millis().to_string()));
         let alter = async {
-            self.ensure_topic(topic).await?;
+            // If it may not be made, or is there already, what follows says what matters.
+            self.create_topic(&topic.to_string(), &wanted).await.ok();
             let (admin, name): (AdminClient<Quiet>, _) = (self.config().create_with_context(Quiet)?, topic.to_string());
             let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
             let described = admin.describe_configs([&ResourceSpecifier::Topic(&name)], &options).await?;

@@ -1,9 +1,12 @@
 //! One suite, run against the embedded log and against Kafka's protocol.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use citypro_broker::{Broker, EmbeddedBroker, KafkaBroker, MAX_MESSAGE_BYTES, Publisher, Topic};
 use citypro_testing::{eventually, setting, unique_name};
 use futures::{StreamExt, TryStreamExt};
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::mocking::MockCluster;
 
 async fn read(broker: &dyn Broker, topic: &Topic, offset: u64, count: usize) -> Vec<citypro_broker::Message> {
@@ -24,6 +27,7 @@ async fn keeps_order_and_resumes_from_any_offset(broker: &dyn Broker) {
     assert!(all.iter().map(|message| &message.payload).eq(&payloads));
     assert!(read(broker, &topic, all[11].offset + 1, 8).await == all[12..]);
 
+    assert_eq!(broker.end(&topic).await.unwrap(), all[19].offset + 1);
     let mut at_the_head = broker.subscribe(&topic, all[19].offset + 1).await.unwrap();
     broker.publish(&topic, "news".into()).await.unwrap();
     assert_eq!(at_the_head.next().await.unwrap().unwrap().payload, "news");
@@ -52,4 +56,18 @@ async fn while_kafka_is_down_a_message_is_not_acknowledged_and_afterwards_it_is(
     cluster.broker_up(1).unwrap();
     eventually("Kafka takes it", async || broker.publish(&topic, "second".into()).await.is_ok()).await;
     assert_eq!(read(&broker, &topic, 0, 1).await[0].payload, "second");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_topic_is_made_with_its_retention() {
+    let (servers, topic) = (setting("CITYPRO_TEST_KAFKA"), Topic::Feed(unique_name()));
+    let admin: AdminClient<_> = rdkafka::ClientConfig::new().set("bootstrap.servers", &servers).create().unwrap();
+    for _made_and_then_found in 0..2 {
+        KafkaBroker::new(&servers).set_retention(&topic, Duration::from_secs(3600)).await.unwrap();
+        let described =
+            admin.describe_configs([&ResourceSpecifier::Topic(&topic.to_string())], &AdminOptions::new()).await;
+        let settings = described.unwrap().remove(0).unwrap();
+        assert_eq!(settings.get("retention.ms").unwrap().value, Some("3600000".into()));
+    }
 }

@@ -33,6 +33,7 @@ pub async fn keep_storing(core: &Core) {
 
 async fn store(core: &Core) -> anyhow::Result<()> {
     let mut progress = topics::load(&mut *core.store.pool().acquire().await?, &Topic::Alerts).await?;
+    crate::retention::prepare(core, &Topic::Alerts).await?;
     let mut messages = core.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
     loop {
         let (mut results, mut moved) = (Vec::new(), progress.clone());

@@ -29,6 +29,7 @@ const IDLE_COMMIT: Duration = Duration::from_secs(30);
 pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
     let topic = Topic::Feed(feed.to_owned());
     let mut committed = topics::load(&mut *core.store.pool().acquire().await?, &topic).await?;
+    crate::retention::prepare(core, &topic).await?;
     let mut messages = core.gate.subscribe(&topic, committed.position.offset).await?;
     let (mut progress, mut committed_at) = (committed.clone(), Instant::now());
     loop {
