@@ -240,15 +240,17 @@ async fn after_a_demo_run_no_phone_number_is_in_the_cores_or_the_brokers_files()
     let sent = feed.document(&citypro_demo::Demo::new(1).simulation().rows(feed, span));
     let numbers =
         sent.lines().skip(1).flat_map(|line| line.split(',').skip(1).take(2)).filter(|number| number.len() > 6);
-    let endings: std::collections::HashSet<_> = numbers.map(|number| &number[number.len() - 7..]).collect();
-    // A number would stand alone, as text. Times, hashes and coordinates have runs of digits by chance.
-    let shows_a_number = |text: &str| {
+    let national =
+        |number: &str| number.trim_start_matches('+').trim_start_matches("961").trim_start_matches('0').to_owned();
+    let numbers: std::collections::HashSet<_> = numbers.map(national).collect();
+    // A number would stand alone, in either spelling. Times, hashes and coordinates have runs of digits by chance.
+    let numbers_in = |text: &str| {
         let words = text.split(|character: char| !character.is_ascii_alphanumeric() && !".-_@".contains(character));
-        words
-            .filter(|word| (7..=11).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_digit()))
-            .any(|word| endings.contains(&word[word.len() - 7..]))
+        Vec::from_iter(words.filter(|word| word.len() > 6).map(national).filter(|word| numbers.contains(word)))
     };
     let texts = decoded(&folder.path().join("data"));
-    assert!(shows_a_number(&sent) && texts.iter().map(|text| text.matches("phones~").count()).sum::<usize>() > 4000);
-    assert!(!texts.iter().any(|text| shows_a_number(text)));
+    assert!(
+        numbers_in(&sent).len() > 500 && texts.iter().map(|text| text.matches("phones~").count()).sum::<usize>() > 4000
+    );
+    assert_eq!(Vec::from_iter(texts.iter().flat_map(|text| numbers_in(text))), [""; 0]);
 }
