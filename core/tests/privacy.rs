@@ -1,14 +1,11 @@
 //! Retention, erasure, and pseudonym keys.
 
-use std::fs;
-use std::path::Path;
-
 use citypro_broker::envelope::Change::Insert;
 use citypro_broker::{Topic, results};
 use citypro_model::api::Evidence;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
-use citypro_testing::{eventually, settles_at};
+use citypro_testing::{any_file_holds, eventually, settles_at};
 use serde_json::{Value, json};
 
 use crate::alerts::result;
@@ -100,13 +97,6 @@ async fn an_erasure_that_a_crash_cut_short_is_finished_at_the_next_start(postgre
         .unwrap();
     core.restart(city()).await;
     core.has_stored(0).await;
-}
-
-fn any_file_holds(folder: &Path, text: &str) -> bool {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| match fs::read(&path) {
-        Ok(bytes) => String::from_utf8_lossy(&bytes).contains(text),
-        Err(_) => path.is_dir() && any_file_holds(&path, text),
-    })
 }
 
 async fn retention_reaches_the_repository_the_broker_and_alerts(postgres: Option<String>) {

@@ -1,12 +1,11 @@
 //! What is hidden before it is cached, what is kept on disk, and for how long.
 
 use std::fs;
-use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use citypro_broker::cipher::Cipher;
 use citypro_edge::{Journal, PseudonymKeys, Pseudonyms, kept_refusals};
-use citypro_testing::{eventually, settles_at};
+use citypro_testing::{any_file_holds, eventually, settles_at};
 use serde_json::json;
 
 use crate::harness::{HTTP, Site, contract, lines, reply};
@@ -22,13 +21,6 @@ fn keys(secret: &str) -> PseudonymKeys {
 
 fn pseudonyms(country: u16, secret: &str) -> Pseudonyms {
     Pseudonyms::of(&contract(&PHONES.replace("961", &country.to_string())).fields[1], &keys(secret)).unwrap().unwrap()
-}
-
-fn any_file_holds(folder: &Path, text: &str) -> bool {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| match fs::read(&path) {
-        Ok(bytes) => String::from_utf8_lossy(&bytes).contains(text),
-        Err(_) => path.is_dir() && any_file_holds(&path, text),
-    })
 }
 
 #[test]

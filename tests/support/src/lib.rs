@@ -5,6 +5,8 @@
 mod api;
 
 use std::fmt::Debug;
+use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -34,6 +36,13 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 /// A missing server is a failure: tests that need one are ignored unless they are asked for.
 pub fn setting(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run this test through scripts/test"))
+}
+
+pub fn any_file_holds(folder: &Path, text: &str) -> bool {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| match fs::read(&path) {
+        Ok(bytes) => String::from_utf8_lossy(&bytes).contains(text),
+        Err(_) => path.is_dir() && any_file_holds(&path, text),
+    })
 }
 
 /// A name that no other test on a shared server has.
