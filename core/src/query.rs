@@ -126,7 +126,7 @@ impl Core {
         let fields = batches.schema().fields().clone();
         let columns =
             fields.iter().map(|field| QueryColumn { name: field.name().clone(), kind: type_name(field.data_type()) });
-        let (mut reply, mut bytes) = (QueryReply { columns: columns.collect(), rows: Vec::new(), truncated: false }, 0);
+        let (mut reply, mut bytes) = (QueryReply { columns: columns.collect(), ..QueryReply::default() }, 0);
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
             for row in citypro_formats::json_arrays(&batch).map_err(ApiError::invalid)? {
                 bytes += row.get().len();
@@ -180,7 +180,7 @@ async fn run_query(
     user: User,
     Body(request): Body<QueryRequest>,
 ) -> ApiResult<Json<QueryReply>> {
-    let purpose = audit::purpose(request.purpose.as_deref(), None)?;
+    let purpose = audit::purpose(request.grounds.purpose.as_deref(), None)?;
     core.audit(&user.name, "query", &request.sql, Some(&purpose)).await?;
     let asked = core.clone();
     let answering = core.queries.for_analysts.run(async move { asked.answer(&user, &request.sql).await });

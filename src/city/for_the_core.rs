@@ -16,7 +16,10 @@ impl LoadedCity {
         let rules = file.rules.iter().map(|rule| {
             let (title, description, key) = (rule.title.clone(), rule.description.clone(), rule.key.clone());
             let (sql, severity, start) = (self.rule_sql(rule)?, rule.severity, RuleStart::Earliest);
-            Ok((rule_name(rule), RuleSettings { sql, title, description, severity, key, start }))
+            Ok((
+                rule_name(rule),
+                RuleSettings { sql, title, description, severity, key, start, reports: rule.reports.clone() },
+            ))
         });
         Ok(City {
             name: file.name.clone(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use chrono_tz::Tz;
 use serde::Deserialize;
 
-use crate::api::{LayerKind, Severity};
+use crate::api::{LayerKind, ReportLink, Severity};
 use crate::name;
 use crate::settings::{self, SettingsError};
 use crate::source::{Secret, Sending, Source};
@@ -65,6 +65,8 @@ pub struct RuleEntry {
     /// Results that agree in these columns join one alert.
     #[serde(default)]
     pub key: Vec<String>,
+    #[serde(default)]
+    pub reports: Vec<ReportLink>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

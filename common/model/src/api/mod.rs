@@ -5,21 +5,25 @@
 
 mod alerts;
 mod audit;
+mod catalog;
 mod map;
 mod people;
 mod privacy;
 mod query;
 mod registry;
+mod reports;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::alerts::*;
 pub use self::audit::*;
+pub use self::catalog::*;
 pub use self::map::*;
 pub use self::people::*;
 pub use self::privacy::*;
 pub use self::query::*;
 pub use self::registry::*;
+pub use self::reports::*;
 
 /// Any value will do: another site's page cannot send a custom header.
 pub const CSRF_HEADER: &str = "x-citypro-request";

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::Severity;
+use super::{ReportLink, Severity};
 use crate::contract::FieldType;
 use crate::link::RuleHealth;
 use crate::tally::Tally;
@@ -136,6 +136,8 @@ pub struct RuleSettings {
     pub key: Vec<String>,
     #[serde(default)]
     pub start: RuleStart,
+    #[serde(default)]
+    pub reports: Vec<ReportLink>,
 }
 
 /// Where a new version of a rule begins to read.
