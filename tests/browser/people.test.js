@@ -111,8 +111,9 @@ test("an auditor is shown no control room", async (context) => {
   await call("PUT", "users/auditor", { roles: ["auditor"], openid: `${issuer}#1002` });
   const { page, signInAs, faults } = await atProvider(context);
   await signInAs("1002");
-  await page.getByText("The control room is for operators").waitFor();
   await page.getByRole("heading", { name: "Archive" }).waitFor();
+  assert.equal(await page.getByRole("link", { name: "Control room" }).count(), 0);
+  assert.equal(await page.getByRole("region", { name: "Alerts" }).count(), 0);
   assert.deepEqual(faults(), []);
 });
 

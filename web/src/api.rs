@@ -8,8 +8,9 @@ use citypro_model::api::{
     Alert, AlertPage, AlertStatus, CSRF_HEADER, CityInfo, ErrorBody, EventPage, Feed, List, Login, ResultPage, Rule,
     Session,
 };
-use gloo_net::http::{Request, RequestBuilder, Response};
-use serde::de::DeserializeOwned;
+use gloo_net::http::{Method, Request, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ApiError {
@@ -47,27 +48,27 @@ impl From<gloo_net::Error> for ApiError {
 }
 
 pub async fn session() -> Reply<Session> {
-    get("session", &[]).await
+    get("session", ()).await
 }
 
 pub async fn sign_in(login: &Login) -> Reply<()> {
-    accepted(post("login").json(login)?.send().await?).await.map(drop)
+    post("login", login).await.map(|IgnoredAny| ())
 }
 
 pub async fn sign_out() -> Reply<()> {
-    accepted(post("logout").send().await?).await.map(drop)
+    post("logout", ()).await.map(|IgnoredAny| ())
 }
 
 pub async fn city() -> Reply<CityInfo> {
-    get("city", &[]).await
+    get("city", ()).await
 }
 
 pub async fn feeds() -> Reply<Vec<Feed>> {
-    get("feeds", &[]).await.map(|list: List<Feed>| list.items)
+    list("feeds", ()).await
 }
 
 pub async fn rules() -> Reply<Vec<Rule>> {
-    get("rules", &[]).await.map(|list: List<Rule>| list.items)
+    list("rules", ()).await
 }
 
 pub async fn events(feed: &str, span: Range<DateTime<Utc>>, limit: usize, purpose: Option<&str>) -> Reply<EventPage> {
@@ -75,7 +76,7 @@ pub async fn events(feed: &str, span: Range<DateTime<Utc>>, limit: usize, purpos
     let limit = limit.to_string();
     let mut query = vec![("from", from.as_str()), ("to", &to), ("limit", &limit)];
     query.extend(purpose.map(|purpose| ("purpose", purpose)));
-    get(&format!("feeds/{}/events", segment(feed)), &query).await
+    get(format!("feeds/{}/events", segment(feed)), &query).await
 }
 
 pub async fn alerts(status: AlertStatus, limit: usize, cursor: Option<&str>) -> Reply<AlertPage> {
@@ -86,7 +87,7 @@ pub async fn alerts(status: AlertStatus, limit: usize, cursor: Option<&str>) -> 
 }
 
 pub async fn alert(id: &str) -> Reply<Alert> {
-    get(&format!("alerts/{}", segment(id)), &[]).await
+    get(format!("alerts/{}", segment(id)), ()).await
 }
 
 pub async fn results(alert: &str, limit: usize, purpose: Option<&str>) -> Reply<ResultPage> {
@@ -98,7 +99,7 @@ pub async fn results(alert: &str, limit: usize, purpose: Option<&str>) -> Reply<
 
 /// `action` is `acknowledge` or `resolve`.
 pub async fn act_on_alert(id: &str, action: &str) -> Reply<Alert> {
-    parsed(post(&format!("alerts/{}/{action}", segment(id))).send().await?).await
+    post(format!("alerts/{}/{action}", segment(id)), ()).await
 }
 
 pub fn alert_stream_url(after: i64) -> String {
@@ -113,26 +114,55 @@ pub fn layer_url(name: &str) -> String {
     url(&format!("layers/{}", segment(name)))
 }
 
-fn url(path: &str) -> String {
+/// For a link. `path` is under `/api/v1`, as it is for every call.
+pub fn url(path: &str) -> String {
     format!("/api/v1/{path}")
 }
 
-fn segment(text: &str) -> String {
+/// A name, made safe to put in a path.
+pub fn segment(text: &str) -> String {
     js_sys::encode_uri_component(text).into()
 }
 
-fn post(path: &str) -> RequestBuilder {
-    Request::post(&url(path)).header(CSRF_HEADER, "1")
+/// `parameters` is a filter from the model, some pairs, or `()`.
+pub fn with_query(path: &str, parameters: impl Serialize) -> String {
+    match serde_urlencoded::to_string(parameters).unwrap_or_default() {
+        query if query.is_empty() => path.to_owned(),
+        query => format!("{path}?{query}"),
+    }
 }
 
-async fn get<T: DeserializeOwned>(path: &str, query: &[(&str, &str)]) -> Reply<T> {
-    parsed(Request::get(&url(path)).query(query.iter().copied()).send().await?).await
+pub async fn get<T: DeserializeOwned>(path: impl AsRef<str>, parameters: impl Serialize) -> Reply<T> {
+    parsed(Request::get(&url(&with_query(path.as_ref(), parameters))).send().await?).await
+}
+
+/// The items of a route that gives a [`List`].
+pub async fn list<T: DeserializeOwned>(path: impl AsRef<str>, parameters: impl Serialize) -> Reply<Vec<T>> {
+    get(path, parameters).await.map(|list: List<T>| list.items)
+}
+
+/// `T` is `()` where the reply has no body, and [`IgnoredAny`] where it is of no interest.
+pub async fn post<T: DeserializeOwned>(path: impl AsRef<str>, body: impl Serialize) -> Reply<T> {
+    parsed(change(Method::POST, path.as_ref()).json(&body)?.send().await?).await
+}
+
+pub async fn put<T: DeserializeOwned>(path: impl AsRef<str>, body: impl Serialize) -> Reply<T> {
+    parsed(change(Method::PUT, path.as_ref()).json(&body)?.send().await?).await
+}
+
+pub async fn delete(path: impl AsRef<str>) -> Reply<()> {
+    accepted(change(Method::DELETE, path.as_ref()).send().await?).await.map(drop)
+}
+
+/// A request that may change something. With [`parsed`], it serves a call whose body is not JSON.
+pub fn change(method: Method, path: &str) -> RequestBuilder {
+    RequestBuilder::new(&url(path)).method(method).header(CSRF_HEADER, "1")
 }
 
 /// Parsed here and not by the browser, whose numbers would round long integers.
-async fn parsed<T: DeserializeOwned>(response: Response) -> Reply<T> {
-    let status = response.status();
-    serde_json::from_str(&accepted(response).await?).map_err(|error| ApiError::Refused {
+pub async fn parsed<T: DeserializeOwned>(response: Response) -> Reply<T> {
+    let (status, body) = (response.status(), accepted(response).await?);
+    serde_json::from_str(if body.is_empty() { "null" } else { &body }).map_err(|error| ApiError::Refused {
         status,
         reason: format!("the server's reply was not understood: {error}"),
     })

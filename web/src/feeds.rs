@@ -5,7 +5,7 @@ use citypro_model::tally::Tally;
 use leptos::prelude::*;
 
 use crate::city::City;
-use crate::ui::{Badge, Empty};
+use crate::ui::{Badge, Empty, Page};
 use crate::wording;
 
 const COUNTS: [(&str, &str); 7] = [
@@ -45,9 +45,7 @@ pub fn FeedsPage() -> impl IntoView {
     let headings =
         COUNTS.map(|(heading, meaning)| view! { <th scope="col" class="number" title=meaning>{heading}</th> });
     view! {
-        <main class="page">
-            <h2>"Feeds"</h2>
-            <p class="hint">"Every row that an agency sends is accepted, refused, filtered out or a repeat."</p>
+        <Page title="Feeds" hint="Every row that an agency sends is accepted, refused, filtered out or a repeat.">
             <div class="card table" tabindex="0">
                 <table>
                     <thead>
@@ -60,7 +58,7 @@ pub fn FeedsPage() -> impl IntoView {
                 </table>
                 <Show when=has_none><Empty title="No feeds yet" hint="Add a [[feeds]] entry to the city file." /></Show>
             </div>
-        </main>
+        </Page>
     }
 }
 

@@ -5,7 +5,8 @@
 #![cfg(target_arch = "wasm32")]
 
 mod alerts;
-mod api;
+pub mod api;
+mod browser;
 mod city;
 mod feeds;
 mod map;
@@ -13,7 +14,7 @@ mod purpose;
 mod rules;
 mod session;
 mod shell;
-mod ui;
+pub mod ui;
 mod wording;
 
 use wasm_bindgen::prelude::wasm_bindgen;

@@ -7,7 +7,7 @@ use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::spawn_local_scoped_with_cancellation;
 
-use crate::ui::{Badge, Empty, Problem, SeverityMark};
+use crate::ui::{Badge, Empty, Page, Problem, SeverityMark};
 use crate::{api, wording};
 
 const POLL_EVERY: Duration = Duration::from_secs(10);
@@ -45,17 +45,14 @@ pub fn RulesPage() -> impl IntoView {
     let rules = expect_context::<Rules>();
     let cards = move || rules.all.get().into_iter().flatten().map(|rule| view! { <RuleCard rule /> }).collect_view();
     view! {
-        <main class="page">
-            <h2>"Rules"</h2>
-            <p class="hint">
-                "Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster."
-            </p>
+        <Page title="Rules"
+            hint="Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster.">
             <Problem text=rules.problem />
             <Show when=move || rules.all.read().as_ref().is_some_and(Vec::is_empty)>
                 <Empty title="No rules yet" hint="Add a [[rules]] entry to the city file." />
             </Show>
             {cards}
-        </main>
+        </Page>
     }
 }
 

@@ -3,12 +3,11 @@
 use citypro_model::api::{AlertStatus, Role};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use leptos_router::components::{Outlet, ParentRoute, Route, Router, Routes};
+use leptos_router::components::{Outlet, ParentRoute, Redirect, Route, Router, Routes};
 use leptos_router::hooks::use_location;
-use leptos_router::path;
+use leptos_router::{NavigateOptions, path};
 
 use crate::alerts::{AlertDetail, Alerts, Queue};
-use crate::api;
 use crate::city::City;
 use crate::feeds::{FeedSummary, FeedsPage};
 use crate::map::MapPane;
@@ -16,6 +15,19 @@ use crate::purpose::Purpose;
 use crate::rules::{Rules, RulesPage};
 use crate::session::CurrentSession;
 use crate::ui::{Badge, Empty, Icon};
+use crate::{api, browser};
+
+/// The navigation: each page's address, its label, and the roles that it is for. People start on their first.
+const PAGES: &[(&str, &str, &[Role])] = &[
+    ("/", "Control room", &[Role::Operator]),
+    ("/feeds", "Feeds", &[Role::Operator, Role::Analyst, Role::AgencyAdministrator, Role::Administrator]),
+    ("/rules", "Rules", &[Role::Operator, Role::Analyst, Role::AgencyAdministrator]),
+];
+
+fn pages_for(session: CurrentSession) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let is_theirs = move |roles: &[Role]| roles.iter().any(|&role| session.has(role));
+    PAGES.iter().filter(move |(.., roles)| is_theirs(roles)).map(|&(href, label, _)| (href, label))
+}
 
 #[component]
 pub fn Shell() -> impl IntoView {
@@ -52,11 +64,16 @@ pub fn Shell() -> impl IntoView {
 
 #[component]
 fn ControlRoom() -> impl IntoView {
-    if !expect_context::<CurrentSession>().has(Role::Operator) {
-        let hint = "An administrator can give you that role.";
-        return view! { <main class="page"><Empty title="The control room is for operators" hint /></main> }.into_any();
+    match pages_for(expect_context()).next() {
+        Some(("/", _)) => view! { <main class="control-room"><Queue /><MapPane><Outlet /></MapPane></main> }.into_any(),
+        Some((path, _)) => {
+            view! { <Redirect path options=NavigateOptions { replace: true, ..Default::default() } /> }.into_any()
+        }
+        None => {
+            let hint = "An administrator can give you a role.";
+            view! { <main class="page"><Empty title="There is nothing for you here yet" hint /></main> }.into_any()
+        }
     }
-    view! { <main class="control-room"><Queue /><MapPane><Outlet /></MapPane></main> }.into_any()
 }
 
 #[component]
@@ -64,8 +81,11 @@ fn TopBar() -> impl IntoView {
     let (city, session) = (expect_context::<City>(), expect_context::<CurrentSession>());
     let identity = Memo::new(move |_| city.info.read().as_ref().map(|info| (info.name.clone(), info.simulated)));
     let path = use_location().pathname;
-    let link = move |href: &'static str, label: &'static str| {
-        let is_current = move || path.read().as_str() == href || (href == "/" && path.read().starts_with("/alerts/"));
+    let link = move |(href, label): (&'static str, &'static str)| {
+        let is_current = move || match path.read().split('/').nth(1).unwrap_or_default() {
+            "alerts" | "handover" | "silences" => href == "/",
+            section => href.split('/').nth(1) == Some(section),
+        };
         view! { <a href=href aria-current=move || is_current().then_some("page")>{label}</a> }
     };
     let sign_out = move |_| {
@@ -82,15 +102,21 @@ fn TopBar() -> impl IntoView {
             {move || identity.get().map(|(name, simulated)| view! {
                 <h1><bdi>{name}</bdi>{simulated.then(|| view! { <Badge tone="accent" text="Simulated" /> })}</h1>
             })}
-            <nav aria-label="Pages">{link("/", "Control room")}{link("/feeds", "Feeds")}{link("/rules", "Rules")}</nav>
+            <nav aria-label="Pages">{pages_for(session).map(link).collect_view()}</nav>
             <FeedSummary />
             <time class="clock">
                 {move || identity.read().is_some().then(|| city.format(city.now.get(), "%H:%M:%S %Z"))}
             </time>
-            <bdi class="user">{move || session.username()}</bdi>
-            <button class="icon-button" aria-label="Sign out" title="Sign out" on:click=sign_out>
-                <Icon name="sign-out" />
-            </button>
+            <div class="account">
+                <bdi class="user">{move || session.username()}</bdi>
+                <button class="icon-button" aria-label="Switch theme" title="Switch theme"
+                    on:click=|_| browser::switch_theme()>
+                    <Icon name="theme" />
+                </button>
+                <button class="icon-button" aria-label="Sign out" title="Sign out" on:click=sign_out>
+                    <Icon name="sign-out" />
+                </button>
+            </div>
         </header>
     }
 }

@@ -11,6 +11,15 @@ pub fn severity(severity: Severity) -> &'static str {
     }
 }
 
+/// As styles and icons name it.
+pub fn severity_name(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Info => "info",
+        Severity::Warning => "warning",
+        Severity::Critical => "critical",
+    }
+}
+
 pub fn status(status: AlertStatus) -> &'static str {
     match status {
         AlertStatus::Open => "Open",

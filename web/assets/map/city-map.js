@@ -56,8 +56,7 @@ export class CityMap {
     });
     container.ariaBusy = "true";
     map.on("idle", () => (container.ariaBusy = String(this.#isFramed === undefined)));
-    const theme = matchMedia("(prefers-color-scheme: dark)");
-    theme.addEventListener("change", () => this.#whenReady(() => this.#restyle()), { signal: this.#lifetime.signal });
+    addEventListener("themechange", () => this.#whenReady(() => this.#restyle()), { signal: this.#lifetime.signal });
   }
 
   /** @param {{ url: string, kind: string, label: ?string }[]} layers */

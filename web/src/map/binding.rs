@@ -23,6 +23,18 @@ extern "C" {
     fn remove(this: &CityMap);
 }
 
+#[wasm_bindgen(raw_module = "/map/shape-map.js")]
+extern "C" {
+    pub type ShapeMap;
+
+    #[wasm_bindgen(constructor, catch)]
+    pub fn new(container: &HtmlElement, ground: JsValue, on_click: JsValue) -> Result<ShapeMap, JsValue>;
+    #[wasm_bindgen(method)]
+    pub fn show(this: &ShapeMap, geojson: JsValue);
+    #[wasm_bindgen(method)]
+    pub fn remove(this: &ShapeMap);
+}
+
 #[derive(Clone, PartialEq, Serialize)]
 pub struct BaseLayer {
     pub url: String,

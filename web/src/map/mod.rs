@@ -3,6 +3,7 @@
 mod binding;
 mod events;
 mod period;
+mod shapes;
 
 use citypro_model::api::{Alert, AlertStatus, Event};
 use leptos::html::Div;
@@ -12,9 +13,10 @@ use leptos_router::hooks::use_navigate;
 use self::binding::{BaseLayer, Map, Marker};
 use self::events::{Events, Legend};
 use self::period::{Period, PeriodControl};
+pub use self::shapes::ShapeMap;
 use crate::alerts::{self, Alerts};
 use crate::city::City;
-use crate::ui::{Empty, Fields, Icon, severity_name};
+use crate::ui::{Empty, Fields, Icon};
 use crate::{api, wording};
 
 /// `children` float over the map.
@@ -103,7 +105,8 @@ fn base_layers(city: City) -> Option<Vec<BaseLayer>> {
 fn markers(alerts: Alerts, city: City) -> Vec<Marker> {
     let (selected, now) = (alerts.selected.get(), city.now.get());
     let marker = |alert: &Alert, emphasis| {
-        let (href, title, severity) = (alerts::href(alert), alert.title.clone(), severity_name(alert.severity));
+        let (href, title, severity) =
+            (alerts::href(alert), alert.title.clone(), wording::severity_name(alert.severity));
         Some(Marker { href, title, place: alert.place?, severity, emphasis })
     };
     let unresolved =

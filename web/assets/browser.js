@@ -1,0 +1,57 @@
+// The theme, preferences, the clipboard and sound. src/browser.rs is the caller.
+
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+const systemTheme = () => (systemIsDark.matches ? "dark" : "light");
+/** For a browser whose storage is turned off. */
+const unsaved = new Map();
+let speaker;
+
+/** @param {string} name */
+export function recall(name) {
+  try {
+    return localStorage.getItem(name);
+  } catch {
+    return unsaved.get(name);
+  }
+}
+
+/** @param {string} name @param {string} value */
+export function remember(name, value) {
+  try {
+    localStorage.setItem(name, value);
+  } catch {
+    unsaved.set(name, value);
+  }
+}
+
+function applyTheme() {
+  document.documentElement.dataset.theme = recall("theme") || systemTheme();
+  dispatchEvent(new Event("themechange"));
+}
+
+/** Choosing the system's own theme goes back to following it. */
+export function switchTheme() {
+  const other = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
+  remember("theme", other === systemTheme() ? "" : other);
+  applyTheme();
+}
+
+/** @param {string} text */
+export const copy = async (text) => navigator.clipboard.writeText(text);
+
+export function chime() {
+  if (navigator.userActivation?.hasBeenActive === false) return false;
+  speaker ??= new AudioContext();
+  [880, 660, 880].forEach((frequency, index) => {
+    const start = speaker.currentTime + index * 0.2;
+    const [tone, volume] = [new OscillatorNode(speaker, { frequency }), new GainNode(speaker)];
+    volume.gain.setValueAtTime(0.3, start).exponentialRampToValueAtTime(0.001, start + 0.4);
+    tone.connect(volume).connect(speaker.destination);
+    tone.start(start);
+    tone.stop(start + 0.4);
+  });
+  return true;
+}
+
+systemIsDark.addEventListener("change", applyTheme);
+applyTheme();

@@ -1,0 +1,71 @@
+// A small map of some GeoJSON.
+
+import { BaseMap } from "./base-map.js";
+import { boundsOf } from "./geometry.js";
+import { feedColour, token } from "./ground.js";
+
+const IS_POINT = ["==", ["geometry-type"], "Point"];
+const IS_AREA = ["==", ["geometry-type"], "Polygon"];
+const IS_PIN = ["all", IS_POINT, ["has", "pin"]];
+
+/** @param {string[]} font */
+function layers(font) {
+  const colour = ["case", ["has", "colour"], feedColour(), token("action")];
+  const layer = (id, type, filter, paint, layout = {}) => ({ id, type, source: "shown", filter, paint, layout });
+  const circle = (radius, outline) => ({
+    "circle-color": colour,
+    "circle-radius": radius,
+    "circle-stroke-color": token("surface"),
+    "circle-stroke-width": outline,
+  });
+  const text = { "text-font": font, "text-size": 12, "text-allow-overlap": true };
+  return [
+    layer("shown-areas", "fill", IS_AREA, { "fill-color": colour, "fill-opacity": 0.15 }),
+    layer("shown-lines", "line", ["!", IS_POINT], { "line-color": colour, "line-width": 2 }),
+    layer("shown-points", "circle", IS_POINT, circle(4.5, 1)),
+    layer("shown-pins", "circle", IS_PIN, circle(10, 2)),
+    layer(
+      "shown-numbers",
+      "symbol",
+      IS_PIN,
+      { "text-color": token("surface") },
+      { ...text, "text-field": ["get", "pin"] },
+    ),
+  ];
+}
+
+export class ShapeMap {
+  #base;
+  #isDrawnOn;
+  #hasShown = false;
+
+  /**
+   * @param {HTMLElement} container
+   * @param {import("./base-map.js").Ground} ground
+   * @param {?(lon: number, lat: number) => void} onClick
+   */
+  constructor(container, ground, onClick) {
+    this.#base = new BaseMap(container, ground, { sources: { shown: {} }, layers, margin: 32 });
+    this.#isDrawnOn = Boolean(onClick);
+    if (onClick) {
+      this.#base.view.doubleClickZoom.disable();
+      this.#base.view.on("click", ({ lngLat }) => onClick(lngLat.lng, lngLat.lat));
+    } else {
+      // The wheel belongs to the page around it.
+      this.#base.view.scrollZoom.disable();
+    }
+  }
+
+  /** @param {object} geojson */
+  show(geojson) {
+    const features = geojson.features ?? [geojson.geometry ? geojson : { type: "Feature", geometry: geojson }];
+    this.#base.setFeatures("shown", features);
+    // A map that is being drawn on must hold still.
+    if (!(this.#isDrawnOn && this.#hasShown)) this.#base.whenReady(() => this.#base.frame(boundsOf(features), 16));
+    this.#hasShown = true;
+  }
+
+  remove() {
+    this.#base.remove();
+  }
+}

@@ -1,0 +1,20 @@
+//! What the dashboard asks of the browser itself. `assets/browser.js` is the other side.
+
+use wasm_bindgen::prelude::*;
+
+#[wasm_bindgen(raw_module = "/browser.js")]
+extern "C" {
+    /// Fails on a page that is not served securely.
+    #[wasm_bindgen(catch)]
+    pub async fn copy(text: &str) -> Result<(), JsValue>;
+
+    #[wasm_bindgen(js_name = switchTheme)]
+    pub fn switch_theme();
+
+    /// A preference of this browser's.
+    pub fn recall(name: &str) -> Option<String>;
+    pub fn remember(name: &str, value: &str);
+
+    /// Gives whether it could be heard. A browser keeps a page silent until someone has touched it.
+    pub fn chime() -> bool;
+}

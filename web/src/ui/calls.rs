@@ -1,0 +1,108 @@
+//! The state of a call to the API: under way, answered or failed.
+
+use std::time::Duration;
+
+use gloo_timers::future::sleep;
+use leptos::prelude::*;
+use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
+
+use super::{Loading, Problem};
+use crate::api::Reply;
+
+/// Something that a page reads. The last answer stays while the next is awaited.
+pub struct Fetched<T: 'static> {
+    /// `None` until the first answer.
+    pub value: RwSignal<Option<T>>,
+    pub problem: RwSignal<Option<String>>,
+    is_reading: StoredValue<bool>,
+    again: Trigger,
+}
+
+impl<T> Copy for Fetched<T> {}
+
+impl<T> Clone for Fetched<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: PartialEq + Send + Sync> Fetched<T> {
+    /// Reads now, and again whenever a signal changes that `read` used before it gave its future.
+    pub fn new<F: Future<Output = Reply<T>> + 'static>(read: impl Fn() -> F + 'static) -> Self {
+        let (value, problem, is_reading) = Default::default();
+        let fetched = Self { value, problem, is_reading, again: Trigger::new() };
+        Effect::new(move || {
+            fetched.again.track();
+            let reading = read();
+            is_reading.set_value(true);
+            spawn_local_scoped_with_cancellation(async move {
+                let answer = reading.await;
+                is_reading.set_value(false);
+                problem.set(answer.as_ref().err().map(ToString::to_string));
+                // An answer that says nothing new must not redraw what someone is using.
+                if answer.is_ok() && answer.as_ref().ok() != value.read_untracked().as_ref() {
+                    value.set(answer.ok());
+                }
+            });
+        });
+        fetched
+    }
+
+    /// Also reads at this interval.
+    pub fn every(self, interval: Duration) -> Self {
+        spawn_local_scoped_with_cancellation(async move {
+            loop {
+                sleep(interval).await;
+                if !self.is_reading.get_value() {
+                    self.reload();
+                }
+            }
+        });
+        self
+    }
+
+    pub fn reload(self) {
+        self.again.notify();
+    }
+}
+
+/// Shows `children` once there is an answer: `<Loaded from=users let:users>…</Loaded>`.
+#[component]
+pub fn Loaded<T, V>(from: Fetched<T>, children: impl Fn(T) -> V + Send + 'static) -> impl IntoView
+where
+    T: Clone + Send + Sync + 'static,
+    V: IntoView + 'static,
+{
+    let is_loading = move || from.value.read().is_none() && from.problem.read().is_none();
+    view! {
+        <Problem text=from.problem />
+        <Show when=is_loading><Loading /></Show>
+        {move || from.value.get().map(|value| untrack(|| children(value)))}
+    }
+}
+
+/// Something that a person asks for.
+#[derive(Clone, Copy, Default)]
+pub struct Task {
+    pub is_busy: RwSignal<bool>,
+    pub problem: RwSignal<Option<String>>,
+}
+
+impl Task {
+    /// The call is finished even if its page is left meanwhile, but `then` is called only if it is not.
+    pub fn run<T>(self, call: impl Future<Output = Reply<T>> + 'static, then: impl FnOnce(T) + 'static) {
+        self.is_busy.set(true);
+        self.problem.set(None);
+        spawn_local(async move {
+            let answer = call.await;
+            if self.is_busy.is_disposed() {
+                return;
+            }
+            self.is_busy.set(false);
+            match answer {
+                Ok(value) => then(value),
+                Err(error) => self.problem.set(Some(error.to_string())),
+            }
+        });
+    }
+}

@@ -1,0 +1,20 @@
+//! The small set of components that every page shares. Whatever they show is set as text, never as markup.
+//!
+//! A button is a plain element with the class `button`, and perhaps `primary`, `danger` or `small`. The classes `stack`,
+//! `row` and `columns` lay things out. `assets/styles/components.css` has them all.
+
+mod calls;
+mod dialog;
+mod forms;
+mod layout;
+mod marks;
+mod values;
+
+pub use self::calls::{Fetched, Loaded, Task};
+pub use self::dialog::{ConfirmButton, Dialog};
+pub use self::forms::{CheckField, ChoicesField, Form, SelectField, TextField};
+pub use self::layout::{LinkTabs, Page, Section, Table, Tabs};
+pub use self::marks::{Badge, Empty, Icon, Loading, Notice, Problem, SeverityMark};
+pub use self::values::{CopyBox, Fields, Value};
+pub use crate::map::ShapeMap;
+pub use crate::purpose::{Purpose, PurposeForm};
