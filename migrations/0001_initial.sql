@@ -6,7 +6,7 @@ CREATE TABLE counters (
     name  TEXT PRIMARY KEY,
     value BIGINT NOT NULL
 );
-INSERT INTO counters (name, value) VALUES ('registry', 0), ('alerts', 0), ('audit', 0);
+INSERT INTO counters (name, value) VALUES ('registry', 0), ('alerts', 0), ('audit', 0), ('incidents', 0);
 
 -- What is settled once, such as the kind of broker.
 CREATE TABLE installation (
@@ -149,28 +149,94 @@ CREATE TABLE erasures (
 -- Alerts
 
 CREATE TABLE alerts (
-    id              TEXT PRIMARY KEY,
-    rule_name       TEXT NOT NULL,
+    id           TEXT PRIMARY KEY,
+    rule_name    TEXT NOT NULL,
     -- As in `rule_versions`. Only someone who is granted them all sees the alert or its results.
-    feeds           TEXT NOT NULL,
+    feeds        TEXT NOT NULL,
     -- Names the rule's version and the key's values while the alert can still gather results.
-    gathering       TEXT UNIQUE,
-    title           TEXT NOT NULL,
-    severity        TEXT NOT NULL,
-    status          TEXT NOT NULL,
-    data            TEXT NOT NULL,
-    place           TEXT,
-    time            BIGINT NOT NULL,
-    last_time       BIGINT NOT NULL,
-    result_count    BIGINT NOT NULL,
-    historic        BIGINT NOT NULL,
-    raised_at       BIGINT NOT NULL,
-    acknowledged    TEXT,
-    resolved        TEXT,
-    revision        BIGINT NOT NULL UNIQUE
+    gathering    TEXT UNIQUE,
+    key_values   TEXT,
+    title        TEXT NOT NULL,
+    -- 0 is info, 1 warning and 2 critical.
+    severity     BIGINT NOT NULL,
+    status       TEXT NOT NULL,
+    data         TEXT NOT NULL,
+    place        TEXT,
+    -- The place again, in ten-millionths of a degree from 180 west and 90 south, for SQL to count by.
+    x            BIGINT,
+    y            BIGINT,
+    zones        TEXT NOT NULL,
+    time         BIGINT NOT NULL,
+    last_time    BIGINT NOT NULL,
+    result_count BIGINT NOT NULL,
+    historic     BIGINT NOT NULL,
+    raised_at    BIGINT NOT NULL,
+    called_at    BIGINT NOT NULL,
+    escalates_at BIGINT,
+    escalated    BIGINT NOT NULL,
+    silence      TEXT,
+    owner        TEXT,
+    outcome      TEXT,
+    resolved_at  BIGINT,
+    incident     BIGINT,
+    version      BIGINT NOT NULL,
+    revision     BIGINT NOT NULL UNIQUE
 );
 CREATE INDEX alerts_by_time ON alerts (time, id);
 CREATE INDEX alerts_by_rule ON alerts (rule_name, time, id);
+CREATE INDEX alerts_by_queue ON alerts (status, called_at, id);
+CREATE INDEX alerts_to_escalate ON alerts (escalates_at) WHERE escalates_at IS NOT NULL;
+CREATE INDEX alerts_by_incident ON alerts (incident) WHERE incident IS NOT NULL;
+
+-- All that has happened to an alert since it was raised.
+CREATE TABLE alert_history (
+    alert    TEXT NOT NULL REFERENCES alerts,
+    position BIGINT NOT NULL,
+    at       BIGINT NOT NULL,
+    actor    TEXT,
+    step     TEXT NOT NULL,
+    comment  TEXT,
+    PRIMARY KEY (alert, position)
+);
+
+CREATE TABLE silences (
+    id      TEXT PRIMARY KEY,
+    silence TEXT NOT NULL,
+    -- It holds only alerts whose feeds are all among these, which its author could see.
+    feeds   TEXT NOT NULL,
+    ends_at BIGINT NOT NULL
+);
+
+-- What is wrong with the platform now. Each raises one alert, however long it lasts.
+CREATE TABLE troubles (
+    rule_name TEXT NOT NULL,
+    subject   TEXT NOT NULL,
+    alert     TEXT NOT NULL REFERENCES alerts,
+    PRIMARY KEY (rule_name, subject)
+);
+
+CREATE TABLE notification_routes (
+    name     TEXT PRIMARY KEY,
+    settings TEXT NOT NULL,
+    -- With the core's identity, which is not in the database, it gives the webhook's secret.
+    salt     TEXT NOT NULL,
+    problem  TEXT
+);
+
+-- It holds no copy of an alert's values, so retention and erasure need not look here.
+CREATE TABLE outbox (
+    id         TEXT PRIMARY KEY,
+    route      TEXT NOT NULL REFERENCES notification_routes ON DELETE CASCADE,
+    alert      TEXT NOT NULL REFERENCES alerts,
+    reason     TEXT NOT NULL,
+    state      TEXT NOT NULL,
+    attempts   BIGINT NOT NULL,
+    is_audited BIGINT NOT NULL DEFAULT 0,
+    created_at BIGINT NOT NULL,
+    -- A core claims a message by moving this past the time that a try can take.
+    due_at     BIGINT NOT NULL
+);
+CREATE INDEX outbox_by_state ON outbox (state, route, due_at);
 
 CREATE TABLE results (
     id        TEXT PRIMARY KEY,

@@ -18,6 +18,8 @@ need_servers() {
             need_packages mariadb-server-core mariadb-client-core
         fi
     fi
+    need_conda "$PROGRAMS-mail" mailpit
+    has xmllint || need_packages libxml2-utils
     has openssl || need_packages openssl
     has python3 || need_packages python3
     NISSHI=$CACHE/nisshi-$NISSHI_VERSION/bin/nisshi
@@ -90,6 +92,14 @@ start_mosquitto() {
     export CITYPRO_TEST_MQTT=mqtt://127.0.0.1:$port
 }
 
+start_mailpit() {
+    local smtp web
+    smtp=$(free_port) web=$(free_port)
+    start_server mailpit "$web" "$PROGRAMS-mail/bin/mailpit" --smtp "127.0.0.1:$smtp" --listen "127.0.0.1:$web" \
+        --database mailpit.db --disable-version-check --smtp-disable-rdns
+    export CITYPRO_TEST_SMTP=smtp://127.0.0.1:$smtp CITYPRO_TEST_MAILBOX=http://127.0.0.1:$web
+}
+
 start_kafka() {
     local port
     port=$(free_port)
@@ -129,6 +139,7 @@ start_servers() {
     start_postgres
     start_mariadb
     start_mosquitto
+    start_mailpit
     start_kafka
     start_secure_kafka
 }

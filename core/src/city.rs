@@ -5,6 +5,7 @@ use bytes::Bytes;
 use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_model::api::{Layer, RuleSettings};
+use citypro_model::city::{AlertSettings, BaseMap};
 
 use crate::Core;
 use crate::error::ApiResult;
@@ -17,6 +18,8 @@ pub struct City {
     pub simulated: bool,
     pub attribution: Option<String>,
     pub layers: Vec<MapLayer>,
+    pub base_map: Option<BaseMap>,
+    pub alerts: AlertSettings,
     pub feeds: Vec<CityFeed>,
     pub tables: Vec<(String, RecordBatch)>,
     /// `None` when there is no city file, which leaves the rules of an earlier one alone.

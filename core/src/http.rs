@@ -19,8 +19,6 @@ use crate::error::{ApiError, ApiResult};
 use crate::{Core, alerts, audit, identity, link, map, query, registry};
 
 const MAX_BODY_BYTES: usize = 2 << 20;
-const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; worker-src 'self'; \
-    connect-src 'self'; style-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 /// A file of the dashboard: its path, its content type and its bytes.
 pub type Asset = (&'static str, &'static str, &'static [u8]);
@@ -38,12 +36,14 @@ pub(crate) type Routes = OpenApiRouter<Arc<Core>>;
 struct Description;
 
 pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
+    let policy = content_policy(core.atlas.map_hosts());
     let api = [
         alerts::routes(),
         audit::routes(),
         crate::erasure::routes(),
         identity::routes(),
         map::routes(),
+        crate::notifications::routes(),
         query::routes(),
         registry::routes(),
     ];
@@ -57,7 +57,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
         .nest("/api/v1/link", link::routes())
         .fallback(async move |method: Method, uri: Uri| dashboard(assets, &method, uri.path()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(middleware::map_response(async |response| harden(response)))
+        .layer(middleware::map_response(move |response| std::future::ready(harden(response, policy.clone()))))
         .with_state(core)
 }
 
@@ -71,9 +71,18 @@ fn dashboard(assets: &'static [Asset], method: &Method, path: &str) -> ApiResult
     }
 }
 
-fn harden(mut response: Response) -> Response {
+/// A page reaches no other host than `map_hosts`, which are origins with a space before each.
+fn content_policy(map_hosts: &str) -> HeaderValue {
+    let policy = format!(
+        "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; worker-src 'self'; connect-src 'self'{map_hosts}; \
+         style-src 'self'; img-src 'self' data:{map_hosts}; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    );
+    HeaderValue::try_from(policy).unwrap_or(HeaderValue::from_static("default-src 'none'"))
+}
+
+fn harden(mut response: Response, policy: HeaderValue) -> Response {
+    response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
     let headers = [
-        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-store"),
@@ -96,7 +105,7 @@ impl<S: Send + Sync> FromRequest<S> for RawBody {
     }
 }
 
-/// A JSON body, whatever its content type says, so that a bare `curl -d` works.
+/// A JSON body, whatever its content type says, so that a bare `curl -d` works. No body at all is `null`.
 pub(crate) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
@@ -104,7 +113,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
         let RawBody(bytes) = RawBody::from_request(request, state).await?;
-        serde_json::from_slice(&bytes).map(Self).map_err(|cause| ApiError::invalid(format!("the body's JSON: {cause}")))
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+            .map(Self)
+            .map_err(|cause| ApiError::invalid(format!("the body's JSON: {cause}")))
     }
 }
 

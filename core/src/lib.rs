@@ -12,13 +12,15 @@ mod http;
 mod identity;
 mod link;
 mod map;
+mod notifications;
+mod outbound;
 mod query;
 mod registry;
 mod repository;
 mod retention;
 mod topics;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use citypro_broker::Broker;
 use citypro_broker::gate::Gate;
@@ -34,6 +36,7 @@ pub use crate::city::{City, CityFeed, MapLayer};
 pub use crate::error::ApiError;
 pub use crate::http::{Asset, router};
 pub use crate::identity::OpenIdProvider;
+pub use crate::notifications::{Mailer, Outlets};
 
 pub struct Core {
     store: Store,
@@ -44,6 +47,8 @@ pub struct Core {
     key: SigningKey,
     files: Arc<dyn ObjectStore>,
     city: City,
+    atlas: map::Atlas,
+    outlets: OnceLock<Outlets>,
     identity: identity::Identity,
     looks: audit::RecentLooks,
     queries: query::Limits,
@@ -68,6 +73,8 @@ impl Core {
         let core = Self {
             gate: Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known)),
             identity: identity::Identity::new(&key)?,
+            atlas: map::Atlas::new(&city)?,
+            outlets: OnceLock::new(),
             key,
             started_at: citypro_model::time::now(),
             looks: audit::RecentLooks::default(),
@@ -92,6 +99,7 @@ impl Core {
             .run_until_cancelled(async {
                 tokio::join!(
                     alerts::keep_storing(&self),
+                    alerts::keep_watch(&self),
                     repository::keep_storing(&self),
                     retention::keep_enforcing(&self)
                 )

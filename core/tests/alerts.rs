@@ -58,7 +58,7 @@ async fn results_of_one_key_gather_in_one_alert_until_it_is_resolved(postgres: O
     publish(&core, &rule, 0..500, "smoke").await;
     has_alerts(&core, json!([["smoke (0)", "open", 500]])).await;
     let route = format!("alerts/{:032x}", 0);
-    assert_eq!(core.api.post(&format!("{route}/acknowledge"), Value::Null).await["acknowledged"]["by"], "admin");
+    assert_eq!(core.api.post(&format!("{route}/acknowledge"), Value::Null).await["owner"], "admin");
     assert_eq!(
         core.api.fail(409, "POST", &format!("{route}/acknowledge"), Value::Null).await,
         "admin has already acknowledged this alert"
@@ -67,13 +67,13 @@ async fn results_of_one_key_gather_in_one_alert_until_it_is_resolved(postgres: O
     publish(&core, &rule, 600..601, "flood").await;
     has_alerts(&core, json!([["flood (600)", "open", 1], ["smoke (0)", "acknowledged", 501]])).await;
 
-    core.api.post(&format!("{route}/resolve"), Value::Null).await;
+    core.api.post(&format!("{route}/resolve"), json!({ "outcome": "real" })).await;
     publish(&core, &rule, 499..502, "smoke").await;
     has_alerts(&core, json!([["flood (600)", "open", 1], ["smoke (501)", "open", 1], ["smoke (0)", "resolved", 501]]))
         .await;
     assert_eq!(core.api.get("alerts?status=open").await["total"], 2);
     assert_eq!(core.api.items(&format!("results?purpose=test&alert={:032x}&limit=1000", 0)).await.len(), 501);
-    core.api.fail(404, "POST", "alerts/none/resolve", Value::Null).await;
+    core.api.fail(404, "POST", "alerts/none/resolve", json!({ "outcome": "real" })).await;
 }
 
 async fn a_result_that_comes_again_is_stored_once_and_pages_miss_none(postgres: Option<String>) {

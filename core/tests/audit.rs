@@ -41,7 +41,7 @@ async fn every_look_is_logged_with_a_purpose_and_only_live_work_supplies_its_own
     for route in ["alerts", "alerts?limit=5", &live, &evidence] {
         operator.get(route).await;
     }
-    operator.post(&format!("alerts/{id}/resolve"), Value::Null).await;
+    operator.post(&format!("alerts/{id}/resolve"), json!({ "outcome": "real" })).await;
     let past = "feeds/calls/events?from=2025-03-01T00:00:00Z";
     let unexplained = [past, "feeds/calls/events", "results", &evidence].map(|route| (&operator, route));
     for (api, route) in unexplained.into_iter().chain(["alerts", "alerts/stream", &live].map(|route| (&analyst, route)))
@@ -55,7 +55,7 @@ async fn every_look_is_logged_with_a_purpose_and_only_live_work_supplies_its_own
         json!(["view", "alerts", "watching the alert queue"]),
         json!(["view", "the live map of calls", "watching the live map"]),
         json!(["view", format!("the evidence of alert {id}"), "responding to an alert of noted"]),
-        json!(["resolve", format!("alert {id}"), null]),
+        json!(["resolve", format!("alert {id} as real"), null]),
         json!(["view", "the map of calls, from 2025-03-01 to its end", "case 7"]),
         json!(["view", format!("the evidence of alert {id}"), "case 7"]),
     ];
@@ -174,7 +174,7 @@ async fn the_report_counts_its_period_and_keeps_purposes_as_text(postgres: Optio
     for number in 0..3 {
         core.raise("joint", "SELECT id FROM calls UNION ALL SELECT id FROM reports", number).await;
     }
-    core.api.post(&format!("alerts/{:032x}/resolve", 0), Value::Null).await;
+    core.api.post(&format!("alerts/{:032x}/resolve", 0), json!({ "outcome": "real" })).await;
     let (analyst, purpose) = (core.user("investigator", &[Analyst], &[], &["calls"]).await, "<script>case 7</script>");
     for api in [&analyst, &analyst, &core.api] {
         api.post("query", json!({ "sql": "SELECT 'a subject'", "purpose": purpose })).await;

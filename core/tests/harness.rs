@@ -5,7 +5,7 @@ use std::sync::Arc;
 use citypro_broker::envelope::{Change, Mark};
 use citypro_broker::signing::{self, SigningKey};
 use citypro_broker::{Broker, EmbeddedBroker, Envelope, Topic};
-use citypro_core::{City, CityFeed, Core};
+use citypro_core::{City, CityFeed, Core, Mailer, Outlets};
 use citypro_model::Contract;
 use citypro_model::link::{Assignment, LINK_FORMAT};
 use citypro_model::position::Stamp;
@@ -42,6 +42,13 @@ pub fn city() -> City {
     City { feeds: vec![feed], ..City::default() }
 }
 
+/// It has a mail server when `scripts/test` has started one.
+pub fn outlets(public_url: &str) -> Outlets {
+    let mailer =
+        std::env::var("CITYPRO_TEST_SMTP").ok().map(|server| Mailer::new(&server, "alerts@city.test").unwrap());
+    Outlets { public_url: public_url.to_owned(), mailer }
+}
+
 async fn serve(
     store: &Store,
     broker: &Arc<dyn Broker>,
@@ -54,6 +61,7 @@ async fn serve(
     core.create_first_user(Some("sesame".into())).await.unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(core.clone().keep_notifying(outlets(&url)));
     let routes = citypro_core::router(core.clone(), &[("/index.html", "text/html", b"<p>page")]);
     tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
     (core.clone(), Api::sign_in(&url, "sesame").await, (stop, tokio::spawn(core.run())))
@@ -81,6 +89,13 @@ impl TestCore {
         (&mut self.running.1).await.unwrap();
         (self.core, self.api, self.running) = serve(&self.store, &self.broker, &self.folder, city).await;
         self.fire.api.url.clone_from(&self.api.url);
+    }
+
+    /// Another core on the same database, which does nothing until it is told to.
+    pub async fn twin(&self, stop: CancellationToken) -> Arc<Core> {
+        let events = files::in_folder(&self.folder.path().join("events")).unwrap();
+        let key = SigningKey::load_or_generate(&self.folder.path().join("key")).unwrap();
+        Core::open(self.store.clone(), self.broker.clone(), events, key, city(), stop).await.unwrap()
     }
 
     pub async fn publish(&self, envelope: Envelope) {

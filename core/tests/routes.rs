@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use citypro_broker::envelope::Change;
 use citypro_core::{City, MapLayer};
 use citypro_model::api::{Layer, LayerKind, Role};
+use citypro_model::city::BaseMap;
 use citypro_testing::Api;
 use serde_json::{Value, json};
 
 use self::Outsider::{Admitted, Blind, Refused};
-use crate::harness::{CALLS, TestCore, city};
+use crate::harness::{CALLS, TestCore, city, envelope};
+use crate::news::{Receiver, id, news, silence_of, webhook_route};
 use crate::people::USER_PASSWORD;
 
 citypro_testing::on_both_databases!(every_route_states_its_rule_and_keeps_it);
@@ -31,7 +34,7 @@ enum Outsider {
 type Case = (&'static str, &'static str, Outsider, String, Value);
 
 #[rustfmt::skip]
-fn cases() -> Vec<Case> {
+fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
     let (alert, none) = (format!("alerts/{:032x}", 0), Value::Null);
     let case = |route, rule, outsider, call: &str, body: &Value| (route, rule, outsider, call.to_owned(), body.clone());
     vec![
@@ -59,7 +62,33 @@ fn cases() -> Vec<Case> {
         case("GET /alerts/{id}", DATA_ROLES, Refused, &alert, &none),
         case("GET /results", DATA_ROLES, Blind, "results?purpose=test", &none),
         case("POST /alerts/{id}/acknowledge", "operator", Refused, &format!("{alert}/acknowledge"), &none),
-        case("POST /alerts/{id}/resolve", "operator", Refused, &format!("{alert}/resolve"), &none),
+        case("GET /alerts/{id}/assignees", "operator", Refused, &format!("{alert}/assignees"), &none),
+        case("POST /alerts/{id}/assign", "operator", Refused, &format!("{alert}/assign"), &json!({ "to": "admin", "version": 2 })),
+        case("POST /alerts/{id}/comments", "operator", Refused, &format!("{alert}/comments"), &json!({ "comment": "seen" })),
+        case("GET /alerts/{id}/history", DATA_ROLES, Refused, &format!("{alert}/history"), &none),
+        case("GET /alerts/{id}/evidence", DATA_ROLES, Refused, &format!("{alert}/evidence"), &none),
+        case("GET /alerts/{id}/nearby", DATA_ROLES, Refused, &format!("{alert}/nearby"), &none),
+        case("GET /alerts/{id}/cap", DATA_ROLES, Refused, &format!("{alert}/cap"), &none),
+        case("GET /alerts/geojson", DATA_ROLES, Blind, "alerts/geojson?purpose=test", &none),
+        case("GET /alerts/summary", DATA_ROLES, Blind, "alerts/summary?purpose=test", &none),
+        case("GET /alerts/map", DATA_ROLES, Blind, "alerts/map?purpose=test", &none),
+        case("GET /handover", "operator", Blind, "handover", &none),
+        case("GET /outcomes", DATA_ROLES, Blind, "outcomes", &none),
+        case("POST /incidents", "operator", Refused, "incidents", &json!({ "alerts": [id(0), id(1)] })),
+        case("DELETE /alerts/{id}/incident", "operator", Refused, &format!("{alert}/incident"), &none),
+        case("GET /silences", "operator", Blind, "silences", &none),
+        case("DELETE /silences/{id}", "operator", Refused, &format!("silences/{silence}"), &none),
+        case("POST /silences", "operator", Refused, "silences", &silence_of("fire_watch")),
+        case("POST /alerts/{id}/resolve", "operator", Refused, &format!("{alert}/resolve"), &json!({ "outcome": "real" })),
+        case("POST /alerts/{id}/reopen", "operator", Refused, &format!("{alert}/reopen"), &none),
+        case("PUT /notification-routes/{name}", "administrator", Admitted, "notification-routes/pager", &webhook_route(receiver)),
+        case("POST /notification-routes/{name}/test", "administrator", Admitted, "notification-routes/pager/test", &none),
+        case("GET /notification-routes", "administrator", Admitted, "notification-routes", &none),
+        case("DELETE /notification-routes/{name}", "administrator", Admitted, "notification-routes/pager", &none),
+        case("GET /zones", SIGNED_IN, Admitted, "zones", &none),
+        case("GET /tiles", SIGNED_IN, Admitted, "tiles", &none),
+        case("GET /feeds/{name}/cells", DATA_ROLES, Refused, "feeds/calls/cells?purpose=test", &none),
+        case("GET /events", DATA_ROLES, Blind, "events?text=fire&purpose=test", &none),
         case("GET /rules", SIGNED_IN, Blind, "rules", &none),
         case("GET /rules/{name}", SIGNED_IN, Refused, "rules/fire_watch", &none),
         case("PUT /tables/{name}", "analyst", Refused, "tables/wanted", &json!("id\n2\n")),
@@ -107,12 +136,27 @@ async fn send(api: &Api, (route, _, _, call, body): &Case) -> (u16, String) {
     (status, if route.ends_with("/stream") && status == 200 { String::new() } else { response.text().await.unwrap() })
 }
 
+impl TestCore {
+    /// A stored row, an urgent alert with a place, and a silence, all of `fire`'s. Gives the silence's id.
+    async fn with_something_of_every_kind(&self) -> String {
+        self.publish(envelope(0, Change::Insert, "1,2025-01-01T00:00:00Z,fire,\"33.5,35.5\"\n")).await;
+        self.has_stored(1).await;
+        let (_, rule) = (self.set_rule("fire_quiet", &[]).await, self.set_rule("fire_news", &[]).await);
+        self.report(&[news(&rule, 1, "a", "critical")]).await;
+        self.api.post("silences", silence_of("fire_quiet")).await["id"].as_str().unwrap().to_owned()
+    }
+}
+
 async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
     let mut core = TestCore::with_two_agencies(postgres).await;
     let layer = Layer { name: "parks".into(), kind: LayerKind::Parks, label: None };
-    core.restart(City { layers: vec![MapLayer { layer, geojson: "{}".into() }], ..city() }).await;
+    let tiles = core.folder.path().join("city.pmtiles");
+    std::fs::write(&tiles, b"PMTiles\x03").unwrap();
+    let (layers, base_map) = (vec![MapLayer { layer, geojson: "{}".into() }], Some(BaseMap::Pmtiles(tiles)));
+    core.restart(City { layers, base_map, ..city() }).await;
+    let (silence, receiver) = (core.with_something_of_every_kind().await, Receiver::start().await);
     let stated = stated_rules(&core.api).await;
-    let cases = cases();
+    let cases = cases(&silence, &receiver);
     for (route, rule) in &stated {
         let expected = cases.iter().find(|case| case.0 == route).unwrap_or_else(|| panic!("{route} has no case here"));
         assert_eq!(rule, expected.1, "{route}");
@@ -155,6 +199,9 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
                 Admitted => status < 400,
             };
             assert!(is_right, "{route} gave {status} to {role:?} of another agency: {reply}");
+        }
+        if *route == "DELETE /notification-routes/{name}" {
+            core.api.succeed("PUT", "notification-routes/pager", webhook_route(&receiver)).await;
         }
         let (status, reply) = send(&insider, case).await;
         assert!(status < 300 && (*outsider != Blind || reply.contains("fire")), "{route} gave {status}: {reply}");

@@ -2,7 +2,7 @@
 
 use citypro_core::{City, CityFeed, MapLayer};
 use citypro_model::api::{Layer, RuleSettings, RuleStart};
-use citypro_model::city::LayerEntry;
+use citypro_model::city::{BaseMap, LayerEntry};
 use citypro_model::source::Sending;
 
 use super::{Failure, LoadedCity, read_text, rule_name};
@@ -16,9 +16,10 @@ impl LoadedCity {
         let rules = file.rules.iter().map(|rule| {
             let (title, description, key) = (rule.title.clone(), rule.description.clone(), rule.key.clone());
             let (sql, severity, start) = (self.rule_sql(rule)?, rule.severity, RuleStart::Earliest);
+            let (severity_column, reports) = (rule.severity_column.clone(), rule.reports.clone());
             Ok((
                 rule_name(rule),
-                RuleSettings { sql, title, description, severity, key, start, reports: rule.reports.clone() },
+                RuleSettings { sql, title, description, severity, severity_column, key, start, reports },
             ))
         });
         Ok(City {
@@ -27,6 +28,11 @@ impl LoadedCity {
             simulated: file.simulated,
             attribution: file.attribution.clone(),
             layers: file.layers.iter().filter_map(|layer| self.map_layer(layer)).collect(),
+            base_map: file.base_map.clone().map(|base_map| match base_map {
+                BaseMap::Pmtiles(file) => BaseMap::Pmtiles(self.resolve(&file)),
+                style => style,
+            }),
+            alerts: file.alerts.clone(),
             feeds: self.city_feeds()?,
             tables: tables.collect::<Result<_, Failure>>()?,
             rules: Some(rules.collect::<Result<_, Failure>>()?),

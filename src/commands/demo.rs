@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use citypro_broker::signing::SigningKey;
+use citypro_core::Outlets;
 use clap::Parser;
 
 use super::Failure;
@@ -44,6 +45,7 @@ impl Demo {
             SigningKey::load_or_generate(&data.join("demo/phones.key"))?;
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
             let mut platform = Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city)).await?;
+            platform.start_notifying(Outlets { public_url: platform.server.url()?, mailer: None });
             platform.backend.host_worker(data, &mut platform.server)?;
             let sources = platform.host_edges(&city, data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());

@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use axum::Router;
+use citypro_core::Outlets;
 use clap::Args;
 
 use super::Failure;
 use crate::city::LoadedCity;
 use crate::server::backend::{Backend, BackendOptions};
+use crate::server::mail::MailOptions;
 use crate::server::openid::OpenIdOptions;
 use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
 use crate::server::{self, DEFAULT_DATA, Exposure, Server, announce};
@@ -31,8 +33,14 @@ pub struct CoreOptions {
     /// Give `admin` every role again, and the password in $CITYPRO_ADMIN_PASSWORD or else a new one
     #[arg(long)]
     reset_admin: bool,
+    /// Where browsers find this core, for links in notifications and for OpenID's redirect to
+    /// URL/api/v1/openid/callback [default: the address that it listens on]
+    #[arg(long, value_name = "URL", env = "CITYPRO_PUBLIC_URL", help_heading = None)]
+    public_url: Option<String>,
     #[command(flatten)]
     openid: OpenIdOptions,
+    #[command(flatten)]
+    mail: MailOptions,
 }
 
 impl CoreOptions {
@@ -42,9 +50,11 @@ impl CoreOptions {
             let city = self.city.as_deref().map(LoadedCity::load).transpose()?;
             let mut platform =
                 Platform::open(self.listen, &self.exposure, &self.data, &self.backend, city.as_ref()).await?;
-            if let Some(provider) = self.openid.provider(&platform.server.url()?)? {
+            let public_url = self.public_url.clone().unwrap_or(platform.server.url()?);
+            if let Some(provider) = self.openid.provider(&public_url)? {
                 platform.core.offer_openid(provider);
             }
+            platform.start_notifying(Outlets { public_url, mailer: self.mail.mailer()? });
             // No other process could reach the embedded defaults, and the cluster's rules would never run.
             if is_whole || !platform.backend.is_shared {
                 platform.backend.host_worker(&self.data, &mut platform.server)?;

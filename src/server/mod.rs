@@ -4,6 +4,7 @@
 pub mod backend;
 mod kafka;
 #[cfg(feature = "city")]
+pub mod mail;
 pub mod openid;
 #[cfg(feature = "city")]
 pub mod platform;

@@ -21,21 +21,17 @@ pub struct OpenIdOptions {
     /// Holds the client's secret [default: $CITYPRO_OPENID_SECRET]
     #[arg(long, value_name = "FILE", requires = "openid_issuer")]
     openid_secret_file: Option<PathBuf>,
-    /// Where browsers find this core; register URL/api/v1/openid/callback with the provider [default: the address
-    /// that it listens on]
-    #[arg(long, value_name = "URL", env = "CITYPRO_PUBLIC_URL")]
-    public_url: Option<String>,
 }
 
 impl OpenIdOptions {
-    pub fn provider(&self, own_url: &str) -> Result<Option<OpenIdProvider>, Failure> {
+    pub fn provider(&self, public_url: &str) -> Result<Option<OpenIdProvider>, Failure> {
         let (Some(issuer), Some(client)) = (&self.openid_issuer, &self.openid_client) else { return Ok(None) };
         let secret = match &self.openid_secret_file {
             Some(file) => std::fs::read_to_string(file).map_err(|cause| format!("{}: {cause}", file.display())),
             None => std::env::var(SECRET_VARIABLE)
                 .map_err(|_| format!("give the OpenID client's secret in --openid-secret-file or ${SECRET_VARIABLE}")),
         };
-        let (secret, public_url) = (secret.map_err(Failure::wrong)?, self.public_url.as_deref().unwrap_or(own_url));
+        let secret = secret.map_err(Failure::wrong)?;
         citypro_edge::choose_tls_provider();
         let provider = OpenIdProvider::new(issuer, client, secret.trim(), public_url);
         provider.map(Some).map_err(|cause| Failure::wrong(format!("--openid-issuer or --public-url: {cause:#}")))

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::folder_lock::FolderLock;
 use citypro_broker::signing::SigningKey;
-use citypro_core::{ApiError, City, Core};
+use citypro_core::{ApiError, City, Core, Outlets};
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_model::metrics::Sample;
 use citypro_store::files;
@@ -61,6 +61,11 @@ impl Platform {
         server.host(core.clone(), core.clone().run());
         server.spawn(core.clone().keep_signing_audit(folder.join(AUDIT_CHECKPOINT_FILE)).map(Ok));
         Ok(Self { server, core, backend, _lock: lock })
+    }
+
+    pub fn start_notifying(&mut self, outlets: Outlets) {
+        citypro_edge::choose_tls_provider();
+        self.server.spawn(self.core.clone().keep_notifying(outlets).map(Ok));
     }
 
     /// Gives the address of each feed that listens.

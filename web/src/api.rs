@@ -34,9 +34,7 @@ impl fmt::Display for ApiError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreachable => out.write_str("The server does not answer."),
-            Self::Refused { reason, .. } => {
-                write!(out, "{}.", crate::wording::capitalised(reason.trim_end_matches('.')))
-            }
+            Self::Refused { reason, .. } => out.write_str(&crate::wording::sentence(reason)),
         }
     }
 }
@@ -99,7 +97,11 @@ pub async fn results(alert: &str, limit: usize, purpose: Option<&str>) -> Reply<
 
 /// `action` is `acknowledge` or `resolve`.
 pub async fn act_on_alert(id: &str, action: &str) -> Reply<Alert> {
-    post(format!("alerts/{}/{action}", segment(id)), ()).await
+    post(
+        format!("alerts/{}/{action}", segment(id)),
+        (action == "resolve").then(|| serde_json::json!({ "outcome": "real" })),
+    )
+    .await
 }
 
 pub fn alert_stream_url(after: i64) -> String {

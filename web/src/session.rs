@@ -7,9 +7,9 @@ use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
 
-use crate::api;
 use crate::shell::Shell;
 use crate::ui::{Badge, Icon, Problem};
+use crate::{api, wording};
 
 /// `None` until the server has said who is signed in.
 #[derive(Clone, Copy)]
@@ -45,18 +45,18 @@ pub fn Gate() -> impl IntoView {
     });
     move || match session.get() {
         None => view! { <main class="splash"><Problem text=problem /></main> }.into_any(),
-        Some(Session { username: None, city, simulated, offers_openid, .. }) => {
-            view! { <SignIn city simulated offers_openid /> }.into_any()
+        Some(Session { username: None, city, simulated, offers_openid, refusal, .. }) => {
+            view! { <SignIn city simulated offers_openid refusal /> }.into_any()
         }
         Some(_) => view! { <Shell /> }.into_any(),
     }
 }
 
 #[component]
-fn SignIn(city: String, simulated: bool, offers_openid: bool) -> impl IntoView {
+fn SignIn(city: String, simulated: bool, offers_openid: bool, refusal: Option<String>) -> impl IntoView {
     let CurrentSession(session) = expect_context();
     let (username, password) = (RwSignal::new(String::new()), RwSignal::new(String::new()));
-    let (is_waiting, problem) = (RwSignal::new(false), RwSignal::new(None));
+    let (is_waiting, problem) = (RwSignal::new(false), RwSignal::new(refusal.as_deref().map(wording::sentence)));
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         is_waiting.set(true);

@@ -11,19 +11,11 @@ pub fn severity(severity: Severity) -> &'static str {
     }
 }
 
-/// As styles and icons name it.
-pub fn severity_name(severity: Severity) -> &'static str {
-    match severity {
-        Severity::Info => "info",
-        Severity::Warning => "warning",
-        Severity::Critical => "critical",
-    }
-}
-
 pub fn status(status: AlertStatus) -> &'static str {
     match status {
         AlertStatus::Open => "Open",
         AlertStatus::Acknowledged => "Acknowledged",
+        AlertStatus::Assigned => "Assigned",
         AlertStatus::Resolved => "Resolved",
     }
 }
@@ -31,6 +23,11 @@ pub fn status(status: AlertStatus) -> &'static str {
 pub fn capitalised(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+}
+
+/// One of the server's messages.
+pub fn sentence(text: &str) -> String {
+    format!("{}.", capitalised(text.trim_end_matches('.')))
 }
 
 /// `fire_calls` as "Fire calls".

@@ -32,6 +32,47 @@ pub struct CityFile {
     pub tables: Vec<TableEntry>,
     /// Drawn in this order, the first at the bottom.
     pub layers: Vec<LayerEntry>,
+    pub base_map: Option<BaseMap>,
+    pub alerts: AlertSettings,
+}
+
+/// What is drawn under the layers.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum BaseMap {
+    Pmtiles(PathBuf),
+    /// Browsers may then fetch from the host of `url`, and from `hosts`.
+    Style {
+        url: String,
+        #[serde(default)]
+        hosts: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct AlertSettings {
+    /// How long an alert of each severity may wait to be acknowledged. One that is not named may wait for ever.
+    pub escalate_after: BTreeMap<Severity, Span>,
+    /// A result about a time longer ago than this is history.
+    pub history_after: Span,
+    /// How long an edge may send no heartbeat.
+    pub unreachable_after: Span,
+    /// How long a feed may have no rows.
+    pub quiet_after: Span,
+    pub quiet_after_by_feed: BTreeMap<String, Span>,
+}
+
+impl Default for AlertSettings {
+    fn default() -> Self {
+        Self {
+            escalate_after: [(Severity::Critical, Span::seconds(5 * 60))].into(),
+            history_after: Span::seconds(86_400),
+            unreachable_after: Span::seconds(30),
+            quiet_after: Span::seconds(3600),
+            quiet_after_by_feed: BTreeMap::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -62,6 +103,8 @@ pub struct RuleEntry {
     pub description: String,
     #[serde(default)]
     pub severity: Severity,
+    /// A column of the result that names its severity.
+    pub severity_column: Option<String>,
     /// Results that agree in these columns join one alert.
     #[serde(default)]
     pub key: Vec<String>,

@@ -41,6 +41,7 @@ pub enum Counter {
     Registry,
     Alerts,
     Audit,
+    Incidents,
 }
 
 impl Store {
@@ -112,6 +113,7 @@ impl Counter {
             Self::Registry => "registry",
             Self::Alerts => "alerts",
             Self::Audit => "audit",
+            Self::Incidents => "incidents",
         }
     }
 

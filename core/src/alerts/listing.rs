@@ -1,147 +1,126 @@
-//! Pages of alerts and of results, latest event time first.
+//! Alerts by the page, by their queues, and by where they are.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use citypro_model::api::{AlertFilter, AlertPage, ResultFilter, ResultPage, StoredResult};
-use citypro_model::time::instant;
-use citypro_store::{Counter, json};
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use citypro_model::api::{
+    AlertCluster, AlertFilter, AlertMap, AlertPage, AlertQueue, AlertSummary, Bounds, Place, Severity,
+};
+use citypro_store::{Counter, Transaction};
+use sqlx::Row;
 use utoipa_axum::routes;
 
-use super::{find, from_row, sight, spelling, supplied_purpose};
-use crate::error::{ApiError, ApiResult};
-use crate::http::{Parameters, Routes, page_size, storable};
+use super::record::{from_grid, from_row, severity_of_rank, to_grid};
+use super::selection::{Selection, count_at, in_queue, subject};
+use super::sight;
+use crate::Core;
+use crate::error::ApiResult;
+use crate::http::{Parameters, Routes};
 use crate::identity::User;
-use crate::{Core, audit};
+
+/// Up to this many alerts are each drawn by themselves.
+const MOST_MARKERS: u64 = 150;
+/// The most clusters along the longer side of a map.
+const CLUSTERS_ACROSS: u64 = 18;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_alerts)).routes(routes!(list_results))
+    Routes::new().routes(routes!(list_alerts)).routes(routes!(summarise_alerts)).routes(routes!(map_alerts))
 }
 
-/// A table, and the columns of it that must have given values.
-struct Selection {
-    table: &'static str,
-    /// From [`sight::condition`].
-    visible: String,
-    filters: [(&'static str, Option<String>); 2],
-}
-
-impl Selection {
-    /// Only the filters that are set are compared with their columns, so that an index can serve.
-    fn condition(&self) -> String {
-        let terms = self.filters.iter().zip(1..).map(|((column, value), place)| match value {
-            Some(_) => format!("{column} = ${place}"),
-            None => format!("${place} = ''"),
-        });
-        terms.chain([self.visible.clone()]).collect::<Vec<_>>().join(" AND ")
-    }
-
-    fn values(&self) -> [String; 2] {
-        self.filters.each_ref().map(|(_, value)| storable(value.as_deref().unwrap_or_default()))
-    }
-
-    async fn count(&self, connection: &mut AnyConnection) -> sqlx::Result<i64> {
-        let (sql, [first, second]) =
-            (format!("SELECT COUNT(*) FROM {} WHERE {}", self.table, self.condition()), self.values());
-        sqlx::query_scalar(AssertSqlSafe(sql)).bind(first).bind(second).fetch_one(connection).await
-    }
-
-    /// The rows, and the cursor of the page after them.
-    async fn page(
-        &self,
-        connection: &mut AnyConnection,
-        cursor: Option<&str>,
-        limit: Option<u32>,
-    ) -> ApiResult<(Vec<AnyRow>, Option<String>)> {
-        let limit = page_size(limit, 100, 1000)?;
-        let after = cursor.map_or(Some((i64::MAX, "~")), |cursor| {
-            cursor.split_once('_').and_then(|(time, id)| Some((time.parse().ok()?, id)))
-        });
-        let (time, id) = after.ok_or_else(|| ApiError::invalid("`cursor` must be the `next` of the page before"))?;
-        let sql = format!(
-            "SELECT * FROM {} WHERE {} AND (time, id) < ($3, $4) ORDER BY time DESC, id DESC LIMIT $5",
-            self.table,
-            self.condition()
-        );
-        let [first, second] = self.values();
-        let query = sqlx::query(AssertSqlSafe(sql))
-            .bind(first)
-            .bind(second)
-            .bind(time)
-            .bind(storable(id))
-            .bind(limit as i64 + 1);
-        let mut rows = query.fetch_all(connection).await?;
-        if rows.len() <= limit {
-            return Ok((rows, None));
-        }
-        rows.truncate(limit);
-        let last = &rows[limit - 1];
-        let next = format!("{}_{}", last.try_get::<i64, _>("time")?, last.try_get::<String, _>("id")?);
-        Ok((rows, Some(next)))
-    }
-}
-
-fn subject(what: &str, rule: Option<&str>) -> String {
-    rule.map_or(what.to_owned(), |rule| format!("{what} of {rule:.64}"))
+/// Audits the look, and gives all that the user may see at one moment.
+async fn look(core: &Core, user: &User, filter: &AlertFilter) -> ApiResult<(Transaction, Selection)> {
+    let purpose = sight::purpose(user, filter.purpose.as_deref())?;
+    core.audit_look(user, &subject("alerts", filter.rule.as_deref()), &purpose).await?;
+    let mut snapshot = core.store.snapshot().await?;
+    let visible = Selection::visible(&mut snapshot, "alerts", user).await?;
+    Ok((snapshot, visible))
 }
 
 /// Alerts of the rules whose feeds are all granted to you, latest first
 #[utoipa::path(get, path = "/alerts", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
     params(AlertFilter), responses((status = OK, body = AlertPage)))]
-async fn list_alerts(
+pub(super) async fn list_alerts(
     State(core): State<Arc<Core>>,
     user: User,
     Parameters(filter): Parameters<AlertFilter>,
 ) -> ApiResult<Json<AlertPage>> {
-    let purpose = sight::purpose(&user, filter.purpose.as_deref())?;
-    core.audit_look(&user, &subject("alerts", filter.rule.as_deref()), &purpose).await?;
-    let status = filter.status.as_ref().map(spelling).transpose()?;
-    let mut snapshot = core.store.snapshot().await?;
-    let visible = sight::condition(&mut snapshot, &user).await?;
-    let selection = Selection { table: "alerts", visible, filters: [("rule_name", filter.rule), ("status", status)] };
+    let (mut snapshot, visible) = look(&core, &user, &filter).await?;
+    let selection = visible.matching(&filter)?;
     let (rows, next) = selection.page(&mut snapshot, filter.cursor.as_deref(), filter.limit).await?;
     Ok(Json(AlertPage {
         items: rows.iter().map(from_row).collect::<Result<_, _>>()?,
         next,
-        total: selection.count(&mut snapshot).await?.cast_unsigned(),
+        total: selection.count(&mut snapshot).await?,
         revision: Counter::Alerts.current(&mut snapshot).await?,
     }))
 }
 
-/// The result rows of a rule or of an alert, latest first
-#[utoipa::path(get, path = "/results", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(ResultFilter), responses((status = OK, body = ResultPage)))]
-async fn list_results(
+/// How many alerts each queue has, and the latest urgent one
+#[utoipa::path(get, path = "/alerts/summary", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(AlertFilter), responses((status = OK, body = AlertSummary)))]
+async fn summarise_alerts(
     State(core): State<Arc<Core>>,
     user: User,
-    Parameters(filter): Parameters<ResultFilter>,
-) -> ApiResult<Json<ResultPage>> {
-    let (subject, supplied) = match &filter.alert {
-        Some(id) => {
-            let alert = find(&mut *core.store.pool().acquire().await?, &user, id).await?;
-            (format!("the evidence of alert {id}"), supplied_purpose(&alert))
+    Parameters(filter): Parameters<AlertFilter>,
+) -> ApiResult<Json<AlertSummary>> {
+    let (mut snapshot, visible) = look(&core, &user, &filter).await?;
+    let queues = [AlertQueue::Waiting, AlertQueue::InHand, AlertQueue::Silenced, AlertQueue::Resolved];
+    let columns = queues.map(|queue| format!("COUNT(*) FILTER (WHERE {})", in_queue(queue))).join(", ");
+    let counts = visible.clone().matching(&filter)?.fetch(&mut snapshot, &columns, "").await?;
+    let count = |queue| counts.first().map_or(Ok(0), |row| count_at(row, queue));
+    let is_urgent = format!("historic = 0 AND (escalated = 1 OR severity = {})", Severity::Critical as i64);
+    let urgent = visible.and(in_queue(AlertQueue::Waiting)).and(is_urgent);
+    let latest = urgent.fetch(&mut snapshot, "*", "ORDER BY called_at DESC, id DESC LIMIT 1").await?;
+    Ok(Json(AlertSummary {
+        waiting: count(0)?,
+        in_hand: count(1)?,
+        silenced: count(2)?,
+        resolved: count(3)?,
+        latest_urgent: latest.first().map(from_row).transpose()?,
+        urgent: urgent.count(&mut snapshot).await?,
+        revision: Counter::Alerts.current(&mut snapshot).await?,
+    }))
+}
+
+/// The alerts in `bbox` that are neither resolved nor silenced, however old. Over 150 are gathered into clusters
+#[utoipa::path(get, path = "/alerts/map", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(AlertFilter), responses((status = OK, body = AlertMap)))]
+async fn map_alerts(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Parameters(filter): Parameters<AlertFilter>,
+) -> ApiResult<Json<AlertMap>> {
+    let (mut snapshot, visible) = look(&core, &user, &filter).await?;
+    let mut selection = visible.matching(&filter)?.and("x IS NOT NULL AND silence IS NULL");
+    if filter.standing_at.is_none() {
+        selection = selection.and("status <> 'resolved'");
+    }
+    let mut clusters = Vec::new();
+    let singles = if selection.count(&mut snapshot).await? <= MOST_MARKERS {
+        selection.fetch(&mut snapshot, "*", "ORDER BY id").await?
+    } else {
+        let size = cluster_size(filter.bbox.unwrap_or(Bounds::WORLD));
+        let columns = "COUNT(*), MAX(severity), CAST(SUM(x) / COUNT(*) AS BIGINT), CAST(SUM(y) / COUNT(*) AS BIGINT), MIN(revision)";
+        let mut revisions = vec!["0".to_owned()];
+        for cell in selection.fetch(&mut snapshot, columns, &format!("GROUP BY x / {size}, y / {size}")).await? {
+            let (severity, place) = (severity_of_rank(cell.try_get(1)?), from_grid(cell.try_get(2)?, cell.try_get(3)?));
+            match count_at(&cell, 0)? {
+                1 => revisions.push(cell.try_get::<i64, _>(4)?.to_string()),
+                count => clusters.push(AlertCluster { place, count, severity }),
+            }
         }
-        None => (subject("results", filter.rule.as_deref()), None),
+        selection
+            .and(format!("revision IN ({})", revisions.join(", ")))
+            .fetch(&mut snapshot, "*", "ORDER BY id")
+            .await?
     };
-    core.audit_look(&user, &subject, &audit::purpose(filter.purpose.as_deref(), supplied.as_deref())?).await?;
-    let mut connection = core.store.pool().acquire().await?;
-    let visible = sight::condition(&mut connection, &user).await?;
-    let selection =
-        Selection { table: "results", visible, filters: [("rule_name", filter.rule), ("alert", filter.alert)] };
-    let (rows, next) = selection.page(&mut connection, filter.cursor.as_deref(), filter.limit).await?;
-    let items = rows.iter().map(|row| {
-        Ok(StoredResult {
-            id: row.try_get("id")?,
-            rule: row.try_get("rule_name")?,
-            alert: row.try_get("alert")?,
-            time: instant(row.try_get("time")?),
-            place: json::from_nullable(row.try_get("place")?)?,
-            data: json::from_text(&row.try_get::<String, _>("data")?)?,
-            evidence: json::from_text(&row.try_get::<String, _>("evidence")?)?,
-        })
-    });
-    Ok(Json(ResultPage { items: items.collect::<sqlx::Result<_>>()?, next }))
+    Ok(Json(AlertMap { alerts: singles.iter().map(from_row).collect::<Result<_, _>>()?, clusters }))
+}
+
+/// A power of two, so that clusters hold still while the map is moved.
+fn cluster_size(bbox: Bounds) -> u64 {
+    let (west, south) = to_grid(Place { lon: bbox.west, lat: bbox.south });
+    let (east, north) = to_grid(Place { lon: bbox.east, lat: bbox.north });
+    (east.abs_diff(west).max(north.abs_diff(south)) / CLUSTERS_ACROSS).next_power_of_two()
 }

@@ -1,33 +1,52 @@
-//! Alerts, from open through acknowledged to resolved, and the results gathered in them.
+//! Alerts, from raised to resolved, and the results gathered in them.
+//!
+//! [`life_cycle`] decides what a step does to an alert. Every change is made at a [`desk::Desk`], which commits the
+//! alert, its history and its notifications together.
 
+mod desk;
+mod export;
+mod handling;
+mod incidents;
+mod life_cycle;
 mod listing;
+mod overview;
 mod raising;
+mod record;
+mod results;
 pub mod scrubbing;
+mod selection;
 mod sight;
+mod silences;
 mod stream;
+mod surroundings;
 pub mod title;
+mod troubles;
+mod watch;
 
-use std::sync::Arc;
-
-use axum::Json;
-use axum::extract::{Path, State};
-use citypro_model::api::{Action, Alert, AlertStatus, StatedPurpose};
-use citypro_model::time::{self, instant};
-use citypro_store::{Counter, Store, json};
-use serde::Serialize;
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
-use utoipa_axum::routes;
+use citypro_model::api::{Alert, AlertStatus};
+use citypro_store::Store;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 pub use self::raising::keep_storing;
+pub use self::record::Record;
+pub use self::watch::keep_watch;
 use crate::error::{ApiError, ApiResult};
-use crate::http::{Parameters, Routes, storable};
+use crate::http::{Routes, storable};
 use crate::identity::User;
 use crate::{Core, audit};
 
 pub fn routes() -> Routes {
-    let own = Routes::new().routes(routes!(get_alert)).routes(routes!(acknowledge)).routes(routes!(resolve));
-    own.merge(listing::routes()).merge(stream::routes())
+    let routes = [
+        export::routes(),
+        handling::routes(),
+        incidents::routes(),
+        overview::routes(),
+        results::routes(),
+        silences::routes(),
+        stream::routes(),
+        surroundings::routes(),
+    ];
+    routes.into_iter().fold(listing::routes(), Routes::merge)
 }
 
 pub async fn count_open(store: &Store) -> sqlx::Result<u64> {
@@ -37,37 +56,11 @@ pub async fn count_open(store: &Store) -> sqlx::Result<u64> {
         .map(i64::cast_unsigned)
 }
 
-/// A status or a severity, as both the API and the database spell it.
-fn spelling(value: &impl Serialize) -> sqlx::Result<String> {
-    Ok(json::to_text(value)?.trim_matches('"').to_owned())
-}
-
-fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {
-    let quoted = |column| row.try_get::<String, _>(column).map(|word| format!("\"{word}\""));
-    Ok(Alert {
-        id: row.try_get("id")?,
-        rule: row.try_get("rule_name")?,
-        title: row.try_get("title")?,
-        severity: json::from_text(&quoted("severity")?)?,
-        status: json::from_text(&quoted("status")?)?,
-        data: json::from_text(&row.try_get::<String, _>("data")?)?,
-        time: instant(row.try_get("time")?),
-        last_time: instant(row.try_get("last_time")?),
-        place: json::from_nullable(row.try_get("place")?)?,
-        count: row.try_get::<i64, _>("result_count")?.cast_unsigned(),
-        historic: row.try_get::<i64, _>("historic")? != 0,
-        raised_at: instant(row.try_get("raised_at")?),
-        acknowledged: json::from_nullable(row.try_get("acknowledged")?)?,
-        resolved: json::from_nullable(row.try_get("resolved")?)?,
-        revision: row.try_get("revision")?,
-    })
-}
-
 /// An alert that the user may not see is one that is not there.
-async fn find(connection: &mut AnyConnection, user: &User, id: &str) -> ApiResult<Alert> {
+async fn find(connection: &mut AnyConnection, user: &User, id: &str) -> ApiResult<Record> {
     let sql = format!("SELECT * FROM alerts WHERE id = $1 AND {}", sight::condition(connection, user).await?);
     let row = sqlx::query(AssertSqlSafe(sql)).bind(storable(id)).fetch_optional(connection).await?;
-    Ok(from_row(&row.ok_or_else(|| ApiError::NotFound(format!("there is no alert {id:?}")))?)?)
+    Ok(Record::from_row(&row.ok_or_else(|| ApiError::NotFound(format!("there is no alert {id:?}")))?)?)
 }
 
 /// An alert is the purpose of a look at it, and at its evidence, until it is resolved.
@@ -75,69 +68,18 @@ fn supplied_purpose(alert: &Alert) -> Option<String> {
     (alert.status != AlertStatus::Resolved).then(|| format!("responding to an alert of {}", alert.rule))
 }
 
-/// The life cycle. It only goes forward, and whoever comes second is told who came first.
-fn advanced(mut alert: Alert, to: AlertStatus, action: Action) -> Result<Alert, String> {
-    match (&alert.acknowledged, &alert.resolved, to) {
-        (_, Some(first), _) => return Err(format!("{} has already resolved this alert", first.by)),
-        (Some(first), _, AlertStatus::Acknowledged) => {
-            return Err(format!("{} has already acknowledged this alert", first.by));
-        }
-        (.., AlertStatus::Resolved) => alert.resolved = Some(action),
-        _ => alert.acknowledged = Some(action),
-    }
-    Ok(Alert { status: to, ..alert })
+/// Audits a look at the alert itself, which an operator's queue shows even once it is resolved.
+async fn look_at(core: &Core, user: &User, id: &str, stated: Option<&str>) -> ApiResult<Record> {
+    let record = find(&mut *core.store.pool().acquire().await?, user, id).await?;
+    let supplied = supplied_purpose(&record.alert).or_else(|| sight::purpose(user, None).ok());
+    core.audit_look(user, &format!("alert {id}"), &audit::purpose(stated, supplied.as_deref())?).await?;
+    Ok(record)
 }
 
-async fn act(core: &Core, user: &User, id: &str, to: AlertStatus, verb: &str) -> ApiResult<Json<Alert>> {
-    let mut transaction = core.store.write().await?;
-    // Raised first, since that also holds off everyone else who changes alerts.
-    let revision = Counter::Alerts.raise(&mut transaction, 1).await?;
-    let action = Action { by: user.name.clone(), at: instant(time::now()) };
-    let alert = advanced(find(&mut transaction, user, id).await?, to, action).map_err(ApiError::Conflict)?;
-    let sql = "UPDATE alerts SET status = $2, acknowledged = $3, resolved = $4, revision = $5,
-                   gathering = CASE WHEN $2 = 'resolved' THEN NULL ELSE gathering END WHERE id = $1";
-    let [acknowledged, resolved] =
-        [&alert.acknowledged, &alert.resolved].map(|action| action.as_ref().map(json::to_text).transpose());
-    sqlx::query(sql)
-        .bind(id)
-        .bind(spelling(&to)?)
-        .bind(acknowledged?)
-        .bind(resolved?)
-        .bind(revision)
-        .execute(&mut *transaction)
-        .await?;
-    audit::record(&mut transaction, &user.name, verb, &format!("alert {id}"), None).await?;
-    transaction.commit().await?;
-    core.alerts_changed.send_replace(());
-    Ok(Json(Alert { revision, ..alert }))
-}
-
-/// One alert
-#[utoipa::path(get, path = "/alerts/{id}", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(("id" = String, Path), StatedPurpose), responses((status = OK, body = Alert)))]
-async fn get_alert(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(id): Path<String>,
-    Parameters(stated): Parameters<StatedPurpose>,
-) -> ApiResult<Json<Alert>> {
-    let alert = find(&mut *core.store.pool().acquire().await?, &user, &id).await?;
-    let supplied = supplied_purpose(&alert).or_else(|| sight::purpose(&user, None).ok());
-    let purpose = audit::purpose(stated.purpose.as_deref(), supplied.as_deref())?;
-    core.audit_look(&user, &format!("alert {id}"), &purpose).await?;
-    Ok(Json(alert))
-}
-
-/// Take an alert on. It goes on gathering results. A 409 says who acted first
-#[utoipa::path(post, path = "/alerts/{id}/acknowledge", tag = "alerts", security(("token" = ["operator"])),
-    params(("id" = String, Path)), responses((status = OK, body = Alert)))]
-async fn acknowledge(State(core): State<Arc<Core>>, user: User, Path(id): Path<String>) -> ApiResult<Json<Alert>> {
-    act(&core, &user, &id, AlertStatus::Acknowledged, "acknowledge").await
-}
-
-/// Close an alert. The next result with its key opens a new one
-#[utoipa::path(post, path = "/alerts/{id}/resolve", tag = "alerts", security(("token" = ["operator"])),
-    params(("id" = String, Path)), responses((status = OK, body = Alert)))]
-async fn resolve(State(core): State<Arc<Core>>, user: User, Path(id): Path<String>) -> ApiResult<Json<Alert>> {
-    act(&core, &user, &id, AlertStatus::Resolved, "resolve").await
+/// Audits a look at rows for an alert's sake. `what` says which.
+async fn look_behind(core: &Core, user: &User, id: &str, what: &str, stated: Option<&str>) -> ApiResult<Alert> {
+    let alert = find(&mut *core.store.pool().acquire().await?, user, id).await?.alert;
+    let purpose = audit::purpose(stated, supplied_purpose(&alert).as_deref())?;
+    core.audit_look(user, &format!("the {what} of alert {id}"), &purpose).await?;
+    Ok(alert)
 }

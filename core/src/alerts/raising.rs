@@ -6,13 +6,16 @@ use std::time::Duration;
 use citypro_broker::gate::Rejection;
 use citypro_broker::retry::keep_trying;
 use citypro_broker::{Subscriber, Topic, results};
-use citypro_model::api::RuleSettings;
+use citypro_model::RawJson;
+use citypro_model::api::{RuleSettings, Severity, Step};
 use citypro_model::result::{RuleResult, RuleVersion};
-use citypro_model::{RawJson, time};
-use citypro_store::{Counter, json};
+use citypro_model::time::instant;
+use citypro_store::json;
 use sqlx::AnyConnection;
 
-use super::{scrubbing, spelling, title};
+use super::desk::{Desk, Finding};
+use super::record::Record;
+use super::{scrubbing, title};
 use crate::http::storable;
 use crate::{Core, topics};
 
@@ -23,8 +26,7 @@ struct RuleFacts {
     name: String,
     settings: RuleSettings,
     created_at: i64,
-    /// As stored.
-    feeds: String,
+    feeds: Vec<String>,
 }
 
 pub async fn keep_storing(core: &Core) {
@@ -41,28 +43,27 @@ async fn store(core: &Core) -> anyhow::Result<()> {
             results.extend(results::decode(&message.payload)?);
             moved.position.offset = message.offset + 1;
         }
-        let mut transaction = core.store.write().await?;
-        topics::advance(&mut transaction, &Topic::Alerts, &progress, &moved).await?;
-        let last_revision = Counter::Alerts.raise(&mut transaction, results.len() as i64).await?;
+        let mut desk = Desk::open(core).await?;
+        topics::advance(desk.connection(), &Topic::Alerts, &progress, &moved).await?;
         let mut rules = HashMap::new();
-        let tombstones = core.tombstones(&mut transaction, None).await?;
+        let tombstones = core.tombstones(desk.connection(), None).await?;
         for result in results
             .iter_mut()
             .filter(|result| tombstones.iter().any(|tombstone| tombstone.is_shown_by(result.time, &result.data)))
         {
             (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
         }
-        for (result, revision) in results.iter().zip(last_revision + 1 - results.len() as i64..) {
+        let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
+        for result in &results {
             if !rules.contains_key(&result.rule) {
-                rules.insert(&result.rule, rule_facts(&mut transaction, &result.rule).await?);
+                rules.insert(&result.rule, rule_facts(desk.connection(), &result.rule).await?);
             }
-            if !raise(&mut transaction, &rules[&result.rule], result, revision).await? {
+            if !raise(&mut desk, &rules[&result.rule], result, news_since).await? {
                 core.gate.count(&Topic::Alerts, Rejection::Replayed);
             }
         }
-        transaction.commit().await?;
+        desk.commit().await?;
         progress = moved;
-        core.alerts_changed.send_replace(());
     }
 }
 
@@ -72,59 +73,84 @@ async fn rule_facts(connection: &mut AnyConnection, rule: &RuleVersion) -> sqlx:
     let query =
         sqlx::query_as::<_, (String, String, i64, String)>(sql).bind(storable(&rule.id)).bind(i64::from(rule.version));
     let (name, settings, created_at, feeds) = query.fetch_one(connection).await?;
-    Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at, feeds })
+    Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at, feeds: json::from_text(&feeds)? })
 }
 
 /// Gives whether the result is new.
-async fn raise(
-    connection: &mut AnyConnection,
-    rule: &RuleFacts,
-    result: &RuleResult,
-    revision: i64,
-) -> sqlx::Result<bool> {
-    let id = storable(&result.id);
-    if sqlx::query("SELECT 1 FROM results WHERE id = $1").bind(&id).fetch_optional(&mut *connection).await?.is_some() {
+async fn raise(desk: &mut Desk<'_>, rule: &RuleFacts, result: &RuleResult, news_since: i64) -> sqlx::Result<bool> {
+    let finding = finding(rule, result, news_since);
+    let id = finding.id.clone();
+    if sqlx::query("SELECT 1 FROM results WHERE id = $1").bind(&id).fetch_optional(desk.connection()).await?.is_some() {
         return Ok(false);
     }
-    let (row, settings) = (result.data.members(), &rule.settings);
-    let gathering = (!settings.key.is_empty()).then(|| {
-        let values = row.iter().filter(|(name, _)| settings.key.contains(name)).map(|(_, value)| value.text());
-        blake3::hash(format!("{}\n{}", result.rule, values.collect::<Vec<_>>().join("\n")).as_bytes()).to_string()
-    });
-    let place = result.place.as_ref().map(json::to_text).transpose()?;
-    let sql = "INSERT INTO alerts (id, rule_name, gathering, title, severity, status, data, place, time, last_time,
-                                   result_count, historic, raised_at, revision, feeds)
-               VALUES ($1, $2, $3, $4, $5, 'open', $6, $7, $8, $8, 1, $9, $10, $11, $12)
-               ON CONFLICT (gathering) DO UPDATE SET
-                   result_count = alerts.result_count + 1,
-                   last_time = CASE WHEN alerts.last_time < $8 THEN $8 ELSE alerts.last_time END,
-                   historic = alerts.historic * $9,
-                   revision = $11
-               RETURNING id";
-    let alert: String = sqlx::query_scalar(sql)
-        .bind(&id)
-        .bind(&rule.name)
-        .bind(gathering)
-        .bind(title::fill(settings.title.as_ref().unwrap_or(&rule.name), &row))
-        .bind(spelling(&settings.severity)?)
-        .bind(result.data.text())
-        .bind(&place)
-        .bind(result.time)
-        .bind(i64::from(result.time < rule.created_at))
-        .bind(time::now())
-        .bind(revision)
-        .bind(&rule.feeds)
-        .fetch_one(&mut *connection)
-        .await?;
+    let alert = match gathering_alert(desk.connection(), finding.gathering.as_deref()).await? {
+        Some(record) => join(desk, record, finding).await?,
+        None => desk.raise(finding).await?,
+    };
     let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at)
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-    let insert =
-        sqlx::query(sql).bind(&id).bind(&rule.name).bind(alert).bind(result.time).bind(&place).bind(result.data.text());
-    insert
+    sqlx::query(sql)
+        .bind(id)
+        .bind(&rule.name)
+        .bind(alert.alert.id)
+        .bind(result.time)
+        .bind(result.place.as_ref().map(json::to_text).transpose()?)
+        .bind(result.data.text())
         .bind(json::to_text(&result.evidence)?)
-        .bind(&rule.feeds)
-        .bind(time::now())
-        .execute(connection)
+        .bind(json::to_text(&rule.feeds)?)
+        .bind(desk.now)
+        .execute(desk.connection())
         .await
         .map(|_| true)
+}
+
+fn finding(rule: &RuleFacts, result: &RuleResult, news_since: i64) -> Finding {
+    let (row, settings) = (result.data.members(), &rule.settings);
+    let column = |wanted: &String| row.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+    let key = (!settings.key.is_empty()).then(|| Vec::from_iter(settings.key.iter().filter_map(column)));
+    let gathering = key.as_ref().map(|values| {
+        let values = Vec::from_iter(values.iter().map(|value| value.text())).join("\n");
+        blake3::hash(format!("{}\n{values}", result.rule).as_bytes()).to_string()
+    });
+    let named = settings.severity_column.as_ref().and_then(column).map(RawJson::display).unwrap_or_default();
+    let severity = Severity::ALL.into_iter().find(|severity| named.eq_ignore_ascii_case(severity.name()));
+    Finding {
+        id: storable(&result.id),
+        rule: rule.name.clone(),
+        feeds: rule.feeds.clone(),
+        key: key.map(|values| title::one_line(&Vec::from_iter(values.into_iter().map(RawJson::display)).join(", "))),
+        gathering,
+        title: title::fill(settings.title.as_ref().unwrap_or(&rule.name), &row),
+        severity: severity.unwrap_or(settings.severity),
+        data: result.data.clone(),
+        time: result.time,
+        place: result.place,
+        is_historic: result.time < rule.created_at.max(news_since),
+    }
+}
+
+async fn gathering_alert(connection: &mut AnyConnection, gathering: Option<&str>) -> sqlx::Result<Option<Record>> {
+    let Some(gathering) = gathering else { return Ok(None) };
+    let query = sqlx::query("SELECT * FROM alerts WHERE gathering = $1").bind(gathering);
+    query.fetch_optional(connection).await?.as_ref().map(Record::from_row).transpose()
+}
+
+/// A repeat only counts, unless it is worse than the alert, or is the first news in it.
+async fn join(desk: &mut Desk<'_>, mut record: Record, repeat: Finding) -> sqlx::Result<Record> {
+    let alert = &mut record.alert;
+    alert.count += 1;
+    alert.last_time = alert.last_time.max(instant(repeat.time));
+    let step = match (alert.historic, repeat.is_historic) {
+        (true, false) => Some(Step::Recurred),
+        (false, false) if repeat.severity > alert.severity => Some(Step::Worsened { severity: repeat.severity }),
+        _ => None,
+    };
+    if alert.historic {
+        alert.severity = alert.severity.max(repeat.severity);
+    }
+    match step {
+        Some(step) => desk.take(&mut record, step, None, None).await?,
+        None => desk.save(&mut record).await?,
+    }
+    Ok(record)
 }

@@ -1,4 +1,4 @@
-//! Empties results and alerts of their values. That an alert was raised, and what came of it, stays.
+//! Empties results and alerts of their values and comments. That an alert was raised, and what came of it, stays.
 
 use std::collections::HashSet;
 
@@ -72,9 +72,12 @@ async fn empty(core: &Core, result_ids: &[String]) -> sqlx::Result<()> {
             sqlx::query("UPDATE results SET data = $2, evidence = '[]', place = NULL, filled_at = NULL WHERE id = $1");
         result.bind(id).bind(EMPTY).execute(&mut *transaction).await?;
         let alert = sqlx::query(
-            "UPDATE alerts SET data = $2, title = rule_name, place = NULL, gathering = NULL, revision = $3 WHERE id = $1",
+            "UPDATE alerts SET data = $2, title = rule_name, place = NULL, x = NULL, y = NULL, zones = '[]',
+                 gathering = NULL, key_values = NULL, revision = $3 WHERE id = $1",
         );
         alert.bind(id).bind(EMPTY).bind(revision).execute(&mut *transaction).await?;
+        let comments = sqlx::query("UPDATE alert_history SET comment = NULL WHERE alert = $1");
+        comments.bind(id).execute(&mut *transaction).await?;
     }
     transaction.commit().await?;
     core.alerts_changed.send_replace(());

@@ -11,8 +11,9 @@ use crate::identity::{Role, User};
 pub async fn condition(connection: &mut AnyConnection, user: &User) -> sqlx::Result<String> {
     let lists: Vec<String> =
         sqlx::query_scalar("SELECT DISTINCT feeds FROM rule_versions").fetch_all(connection).await?;
-    // SQL has no empty list, and no rule's feeds are an empty text.
-    let mut visible = vec!["''".to_owned()];
+    // The platform's own alerts are about one feed, or none.
+    let mut visible = Vec::from_iter(user.readable_feeds().map(|feed| format!("'[\"{feed}\"]'")));
+    visible.push("'[]'".to_owned());
     for list in lists {
         if user.may_read_all(&json::from_text::<Vec<String>>(&list)?) {
             // Feeds' names have no quotes, and the list holds only names that are granted.

@@ -14,7 +14,8 @@ use sqlx::AssertSqlSafe;
 use tokio::time::{sleep, timeout};
 use utoipa_axum::routes;
 
-use super::{from_row, sight};
+use super::record::from_row;
+use super::sight;
 use crate::Core;
 use crate::error::ApiResult;
 use crate::http::{Parameters, Routes};
@@ -44,8 +45,9 @@ async fn stream_alerts(
         None => Counter::Alerts.current(&mut *core.store.pool().acquire().await?).await?,
     };
     let stopped = core.stop.clone().cancelled_owned();
-    let runs =
-        stream::try_unfold(Watch { core, credential: user.credential, stated: start.purpose, after }, Watch::next);
+    let latest_only = start.latest_only == Some(true);
+    let watch = Watch { core, credential: user.credential, stated: start.purpose, after, latest_only };
+    let runs = stream::try_unfold(watch, Watch::next);
     let event = |alert: Alert| Ok(Event::default().event("alert").id(alert.revision.to_string()).json_data(alert)?);
     let events = runs.map_ok(move |alerts| stream::iter(alerts).map(event)).try_flatten();
     // Some clients and proxies pass nothing on until the body has begun.
@@ -58,6 +60,7 @@ struct Watch {
     credential: Credential,
     stated: Option<String>,
     after: i64,
+    latest_only: bool,
 }
 
 impl Watch {
@@ -85,8 +88,9 @@ impl Watch {
     async fn changes(&self, user: &User, latest: i64) -> sqlx::Result<Vec<Alert>> {
         let mut connection = self.core.store.pool().acquire().await?;
         let visible = sight::condition(&mut connection, user).await?;
+        let (order, most) = if self.latest_only { ("DESC", 1) } else { ("ASC", 500) };
         let sql = format!(
-            "SELECT * FROM alerts WHERE revision > $1 AND revision <= $2 AND {visible} ORDER BY revision LIMIT 500"
+            "SELECT * FROM alerts WHERE revision > $1 AND revision <= $2 AND {visible} ORDER BY revision {order} LIMIT {most}"
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(self.after).bind(latest);
         query.fetch_all(&mut *connection).await?.iter().map(from_row).collect()

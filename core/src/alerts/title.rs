@@ -22,5 +22,9 @@ pub fn fill(template: &str, row: &[(String, RawJson)]) -> String {
         |column| row.iter().find(|(name, _)| name == column).map(|(_, value)| value.display()).unwrap_or_default();
     let title: String =
         pieces(template).map(|(text, column)| format!("{text}{}", column.map(value).unwrap_or_default())).collect();
-    title.chars().map(|character| if character.is_control() { ' ' } else { character }).take(MAX_CHARACTERS).collect()
+    one_line(&title)
+}
+
+pub fn one_line(text: &str) -> String {
+    text.chars().map(|character| if character.is_control() { ' ' } else { character }).take(MAX_CHARACTERS).collect()
 }

@@ -154,7 +154,7 @@ async fn by_purpose(
 
 async fn outcomes(connection: &mut AnyConnection, (start, end): Span) -> sqlx::Result<Vec<RuleOutcomes>> {
     let sql = "SELECT rule_name, COUNT(*), COUNT(*) FILTER (WHERE status = 'open'),
-                   COUNT(*) FILTER (WHERE status = 'acknowledged'), COUNT(*) FILTER (WHERE status = 'resolved')
+                   COUNT(*) FILTER (WHERE status IN ('acknowledged', 'assigned')), COUNT(*) FILTER (WHERE status = 'resolved')
                FROM alerts WHERE raised_at >= $1 AND raised_at < $2 GROUP BY rule_name ORDER BY rule_name";
     let rows = sqlx::query_as(sql).bind(start).bind(end).fetch_all(connection).await?;
     let outcomes =

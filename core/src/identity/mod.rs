@@ -20,7 +20,7 @@ use citypro_broker::signing::SigningKey;
 pub use citypro_model::api::Role;
 
 pub use self::access::AccessRules;
-pub use self::accounts::appoint;
+pub use self::accounts::{appoint, find as find_account};
 pub use self::openid::OpenIdProvider;
 pub use self::user::{Credential, User};
 use crate::http::Routes;

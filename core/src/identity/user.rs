@@ -88,6 +88,11 @@ impl User {
         self.works_with_data() && feeds.iter().all(|feed| self.may_read(feed))
     }
 
+    /// The feeds that are granted to the user.
+    pub fn readable_feeds(&self) -> impl Iterator<Item = &String> {
+        self.feeds.iter().filter(|_| self.works_with_data())
+    }
+
     pub fn require_feed(&self, feed: &str) -> ApiResult<()> {
         allow(self.may_read(feed), || format!("the feed `{feed}` is not granted to you; ask its agency"))
     }

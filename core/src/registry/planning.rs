@@ -104,7 +104,8 @@ fn plan_users_of(
 fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), String> {
     let in_key = settings.key.iter().map(|column| ("key", column.as_str()));
     let in_title = title::columns(settings.title.as_deref().unwrap_or_default()).map(|column| ("title", column));
-    match in_key.chain(in_title).find(|(_, wanted)| !columns.iter().any(|column| column == wanted)) {
+    let in_severity = settings.severity_column.iter().map(|column| ("severity_column", column.as_str()));
+    match in_key.chain(in_title).chain(in_severity).find(|(_, wanted)| !columns.iter().any(|column| column == wanted)) {
         Some((setting, wanted)) => {
             let hint = name::did_you_mean(wanted, columns.iter().map(String::as_str));
             Err(format!("`{setting}` names `{wanted}`, which is not a column of its results{hint}"))

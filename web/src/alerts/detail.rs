@@ -97,7 +97,7 @@ fn Summary(alert: Alert, problem: RwSignal<Option<String>>) -> impl IntoView {
     };
     let (tone, buttons) = match alert.status {
         AlertStatus::Open => ("warning", vec![button("button primary", "acknowledge"), button("button", "resolve")]),
-        AlertStatus::Acknowledged => ("accent", vec![button("button", "resolve")]),
+        AlertStatus::Acknowledged | AlertStatus::Assigned => ("accent", vec![button("button", "resolve")]),
         AlertStatus::Resolved => ("good", Vec::new()),
     };
     view! {
@@ -139,11 +139,7 @@ fn Reasons(alert: Alert, matches: Memo<Vec<StoredResult>>) -> impl IntoView {
         count => Some(format!("{count} matches")),
     };
     let purpose_form = (alert.status == AlertStatus::Resolved).then(|| view! { <PurposeForm shows="these" /> });
-    let acted = [("Acknowledged", alert.acknowledged), ("Resolved", alert.resolved)];
-    let acted = acted
-        .into_iter()
-        .filter_map(|(verb, action)| action.map(|action| (format!("{verb} by {}", action.by), action.at)));
-    let history = std::iter::once(("Raised".to_owned(), alert.raised_at)).chain(acted);
+    let history = std::iter::once(("Raised".to_owned(), alert.raised_at));
     let history =
         history.map(|(what, at)| view! { <li><bdi>{what}</bdi><time>{move || city.date_and_time(at)}</time></li> });
     view! {

@@ -80,7 +80,7 @@ impl Alerts {
     }
 
     fn list(self, status: AlertStatus) -> List {
-        self.lists[status as usize]
+        self.lists[STATUSES.iter().position(|listed| *listed == status).unwrap_or(1)]
     }
 
     async fn keep_fresh(self) {

@@ -23,7 +23,9 @@ pub fn Queue() -> impl IntoView {
     let empty = move || {
         let hint = match shown.get() {
             AlertStatus::Open => "New ones appear here as rules raise them.",
-            AlertStatus::Acknowledged => "Acknowledge an alert to show others that you have it in hand.",
+            AlertStatus::Acknowledged | AlertStatus::Assigned => {
+                "Acknowledge an alert to show others that you have it in hand."
+            }
             AlertStatus::Resolved => "Resolve an alert once it needs nothing more.",
         };
         let title = format!("No {} alerts", wording::status(shown.get()).to_lowercase());
@@ -58,7 +60,7 @@ fn QueueItem(alert: Alert) -> impl IntoView {
         (alert.id.clone(), href(&alert), alert.title.clone(), alert.severity, alert.time);
     let is_selected = move || alerts.selected.read().as_ref().is_some_and(|selected| selected.id == id);
     let matches = (alert.count > 1).then(|| format!(" · {} matches", wording::count(alert.count)));
-    let owner = alert.resolved.as_ref().or(alert.acknowledged.as_ref()).map(|action| format!(" · {}", action.by));
+    let owner = alert.owner.as_ref().map(|owner| format!(" · {owner}"));
     let is_new = Memo::new(move |_| is_new(&alert, city.now.get()));
     view! {
         <li>

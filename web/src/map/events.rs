@@ -80,13 +80,14 @@ impl Events {
             let (mut places, colour) = (BTreeSet::new(), self.colour(feed));
             let events = pages.get(name).into_iter().flat_map(|page| &page.items);
             dots.extend(
-                events.filter(|event| places.insert((event.place.lon.to_bits(), event.place.lat.to_bits()))).map(
-                    |event| {
+                events
+                    .filter_map(|event| Some((event, event.place?)))
+                    .filter(|(_, place)| places.insert((place.lon.to_bits(), place.lat.to_bits())))
+                    .map(|(event, place)| {
                         let recency =
                             (event.time - range.start).as_seconds_f64() / (range.end - range.start).as_seconds_f64();
-                        Dot { place: event.place, feed, colour, recency }
-                    },
-                ),
+                        Dot { place, feed, colour, recency }
+                    }),
             );
         }
         dots.sort_by(|a, b| a.recency.total_cmp(&b.recency));
@@ -101,7 +102,8 @@ impl Events {
     /// The feed's name and the latest event behind a dot.
     pub fn behind(self, feed: usize, place: Place) -> Option<(String, Event)> {
         let name = self.feeds.read_untracked().get(feed)?.clone();
-        let event = self.pages.read_untracked().get(&name)?.items.iter().find(|event| event.place == place)?.clone();
+        let event =
+            self.pages.read_untracked().get(&name)?.items.iter().find(|event| event.place == Some(place))?.clone();
         Some((name, event))
     }
 

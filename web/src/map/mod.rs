@@ -105,8 +105,7 @@ fn base_layers(city: City) -> Option<Vec<BaseLayer>> {
 fn markers(alerts: Alerts, city: City) -> Vec<Marker> {
     let (selected, now) = (alerts.selected.get(), city.now.get());
     let marker = |alert: &Alert, emphasis| {
-        let (href, title, severity) =
-            (alerts::href(alert), alert.title.clone(), wording::severity_name(alert.severity));
+        let (href, title, severity) = (alerts::href(alert), alert.title.clone(), alert.severity.name());
         Some(Marker { href, title, place: alert.place?, severity, emphasis })
     };
     let unresolved =

@@ -3,8 +3,6 @@
 use citypro_model::api::Severity;
 use leptos::prelude::*;
 
-use crate::wording;
-
 /// One of the drawings in `icons.svg`.
 #[component]
 pub fn Icon(name: &'static str) -> impl IntoView {
@@ -14,7 +12,7 @@ pub fn Icon(name: &'static str) -> impl IntoView {
 /// Each severity has a shape of its own, so that colour is never all that tells them apart.
 #[component]
 pub fn SeverityMark(severity: Severity) -> impl IntoView {
-    let name = wording::severity_name(severity);
+    let name = severity.name();
     view! { <span class="severity" data-severity=name><Icon name /></span> }
 }
 

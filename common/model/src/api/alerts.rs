@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::Place;
+use super::{Bounds, Outcome, Place};
 use crate::RawJson;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,16 +16,30 @@ pub enum Severity {
     Critical,
 }
 
+impl Severity {
+    /// Least first.
+    pub const ALL: [Self; 3] = [Self::Info, Self::Warning, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum AlertStatus {
     Open,
     Acknowledged,
+    Assigned,
     Resolved,
 }
 
-/// `GET /alerts/{id}`. `POST /alerts/{id}/acknowledge` and `/resolve` give it too, or 409 if someone acted first.
+/// `GET /alerts/{id}`. Each route that acts on an alert gives it too, or 409 if someone acted first.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Alert {
@@ -34,6 +48,8 @@ pub struct Alert {
     pub title: String,
     pub severity: Severity,
     pub status: AlertStatus,
+    /// The values of the rule's key.
+    pub key: Option<String>,
     /// The first result's row.
     pub data: RawJson,
     /// The first result's event time.
@@ -41,31 +57,64 @@ pub struct Alert {
     /// The latest result's event time.
     pub last_time: DateTime<Utc>,
     pub place: Option<Place>,
+    /// The districts and zones that its place is in.
+    pub zones: Vec<String>,
     /// Results gathered under the rule's key.
     pub count: u64,
-    /// About a time before its rule was set running, so it is no news.
+    /// It came from loading history, so it is no news.
     pub historic: bool,
     pub raised_at: DateTime<Utc>,
-    pub acknowledged: Option<Action>,
-    pub resolved: Option<Action>,
+    /// When it last called for attention: on being raised, growing worse, being escalated or leaving a silence.
+    pub called_at: DateTime<Utc>,
+    /// Nobody acknowledged it in time.
+    pub escalated: bool,
+    /// The id of the silence that holds it.
+    pub silence: Option<String>,
+    /// Who has it in hand, or resolved it.
+    pub owner: Option<String>,
+    pub outcome: Option<Outcome>,
+    pub incident: Option<i64>,
+    /// Rises when its status, owner or severity changes. Send it with an action, to act only on what you saw.
+    pub version: i64,
     /// Rises with each change to any alert.
     pub revision: i64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Every alert is in one of these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Action {
-    pub by: String,
-    pub at: DateTime<Utc>,
+#[serde(rename_all = "snake_case")]
+pub enum AlertQueue {
+    /// Open, and not silenced.
+    Waiting,
+    /// Acknowledged or assigned.
+    InHand,
+    /// Open, and held by a silence.
+    Silenced,
+    Resolved,
 }
 
-/// The query of `GET /alerts`.
+/// The query of `GET /alerts`, `/alerts/geojson`, `/alerts/summary` and `/alerts/map`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]
 pub struct AlertFilter {
     pub rule: Option<String>,
     pub status: Option<AlertStatus>,
+    /// A queue is ordered by `called_at`.
+    pub queue: Option<AlertQueue>,
+    /// This or worse.
+    pub severity: Option<Severity>,
+    pub zone: Option<String>,
+    pub owner: Option<String>,
+    pub incident: Option<i64>,
+    /// Found anywhere in the title or the key.
+    pub text: Option<String>,
+    /// Only alerts about a time before this, and not resolved by then.
+    pub standing_at: Option<DateTime<Utc>>,
+    /// `west,south,east,north`, in degrees.
+    #[cfg_attr(feature = "openapi", param(value_type = Option<String>))]
+    pub bbox: Option<Bounds>,
     /// 100 by default, and at most 1,000.
     pub limit: Option<u32>,
     /// The `next` of the page before.
@@ -86,6 +135,38 @@ pub struct AlertPage {
     pub revision: i64,
 }
 
+/// `GET /alerts/summary`: how many alerts of each queue match the filter.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct AlertSummary {
+    pub waiting: u64,
+    pub in_hand: u64,
+    pub silenced: u64,
+    pub resolved: u64,
+    /// Alerts that are waiting, are news, and are critical or escalated. No filter hides these.
+    pub urgent: u64,
+    /// The one of those that called last.
+    pub latest_urgent: Option<Alert>,
+    pub revision: i64,
+}
+
+/// `GET /alerts/map`: the alerts that are not resolved, gathered where they are too many to draw.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct AlertMap {
+    pub alerts: Vec<Alert>,
+    pub clusters: Vec<AlertCluster>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct AlertCluster {
+    pub place: Place,
+    pub count: u64,
+    /// The worst in it.
+    pub severity: Severity,
+}
+
 /// The query of `GET /alerts/stream`: server-sent events named `alert`, each an [`Alert`] that is new or has
 /// changed, with its revision as the event's id.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -94,6 +175,8 @@ pub struct AlertPage {
 pub struct StreamStart {
     /// Send changes after this revision; by default, from now on. `Last-Event-ID` overrides it.
     pub after: Option<i64>,
+    /// Send only the last of each run of changes, for a client that then reads pages.
+    pub latest_only: Option<bool>,
     /// Why the alerts are needed, for the audit log. An operator may leave it out.
     pub purpose: Option<String>,
 }

@@ -76,6 +76,8 @@ pub struct Session {
     pub simulated: bool,
     /// Whether a browser can sign in at `/openid/start`.
     pub offers_openid: bool,
+    /// Why this browser's sign-in through OpenID has just failed, if it has.
+    pub refusal: Option<String>,
 }
 
 /// `PUT /password`.

@@ -131,6 +131,9 @@ pub struct RuleSettings {
     pub description: String,
     #[serde(default)]
     pub severity: Severity,
+    /// A column of the result that holds `info`, `warning` or `critical`. With any other value, `severity` stands.
+    #[serde(default)]
+    pub severity_column: Option<String>,
     /// Results that agree in these columns join one alert until it is resolved.
     #[serde(default)]
     pub key: Vec<String>,

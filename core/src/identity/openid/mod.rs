@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::response::{AppendHeaders, IntoResponse, Redirect};
-use serde::Deserialize;
+use axum::http::header::ACCEPT;
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
 
 use self::provider::Attempt;
@@ -23,6 +24,15 @@ use crate::http::{Parameters, Routes, storable};
 /// Not `Strict`, since it must come back on a redirect from the provider's site.
 const ATTEMPT_COOKIE: Cookie =
     Cookie { name: "citypro_openid", kind: Kind { audience: "openid", seconds: 600 }, same_site: "Lax" };
+
+/// Carries a refusal to the sign-in page. In the address instead, anyone's link could put words on that page.
+const REFUSAL_COOKIE: Cookie =
+    Cookie { name: "citypro_refusal", kind: Kind { audience: "refusal", seconds: 30 }, same_site: "Lax" };
+
+#[derive(Serialize, Deserialize)]
+struct Refusal {
+    reason: String,
+}
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -48,6 +58,29 @@ impl Core {
     }
 }
 
+/// Why this browser's sign-in has just failed, if it has.
+pub(super) fn refusal(core: &Core, headers: &HeaderMap) -> Option<String> {
+    let refusal: Refusal = core.identity.signer.open(REFUSAL_COOKIE.kind, REFUSAL_COOKIE.read(headers)?)?;
+    Some(refusal.reason)
+}
+
+/// A browser that is refused goes back to the sign-in page, which says why.
+fn for_a_person(outcome: ApiResult<impl IntoResponse>, core: &Core, headers: &HeaderMap) -> Response {
+    let is_browser =
+        headers.get(ACCEPT).and_then(|types| types.to_str().ok()).is_some_and(|types| types.contains("html"));
+    match outcome {
+        Err(error) if is_browser && !matches!(error, ApiError::Internal(_)) => {
+            let token = core
+                .identity
+                .signer
+                .sign(REFUSAL_COOKIE.kind, &Refusal { reason: format!("{:.1000}", error.to_string()) });
+            let page = token.map(|token| (REFUSAL_COOKIE.set(&token, headers), Redirect::to("/")));
+            page.map_err(ApiError::Internal).into_response()
+        }
+        outcome => outcome.into_response(),
+    }
+}
+
 fn provider_failed(cause: anyhow::Error) -> ApiError {
     tracing::warn!("a sign-in through the OpenID provider failed: {cause:#}");
     ApiError::Unavailable("the sign-in through the OpenID provider failed; the core's log says why".into())
@@ -55,10 +88,14 @@ fn provider_failed(cause: anyhow::Error) -> ApiError {
 
 /// Send a browser to the OpenID provider
 #[utoipa::path(get, path = "/openid/start", tag = "identity", security(()), responses((status = SEE_OTHER)))]
-async fn start(State(core): State<Arc<Core>>, headers: HeaderMap) -> ApiResult<impl IntoResponse> {
+async fn start(State(core): State<Arc<Core>>, headers: HeaderMap) -> Response {
+    for_a_person(begin(&core, &headers).await, &core, &headers)
+}
+
+async fn begin(core: &Core, headers: &HeaderMap) -> ApiResult<impl IntoResponse + use<>> {
     let attempt = Attempt::new()?;
     let url = core.openid()?.authorization_url(&attempt).await.map_err(provider_failed)?;
-    let cookie = ATTEMPT_COOKIE.set(&core.identity.signer.sign(ATTEMPT_COOKIE.kind, &attempt)?, &headers);
+    let cookie = ATTEMPT_COOKIE.set(&core.identity.signer.sign(ATTEMPT_COOKIE.kind, &attempt)?, headers);
     Ok((cookie, Redirect::to(url.as_str())))
 }
 
@@ -68,10 +105,14 @@ async fn callback(
     State(core): State<Arc<Core>>,
     headers: HeaderMap,
     Parameters(answer): Parameters<Answer>,
-) -> ApiResult<impl IntoResponse> {
+) -> Response {
+    for_a_person(finish(&core, &headers, answer).await, &core, &headers)
+}
+
+async fn finish(core: &Core, headers: &HeaderMap, answer: Answer) -> ApiResult<impl IntoResponse + use<>> {
     let provider = core.openid()?;
     let attempt = ATTEMPT_COOKIE
-        .read(&headers)
+        .read(headers)
         .and_then(|token| core.identity.signer.open::<Attempt>(ATTEMPT_COOKIE.kind, token))
         .filter(|attempt| attempt.state == answer.state)
         .ok_or(ApiError::NotSignedIn("this sign-in was not begun in this browser, or took too long; start again"))?;
@@ -88,7 +129,7 @@ async fn callback(
             "you have no account here, or it is disabled; ask an administrator for one whose `openid` is {identity}"
         )));
     };
-    let [session] = sessions::start(&core, &username, &means).await?.cookie(&core, &headers)?;
-    let [spent] = ATTEMPT_COOKIE.set("", &headers);
+    let [session] = sessions::start(core, &username, &means).await?.cookie(core, headers)?;
+    let [spent] = ATTEMPT_COOKIE.set("", headers);
     Ok((AppendHeaders([session, spent]), Redirect::to("/")))
 }

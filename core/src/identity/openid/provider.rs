@@ -1,7 +1,6 @@
 //! The client's side of the authorisation code flow, with PKCE. The provider is asked afresh at each sign-in, so its
 //! keys may rotate, and the core starts whether it is up or not.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -9,13 +8,14 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
 use reqwest::header::CONTENT_TYPE;
-use reqwest::redirect::Policy;
+
 use reqwest::{Client, RequestBuilder};
 use ring::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
+use crate::outbound::{client_for, private_url};
 use crate::random_hex;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -72,14 +72,13 @@ impl Attempt {
 impl OpenIdProvider {
     /// `public_url` is where people's browsers find the core.
     pub fn new(issuer: &str, client_id: &str, client_secret: &str, public_url: &str) -> anyhow::Result<Self> {
-        let is_local = is_loopback(&private_url(issuer)?);
-        let builder = Client::builder().redirect(Policy::none()).timeout(PATIENCE);
+        let http = client_for(&private_url(issuer)?, PATIENCE)?;
         Ok(Self {
             issuer: issuer.to_owned(),
             client_id: client_id.to_owned(),
             client_secret: client_secret.to_owned(),
             callback: private_url(public_url)?.join("/api/v1/openid/callback")?,
-            http: if is_local { builder.no_proxy() } else { builder }.build()?,
+            http,
         })
     }
 
@@ -152,17 +151,4 @@ async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> anyhow::Result<T
         bail!("it answered {} with the error {}", response.status(), reply["error"]);
     }
     Ok(serde_json::from_slice(&body)?)
-}
-
-/// A URL whose traffic nobody else can read.
-fn private_url(text: &str) -> anyhow::Result<Url> {
-    let url = Url::parse(text).with_context(|| format!("{text:?} is not a URL"))?;
-    let is_private = url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url));
-    ensure!(is_private, "{text:?} must begin with https://, since it is not on this machine");
-    Ok(url)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

@@ -1,0 +1,146 @@
+//! The one way to change alerts. An alert, its history and its notifications commit together, and one desk is open at a
+//! time, across all cores.
+
+use citypro_model::RawJson;
+use citypro_model::api::{Alert, AlertStatus, HistoryEntry, Place, Severity, Step};
+use citypro_model::time::{self, instant};
+use citypro_store::{Counter, Transaction};
+use sqlx::AnyConnection;
+
+use super::life_cycle::{self, is_waiting_news};
+use super::record::{Record, add_to_history};
+use super::silences::Silences;
+use crate::Core;
+use crate::notifications::Routing;
+
+pub struct Desk<'a> {
+    core: &'a Core,
+    transaction: Transaction,
+    pub silences: Silences,
+    routing: Routing,
+    /// Revisions are handed out here, and the counter catches up at the end.
+    first_revision: i64,
+    revision: i64,
+    pub now: i64,
+}
+
+/// What a new alert is about.
+pub struct Finding {
+    pub id: String,
+    pub rule: String,
+    pub feeds: Vec<String>,
+    pub key: Option<String>,
+    pub gathering: Option<String>,
+    pub title: String,
+    pub severity: Severity,
+    pub data: RawJson,
+    pub time: i64,
+    pub place: Option<Place>,
+    pub is_historic: bool,
+}
+
+impl<'a> Desk<'a> {
+    pub async fn open(core: &'a Core) -> sqlx::Result<Self> {
+        let mut transaction = core.store.write().await?;
+        // Takes the counter's row, which holds off everyone else who changes alerts.
+        let revision = Counter::Alerts.raise(&mut transaction, 0).await?;
+        let (silences, routing) = (Silences::load(&mut transaction).await?, Routing::load(&mut transaction).await?);
+        Ok(Self { core, transaction, silences, routing, first_revision: revision, revision, now: time::now() })
+    }
+
+    pub fn connection(&mut self) -> &mut AnyConnection {
+        &mut self.transaction
+    }
+
+    pub async fn raise(&mut self, finding: Finding) -> sqlx::Result<Record> {
+        let Finding { id, rule, feeds, key, gathering, title, severity, data, time, place, is_historic } = finding;
+        let alert = Alert {
+            id,
+            rule,
+            title,
+            severity,
+            status: AlertStatus::Open,
+            key,
+            data,
+            time: instant(time),
+            last_time: instant(time),
+            place,
+            zones: place.map(|place| self.core.atlas.zones_at(place)).unwrap_or_default(),
+            count: 1,
+            historic: is_historic,
+            raised_at: instant(self.now),
+            // History takes its place in the queue by its own time, behind the news.
+            called_at: instant(time.min(self.now)),
+            escalated: false,
+            silence: None,
+            owner: None,
+            outcome: None,
+            incident: None,
+            version: 1,
+            revision: 0,
+        };
+        let mut record = Record { alert, feeds, gathering, escalates_at: None, resolved_at: None };
+        self.take(&mut record, Step::Raised, None, None).await?;
+        Ok(record)
+    }
+
+    /// `by` is absent when the platform does it.
+    pub async fn take(
+        &mut self,
+        record: &mut Record,
+        step: Step,
+        by: Option<&str>,
+        comment: Option<&str>,
+    ) -> sqlx::Result<()> {
+        let call = life_cycle::take(&mut record.alert, &step, by);
+        let silence = self.silences.over(record, self.now).filter(|_| record.alert.silence.is_none());
+        let silenced = silence.map(|silence| Step::Silenced { silence });
+        if let Some(silenced) = &silenced {
+            life_cycle::take(&mut record.alert, silenced, None);
+        }
+        let call = call.filter(|_| is_waiting_news(&record.alert));
+        self.set_timers(record, call.is_some() || step == Step::Reopened);
+        self.save(record).await?;
+
+        let at = instant(self.now);
+        let entry = HistoryEntry { at, by: by.map(str::to_owned), step, comment: comment.map(str::to_owned) };
+        let silenced = silenced.map(|step| HistoryEntry { at, by: None, step, comment: None });
+        for entry in [entry].iter().filter(|entry| entry.step != Step::Raised).chain(&silenced) {
+            add_to_history(&mut self.transaction, &record.alert.id, entry).await?;
+        }
+        match call {
+            Some(reason) => self.routing.enqueue(&mut self.transaction, &record.alert, reason, self.now).await,
+            None => Ok(()),
+        }
+    }
+
+    fn set_timers(&self, record: &mut Record, starts_waiting: bool) {
+        let alert = &mut record.alert;
+        if !is_waiting_news(alert) {
+            record.escalates_at = None;
+        } else if starts_waiting {
+            alert.called_at = instant(self.now);
+            let patience = self.core.city.alerts.escalate_after.get(&alert.severity).filter(|_| !alert.escalated);
+            record.escalates_at = patience.map(|patience| self.now.saturating_add(patience.micros()));
+        }
+        if alert.status == AlertStatus::Resolved {
+            (record.gathering, record.resolved_at) = (None, record.resolved_at.or(Some(self.now)));
+        } else {
+            record.resolved_at = None;
+        }
+    }
+
+    /// For a change that is no step of its history, such as a count.
+    pub async fn save(&mut self, record: &mut Record) -> sqlx::Result<()> {
+        self.revision += 1;
+        record.alert.revision = self.revision;
+        record.save(&mut self.transaction).await
+    }
+
+    pub async fn commit(mut self) -> sqlx::Result<()> {
+        Counter::Alerts.raise(&mut self.transaction, self.revision - self.first_revision).await?;
+        self.transaction.commit().await?;
+        self.core.alerts_changed.send_replace(());
+        Ok(())
+    }
+}

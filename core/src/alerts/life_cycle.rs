@@ -1,0 +1,78 @@
+//! What each step does to an alert, and who is refused it. No I/O.
+
+use citypro_model::api::{Alert, AlertStatus, CallReason, Step};
+
+/// Whoever comes second is told who came first. `seen` is the version that the person was looking at.
+pub fn check(alert: &Alert, step: &Step, seen: Option<i64>) -> Result<(), String> {
+    use AlertStatus::{Acknowledged, Assigned, Open, Resolved};
+    let owner = alert.owner.as_deref().unwrap_or("the platform");
+    let standing = match alert.status {
+        Open => "this alert is open".to_owned(),
+        Acknowledged => format!("{owner} has already acknowledged this alert"),
+        Assigned => format!("this alert is assigned to {owner}"),
+        Resolved => format!("{owner} has already resolved this alert"),
+    };
+    match (step, alert.status) {
+        (Step::Acknowledged, Acknowledged | Assigned | Resolved)
+        | (Step::Assigned { .. } | Step::Resolved { .. }, Resolved)
+        | (Step::Reopened, Open) => Err(standing),
+        (Step::Separated, _) if alert.incident.is_none() => Err("this alert is in no incident".into()),
+        _ if seen.is_some_and(|seen| seen != alert.version) => {
+            Err(format!("it has changed since you looked: it is {}, and {standing}", alert.severity.name()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Gives why the alert calls for attention, if the step makes it.
+pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReason> {
+    let by = by.map(str::to_owned);
+    match step {
+        Step::Raised => return Some(CallReason::Raised),
+        Step::Recurred => {
+            alert.historic = false;
+            reopen(alert);
+            return Some(CallReason::Raised);
+        }
+        Step::Worsened { severity } => {
+            (alert.severity, alert.escalated) = (*severity, false);
+            reopen(alert);
+            return Some(CallReason::Worsened);
+        }
+        Step::Escalated => {
+            alert.escalated = true;
+            return Some(CallReason::Escalated);
+        }
+        Step::Unsilenced => {
+            alert.silence = None;
+            return Some(CallReason::Unsilenced);
+        }
+        Step::Silenced { silence } => alert.silence = Some(silence.clone()),
+        Step::Acknowledged => hand_to(alert, AlertStatus::Acknowledged, by),
+        Step::Assigned { to } => hand_to(alert, AlertStatus::Assigned, Some(to.clone())),
+        Step::Resolved { outcome } => {
+            alert.outcome = Some(*outcome);
+            hand_to(alert, AlertStatus::Resolved, by);
+        }
+        Step::Reopened => reopen(alert),
+        Step::Gathered { incident } => alert.incident = Some(*incident),
+        Step::Separated => alert.incident = None,
+        Step::Commented => {}
+    }
+    None
+}
+
+fn hand_to(alert: &mut Alert, status: AlertStatus, owner: Option<String>) {
+    (alert.status, alert.owner, alert.silence) = (status, owner, None);
+    alert.version += 1;
+}
+
+fn reopen(alert: &mut Alert) {
+    (alert.status, alert.owner, alert.outcome) = (AlertStatus::Open, None, None);
+    alert.version += 1;
+}
+
+/// Whether anyone may be disturbed for it.
+pub fn is_waiting_news(alert: &Alert) -> bool {
+    alert.status == AlertStatus::Open && !alert.historic && alert.silence.is_none()
+}

@@ -1,0 +1,170 @@
+//! A feed's stored rows, as events with a time and a place.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{Float64Type, TimestampMicrosecondType};
+use axum::Json;
+use axum::extract::{Path, State};
+use chrono::{DateTime, Utc};
+use citypro_model::api::{Bounds, Event, EventFilter, EventPage, LIVE_MAP_REACH, Place};
+use citypro_model::name::changes_feed;
+use citypro_model::schema::UTC;
+use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_model::{Contract, RawJson};
+use datafusion::common::ScalarValue;
+use datafusion::execution::FunctionRegistry;
+use datafusion::prelude::{DataFrame, Expr, ident, lit};
+use utoipa_axum::routes;
+
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Parameters, Routes, page_size};
+use crate::identity::{Role, User};
+use crate::registry::feeds;
+use crate::repository::StoredFeed;
+use crate::{Core, audit};
+
+/// A revision may move its row's time, and is looked for this far outside the span. Queries look everywhere.
+const REVISION_MARGIN: i64 = 86_400 * MICROS_PER_SECOND;
+/// How many rows are read for each event that is asked for, in a feed with incidents.
+const ROWS_PER_INCIDENT: usize = 4;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_events))
+}
+
+#[derive(Clone, Copy)]
+pub struct Period {
+    pub from: Option<DateTime<Utc>>,
+    pub to: Option<DateTime<Utc>>,
+}
+
+impl Period {
+    /// Watching the last day is an operator's job. Any other look is audited with its days and a stated purpose.
+    pub async fn audit(self, core: &Core, user: &User, of: &str, stated: Option<&str>) -> ApiResult<()> {
+        let is_live = self.from.is_some_and(|from| instant(time::now()) - from <= LIVE_MAP_REACH);
+        let purpose = audit::purpose(stated, (is_live && user.has(Role::Operator)).then_some("watching the live map"))?;
+        let [from, to] = [(self.from, "its start"), (self.to, "its end")]
+            .map(|(time, open_end)| time.map_or(open_end.to_owned(), |time| time.date_naive().to_string()));
+        let subject =
+            if is_live { format!("the live map of {of}") } else { format!("the map of {of}, from {from} to {to}") };
+        Ok(core.audit_look(user, &subject, &purpose).await?)
+    }
+}
+
+/// The latest version of each of a feed's rows in a period.
+pub struct Rows {
+    pub contract: Contract,
+    pub frame: DataFrame,
+    pub time: Expr,
+    /// Longitude and latitude, if the feed has a place.
+    pub place: Option<[Expr; 2]>,
+}
+
+impl Rows {
+    pub async fn of_feed(core: &Core, user: &User, feed: &str, period: Period) -> ApiResult<Self> {
+        let contract = feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?;
+        let contract = contract.ok_or_else(|| ApiError::NotFound(format!("there is no feed {feed:?}")))?;
+        user.require_feed(feed)?;
+        let from = period.from.map_or(i64::MIN, |from| from.timestamp_micros());
+        let to = period.to.map_or(i64::MAX, |to| to.timestamp_micros());
+        let span = from.saturating_sub(REVISION_MARGIN)..=to.saturating_add(REVISION_MARGIN);
+        let context = core.query_context()?;
+        let frame = StoredFeed::new(core.store.clone(), contract.clone(), span).latest(&context)?;
+        let time = ident(contract.time.as_deref().unwrap_or_default());
+        let at = |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), Some(UTC.into())));
+        let frame = frame.filter(time.clone().gt_eq(at(from)).and(time.clone().lt(at(to))))?;
+        let axes = [context.udf("st_x")?, context.udf("st_y")?];
+        let place =
+            contract.place_index().map(|index| axes.map(|axis| axis.call(vec![ident(&contract.fields[index].name)])));
+        Ok(Self { contract, frame, time, place })
+    }
+
+    pub fn inside(mut self, bbox: Bounds) -> ApiResult<Self> {
+        let is_inside = self.place.clone().map_or(lit(false), |[lon, lat]| {
+            lon.between(lit(bbox.west), lit(bbox.east)).and(lat.between(lit(bbox.south), lit(bbox.north)))
+        });
+        self.frame = self.frame.filter(is_inside)?;
+        Ok(self)
+    }
+
+    /// The first events by `rank`, least first, and then by time, latest first.
+    pub async fn first(self, core: &Core, rank: Option<Expr>, limit: usize) -> ApiResult<EventPage> {
+        let most_rows = if self.contract.incident.is_some() { limit * ROWS_PER_INCIDENT } else { limit } + 1;
+        let order = rank.map(|rank| rank.sort(true, false)).into_iter().chain([self.time.sort(false, false)]);
+        let rows = self.frame.sort(order.collect())?.limit(0, Some(most_rows))?;
+        let batches = core.queries.for_the_map.run(rows.collect()).await??;
+        let mut items = events(&batches, &self.contract)?;
+        let truncated = items.len() > limit || batches.iter().map(RecordBatch::num_rows).sum::<usize>() == most_rows;
+        items.truncate(limit);
+        Ok(EventPage { items, truncated })
+    }
+}
+
+/// A feed's rows that have a position, latest first. Rows of one incident are one event
+#[utoipa::path(get, path = "/feeds/{name}/events", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(("name" = String, Path), EventFilter),
+    responses((status = OK, body = EventPage)))]
+async fn list_events(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Path(name): Path<String>,
+    Parameters(filter): Parameters<EventFilter>,
+) -> ApiResult<Json<EventPage>> {
+    let (limit, period) = (page_size(filter.limit, 1000, 10_000)?, Period { from: filter.from, to: filter.to });
+    let rows = Rows::of_feed(&core, &user, &name, period).await?;
+    period.audit(&core, &user, &name, filter.purpose.as_deref()).await?;
+    Ok(Json(rows.inside(Bounds::WORLD)?.first(&core, None, limit).await?))
+}
+
+/// The very versions of rows that a result cites. `source` is a feed, or a feed's changes.
+pub async fn cited_rows(
+    core: &Core,
+    user: &User,
+    source: &str,
+    origin: &str,
+    sequences: Vec<u64>,
+    span: RangeInclusive<i64>,
+) -> anyhow::Result<Vec<Event>> {
+    let feed = user.readable_feeds().filter(|feed| *feed == source || changes_feed(feed) == source).last();
+    let Some(feed) = feed else { return Ok(Vec::new()) };
+    let Some(contract) = feeds::contract(&mut *core.store.pool().acquire().await?, feed).await? else {
+        return Ok(Vec::new());
+    };
+    let is_cited = ident("_origin")
+        .eq(lit(origin))
+        .and(ident("_sequence").in_list(sequences.into_iter().map(lit).collect(), false));
+    let stored =
+        core.query_context()?.read_table(Arc::new(StoredFeed::new(core.store.clone(), contract.clone(), span)))?;
+    let rows = stored.filter(is_cited)?.select(contract.fields.iter().map(|field| ident(&field.name)))?;
+    events(&core.queries.for_the_map.run(rows.collect()).await??, &Contract { incident: None, ..contract })
+}
+
+fn events(batches: &[RecordBatch], contract: &Contract) -> anyhow::Result<Vec<Event>> {
+    let (mut events, mut incidents) = (Vec::<Event>::new(), HashMap::new());
+    let incident = contract.incident.as_ref().and_then(|name| contract.field_index(name));
+    let Some(time) = contract.time_index() else { return Ok(events) };
+    for batch in batches {
+        let times = batch.column(time).as_primitive::<TimestampMicrosecondType>();
+        let places = contract.place_index().map(|place| batch.column(place).as_struct());
+        let names =
+            incident.map(|column| anyhow::Ok(citypro_formats::json_arrays(&batch.project(&[column])?)?)).transpose()?;
+        for (row, data) in citypro_formats::json_rows(batch)?.into_iter().enumerate() {
+            let name = names.as_ref().map(|names| names[row].get().to_owned()).filter(|name| name != "[null]");
+            let index = name.map_or(events.len(), |name| *incidents.entry(name).or_insert(events.len()));
+            if let Some(event) = events.get_mut(index) {
+                event.rows += 1;
+                continue;
+            }
+            let place = places.filter(|places| places.is_valid(row)).map(|places| {
+                let [lon, lat] = [0, 1].map(|axis| places.column(axis).as_primitive::<Float64Type>().value(row));
+                Place { lon, lat }
+            });
+            let (feed, time) = (contract.feed.clone(), instant(times.value(row)));
+            events.push(Event { feed, time, place, rows: 1, data: RawJson(data) });
+        }
+    }
+    Ok(events)
+}

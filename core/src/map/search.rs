@@ -1,0 +1,107 @@
+//! Finding events across feeds, by what they say or by where they are.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use citypro_model::Contract;
+use citypro_model::api::{Bounds, Event, EventSearch, List, METRES_PER_DEGREE, Place};
+use citypro_model::contract::{Field, FieldType};
+use datafusion::prelude::{Expr, ident, lit};
+use utoipa_axum::routes;
+
+use super::events::{Period, Rows};
+use crate::Core;
+use crate::error::{ApiError, ApiResult};
+use crate::http::{Parameters, Routes, page_size};
+use crate::identity::User;
+
+const USUAL_METRES: u32 = 300;
+const MOST_METRES: u32 = 50_000;
+const MAX_TEXT_CHARACTERS: usize = 200;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(find_events))
+}
+
+/// Events of every feed that is granted to you, by a text in them or by a place near them
+#[utoipa::path(get, path = "/events", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
+    params(EventSearch), responses((status = OK, body = List<Event>)))]
+async fn find_events(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Parameters(wanted): Parameters<EventSearch>,
+) -> ApiResult<Json<List<Event>>> {
+    let subject = describe(&wanted).map_err(ApiError::Invalid)?;
+    Period { from: wanted.from, to: wanted.to }.audit(&core, &user, &subject, wanted.purpose.as_deref()).await?;
+    Ok(Json(List { items: search(&core, &user, &wanted).await? }))
+}
+
+/// Checks the search, and puts it in words for the audit log.
+fn describe(wanted: &EventSearch) -> Result<String, String> {
+    let with = match wanted.text.as_deref().map(str::trim) {
+        Some(text) if (2..=MAX_TEXT_CHARACTERS).contains(&text.chars().count()) => format!(" with {text:?}"),
+        Some(_) => return Err(format!("`text` must have from 2 to {MAX_TEXT_CHARACTERS} characters")),
+        None => String::new(),
+    };
+    let near = match (wanted.lon, wanted.lat, wanted.metres.unwrap_or(USUAL_METRES)) {
+        (None, None, _) if wanted.text.is_some() => String::new(),
+        (Some(lon @ -180.0..=180.0), Some(lat @ -90.0..=90.0), metres @ 1..=MOST_METRES) => {
+            format!(" within {metres} m of {lat:.4}, {lon:.4}")
+        }
+        _ => return Err(format!("give `text`, or `lon` and `lat` in degrees with `metres` from 1 to {MOST_METRES}")),
+    };
+    Ok(format!("events{with}{near}"))
+}
+
+/// The caller audits it.
+pub async fn search(core: &Core, user: &User, wanted: &EventSearch) -> ApiResult<Vec<Event>> {
+    let (limit, period) = (page_size(wanted.limit, 10, 100)?, Period { from: wanted.from, to: wanted.to });
+    let centre = wanted.lon.zip(wanted.lat).map(|(lon, lat)| Place { lon, lat });
+    let mut found = Vec::new();
+    for feed in user.readable_feeds() {
+        let (mut rows, mut rank) = (Rows::of_feed(core, user, feed, period).await?, None);
+        if let Some(text) = &wanted.text {
+            rows.frame = rows.frame.filter(mentions(&rows.contract, text.trim()))?;
+        }
+        if let Some(centre) = centre {
+            let Some(place) = rows.place.clone() else { continue };
+            let (metres, distance) = (f64::from(wanted.metres.unwrap_or(USUAL_METRES)), squared_metres(place, centre));
+            rows = rows.inside(around(centre, metres))?;
+            rows.frame = rows.frame.filter(distance.clone().lt_eq(lit(metres * metres)))?;
+            rank = Some(distance);
+        }
+        found.extend(rows.first(core, rank, limit).await?.items);
+    }
+    let metres = |event: &Event| centre.zip(event.place).map_or(0.0, |(centre, place)| centre.metres_to(place));
+    found.sort_by(|a, b| metres(a).total_cmp(&metres(b)).then(b.time.cmp(&a.time)));
+    Ok(found)
+}
+
+/// Part of a pseudonym means nothing, so only the whole of one matches.
+fn mentions(contract: &Contract, text: &str) -> Expr {
+    let pattern = format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
+    let in_field = |field: &Field| match field.kind {
+        FieldType::Text if field.pseudonym.is_some() => Some(ident(&field.name).eq(lit(text))),
+        FieldType::Text => Some(ident(&field.name).ilike(lit(&pattern))),
+        FieldType::Int => Some(ident(&field.name).eq(lit(text.parse::<i64>().ok()?))),
+        _ => None,
+    };
+    contract.fields.iter().filter_map(in_field).fold(lit(false), Expr::or)
+}
+
+fn metres_per_degree_east(place: Place) -> f64 {
+    METRES_PER_DEGREE * place.lat.to_radians().cos()
+}
+
+/// On a plane, which is as good as a sphere across a city.
+fn squared_metres([lon, lat]: [Expr; 2], centre: Place) -> Expr {
+    let east = (lon - lit(centre.lon)) * lit(metres_per_degree_east(centre));
+    let north = (lat - lit(centre.lat)) * lit(METRES_PER_DEGREE);
+    east.clone() * east + north.clone() * north
+}
+
+fn around(centre: Place, metres: f64) -> Bounds {
+    let (wide, high) = (metres / metres_per_degree_east(centre).max(1.0), metres / METRES_PER_DEGREE);
+    Bounds { west: centre.lon - wide, south: centre.lat - high, east: centre.lon + wide, north: centre.lat + high }
+}

@@ -1,0 +1,82 @@
+//! Plain-text e-mail, over SMTP.
+
+use anyhow::{Context, ensure};
+use citypro_model::api::{Alert, CallReason, Notification};
+use lettre::message::Mailbox;
+use lettre::message::header::ContentType;
+use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+use url::Url;
+
+use super::Failure;
+use crate::City;
+use crate::alerts::title::one_line;
+use crate::outbound::is_loopback;
+
+pub const NO_SERVER: &str = "this core has no mail server; start it with --smtp and --mail-from";
+
+pub struct Mailer {
+    transport: AsyncSmtpTransport<Tokio1Executor>,
+    from: Mailbox,
+}
+
+pub fn mailbox(address: &str) -> anyhow::Result<Mailbox> {
+    address.parse().ok().with_context(|| format!("{address:?} is not an e-mail address"))
+}
+
+impl Mailer {
+    /// `server` is `smtps://USER:PASSWORD@HOST`, or the same with `smtp://` and `?tls=required` for STARTTLS.
+    pub fn new(server: &str, from: &str) -> anyhow::Result<Self> {
+        let url = Url::parse(server).context("the mail server is not a URL")?;
+        let is_encrypted =
+            url.scheme() == "smtps" || url.query_pairs().any(|(name, value)| name == "tls" && value == "required");
+        ensure!(is_encrypted || is_loopback(&url), "a mail server on another machine needs smtps://, or ?tls=required");
+        Ok(Self { transport: AsyncSmtpTransport::<Tokio1Executor>::from_url(server)?.build(), from: mailbox(from)? })
+    }
+
+    pub(super) async fn send(
+        &self,
+        city: &City,
+        to: &[String],
+        id: &str,
+        notification: &Notification,
+    ) -> Result<(), Failure> {
+        let message = self.compose(city, to, id, notification).map_err(|cause| Failure::ForGood(cause.to_string()))?;
+        match self.transport.send(message).await {
+            Ok(_) => Ok(()),
+            Err(cause) if cause.is_permanent() => Err(Failure::ForGood(format!("the mail server refused it: {cause}"))),
+            Err(cause) => Err(Failure::ForNow(format!("the mail server: {cause}"))),
+        }
+    }
+
+    fn compose(&self, city: &City, to: &[String], id: &str, notification: &Notification) -> anyhow::Result<Message> {
+        let (subject, text) = match &notification.alert {
+            Some(alert) => (subject(alert, notification.reason), describe(city, alert)),
+            None => (format!("A test from {}", city.name()), "Alerts on this route will come here.\n".to_owned()),
+        };
+        let mut message = Message::builder()
+            .from(self.from.clone())
+            .message_id(Some(format!("<{id}@{}>", self.from.email.domain())))
+            .subject(one_line(&subject))
+            .header(ContentType::TEXT_PLAIN);
+        for address in to {
+            message = message.to(mailbox(address)?);
+        }
+        Ok(message.body(format!("{text}\n{}\n", notification.url))?)
+    }
+}
+
+fn subject(alert: &Alert, reason: CallReason) -> String {
+    let note = match reason {
+        CallReason::Worsened => ", worse than before",
+        CallReason::Escalated => ", not acknowledged",
+        _ => "",
+    };
+    format!("[{}{note}] {}", alert.severity.name(), alert.title)
+}
+
+/// The row's other values stay behind the link, where a look at them is audited.
+fn describe(city: &City, alert: &Alert) -> String {
+    let time = alert.time.with_timezone(&city.timezone.unwrap_or(chrono_tz::UTC)).format("%-d %b %Y, %H:%M:%S %Z");
+    let zones = if alert.zones.is_empty() { String::new() } else { format!("Where: {}\n", alert.zones.join(", ")) };
+    format!("{}\n\nWhen: {time}\n{zones}Rule: {}\nMatches: {}\n", alert.title, alert.rule, alert.count)
+}

@@ -1,0 +1,49 @@
+//! The platform's own alerts.
+
+use citypro_model::city::AlertSettings;
+use citypro_model::time::{Span, now};
+use citypro_testing::settles_at;
+use serde_json::{Value, json};
+
+use crate::harness::{CALLS, TestCore, heartbeat};
+
+citypro_testing::on_both_databases!(
+    an_unreachable_edge_raises_one_alert_which_clears_when_it_returns,
+    a_quiet_feed_refused_rows_and_a_degraded_rule_each_raise_one,
+);
+
+async fn an_unreachable_edge_raises_one_alert_which_clears_when_it_returns(postgres: Option<String>) {
+    let settings = AlertSettings { unreachable_after: Span::seconds(3), ..Default::default() };
+    let (core, _) = TestCore::in_harbour_city(postgres, settings).await;
+    core.fire.beat(heartbeat("fire", &[CALLS])).await;
+    settles_at(["The fire edge is unreachable"], async || core.titles("queue=waiting&severity=critical").await).await;
+    settles_at(["The fire edge is unreachable"], async || {
+        core.fire.beat(heartbeat("fire", &[CALLS])).await;
+        core.titles("queue=resolved").await
+    })
+    .await;
+    assert_eq!(core.api.get("alerts").await["total"], 1);
+}
+
+async fn a_quiet_feed_refused_rows_and_a_degraded_rule_each_raise_one(postgres: Option<String>) {
+    let (core, rule) = TestCore::in_harbour_city(postgres, AlertSettings::default()).await;
+    let mut beat = heartbeat("fire", &[CALLS]);
+    beat["feeds"][0]["progress"]["last_received"] = json!(0);
+    beat["rules"] =
+        json!([{ "rule": rule, "health": { "state_bytes": 0, "faults": 0, "degraded": "over its budget" } }]);
+    let (quiet, degraded) = ("No rows from calls for 1h", "The rule noted may be missing results");
+    let waiting_after = async |beat: &Value| {
+        core.fire.beat(beat.clone()).await;
+        core.titles("queue=waiting").await
+    };
+    settles_at([quiet, degraded], async || waiting_after(&beat).await).await;
+
+    // A trouble that goes on is not raised again for having been resolved.
+    let alert = core.api.items("alerts?rule=platform.rule_degraded").await.remove(0);
+    core.api.post(&format!("alerts/{}/resolve", alert["id"].as_str().unwrap()), json!({ "outcome": "real" })).await;
+    let progress = &mut beat["feeds"][0]["progress"];
+    (progress["last_received"], progress["tally"]["received"], progress["tally"]["refused"]) =
+        (json!(now()), json!(100), json!(40));
+    settles_at(["Many rows of calls are being refused"], async || waiting_after(&beat).await).await;
+    assert_eq!(core.titles("queue=resolved").await, [quiet, degraded]);
+}
