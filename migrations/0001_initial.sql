@@ -1,4 +1,4 @@
--- Runs unchanged on SQLite and PostgreSQL, so it keeps to TEXT and BIGINT.
+-- Runs unchanged on SQLite and PostgreSQL, so it keeps to TEXT, BIGINT and BYTEA.
 -- Times are microseconds since the Unix epoch. Structured values are JSON.
 
 -- A transaction that raises a counter holds its row until it commits, so values commit in order.
@@ -6,7 +6,7 @@ CREATE TABLE counters (
     name  TEXT PRIMARY KEY,
     value BIGINT NOT NULL
 );
-INSERT INTO counters (name, value) VALUES ('registry', 0), ('alerts', 0), ('audit', 0), ('incidents', 0);
+INSERT INTO counters (name, value) VALUES ('registry', 0), ('alerts', 0), ('audit', 0), ('incidents', 0), ('placement', 0);
 
 -- What is settled once, such as the kind of broker.
 CREATE TABLE installation (
@@ -74,6 +74,15 @@ CREATE TABLE rules (
     -- Such a rule is deleted when the city file no longer names it.
     is_from_file BIGINT NOT NULL
 );
+CREATE INDEX rules_by_lower_name ON rules (LOWER(live_name));
+
+-- The names in each live rule's text, so that a change finds the rules that it reaches without reading them all.
+CREATE TABLE rule_mentions (
+    rule_name TEXT NOT NULL,
+    word      TEXT NOT NULL,
+    PRIMARY KEY (rule_name, word)
+);
+CREATE INDEX rule_mentions_by_word ON rule_mentions (word);
 
 CREATE TABLE rule_versions (
     rule        TEXT NOT NULL REFERENCES rules,
@@ -85,6 +94,10 @@ CREATE TABLE rule_versions (
     start       TEXT NOT NULL,
     created_at  BIGINT NOT NULL,
     health      TEXT,
+    -- What it remembers, in words. NULL if nothing.
+    keeps       TEXT,
+    -- Its cost for each row as estimated from its plan, where a bare scan is 1.
+    weight      BIGINT NOT NULL DEFAULT 1,
     PRIMARY KEY (rule, version)
 );
 
@@ -102,11 +115,41 @@ CREATE TABLE leases (
     expires_at BIGINT NOT NULL
 );
 
-CREATE TABLE checkpoints (
-    rule    TEXT NOT NULL REFERENCES rules,
-    version BIGINT NOT NULL,
-    path    TEXT NOT NULL,
+CREATE TABLE workers (
+    name        TEXT PRIMARY KEY,
+    -- Tells this process from an earlier one of the same name.
+    incarnation TEXT NOT NULL,
+    engine      TEXT NOT NULL,
+    capacity    TEXT NOT NULL,
+    expires_at  BIGINT NOT NULL,
+    is_draining BIGINT NOT NULL,
+    measured    TEXT NOT NULL
+);
+
+-- A checkpoint shares its placement's row, so that one statement both checks the epoch and writes.
+CREATE TABLE placements (
+    rule       TEXT NOT NULL REFERENCES rules,
+    version    BIGINT NOT NULL,
+    worker     TEXT NOT NULL,
+    -- Rises whenever the rule changes hands.
+    epoch      BIGINT NOT NULL,
+    -- Balancing leaves it where it is until then.
+    stays_until BIGINT NOT NULL,
+    -- The checkpoint itself, or else the file that holds it. The other is empty.
+    state      BYTEA,
+    path       TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (rule, version)
+);
+CREATE INDEX placements_by_worker ON placements (worker);
+
+CREATE TABLE moves (
+    sequence    BIGINT PRIMARY KEY,
+    at          BIGINT NOT NULL,
+    rule        TEXT NOT NULL REFERENCES rules,
+    version     BIGINT NOT NULL,
+    from_worker TEXT NOT NULL,
+    to_worker   TEXT NOT NULL,
+    reason      TEXT NOT NULL
 );
 
 -- Repository
@@ -177,6 +220,7 @@ CREATE TABLE alerts (
     silence      TEXT,
     owner        TEXT,
     outcome      TEXT,
+    confirmation TEXT,
     resolved_at  BIGINT,
     incident     BIGINT,
     version      BIGINT NOT NULL,
@@ -248,8 +292,14 @@ CREATE TABLE results (
     data      TEXT NOT NULL,
     evidence  TEXT NOT NULL,
     -- When it was stored. NULL once retention or an erasure has emptied it.
-    filled_at BIGINT
+    filled_at BIGINT,
+    -- NULL if it was never in doubt.
+    confirmation      TEXT,
+    -- While it is unconfirmed: its rule's version, and the event time by which that must have confirmed it.
+    rule_version      TEXT,
+    unconfirmed_until BIGINT
 );
+CREATE INDEX results_unconfirmed ON results (rule_version, unconfirmed_until) WHERE unconfirmed_until IS NOT NULL;
 CREATE INDEX results_by_age ON results (rule_name, filled_at);
 CREATE INDEX results_by_alert ON results (alert, time, id);
 CREATE INDEX results_by_rule ON results (rule_name, time, id);

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod audit;
+mod cluster;
 mod demo_rules;
 mod process;
 mod public_data;

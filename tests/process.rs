@@ -76,11 +76,17 @@ impl Server {
         assert_eq!(request.send().await.unwrap().status(), 200);
     }
 
+    /// `name` is as `kill` takes it, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        let mut kill = Command::new("sh");
+        assert!(
+            kill.args(["-c", "kill -s \"$0\" \"$1\"", name, &self.child.id().to_string()]).status().unwrap().success()
+        );
+    }
+
     /// Asks it to stop, and gives its exit status.
     pub fn terminate(mut self) -> Option<i32> {
-        assert!(
-            Command::new("sh").args(["-c", "kill \"$0\"", &self.child.id().to_string()]).status().unwrap().success()
-        );
+        self.signal("TERM");
         self.child.wait().unwrap().code()
     }
 }
@@ -94,9 +100,13 @@ impl Drop for Server {
 
 /// Starts `citypro edge` for an agency of the city file, with a token from the core.
 pub async fn start_edge(folder: &Path, api: &Api, agency: &str, flags: &str) -> Server {
-    let token = api.post("edges", serde_json::json!({ "name": agency, "agency": agency })).await;
+    start_named_edge(folder, api, agency, agency, flags).await
+}
+
+pub async fn start_named_edge(folder: &Path, api: &Api, name: &str, agency: &str, flags: &str) -> Server {
+    let token = api.post("edges", serde_json::json!({ "name": name, "agency": agency })).await;
     let enrolled =
         outcome(&mut citypro(folder, &format!("edge enroll {} {}", api.url, token["token"].as_str().unwrap())));
     assert_eq!(enrolled.0, 0, "{}", enrolled.2);
-    Server::start(folder, &format!("edge city.toml --name {agency} {flags}"))
+    Server::start(folder, &format!("edge city.toml --name {name} {flags}"))
 }

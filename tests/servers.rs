@@ -100,27 +100,6 @@ async fn separate_edges_send_over_their_link_and_ride_out_the_cores_death() {
 }
 
 #[tokio::test]
-#[ignore = "needs Kafka and PostgreSQL"]
-async fn on_kafka_and_postgres_a_standby_worker_takes_over_from_one_that_is_killed() {
-    let (city, broker) = (city(), format!("--broker kafka://{}", citypro_testing::setting("CITYPRO_TEST_KAFKA")));
-    let backend = format!("{broker} --database {}", citypro_testing::new_postgres().await);
-    let core = Server::start(city.path(), &format!("core city.toml {backend}"));
-    let (api, first) = (core.api().await, Server::start(city.path(), &format!("cep {backend} --data first")));
-    let (police, fire) =
-        (start_edge(city.path(), &api, "police", &broker).await, start_edge(city.path(), &api, "fire", &broker).await);
-    police.post_rows("calls", rows(&[1, 2, 3], "10:00:10")).await;
-    fire.post_rows("dispatches", rows(&[2], "10:01:00")).await;
-    settles_at(1, async || alerts(&api, "answered").await.len()).await;
-
-    let standby = Server::start(city.path(), &format!("cep {backend} --data standby"));
-    assert!(standby.page("/metrics").await.1.contains("citypro_cep_active 0"));
-    drop(first);
-    police.post_rows("calls", rows(&[4, 5], "10:00:30") + &rows(&[6], "11:00:00")).await;
-    fire.post_rows("dispatches", rows(&[3, 4, 5], "10:01:00") + &rows(&[9], "11:00:00")).await;
-    has_the_expected_alerts_and_rows(&api).await;
-}
-
-#[tokio::test]
 async fn the_first_password_is_printed_once_and_can_be_reset() {
     let folder = tempfile::tempdir().unwrap();
     let start =

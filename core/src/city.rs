@@ -1,5 +1,7 @@
 //! What the city file says, once its files have been read.
 
+use std::collections::HashSet;
+
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use chrono_tz::Tz;
@@ -51,8 +53,9 @@ impl Core {
     pub(crate) async fn apply_city(&self) -> ApiResult<()> {
         let mut change = Change::begin(self, "the city file").await?;
         if let Some(named) = &self.city.rules {
+            let named = HashSet::<&String>::from_iter(named.iter().map(|(name, _)| name));
             for name in rules::from_file(&mut change).await? {
-                if !named.iter().any(|(kept, _)| *kept == name) {
+                if !named.contains(&name) {
                     rules::delete(&mut change, &name).await?;
                 }
             }

@@ -40,6 +40,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
     let api = [
         alerts::routes(),
         audit::routes(),
+        crate::cluster::routes(),
         crate::erasure::routes(),
         identity::routes(),
         map::routes(),

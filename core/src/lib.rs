@@ -6,6 +6,7 @@
 mod alerts;
 mod audit;
 mod city;
+mod cluster;
 mod erasure;
 mod error;
 mod http;
@@ -33,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::audit::{AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, verify_audit};
 pub use crate::city::{City, CityFeed, MapLayer};
+pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::error::ApiError;
 pub use crate::http::{Asset, router};
 pub use crate::identity::OpenIdProvider;
@@ -100,6 +102,7 @@ impl Core {
                 tokio::join!(
                     alerts::keep_storing(&self),
                     alerts::keep_watch(&self),
+                    alerts::keep_withdrawing(&self),
                     repository::keep_storing(&self),
                     retention::keep_enforcing(&self)
                 )

@@ -18,6 +18,7 @@ citypro_testing::on_both_databases!(
 pub fn result(rule: &RuleVersion, number: i64, data: Value) -> RuleResult {
     let data = RawJson::parse(data.to_string()).unwrap();
     RuleResult {
+        unconfirmed_until: None,
         id: format!("{number:032x}"),
         rule: rule.clone(),
         time: number / 3,

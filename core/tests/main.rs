@@ -5,6 +5,7 @@
 mod alerts;
 mod approvals;
 mod audit;
+mod cluster;
 mod edges;
 mod exports;
 mod grants;

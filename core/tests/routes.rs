@@ -91,6 +91,11 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("GET /events", DATA_ROLES, Blind, "events?text=fire&purpose=test", &none),
         case("GET /rules", SIGNED_IN, Blind, "rules", &none),
         case("GET /rules/{name}", SIGNED_IN, Refused, "rules/fire_watch", &none),
+        case("GET /cluster", "administrator operator analyst", Admitted, "cluster", &none),
+        case("PUT /cluster/policy", "administrator", Admitted, "cluster/policy", &json!({ "policy": "visiri" })),
+        case("PUT /cluster/workers/{name}/drain", "administrator", Admitted, "cluster/workers/one/drain", &none),
+        case("DELETE /cluster/workers/{name}/drain", "administrator", Admitted, "cluster/workers/one/drain", &none),
+        case("POST /cluster/moves", "administrator", Admitted, "cluster/moves", &json!({ "rule": "across", "to": "two" })),
         case("PUT /tables/{name}", "analyst", Refused, "tables/wanted", &json!("id\n2\n")),
         case("PUT /rules/{name}", "analyst", Refused, "rules/fire_watch", &json!({ "sql": "SELECT id FROM calls" })),
         case("DELETE /rules/{name}", "analyst", Refused, "rules/fire_watch", &none),
@@ -165,6 +170,7 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
 
     core.api.request("PUT", "tables/wanted").body("id\n1\n").send().await.unwrap().error_for_status().unwrap();
     core.raise("fire_watch", "SELECT id FROM calls WHERE id IN (SELECT id FROM wanted)", 0).await;
+    core.with_workers().await;
     let insider = core.user("insider", &Role::ALL, &["fire"], &["calls", "reports"]).await;
     let asking = core.user("asking", &[Role::Analyst], &[], &["calls"]).await;
     for name in ["first", "second"] {

@@ -115,7 +115,7 @@ impl Summary {
             ..Definitions::default()
         };
         let rule = RuleVersion { id: format!("{RULE_PREFIX}{name}-{}", query.fingerprint), version: 1 };
-        let rules = vec![AssignedRule { name, rule, start: BTreeMap::new() }];
+        let rules = vec![AssignedRule { name, rule, start: BTreeMap::new(), go_on_after: None }];
         let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to)), notebook.clone());
         Self { summarised, assignment: Arc::new(Assignment { revision: 0, definitions, rules }), runner }
     }

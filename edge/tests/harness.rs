@@ -101,7 +101,7 @@ impl CoreLink for TestCity {
         assignment.definitions.rules = self.rules.lock().unwrap().clone();
         for name in assignment.definitions.rules.keys() {
             let rule = RuleVersion { id: name.clone(), version: 1 };
-            assignment.rules.push(AssignedRule { name: name.clone(), rule, start: BTreeMap::new() });
+            assignment.rules.push(AssignedRule { name: name.clone(), rule, start: BTreeMap::new(), go_on_after: None });
         }
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
         Ok(HeartbeatReply { assignment: Some(assignment), refused_feeds: self.refused_feeds.lock().unwrap().clone() })

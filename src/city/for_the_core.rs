@@ -19,7 +19,17 @@ impl LoadedCity {
             let (severity_column, reports) = (rule.severity_column.clone(), rule.reports.clone());
             Ok((
                 rule_name(rule),
-                RuleSettings { sql, title, description, severity, severity_column, key, start, reports },
+                RuleSettings {
+                    sql,
+                    title,
+                    description,
+                    severity,
+                    severity_column,
+                    key,
+                    start,
+                    reports,
+                    go_on_after: rule.go_on_after,
+                },
             ))
         });
         Ok(City {

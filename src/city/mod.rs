@@ -3,7 +3,7 @@
 #[cfg(feature = "city")]
 mod for_the_core;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -44,12 +44,11 @@ impl LoadedCity {
             }
             city.contracts.push(contract);
         }
-        let mut names = Vec::new();
+        let mut names = BTreeSet::new();
         for name in city.file.rules.iter().map(rule_name) {
-            if names.contains(&name) {
+            if !names.insert(name.clone()) {
                 return Err(city.wrong(format!("two rules' files are named `{name}`")));
             }
-            names.push(name);
         }
         Ok(city)
     }

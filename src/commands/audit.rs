@@ -8,13 +8,13 @@ use chrono::{Days, NaiveDate};
 use citypro_broker::signing::SigningKey;
 use citypro_core::{AuditCheckpoint, TransparencyReport, verify_audit};
 use citypro_model::time;
-use citypro_store::Store;
+
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::Failure;
-use crate::server::backend::{SQLITE_FILE, open_store};
+use crate::server;
+use crate::server::backend::Location;
 use crate::server::platform::{AUDIT_CHECKPOINT_FILE, KEY_FILE};
-use crate::server::{self, DEFAULT_DATA};
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
@@ -22,16 +22,6 @@ pub enum AuditCommand {
     Verify(Verify),
     /// Print a period's transparency report
     Report(Report),
-}
-
-#[derive(Args)]
-struct Location {
-    /// Where the core keeps its data
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    data: PathBuf,
-    /// The core's PostgreSQL [default: SQLite in the data folder]
-    #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
-    database: Option<String>,
 }
 
 #[derive(Args)]
@@ -77,31 +67,16 @@ impl AuditCommand {
     }
 }
 
-impl Location {
-    fn folder(&self) -> PathBuf {
-        self.data.join("core")
-    }
-
-    async fn store(&self) -> Result<Store, Failure> {
-        // Opening it would make an empty one.
-        if self.database.is_none() && !self.folder().join(SQLITE_FILE).exists() {
-            let data = self.data.display();
-            return Err(Failure::wrong(format!("{data} holds no core's database; give --data or --database")));
-        }
-        open_store(self.database.as_deref(), &self.folder()).await
-    }
-
-    fn public_key(&self) -> anyhow::Result<String> {
-        let file = self.folder().join(KEY_FILE);
-        let key = std::fs::read_to_string(&file).and_then(|secret| SigningKey::from_secret(&secret));
-        Ok(key.with_context(|| format!("without --key, the core's key is needed: {}", file.display()))?.public())
-    }
+fn public_key(location: &Location) -> anyhow::Result<String> {
+    let file = location.folder().join(KEY_FILE);
+    let key = std::fs::read_to_string(&file).and_then(|secret| SigningKey::from_secret(&secret));
+    Ok(key.with_context(|| format!("without --key, the core's key is needed: {}", file.display()))?.public())
 }
 
 impl Verify {
     async fn verdict(self) -> Result<String, Failure> {
         let store = self.location.store().await?;
-        let key = self.key.map_or_else(|| self.location.public_key(), Ok)?;
+        let key = self.key.map_or_else(|| public_key(&self.location), Ok)?;
         let file = self.checkpoint.unwrap_or_else(|| self.location.folder().join(AUDIT_CHECKPOINT_FILE));
         let sound = verify_audit(&store, &key, &AuditCheckpoint::read(&file)?).await?;
         Ok(format!(

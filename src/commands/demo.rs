@@ -46,7 +46,7 @@ impl Demo {
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
             let mut platform = Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city)).await?;
             platform.start_notifying(Outlets { public_url: platform.server.url()?, mailer: None });
-            platform.backend.host_worker(data, &mut platform.server)?;
+            platform.backend.host_worker(Default::default(), None, data, &mut platform.server)?;
             let sources = platform.host_edges(&city, data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());
             platform.server.spawn(demo.run(sources, resume_from, stop));

@@ -4,7 +4,11 @@
 mod acls;
 #[cfg(feature = "city")]
 mod audit;
+#[cfg(feature = "city")]
+mod cep;
 mod check;
+#[cfg(feature = "city")]
+mod cluster;
 mod contract;
 #[cfg(feature = "city")]
 mod demo;
@@ -35,9 +39,13 @@ pub enum Command {
     /// Unless it is given both Kafka and PostgreSQL, it runs a CEP worker too.
     #[cfg(feature = "city")]
     Core(serve::CoreOptions),
-    /// Run a CEP worker, for the rules that span agencies
+    /// Run a CEP worker, for the rules that span agencies. Start more to add capacity
     #[cfg(feature = "city")]
-    Cep(serve::CepOptions),
+    Cep(cep::Cep),
+    /// See the CEP workers and their rules, drain a worker, or move a rule
+    #[cfg(feature = "city")]
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Run an agency's edge, or try its sources
     Edge(edge::EdgeCommand),
     /// Check the audit log, or print a transparency report
@@ -69,6 +77,8 @@ impl Command {
             Self::Core(command) => command.run(false),
             #[cfg(feature = "city")]
             Self::Cep(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Cluster(command) => command.run(),
             Self::Edge(command) => command.run(),
             #[cfg(feature = "city")]
             Self::Audit(command) => command.run(),

@@ -1,19 +1,18 @@
-//! `citypro up`, `citypro core` and `citypro cep`
+//! `citypro up` and `citypro core`
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use axum::Router;
 use citypro_core::Outlets;
 use clap::Args;
 
 use super::Failure;
 use crate::city::LoadedCity;
-use crate::server::backend::{Backend, BackendOptions};
+use crate::server::backend::BackendOptions;
 use crate::server::mail::MailOptions;
 use crate::server::openid::OpenIdOptions;
 use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
-use crate::server::{self, DEFAULT_DATA, Exposure, Server, announce};
+use crate::server::{self, DEFAULT_DATA, Exposure};
 
 #[derive(Args)]
 pub struct CoreOptions {
@@ -57,7 +56,7 @@ impl CoreOptions {
             platform.start_notifying(Outlets { public_url, mailer: self.mail.mailer()? });
             // No other process could reach the embedded defaults, and the cluster's rules would never run.
             if is_whole || !platform.backend.is_shared {
-                platform.backend.host_worker(&self.data, &mut platform.server)?;
+                platform.backend.host_worker(Default::default(), None, &self.data, &mut platform.server)?;
             }
             if let Some(city) = city.as_ref().filter(|_| is_whole) {
                 platform.host_edges(city, &self.data).await?;
@@ -74,33 +73,6 @@ impl CoreOptions {
                         .map(|password| format!("Sign in as admin with password {password} (shown only this once)")),
                 )
                 .await
-        })
-    }
-}
-
-#[derive(Args)]
-#[command(mut_arg("broker", |flag| flag.required(true).help("The core's Kafka")))]
-#[command(mut_arg("database", |flag| flag.required(true).help("The core's PostgreSQL")))]
-pub struct CepOptions {
-    /// Where to answer /healthz, /readyz and /metrics; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7410")]
-    listen: SocketAddr,
-    /// Where to keep rules' state
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    data: PathBuf,
-    #[command(flatten)]
-    backend: BackendOptions,
-    #[command(flatten)]
-    exposure: Exposure,
-}
-
-impl CepOptions {
-    pub fn run(self) -> Result<(), Failure> {
-        server::run(async {
-            let mut server = Server::bind(self.listen, &self.exposure).await?;
-            Backend::open(&self.backend, &self.data).await?.host_worker(&self.data, &mut server)?;
-            announce(format_args!("Worker: {}", server.url()?));
-            server.serve(Router::new()).await
         })
     }
 }

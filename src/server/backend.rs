@@ -9,13 +9,14 @@ use anyhow::Context;
 use async_trait::async_trait;
 use citypro_broker::embedded::DEFAULT_SEGMENT_BYTES;
 use citypro_broker::folder_lock::FolderLock;
+use citypro_broker::signing::random_bytes;
 use citypro_broker::{Broker, EmbeddedBroker};
-use citypro_cluster::Worker;
+use citypro_cluster::{Settings, Worker};
 use citypro_model::metrics::Sample;
 use citypro_store::{Store, files};
 use clap::Args;
 
-use super::{KafkaOptions, Server, Tier};
+use super::{DEFAULT_DATA, KafkaOptions, Server, Tier};
 use crate::failure::Failure;
 
 pub const SQLITE_FILE: &str = "citypro.sqlite";
@@ -27,6 +28,32 @@ pub struct BackendOptions {
     /// PostgreSQL [default: SQLite in the data folder]
     #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
     pub database: Option<String>,
+}
+
+/// Where a command that starts no server finds the core's database.
+#[derive(Args)]
+pub struct Location {
+    /// Where the core keeps its data
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    /// The core's PostgreSQL [default: SQLite in the data folder]
+    #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
+    database: Option<String>,
+}
+
+impl Location {
+    pub fn folder(&self) -> PathBuf {
+        self.data.join("core")
+    }
+
+    pub async fn store(&self) -> Result<Store, Failure> {
+        // Opening it would make an empty one.
+        if self.database.is_none() && !self.folder().join(SQLITE_FILE).exists() {
+            let data = self.data.display();
+            return Err(Failure::wrong(format!("{data} holds no core's database; give --data or --database")));
+        }
+        open_store(self.database.as_deref(), &self.folder()).await
+    }
 }
 
 pub struct Backend {
@@ -63,28 +90,42 @@ impl Backend {
         Ok(Self { is_shared: broker.is_kafka() && options.database.is_some(), store, broker })
     }
 
-    pub fn host_worker(&self, data: &Path, server: &mut Server) -> anyhow::Result<()> {
+    /// A worker with no name takes the one in its folder. `files` are where every worker finds large checkpoints.
+    pub fn host_worker(
+        &self,
+        mut settings: Settings,
+        files: Option<&Path>,
+        data: &Path,
+        server: &mut Server,
+    ) -> anyhow::Result<()> {
         let folder = data.join("cep");
         let lock = claim_folder(&folder)?;
-        let checkpoints = files::in_folder(&folder.join("checkpoints"))?;
-        let worker =
-            Arc::new(Worker::new(worker_id(folder.join("id"))?, self.store.clone(), self.broker.clone(), checkpoints));
-        let stop = server.stop.clone();
-        server.host(worker.clone(), async move {
-            worker.run(&stop).await;
-            drop(lock);
+        if settings.name.is_empty() {
+            settings.name = worker_name(folder.join("name"))?;
+        }
+        // A worker's own folder will do only if no other worker can join.
+        let files = files.map(Path::to_owned).or_else(|| (!self.is_shared).then(|| folder.join("checkpoints")));
+        let files =
+            files.map(|path| files::in_folder(&path).with_context(|| path.display().to_string())).transpose()?;
+        let (worker, stop) =
+            (Worker::new(settings, self.store.clone(), self.broker.clone(), files)?, server.stop.clone());
+        let worker = Arc::new(worker);
+        server.watch(worker.clone());
+        server.spawn(async move {
+            let _lock = lock;
+            worker.run(&stop).await
         });
         Ok(())
     }
 }
 
-fn worker_id(path: PathBuf) -> anyhow::Result<String> {
-    if let Some(id) = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()) {
-        return Ok(id);
+fn worker_name(path: PathBuf) -> anyhow::Result<String> {
+    if let Some(name) = fs::read_to_string(&path).ok().filter(|name| !name.is_empty()) {
+        return Ok(name);
     }
-    let id = format!("{:x}-{:x}", citypro_model::time::now(), std::process::id());
-    fs::write(&path, &id).with_context(|| path.display().to_string())?;
-    Ok(id)
+    let name = format!("worker-{:08x}", u32::from_le_bytes(random_bytes()?));
+    fs::write(&path, &name).with_context(|| path.display().to_string())?;
+    Ok(name)
 }
 
 #[async_trait]

@@ -119,8 +119,13 @@ impl Server {
         Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.listener.local_addr()?))
     }
 
-    pub fn host(&mut self, tier: Arc<dyn Tier>, work: impl Future<Output = ()> + Send + 'static) {
+    /// Has the probes and the metrics cover this tier.
+    pub fn watch(&mut self, tier: Arc<dyn Tier>) {
         self.tiers.push(tier);
+    }
+
+    pub fn host(&mut self, tier: Arc<dyn Tier>, work: impl Future<Output = ()> + Send + 'static) {
+        self.watch(tier);
         self.spawn(async {
             work.await;
             Ok(())

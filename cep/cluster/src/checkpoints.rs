@@ -1,79 +1,144 @@
-//! A worker's checkpoints: state in a file, and a pointer to it that is committed only while the lease holds.
+//! A worker's checkpoints, each committed only if the worker still holds its rule.
+//!
+//! Most are small, and go straight into the database, hundreds to a statement. A large one goes to a file of its own
+//! first, if there is a place for files.
 
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::ensure;
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_model::result::RuleVersion;
-use citypro_model::time;
+use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runner::Checkpoints;
 use citypro_store::Store;
-use object_store::{ObjectStore, ObjectStoreExt};
+use citypro_store::cluster::checkpoints::{self, Saved};
+use futures::TryStreamExt;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use crate::lease::Lease;
+const LARGE_BYTES: usize = 256 << 10;
+const FILE_SUFFIX: &str = ".state";
+/// A file that nothing points to may be about to be committed, until it is this old.
+const ORPHAN_AGE: i64 = 3600 * MICROS_PER_SECOND;
 
 pub struct FencedCheckpoints {
     store: Store,
-    files: Arc<dyn ObjectStore>,
-    lease: Lease,
+    files: Option<Arc<dyn ObjectStore>>,
+    held: Mutex<HashMap<RuleVersion, Holding>>,
     /// With the epoch, this gives every file a name of its own, so no worker writes over one that is pointed to.
-    saves: AtomicU64,
+    files_written: AtomicU64,
+    fenced: AtomicU64,
+}
+
+struct Holding {
+    epoch: i64,
+    /// The file that its last checkpoint is in.
+    path: Option<String>,
 }
 
 impl FencedCheckpoints {
-    pub fn new(store: Store, files: Arc<dyn ObjectStore>, lease: Lease) -> Self {
-        Self { store, files, lease, saves: AtomicU64::new(0) }
+    pub fn new(store: Store, files: Option<Arc<dyn ObjectStore>>) -> Self {
+        Self { store, files, held: Mutex::default(), files_written: AtomicU64::new(0), fenced: AtomicU64::new(0) }
+    }
+
+    /// The rules that this worker has, each with its placement's epoch.
+    pub fn hold(&self, epochs: HashMap<RuleVersion, i64>) {
+        let mut held = self.held();
+        let holdings = epochs.into_iter().map(|(rule, epoch)| {
+            let path = held.remove(&rule).and_then(|earlier| earlier.path);
+            (rule, Holding { epoch, path })
+        });
+        *held = holdings.collect();
+    }
+
+    pub fn holds(&self, rule: &RuleVersion) -> bool {
+        self.held().contains_key(rule)
+    }
+
+    /// How many checkpoints have been refused because their rule had changed hands.
+    pub fn fenced(&self) -> u64 {
+        self.fenced.load(Ordering::Relaxed)
+    }
+
+    /// One that cannot be deleted now is left for [`Self::sweep`].
+    pub async fn delete_files(&self, paths: Vec<String>) {
+        let Some(files) = &self.files else { return };
+        for path in paths {
+            files.delete(&path.as_str().into()).await.ok();
+        }
+    }
+
+    /// Deletes what workers wrote and then died before they could commit or clear away.
+    pub async fn sweep(&self, now: i64) -> anyhow::Result<()> {
+        let Some(files) = &self.files else { return Ok(()) };
+        let listed: Vec<ObjectMeta> = files.list(None).try_collect().await?;
+        let in_use = checkpoints::files_in_use(&mut *self.store.pool().acquire().await?).await?;
+        let old = listed.iter().filter(|file| file.last_modified < time::instant(now - ORPHAN_AGE));
+        let orphans = old
+            .map(|file| file.location.to_string())
+            .filter(|path| path.ends_with(FILE_SUFFIX) && !in_use.contains(path));
+        self.delete_files(orphans.collect()).await;
+        Ok(())
+    }
+
+    async fn commit(&self, rows: Vec<(RuleVersion, i64, Saved)>) -> anyhow::Result<()> {
+        let written: HashSet<String> = checkpoints::commit(&mut *self.store.pool().acquire().await?, &rows).await?;
+        self.fenced.fetch_add((rows.len() - written.len()) as u64, Ordering::Relaxed);
+        let unused = rows.into_iter().filter_map(|(rule, _, saved)| {
+            let path = if let Saved::File(path) = saved { Some(path) } else { None };
+            if written.contains(&rule.id) { self.note_path(&rule, path) } else { path }
+        });
+        self.delete_files(unused.collect()).await;
+        Ok(())
+    }
+
+    /// Gives the one that it replaces.
+    fn note_path(&self, rule: &RuleVersion, path: Option<String>) -> Option<String> {
+        std::mem::replace(&mut self.held().get_mut(rule)?.path, path)
+    }
+
+    fn held(&self) -> MutexGuard<'_, HashMap<RuleVersion, Holding>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[async_trait]
 impl Checkpoints for FencedCheckpoints {
     async fn load(&self, rule: &RuleVersion) -> anyhow::Result<Option<Bytes>> {
-        let query = sqlx::query_scalar("SELECT path FROM checkpoints WHERE rule = $1 AND version = $2");
-        let path: Option<String> =
-            query.bind(&rule.id).bind(i64::from(rule.version)).fetch_optional(self.store.pool()).await?;
-        let Some(path) = path else { return Ok(None) };
-        match self.files.get(&path.as_str().into()).await {
-            Ok(file) => Ok(Some(file.bytes().await?)),
-            Err(object_store::Error::NotFound { .. }) => {
-                tracing::warn!(
-                    "checkpoint {path} is not in this worker's data folder, so its rule reads the broker again"
-                );
-                Ok(None)
+        let path = match checkpoints::load(&mut *self.store.pool().acquire().await?, rule).await? {
+            None => return Ok(None),
+            Some(Saved::Inline(state)) => return Ok(Some(state.into())),
+            Some(Saved::File(path)) => path,
+        };
+        self.note_path(rule, Some(path.clone()));
+        if let Some(files) = &self.files {
+            match files.get(&path.as_str().into()).await {
+                Err(object_store::Error::NotFound { .. }) => {}
+                found => return Ok(Some(found?.bytes().await?)),
             }
-            Err(error) => Err(error.into()),
         }
+        tracing::error!(
+            "checkpoint {path} is not among this worker's files, so its rule reads the broker again; give every worker the same --checkpoints"
+        );
+        Ok(None)
     }
 
     async fn save(&self, checkpoints: Vec<(RuleVersion, Bytes)>) -> anyhow::Result<()> {
-        let save = self.saves.fetch_add(1, Ordering::Relaxed);
-        let mut written = Vec::new();
+        let mut small = Vec::new();
         for (rule, state) in checkpoints {
-            let path = format!("{rule}.{}.{save}.state", self.lease.epoch());
-            self.files.put(&path.as_str().into(), state.into()).await?;
-            written.push((rule, path));
+            let Some(epoch) = self.held().get(&rule).map(|holding| holding.epoch) else { continue };
+            match &self.files {
+                _ if state.len() < LARGE_BYTES => small.push((rule, epoch, Saved::Inline(state.into()))),
+                None => self.commit(vec![(rule, epoch, Saved::Inline(state.into()))]).await?,
+                Some(files) => {
+                    let path =
+                        format!("{rule}.{epoch}.{}{FILE_SUFFIX}", self.files_written.fetch_add(1, Ordering::Relaxed));
+                    files.put(&path.as_str().into(), state.into()).await?;
+                    self.commit(vec![(rule, epoch, Saved::File(path))]).await?;
+                }
+            }
         }
-
-        let mut transaction = self.store.write().await?;
-        ensure!(self.lease.renew(&mut transaction, time::now()).await?, "another worker now holds the lease");
-        let mut replaced: Vec<String> = Vec::new();
-        for (rule, path) in written {
-            let earlier = sqlx::query_scalar("DELETE FROM checkpoints WHERE rule = $1 RETURNING path");
-            replaced.extend(earlier.bind(&rule.id).fetch_all(&mut *transaction).await?);
-            let pointer = sqlx::query("INSERT INTO checkpoints (rule, version, path) VALUES ($1, $2, $3)");
-            pointer.bind(&rule.id).bind(i64::from(rule.version)).bind(path).execute(&mut *transaction).await?;
-        }
-        let of_deleted_rules =
-            "DELETE FROM checkpoints WHERE rule IN (SELECT id FROM rules WHERE live_name IS NULL) RETURNING path";
-        replaced.extend(sqlx::query_scalar::<_, String>(of_deleted_rules).fetch_all(&mut *transaction).await?);
-        transaction.commit().await?;
-
-        for path in replaced {
-            // It may be in another worker's folder. A file left behind costs only its space.
-            self.files.delete(&path.as_str().into()).await.ok();
-        }
-        Ok(())
+        self.commit(small).await
     }
 }

@@ -1,21 +1,31 @@
 //! Workers that run the rules which span agencies.
 //!
-//! One worker at a time holds the lease and runs the cluster's rules. Any others stand by to take over.
+//! Workers never speak to one another. Each keeps a lease in the database, runs the rules that are placed on it, and
+//! reports what they cost. One of them, by another lease, also places the rules.
+//!
+//! A move and a failure are the same thing: the rule's epoch rises, and its new worker resumes it from its last
+//! checkpoint. The old one may run it a moment longer. Its results then have the same ids as its successor's, and its
+//! checkpoints are refused.
 
 mod checkpoints;
-mod lease;
+mod coordinator;
+mod membership;
+mod metrics;
+mod settings;
+mod survey;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use citypro_broker::Broker;
 use citypro_broker::gate::Gate;
-use citypro_broker::retry::Backoff;
+use citypro_broker::retry::{Backoff, keep_trying};
 use citypro_broker::signing::{SigningKey, SigningPublisher};
-use citypro_model::link::{Assignment, RuleReport};
-use citypro_model::metrics::Sample;
-use citypro_model::time;
+use citypro_model::link::{Assignment, RuleHealth};
+use citypro_model::result::RuleVersion;
 use citypro_runner::Runner;
+use citypro_store::cluster::{self, placements, workers};
 use citypro_store::{Store, assignments, keys};
 use object_store::ObjectStore;
 use tokio::sync::watch;
@@ -23,133 +33,114 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::checkpoints::FencedCheckpoints;
-pub use crate::lease::Lease;
+use crate::coordinator::Coordinator;
+use crate::membership::Membership;
+pub use crate::settings::{Settings, Timing};
 
-const REGISTRY_POLL: Duration = Duration::from_millis(500);
+/// How soon a change to the registry or to placement is noticed.
+const POLL: Duration = Duration::from_millis(500);
 
 pub struct Worker {
-    /// The same across restarts, so that a worker need not wait out its own lease.
-    id: String,
     store: Store,
-    broker: Arc<dyn Broker>,
     gate: Gate,
-    files: Arc<dyn ObjectStore>,
-    /// Present while it holds the lease.
-    runner: Mutex<Option<Arc<Runner>>>,
+    membership: Arc<Membership>,
+    coordinator: Coordinator,
+    checkpoints: Arc<FencedCheckpoints>,
+    runner: Runner,
+    timing: Timing,
 }
 
 impl Worker {
-    pub fn new(id: String, store: Store, broker: Arc<dyn Broker>, files: Arc<dyn ObjectStore>) -> Self {
-        let keyring = store.clone();
+    /// Large checkpoints go to `files`, which every worker must share. Without it they stay in the database.
+    pub fn new(
+        settings: Settings,
+        store: Store,
+        broker: Arc<dyn Broker>,
+        files: Option<Arc<dyn ObjectStore>>,
+    ) -> anyhow::Result<Self> {
+        let (key, keyring, timing) = (SigningKey::generate()?, store.clone(), settings.timing);
         let gate = Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
-        Self { id, store, broker, gate, files, runner: Mutex::default() }
+        let membership = Arc::new(Membership::new(store.clone(), settings.identity(key.public()), timing));
+        let checkpoints = Arc::new(FencedCheckpoints::new(store.clone(), files));
+        let runner =
+            Runner::new(Arc::new(gate.clone()), Arc::new(SigningPublisher { key, broker }), checkpoints.clone());
+        let coordinator = Coordinator::new(store.clone(), membership.clone(), checkpoints.clone(), timing);
+        Ok(Self {
+            store,
+            gate,
+            membership,
+            coordinator,
+            checkpoints,
+            runner: runner.with_settings(settings.for_runner()),
+            timing,
+        })
     }
 
-    pub async fn run(&self, stop: &CancellationToken) {
-        let mut backoff = Backoff::new("asking for the cluster's lease");
-        while !stop.is_cancelled() {
-            match self.take_over().await {
-                Ok(Some((lease, key))) => self.lead(lease, key, stop).await,
-                Ok(None) => _ = stop.run_until_cancelled(sleep(lease::RENEWAL_INTERVAL)).await,
-                Err(error) => _ = stop.run_until_cancelled(backoff.after(error)).await,
-            }
+    /// It fails only if another process takes its name.
+    pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<()> {
+        keep_trying("joining the cluster", stop, || self.membership.join()).await;
+        let (assign, assignments) = watch::channel(None);
+        let duties = async {
+            tokio::join!(self.follow_placement(&assign), self.keep_reporting(&assign), self.coordinator.run())
+        };
+        tokio::select! {
+            () = self.runner.run(assignments, stop) => {}
+            superseded = self.membership.keep_renewing(), if !stop.is_cancelled() => return Err(superseded),
+            _ = duties, if !stop.is_cancelled() => {}
         }
+        // Failing at this only makes the others wait for its leases to lapse.
+        self.membership.leave().await.ok();
+        self.coordinator.resign().await.ok();
+        Ok(())
     }
 
     pub async fn is_ready(&self) -> bool {
         self.store.is_reachable().await
     }
 
-    pub fn metrics(&self) -> Vec<Sample> {
-        let runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let reports = runner.as_ref().map(|runner| runner.reports()).unwrap_or_default();
-        let sum = |measure: fn(&RuleReport) -> u64| reports.iter().map(measure).sum();
-        let watermarks =
-            runner.iter().flat_map(|runner| runner.watermarks()).filter(|(_, watermark)| *watermark != i64::MIN);
-        let lags = watermarks.map(|(rule, watermark)| {
-            let seconds = time::now().saturating_sub(watermark).max(0) / time::MICROS_PER_SECOND;
-            Sample::new(
-                "citypro_cep_lag_seconds",
-                "How far a rule's last checkpoint is behind the clock",
-                seconds.cast_unsigned(),
-            )
-            .label("rule", &rule)
-        });
-        let totals = [
-            Sample::new("citypro_cep_active", "1 while this worker holds the lease", runner.is_some().into()),
-            Sample::new("citypro_cep_rules", "Rules on this worker", sum(|_| 1)),
-            Sample::new(
-                "citypro_cep_rules_degraded",
-                "Rules whose results may be incomplete",
-                sum(|rule| rule.health.degraded.is_some().into()),
-            ),
-            Sample::new(
-                "citypro_cep_state_bytes",
-                "State kept by this worker's rules",
-                sum(|rule| rule.health.state_bytes),
-            ),
-        ];
-        totals.into_iter().chain(lags).chain(self.gate.metrics("cep")).collect()
-    }
-
-    /// A worker's results are signed like an edge's. It is trusted because it can write its key to the database.
-    async fn take_over(&self) -> anyhow::Result<Option<(Lease, SigningKey)>> {
-        let Some(lease) = Lease::acquire(&self.store, &self.id, time::now()).await? else { return Ok(None) };
-        let (key, mut transaction) = (SigningKey::generate()?, self.store.write().await?);
-        keys::register(&mut transaction, &key.public(), None).await?;
-        transaction.commit().await?;
-        Ok(Some((lease, key)))
-    }
-
-    async fn lead(&self, lease: Lease, key: SigningKey, stop: &CancellationToken) {
-        let checkpoints = Arc::new(FencedCheckpoints::new(self.store.clone(), self.files.clone(), lease.clone()));
-        let output = Arc::new(SigningPublisher { key, broker: self.broker.clone() });
-        let runner = Arc::new(Runner::new(Arc::new(self.gate.clone()), output, checkpoints));
-        *self.runner.lock().unwrap_or_else(PoisonError::into_inner) = Some(runner.clone());
-        let (assign, assignments) = watch::channel(None);
-        tokio::select! {
-            () = runner.run(assignments, stop) => {
-                // Failing to give it up only makes a successor wait for it to lapse.
-                lease.give_up(&self.store).await.ok();
-            }
-            () = self.hold(&lease, &runner) => tracing::warn!("another worker has taken over; standing by"),
-            () = self.follow_registry(&assign) => {}
-        }
-        *self.runner.lock().unwrap_or_else(PoisonError::into_inner) = None;
-    }
-
-    /// Renews the lease and reports on the rules, until the lease is found to be another's.
-    async fn hold(&self, lease: &Lease, runner: &Runner) {
-        let mut backoff = Backoff::new("renewing the cluster's lease");
-        let mut reported = Vec::new();
+    async fn follow_placement(&self, assign: &watch::Sender<Option<Arc<Assignment>>>) {
+        let mut backoff = Backoff::new("reading this worker's rules");
         loop {
-            let reports = runner.reports();
-            let renewal = async {
-                let mut transaction = self.store.write().await?;
-                let is_held = lease.renew(&mut transaction, time::now()).await?;
-                if is_held && reports != reported {
-                    assignments::record_health(&mut transaction, None, &reports).await?;
+            let refresh = async {
+                let known = assign.borrow().as_ref().map(|assignment| assignment.revision);
+                if known != Some(cluster::revision(&mut *self.store.pool().acquire().await?).await?) {
+                    let mut snapshot = self.store.snapshot().await?;
+                    let (assignment, epochs) = placements::held_by(&mut snapshot, &self.membership.identity).await?;
+                    self.checkpoints.hold(epochs);
+                    assign.send_replace(Some(Arc::new(assignment)));
                 }
-                transaction.commit().await.map(|()| is_held)
+                Ok::<_, sqlx::Error>(())
             };
-            match renewal.await {
-                Ok(true) => reported = reports,
-                Ok(false) => return,
+            match refresh.await {
+                Ok(()) => sleep(POLL).await,
                 Err(error) => backoff.after(error).await,
             }
-            sleep(lease::RENEWAL_INTERVAL).await;
         }
     }
 
-    async fn follow_registry(&self, assign: &watch::Sender<Option<Arc<Assignment>>>) {
-        let mut backoff = Backoff::new("reading the cluster's rules");
+    async fn keep_reporting(&self, assigned: &watch::Sender<Option<Arc<Assignment>>>) {
+        let (mut backoff, mut told) = (Backoff::new("reporting this worker's load"), HashMap::new());
         loop {
-            let known = assign.borrow().as_ref().map(|assignment| assignment.revision);
-            match assignments::changed_since(&self.store, None, known).await {
-                Ok(Some(assignment)) => _ = assign.send_replace(Some(Arc::new(assignment))),
-                Ok(None) => sleep(REGISTRY_POLL).await,
+            let any_goes_on =
+                assigned.borrow().iter().flat_map(|now| &now.rules).any(|rule| rule.go_on_after.is_some());
+            match self.report(&mut told, any_goes_on).await {
+                Ok(()) => sleep(self.timing.report_interval()).await,
                 Err(error) => backoff.after(error).await,
             }
         }
+    }
+
+    async fn report(&self, told: &mut HashMap<RuleVersion, RuleHealth>, any_goes_on: bool) -> sqlx::Result<()> {
+        let mut connection = self.store.pool().acquire().await?;
+        self.membership.identity.report(&mut connection, &self.runner.load()).await?;
+        let reports = self.runner.reports();
+        let news = reports.iter().filter(|report| told.get(&report.rule) != Some(&report.health));
+        let news = Vec::from_iter(news.filter(|report| self.checkpoints.holds(&report.rule)).cloned());
+        assignments::record_health(&mut connection, None, &news).await?;
+        *told = reports.into_iter().map(|report| (report.rule, report.health)).collect();
+        if any_goes_on {
+            self.runner.note_heartbeats(workers::edge_heartbeats(&mut connection).await?);
+        }
+        Ok(())
     }
 }

@@ -41,6 +41,10 @@ pub struct Rows<'a> {
     pub timeliness: Option<&'a [Timeliness]>,
 }
 
+/// Is given the name of each rule that has work to do, and that work. It may time it, or leave it out for a rule that
+/// stands elsewhere in the feed.
+pub type Turn<'a> = &'a mut dyn FnMut(&str, &mut dyn FnMut());
+
 /// How a rule is doing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RuleStatus {
@@ -90,31 +94,64 @@ impl Engine {
         self.rules.shift_remove(name).is_some()
     }
 
+    /// Takes over another engine's rules, with their state. A rule can thus be restored while this engine runs on.
+    pub fn absorb(&mut self, other: Self) -> Result<(), EngineError> {
+        if let Some(name) = other.rules.keys().find(|name| self.rules.contains_key(*name)) {
+            return Err(EngineError::DuplicateRule(name.to_string()));
+        }
+        self.rules.extend(other.rules);
+        self.readers.clear();
+        Ok(())
+    }
+
     /// Runs the rules on new rows. A row that is on time must not be earlier than its feed's watermark.
     pub fn push(&mut self, feed: &str, rows: Rows) -> Vec<Output> {
+        self.push_by_turns(feed, rows, &mut |_, work| work())
+    }
+
+    /// As [`Self::push`], for the rules whose work `turn` calls.
+    pub fn push_by_turns(&mut self, feed: &str, rows: Rows, turn: Turn) -> Vec<Output> {
         let late = rows.timeliness.filter(|marks| marks.iter().any(|mark| *mark != Timeliness::OnTime));
         let mut outputs = Vec::new();
         let index = &mut readers(&mut self.readers, &self.rules, feed).index;
         index.select(rows.batch, |rule, selection| {
-            let rule = &mut self.rules[rule];
-            let Some(marks) = late else { return rule.push(feed, rows, selection, &self.setting, &mut outputs) };
-            let takes_late_rows = rule.plan.late_horizons.contains_key(feed);
-            let mut selection = selection.map_or_else(|| (0..rows.batch.num_rows() as u32).collect(), <[u32]>::to_vec);
-            selection.retain(|row| match marks.get(*row as usize) {
-                Some(Timeliness::Late) => false,
-                Some(Timeliness::WithinHorizon) => takes_late_rows,
-                Some(Timeliness::OnTime) | None => true,
+            let Some((name, rule)) = self.rules.get_index_mut(rule) else { return };
+            turn(name, &mut || {
+                let Some(marks) = late else { return rule.push(feed, rows, selection, &self.setting, &mut outputs) };
+                let takes_late_rows = rule.plan.late_horizons.contains_key(feed);
+                let mut selection =
+                    selection.map_or_else(|| (0..rows.batch.num_rows() as u32).collect(), <[u32]>::to_vec);
+                selection.retain(|row| match marks.get(*row as usize) {
+                    Some(Timeliness::Late) => false,
+                    Some(Timeliness::WithinHorizon) => takes_late_rows,
+                    Some(Timeliness::OnTime) | None => true,
+                });
+                rule.push(feed, rows, Some(&selection), &self.setting, &mut outputs);
             });
-            rule.push(feed, rows, Some(&selection), &self.setting, &mut outputs);
         });
         outputs
     }
 
     /// Promises that no later on-time row of `feed` is earlier than `watermark`. `i64::MAX` ends the feed.
     pub fn advance(&mut self, feed: &str, watermark: i64) -> Vec<Output> {
+        self.advance_by_turns(feed, watermark, &mut |_, work| work())
+    }
+
+    /// As [`Self::advance`], for the rules whose work `turn` calls.
+    pub fn advance_by_turns(&mut self, feed: &str, watermark: i64, turn: Turn) -> Vec<Output> {
         let mut outputs = Vec::new();
         for rule in &readers(&mut self.readers, &self.rules, feed).stateful {
-            self.rules[*rule].advance(feed, watermark, &self.setting, &mut outputs);
+            let Some((name, rule)) = self.rules.get_index_mut(*rule) else { continue };
+            turn(name, &mut || rule.advance(feed, watermark, &self.setting, &mut outputs));
+        }
+        outputs
+    }
+
+    /// As [`Self::advance`], for one rule.
+    pub fn advance_rule(&mut self, name: &str, feed: &str, watermark: i64) -> Vec<Output> {
+        let mut outputs = Vec::new();
+        if let Some(rule) = self.rules.get_mut(name) {
+            rule.advance(feed, watermark, &self.setting, &mut outputs);
         }
         outputs
     }
@@ -127,6 +164,11 @@ impl Engine {
     /// How a rule is doing, if there is one of that name.
     pub fn status(&self, name: &str) -> Option<RuleStatus> {
         self.rules.get(name).map(Rule::status)
+    }
+
+    /// Forgets a table's replacements, so that each rule sees the rows that it was compiled with.
+    pub fn reset_table(&mut self, name: &str) {
+        self.setting.replacements.remove(name);
     }
 
     /// Makes rows of event time `from_time` or later see these rows of a reference table.

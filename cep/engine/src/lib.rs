@@ -40,7 +40,7 @@ mod syntax;
 pub use bind::compile;
 pub use catalog::{Catalog, Feed};
 pub use citypro_model::timekeeper::Timeliness;
-pub use engine::{Engine, Rows, RuleStatus};
+pub use engine::{Engine, Rows, RuleStatus, Turn};
 pub use error::{EngineError, RuleError};
 pub use output::{Output, RowRef};
 pub use plan::Plan;

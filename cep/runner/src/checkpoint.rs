@@ -13,8 +13,15 @@ const FORMAT: u8 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
-    pub cursors: BTreeMap<String, Cursor>,
+    pub inputs: BTreeMap<String, SavedInput>,
     pub state: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SavedInput {
+    pub cursor: Cursor,
+    /// Rows that the rule should have read, and that the log had lost or expired.
+    pub missing_rows: u64,
 }
 
 /// How far rules have read one feed.
@@ -24,13 +31,11 @@ pub struct Cursor {
     /// What the engine has been promised. An edge that joins the feed later cannot take it back.
     pub watermark: i64,
     pub clock: i64,
-    /// Rows that the rules should have read, and that the log had lost or expired.
-    pub missing_rows: u64,
 }
 
-impl From<FeedPosition> for Cursor {
+impl From<FeedPosition> for SavedInput {
     fn from(position: FeedPosition) -> Self {
-        Self { position, watermark: i64::MIN, clock: i64::MIN, missing_rows: 0 }
+        Self { cursor: Cursor { position, watermark: i64::MIN, clock: i64::MIN }, missing_rows: 0 }
     }
 }
 

@@ -6,7 +6,11 @@ use citypro_model::RawJson;
 use citypro_model::api::{Evidence, Place};
 use citypro_model::result::{RuleResult, RuleVersion};
 
-pub fn from_output(rule: &RuleVersion, output: &Output) -> anyhow::Result<Vec<RuleResult>> {
+pub fn from_output(
+    rule: &RuleVersion,
+    output: &Output,
+    unconfirmed_until: Option<i64>,
+) -> anyhow::Result<Vec<RuleResult>> {
     let rows = citypro_formats::json_rows(&output.rows)?;
     let results = rows.into_iter().enumerate().map(|(index, row)| {
         let evidence = output.evidence(index).into_iter();
@@ -18,6 +22,7 @@ pub fn from_output(rule: &RuleVersion, output: &Output) -> anyhow::Result<Vec<Ru
                 .place(index)
                 .filter(|(lon, lat)| lon.is_finite() && lat.is_finite())
                 .map(|(lon, lat)| Place { lon, lat }),
+            unconfirmed_until,
             data: within_limit(RawJson(row))?,
             evidence: evidence
                 .map(|row| Evidence { feed: row.feed, origin: row.edge, sequence: row.sequence })

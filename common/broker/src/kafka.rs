@@ -53,6 +53,17 @@ impl ClientContext for Quiet {
 
 impl ConsumerContext for Quiet {}
 
+/// Closing a consumer waits for its threads, which must not hold up one that serves sockets.
+struct ClosedAside(Option<StreamConsumer<Quiet>>);
+
+impl Drop for ClosedAside {
+    fn drop(&mut self) {
+        if let (Some(consumer), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn_blocking(move || drop(consumer));
+        }
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -188,8 +199,10 @@ impl Subscriber for KafkaBroker {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
         let consumer = self.ensure_topic(topic).await.and_then(|()| self.consumer(topic, offset));
         let consumer = consumer.map_err(|error| failure(&self.servers, error))?;
-        let messages = stream::try_unfold((consumer, self.servers.clone()), async |(consumer, servers)| {
-            let received = consumer.recv().await.map(|message| Message {
+        let state = (ClosedAside(Some(consumer)), self.servers.clone());
+        let messages = stream::try_unfold(state, async |(consumer, servers)| {
+            let Some(open) = &consumer.0 else { return Ok(None) };
+            let received = open.recv().await.map(|message| Message {
                 offset: message.offset().cast_unsigned(),
                 payload: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
             });

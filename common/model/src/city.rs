@@ -108,6 +108,8 @@ pub struct RuleEntry {
     /// Results that agree in these columns join one alert.
     #[serde(default)]
     pub key: Vec<String>,
+    /// How long to wait for an unreachable agency before raising unconfirmed alerts. The default is for good.
+    pub go_on_after: Option<Span>,
     #[serde(default)]
     pub reports: Vec<ReportLink>,
 }

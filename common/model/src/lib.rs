@@ -4,6 +4,7 @@ pub mod api;
 pub mod city;
 pub mod contract;
 pub mod link;
+pub mod load;
 pub mod metrics;
 pub mod name;
 pub mod position;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::position::FeedPosition;
 use crate::result::RuleVersion;
 use crate::tally::Tally;
+use crate::time::Span;
 
 pub const LINK_FORMAT: u32 = 1;
 pub const HEARTBEAT_SECONDS: u64 = 2;
@@ -113,4 +114,6 @@ pub struct AssignedRule {
     pub rule: RuleVersion,
     /// Where this version starts in each feed. A feed that is absent is read from its earliest row.
     pub start: BTreeMap<String, FeedPosition>,
+    #[serde(default)]
+    pub go_on_after: Option<Span>,
 }

@@ -1,6 +1,9 @@
 //! Names of agencies, edges, feeds, rules, tables and layers.
 
+use std::collections::BTreeSet;
+
 const MAX_NAME_BYTES: usize = 64;
+const CHANGES_SUFFIX: &str = "_changes";
 
 /// Names become topics, folders, URLs and SQL tables, so they keep to what is safe in all four.
 pub fn check(kind: &str, name: &str) -> Result<(), String> {
@@ -34,5 +37,15 @@ pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a s
 
 /// The name under which rules read the revisions of a feed with `on_repeat = "update"`.
 pub fn changes_feed(feed: &str) -> String {
-    format!("{feed}_changes")
+    format!("{feed}{CHANGES_SUFFIX}")
+}
+
+/// Every name that this SQL could be using, in lower case. It may take a column for a table, but misses no table.
+pub fn mentioned_in(sql: &str) -> BTreeSet<String> {
+    let sql = sql.to_lowercase();
+    // A hyphen is part of a quoted name, and a minus sign anywhere else.
+    let runs = sql.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_' || c == '-'));
+    let words = runs.flat_map(|run| run.split('-').chain([run]));
+    let names = words.flat_map(|word| word.strip_suffix(CHANGES_SUFFIX).into_iter().chain([word]));
+    names.filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())).map(str::to_owned).collect()
 }

@@ -27,4 +27,8 @@ pub struct RuleResult {
     pub place: Option<Place>,
     pub data: RawJson,
     pub evidence: Vec<Evidence>,
+    /// Set if it was computed without an unreachable agency's rows. Unless the rule gives the same result by the time
+    /// that all its feeds have reached this event time, it is withdrawn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfirmed_until: Option<i64>,
 }

@@ -1,8 +1,11 @@
 //! SQLite or PostgreSQL, with the tables that the core and the cluster share.
 //!
-//! Each statement is written once for both, with `$1` placeholders, and only `TEXT` and `BIGINT` values.
+//! Each statement is written once for both, with `$1` placeholders, and only `TEXT`, `BIGINT` and `BYTEA` values.
 
 pub mod assignments;
+mod bulk;
+pub mod cluster;
+pub mod definitions;
 pub mod files;
 pub mod json;
 pub mod keys;
@@ -42,6 +45,8 @@ pub enum Counter {
     Alerts,
     Audit,
     Incidents,
+    /// Raised by every change to which worker has which rule.
+    Placement,
 }
 
 impl Store {
@@ -86,6 +91,15 @@ impl Store {
         self.pool.begin_with(if self.is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
     }
 
+    /// As [`Self::write`], for a process that may be paused or cut off while others wait for its locks. PostgreSQL
+    /// ends the transaction if it stands idle. SQLite has no other process to let in.
+    pub async fn write_briefly(&self) -> sqlx::Result<Transaction> {
+        if self.is_sqlite {
+            return self.write().await;
+        }
+        self.pool.begin_with("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'").await
+    }
+
     /// A transaction whose reads all see one moment.
     pub async fn snapshot(&self) -> sqlx::Result<Transaction> {
         self.pool.begin_with(if self.is_sqlite { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ" }).await
@@ -114,6 +128,7 @@ impl Counter {
             Self::Alerts => "alerts",
             Self::Audit => "audit",
             Self::Incidents => "incidents",
+            Self::Placement => "placement",
         }
     }
 

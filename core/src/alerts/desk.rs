@@ -2,7 +2,7 @@
 //! time, across all cores.
 
 use citypro_model::RawJson;
-use citypro_model::api::{Alert, AlertStatus, HistoryEntry, Place, Severity, Step};
+use citypro_model::api::{Alert, AlertStatus, Confirmation, HistoryEntry, Place, Severity, Step};
 use citypro_model::time::{self, instant};
 use citypro_store::{Counter, Transaction};
 use sqlx::AnyConnection;
@@ -37,6 +37,7 @@ pub struct Finding {
     pub time: i64,
     pub place: Option<Place>,
     pub is_historic: bool,
+    pub confirmation: Option<Confirmation>,
 }
 
 impl<'a> Desk<'a> {
@@ -53,7 +54,8 @@ impl<'a> Desk<'a> {
     }
 
     pub async fn raise(&mut self, finding: Finding) -> sqlx::Result<Record> {
-        let Finding { id, rule, feeds, key, gathering, title, severity, data, time, place, is_historic } = finding;
+        let Finding { id, rule, feeds, key, gathering, title, severity, data, time, place, is_historic, confirmation } =
+            finding;
         let alert = Alert {
             id,
             rule,
@@ -75,6 +77,7 @@ impl<'a> Desk<'a> {
             silence: None,
             owner: None,
             outcome: None,
+            confirmation,
             incident: None,
             version: 1,
             revision: 0,

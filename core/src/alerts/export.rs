@@ -7,7 +7,9 @@ use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use chrono::{DateTime, Utc};
-use citypro_model::api::{Alert, AlertFilter, AlertStatus, HistoryEntry, Outcome, Severity, StatedPurpose};
+use citypro_model::api::{
+    Alert, AlertFilter, AlertStatus, Confirmation, HistoryEntry, Outcome, Severity, StatedPurpose,
+};
 use minijinja::value::Serde;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -104,9 +106,10 @@ fn cap_values(core: &Core, alert: &Alert, history: &[HistoryEntry]) -> Value {
         "rule": alert.rule,
         "urgency": if alert.historic || alert.status == AlertStatus::Resolved { "Past" } else { urgency },
         "severity": severity,
-        "certainty": match alert.outcome {
-            Some(Outcome::Real) => "Observed",
-            Some(Outcome::False) => "Unlikely",
+        "certainty": match (alert.outcome, alert.confirmation) {
+            (Some(Outcome::Real), _) => "Observed",
+            (Some(Outcome::False), _) | (_, Some(Confirmation::Withdrawn)) => "Unlikely",
+            (_, Some(Confirmation::Unconfirmed)) => "Possible",
             _ => "Likely",
         },
         "onset": time(alert.time),

@@ -1,6 +1,6 @@
 //! What each step does to an alert, and who is refused it. No I/O.
 
-use citypro_model::api::{Alert, AlertStatus, CallReason, Step};
+use citypro_model::api::{Alert, AlertStatus, CallReason, Confirmation, Step};
 
 /// Whoever comes second is told who came first. `seen` is the version that the person was looking at.
 pub fn check(alert: &Alert, step: &Step, seen: Option<i64>) -> Result<(), String> {
@@ -57,6 +57,19 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
         Step::Reopened => reopen(alert),
         Step::Gathered { incident } => alert.incident = Some(*incident),
         Step::Separated => alert.incident = None,
+        Step::Confirmed => {
+            let was_withdrawn = alert.confirmation.replace(Confirmation::Confirmed) == Some(Confirmation::Withdrawn);
+            if was_withdrawn && alert.owner.is_none() {
+                reopen(alert);
+                return Some(CallReason::Raised);
+            }
+        }
+        Step::Withdrawn => {
+            alert.confirmation = Some(Confirmation::Withdrawn);
+            if alert.status == AlertStatus::Open {
+                hand_to(alert, AlertStatus::Resolved, None);
+            }
+        }
         Step::Commented => {}
     }
     None

@@ -21,6 +21,7 @@ mod stream;
 mod surroundings;
 pub mod title;
 mod troubles;
+mod unconfirmed;
 mod watch;
 
 use citypro_model::api::{Alert, AlertStatus};
@@ -29,6 +30,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 pub use self::raising::keep_storing;
 pub use self::record::Record;
+pub use self::unconfirmed::keep_withdrawing;
 pub use self::watch::keep_watch;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Routes, storable};

@@ -7,7 +7,7 @@ use citypro_broker::gate::Rejection;
 use citypro_broker::retry::keep_trying;
 use citypro_broker::{Subscriber, Topic, results};
 use citypro_model::RawJson;
-use citypro_model::api::{RuleSettings, Severity, Step};
+use citypro_model::api::{Confirmation, RuleSettings, Severity, Step};
 use citypro_model::result::{RuleResult, RuleVersion};
 use citypro_model::time::instant;
 use citypro_store::json;
@@ -15,7 +15,7 @@ use sqlx::AnyConnection;
 
 use super::desk::{Desk, Finding};
 use super::record::Record;
-use super::{scrubbing, title};
+use super::{scrubbing, title, unconfirmed};
 use crate::http::storable;
 use crate::{Core, topics};
 
@@ -76,19 +76,21 @@ async fn rule_facts(connection: &mut AnyConnection, rule: &RuleVersion) -> sqlx:
     Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at, feeds: json::from_text(&feeds)? })
 }
 
-/// Gives whether the result is new.
+/// Gives whether the result is news.
 async fn raise(desk: &mut Desk<'_>, rule: &RuleFacts, result: &RuleResult, news_since: i64) -> sqlx::Result<bool> {
     let finding = finding(rule, result, news_since);
     let id = finding.id.clone();
-    if sqlx::query("SELECT 1 FROM results WHERE id = $1").bind(&id).fetch_optional(desk.connection()).await?.is_some() {
-        return Ok(false);
+    let stored = sqlx::query_as::<_, (String, Option<String>)>("SELECT alert, confirmation FROM results WHERE id = $1");
+    if let Some((alert, earlier)) = stored.bind(&id).fetch_optional(desk.connection()).await? {
+        return unconfirmed::repeat(desk, result, &alert, earlier.map(json::from_word).transpose()?).await;
     }
     let alert = match gathering_alert(desk.connection(), finding.gathering.as_deref()).await? {
         Some(record) => join(desk, record, finding).await?,
         None => desk.raise(finding).await?,
     };
-    let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+    let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at,
+                                    confirmation, rule_version, unconfirmed_until)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
     sqlx::query(sql)
         .bind(id)
         .bind(&rule.name)
@@ -99,6 +101,9 @@ async fn raise(desk: &mut Desk<'_>, rule: &RuleFacts, result: &RuleResult, news_
         .bind(json::to_text(&result.evidence)?)
         .bind(json::to_text(&rule.feeds)?)
         .bind(desk.now)
+        .bind(result.unconfirmed_until.map(|_| "unconfirmed"))
+        .bind(result.unconfirmed_until.map(|_| result.rule.to_string()))
+        .bind(result.unconfirmed_until)
         .execute(desk.connection())
         .await
         .map(|_| true)
@@ -125,6 +130,7 @@ fn finding(rule: &RuleFacts, result: &RuleResult, news_since: i64) -> Finding {
         data: result.data.clone(),
         time: result.time,
         place: result.place,
+        confirmation: result.unconfirmed_until.map(|_| Confirmation::Unconfirmed),
         is_historic: result.time < rule.created_at.max(news_since),
     }
 }
@@ -137,6 +143,9 @@ async fn gathering_alert(connection: &mut AnyConnection, gathering: Option<&str>
 
 /// A repeat only counts, unless it is worse than the alert, or is the first news in it.
 async fn join(desk: &mut Desk<'_>, mut record: Record, repeat: Finding) -> sqlx::Result<Record> {
+    if repeat.confirmation.is_none() && record.alert.confirmation == Some(Confirmation::Unconfirmed) {
+        desk.take(&mut record, Step::Confirmed, None, None).await?;
+    }
     let alert = &mut record.alert;
     alert.count += 1;
     alert.last_time = alert.last_time.max(instant(repeat.time));

@@ -1,6 +1,6 @@
 //! An alert and its history, as they are stored.
 
-use citypro_model::api::{Alert, HistoryEntry, Place, Severity, Step};
+use citypro_model::api::{Alert, Confirmation, HistoryEntry, Place, Severity, Step};
 use citypro_model::time::instant;
 use citypro_store::json;
 use sqlx::any::AnyRow;
@@ -34,6 +34,11 @@ pub fn severity_of_rank(rank: i64) -> Severity {
     Severity::ALL[rank.clamp(0, 2) as usize]
 }
 
+/// Of an alert or of a result.
+pub fn confirmation(row: &AnyRow) -> sqlx::Result<Option<Confirmation>> {
+    row.try_get::<Option<String>, _>("confirmation")?.map(json::from_word).transpose()
+}
+
 pub fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {
     let flag = |column| row.try_get::<i64, _>(column).map(|flag| flag != 0);
     Ok(Alert {
@@ -56,6 +61,7 @@ pub fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {
         silence: row.try_get("silence")?,
         owner: row.try_get("owner")?,
         outcome: row.try_get::<Option<String>, _>("outcome")?.map(json::from_word).transpose()?,
+        confirmation: confirmation(row)?,
         incident: row.try_get("incident")?,
         version: row.try_get("version")?,
         revision: row.try_get("revision")?,
@@ -80,13 +86,13 @@ impl Record {
     pub(super) async fn save(&self, connection: &mut AnyConnection) -> sqlx::Result<()> {
         let sql = "INSERT INTO alerts (id, rule_name, feeds, key_values, place, x, y, zones, time, raised_at, data,
                        gathering, title, severity, status, last_time, result_count, historic, called_at, escalates_at,
-                       escalated, silence, owner, outcome, resolved_at, incident, version, revision)
+                       escalated, silence, owner, outcome, resolved_at, incident, version, revision, confirmation)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                       $21, $22, $23, $24, $25, $26, $27, $28)
+                       $21, $22, $23, $24, $25, $26, $27, $28, $29)
                    ON CONFLICT (id) DO UPDATE SET gathering = $12, title = $13, severity = $14, status = $15,
                        last_time = $16, result_count = $17, historic = $18, called_at = $19, escalates_at = $20,
                        escalated = $21, silence = $22, owner = $23, outcome = $24, resolved_at = $25, incident = $26,
-                       version = $27, revision = $28";
+                       version = $27, revision = $28, confirmation = $29";
         let (alert, (x, y)) = (&self.alert, self.alert.place.map(to_grid).unzip());
         sqlx::query(sql)
             .bind(&alert.id)
@@ -117,6 +123,7 @@ impl Record {
             .bind(alert.incident)
             .bind(alert.version)
             .bind(alert.revision)
+            .bind(alert.confirmation.as_ref().map(json::to_word).transpose()?)
             .execute(connection)
             .await
             .map(drop)

@@ -43,6 +43,7 @@ async fn list_results(
             id: row.try_get("id")?,
             rule: row.try_get("rule_name")?,
             alert: row.try_get("alert")?,
+            confirmation: super::record::confirmation(row)?,
             time: instant(row.try_get("time")?),
             place: json::from_nullable(row.try_get("place")?)?,
             data: json::from_text(&row.try_get::<String, _>("data")?)?,

@@ -203,6 +203,7 @@ async fn settle(core: &Core, mut troubles: Troubles) -> anyhow::Result<()> {
             time: desk.now,
             place: None,
             is_historic: false,
+            confirmation: None,
         };
         let alert = desk.raise(finding).await?.alert.id;
         let insert = sqlx::query("INSERT INTO troubles (rule_name, subject, alert) VALUES ($1, $2, $3)");

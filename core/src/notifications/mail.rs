@@ -1,7 +1,7 @@
 //! Plain-text e-mail, over SMTP.
 
 use anyhow::{Context, ensure};
-use citypro_model::api::{Alert, CallReason, Notification};
+use citypro_model::api::{Alert, CallReason, Confirmation, Notification};
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
@@ -71,7 +71,8 @@ fn subject(alert: &Alert, reason: CallReason) -> String {
         CallReason::Escalated => ", not acknowledged",
         _ => "",
     };
-    format!("[{}{note}] {}", alert.severity.name(), alert.title)
+    let doubt = if alert.confirmation == Some(Confirmation::Unconfirmed) { ", unconfirmed" } else { "" };
+    format!("[{}{doubt}{note}] {}", alert.severity.name(), alert.title)
 }
 
 /// The row's other values stay behind the link, where a look at them is audited.

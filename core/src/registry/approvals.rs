@@ -27,9 +27,14 @@ pub fn routes() -> Routes {
 }
 
 /// Makes the change if the agency that it concerns, if any, is the user's own. Otherwise gives what is left waiting.
-pub async fn request(core: &Core, user: &User, request: RequestedChange) -> ApiResult<Option<Approval>> {
+pub async fn request(
+    core: &Core,
+    user: &User,
+    request: RequestedChange,
+    may_reset_state: bool,
+) -> ApiResult<Option<Approval>> {
     let mut change = Change::begin(core, &user.name).await?;
-    let concerned = apply(&mut change, &request, Some(user)).await?;
+    let concerned = apply(&mut change, &request, Some(user), may_reset_state).await?;
     let Some((agency, reason)) = concerned.filter(|(agency, _)| !user.administers(agency)) else {
         return change.commit().await.map(|()| None);
     };
@@ -56,6 +61,7 @@ async fn apply(
     change: &mut Change<'_>,
     request: &RequestedChange,
     author: Option<&User>,
+    may_reset_state: bool,
 ) -> ApiResult<Option<(String, String)>> {
     let mut concerned = None;
     match request {
@@ -84,7 +90,13 @@ async fn apply(
             feeds::put(change, &feed.agency, &contract).await?;
         }
     }
-    if let Some((rule, edge)) = change.plan().await?.into_iter().next().filter(|_| concerned.is_none()) {
+    let effects = change.plan().await?;
+    if !may_reset_state && !effects.resets.is_empty() {
+        let losses = Vec::from_iter(effects.resets.iter().map(|(rule, kept)| format!("`{rule}` would lose {kept}")));
+        let advice = "To go ahead, ask again with `?reset_state=true`";
+        return Err(ApiError::Conflict(format!("this edit resets state: {}. {advice}", losses.join(", and "))));
+    }
+    if let Some((rule, edge)) = effects.on_edges.into_iter().next().filter(|_| concerned.is_none()) {
         let agency = sqlx::query_scalar("SELECT agency FROM edges WHERE name = $1")
             .bind(&edge)
             .fetch_one(change.connection())
@@ -123,7 +135,7 @@ async fn approve(State(core): State<Arc<Core>>, user: User, Path(id): Path<Strin
     let mut change = Change::begin(&core, &user.name).await?;
     let approval = take(change.connection(), &user, &id).await?;
     if let Some((agency, _)) =
-        apply(&mut change, &approval.request, None).await?.filter(|(agency, _)| !user.administers(agency))
+        apply(&mut change, &approval.request, None, true).await?.filter(|(agency, _)| !user.administers(agency))
     {
         return Err(ApiError::Conflict(format!("it now concerns `{agency}`; decline it, and have it asked for again")));
     }

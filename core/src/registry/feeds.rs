@@ -207,7 +207,7 @@ async fn list_feeds(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json
 #[utoipa::path(post, path = "/feeds", tag = "registry", security(("token" = ["agency_administrator"]), ("token" = ["analyst"])),
     request_body = NewFeed, responses((status = OK, body = Feed), (status = ACCEPTED, body = Approval)))]
 async fn put_feed(State(core): State<Arc<Core>>, user: User, Body(feed): Body<NewFeed>) -> ApiResult<Response> {
-    if let Some(waiting) = approvals::request(&core, &user, RequestedChange::Contract(feed.clone())).await? {
+    if let Some(waiting) = approvals::request(&core, &user, RequestedChange::Contract(feed.clone()), true).await? {
         return Ok((StatusCode::ACCEPTED, Json(waiting)).into_response());
     }
     let name = Contract::parse_feed(&feed.contract)?.feed;

@@ -15,6 +15,7 @@ use citypro_model::name;
 use citypro_store::{Counter, Transaction};
 use sqlx::AnyConnection;
 
+use self::planning::Effects;
 use crate::error::{ApiError, ApiResult};
 use crate::http::Routes;
 use crate::{Core, audit};
@@ -45,17 +46,19 @@ impl<'a> Change<'a> {
         Ok(Self { core, actor, transaction, touched: BTreeSet::new() })
     }
 
-    /// Plans the edits so far. Gives each rule that has a new version on an edge, with that edge.
-    async fn plan(&mut self) -> ApiResult<Vec<(String, String)>> {
+    /// Plans the edits so far.
+    async fn plan(&mut self) -> ApiResult<Effects> {
         if self.touched.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Effects::default());
         }
         Counter::Registry.raise(&mut self.transaction, 1).await?;
-        planning::replan(&mut self.transaction, &std::mem::take(&mut self.touched)).await
+        planning::replan(&mut self.transaction, &Vec::from_iter(std::mem::take(&mut self.touched))).await
     }
 
     pub async fn commit(mut self) -> ApiResult<()> {
-        self.plan().await?;
+        for (rule, kept) in self.plan().await?.resets {
+            tracing::warn!("rule `{rule}` has a new plan or place, and so starts without {kept}");
+        }
         self.transaction.commit().await?;
         self.core.registry_changed.send_replace(());
         Ok(())
@@ -81,8 +84,8 @@ impl<'a> Change<'a> {
         name::check(kind, wanted).map_err(ApiError::Invalid)?;
         let sql = "SELECT kind, name FROM (
                        SELECT 'a feed' AS kind, name FROM feeds
-                       UNION SELECT 'a table', name FROM reference_tables
-                       UNION SELECT 'a rule', name FROM rules WHERE live_name IS NOT NULL) AS names
+                       UNION ALL SELECT 'a table', name FROM reference_tables
+                       UNION ALL SELECT 'a rule', name FROM rules WHERE LOWER(live_name) = LOWER($1)) AS names
                    WHERE LOWER(name) = LOWER($1) AND (kind <> $2 OR name <> $1)";
         match sqlx::query_as::<_, (String, String)>(sql)
             .bind(wanted)

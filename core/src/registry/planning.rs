@@ -8,32 +8,50 @@ use citypro_model::link::Definitions;
 use citypro_model::position::FeedPosition;
 use citypro_model::{Contract, name, time};
 use citypro_runner::catalog;
-use citypro_store::{assignments, json};
+use citypro_store::{definitions, json};
 use sqlx::AnyConnection;
 
 use crate::alerts::title;
 use crate::error::{ApiError, ApiResult};
 use crate::topics;
 
-struct Planned {
+pub struct Planned {
     fingerprint: String,
-    feeds: Vec<String>,
+    pub feeds: Vec<String>,
     columns: Vec<String>,
+    keeps: Option<String>,
+    weight: u32,
 }
 
-/// Plans every rule that could mean something else now that `touched` have changed. Gives each that has a new
-/// version on an edge, with that edge.
-pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) -> ApiResult<Vec<(String, String)>> {
-    let mut on_edges = Vec::new();
-    let (definitions, touched) = (assignments::definitions(connection).await?, touched.clone());
-    let (plans, definitions) = blocking(move || (plan_users_of(&touched, &definitions), definitions)).await;
-    for (name, planned) in plans? {
+/// By rule.
+type Plans = BTreeMap<String, Result<Planned, String>>;
+
+/// What new versions of rules bring with them.
+#[derive(Default)]
+pub struct Effects {
+    /// Each rule that has a new version on an edge, with that edge.
+    pub on_edges: Vec<(String, String)>,
+    /// Each rule that loses its state, with what that was.
+    pub resets: Vec<(String, String)>,
+}
+
+/// Plans every rule that could mean something else now that `touched` have changed.
+pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiResult<Effects> {
+    let mut effects = Effects::default();
+    let (plans, definitions) = plan_users_of(connection, touched, None).await?;
+    for (name, planned) in plans {
         let in_rule = |cause| ApiError::Invalid(format!("rule `{name}`: {cause}"));
         let planned = planned.map_err(in_rule)?;
-        let sql = "SELECT r.id, r.version, r.settings, v.fingerprint, v.edge FROM rules r
+        let sql = "SELECT r.id, r.version, r.settings, v.fingerprint, v.edge, v.keeps FROM rules r
                    LEFT JOIN rule_versions v ON v.rule = r.id AND v.version = r.version WHERE r.live_name = $1";
-        let (id, version, settings, fingerprint, edge): (String, i64, String, Option<String>, Option<String>) =
-            sqlx::query_as(sql).bind(&name).fetch_one(&mut *connection).await?;
+        let (id, version, settings, fingerprint, edge, kept): (
+            String,
+            i64,
+            String,
+            Option<String>,
+            Option<String>,
+            Option<_>,
+        ) = sqlx::query_as(sql).bind(&name).fetch_one(&mut *connection).await?;
         let settings: RuleSettings = json::from_text(&settings)?;
         check_columns(&settings, &planned.columns).map_err(in_rule)?;
 
@@ -45,60 +63,63 @@ pub async fn replan(connection: &mut AnyConnection, touched: &BTreeSet<String>) 
         // A rule that only moves must not raise its history again.
         let start = if is_same_plan { RuleStart::Latest } else { settings.start };
         let (edge, positions) = sites.choose(start).map_err(in_rule)?;
-        on_edges.extend(edge.clone().map(|edge| (name.clone(), edge)));
-        let sql = "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7)";
+        effects.on_edges.extend(edge.clone().map(|edge| (name.clone(), edge)));
+        effects.resets.extend(kept.map(|kept| (name.clone(), kept)));
+        let sql =
+            "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at, keeps, weight)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let insert =
             sqlx::query(sql).bind(&id).bind(version + 1).bind(planned.fingerprint).bind(json::to_text(&planned.feeds)?);
-        insert.bind(edge).bind(json::to_text(&positions)?).bind(time::now()).execute(&mut *connection).await?;
+        let insert = insert.bind(edge).bind(json::to_text(&positions)?).bind(time::now());
+        insert.bind(planned.keeps).bind(i64::from(planned.weight)).execute(&mut *connection).await?;
         sqlx::query("UPDATE rules SET version = $2 WHERE id = $1")
             .bind(&id)
             .bind(version + 1)
             .execute(&mut *connection)
             .await?;
     }
-    Ok(on_edges)
+    Ok(effects)
 }
 
 /// The rules that would no longer plan, or would plan otherwise, under this contract.
 pub async fn rules_broken_by(connection: &mut AnyConnection, contract: &Contract) -> anyhow::Result<Vec<String>> {
-    let (mut definitions, text) = (assignments::definitions(connection).await?, contract.to_toml());
-    let feed = contract.feed.clone();
-    blocking(move || {
-        let touched = BTreeSet::from([feed.clone()]);
-        let before = plan_users_of(&touched, &definitions)?;
-        definitions.feeds.entry(feed).and_modify(|feed| feed.contract = text);
-        let fingerprint = |planned: Result<Planned, String>| planned.ok().map(|planned| planned.fingerprint);
-        let pairs = before.into_iter().zip(plan_users_of(&touched, &definitions)?.into_values());
-        Ok(pairs
-            .filter_map(|((name, before), after)| (fingerprint(before) != fingerprint(after)).then_some(name))
-            .collect())
-    })
-    .await
+    let feed = std::slice::from_ref(&contract.feed);
+    let (before, _) = plan_users_of(connection, feed, None).await?;
+    let (after, _) = plan_users_of(connection, feed, Some(contract)).await?;
+    let fingerprint = |planned: Result<Planned, String>| planned.ok().map(|planned| planned.fingerprint);
+    let pairs = before.into_iter().zip(after.into_values());
+    Ok(pairs
+        .filter_map(|((name, before), after)| (fingerprint(before) != fingerprint(after)).then_some(name))
+        .collect())
 }
 
-/// Looks for names in the rules' text, which may find too many rules and never too few.
-fn plan_users_of(
-    touched: &BTreeSet<String>,
-    definitions: &Definitions,
-) -> anyhow::Result<BTreeMap<String, Result<Planned, String>>> {
-    let catalog = catalog::build(definitions)?;
-    let (mut plans, mut pending) = (BTreeMap::new(), Vec::from_iter(touched));
-    while let Some(changed) = pending.pop() {
-        let word = changed.to_lowercase();
-        for (name, sql) in &definitions.rules {
-            if !plans.contains_key(name) && (name == changed || sql.to_lowercase().contains(&word)) {
-                let planned =
-                    citypro_engine::compile(sql, &catalog).map_err(|error| error.to_string()).map(|plan| Planned {
-                        fingerprint: plan.fingerprint().to_string(),
-                        feeds: catalog::source_feeds(&plan, definitions),
-                        columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
-                    });
-                plans.insert(name.clone(), planned);
-                pending.push(name);
-            }
-        }
+/// Plans the rules that these names reach, with `proposed` in place of its feed's contract.
+pub async fn plan_users_of(
+    connection: &mut AnyConnection,
+    names: &[String],
+    proposed: Option<&Contract>,
+) -> anyhow::Result<(Plans, Definitions)> {
+    let users = definitions::rules_reached(connection, names).await?;
+    let mut definitions = definitions::for_planning(connection, &users).await?;
+    if let Some(contract) = proposed {
+        definitions.feeds.entry(contract.feed.clone()).and_modify(|feed| feed.contract = contract.to_toml());
     }
-    Ok(plans)
+    blocking(move || {
+        let catalog = catalog::build(&definitions)?;
+        let plan = |sql: &str| {
+            let plan = citypro_engine::compile(sql, &catalog).map_err(|error| error.to_string())?;
+            Ok(Planned {
+                fingerprint: plan.fingerprint(),
+                feeds: catalog::source_feeds(&plan, &definitions),
+                columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
+                keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
+                weight: plan.weight(),
+            })
+        };
+        let plans = users.into_iter().filter_map(|name| Some((name.clone(), plan(definitions.rules.get(&name)?))));
+        Ok((plans.collect(), definitions))
+    })
+    .await
 }
 
 fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), String> {

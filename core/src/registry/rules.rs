@@ -6,14 +6,15 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use citypro_model::api::{Approval, List, RequestedChange, Rule, RuleSettings};
-use citypro_store::{Store, json};
+use citypro_model::api::{Approval, List, RequestedChange, Rule, RuleEdit, RuleSettings};
+use citypro_store::{Store, definitions, json};
+use sqlx::AssertSqlSafe;
 use utoipa_axum::routes;
 
 use super::authority::require_feeds_reached;
 use super::{Change, approvals};
 use crate::error::{ApiError, ApiResult};
-use crate::http::{Body, Routes, storable};
+use crate::http::{Body, Parameters, Routes, storable};
 use crate::identity::User;
 use crate::{Core, random_hex};
 
@@ -29,6 +30,7 @@ pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, i
     let upsert =
         sqlx::query(sql).bind(random_hex(8)?).bind(name).bind(json::to_text(settings)?).bind(i64::from(is_from_file));
     if upsert.execute(change.connection()).await?.rows_affected() == 1 {
+        definitions::record_mentions(change.connection(), name, &settings.sql).await?;
         change.record_text("set rule", name, &settings.sql).await
     } else {
         Ok(())
@@ -37,10 +39,11 @@ pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, i
 
 pub async fn delete(change: &mut Change<'_>, name: &str) -> ApiResult<()> {
     let update = sqlx::query("UPDATE rules SET live_name = NULL WHERE live_name = $1").bind(storable(name));
-    match update.execute(change.connection()).await?.rows_affected() {
-        0 => Err(no_such_rule(name)),
-        _ => change.record("delete rule", name).await,
+    if update.execute(change.connection()).await?.rows_affected() == 0 {
+        return Err(no_such_rule(name));
     }
+    definitions::forget_mentions(change.connection(), name).await?;
+    change.record("delete rule", name).await
 }
 
 pub async fn from_file(change: &mut Change<'_>) -> sqlx::Result<Vec<String>> {
@@ -55,11 +58,14 @@ fn no_such_rule(name: &str) -> ApiError {
 
 /// The rule of this name, or every rule.
 async fn describe(store: &Store, name: Option<&str>) -> sqlx::Result<Vec<Rule>> {
-    let sql = "SELECT r.name, r.version, r.settings, v.feeds, v.edge, v.health FROM rules r
+    let condition = if name.is_some() { "r.live_name = $1" } else { "r.live_name <> $1" };
+    let sql = format!(
+        "SELECT r.name, r.version, r.settings, v.feeds, v.edge, v.health FROM rules r
                JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
-               WHERE r.live_name = COALESCE($1, r.live_name) ORDER BY r.name";
+               WHERE {condition} ORDER BY r.name"
+    );
     let rows: Vec<(String, i64, String, String, _, _)> =
-        sqlx::query_as(sql).bind(name.map(storable)).fetch_all(store.pool()).await?;
+        sqlx::query_as(AssertSqlSafe(sql)).bind(storable(name.unwrap_or_default())).fetch_all(store.pool()).await?;
     let rules = rows.into_iter().map(|(name, version, settings, feeds, edge, health)| {
         let (settings, feeds, health) =
             (json::from_text(&settings)?, json::from_text(&feeds)?, json::from_nullable(health)?);
@@ -100,15 +106,17 @@ async fn get_rule(State(core): State<Arc<Core>>, user: User, Path(name): Path<St
 
 /// Add or change a rule over feeds that are granted to you. Only a changed plan makes a new version, which starts with empty state
 #[utoipa::path(put, path = "/rules/{name}", tag = "rules", security(("token" = ["analyst"])),
-    params(("name" = String, Path)),
+    params(("name" = String, Path), RuleEdit),
     request_body = RuleSettings, responses((status = OK, body = Rule), (status = ACCEPTED, body = Approval)))]
 async fn put_rule(
     State(core): State<Arc<Core>>,
     user: User,
     Path(name): Path<String>,
+    Parameters(edit): Parameters<RuleEdit>,
     Body(settings): Body<RuleSettings>,
 ) -> ApiResult<Response> {
-    Ok(match approvals::request(&core, &user, RequestedChange::Rule { name: name.clone(), settings }).await? {
+    let request = RequestedChange::Rule { name: name.clone(), settings };
+    Ok(match approvals::request(&core, &user, request, edit.reset_state).await? {
         Some(waiting) => (StatusCode::ACCEPTED, Json(waiting)).into_response(),
         None => get_rule(State(core), user, Path(name)).await?.into_response(),
     })

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod feeds;
+pub mod registry;
 
 use std::fmt::Debug;
 use std::fs;
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant, SystemTime};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 pub use crate::api::{Api, web_client};
+pub use crate::feeds::{envelope, id_and_time_contract};
 
 /// Long enough for a loaded machine. A test that passes never waits it out.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -103,6 +103,11 @@ impl Plan {
         self.root.walk_streams().iter().all(|node| node.step.state().is_none())
     }
 
+    /// A rough cost for each row, from its steps alone, where a bare scan is 1. It knows nothing of the data.
+    pub fn weight(&self) -> u32 {
+        self.root.walk_streams().iter().map(|node| node.step.weight()).sum()
+    }
+
     /// What it remembers and for how long, in words.
     pub fn describe_state(&self) -> String {
         let mut parts: Vec<String> = Vec::new();
@@ -127,6 +132,16 @@ impl Step {
             Self::Join(join) => join.matching.kind == JoinKind::Inner,
             Self::Retime { .. } => true,
             _ => self.state().is_none(),
+        }
+    }
+
+    fn weight(&self) -> u32 {
+        match self {
+            Self::Recognize(_) => 8,
+            Self::Join(_) | Self::AsOf { .. } | Self::Over(_) | Self::Sessions(_) => 6,
+            Self::Group(_) | Self::Sort(_) => 4,
+            Self::Lookup(_) => 2,
+            _ => 1,
         }
     }
 

@@ -39,6 +39,19 @@ pub enum AlertStatus {
     Resolved,
 }
 
+/// Of what a rule found while it went on without an unreachable agency.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Confirmation {
+    /// The agency's rows have yet to come.
+    Unconfirmed,
+    /// They have come, and it holds.
+    Confirmed,
+    /// They have come, and it does not.
+    Withdrawn,
+}
+
 /// `GET /alerts/{id}`. Each route that acts on an alert gives it too, or 409 if someone acted first.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -73,6 +86,8 @@ pub struct Alert {
     /// Who has it in hand, or resolved it.
     pub owner: Option<String>,
     pub outcome: Option<Outcome>,
+    /// Absent if it was never in doubt.
+    pub confirmation: Option<Confirmation>,
     pub incident: Option<i64>,
     /// Rises when its status, owner or severity changes. Send it with an action, to act only on what you saw.
     pub version: i64,
@@ -215,6 +230,8 @@ pub struct StoredResult {
     pub place: Option<Place>,
     pub data: RawJson,
     pub evidence: Vec<Evidence>,
+    /// Absent if it was never in doubt.
+    pub confirmation: Option<Confirmation>,
 }
 
 /// A row that caused a result. The table `stored.FEED` has it under `_origin` and `_sequence`.

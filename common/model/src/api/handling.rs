@@ -107,6 +107,10 @@ pub enum Step {
         incident: i64,
     },
     Separated,
+    /// An unreachable agency's rows have come, and bear it out.
+    Confirmed,
+    /// They have come, and do not. It is closed unless someone has it in hand.
+    Withdrawn,
 }
 
 /// `GET /handover`: the alerts that are not resolved. Those in hand come first, and then the worst.

@@ -6,6 +6,7 @@
 mod alerts;
 mod audit;
 mod catalog;
+mod cluster;
 mod handling;
 mod map;
 mod notifications;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::alerts::*;
 pub use self::audit::*;
 pub use self::catalog::*;
+pub use self::cluster::*;
 pub use self::handling::*;
 pub use self::map::*;
 pub use self::notifications::*;

@@ -7,6 +7,7 @@ use super::{ReportLink, Severity};
 use crate::contract::FieldType;
 use crate::link::RuleHealth;
 use crate::tally::Tally;
+use crate::time::Span;
 
 /// An item of `GET /agencies`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -141,6 +142,21 @@ pub struct RuleSettings {
     pub start: RuleStart,
     #[serde(default)]
     pub reports: Vec<ReportLink>,
+    /// When an agency has been unreachable for this long, such as `"2m"`, go on without it and mark the alerts
+    /// unconfirmed. The default is to wait.
+    #[serde(default)]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+    pub go_on_after: Option<Span>,
+}
+
+/// The query of `PUT /rules/{name}`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(deny_unknown_fields)]
+pub struct RuleEdit {
+    /// Go ahead even if a rule loses its state. Without it, such an edit is a 409 that says what would be lost.
+    #[serde(default)]
+    pub reset_state: bool,
 }
 
 /// Where a new version of a rule begins to read.

@@ -1,0 +1,175 @@
+//! Places and balances the rules, while this worker holds the coordinator's lease.
+//!
+//! All that matters is in the database, so any worker can take over at any moment.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use citypro_broker::retry::Backoff;
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_placement::{Memory, SETTLING_ROUNDS};
+use citypro_store::Store;
+use citypro_store::cluster;
+use citypro_store::cluster::lease::Lease;
+use citypro_store::cluster::placements::{self, ClusterRule, Order};
+use citypro_store::cluster::workers::{self, Member};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::membership::{Membership, from_now};
+use crate::survey::{Costs, Survey};
+use crate::{FencedCheckpoints, POLL, Timing};
+
+const TIDYING_INTERVAL: Duration = Duration::from_secs(600);
+/// A worker that has gone is shown for this long.
+const MOURNING: i64 = 3600 * MICROS_PER_SECOND;
+
+pub struct Coordinator {
+    store: Store,
+    membership: Arc<Membership>,
+    checkpoints: Arc<FencedCheckpoints>,
+    timing: Timing,
+    lease: watch::Sender<Option<Lease>>,
+}
+
+/// What a coordinator remembers while it holds the lease.
+struct Term {
+    lease: Lease,
+    memory: Memory,
+    costs: Costs,
+    /// The circumstances of its last round.
+    seen: Option<Circumstances>,
+    renewal_due: Instant,
+    balancing_due: Instant,
+    tidying_due: Instant,
+}
+
+#[derive(PartialEq)]
+struct Circumstances {
+    revision: i64,
+    members: Vec<Member>,
+    can_judge_others: bool,
+}
+
+impl Coordinator {
+    pub fn new(store: Store, membership: Arc<Membership>, checkpoints: Arc<FencedCheckpoints>, timing: Timing) -> Self {
+        Self { store, membership, checkpoints, timing, lease: watch::Sender::default() }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.lease.borrow().is_some()
+    }
+
+    pub async fn run(&self) {
+        let mut backoff = Backoff::new("placing the cluster's rules");
+        loop {
+            match self.stand().await.map_err(|error| format!("{error:#}")) {
+                Ok(()) => sleep(self.timing.renewal_interval()).await,
+                Err(error) => backoff.after(error).await,
+            }
+        }
+    }
+
+    pub async fn resign(&self) -> sqlx::Result<()> {
+        let Some(lease) = self.lease.send_replace(None) else { return Ok(()) };
+        lease.extend(&mut *self.store.pool().acquire().await?, 0).await.map(drop)
+    }
+
+    /// Takes the lease if it is free, and serves until it is lost.
+    async fn stand(&self) -> anyhow::Result<()> {
+        let (name, until) = (&self.membership.identity.name, from_now(self.timing.lease));
+        let lease = Lease::acquire(&mut *self.store.pool().acquire().await?, name, time::now(), until).await?;
+        self.lease.send_replace(lease);
+        let Some(lease) = lease else { return Ok(()) };
+        let (now, (memory, costs, seen)) = (Instant::now(), Default::default());
+        let mut term = Term { lease, memory, costs, seen, renewal_due: now, balancing_due: now, tidying_due: now };
+        while self.serve(&mut term).await? {
+            sleep(POLL).await;
+        }
+        tracing::info!("another worker now places the rules");
+        self.lease.send_replace(None);
+        Ok(())
+    }
+
+    /// Gives whether the lease still holds.
+    async fn serve(&self, term: &mut Term) -> anyhow::Result<bool> {
+        let mut connection = self.store.pool().acquire().await?;
+        if has_come(&mut term.renewal_due, self.timing.renewal_interval())
+            && !term.lease.extend(&mut connection, from_now(self.timing.lease)).await?
+        {
+            return Ok(false);
+        }
+        let circumstances = Circumstances {
+            can_judge_others: self.membership.can_judge_others(),
+            revision: cluster::revision(&mut connection).await?,
+            members: workers::list(&mut connection, time::now()).await?,
+        };
+        let retired = match &term.seen {
+            Some(seen) if seen.revision == circumstances.revision => Vec::new(),
+            _ => placements::drop_retired(&mut connection).await?,
+        };
+        drop(connection);
+        self.checkpoints.delete_files(retired).await;
+
+        let is_balancing = has_come(&mut term.balancing_due, self.timing.balance_interval);
+        if (is_balancing || term.seen.as_ref() != Some(&circumstances))
+            && !self.decide(term, &circumstances, is_balancing).await?
+        {
+            return Ok(false);
+        }
+        term.seen = Some(circumstances);
+        if has_come(&mut term.tidying_due, TIDYING_INTERVAL) {
+            workers::forget_gone(&mut *self.store.pool().acquire().await?, time::now() - MOURNING).await?;
+            // Rules must be placed even while the files cannot be reached.
+            let swept = self.checkpoints.sweep(time::now()).await;
+            swept.unwrap_or_else(|error| tracing::warn!("clearing away old checkpoints: {error:#}"));
+        }
+        Ok(true)
+    }
+
+    async fn decide(&self, term: &mut Term, circumstances: &Circumstances, is_balancing: bool) -> sqlx::Result<bool> {
+        let Circumstances { members, can_judge_others, .. } = circumstances;
+        let mut connection = self.store.pool().acquire().await?;
+        let (rules, loads) = (placements::rules(&mut connection).await?, workers::loads(&mut connection).await?);
+        let policy = cluster::policy(&mut connection).await?;
+        drop(connection);
+
+        term.costs.update(members, &rules, &loads);
+        let alive = HashSet::<_>::from_iter(members.iter().filter(|member| member.is_alive).map(|member| &member.name));
+        let is_in_play = |rule: &&ClusterRule| {
+            *can_judge_others || rule.placement.as_ref().is_none_or(|at| alive.contains(&at.worker))
+        };
+        let survey = Survey::new(members, rules.iter().filter(is_in_play).collect(), &loads, &term.costs, time::now());
+        let mut moves;
+        (moves, term.memory) = citypro_placement::place(policy, &survey.cluster, term.memory);
+        if moves.is_empty() && is_balancing {
+            (moves, term.memory) = citypro_placement::balance(policy, &survey.cluster, term.memory);
+        }
+        self.carry_out(term.lease, &Vec::from_iter(moves.iter().map(|decided| survey.order(decided)))).await
+    }
+
+    async fn carry_out(&self, lease: Lease, orders: &[Order<'_>]) -> sqlx::Result<bool> {
+        if orders.is_empty() {
+            return Ok(true);
+        }
+        let mut transaction = self.store.write_briefly().await?;
+        if !lease.extend(&mut transaction, from_now(self.timing.lease)).await? {
+            return Ok(false);
+        }
+        let stays_until = from_now(self.timing.balance_interval * SETTLING_ROUNDS);
+        let done = placements::carry_out(&mut transaction, orders, time::now(), stays_until).await?;
+        transaction.commit().await?;
+        tracing::debug!("placed or moved {done} rules");
+        Ok(true)
+    }
+}
+
+/// If so, it is set to come again after `interval`.
+fn has_come(due: &mut Instant, interval: Duration) -> bool {
+    let has_come = *due <= Instant::now();
+    if has_come {
+        *due = Instant::now() + interval;
+    }
+    has_come
+}

@@ -1,0 +1,149 @@
+//! Balancing by what each rule is measured to cost.
+//!
+//! Every move leaves both of its nodes below what the busier one needed before. So under a steady load the busiest
+//! shares only fall, and moves come to an end.
+
+use std::collections::BTreeMap;
+
+use citypro_model::load::Resources;
+
+use crate::ledger::{Ledger, least, peak};
+use crate::{Move, Strain};
+
+/// A gap between two nodes' shares of a resource that is worth closing.
+const UNEVEN: f64 = 0.15;
+/// One that is not worth closing further. Noise lives between the two, and moves nothing.
+const EVEN: f64 = 0.05;
+/// A move must repay its cost within this many seconds.
+const PAYBACK_SECONDS: f64 = 60.0;
+/// The cost of planning and restoring a rule, apart from carrying its state.
+const RESTART_SECONDS: f64 = 0.01;
+
+/// Keeps each feed's rules together, as far as a node's fair share allows.
+pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
+    let [fair_cpu, ..] = ledger.even_shares(rules.iter().map(|rule| ledger.costs[*rule]).sum());
+    let feeds = |rule: &usize| &ledger.cluster.rules[*rule].feeds;
+    rules.sort_by(|a, b| feeds(a).cmp(feeds(b)).then(ledger.costs[*b].cpu.total_cmp(&ledger.costs[*a].cpu)));
+    ledger.place_each(rules, |ledger, rule| {
+        let choices = Vec::from_iter(ledger.nodes_for(rule)).into_iter().map(|node| {
+            let shares = ledger.shares_after(&[rule], node, 1);
+            let has_room = shares[0] <= fair_cpu * (1.0 + EVEN) && peak(shares) <= 1.0;
+            let key = if has_room {
+                (ledger.new_feeds(rule, node), shares[0])
+            } else {
+                (usize::MAX, if peak(shares) > 1.0 { peak(shares) } else { shares[0] })
+            };
+            (key, node)
+        });
+        least(choices)
+    })
+}
+
+fn gap(ledger: &Ledger, resource: usize) -> f64 {
+    let shares = ledger.nodes().map(|node| ledger.shares(node)[resource]);
+    shares.clone().fold(0.0, f64::max) - shares.fold(f64::INFINITY, f64::min)
+}
+
+pub fn is_uneven(ledger: &Ledger) -> bool {
+    (0..3).any(|resource| gap(ledger, resource) > UNEVEN)
+}
+
+pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
+    let (mut resources, mut moves) = ([0, 1, 2], Vec::new());
+    resources.sort_by(|a, b| gap(ledger, *b).total_cmp(&gap(ledger, *a)));
+    let measured = Vec::from_iter(ledger.nodes().map(|node| ledger.shares(node)));
+    for (resource, may_swap_places) in resources.into_iter().flat_map(|resource| [(resource, false), (resource, true)])
+    {
+        if gap(ledger, resource) <= UNEVEN {
+            continue;
+        }
+        let even = ledger.even_shares(Resources::default())[resource];
+        let mut sources = Vec::from_iter(ledger.movable().into_iter().enumerate());
+        sources.sort_by(|a, b| ledger.shares(b.0)[resource].total_cmp(&ledger.shares(a.0)[resource]));
+        for (from, rules) in sources {
+            let relief = Relief { from, resource, even, may_swap_places };
+            for (to, rule) in relief.shed(ledger, rules) {
+                let strain = Strain { resource, from: measured[from][resource], to: measured[to][resource] };
+                moves.push(Move { rule, to, strain: Some(strain) });
+            }
+        }
+    }
+    moves
+}
+
+/// Brings one node's share of one resource down towards the even share.
+struct Relief {
+    from: usize,
+    resource: usize,
+    even: f64,
+    /// A move may leave its target the busier of the two. Only coarse rules call for that, so it is tried last.
+    may_swap_places: bool,
+}
+
+impl Relief {
+    /// Gives each rule that it has moved, after its new node.
+    fn shed(&self, ledger: &mut Ledger, rules: Vec<usize>) -> Vec<(usize, usize)> {
+        let mut moved = Vec::new();
+        if self.is_done(ledger) {
+            return moved;
+        }
+        for parcel in self.parcels(ledger, rules) {
+            if let Some(to) = self.target(ledger, &parcel) {
+                moved.extend(parcel.iter().map(|rule| (to, ledger.make_move(*rule, to, None).rule)));
+                if self.is_done(ledger) {
+                    break;
+                }
+            }
+        }
+        moved
+    }
+
+    fn is_done(&self, ledger: &Ledger) -> bool {
+        ledger.shares(self.from)[self.resource] <= self.even + if self.may_swap_places { EVEN } else { 0.0 }
+    }
+
+    /// What is worth moving, the most worthwhile first. A feed leaves a node's network only with its last reader, so
+    /// for that resource the rules of a feed go together.
+    fn parcels(&self, ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Vec<usize>> {
+        const NETWORK: usize = 2;
+        let cluster = ledger.cluster;
+        rules.retain(|rule| cluster.rules[*rule].cost.is_some());
+        let mut parcels = BTreeMap::<_, Vec<usize>>::new();
+        for rule in rules {
+            let bytes = |feed: &usize| cluster.feeds[*feed].unwrap_or_default().cost.network;
+            let heaviest = least(cluster.rules[rule].feeds.iter().map(|feed| (-bytes(feed), *feed)));
+            let with_its_feed =
+                heaviest.filter(|feed| self.resource == NETWORK && bytes(feed) > ledger.costs[rule].network);
+            parcels.entry(with_its_feed.ok_or(rule)).or_default().push(rule);
+        }
+        let before = ledger.shares(self.from)[self.resource];
+        let worth = |parcel: Vec<usize>| {
+            let relief = before - ledger.shares_after(&parcel, self.from, -1)[self.resource];
+            let carrying =
+                |rule: &usize| RESTART_SECONDS + ledger.costs[*rule].memory / cluster.nodes[self.from].network;
+            (relief * PAYBACK_SECONDS - parcel.iter().map(carrying).sum::<f64>(), parcel)
+        };
+        let mut parcels = Vec::from_iter(parcels.into_values().map(worth).filter(|(worth, _)| *worth > 0.0));
+        parcels.sort_by(|a, b| b.0.total_cmp(&a.0));
+        parcels.into_iter().map(|(_, parcel)| parcel).collect()
+    }
+
+    /// Prefers a node that stays near the even share, then one that reads the feeds already, then the idlest.
+    fn target(&self, ledger: &mut Ledger, parcel: &[usize]) -> Option<usize> {
+        let before = ledger.shares(self.from)[self.resource];
+        let after = ledger.shares_after(parcel, self.from, -1)[self.resource];
+        let most = if self.may_swap_places { before - EVEN } else { after + EVEN / 2.0 };
+        let choices = ledger.nodes().filter_map(|node| {
+            let is_barred = parcel.iter().any(|rule| ledger.cluster.rules[*rule].barred.contains(&node));
+            if is_barred || ledger.shares(node)[self.resource] >= before - EVEN {
+                return None;
+            }
+            let shares = ledger.shares_after(parcel, node, 1);
+            let share = shares[self.resource];
+            let new_feeds: usize = parcel.iter().map(|rule| ledger.new_feeds(*rule, node)).sum();
+            let preference = if share <= self.even + EVEN / 2.0 { new_feeds } else { usize::MAX };
+            (share <= most && peak(shares) < before).then_some(((preference, share), node))
+        });
+        least(choices)
+    }
+}

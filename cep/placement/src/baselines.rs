@@ -1,0 +1,81 @@
+//! The policies that the paper compares its own with.
+//!
+//! They were described for equal nodes. Here counts and costs are taken for each core, so that they suit unequal ones.
+
+use crate::ledger::{Ledger, least, peak};
+use crate::{Move, Strain};
+
+/// How far above the least loaded node another may be, as a part of the mean, and still be chosen for its feeds.
+const MARGIN: f64 = 0.1;
+/// VISIRI sheds rules from a node that needs more than this share of any resource.
+const OVERLOADED: f64 = 0.95;
+/// It stops at this one.
+const RELIEVED: f64 = 0.9;
+
+pub fn next_in_turn(ledger: &Ledger, rule: usize, next_node: &mut usize) -> Option<usize> {
+    let node = ledger.nodes_for(rule).find(|node| node >= next_node).or_else(|| ledger.nodes_for(rule).next())?;
+    *next_node = node + 1;
+    Some(node)
+}
+
+pub fn sctxpf(ledger: &mut Ledger, rule: usize) -> Option<usize> {
+    sharing_most_feeds(ledger, rule, with_fewest_rules(ledger, rule))
+}
+
+pub fn visiri(ledger: &mut Ledger, rule: usize) -> Option<usize> {
+    let estimate = |node: usize| ledger.accounts[node].estimate;
+    let candidates = within_margin(ledger, with_fewest_rules(ledger, rule), ledger.estimates[rule], estimate);
+    sharing_most_feeds(ledger, rule, candidates)
+}
+
+fn with_fewest_rules(ledger: &Ledger, rule: usize) -> Vec<usize> {
+    within_margin(ledger, ledger.nodes_for(rule).collect(), 1.0, |node| ledger.accounts[node].rules as f64)
+}
+
+/// The margin is a part of the mean, and never less than what the rule itself adds.
+fn within_margin(ledger: &Ledger, mut nodes: Vec<usize>, own: f64, amount: impl Fn(usize) -> f64) -> Vec<usize> {
+    let cores = |node: usize| ledger.cluster.nodes[node].cpu;
+    let mean = ledger.nodes().map(&amount).sum::<f64>() / ledger.nodes().map(cores).sum::<f64>();
+    let lowest = nodes.iter().map(|node| amount(*node) / cores(*node)).fold(f64::INFINITY, f64::min);
+    nodes.retain(|node| amount(*node) / cores(*node) <= lowest + (MARGIN * mean).max(own / cores(*node)));
+    nodes
+}
+
+fn sharing_most_feeds(ledger: &Ledger, rule: usize, nodes: Vec<usize>) -> Option<usize> {
+    let rules_per_core = |node: usize| ledger.accounts[node].rules as f64 / ledger.cluster.nodes[node].cpu;
+    least(nodes.into_iter().map(|node| ((ledger.new_feeds(rule, node), rules_per_core(node)), node)))
+}
+
+pub fn has_overloaded_node(ledger: &Ledger) -> bool {
+    ledger.nodes().any(|node| peak(ledger.shares(node)) > OVERLOADED)
+}
+
+/// VISIRI measures nodes and not rules, so it takes a rule to use the part of its node that its estimate suggests.
+pub fn shed_overload(ledger: &mut Ledger) -> Vec<Move> {
+    let (nodes, mut moves) = (&ledger.cluster.nodes, Vec::new());
+    let measured = Vec::from_iter(ledger.nodes().map(|node| ledger.shares(node)));
+    let mut utilisation = Vec::from_iter(measured.iter().copied().map(peak));
+    for (from, mut rules) in
+        ledger.movable().into_iter().enumerate().filter(|(node, _)| peak(measured[*node]) > OVERLOADED)
+    {
+        let resource = least((0..3).map(|resource| (-measured[from][resource], resource))).unwrap_or_default();
+        let size = |node: usize| nodes[node].to_array()[resource];
+        let use_per_estimate = utilisation[from] * size(from) / ledger.accounts[from].estimate;
+        rules.sort_by(|a, b| ledger.estimates[*b].total_cmp(&ledger.estimates[*a]));
+        for rule in rules {
+            if utilisation[from] <= RELIEVED {
+                break;
+            }
+            let share_on = |node: usize| ledger.estimates[rule] * use_per_estimate / size(node);
+            let others = ledger.nodes_for(rule).filter(|node| *node != from);
+            let Some(to) = least(others.map(|node| (utilisation[node] + share_on(node), node))) else { continue };
+            let after = (utilisation[from] - share_on(from), utilisation[to] + share_on(to));
+            if after.1 <= after.0.max(RELIEVED) {
+                let strain = Strain { resource, from: measured[from][resource], to: measured[to][resource] };
+                (utilisation[from], utilisation[to]) = after;
+                moves.push(ledger.make_move(rule, to, Some(strain)));
+            }
+        }
+    }
+    moves
+}

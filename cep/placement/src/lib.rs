@@ -1,0 +1,118 @@
+//! Decides which worker runs which rule. Pure functions, from measurements to moves.
+//!
+//! After Fardbastani and Sharifi, "Scalable complex event processing using adaptive load balancing", JSS 2019. The
+//! formulas and thresholds are this project's.
+
+#![warn(missing_docs)]
+
+mod adaptive;
+mod baselines;
+mod ledger;
+
+use std::fmt;
+
+use citypro_model::api::Policy;
+use citypro_model::load::{FeedLoad, Resources};
+
+use crate::ledger::Ledger;
+
+/// Strain must be seen in this many rounds running before it moves anything.
+pub const PATIENCE_ROUNDS: u32 = 2;
+/// A rule that has moved stays for this many rounds.
+pub const SETTLING_ROUNDS: u32 = 3;
+
+/// All that a policy knows. Nodes, feeds and rules are named by their indexes here.
+#[derive(Debug, Clone, Default)]
+pub struct Cluster {
+    /// The capacity of each node that takes rules.
+    pub nodes: Vec<Resources>,
+    /// What a node pays to read each feed, if any has measured that.
+    pub feeds: Vec<Option<FeedLoad>>,
+    /// The rules.
+    pub rules: Vec<Rule>,
+}
+
+/// A rule, and where it is.
+#[derive(Debug, Clone, Default)]
+pub struct Rule {
+    /// `None` if it needs one.
+    pub node: Option<usize>,
+    /// The feeds that it reads.
+    pub feeds: Vec<usize>,
+    /// As measured, apart from reading its feeds.
+    pub cost: Option<Resources>,
+    /// Its cost for each row, as estimated from its plan.
+    pub weight: f64,
+    /// It has moved lately, and is left alone.
+    pub is_settling: bool,
+    /// Nodes that cannot run it, such as those of another engine.
+    pub barred: Vec<usize>,
+}
+
+/// What a policy carries from one call to the next. Losing it only delays a move.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Memory {
+    strained_rounds: u32,
+    next_node: usize,
+}
+
+/// A rule's first node, or another.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Move {
+    /// The rule.
+    pub rule: usize,
+    /// Its new node.
+    pub to: usize,
+    /// Absent for a rule that had no node.
+    pub strain: Option<Strain>,
+}
+
+/// The measurement that made a rule move.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Strain {
+    /// An index into [`Resources::NAMES`].
+    pub resource: usize,
+    /// The share of it that the rule's old node needed.
+    pub from: f64,
+    /// The same of its new node.
+    pub to: f64,
+}
+
+impl fmt::Display for Strain {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (resource, from, to) = (Resources::NAMES[self.resource], self.from * 100.0, self.to * 100.0);
+        write!(out, "its worker needed {from:.0}% of its {resource}, and the new one {to:.0}%")
+    }
+}
+
+/// Gives a node to each rule that has none, if there is one that can run it.
+pub fn place(policy: Policy, cluster: &Cluster, mut memory: Memory) -> (Vec<Move>, Memory) {
+    let homeless = Vec::from_iter((0..cluster.rules.len()).filter(|rule| cluster.rules[*rule].node.is_none()));
+    if homeless.is_empty() {
+        return (Vec::new(), memory);
+    }
+    let ledger = &mut Ledger::new(cluster);
+    let moves = match policy {
+        Policy::Adaptive => adaptive::place(ledger, homeless),
+        Policy::RoundRobin => {
+            ledger.place_each(homeless, |ledger, rule| baselines::next_in_turn(ledger, rule, &mut memory.next_node))
+        }
+        Policy::Sctxpf => ledger.place_each(homeless, baselines::sctxpf),
+        Policy::Visiri => ledger.place_each(homeless, baselines::visiri),
+    };
+    (moves, memory)
+}
+
+/// One round of balancing, to be called at a steady interval.
+pub fn balance(policy: Policy, cluster: &Cluster, memory: Memory) -> (Vec<Move>, Memory) {
+    type Remedy = (fn(&Ledger) -> bool, fn(&mut Ledger) -> Vec<Move>);
+    let (is_strained, relieve): Remedy = match policy {
+        Policy::Adaptive => (adaptive::is_uneven, adaptive::even_out),
+        Policy::Visiri => (baselines::has_overloaded_node, baselines::shed_overload),
+        Policy::RoundRobin | Policy::Sctxpf => return (Vec::new(), memory),
+    };
+    let ledger = &mut Ledger::new(cluster);
+    let strained_rounds = if is_strained(ledger) { memory.strained_rounds.saturating_add(1) } else { 0 };
+    let moves = if strained_rounds >= PATIENCE_ROUNDS { relieve(ledger) } else { Vec::new() };
+    (moves, Memory { strained_rounds, ..memory })
+}

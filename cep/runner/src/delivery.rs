@@ -1,0 +1,99 @@
+//! From an envelope to what rules are given: the rows that are new to them, and then a watermark.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::datatypes::TimestampMicrosecondType;
+use citypro_broker::envelope::Change;
+use citypro_broker::{Envelope, rows};
+use citypro_engine::{Engine, Output, Rows, Turn};
+use citypro_model::Contract;
+use citypro_model::contract::OnRepeat;
+use citypro_model::name::changes_feed;
+use citypro_model::timekeeper::Timeliness;
+
+use crate::catalog;
+use crate::checkpoint::Cursor;
+
+/// A feed, as the registry has it.
+pub struct Source {
+    pub contract: Contract,
+    pub edges: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Delivery {
+    origin: String,
+    first_sequence: u64,
+    /// One for the feed, and one for its revisions if it has them.
+    parts: Vec<Part>,
+    /// Rows before these that never came.
+    pub missing_rows: u64,
+}
+
+struct Part {
+    feed: String,
+    rows: RecordBatch,
+    /// Rows that rules must not see go in as late, which keeps the others at their sequence numbers.
+    timeliness: Vec<Timeliness>,
+    watermark: i64,
+}
+
+impl Delivery {
+    /// Moves `cursor` past the envelope.
+    pub fn admit(source: &Source, cursor: &mut Cursor, envelope: Envelope) -> anyhow::Result<Self> {
+        let Source { contract, edges } = source;
+        let rows = rows::conform(&envelope.rows, &contract.schema())?;
+        let was_known = cursor.position.edges.contains_key(&envelope.stamp.edge);
+        let admission = cursor.position.admit(&envelope.stamp, envelope.len());
+        let fresh = Envelope { rows, ..envelope }.skip(admission.repeated);
+
+        let timeliness = judge_first_versions(contract, &fresh, cursor.watermark)?;
+        cursor.watermark = cursor.watermark.max(cursor.position.watermark(edges));
+        let (feed, rows) = (contract.feed.clone(), fresh.rows.clone());
+        let mut parts = vec![Part { feed, rows, timeliness, watermark: cursor.watermark }];
+
+        if contract.on_repeat == OnRepeat::Update {
+            let (rows, timeliness) = revisions(contract, &fresh, cursor.clock)?;
+            cursor.clock = cursor.clock.max(cursor.position.clock(edges));
+            parts.push(Part { feed: changes_feed(&contract.feed), rows, timeliness, watermark: cursor.clock });
+        }
+        let missing_rows = if was_known { admission.missing } else { 0 };
+        Ok(Self { origin: fresh.stamp.origin(), first_sequence: fresh.stamp.first_sequence, parts, missing_rows })
+    }
+
+    pub fn give(&self, engine: &mut Engine, turn: Turn) -> Vec<Output> {
+        let (mut outputs, edge, first_sequence) = (Vec::new(), &*self.origin, self.first_sequence);
+        for Part { feed, rows, timeliness, watermark } in &self.parts {
+            if timeliness.iter().any(|timeliness| *timeliness != Timeliness::Late) {
+                let rows = Rows { edge, first_sequence, batch: rows, timeliness: Some(timeliness) };
+                outputs.extend(engine.push_by_turns(feed, rows, turn));
+            }
+            outputs.extend(engine.advance_by_turns(feed, *watermark, turn));
+        }
+        outputs
+    }
+}
+
+fn judge_first_versions(contract: &Contract, envelope: &Envelope, watermark: i64) -> anyhow::Result<Vec<Timeliness>> {
+    let time_index = contract.time_index().context("the contract has no event time")?;
+    let times = envelope.rows.column(time_index).as_primitive::<TimestampMicrosecondType>();
+    let timeliness = envelope.marks.iter().zip(times).map(|(mark, time)| match (mark.change, mark.timeliness, time) {
+        // An edge with a new cache, or new to the feed, cannot know which windows have closed.
+        (Change::Insert, Timeliness::OnTime, Some(time)) if time < watermark => Timeliness::Late,
+        (Change::Insert, timeliness, Some(_)) => timeliness,
+        _ => Timeliness::Late,
+    });
+    Ok(timeliness.collect())
+}
+
+fn revisions(contract: &Contract, envelope: &Envelope, clock: i64) -> anyhow::Result<(RecordBatch, Vec<Timeliness>)> {
+    let changes = Arc::new(StringArray::from_iter_values(envelope.marks.iter().map(|mark| mark.change.name())));
+    let columns = [envelope.rows.columns(), &[changes, envelope.received_at()]].concat();
+    let timeliness = envelope.marks.iter().map(|mark| {
+        let is_revision = mark.change != Change::Insert && mark.received_at >= clock;
+        if is_revision { Timeliness::OnTime } else { Timeliness::Late }
+    });
+    Ok((RecordBatch::try_new(catalog::changes_schema(contract), columns)?, timeliness.collect()))
+}

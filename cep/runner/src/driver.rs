@@ -1,0 +1,215 @@
+//! The loop that owns a host's rules. It does one thing at a time, so between two steps every rule is at rest.
+//!
+//! Whatever waits on the outside world is a task apart: fetching, publishing, saving, and preparing new rules.
+
+use std::collections::HashSet;
+use std::future::pending;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use citypro_broker::blocking;
+use citypro_model::link::Assignment;
+use citypro_model::result::RuleVersion;
+use futures::future::join_all;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::meter::{Budget, cpu_seconds_of};
+use crate::outbox::Outbox;
+use crate::preparation::{Preparation, Prepared};
+use crate::readers::ReaderId;
+use crate::rule_set::RuleSet;
+use crate::{Runner, Standing, going_on};
+
+const TENDING_INTERVAL: Duration = Duration::from_millis(500);
+
+type Task<T> = Option<AbortOnDropHandle<T>>;
+type Saved = anyhow::Result<Vec<(RuleVersion, Standing)>>;
+
+pub struct Driver<'a> {
+    runner: &'a Runner,
+    rules: RuleSet,
+    /// `None` until the first has been taken up.
+    assignment: Option<Arc<Assignment>>,
+    outbox: Outbox,
+    budget: Budget,
+    received_bytes: u64,
+    preparing: Task<Prepared>,
+    saving: Task<Saved>,
+    checkpoint_due: Instant,
+    tending_due: Instant,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(runner: &'a Runner) -> Self {
+        Self {
+            runner,
+            rules: RuleSet::new(runner.settings.lanes),
+            assignment: None,
+            outbox: Outbox::open(runner.output.clone()),
+            budget: Budget::new(runner.settings.cpu_budget),
+            received_bytes: 0,
+            preparing: None,
+            saving: None,
+            checkpoint_due: Instant::now() + runner.settings.checkpoint_interval,
+            tending_due: Instant::now(),
+        }
+    }
+
+    pub async fn run(mut self, mut assignments: watch::Receiver<Option<Arc<Assignment>>>, stop: &CancellationToken) {
+        self.prepare(assignments.borrow_and_update().clone());
+        while !stop.is_cancelled() {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                Ok(()) = assignments.changed(), if self.preparing.is_none() => {
+                    self.prepare(assignments.borrow_and_update().clone());
+                }
+                prepared = finished(&mut self.preparing) => self.take_up(prepared).await,
+                saved = finished(&mut self.saving) => self.note(saved),
+                () = sleep_until(self.checkpoint_due), if self.saving.is_none() => self.checkpoint().await,
+                () = sleep_until(self.tending_due) => self.tend().await,
+                reader = async { self.budget.allows_more().await; self.rules.readers.next().await } => {
+                    self.step(reader).await;
+                }
+            }
+        }
+        self.finish_saving().await;
+        self.checkpoint().await;
+        self.finish_saving().await;
+    }
+
+    fn prepare(&mut self, next: Option<Arc<Assignment>>) {
+        let is_new = |next: &Arc<Assignment>| {
+            self.assignment.as_ref().is_none_or(|now| now.rules != next.rules || now.definitions != next.definitions)
+        };
+        let Some(next) = next.filter(is_new) else { return };
+        let (checkpoints, current) = (self.runner.checkpoints.clone(), self.assignment.clone().unwrap_or_default());
+        self.preparing = spawn(Preparation { checkpoints, current, running: self.rules.plans(), next }.run());
+    }
+
+    async fn take_up(&mut self, prepared: Prepared) {
+        let (assignment, log) = (prepared.assignment.clone(), self.runner.input.clone());
+        self.received_bytes += prepared.restored_bytes as u64;
+        let started = self.with_rules(move |rules| rules.take_up(prepared, &log)).await;
+        let assigned = HashSet::<&RuleVersion>::from_iter(assignment.rules.iter().map(|assigned| &assigned.rule));
+        let mut board = self.runner.board();
+        let standings = board.standings.get_or_insert_default();
+        standings.retain(|rule, _| assigned.contains(rule));
+        standings.extend(started);
+        (self.assignment, self.tending_due) = (Some(assignment), Instant::now());
+    }
+
+    /// Runs the rules on one message, with all the lanes at once.
+    async fn step(&mut self, reader: ReaderId) {
+        let Some(taken) = self.rules.readers[reader].take(self.runner.settings.averaging).map(Arc::new) else { return };
+        self.received_bytes += taken.bytes as u64;
+        self.budget.spend(taken.cpu_seconds);
+        let lanes = mem::take(&mut self.rules.lanes).into_iter().map(|mut lane| {
+            let taken = taken.clone();
+            blocking(move || (cpu_seconds_of(|| lane.take(reader, &taken)), lane))
+        });
+        let mut results = Vec::new();
+        for ((of_lane, cpu_seconds), lane) in join_all(lanes).await {
+            self.rules.lanes.push(lane);
+            self.budget.spend(cpu_seconds);
+            results.extend(of_lane);
+        }
+        self.rules.merge_level(reader);
+        self.outbox.send(results).await;
+    }
+
+    async fn tend(&mut self) {
+        let (settings, log) = (self.runner.settings, self.runner.input.clone());
+        let heartbeats = self.runner.board().heartbeats.clone();
+        let tending = move |rules: &mut RuleSet| {
+            rules.hold_the_overgrown(settings.holding_bytes, &log);
+            let lanes = rules.lanes.iter_mut();
+            let unconfirmed = Vec::from_iter(lanes.flat_map(|lane| going_on::tend(lane, &rules.readers, &heartbeats)));
+            (unconfirmed, rules.load(settings.averaging))
+        };
+        self.rules.readers.catch_arrivals().await;
+        let (unconfirmed, mut load) = self.with_rules(tending).await;
+        (load.cpu_seconds, load.received_bytes) = (self.budget.spent_seconds, self.received_bytes);
+        {
+            let mut board = self.runner.board();
+            for rule in &mut load.rules {
+                let standing = board.standings.as_ref().and_then(|standings| standings.get(&rule.rule));
+                rule.reached =
+                    standing.and_then(|standing| standing.reached.as_ref()).map_or(i64::MIN, |(_, time)| *time);
+            }
+            board.load = load;
+        }
+        self.outbox.send(unconfirmed).await;
+        self.tending_due = Instant::now() + TENDING_INTERVAL;
+    }
+
+    async fn checkpoint(&mut self) {
+        let encoding = |RuleSet { lanes, readers, .. }: &mut RuleSet| {
+            cpu_seconds_of(|| Vec::from_iter(lanes.iter_mut().flat_map(|lane| lane.checkpoints(readers))))
+        };
+        let (taken, cpu_seconds) = self.with_rules(encoding).await;
+        self.budget.spend(cpu_seconds);
+        self.checkpoint_due = Instant::now() + self.runner.settings.checkpoint_interval;
+        if taken.is_empty() {
+            return;
+        }
+        let (flushed, checkpoints) = (self.outbox.flushed(), self.runner.checkpoints.clone());
+        let (states, standings) =
+            taken.into_iter().map(|(rule, state, standing)| ((rule.clone(), state), (rule, standing))).unzip();
+        self.saving = spawn(async move {
+            flushed.await?;
+            checkpoints.save(states).await.map(|()| standings)
+        });
+    }
+
+    async fn finish_saving(&mut self) {
+        if self.saving.is_some() {
+            let saved = finished(&mut self.saving).await;
+            self.note(saved);
+        }
+    }
+
+    fn note(&mut self, saved: Saved) {
+        match saved {
+            Ok(saved) => {
+                let mut board = self.runner.board();
+                for (rule, standing) in saved {
+                    // It may have left meanwhile.
+                    board.standings.get_or_insert_default().entry(rule).and_modify(|earlier| *earlier = standing);
+                }
+            }
+            Err(error) => {
+                tracing::warn!("saving rules' state: {error:#}; they run on, and it will be tried again");
+                self.rules.rules_mut().for_each(|rule| rule.is_unsaved = true);
+            }
+        }
+    }
+
+    async fn with_rules<T: Send + 'static>(&mut self, work: impl FnOnce(&mut RuleSet) -> T + Send + 'static) -> T {
+        let mut rules = mem::take(&mut self.rules);
+        let (value, rules) = blocking(move || (work(&mut rules), rules)).await;
+        self.rules = rules;
+        value
+    }
+}
+
+fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    Some(AbortOnDropHandle::new(tokio::spawn(work)))
+}
+
+/// Never ends while there is no task.
+async fn finished<T>(task: &mut Task<T>) -> T {
+    let Some(running) = task else { return pending().await };
+    let outcome = running.await;
+    *task = None;
+    match outcome.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels it, and that is about to drop this task too.
+        Err(Err(_)) => pending().await,
+    }
+}

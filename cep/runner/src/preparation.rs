@@ -1,0 +1,144 @@
+//! The slow part of taking up an assignment: loading, planning and restoring. The running rules do not wait for it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::Context;
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use citypro_broker::blocking;
+use citypro_broker::retry::Backoff;
+use citypro_engine::{Catalog, Engine, Plan};
+use citypro_model::Contract;
+use citypro_model::link::{AssignedRule, Assignment, Definitions};
+use citypro_model::result::RuleVersion;
+
+use crate::checkpoint::{Checkpoint, SavedInput};
+use crate::delivery::Source;
+use crate::{Checkpoints, catalog};
+
+pub struct Preparation {
+    pub checkpoints: Arc<dyn Checkpoints>,
+    pub current: Arc<Assignment>,
+    pub running: HashMap<RuleVersion, Plan>,
+    pub next: Arc<Assignment>,
+}
+
+pub struct Prepared {
+    pub assignment: Arc<Assignment>,
+    pub sources: BTreeMap<String, Arc<Source>>,
+    /// The replacements of each table that is new or has changed, by the event time from which they apply.
+    pub tables: BTreeMap<String, Vec<(i64, RecordBatch)>>,
+    /// One for each of the assignment's rules.
+    pub steps: Vec<Step>,
+    pub restored_bytes: usize,
+}
+
+pub enum Step {
+    Keep,
+    /// The same plan, over a table or a contract that has changed. It keeps its state.
+    Renew(Plan),
+    Start(Box<Newcomer>),
+    Refuse(String),
+}
+
+pub struct Newcomer {
+    /// It holds only this rule.
+    pub engine: Engine,
+    pub plan: Plan,
+    pub inputs: BTreeMap<String, SavedInput>,
+}
+
+impl Preparation {
+    pub async fn run(self) -> Prepared {
+        let (this, mut backoff) = (Arc::new(self), Backoff::new("starting rules"));
+        loop {
+            match this.clone().attempt().await {
+                Ok(prepared) => return prepared,
+                Err(error) => backoff.after(format!("{error:#}")).await,
+            }
+        }
+    }
+
+    async fn attempt(self: Arc<Self>) -> anyhow::Result<Prepared> {
+        let mut saved = HashMap::new();
+        for AssignedRule { rule, .. } in self.next.rules.iter().filter(|new| !self.running.contains_key(&new.rule)) {
+            saved.extend(self.checkpoints.load(rule).await?.map(|checkpoint| (rule.clone(), checkpoint)));
+        }
+        blocking(move || self.plan_all(&saved)).await
+    }
+
+    fn plan_all(&self, saved: &HashMap<RuleVersion, Bytes>) -> anyhow::Result<Prepared> {
+        let definitions = &self.next.definitions;
+        let catalog = catalog::build(definitions)?;
+        let steps = self.next.rules.iter().map(|assigned| {
+            self.step(assigned, saved.get(&assigned.rule), &catalog).unwrap_or_else(|error| {
+                tracing::error!("rule `{}` cannot run: {error:#}", assigned.name);
+                Step::Refuse(format!("it cannot run: {error:#}"))
+            })
+        });
+        let (mut sources, mut tables) = (BTreeMap::new(), BTreeMap::new());
+        for (name, feed) in &definitions.feeds {
+            let source = Source { contract: Contract::parse_feed(&feed.contract)?, edges: feed.edges.clone() };
+            sources.insert(name.clone(), Arc::new(source));
+        }
+        for (name, versions) in definitions.tables.iter().filter(|(name, _)| self.has_table_changed(name)) {
+            let later = versions.iter().skip(1).map(|later| Ok((later.applies_from, catalog::decode_table(later)?)));
+            tables.insert(name.clone(), later.collect::<anyhow::Result<_>>()?);
+        }
+        let restored_bytes = saved.values().map(Bytes::len).sum();
+        Ok(Prepared { assignment: self.next.clone(), sources, tables, steps: steps.collect(), restored_bytes })
+    }
+
+    fn step(&self, assigned: &AssignedRule, saved: Option<&Bytes>, catalog: &Catalog) -> anyhow::Result<Step> {
+        let (definitions, running) = (&self.next.definitions, self.running.get(&assigned.rule));
+        if running.is_some_and(|plan| !self.is_outdated(&assigned.name, plan)) {
+            return Ok(Step::Keep);
+        }
+        let sql = definitions.rules.get(&assigned.name).context("its SQL was not sent")?;
+        let plan = citypro_engine::compile(sql, catalog)?;
+        if running.is_some_and(|running| running.fingerprint() == plan.fingerprint()) {
+            return Ok(Step::Renew(plan));
+        }
+        let start = |checkpoint| Newcomer::new(assigned, &plan, checkpoint, definitions);
+        let restored = saved.and_then(|saved| {
+            let warn = |error: &_| {
+                tracing::warn!("rule `{}` cannot use its checkpoint, and starts over: {error:#}", assigned.name)
+            };
+            Checkpoint::decode(saved).and_then(|checkpoint| start(Some(checkpoint))).inspect_err(warn).ok()
+        });
+        Ok(Step::Start(Box::new(restored.map_or_else(|| start(None), Ok)?)))
+    }
+
+    fn is_outdated(&self, name: &str, plan: &Plan) -> bool {
+        let (old, new) = (&self.current.definitions, &self.next.definitions);
+        let has_contract_changed = |feed: &String| {
+            old.feeds.get(feed).map(|feed| &feed.contract) != new.feeds.get(feed).map(|feed| &feed.contract)
+        };
+        old.rules.get(name) != new.rules.get(name)
+            || plan.tables().iter().any(|table| self.has_table_changed(table))
+            || catalog::source_feeds(plan, old).iter().any(has_contract_changed)
+    }
+
+    fn has_table_changed(&self, name: &str) -> bool {
+        self.current.definitions.tables.get(name) != self.next.definitions.tables.get(name)
+    }
+}
+
+impl Newcomer {
+    fn new(
+        assigned: &AssignedRule,
+        plan: &Plan,
+        checkpoint: Option<Checkpoint>,
+        definitions: &Definitions,
+    ) -> anyhow::Result<Self> {
+        let mut engine = Engine::new();
+        engine.add_rule(&assigned.name, plan.clone(), checkpoint.as_ref().map(|checkpoint| &checkpoint.state[..]))?;
+        let inputs = catalog::source_feeds(plan, definitions).into_iter().map(|feed| {
+            let saved = checkpoint.as_ref().and_then(|checkpoint| checkpoint.inputs.get(&feed).cloned());
+            let input = saved.unwrap_or_else(|| assigned.start.get(&feed).cloned().unwrap_or_default().into());
+            (feed, input)
+        });
+        Ok(Self { inputs: inputs.collect(), engine, plan: plan.clone() })
+    }
+}

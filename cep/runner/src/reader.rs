@@ -1,0 +1,171 @@
+//! Reads one feed from one position, for all the rules that stand there.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use citypro_broker::retry::Backoff;
+use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking};
+use citypro_model::load::{FeedLoad, Resources};
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use futures::StreamExt;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::checkpoint::Cursor;
+use crate::delivery::{Delivery, Source};
+use crate::meter::{Pace, Rate, cpu_seconds_of};
+
+pub struct Reader {
+    pub source: Arc<Source>,
+    pub cursor: Cursor,
+    arrivals: mpsc::Receiver<Arrival>,
+    _fetching: AbortOnDropHandle<()>,
+    /// The next message, and since when it has been at hand.
+    next: Option<(Arrival, Instant)>,
+    opened_at: Instant,
+    /// When each edge's last message was taken.
+    heard: HashMap<String, Instant>,
+    /// When another message is due, if the feed keeps its pace.
+    expected_by: Instant,
+    cpu: Rate,
+    bytes: Rate,
+    rows: Rate,
+}
+
+struct Arrival {
+    offset: u64,
+    envelope: Result<Envelope, WireError>,
+    bytes: usize,
+    cpu_seconds: f64,
+}
+
+/// One message, with what it cost to read.
+pub struct Taken {
+    pub delivery: Delivery,
+    pub pace: Pace,
+    pub bytes: usize,
+    pub cpu_seconds: f64,
+}
+
+impl Reader {
+    pub fn open(log: Arc<dyn Subscriber>, source: Arc<Source>, cursor: Cursor) -> Self {
+        let (sender, arrivals) = mpsc::channel(1);
+        let fetching = keep_fetching(log, source.contract.feed.clone(), cursor.position.offset, sender);
+        let (_fetching, now) = (AbortOnDropHandle::new(tokio::spawn(fetching)), Instant::now());
+        let (next, heard, cpu, bytes, rows) = Default::default();
+        Self { source, cursor, arrivals, _fetching, next, opened_at: now, heard, expected_by: now, cpu, bytes, rows }
+    }
+
+    pub fn feed(&self) -> &str {
+        &self.source.contract.feed
+    }
+
+    pub fn poll(&mut self, context: &mut Context) {
+        if self.next.is_none()
+            && let Poll::Ready(arrival) = self.arrivals.poll_recv(context)
+        {
+            self.next = arrival.map(|arrival| (arrival, Instant::now()));
+        }
+    }
+
+    pub fn ready_since(&self) -> Option<Instant> {
+        self.next.as_ref().map(|(_, since)| *since)
+    }
+
+    /// A message that is malformed is passed over.
+    pub fn take(&mut self, averaging: Duration) -> Option<Taken> {
+        let (Arrival { offset, envelope, bytes, cpu_seconds }, _) = self.next.take()?;
+        let (sent_before, mut rows) = (self.last_sent(), 0);
+        self.cursor.position.offset = offset + 1;
+        let (delivery, admitting) = cpu_seconds_of(|| {
+            let envelope = envelope?;
+            rows = envelope.len();
+            self.heard.insert(envelope.stamp.edge.clone(), Instant::now());
+            Delivery::admit(&self.source, &mut self.cursor, envelope)
+        });
+        let delivery = delivery.unwrap_or_else(|error| {
+            tracing::warn!("rules passed over message {offset} of `{}`: {error:#}", self.feed());
+            Delivery::default()
+        });
+
+        let stretch =
+            sent_before.zip(self.last_sent()).map_or(0.0, |(before, now)| seconds(now.saturating_sub(before)));
+        let (pace, cpu_seconds) = (Pace::new(stretch, averaging), cpu_seconds + admitting);
+        self.expected_by = Instant::now() + Duration::from_secs_f64(2.0 * stretch.min(averaging.as_secs_f64()));
+        self.cpu.add(cpu_seconds, pace);
+        self.bytes.add(bytes as f64, pace);
+        self.rows.add(rows as f64, pace);
+        Some(Taken { delivery, pace, bytes, cpu_seconds })
+    }
+
+    fn last_sent(&self) -> Option<i64> {
+        self.cursor.position.edges.values().map(|edge| edge.clock).max().filter(|clock| *clock != i64::MIN)
+    }
+
+    /// How long the next message has waited, by the clock of its edge and that of this machine.
+    pub fn lag_seconds(&self) -> f64 {
+        let next = self.next.as_ref().and_then(|(arrival, _)| arrival.envelope.as_ref().ok());
+        // The first pieces of a split batch bear no clock.
+        let sent = next.and_then(|next| Some(next.stamp.clock).filter(|clock| *clock != i64::MIN).or(self.last_sent()));
+        sent.map_or(0.0, |sent| seconds(time::now().saturating_sub(sent)))
+    }
+
+    pub fn silence_of(&self, edge: &str) -> Duration {
+        self.heard.get(edge).unwrap_or(&self.opened_at).elapsed()
+    }
+
+    /// Averages move only with messages. This is what is left of them when the feed has gone quiet.
+    pub fn liveliness(&self, averaging: Duration) -> f64 {
+        if self.next.is_some() { 1.0 } else { (-self.expected_by.elapsed().div_duration_f64(averaging)).exp() }
+    }
+
+    pub fn load(&self, averaging: Duration) -> FeedLoad {
+        let [cpu, network, rows_per_second] =
+            [self.cpu, self.bytes, self.rows].map(|rate| rate.per_second() * self.liveliness(averaging));
+        FeedLoad { cost: Resources { cpu, memory: 0.0, network }, rows_per_second }
+    }
+}
+
+fn seconds(micros: i64) -> f64 {
+    micros.max(0) as f64 / MICROS_PER_SECOND as f64
+}
+
+async fn keep_fetching(log: Arc<dyn Subscriber>, feed: String, mut offset: u64, arrivals: mpsc::Sender<Arrival>) {
+    let (mut backoff, topic) = (Backoff::new(format!("reading `{feed}` for rules")), Topic::Feed(feed));
+    while let Err(error) = fetch(&*log, &topic, &mut offset, &arrivals).await {
+        backoff.after(format!("{error:#}")).await;
+    }
+}
+
+async fn fetch(
+    log: &dyn Subscriber,
+    topic: &Topic,
+    next_offset: &mut u64,
+    arrivals: &mpsc::Sender<Arrival>,
+) -> anyhow::Result<()> {
+    let mut messages = log.subscribe(topic, *next_offset).await?;
+    while let Ok(room) = arrivals.reserve().await {
+        // A signature is checked within the poll.
+        let mut receiving = 0.0;
+        let next = poll_fn(|context| {
+            let (polled, seconds) = cpu_seconds_of(|| messages.poll_next_unpin(context));
+            receiving += seconds;
+            polled
+        });
+        let Message { offset, payload } = next.await.context("the broker stopped sending")??;
+        let bytes = payload.len();
+        let (envelope, decoding) = blocking(move || cpu_seconds_of(|| Envelope::decode(&payload))).await;
+        if let Err(newer @ WireError::NewerFormat(_)) = envelope {
+            // Passing over it would lose its rows for good; waiting loses nothing.
+            return Err(newer.into());
+        }
+        *next_offset = offset + 1;
+        room.send(Arrival { offset, envelope, bytes, cpu_seconds: receiving + decoding });
+    }
+    Ok(())
+}

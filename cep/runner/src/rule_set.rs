@@ -1,0 +1,187 @@
+//! All of a host's rules, on their lanes and their readers.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use citypro_broker::Subscriber;
+use citypro_engine::{EngineError, Plan};
+use citypro_model::link::{AssignedRule, RuleHealth};
+use citypro_model::load::Load;
+use citypro_model::result::RuleVersion;
+
+use crate::Standing;
+use crate::delivery::Source;
+use crate::going_on::copy_of;
+use crate::lane::{Lane, Running};
+use crate::preparation::{Newcomer, Prepared, Step};
+use crate::readers::{ReaderId, Readers};
+
+#[derive(Default)]
+pub struct RuleSet {
+    pub lanes: Vec<Lane>,
+    pub readers: Readers,
+    /// Kept after a rule has gone, so that it is not sent back.
+    declined: HashSet<RuleVersion>,
+}
+
+impl RuleSet {
+    pub fn new(lanes: NonZeroUsize) -> Self {
+        Self { lanes: (0..lanes.get()).map(|_| Lane::default()).collect(), ..Self::default() }
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Running> {
+        self.lanes.iter().flat_map(|lane| lane.rules.values())
+    }
+
+    pub fn rules_mut(&mut self) -> impl Iterator<Item = &mut Running> {
+        self.lanes.iter_mut().flat_map(|lane| lane.rules.values_mut())
+    }
+
+    /// Gives the standing of each rule that it starts or refuses.
+    pub fn take_up(&mut self, prepared: Prepared, log: &Arc<dyn Subscriber>) -> Vec<(RuleVersion, Standing)> {
+        let Prepared { assignment, sources, tables, steps, .. } = prepared;
+        let staying =
+            assignment.rules.iter().zip(&steps).filter(|(_, step)| matches!(step, Step::Keep | Step::Renew(_)));
+        self.keep_only(&staying.map(|(assigned, _)| &assigned.rule).collect());
+        for reader in self.readers.iter_mut() {
+            reader.source = sources.get(reader.feed()).unwrap_or(&reader.source).clone();
+        }
+
+        let mut standings = Vec::new();
+        for (assigned, step) in assignment.rules.iter().zip(steps) {
+            let outcome = match step {
+                Step::Keep => Ok(None),
+                Step::Renew(plan) => self.renew(&assigned.name, plan).map(|()| None).map_err(|error| error.to_string()),
+                Step::Start(rule) => {
+                    self.start(assigned, *rule, &sources, log).map(Some).map_err(|error| error.to_string())
+                }
+                Step::Refuse(cause) => Err(cause),
+            };
+            self.declined.remove(&assigned.rule);
+            let standing = outcome.unwrap_or_else(|cause| {
+                self.declined.insert(assigned.rule.clone());
+                Some(Standing {
+                    health: RuleHealth { degraded: Some(cause), ..RuleHealth::default() },
+                    ..Standing::default()
+                })
+            });
+            standings.extend(standing.map(|standing| (assigned.rule.clone(), standing)));
+            if let Some(rule) = self.lanes.iter_mut().find_map(|lane| lane.rules.get_mut(&assigned.name)) {
+                rule.go_on_after = assigned.go_on_after.map(|span| span.0);
+            }
+        }
+
+        for (name, replacements) in &tables {
+            for engine in self.lanes.iter_mut().map(|lane| &mut lane.engine) {
+                engine.reset_table(name);
+                let mut replacements = replacements.iter();
+                if let Err(error) =
+                    replacements.try_for_each(|(from, rows)| engine.replace_table(name, rows.clone(), *from))
+                {
+                    tracing::error!("rules go on with earlier rows of table `{name}`: {error}");
+                }
+            }
+        }
+        self.regroup();
+        standings
+    }
+
+    fn keep_only(&mut self, staying: &HashSet<&RuleVersion>) {
+        for Lane { engine, rules } in &mut self.lanes {
+            for (name, _) in rules.extract_if(|_, rule| !staying.contains(&rule.version)) {
+                engine.remove_rule(&copy_of(&name));
+                engine.remove_rule(&name);
+            }
+        }
+    }
+
+    fn renew(&mut self, name: &str, plan: Plan) -> Result<(), EngineError> {
+        for Lane { engine, rules } in &mut self.lanes {
+            let Some(mut rule) = rules.remove(name) else { continue };
+            let state = engine.save(name);
+            engine.remove_rule(name);
+            engine.remove_rule(&copy_of(name));
+            engine.add_rule(name, plan.clone(), Some(&state?))?;
+            (rule.plan, rule.run_ahead) = (plan.clone(), None);
+            rules.insert(name.to_owned(), rule);
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        AssignedRule { name, rule, .. }: &AssignedRule,
+        Newcomer { engine, plan, inputs }: Newcomer,
+        sources: &BTreeMap<String, Arc<Source>>,
+        log: &Arc<dyn Subscriber>,
+    ) -> Result<Standing, EngineError> {
+        let lane = self.lanes.iter_mut().min_by_key(|lane| lane.rules.len()).expect("there is at least one lane");
+        lane.engine.absorb(engine)?;
+        let inputs = inputs
+            .iter()
+            .map(|(feed, input)| (self.readers.at(log, &sources[feed], &input.cursor), input.missing_rows));
+        let running = Running::new(rule.clone(), plan, inputs);
+        let standing = running.standing(name, &lane.engine, &self.readers);
+        lane.rules.insert(name.clone(), running);
+        Ok(standing)
+    }
+
+    /// If this reader is now level with another, the older of the two takes over the rules of both.
+    pub fn merge_level(&mut self, reader: ReaderId) {
+        let Some(other) = self.readers.level_with(reader) else { return };
+        for input in
+            self.rules_mut().flat_map(|rule| &mut rule.inputs).filter(|input| input.reader == reader.max(other))
+        {
+            input.reader = reader.min(other);
+        }
+        self.regroup();
+    }
+
+    /// A rule that waits for one feed gathers the rows of its others. Past `limit` it leaves those in the log instead.
+    /// One that is set to go on needs them for its copy.
+    pub fn hold_the_overgrown(&mut self, limit: u64, log: &Arc<dyn Subscriber>) {
+        let mut has_held = false;
+        for Lane { engine, rules } in &mut self.lanes {
+            for (name, rule) in rules.iter_mut().filter(|(_, rule)| rule.inputs.len() > 1) {
+                let bytes = engine.status(name).filter(|_| rule.go_on_after.is_none()).unwrap_or_default().state_bytes;
+                let slowest = rule.readers(&self.readers).map(|reader| reader.cursor.watermark).min();
+                for input in &mut rule.inputs {
+                    if bytes > limit && Some(self.readers[input.reader].cursor.watermark) > slowest {
+                        (input.reader, has_held) = (self.readers.hold(log, input.reader), true);
+                    } else if bytes <= limit / 2 {
+                        self.readers.release(input.reader);
+                    }
+                }
+            }
+        }
+        if has_held {
+            self.regroup();
+        }
+    }
+
+    fn regroup(&mut self) {
+        let rules = self.lanes.iter().flat_map(|lane| lane.rules.values());
+        self.readers.keep_for(rules.map(|rule| rule.inputs.iter().map(|input| input.reader).collect()));
+    }
+
+    pub fn plans(&self) -> HashMap<RuleVersion, Plan> {
+        self.rules().map(|rule| (rule.version.clone(), rule.plan.clone())).collect()
+    }
+
+    pub fn load(&self, averaging: Duration) -> Load {
+        let rules = self.lanes.iter().flat_map(|lane| {
+            lane.rules.iter().map(|(name, rule)| rule.load(lane.state_bytes(name), &self.readers, averaging))
+        });
+        // The oldest reader of a feed comes last, and so is the one that speaks for it.
+        let feeds = self.readers.iter().rev().map(|reader| (reader.feed().to_owned(), reader.load(averaging)));
+        Load {
+            rules: rules.collect(),
+            feeds: feeds.collect(),
+            declined: self.declined.iter().cloned().collect(),
+            readers: self.readers.iter().count() as u64,
+            ..Load::default()
+        }
+    }
+}

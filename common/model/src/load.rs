@@ -1,0 +1,123 @@
+//! What rules cost their host, as it measures them.
+
+use std::collections::BTreeMap;
+use std::iter::Sum;
+use std::ops::{Add, Mul};
+
+use serde::{Deserialize, Serialize};
+
+use crate::result::RuleVersion;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Resources {
+    /// In cores.
+    pub cpu: f64,
+    /// In bytes.
+    pub memory: f64,
+    /// In bytes a second.
+    pub network: f64,
+}
+
+impl Resources {
+    pub const NAMES: [&str; 3] = ["CPU", "memory", "network"];
+
+    #[inline]
+    pub fn to_array(self) -> [f64; 3] {
+        [self.cpu, self.memory, self.network]
+    }
+
+    /// In the order of [`Self::NAMES`].
+    #[inline]
+    pub fn shares_of(self, capacity: Self) -> [f64; 3] {
+        [self.cpu / capacity.cpu, self.memory / capacity.memory, self.network / capacity.network]
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self { cpu: self.cpu + other.cpu, memory: self.memory + other.memory, network: self.network + other.network }
+    }
+}
+
+impl Mul<f64> for Resources {
+    type Output = Self;
+
+    #[inline]
+    fn mul(self, by: f64) -> Self {
+        Self { cpu: self.cpu * by, memory: self.memory * by, network: self.network * by }
+    }
+}
+
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Add::add)
+    }
+}
+
+pub fn cores_in_words(cores: f64) -> String {
+    match cores {
+        ..0.1 => format!("{:.1} millicores", cores * 1e3),
+        1.0 => "1 core".into(),
+        _ => format!("{} cores", (cores * 100.0).round() / 100.0),
+    }
+}
+
+pub fn bytes_in_words(bytes: f64) -> String {
+    let units = [(1u64 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    let unit = units.into_iter().find(|(size, _)| bytes >= *size as f64);
+    unit.map_or_else(|| format!("{bytes:.0} B"), |(size, unit)| format!("{:.1} {unit}", bytes / size as f64))
+}
+
+/// The gap between the nodes that use the greatest and the least share of a resource, where that gap is widest.
+pub fn imbalance(shares: &[[f64; 3]]) -> f64 {
+    let gap = |resource: usize| {
+        let used = shares.iter().map(|shares| shares[resource].min(1.0));
+        used.clone().fold(0.0, f64::max) - used.fold(1.0, f64::min)
+    };
+    (0..3).map(gap).fold(0.0, f64::max)
+}
+
+/// Costs are what it takes to keep up with the input, so they stay true while a host is overloaded or catching up.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub rules: Vec<RuleLoad>,
+    /// A host pays for a feed once, however many of its rules read it.
+    pub feeds: BTreeMap<String, FeedLoad>,
+    /// Rules that this host cannot run.
+    pub declined: Vec<RuleVersion>,
+    /// Open subscriptions: one for each feed, and more while rules catch up.
+    pub readers: u64,
+    /// Since the host started.
+    pub cpu_seconds: f64,
+    /// Of messages and of restored state, since the host started.
+    pub received_bytes: u64,
+}
+
+impl Load {
+    pub fn demand(&self) -> Resources {
+        self.rules.iter().filter_map(|rule| rule.cost).chain(self.feeds.values().map(|feed| feed.cost)).sum()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct FeedLoad {
+    pub cost: Resources,
+    pub rows_per_second: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RuleLoad {
+    pub rule: RuleVersion,
+    /// Absent until it has run for long enough to tell.
+    pub cost: Option<Resources>,
+    /// How long its oldest unread message has waited.
+    pub lag_seconds: f64,
+    /// The next offset that it will read in each feed.
+    pub offsets: BTreeMap<String, u64>,
+    /// The event time of its slowest feed at its last checkpoint. All its results up to then are in the broker.
+    pub reached: i64,
+}

@@ -1,0 +1,85 @@
+//! What an administrator can tell the cluster to do.
+
+use citypro_model::api::{ForcedMove, Policy};
+use citypro_model::name::did_you_mean;
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_store::cluster::placements::{self, Order};
+use citypro_store::cluster::workers::{self, Member};
+use citypro_store::{Counter, Store, cluster};
+use sqlx::AnyConnection;
+
+use crate::audit;
+use crate::error::{ApiError, ApiResult};
+
+/// Long enough that balancing does not seem to undo the order, and short enough that a forgotten one does no harm.
+const FORCED_STAY: i64 = 3600 * MICROS_PER_SECOND;
+
+pub enum ClusterOrder {
+    Drain(String),
+    Resume(String),
+    Move(ForcedMove),
+    Policy(Policy),
+}
+
+impl ClusterOrder {
+    pub async fn give(self, store: &Store, actor: &str) -> ApiResult<()> {
+        let mut transaction = store.write_briefly().await?;
+        // Holds off the coordinator, and other orders.
+        Counter::Placement.raise(&mut transaction, 0).await?;
+        let members = workers::list(&mut transaction, time::now()).await?;
+        let (action, subject) = match self {
+            Self::Drain(name) => {
+                find(&members, &name)?;
+                if !members.iter().any(|other| other.takes_rules() && other.name != name) {
+                    let advice = "start another `citypro cep` first";
+                    return Err(ApiError::Conflict(format!(
+                        "no other worker could take the rules of `{name}`; {advice}"
+                    )));
+                }
+                workers::set_draining(&mut transaction, &name, true).await?;
+                ("drain worker", name)
+            }
+            Self::Resume(name) => {
+                workers::set_draining(&mut transaction, &find(&members, &name)?.name, false).await?;
+                ("resume worker", name)
+            }
+            Self::Move(ForcedMove { rule, to }) => {
+                force_move(&mut transaction, &rule, find(&members, &to)?, actor).await?;
+                ("move rule", format!("{rule} to {to}"))
+            }
+            Self::Policy(policy) => {
+                cluster::set_policy(&mut transaction, policy).await?;
+                ("set placement policy", policy.to_string())
+            }
+        };
+        audit::record(&mut transaction, actor, action, &subject, None).await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+fn find<'a>(members: &'a [Member], name: &str) -> ApiResult<&'a Member> {
+    members.iter().find(|member| member.name == name).ok_or_else(|| {
+        let hint = did_you_mean(name, members.iter().map(|member| member.name.as_str()));
+        ApiError::NotFound(format!("there is no worker {name:?}{hint}"))
+    })
+}
+
+async fn force_move(transaction: &mut AnyConnection, name: &str, to: &Member, actor: &str) -> ApiResult<()> {
+    let rules = placements::rules(transaction).await?;
+    let rule = rules.iter().find(|rule| rule.name == name).ok_or_else(|| {
+        let hint = did_you_mean(name, rules.iter().map(|rule| rule.name.as_str()));
+        ApiError::NotFound(format!("no rule {name:?} runs in the cluster{hint}"))
+    })?;
+    if !to.takes_rules() {
+        let state = if to.is_alive { "is being drained" } else { "has gone" };
+        return Err(ApiError::Conflict(format!("worker `{}` {state}, and takes no rules", to.name)));
+    }
+    if rule.placement.as_ref().is_some_and(|placement| placement.worker == to.name) {
+        return Ok(());
+    }
+    let (order, now) = (Order { rule, to: &to.name, reason: format!("{actor} moved it") }, time::now());
+    match placements::carry_out(transaction, &[order], now, now + FORCED_STAY).await? {
+        0 => Err(ApiError::Conflict(format!("rule `{name}` has just changed hands; ask again"))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,99 @@
+//! The cluster's status and orders, with workers that are only rows.
+
+use std::collections::BTreeMap;
+
+use citypro_model::api::Role;
+use citypro_model::load::{FeedLoad, Load, Resources, RuleLoad};
+use citypro_store::cluster::workers::Identity;
+use serde_json::{Value, json};
+
+use crate::harness::TestCore;
+
+citypro_testing::on_both_databases!(
+    an_administrator_steers_the_cluster_and_others_see_only_their_own_rules,
+    an_edit_that_would_reset_state_says_so_first,
+);
+
+const ACROSS: &str = "SELECT id FROM calls UNION ALL SELECT id FROM reports";
+
+impl TestCore {
+    /// Adds the workers `one` and `two`, and the cluster rule `across`.
+    pub async fn with_workers(&self) -> [Identity; 2] {
+        let author = self.user("author", &[Role::Analyst], &[], &["calls", "reports"]).await;
+        author.succeed("PUT", "rules/across", json!({ "sql": ACROSS })).await;
+        let capacity = Resources { cpu: 2.0, memory: 1e9, network: 1e8 };
+        let workers = ["one", "two"].map(|name| Identity {
+            name: name.into(),
+            incarnation: name.into(),
+            engine: "native".into(),
+            capacity,
+        });
+        for worker in &workers {
+            worker.join(&mut self.store.pool().acquire().await.unwrap(), i64::MAX).await.unwrap();
+        }
+        workers
+    }
+}
+
+async fn an_administrator_steers_the_cluster_and_others_see_only_their_own_rules(postgres: Option<String>) {
+    let core = TestCore::with_two_agencies(postgres).await;
+    let (api, [_, two]) = (&core.api, core.with_workers().await);
+    assert_eq!(api.get("cluster").await["rules"][0]["worker"], Value::Null);
+    for to in ["one", "two"] {
+        api.post("cluster/moves", json!({ "rule": "across", "to": to })).await;
+    }
+    let cost = |cpu| Resources { cpu, ..Resources::default() };
+    let (rule, offsets) = (core.assignment(None).await.rules.remove(0).rule, BTreeMap::from([("calls".into(), 0)]));
+    let load = Load {
+        rules: vec![RuleLoad { rule, cost: Some(cost(0.5)), lag_seconds: 3.0, offsets, reached: 0 }],
+        feeds: [("calls".into(), FeedLoad { cost: cost(0.25), rows_per_second: 1.0 })].into(),
+        ..Load::default()
+    };
+    two.report(&mut core.store.pool().acquire().await.unwrap(), &load).await.unwrap();
+    let cluster = api.get("cluster").await;
+    let [rule, moved] = [&cluster["rules"][0], &cluster["moves"][0]];
+    assert_eq!(
+        json!([rule["worker"], rule["cost"]["cpu"], rule["lag_seconds"], cluster["imbalance"]]),
+        json!(["two", 0.75, 3.0, 0.375])
+    );
+    assert_eq!([&moved["from"], &moved["to"], &moved["reason"]], ["one", "two", "admin moved it"]);
+    assert_eq!(api.get("cluster?worker=one").await["rule_count"], 0);
+
+    let seen = core.user("outsider", &[Role::Operator], &[], &["reports"]).await.get("cluster").await;
+    assert!(seen["workers"][1]["rules"] == 1 && !seen.to_string().contains("across"), "{seen}");
+
+    api.succeed("PUT", "cluster/workers/one/drain", Value::Null).await;
+    assert_eq!(api.get("cluster").await["workers"][0]["state"], "drained");
+    assert!(api.fail(409, "PUT", "cluster/workers/two/drain", Value::Null).await.contains("no other worker"));
+    for (status, rule, to, cause) in [
+        (409, "across", "one", "is being drained"),
+        (404, "across", "twoo", "did you mean `two`?"),
+        (404, "acros", "two", "did you mean `across`?"),
+    ] {
+        assert!(api.fail(status, "POST", "cluster/moves", json!({ "rule": rule, "to": to })).await.contains(cause));
+    }
+    api.succeed("PUT", "cluster/policy", json!({ "policy": "sctxpf" })).await;
+    assert_eq!(api.get("cluster").await["policy"], "sctxpf");
+    assert_eq!(api.items("audit?action=move%20rule").await[0]["subject"], "across to two");
+}
+
+async fn an_edit_that_would_reset_state_says_so_first(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    let put = async |route: &str, rule: Value| core.api.succeed("PUT", route, rule).await["version"].take();
+    let count = "SELECT COUNT(*) AS n FROM TUMBLE(\"odd-calls\", at, INTERVAL '1' MINUTE) GROUP BY window_start";
+    put("rules/odd-calls", json!({ "sql": "SELECT at FROM calls WHERE id % 2 = 1" })).await;
+    put("rules/count", json!({ "sql": count })).await;
+    assert_eq!(put("rules/count", json!({ "sql": count, "description": "Odd calls", "go_on_after": "2m" })).await, 1);
+
+    let narrower = json!({ "sql": "SELECT at FROM calls WHERE id % 4 = 1" });
+    let warning = core.api.fail(409, "PUT", "rules/odd-calls", narrower.clone()).await;
+    assert!(
+        warning.contains("`count` would lose")
+            && warning.contains("each group's totals")
+            && warning.contains("reset_state=true"),
+        "{warning}"
+    );
+    assert_eq!(core.api.get("rules/count").await["version"], 1);
+    assert_eq!(put("rules/odd-calls?reset_state=true", narrower).await, 2);
+    assert_eq!(core.api.get("rules/count").await["version"], 2);
+}

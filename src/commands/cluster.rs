@@ -1,0 +1,175 @@
+//! `citypro cluster status`, `drain`, `resume`, `move` and `policy`
+
+use std::io::Write;
+use std::time::Duration;
+
+use citypro_core::{ApiError, ClusterOrder, cluster_status};
+use citypro_model::api::{Cluster, ClusterFilter, ForcedMove, Policy, WorkerState};
+use citypro_model::load::{bytes_in_words, cores_in_words};
+use citypro_store::Store;
+use clap::{Args, Subcommand, ValueEnum};
+
+use super::Failure;
+use crate::server;
+use crate::server::backend::Location;
+
+/// Who the audit log says it was. Whoever can reach the database is not signed in.
+const ACTOR: &str = "the command line";
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Print each worker's use of its resources, each rule's place, cost and lag, and the latest moves
+    Status(Status),
+    /// Move every rule off a worker, and wait until it has none
+    Drain(OneWorker),
+    /// Let a drained worker take rules again
+    Resume(OneWorker),
+    /// Move a rule, with its state. Balancing then leaves it alone for an hour
+    Move {
+        /// The rule's name
+        rule: String,
+        #[command(flatten)]
+        to: OneWorker,
+    },
+    /// Choose how rules are placed from now on
+    Policy {
+        /// adaptive, round_robin, sctxpf or visiri
+        policy: Policy,
+        #[command(flatten)]
+        location: Location,
+    },
+}
+
+#[derive(Args)]
+pub struct OneWorker {
+    /// The worker's name
+    worker: String,
+    #[command(flatten)]
+    location: Location,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Only rules whose name has this in it
+    #[arg(long, value_name = "TEXT")]
+    rule: Option<String>,
+    /// Only the rules and moves of this worker
+    #[arg(long, value_name = "NAME")]
+    worker: Option<String>,
+    /// The most rules, costliest first, and the most moves, latest first
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    limit: u32,
+    /// Tables, or what GET /api/v1/cluster gives
+    #[arg(long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    location: Location,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+impl ClusterCommand {
+    pub fn run(self) -> Result<(), Failure> {
+        server::run(async {
+            let (order, location) = match self {
+                Self::Status(command) => return command.print().await,
+                Self::Drain(OneWorker { worker, location }) => return drain(&location.store().await?, worker).await,
+                Self::Resume(OneWorker { worker, location }) => (ClusterOrder::Resume(worker), location),
+                Self::Move { rule, to } => (ClusterOrder::Move(ForcedMove { rule, to: to.worker }), to.location),
+                Self::Policy { policy, location } => (ClusterOrder::Policy(policy), location),
+            };
+            order.give(&location.store().await?, ACTOR).await.map_err(failure)
+        })
+    }
+}
+
+fn failure(error: ApiError) -> Failure {
+    match error {
+        ApiError::Invalid(cause) | ApiError::NotFound(cause) => Failure::Wrong(cause),
+        other => other.into_anyhow().into(),
+    }
+}
+
+async fn drain(store: &Store, name: String) -> Result<(), Failure> {
+    ClusterOrder::Drain(name.clone()).give(store, ACTOR).await.map_err(failure)?;
+    eprintln!("Waiting for `{name}` to give up its rules");
+    loop {
+        let cluster = cluster_status(store, &ClusterFilter::default(), |_| false).await.map_err(failure)?;
+        match cluster.workers.iter().find(|worker| worker.name == name).filter(|worker| worker.rules > 0) {
+            None => return Ok(writeln!(std::io::stdout(), "`{name}` has no rules, and can be stopped")?),
+            Some(worker) if worker.state == WorkerState::Running => {
+                return Err(anyhow::anyhow!("`{name}` has been resumed or restarted, and has rules still").into());
+            }
+            Some(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+        }
+    }
+}
+
+impl Status {
+    async fn print(self) -> Result<(), Failure> {
+        let filter = ClusterFilter { rule: self.rule, worker: self.worker, limit: Some(self.limit) };
+        let cluster = cluster_status(&self.location.store().await?, &filter, |_| true).await.map_err(failure)?;
+        let text = match self.output {
+            Format::Table => tables(&cluster),
+            Format::Json => serde_json::to_string_pretty(&cluster)?,
+        };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+}
+
+fn tables(cluster: &Cluster) -> String {
+    let Cluster { policy, imbalance, workers, rules, rule_count, moves } = cluster;
+    let workers = workers.iter().map(|worker| {
+        let ([cpu, memory, network], capacity) = (worker.demand.shares_of(worker.capacity), worker.capacity);
+        [
+            worker.name.clone(),
+            format!("{}{}", worker.state, if worker.is_coordinator { ", coordinator" } else { "" }),
+            format!("{:.0}% of {}", cpu * 100.0, cores_in_words(capacity.cpu)),
+            format!("{:.0}% of {}", memory * 100.0, bytes_in_words(capacity.memory)),
+            format!("{:.0}% of {}/s", network * 100.0, bytes_in_words(capacity.network)),
+            worker.rules.to_string(),
+            worker.feeds.to_string(),
+            format!("{:.1} s", worker.lag_seconds),
+        ]
+    });
+    let shown = rules.iter().map(|rule| {
+        let cells = [
+            Some(rule.name.clone()),
+            rule.worker.clone(),
+            rule.cost.map(|cost| cores_in_words(cost.cpu)),
+            rule.cost.map(|cost| bytes_in_words(cost.memory)),
+            rule.cost.map(|cost| format!("{}/s", bytes_in_words(cost.network))),
+            rule.lag_seconds.map(|lag| format!("{lag:.1} s")),
+        ];
+        cells.map(|cell| cell.unwrap_or_else(|| "-".into()))
+    });
+    let moves = moves.iter().cloned().map(|moved| {
+        [moved.at.format("%Y-%m-%d %H:%M:%S").to_string(), moved.rule, moved.from, moved.to, moved.reason]
+    });
+    let parts = [
+        format!(
+            "Policy: {policy}. Imbalance: {:.0}%. Rules shown: {} of {rule_count}.",
+            imbalance * 100.0,
+            rules.len()
+        ),
+        table(["WORKER", "STATE", "CPU", "MEMORY", "NETWORK", "RULES", "FEEDS", "LAG"], workers),
+        table(["RULE", "WORKER", "CPU", "MEMORY", "NETWORK", "LAG"], shown),
+        table(["MOVED (UTC)", "RULE", "FROM", "TO", "BECAUSE"], moves),
+    ];
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+}
+
+/// Nothing if there are no rows.
+fn table<const WIDTH: usize>(header: [&str; WIDTH], rows: impl Iterator<Item = [String; WIDTH]>) -> String {
+    let rows = Vec::from_iter([header.map(String::from)].into_iter().chain(rows));
+    let widths: [usize; WIDTH] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; WIDTH]| {
+        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "))).trim_end().to_owned()
+    };
+    if rows.len() > 1 { Vec::from_iter(rows.iter().map(line)).join("\n") } else { String::new() }
+}
