@@ -49,20 +49,23 @@ test("old data opens on its own dates, and an open alert from before them is sti
   await statePurpose(page);
   await page.locator(".legend label", { hasText: /^Reports2$/ }).waitFor();
   await queue.getByRole("link", { name: /سرقة دراجة.*2 Apr 2020, 09:15/ }).waitFor();
-  assert.equal(await page.locator(".marker").count(), 2);
+  await page.getByRole("button", { name: "Zoom out" }).click({ clickCount: 2 });
+  await page.getByRole("link", { name: "Urgent: سرقة دراجة", exact: true }).waitFor();
   assert.equal(await queue.getByText("New", { exact: true }).count(), 0);
   assert.deepEqual(faults, []);
 });
 
-test("stepping back in time, or opening an earlier alert, shows the events of then", async (context) => {
+test("stepping back in time, or to an earlier alert, shows the events of then", async (context) => {
   const { page, faults, queue } = await signedIn(context);
   const eventsShown = (count) => page.locator(".legend label", { hasText: new RegExp(`^Reports${count}$`) }).waitFor();
   await statePurpose(page);
   await eventsShown(2);
-  await page.getByRole("button", { name: "Earlier" }).click();
+  await page.getByRole("button", { name: "Earlier", exact: true }).click();
   await eventsShown(0);
   await queue.getByRole("link", { name: /2 Apr 2020/ }).click();
-  await page.getByText("1 Apr 2020, 21:15 – 2 Apr 2020, 21:15").waitFor();
+  await page.getByRole("button", { name: "Nearby" }).click();
+  await page.getByRole("button", { name: "Show the city as it was then" }).click();
+  await page.getByText("1 Apr 2020, 09:15 – 2 Apr 2020, 09:15").waitFor();
   await eventsShown(1);
   await page.getByRole("button", { name: "Latest" }).click();
   await eventsShown(2);
@@ -71,9 +74,10 @@ test("stepping back in time, or opening an earlier alert, shows the events of th
 
 test("long integers, phone numbers and markup stay exact text, also after a reload", async (context) => {
   const { page, faults, queue } = await signedIn(context);
-  await queue.getByText(`Urgent: ${MARKUP}`).click();
+  await queue.getByRole("link", { name: MARKUP }).click();
+  await page.getByRole("heading", { name: MARKUP }).waitFor();
   await page.reload();
-  const values = page.getByRole("complementary", { name: "Alert" }).getByRole("definition");
+  const values = page.getByRole("complementary", { name: "Alert" }).locator(".finding").getByRole("definition");
   await values.first().waitFor();
   const expected = ["9007199254740993", "20 Apr 2020, 21:30:00", "03123456", MARKUP, "33.89000, 35.50000"];
   assert.deepEqual(await values.allTextContents(), expected);
@@ -91,16 +95,20 @@ test("clicking an event on the map shows its fields, unless its feed is hidden",
   const map = await page.locator(".map").boundingBox();
   const marker = await page.getByRole("link", { name: `Urgent: ${MARKUP}`, exact: true }).boundingBox();
   const x = 2 * map.x + map.width - (marker.x + marker.width / 2);
-  const y = 2 * map.y + map.height - 20 - (marker.y + marker.height / 2);
+  const y = 2 * map.y + map.height - 50 - (marker.y + marker.height / 2);
 
   await page.mouse.click(x, y);
-  const card = page.getByRole("complementary", { name: "Event" });
-  await card.getByText("+9613123456").waitFor();
-  await card.getByRole("button", { name: "Close" }).click();
+  const card = page.getByRole("complementary", { name: "Nearby" });
+  await card.getByRole("definition").getByText("+9613123456").waitFor();
+  await card.getByRole("definition").getByText("9007199254740992").waitFor();
+  await page.goto(server.url);
+  await statePurpose(page);
+  await feed.waitFor();
   await feed.click();
   await mapIsDrawn(page);
   await page.mouse.click(x, y);
-  assert.equal(await card.count(), 0);
+  await card.getByRole("group").waitFor();
+  assert.equal(await card.getByRole("definition").count(), 0);
   assert.deepEqual(faults, []);
 });
 
@@ -127,8 +135,8 @@ test("a lost connection is plain to see, and a colleague's action shows once it 
   await outage.waitFor({ state: "detached" });
 
   const colleague = await signedIn(context);
-  await colleague.queue.getByText(`Urgent: ${MARKUP}`).click();
+  await colleague.queue.getByRole("link", { name: MARKUP }).click();
   await colleague.page.getByRole("button", { name: "Acknowledge", exact: true }).click();
-  await queue.getByRole("button", { name: "Acknowledged 1" }).waitFor();
-  assert.equal(await queue.getByRole("link").count(), 1);
+  await queue.getByRole("button", { name: "In hand 1" }).waitFor();
+  await queue.getByRole("link", { name: MARKUP }).waitFor({ state: "detached" });
 });

@@ -22,31 +22,71 @@ test("an operator signs in, sees a new alert arrive in the list and on the map, 
   await signIn(page);
   await mapIsDrawn(page);
   const queue = page.getByRole("region", { name: "Alerts" });
-  await queue.getByRole("link").first().waitFor();
+  await queue.locator("li a").first().waitFor();
 
-  const known = await queue.getByRole("link").evaluateAll((links) => links.map((link) => link.pathname));
+  const known = await queue.locator("li a").evaluateAll((links) => links.map((link) => link.pathname));
   const arrival = await page.waitForFunction((known) => {
     const markers = [...document.querySelectorAll('.marker[data-emphasis="new"]')];
     return markers.map((marker) => marker.pathname).find((href) => !known.includes(href));
   }, known);
   const href = await arrival.jsonValue();
-  const [item, marker] = [queue.locator(`a[href="${href}"]`), page.locator(`.marker[href="${href}"]`)];
+  const [item, marker] = [queue.locator(`a[href^="${href}"]`), page.locator(`.marker[href^="${href}"]`)];
   await item.getByText("New", { exact: true }).waitFor();
+  await inspect(page, "control-room");
   await item.click();
 
   const detail = page.getByRole("complementary", { name: "Alert" });
   assert.equal(await detail.getByRole("heading", { level: 2 }).textContent(), await marker.getAttribute("title"));
+  await detail.locator(".timeline li").first().waitFor();
   await inspect(page, "alert");
+  await detail.getByRole("button", { name: "Nearby" }).click();
+  await detail.getByRole("group", { name: "What is nearby" }).waitFor();
+  await inspect(page, "alert-nearby");
   await detail.getByRole("button", { name: "Acknowledge" }).click();
   await detail.getByText("Acknowledged by admin").waitFor();
   await item.waitFor({ state: "detached" });
-  await queue.getByRole("button", { name: "Acknowledged 1" }).click();
+  await queue.getByRole("button", { name: "In hand 1" }).click();
   await item.waitFor();
 
   await detail.getByRole("button", { name: "Resolve" }).click();
-  await detail.getByText("Resolved by admin").waitFor();
+  await page.getByRole("dialog").getByRole("button", { name: "Real" }).click();
+  await detail.getByText("Resolved: real").waitFor();
   await page.keyboard.press("Escape");
   await marker.waitFor({ state: "detached" });
+  assert.deepEqual(faults, []);
+  await page.close();
+});
+
+test("one box finds a zone and a street, and the map is drawn as clusters or heat, on any screen", async () => {
+  const { page, faults } = await visit(browser, server.url);
+  await signIn(page);
+  const results = page.getByRole("complementary", { name: "Search" });
+  const search = (text) =>
+    page
+      .getByRole("searchbox")
+      .fill(text)
+      .then(() => page.keyboard.press("Enter"));
+  await search("street");
+  await results.locator("summary", { hasText: "Police incidents" }).first().click();
+  await inspect(page, "search");
+  await results.getByRole("link", { name: "What is nearby" }).click();
+  await page.getByRole("complementary", { name: "Nearby" }).getByText("0 m", { exact: true }).first().waitFor();
+  await inspect(page, "nearby");
+  await search("old town");
+  await results.getByRole("link", { name: "Old Town", exact: true }).click();
+  await page.waitForURL(/zone=Old\+Town/);
+
+  for (const [drawing, width, height] of [
+    ["Clusters", 820, 1180],
+    ["Heat", 2560, 1440],
+  ]) {
+    await page.setViewportSize({ width, height });
+    await page.goto(server.url);
+    await page.getByRole("button", { name: drawing }).click();
+    await page.locator(".legend label", { hasText: /^Police incidents\d/ }).waitFor();
+    await inspect(page, drawing.toLowerCase());
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
+  }
   assert.deepEqual(faults, []);
   await page.close();
 });

@@ -10,11 +10,11 @@ import { fileURLToPath } from "node:url";
 
 import Provider from "oidc-provider";
 
-import { PASSWORD, Server, inspect, launchBrowser, visit } from "./stack.js";
+import { Server, inspect, launchBrowser, visit } from "./stack.js";
 
 const CLIENT_SECRET = "a secret: with signs + to escape";
 const providerServer = createServer();
-let browser, server, issuer, token;
+let browser, server, issuer;
 /** While set, the provider publishes this key in place of the one that it signs with. */
 let wrongKey;
 
@@ -28,7 +28,6 @@ before(async () => {
   await server.start();
   providerServer.on("request", provider());
   browser = await launchBrowser();
-  ({ token } = await call("POST", "login", { username: "admin", password: PASSWORD }));
 });
 
 after(() => {
@@ -64,14 +63,6 @@ function provider() {
   };
 }
 
-async function call(method, route, body) {
-  const request = { method, headers: { authorization: `Bearer ${token}` }, body: JSON.stringify(body) };
-  const response = await fetch(`${server.url}/api/v1/${route}`, request);
-  const reply = await response.text();
-  assert.ok(response.ok, reply);
-  return reply && JSON.parse(reply);
-}
-
 /** @param {import("node:test").TestContext} context */
 async function atProvider(context) {
   const { page, faults } = await visit(browser, server.url);
@@ -86,21 +77,21 @@ async function atProvider(context) {
 }
 
 test("an operator signs in through the provider, sees only what is granted, and is out once disabled", async (context) => {
-  await call("PUT", "users/operator", { roles: ["operator"], openid: `${issuer}#1001` });
+  await server.call("PUT", "users/operator", { roles: ["operator"], openid: `${issuer}#1001` });
   const { page, signInAs, faults } = await atProvider(context);
   await signInAs("1001");
   await page.getByText("No open alerts").waitFor();
-  await call("PUT", "feeds/reports/grants/operator");
+  await server.call("PUT", "feeds/reports/grants/operator");
   await page.reload();
   await page.getByRole("button", { name: "Open 2" }).waitFor();
   await page.getByLabel("Purpose").waitFor();
   await inspect(page, "purpose");
   assert.deepEqual(faults(), []);
   assert.equal(await page.evaluate("document.cookie"), "");
-  const [signIn] = (await call("GET", "audit?actor=operator&action=sign in")).items;
+  const [signIn] = (await server.call("GET", "audit?actor=operator&action=sign in")).items;
   assert.equal(signIn.subject, `with OpenID, as ${issuer}#1001`);
 
-  await call("PUT", "users/operator", { disabled: true });
+  await server.call("PUT", "users/operator", { disabled: true });
   await page.getByLabel("Password").waitFor();
   await inspect(page, "sign-in-with-openid");
   await page.getByRole("link", { name: "Use your organisation's account" }).click();
@@ -108,7 +99,7 @@ test("an operator signs in through the provider, sees only what is granted, and 
 });
 
 test("an auditor is shown no control room", async (context) => {
-  await call("PUT", "users/auditor", { roles: ["auditor"], openid: `${issuer}#1002` });
+  await server.call("PUT", "users/auditor", { roles: ["auditor"], openid: `${issuer}#1002` });
   const { page, signInAs, faults } = await atProvider(context);
   await signInAs("1002");
   await page.getByRole("heading", { name: "Archive" }).waitFor();
@@ -121,8 +112,8 @@ test("a name at the provider is nobody's here until an administrator links it", 
   const { page, signInAs } = await atProvider(context);
   await signInAs("admin");
   await page.getByText(`whose \`openid\` is ${issuer}#admin`).waitFor();
-  await page.goto(server.url);
   await page.getByLabel("Password").waitFor();
+  await inspect(page, "sign-in-refused");
 });
 
 test("the provider's answer counts only for the sign-in that this browser began last", async (context) => {
@@ -136,9 +127,9 @@ test("an ID token that the provider's published key did not sign is refused", as
   const { publicKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
   wrongKey = { ...publicKey.export({ format: "jwk" }), kid: "only" };
   context.after(() => (wrongKey = undefined));
-  await call("PUT", "users/analyst", { roles: ["analyst"], openid: `${issuer}#1003` });
+  await server.call("PUT", "users/analyst", { roles: ["analyst"], openid: `${issuer}#1003` });
   const { page, signInAs } = await atProvider(context);
   await signInAs("1003");
   await page.getByText("the sign-in through the OpenID provider failed").waitFor();
-  assert.deepEqual((await call("GET", "audit?actor=analyst")).items, []);
+  assert.deepEqual((await server.call("GET", "audit?actor=analyst")).items, []);
 });

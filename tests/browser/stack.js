@@ -7,6 +7,7 @@ import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import axe from "axe-core";
 import { chromium } from "playwright-core";
@@ -20,6 +21,9 @@ const PATIENCE_MS = 180_000;
 /** A `citypro` process, with a data folder of its own. */
 export class Server {
   url = "";
+  /** Where each feed that listens takes rows. */
+  sources = {};
+  #token;
   #arguments;
   #process;
   #data = mkdtempSync(path.join(tmpdir(), "citypro-browser-"));
@@ -42,10 +46,32 @@ export class Server {
         .on("error", reject)
         .on("exit", (status) => reject(new Error(`citypro ended with status ${status}`)));
       createInterface(this.#process.stdout).on("line", (line) => {
+        const [, feed, source] = line.match(/^Feed (\w+): (\S+)/) ?? [];
+        if (feed) this.sources[feed] = `http://${source}/`;
         const address = line.match(/Dashboard:\s+(http\S+)/);
         if (address) resolve(new URL(address[1]).origin);
       });
     });
+  }
+
+  /** Calls the API as the first user. @param {string} method @param {string} route @param {object} [body] */
+  async call(method, route, body) {
+    if (route !== "login")
+      this.#token ??= (await this.call("POST", "login", { username: "admin", password: PASSWORD })).token;
+    const request = { method, headers: { authorization: `Bearer ${this.#token}` }, body: JSON.stringify(body) };
+    const response = await fetch(`${this.url}/api/v1/${route}`, request);
+    const reply = await response.text();
+    assert.ok(response.ok, reply);
+    return reply && JSON.parse(reply);
+  }
+
+  /** Waits until a route's reply is as wanted. @param {string} route @param {(reply: object) => boolean} isWanted */
+  async until(route, isWanted) {
+    const deadline = Date.now() + PATIENCE_MS;
+    while (!isWanted(await this.call("GET", route))) {
+      assert.ok(Date.now() < deadline, `${route} never gave what was wanted`);
+      await sleep(100);
+    }
   }
 
   async stop() {
@@ -96,7 +122,7 @@ export async function signIn(page, password = PASSWORD) {
 
 /** @param {Page} page */
 export function mapIsDrawn(page) {
-  return page.locator('.map[aria-busy="false"]').waitFor();
+  return page.locator('.map-pane[aria-busy="false"] > .map[aria-busy="false"]').waitFor();
 }
 
 /**
@@ -110,10 +136,11 @@ export async function inspect(page, name) {
   await page.evaluate(axe.source);
   for (const colorScheme of ["light", "dark"]) {
     await page.emulateMedia({ colorScheme });
+    await page.locator(`html[data-theme="${colorScheme}"]`).waitFor();
     const { violations } = await page.evaluate(() => globalThis.axe.run({ resultTypes: ["violations"] }));
     if (folder) {
       mkdirSync(folder, { recursive: true });
-      await page.locator('.map[aria-busy="true"]').waitFor({ state: "detached" });
+      await page.waitForFunction(() => !document.querySelector('[aria-busy="true"]'));
       await page.screenshot({ path: path.join(folder, `${name}-${colorScheme}.png`) });
     }
     const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");

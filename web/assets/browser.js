@@ -39,6 +39,13 @@ export function switchTheme() {
 /** @param {string} text */
 export const copy = async (text) => navigator.clipboard.writeText(text);
 
+/** @param {string} name @param {Uint8Array} bytes */
+export function save(name, bytes) {
+  const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
 export function chime() {
   if (navigator.userActivation?.hasBeenActive === false) return false;
   speaker ??= new AudioContext();

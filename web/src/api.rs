@@ -1,16 +1,16 @@
 //! Calls to the public API. The browser holds the session's cookie, which no script can read.
 
 use std::fmt;
-use std::ops::Range;
+use std::time::Duration;
 
-use chrono::{DateTime, SecondsFormat, Utc};
-use citypro_model::api::{
-    Alert, AlertPage, AlertStatus, CSRF_HEADER, CityInfo, ErrorBody, EventPage, Feed, List, Login, ResultPage, Rule,
-    Session,
-};
+use citypro_model::api::{CSRF_HEADER, CityInfo, ErrorBody, Feed, List, Login, Rule, Session};
+use futures::future::{self, Either};
 use gloo_net::http::{Method, Request, RequestBuilder, Response};
+use gloo_timers::future::sleep;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+
+const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ApiError {
@@ -69,51 +69,16 @@ pub async fn rules() -> Reply<Vec<Rule>> {
     list("rules", ()).await
 }
 
-pub async fn events(feed: &str, span: Range<DateTime<Utc>>, limit: usize, purpose: Option<&str>) -> Reply<EventPage> {
-    let [from, to] = [span.start, span.end].map(|time| time.to_rfc3339_opts(SecondsFormat::Micros, true));
-    let limit = limit.to_string();
-    let mut query = vec![("from", from.as_str()), ("to", &to), ("limit", &limit)];
-    query.extend(purpose.map(|purpose| ("purpose", purpose)));
-    get(format!("feeds/{}/events", segment(feed)), &query).await
-}
-
-pub async fn alerts(status: AlertStatus, limit: usize, cursor: Option<&str>) -> Reply<AlertPage> {
-    let (status, limit) = (crate::wording::status(status).to_lowercase(), limit.to_string());
-    let mut query = vec![("status", status.as_str()), ("limit", &limit)];
-    query.extend(cursor.map(|cursor| ("cursor", cursor)));
-    get("alerts", &query).await
-}
-
-pub async fn alert(id: &str) -> Reply<Alert> {
-    get(format!("alerts/{}", segment(id)), ()).await
-}
-
-pub async fn results(alert: &str, limit: usize, purpose: Option<&str>) -> Reply<ResultPage> {
-    let limit = limit.to_string();
-    let mut query = vec![("alert", alert), ("limit", &limit)];
-    query.extend(purpose.map(|purpose| ("purpose", purpose)));
-    get("results", &query).await
-}
-
-/// `action` is `acknowledge` or `resolve`.
-pub async fn act_on_alert(id: &str, action: &str) -> Reply<Alert> {
-    post(
-        format!("alerts/{}/{action}", segment(id)),
-        (action == "resolve").then(|| serde_json::json!({ "outcome": "real" })),
-    )
-    .await
-}
-
-pub fn alert_stream_url(after: i64) -> String {
-    url(&format!("alerts/stream?after={after}"))
-}
-
 pub fn openid_url() -> String {
     url("openid/start")
 }
 
-pub fn layer_url(name: &str) -> String {
-    url(&format!("layers/{}", segment(name)))
+/// A cut cable fails no request: it only leaves them unanswered. This gives up on one.
+pub async fn patiently<T>(call: impl Future<Output = Reply<T>>) -> Reply<T> {
+    match future::select(std::pin::pin!(call), sleep(PATIENCE)).await {
+        Either::Left((answer, _)) => answer,
+        Either::Right(_) => Err(ApiError::Unreachable),
+    }
 }
 
 /// For a link. `path` is under `/api/v1`, as it is for every call.

@@ -15,6 +15,9 @@ extern "C" {
     pub fn recall(name: &str) -> Option<String>;
     pub fn remember(name: &str, value: &str);
 
+    /// Offers the bytes as a file to keep.
+    pub fn save(name: &str, bytes: &[u8]);
+
     /// Gives whether it could be heard. A browser keeps a page silent until someone has touched it.
     pub fn chime() -> bool;
 }

@@ -5,18 +5,16 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use citypro_model::api::{CityInfo, Feed};
-use futures::future::{self, Either};
+use futures::future;
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::spawn_local_scoped_with_cancellation;
 
-use crate::api::{self, ApiError, Reply};
+use crate::api::{self, ApiError};
 use crate::session::CurrentSession;
 use crate::wording;
 
 const POLL_EVERY: Duration = Duration::from_secs(3);
-/// A cut cable fails no request: it only leaves them unanswered.
-const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub struct City {
@@ -39,7 +37,7 @@ impl City {
         let skew = StoredValue::new(TimeDelta::zero());
         spawn_local_scoped_with_cancellation(async move {
             loop {
-                match poll().await {
+                match api::patiently(future::try_join(api::city(), api::feeds())).await {
                     Ok((city, mut listed)) => {
                         listed.sort_by(|a, b| (&a.agency, &a.name).cmp(&(&b.agency, &b.name)));
                         skew.set_value(city.now - browser_time());
@@ -72,18 +70,16 @@ impl City {
         self.format(time, "%-d %b %Y, %H:%M:%S")
     }
 
+    /// With its date, unless that is today's.
+    pub fn moment(self, time: DateTime<Utc>) -> String {
+        let is_today = self.format(time, "%F") == self.format(self.now.get_untracked(), "%F");
+        if is_today { self.format(time, "%H:%M:%S") } else { self.date_and_time(time) }
+    }
+
     /// How long ago, or the date once that says more.
     pub fn when(self, time: DateTime<Utc>) -> String {
         let age = self.now.get() - time;
         if age.abs() < TimeDelta::hours(12) { wording::ago(age) } else { self.format(time, "%-d %b %Y, %H:%M") }
-    }
-}
-
-async fn poll() -> Reply<(CityInfo, Vec<Feed>)> {
-    let answers = future::try_join(api::city(), api::feeds());
-    match future::select(std::pin::pin!(answers), sleep(PATIENCE)).await {
-        Either::Left((answers, _)) => answers,
-        Either::Right(_) => Err(ApiError::Unreachable),
     }
 }
 

@@ -34,10 +34,6 @@ impl Rules {
         });
         rules
     }
-
-    pub fn find(self, name: &str) -> Option<Rule> {
-        self.all.read().iter().flatten().find(|rule| rule.name == name).cloned()
-    }
 }
 
 #[component]

@@ -1,17 +1,18 @@
 //! The frame around every page, and the address of each.
 
-use citypro_model::api::{AlertStatus, Role};
+use citypro_model::api::Role;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use leptos_router::components::{Outlet, ParentRoute, Redirect, Route, Router, Routes};
+use leptos_router::components::{ParentRoute, Redirect, Route, Router, Routes};
 use leptos_router::hooks::use_location;
 use leptos_router::{NavigateOptions, path};
 
-use crate::alerts::{AlertDetail, Alerts, Queue};
+use crate::alerts::{AlertPanel, Alerts, HandoverPage, SilencesPage, UrgentBanner};
 use crate::city::City;
 use crate::feeds::{FeedSummary, FeedsPage};
-use crate::map::MapPane;
+use crate::notifications::NotificationsPage;
 use crate::purpose::Purpose;
+use crate::room::{ControlRoom, NearbyPanel, SearchPanel};
 use crate::rules::{Rules, RulesPage};
 use crate::session::CurrentSession;
 use crate::ui::{Badge, Empty, Icon};
@@ -22,6 +23,7 @@ const PAGES: &[(&str, &str, &[Role])] = &[
     ("/", "Control room", &[Role::Operator]),
     ("/feeds", "Feeds", &[Role::Operator, Role::Analyst, Role::AgencyAdministrator, Role::Administrator]),
     ("/rules", "Rules", &[Role::Operator, Role::Analyst, Role::AgencyAdministrator]),
+    ("/notifications", "Notifications", &[Role::Administrator]),
 ];
 
 fn pages_for(session: CurrentSession) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -37,7 +39,7 @@ pub fn Shell() -> impl IntoView {
     provide_context(city);
     provide_context(alerts);
     provide_context(Rules::start());
-    Effect::new(move || match alerts.total(AlertStatus::Open) {
+    Effect::new(move || match alerts.summary.read().as_ref().map(|summary| summary.waiting) {
         Some(open @ 1..) => document().set_title(&format!("({open}) CityPro")),
         _ => document().set_title("CityPro"),
     });
@@ -49,11 +51,17 @@ pub fn Shell() -> impl IntoView {
             <div class="shell">
                 <TopBar />
                 <Outage />
+                <UrgentBanner />
                 <Routes fallback=nowhere>
-                    <ParentRoute path=path!("") view=ControlRoom>
+                    <ParentRoute path=path!("") view=Home>
                         <Route path=path!("") view=|| () />
-                        <Route path=path!("alerts/:id") view=AlertDetail />
+                        <Route path=path!("alerts/:id") view=AlertPanel />
+                        <Route path=path!("nearby") view=NearbyPanel />
+                        <Route path=path!("search") view=SearchPanel />
                     </ParentRoute>
+                    <Route path=path!("handover") view=HandoverPage />
+                    <Route path=path!("silences") view=SilencesPage />
+                    <Route path=path!("notifications") view=NotificationsPage />
                     <Route path=path!("feeds") view=FeedsPage />
                     <Route path=path!("rules") view=RulesPage />
                 </Routes>
@@ -63,9 +71,9 @@ pub fn Shell() -> impl IntoView {
 }
 
 #[component]
-fn ControlRoom() -> impl IntoView {
+fn Home() -> impl IntoView {
     match pages_for(expect_context()).next() {
-        Some(("/", _)) => view! { <main class="control-room"><Queue /><MapPane><Outlet /></MapPane></main> }.into_any(),
+        Some(("/", _)) => view! { <ControlRoom /> }.into_any(),
         Some((path, _)) => {
             view! { <Redirect path options=NavigateOptions { replace: true, ..Default::default() } /> }.into_any()
         }
@@ -83,7 +91,7 @@ fn TopBar() -> impl IntoView {
     let path = use_location().pathname;
     let link = move |(href, label): (&'static str, &'static str)| {
         let is_current = move || match path.read().split('/').nth(1).unwrap_or_default() {
-            "alerts" | "handover" | "silences" => href == "/",
+            "alerts" | "handover" | "nearby" | "search" | "silences" => href == "/",
             section => href.split('/').nth(1) == Some(section),
         };
         view! { <a href=href aria-current=move || is_current().then_some("page")>{label}</a> }

@@ -1,7 +1,7 @@
 //! Names, numbers and lengths of time as a person reads them.
 
 use chrono::TimeDelta;
-use citypro_model::api::{AlertStatus, Severity};
+use citypro_model::api::{Alert, AlertStatus, Area, Outcome, Severity};
 
 pub fn severity(severity: Severity) -> &'static str {
     match severity {
@@ -11,12 +11,34 @@ pub fn severity(severity: Severity) -> &'static str {
     }
 }
 
-pub fn status(status: AlertStatus) -> &'static str {
-    match status {
-        AlertStatus::Open => "Open",
-        AlertStatus::Acknowledged => "Acknowledged",
-        AlertStatus::Assigned => "Assigned",
-        AlertStatus::Resolved => "Resolved",
+/// An alert's status, with whose it is.
+pub fn standing(alert: &Alert) -> String {
+    let owner = alert.owner.as_deref().unwrap_or_default();
+    match alert.status {
+        AlertStatus::Open => "Open".to_owned(),
+        AlertStatus::Acknowledged => format!("Acknowledged by {owner}"),
+        AlertStatus::Assigned => format!("Assigned to {owner}"),
+        AlertStatus::Resolved => "Resolved".to_owned(),
+    }
+}
+
+pub fn outcome(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Real => "Real",
+        Outcome::False => "False",
+        Outcome::Duplicate => "Duplicate",
+    }
+}
+
+/// `platform.feed_quiet` as "Platform: feed quiet".
+pub fn rule(identifier: &str) -> String {
+    name(&identifier.replace('.', ": "))
+}
+
+pub fn area(area: &Area) -> String {
+    match area {
+        Area::Zone(name) => format!("In {name}"),
+        Area::Circle { centre, metres } => format!("Within {metres:.0} m of {:.4}, {:.4}", centre.lat, centre.lon),
     }
 }
 
@@ -43,11 +65,15 @@ pub fn count(number: u64) -> String {
     }
 }
 
-pub fn ago(age: TimeDelta) -> String {
-    match age.num_seconds() {
-        ..5 => "just now".to_owned(),
-        seconds @ 5..60 => format!("{seconds} s ago"),
-        60..3600 => format!("{} min ago", age.num_minutes()),
-        _ => format!("{} h {} min ago", age.num_hours(), age.num_minutes() % 60),
+pub fn length(length: TimeDelta) -> String {
+    match length.num_seconds().max(0) {
+        seconds @ ..60 => format!("{seconds} s"),
+        60..3600 => format!("{} min", length.num_minutes()),
+        3600..86_400 => format!("{} h {} min", length.num_hours(), length.num_minutes() % 60),
+        _ => format!("{} d {} h", length.num_days(), length.num_hours() % 24),
     }
+}
+
+pub fn ago(age: TimeDelta) -> String {
+    if age < TimeDelta::seconds(5) { "just now".to_owned() } else { format!("{} ago", length(age)) }
 }

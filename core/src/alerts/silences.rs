@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use chrono::TimeDelta;
-use citypro_model::api::{AlertStatus, List, NewSilence, Silence, Step};
+use citypro_model::api::{AlertStatus, List, NewSilence, PLATFORM_RULES, Silence, Step};
 use citypro_model::time::{self, instant};
 use citypro_store::json;
 use sqlx::AnyConnection;
@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::desk::Desk;
 use super::record::Record;
-use super::{sight, troubles};
+use super::sight;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::User;
@@ -101,7 +101,7 @@ fn check(core: &Core, terms: &NewSilence) -> Result<(), String> {
 
 /// The feeds of the rule's versions that the user may see, or with no rule of its own, all that are granted to them.
 async fn reach(connection: &mut AnyConnection, user: &User, rule: Option<&str>) -> ApiResult<Vec<String>> {
-    let Some(rule) = rule.filter(|rule| !troubles::RULES.contains(rule)) else {
+    let Some(rule) = rule.filter(|rule| !PLATFORM_RULES.contains(rule)) else {
         return Ok(user.readable_feeds().cloned().collect());
     };
     let sql = "SELECT DISTINCT v.feeds FROM rules r JOIN rule_versions v ON v.rule = r.id WHERE r.name = $1";

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use citypro_model::RawJson;
-use citypro_model::api::{AlertStatus, Outcome, Severity, Step};
+use citypro_model::api::{AlertStatus, Outcome, PLATFORM_RULES, Severity, Step};
 use citypro_model::link::{FeedProgress, RuleHealth};
 use citypro_model::tally::Tally;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
@@ -15,12 +15,10 @@ use super::desk::{Desk, Finding};
 use super::record::Record;
 use crate::{Core, random_hex};
 
-// No rule's name can have a dot.
-const EDGE_UNREACHABLE: &str = "platform.edge_unreachable";
-const FEED_QUIET: &str = "platform.feed_quiet";
-const ROWS_REFUSED: &str = "platform.rows_refused";
-const RULE_DEGRADED: &str = "platform.rule_degraded";
-pub const RULES: [&str; 4] = [EDGE_UNREACHABLE, FEED_QUIET, ROWS_REFUSED, RULE_DEGRADED];
+const EDGE_UNREACHABLE: &str = PLATFORM_RULES[0];
+const FEED_QUIET: &str = PLATFORM_RULES[1];
+const ROWS_REFUSED: &str = PLATFORM_RULES[2];
+const RULE_DEGRADED: &str = PLATFORM_RULES[3];
 
 /// Refusals are many when, over this long, they reach both a number and a share of the rows.
 const REFUSAL_WINDOW: i64 = 5 * 60 * MICROS_PER_SECOND;

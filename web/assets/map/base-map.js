@@ -16,6 +16,8 @@ export class BaseMap {
   view;
   /** Whether anything has yet said where the city is. */
   isFramed = false;
+  /** Kinds of layer to leave out at the next `redraw`. */
+  hiddenKinds = [];
   #ready;
   #overlay;
   #margin;
@@ -117,7 +119,12 @@ export class BaseMap {
   }
 
   #draw() {
-    const { shapes, labels } = cityLayers(this.#layers, this.#font, !this.#hasOwnStyle || Boolean(this.#tiles));
+    const { shapes, labels } = cityLayers(
+      this.#layers,
+      this.hiddenKinds,
+      this.#font,
+      !this.#hasOwnStyle || Boolean(this.#tiles),
+    );
     const ground = this.#hasOwnStyle ? [backgroundLayer(), ...(this.#tiles?.layers() ?? [])] : [];
     const overlay = this.#overlay(this.#font);
     const isText = ({ type }) => type === "symbol";

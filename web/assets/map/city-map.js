@@ -1,201 +1,179 @@
-// The only module that uses MapLibre. src/map/binding.rs is its one caller.
+// The control room's map. src/map/binding.rs is its one caller.
 
-import { Map as MapLibre, Marker, NavigationControl, ScaleControl } from "/vendor/maplibre-gl/maplibre-gl.mjs";
-import { boundsOf, collection, middlesOf, point } from "./geometry.js";
-import { styleLayers } from "./style.js";
+import { Marker } from "/vendor/maplibre-gl/maplibre-gl.mjs";
+import { BaseMap } from "./base-map.js";
+import { boundsOf, circle, point } from "./geometry.js";
+import { SOURCES, overlayLayers } from "./overlay.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const PICK_PIXELS = 6;
-const MARGIN = { top: 60, right: 30, bottom: 80, left: 30 };
+/** A click looks around itself this far, and at least 100 m. */
+const NEARBY_PIXELS = 30;
+const MARGIN = { top: 60, right: 30, bottom: 110, left: 30 };
+
+/** @typedef {{ lon: number, lat: number }} Place */
+/** @typedef {{ key: string, href: ?string, title: string, place: Place, severity: string, count: ?string, emphasis: string }} AlertMarker */
 
 export class CityMap {
-  #map;
-  #ready;
-  #cityLayers = [];
-  #events = collection([]);
+  #base;
+  #drawing = null;
+  #events = [];
   /** @type {Map<string, Marker>} */
   #markers = new Map();
-  /** Until a layer gives the city's extent, the events do. Undefined while layers are loading. */
-  #isFramed;
-  #hasFramedAlerts = false;
-  #wanted;
-  #lifetime = new AbortController();
+  /** Whether the view is only a guess from the alerts, which the events may better. */
+  #isGuessed = false;
 
   /**
    * @param {HTMLElement} container
-   * @param {(feed: number, lon: number, lat: number) => void} onPick
+   * @param {import("./base-map.js").Ground} ground
+   * @param {(bounds: string) => void} onMove
+   * @param {(lon: number, lat: number, metres: number, feed: ?string) => void} onPick
    */
-  constructor(container, onPick) {
-    const map = new MapLibre({
-      container,
-      style: { version: 8, sources: { events: { type: "geojson", data: this.#events } }, layers: styleLayers([]) },
-      attributionControl: false,
-      dragRotate: false,
-      maxPitch: 0,
-      maxZoom: 18,
-      fadeDuration: 0,
+  constructor(container, ground, onMove, onPick) {
+    const layers = (font) => overlayLayers(this.#drawing, font);
+    this.#base = new BaseMap(container, ground, { sources: SOURCES, layers, margin: MARGIN });
+    const { view } = this.#base;
+    this.#base.whenReady(() => {
+      const report = () => onMove(view.getBounds().toArray().flat().join());
+      view.on("moveend", report);
+      view.on("mousemove", (move) => container.classList.toggle("over-dot", Boolean(this.#featureAt(move.point))));
+      view.on("click", (click) => click.originalEvent.target.closest(".marker") || this.#pick(click, onPick));
+      report();
     });
-    this.#map = map;
-    map.touchZoomRotate.disableRotation();
-    map.addControl(new NavigationControl({ showCompass: false }), "bottom-right");
-    map.addControl(new ScaleControl(), "bottom-left");
-    this.#ready = map.once("load");
-
-    /** @param {{ x: number, y: number }} at */
-    const dotAt = ({ x, y }) => {
-      const box = [
-        [x - PICK_PIXELS, y - PICK_PIXELS],
-        [x + PICK_PIXELS, y + PICK_PIXELS],
-      ];
-      return map.getLayer("events") && map.queryRenderedFeatures(box, { layers: ["events"] })[0]?.properties;
-    };
-    map.on("mousemove", (move) => container.classList.toggle("over-dot", Boolean(dotAt(move.point))));
-    map.on("click", (click) => {
-      const dot = !click.originalEvent.target.closest(".marker") && dotAt(click.point);
-      if (dot) onPick(dot.feed, dot.lon, dot.lat);
-    });
-    container.ariaBusy = "true";
-    map.on("idle", () => (container.ariaBusy = String(this.#isFramed === undefined)));
-    addEventListener("themechange", () => this.#whenReady(() => this.#restyle()), { signal: this.#lifetime.signal });
   }
 
-  /** @param {{ url: string, kind: string, label: ?string }[]} layers */
-  async setLayers(layers) {
-    const loaded = await Promise.all(
-      layers.map(async (layer) => ({ ...layer, features: await this.#load(layer.url) })),
+  /** @param {Record<string, { colour: number, span: number[], cells: number[][] }>} layers By feed. */
+  setEvents(layers) {
+    const cells = Object.values(layers).flatMap((layer) => layer.cells);
+    const meanCount = cells.reduce((sum, [, , count]) => sum + count, 0) / cells.length;
+    // Heat is relative to the whole view, so that it reads alike with a hundred events and with a million.
+    const weight = Math.min(0.5, 300 / cells.length) / meanCount;
+    this.#events = Object.entries(layers).flatMap(([feed, { colour, span, cells }]) =>
+      cells.map(([lon, lat, count, time]) => {
+        const recency = (time - span[0]) / (span[1] - span[0]);
+        return point([lon, lat], { feed, colour, lon, lat, count, recency, weight: count * weight });
+      }),
     );
-    this.#whenReady(() => {
-      loaded.forEach(({ features }, index) => {
-        this.#setSource(`shapes-${index}`, collection(features));
-        this.#setSource(`middles-${index}`, collection(middlesOf(features)));
-      });
-      this.#cityLayers = layers;
-      this.#restyle();
-      // Water runs on far beyond a city.
-      const districts = loaded.filter(({ kind }) => kind === "districts");
-      const land = districts.length > 0 ? districts : loaded.filter(({ kind }) => kind !== "water");
-      this.#isFramed ||= this.#frame(land.flatMap(({ features }) => features)) || this.#frame(this.#events.features);
-      this.#frameAlerts();
-    });
+    this.#showEvents();
   }
 
-  /** @param {Float64Array} dots Longitude, latitude, feed, colour and recency of each in turn. */
-  setEvents(dots) {
-    const features = [];
-    for (let at = 0; at < dots.length; at += 5) {
-      const [lon, lat, feed, colour, recency] = dots.subarray(at, at + 5);
-      features.push(point([lon, lat], { lon, lat, feed, colour, recency }));
-    }
-    this.#events = collection(features);
-    this.#whenReady(() => {
-      this.#setSource("events", this.#events);
-      if (this.#isFramed === false) this.#isFramed = this.#frame(features);
-    });
+  /** @param {?string} drawing @param {boolean} showsZones */
+  setDrawing(drawing, showsZones) {
+    this.#drawing = drawing;
+    this.#base.hiddenKinds = showsZones ? [] : ["zones"];
+    this.#base.redraw();
+    this.#showEvents();
   }
 
   /**
    * Alerts are links rather than pixels, so that a screen reader can name them.
    *
-   * @param {{ href: string, title: string, place: { lon: number, lat: number }, severity: string, emphasis: string }[]} alerts
+   * @param {AlertMarker[]} alerts
    */
-  setAlerts(alerts) {
+  setMarkers(alerts) {
     const earlier = this.#markers;
     this.#markers = new Map();
     for (const alert of alerts) {
-      const marker = this.#markers.get(alert.href) ?? earlier.get(alert.href) ?? this.#addMarker(alert);
+      const marker = this.#markers.get(alert.key) ?? earlier.get(alert.key) ?? this.#addMarker(alert);
       marker.getElement().dataset.emphasis = alert.emphasis;
-      this.#markers.set(alert.href, marker);
-      earlier.delete(alert.href);
+      if (alert.href) marker.getElement().href = alert.href;
+      this.#markers.set(alert.key, marker);
+      earlier.delete(alert.key);
     }
     earlier.forEach((marker) => marker.remove());
-    this.#frameAlerts();
+    // Old events wait for a purpose. With no layers either, the alerts are all that says where the city is.
+    this.#base.whenReady(() => {
+      if (this.#base.isFramed || alerts.length === 0) return;
+      this.#base.frame(boundsOfPlaces(alerts.map(({ place }) => place)), alerts.some(({ count }) => count) ? 11 : 14);
+      this.#isGuessed = true;
+    });
   }
 
-  /** @param {number} lon @param {number} lat */
-  reveal(lon, lat) {
-    this.#wanted = this.#isFramed ? undefined : [lon, lat];
-    if (this.#wanted) return;
-    const { x, y } = this.#map.project([lon, lat]);
-    const pane = this.#map.getContainer();
-    const card = pane.parentElement.querySelector(".detail")?.offsetWidth ?? 0;
-    const covered = card < pane.clientWidth * 0.6 ? card : 0;
-    const isClear =
-      x > MARGIN.left &&
-      x < pane.clientWidth - covered - MARGIN.right * 2 &&
-      y > MARGIN.top &&
-      y < pane.clientHeight - MARGIN.bottom;
-    if (!isClear) this.#map.easeTo({ center: [lon, lat], offset: [-covered / 2, 0] });
+  /** @param {?[Place, ?number]} ring Its centre, and its radius in metres. */
+  setRing(ring) {
+    this.#base.setFeatures("ring", ring ? [circle(ring[0], ring[1] ?? 300)] : []);
+  }
+
+  /** @param {Place[]} places */
+  frameEvents(places) {
+    this.#base.whenReady(() => {
+      if (places.length === 0 || (this.#base.isFramed && !this.#isGuessed)) return;
+      this.#base.frame(boundsOfPlaces(places));
+      this.#isGuessed = false;
+    });
+  }
+
+  /** @param {number[]} bounds */
+  frame(bounds) {
+    this.#base.whenReady(() => this.#base.frame(bounds));
+  }
+
+  /** @param {Place} place */
+  reveal(place) {
+    const { view } = this.#base;
+    this.#base.whenReady(() => {
+      if (!this.#base.isFramed) return;
+      // A panel may just have taken some of the map's room.
+      view.resize();
+      const [{ x, y }, { clientWidth, clientHeight }] = [view.project(place), view.getContainer()];
+      const isClear =
+        x > MARGIN.left && x < clientWidth - MARGIN.right && y > MARGIN.top * 2 && y < clientHeight - MARGIN.bottom;
+      if (!isClear) view.easeTo({ center: place });
+    });
   }
 
   remove() {
-    this.#lifetime.abort();
-    this.#map.remove();
+    this.#base.remove();
   }
 
-  /** @param {() => void} action */
-  async #whenReady(action) {
-    await this.#ready;
-    if (!this.#lifetime.signal.aborted) action();
+  #showEvents() {
+    const isClustered = this.#drawing === "clusters";
+    this.#base.setFeatures("events", isClustered ? [] : this.#events);
+    this.#base.setFeatures("clustered", isClustered ? this.#events : []);
   }
 
-  /** @param {string} url */
-  async #load(url) {
-    try {
-      const reply = await fetch(url, { signal: this.#lifetime.signal });
-      if (!reply.ok) throw new Error(`status ${reply.status}`);
-      const geojson = await reply.json();
-      return geojson.features ?? [geojson];
-    } catch (error) {
-      // The other layers and the alerts are still worth showing.
-      if (!this.#lifetime.signal.aborted) console.error(`the map layer ${url} cannot be loaded: ${error}`);
-      return [];
-    }
+  /** @param {{ x: number, y: number }} at */
+  #featureAt({ x, y }) {
+    const { view } = this.#base;
+    const box = [-PICK_PIXELS, PICK_PIXELS].map((offset) => [x + offset, y + offset]);
+    const layers = ["dots", "clusters"].filter((id) => view.getLayer(id));
+    return layers.length > 0 ? view.queryRenderedFeatures(box, { layers })[0] : undefined;
   }
 
-  /** @param {string} id @param {object} data */
-  #setSource(id, data) {
-    this.#map.getContainer().ariaBusy = "true";
-    const source = this.#map.getSource(id);
-    if (source) source.setData(data);
-    else this.#map.addSource(id, { type: "geojson", data });
+  /** A cluster opens up. Anywhere else is asked about. */
+  #pick({ point: at, lngLat }, onPick) {
+    const { view } = this.#base;
+    const picked = this.#featureAt(at)?.properties;
+    if (picked?.cluster) return this.#zoomInOn(lngLat);
+    const reach = lngLat.distanceTo(view.unproject([at.x + NEARBY_PIXELS, at.y]));
+    const metres = Math.min(50_000, Math.max(100, Math.round(reach / 50) * 50));
+    const [lon, lat] = [picked?.lon ?? lngLat.lng, picked?.lat ?? lngLat.lat].map((degrees) =>
+      Number(degrees.toFixed(6)),
+    );
+    onPick(lon, lat, metres, picked?.feed);
   }
 
-  #restyle() {
-    this.#map.getContainer().ariaBusy = "true";
-    this.#map.getLayersOrder().forEach((id) => this.#map.removeLayer(id));
-    styleLayers(this.#cityLayers).forEach((layer) => this.#map.addLayer(layer));
+  #zoomInOn(center) {
+    this.#base.view.easeTo({ center, zoom: this.#base.view.getZoom() + 2 });
   }
 
-  /** Old events wait for a purpose. With no layers either, the alerts are all that says where the city is. */
-  #frameAlerts() {
-    if (this.#isFramed !== false || this.#hasFramedAlerts) return;
-    const places = [...this.#markers.values()].map((marker) => point(marker.getLngLat().toArray(), {}));
-    this.#hasFramedAlerts = this.#frame(places);
-  }
-
-  /** Fits the view to some features, and says whether they gave it anything to fit. @param {object[]} features */
-  #frame(features) {
-    const bounds = boundsOf(features);
-    if (!bounds) return false;
-    this.#map.fitBounds(bounds, { padding: MARGIN, maxZoom: 15, animate: false });
-    queueMicrotask(() => this.#wanted && this.reveal(...this.#wanted));
-    return true;
-  }
-
-  /** @param {{ href: string, title: string, place: { lon: number, lat: number }, severity: string }} alert */
-  #addMarker({ href, title, place, severity }) {
+  /** @param {AlertMarker} alert */
+  #addMarker({ title, place, severity, count }) {
     const icon = document.createElementNS(SVG, "svg");
     icon.appendChild(document.createElementNS(SVG, "use")).setAttribute("href", `/icons.svg#${severity}`);
-    // The queue has the same links, and is the way through them by keyboard.
-    const element = Object.assign(document.createElement("a"), {
-      className: "marker",
-      href,
+    // The queue has the same alerts, and is the way through them by keyboard.
+    const element = Object.assign(document.createElement(count ? "button" : "a"), {
+      className: count ? "marker cluster" : "marker",
       title,
       ariaLabel: title,
       tabIndex: -1,
     });
     element.dataset.severity = severity;
-    element.append(icon);
-    return new Marker({ element }).setLngLat(place).addTo(this.#map);
+    element.append(icon, count ?? "");
+    if (count) element.addEventListener("click", () => this.#zoomInOn(place));
+    return new Marker({ element }).setLngLat(place).addTo(this.#base.view);
   }
 }
+
+/** @param {Place[]} places */
+const boundsOfPlaces = (places) => boundsOf(places.map(({ lon, lat }) => point([lon, lat], {})));

@@ -12,6 +12,16 @@ export const point = (coordinates, properties) => ({
   geometry: { type: "Point", coordinates },
 });
 
+/** @param {{ lon: number, lat: number }} centre @param {number} metres */
+export function circle({ lon, lat }, metres) {
+  const [sides, degrees] = [64, metres / 111_195];
+  const coordinates = Array.from({ length: sides + 1 }, (_, side) => {
+    const angle = (2 * Math.PI * side) / sides;
+    return [lon + (degrees * Math.cos(angle)) / Math.cos((lat * Math.PI) / 180), lat + degrees * Math.sin(angle)];
+  });
+  return { type: "Feature", properties: {}, geometry: { type: "LineString", coordinates } };
+}
+
 /**
  * The box around some features as [west, south, east, north], or null if they have no positions.
  *

@@ -84,13 +84,15 @@ export const tileLayers = (names) =>
  * The city file's layers. The source of each is `shapes-N`, and of its areas' middles `middles-N`.
  *
  * @param {{ kind: keyof KINDS, label: ?string }[]} layers
+ * @param {string[]} hiddenKinds
  * @param {string[]} font
  * @param {boolean} isOverTiles Districts are then only outlined.
  */
-export function cityLayers(layers, font, isOverTiles) {
+export function cityLayers(layers, hiddenKinds, font, isOverTiles) {
   const shapes = [];
   const labels = [];
   layers.forEach((layer, index) => {
+    if (hiddenKinds.includes(layer.kind)) return;
     const drawing = KINDS[layer.kind]();
     const parts = drawing.shapes.slice(isOverTiles && layer.kind === "districts" ? 1 : 0);
     shapes.push(...parts.map((shape, part) => ({ ...shape, id: `shape-${index}-${part}`, source: `shapes-${index}` })));

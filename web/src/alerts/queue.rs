@@ -1,77 +1,229 @@
-//! The list of alerts that an operator works through.
+//! The list of alerts that an operator works through, a page at a time.
+//!
+//! While the pointer is over it, or keys have just moved through it, it holds its order: alerts that leave are struck
+//! out where they stand, and those that arrive are only counted.
 
-use citypro_model::api::{Alert, AlertStatus};
+use chrono::{DateTime, TimeDelta, Utc};
+use citypro_model::api::{Alert, AlertFilter, AlertPage, AlertQueue, AlertSummary};
 use leptos::prelude::*;
+use leptos::web_sys::HtmlElement;
+use wasm_bindgen::JsCast;
 
-use super::{Alerts, STATUSES, href, is_new};
+use super::rows::AlertLine;
+use super::urgent::SoundSwitch;
+use super::{Alerts, Choices, href, is_new, path};
 use crate::city::City;
-use crate::ui::{Badge, Empty, Problem, SeverityMark};
-use crate::wording;
+use crate::room::{KeyHelp, Settings, View, on_key};
+use crate::session::CurrentSession;
+use crate::ui::{Empty, Fetched, Icon, Loading, Problem, SelectField};
+use crate::{api, wording};
+
+const PAGE: usize = 50;
+const HOLD_AFTER_KEY: TimeDelta = TimeDelta::seconds(8);
+
+#[derive(Clone, PartialEq)]
+struct Row {
+    alert: Alert,
+    has_left: bool,
+}
+
+/// The same rows in the same order, as they stand on `page`.
+fn held(rows: &[Row], page: &[Alert]) -> Vec<Row> {
+    let updated = |row: &Row| match page.iter().find(|alert| alert.id == row.alert.id) {
+        Some(alert) => Row { alert: alert.clone(), has_left: false },
+        // A row may have been pushed on to the next page, and still be in the queue.
+        None if page.len() == PAGE && page.last().is_some_and(|last| row.alert.called_at <= last.called_at) => {
+            row.clone()
+        }
+        None => Row { has_left: true, ..row.clone() },
+    };
+    rows.iter().map(updated).collect()
+}
 
 #[component]
 pub fn Queue() -> impl IntoView {
-    let (alerts, city) = (expect_context::<Alerts>(), expect_context::<City>());
-    let shown = RwSignal::new(AlertStatus::Open);
-    let tabs = STATUSES.map(|status| {
-        view! {
-            <button aria-pressed=move || (shown.get() == status).to_string() on:click=move |_| shown.set(status)>
-                {wording::status(status)}" "
-                <span class="count">{move || alerts.total(status).map(wording::count)}</span>
-            </button>
-        }
+    let (alerts, city, view) = (expect_context::<Alerts>(), expect_context::<City>(), expect_context::<View>());
+    let asked = view.watch(|settings| AlertFilter {
+        queue: Some(settings.queue.unwrap_or(AlertQueue::Waiting)),
+        limit: Some(PAGE as u32),
+        ..settings.filter()
     });
-    let empty = move || {
-        let hint = match shown.get() {
-            AlertStatus::Open => "New ones appear here as rules raise them.",
-            AlertStatus::Acknowledged | AlertStatus::Assigned => {
-                "Acknowledge an alert to show others that you have it in hand."
-            }
-            AlertStatus::Resolved => "Resolve an alert once it needs nothing more.",
-        };
-        let title = format!("No {} alerts", wording::status(shown.get()).to_lowercase());
-        (alerts.total(shown.get()) == Some(0)).then(|| view! { <Empty title hint /> })
+    // The cursor of each page after the first, up to the one on show.
+    let cursors = RwSignal::new(Vec::<String>::new());
+    let cursor = Memo::new(move |_| cursors.read().last().cloned());
+    Effect::new(move || asked.with(|_| cursors.write().clear()));
+    let fetched = Fetched::new(move || {
+        let filter = AlertFilter { cursor: cursor.get(), ..asked.get() };
+        async move { Ok((api::get::<AlertPage>("alerts", &filter).await?, filter)) }
+    })
+    .following(alerts.changed);
+
+    let (is_hovered, last_key) = (RwSignal::new(false), RwSignal::new(DateTime::<Utc>::UNIX_EPOCH));
+    let is_held = Memo::new(move |_| is_hovered.get() || city.now.get() - last_key.get() < HOLD_AFTER_KEY);
+    let (rows, arrivals) = (RwSignal::new(Vec::<Row>::new()), RwSignal::new(0));
+    let catch_up = move |page: &AlertPage| {
+        rows.set(page.items.iter().map(|alert| Row { alert: alert.clone(), has_left: false }).collect());
+        arrivals.set(0);
     };
+    Effect::new(move |shown: Option<Option<AlertFilter>>| {
+        let (answer, is_held) = (fetched.value.read(), is_held.get());
+        let (page, filter) = answer.as_ref()?;
+        if is_held && shown.flatten().as_ref() == Some(filter) && !rows.read_untracked().is_empty() {
+            rows.update(|rows| *rows = held(rows, &page.items));
+            let (rows, mut items) = (rows.read_untracked(), page.items.iter());
+            let first_known = items.position(|alert| rows.iter().any(|row| row.alert.id == alert.id));
+            arrivals.set(first_known.unwrap_or(page.items.len()));
+        } else {
+            catch_up(page);
+        }
+        Some(filter.clone())
+    });
+    on_key(&["j", "k", "ArrowDown", "ArrowUp"], move |key| {
+        last_key.set(city.now.get());
+        step(view, &rows.get(), matches!(key, "j" | "ArrowDown"));
+    });
+
+    let problem =
+        Signal::derive(move || fetched.problem.get().or(alerts.problem.get()).filter(|_| city.outage.read().is_none()));
+    let total = Memo::new(move |_| fetched.value.read().as_ref().map(|(page, _)| page.total));
+    let next = Memo::new(move |_| fetched.value.read().as_ref().and_then(|(page, _)| page.next.clone()));
+    let arrived = move || format!("{}{} new", arrivals.get(), if arrivals.get() == PAGE { " or more" } else { "" });
     view! {
         <section class="queue" aria-label="Alerts">
-            <div class="tabs" role="group" aria-label="Status">{tabs}</div>
-            <div class="queue-scroll">
-                <Problem text=Signal::derive(move || alerts.problem.get().filter(|_| city.outage.read().is_none())) />
-                <ol>
-                    <For each=move || alerts.with_status(shown.get())
-                        key=|alert| (alert.id.clone(), alert.revision) let:alert>
-                        <QueueItem alert />
-                    </For>
-                </ol>
-                {empty}
-                <Show when=move || alerts.has_more(shown.get())>
-                    <button class="button more" on:click=move |_| alerts.show_more(shown.get())>
-                        "Show earlier alerts"
-                    </button>
-                </Show>
+            <QueueTabs />
+            <Filters />
+            <div class="queue-scroll" on:pointerleave=move |_| is_hovered.set(false)
+                on:pointerenter=move |_| is_hovered.set(true)>
+                <div class="arrivals" role="status">
+                    <Show when=move || arrivals.get() != 0>
+                        <button class="button primary small"
+                            on:click=move |_| fetched.value.read().iter().for_each(|(page, _)| catch_up(page))>{arrived}</button>
+                    </Show>
+                </div>
+                <Problem text=problem />
+                <ol><For each=move || rows.get() key=|row| row.alert.id.clone() let:first><Item first rows /></For></ol>
+                {move || match total.get() {
+                    None => view! { <Loading /> }.into_any(),
+                    Some(_) if rows.read().is_empty() => nothing_in(&asked.read()).into_any(),
+                    Some(_) => ().into_any(),
+                }}
             </div>
+            <footer>
+                <a href="/silences">"Silences"</a><a href="/handover">"Handover"</a>
+                <span class="pages" hidden=move || next.read().is_none() && cursor.read().is_none()>
+                    <button class="icon-button" aria-label="Later alerts" disabled=move || cursor.read().is_none()
+                        on:click=move |_| drop(cursors.write().pop())><Icon name="earlier" /></button>
+                    <span class="count">"Page "{move || cursors.read().len() + 1}</span>
+                    <button class="icon-button" aria-label="Earlier alerts"
+                        disabled=move || next.read().is_none() || next.get() == cursor.get()
+                        on:click=move |_| cursors.write().extend(next.get())><Icon name="later" /></button>
+                </span>
+                <SoundSwitch /><KeyHelp />
+            </footer>
         </section>
     }
 }
 
+/// Opens the alert after, or before, the one that is open.
+fn step(view: View, rows: &[Row], is_down: bool) {
+    let page_of = |row: &Row| format!("/{}", path(&row.alert.id));
+    let target = match rows.iter().position(|row| page_of(row) == *view.path.read()) {
+        Some(open) if is_down => rows.get(open + 1),
+        Some(open) => rows.get(open.saturating_sub(1)),
+        None => rows.first(),
+    };
+    if let Some(row) = target {
+        view.open(&page_of(row), |_| ());
+        let link = document().get_element_by_id(&format!("alert-{}", row.alert.id));
+        link.and_then(|link| link.dyn_into::<HtmlElement>().ok()).iter().for_each(|link| _ = link.focus());
+    }
+}
+
+fn nothing_in(filter: &AlertFilter) -> impl IntoView + use<> {
+    let is_narrowed = *filter != AlertFilter { queue: filter.queue, limit: filter.limit, ..Default::default() };
+    let (title, hint) = match filter.queue {
+        _ if is_narrowed => ("No alerts match", "Clear a filter to see more."),
+        Some(AlertQueue::InHand) => ("No alerts in hand", "Acknowledge an alert to show others that you have it."),
+        Some(AlertQueue::Silenced) => ("No silenced alerts", "Those that a silence holds wait here until it ends."),
+        Some(AlertQueue::Resolved) => ("No resolved alerts", "Resolve an alert once it needs nothing more."),
+        _ => ("No open alerts", "New ones appear here as rules raise them."),
+    };
+    view! { <Empty title hint /> }
+}
+
+/// The link outlives changes to its alert, so that a click is not lost when a count rises under it.
 #[component]
-fn QueueItem(alert: Alert) -> impl IntoView {
-    let (alerts, city) = (expect_context::<Alerts>(), expect_context::<City>());
-    let (id, link, title, severity, time) =
-        (alert.id.clone(), href(&alert), alert.title.clone(), alert.severity, alert.time);
-    let is_selected = move || alerts.selected.read().as_ref().is_some_and(|selected| selected.id == id);
-    let matches = (alert.count > 1).then(|| format!(" · {} matches", wording::count(alert.count)));
-    let owner = alert.owner.as_ref().map(|owner| format!(" · {owner}"));
-    let is_new = Memo::new(move |_| is_new(&alert, city.now.get()));
+fn Item(first: Row, rows: RwSignal<Vec<Row>>) -> impl IntoView {
+    let (view, city) = (expect_context::<View>(), expect_context::<City>());
+    let (id, page) = (format!("alert-{}", first.alert.id), format!("/{}", path(&first.alert.id)));
+    let row =
+        Memo::new(move |_| rows.read().iter().find(|row| row.alert.id == first.alert.id).unwrap_or(&first).clone());
     view! {
         <li>
-            <a class="queue-item" class:new=is_new href=link aria-current=move || is_selected().then_some("true")>
-                <SeverityMark severity />
-                <bdi class="title">{title}</bdi>
-                {move || is_new.get().then(|| view! { <Badge tone="accent" text="New" /> })}
-                <span class="about">
-                    {wording::severity(severity)}" · "{move || city.when(time)}{matches}<bdi>{owner}</bdi>
-                </span>
+            <a id=id class="alert-line" href=move || href(view, &row.read().alert) class:left=move || row.read().has_left
+                class:new=move || is_new(&row.read().alert, city.now.get())
+                aria-current=move || (*view.path.read() == page).then_some("true")>
+                {move || view! { <AlertLine alert=row.get().alert /> }}
             </a>
         </li>
+    }
+}
+
+#[component]
+fn QueueTabs() -> impl IntoView {
+    let (alerts, view) = (expect_context::<Alerts>(), expect_context::<View>());
+    let (filter, chosen) =
+        (view.watch(Settings::filter), view.watch(|settings| settings.queue.unwrap_or(AlertQueue::Waiting)));
+    let narrowed = Fetched::<Option<AlertSummary>>::new(move || {
+        let filter = filter.get();
+        async move { if filter == AlertFilter::default() { Ok(None) } else { api::get("alerts/summary", filter).await } }
+    })
+    .following(alerts.changed);
+    let tab = move |queue: AlertQueue, label: &'static str, count: fn(AlertSummary) -> u64| {
+        let count = Memo::new(move |_| narrowed.value.get().flatten().or_else(|| alerts.summary.get()).map(count));
+        let is_chosen = move || chosen.get() == queue;
+        view! {
+            <button aria-pressed=move || is_chosen().to_string()
+                hidden=move || queue == AlertQueue::Silenced && !is_chosen() && count.get().unwrap_or(0) == 0
+                on:click=move |_| view.change(|settings| settings.queue = Some(queue).filter(|_| queue != AlertQueue::Waiting))>
+                {label}" "<span class="count">{move || count.get().map(wording::count)}</span>
+            </button>
+        }
+    };
+    view! {
+        <div class="tabs" role="group" aria-label="Queue">
+            {tab(AlertQueue::Waiting, "Open", |summary| summary.waiting)}
+            {tab(AlertQueue::InHand, "In hand", |summary| summary.in_hand)}
+            {tab(AlertQueue::Resolved, "Resolved", |summary| summary.resolved)}
+            {tab(AlertQueue::Silenced, "Silenced", |summary| summary.silenced)}
+        </div>
+    }
+}
+
+#[component]
+fn Filters() -> impl IntoView {
+    let (view, choices, session) =
+        (expect_context::<View>(), expect_context::<Choices>(), expect_context::<CurrentSession>());
+    let has_owners = view.watch(|settings| {
+        settings.owner.is_some() || matches!(settings.queue, Some(AlertQueue::InHand | AlertQueue::Resolved))
+    });
+    let owners = Signal::derive(move || vec![(None, "Anyone's".to_owned()), (session.username(), "Mine".to_owned())]);
+    let others = view.watch(|settings| {
+        let named = settings.incident.map(|number| format!("Incident {number}")).into_iter();
+        (settings.filter() != AlertFilter::default())
+            .then(|| Vec::from_iter(named.chain(settings.text.clone())).join(", "))
+    });
+    view! {
+        <div class="filters compact" role="group" aria-label="Filters">
+            <SelectField label="Severity" value=view.bind(|settings| &mut settings.severity) options=Choices::severity_options() />
+            <SelectField label="Rule" value=view.bind(|settings| &mut settings.rule) options=choices.rule_options() />
+            <SelectField label="Zone" value=view.bind(|settings| &mut settings.zone) options=choices.zone_options() />
+            <Show when=move || has_owners.get()>
+                <SelectField label="Owner" value=view.bind(|settings| &mut settings.owner) options=owners />
+            </Show>
+            {move || others.get().map(|others| view! {
+                <p><bdi>{others}</bdi><button class="link" on:click=move |_| view.change(Settings::clear_filter)>"Clear filters"</button></p>
+            })}
+        </div>
     }
 }

@@ -1,26 +1,42 @@
-//! All that the dashboard knows of the map library. `assets/map/city-map.js` is the other side.
+//! All that the dashboard knows of the map library. `assets/map/` is the other side.
 
-use citypro_model::api::{LayerKind, Place};
+use citypro_model::api::{CityInfo, LayerKind};
 use leptos::web_sys::HtmlElement;
 use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
+use crate::api;
+
 #[wasm_bindgen(raw_module = "/map/city-map.js")]
 extern "C" {
-    type CityMap;
+    pub type CityMap;
 
+    /// Fails where the browser has no WebGL.
     #[wasm_bindgen(constructor, catch)]
-    fn new(container: &HtmlElement, on_pick: JsValue) -> Result<CityMap, JsValue>;
-    #[wasm_bindgen(method, js_name = setLayers)]
-    fn set_layers(this: &CityMap, layers: JsValue);
+    pub fn new(
+        container: &HtmlElement,
+        ground: JsValue,
+        on_move: JsValue,
+        on_pick: JsValue,
+    ) -> Result<CityMap, JsValue>;
     #[wasm_bindgen(method, js_name = setEvents)]
-    fn set_events(this: &CityMap, dots: &[f64]);
-    #[wasm_bindgen(method, js_name = setAlerts)]
-    fn set_alerts(this: &CityMap, markers: JsValue);
+    pub fn set_events(this: &CityMap, layers: JsValue);
+    #[wasm_bindgen(method, js_name = setDrawing)]
+    pub fn set_drawing(this: &CityMap, drawing: JsValue, shows_zones: bool);
+    #[wasm_bindgen(method, js_name = setMarkers)]
+    pub fn set_markers(this: &CityMap, markers: JsValue);
+    #[wasm_bindgen(method, js_name = setRing)]
+    pub fn set_ring(this: &CityMap, ring: JsValue);
+    /// For a city with no layers to say where it is.
+    #[wasm_bindgen(method, js_name = frameEvents)]
+    pub fn frame_events(this: &CityMap, places: JsValue);
     #[wasm_bindgen(method)]
-    fn reveal(this: &CityMap, lon: f64, lat: f64);
+    pub fn frame(this: &CityMap, bounds: JsValue);
+    /// Moves the map only if the place is out of view.
     #[wasm_bindgen(method)]
-    fn remove(this: &CityMap);
+    pub fn reveal(this: &CityMap, place: JsValue);
+    #[wasm_bindgen(method)]
+    pub fn remove(this: &CityMap);
 }
 
 #[wasm_bindgen(raw_module = "/map/shape-map.js")]
@@ -36,68 +52,34 @@ extern "C" {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct BaseLayer {
-    pub url: String,
-    pub kind: LayerKind,
-    pub label: Option<String>,
-}
-
-pub struct Dot {
-    pub place: Place,
-    /// The feed's place in the legend.
-    pub feed: usize,
-    /// One of the `--feed-N` tokens.
-    pub colour: usize,
-    /// From 0 at the start of the period to 1 at its end.
-    pub recency: f64,
+pub struct Ground {
+    pub layers: Vec<GroundLayer>,
+    style: Option<String>,
+    tiles: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct Marker {
-    pub href: String,
-    pub title: String,
-    pub place: Place,
-    pub severity: &'static str,
-    /// `selected`, `new`, `open` or `acknowledged`.
-    pub emphasis: &'static str,
+pub struct GroundLayer {
+    url: String,
+    kind: LayerKind,
+    label: Option<String>,
 }
 
-pub struct Map(CityMap);
-
-impl Map {
-    /// `None` where the browser has no WebGL. `on_pick` is told the feed and place of a dot that was clicked.
-    pub fn new(container: &HtmlElement, on_pick: impl Fn(usize, Place) + 'static) -> Option<Self> {
-        let on_pick = Closure::<dyn Fn(usize, f64, f64)>::new(move |feed, lon, lat| on_pick(feed, Place { lon, lat }));
-        CityMap::new(container, on_pick.into_js_value()).ok().map(Self)
-    }
-
-    pub fn show_layers(&self, layers: &[BaseLayer]) {
-        self.0.set_layers(to_js(layers));
-    }
-
-    pub fn show_dots(&self, dots: impl Iterator<Item = Dot>) {
-        let numbers =
-            dots.flat_map(|dot| [dot.place.lon, dot.place.lat, dot.feed as f64, dot.colour as f64, dot.recency]);
-        self.0.set_events(&numbers.collect::<Vec<_>>());
-    }
-
-    pub fn show_markers(&self, markers: &[Marker]) {
-        self.0.set_alerts(to_js(markers));
-    }
-
-    /// Moves the map only if the place is out of view, or under the detail card.
-    pub fn reveal(&self, place: Place) {
-        self.0.reveal(place.lon, place.lat);
+impl From<&CityInfo> for Ground {
+    fn from(city: &CityInfo) -> Self {
+        let layers = city.layers.iter().map(|layer| GroundLayer {
+            url: api::url(&format!("layers/{}", api::segment(&layer.name))),
+            kind: layer.kind,
+            label: layer.label.clone(),
+        });
+        Self {
+            layers: layers.collect(),
+            style: city.map_style.clone(),
+            tiles: city.has_tiles.then(|| api::url("tiles")),
+        }
     }
 }
 
-impl Drop for Map {
-    fn drop(&mut self) {
-        self.0.remove();
-    }
-}
-
-fn to_js<T: Serialize>(items: &[T]) -> JsValue {
-    let json = serde_json::to_string(items).ok();
-    json.and_then(|json| js_sys::JSON::parse(&json).ok()).unwrap_or_else(|| js_sys::Array::new().into())
+pub fn to_js(value: &impl Serialize) -> JsValue {
+    serde_json::to_string(value).ok().and_then(|json| js_sys::JSON::parse(&json).ok()).unwrap_or(JsValue::NULL)
 }

@@ -1,183 +1,188 @@
-//! The events of each feed in the period shown, and the legend that lists them.
+//! The events of each feed in view, as counts on a grid, and the legend that lists them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use citypro_model::api::{Event, EventPage, Feed, LIVE_MAP_REACH, Place};
+use citypro_model::RawJson;
+use citypro_model::api::{Bounds, CellFilter, CellPage, EventFilter, EventPage, Feed, LayerKind, Place};
 use citypro_model::contract::FieldType;
+use futures::future::join_all;
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::spawn_local_scoped_with_cancellation;
+use serde::Serialize;
 
-use super::binding::Dot;
-use super::period::Period;
+use super::Period;
 use crate::api::{self, Reply};
 use crate::city::City;
-use crate::purpose::{Purpose, PurposeForm};
-use crate::ui::Problem;
+use crate::room::{Drawing, View};
+use crate::ui::{Icon, Purpose, Tabs};
 use crate::wording;
 
-const MOST_PER_FEED: usize = 3000;
-const CHECK_EVERY: Duration = Duration::from_secs(1);
-/// A live feed is topped up from this long before its latest event. Rows later still come with the next whole read.
-const OVERLAP: TimeDelta = TimeDelta::seconds(30);
-const WHOLE_READ_EVERY: TimeDelta = TimeDelta::minutes(2);
-/// How far this page's clock may be behind the core's.
-const CLOCK_MARGIN: TimeDelta = TimeDelta::minutes(5);
+/// Among the hidden layers. No feed's name can start so.
+pub const ZONES: &str = "_zones";
 const COLOURS: usize = 6;
+/// A map that is still being moved asks for nothing.
+const SETTLE: Duration = Duration::from_millis(120);
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+/// A feed with no new rows is still read this often, so that old events leave a period that moves.
+const REREAD_AFTER: TimeDelta = TimeDelta::seconds(30);
 
 pub fn has_place(feed: &Feed) -> bool {
     feed.readable && !feed.withheld && feed.fields.iter().any(|field| field.kind == FieldType::Point)
+}
+
+/// One of the `--feed-N` tokens. The palette opens with grey, which is left out while there are few feeds.
+pub fn feed_colour(city: City, name: &str) -> Option<usize> {
+    let feeds = city.feeds.read_untracked();
+    let mapped = Vec::from_iter(feeds.iter().filter(|feed| has_place(feed)));
+    let index = mapped.iter().position(|feed| feed.name == name)?;
+    Some((index + usize::from(mapped.len() < COLOURS - 1)) % COLOURS)
+}
+
+#[derive(Serialize)]
+pub struct FeedLayer {
+    colour: Option<usize>,
+    /// The period, in seconds since the Unix epoch.
+    span: [i64; 2],
+    total: u64,
+    /// Passed on unread, since the browser's own parser is far quicker.
+    cells: RawJson,
 }
 
 #[derive(Clone, Copy)]
 pub struct Events {
     city: City,
     period: Period,
-    /// The feeds that have positions, in the legend's order.
-    feeds: Memo<Vec<String>>,
-    /// Whether the period reaches further back than the live map does.
-    needs_purpose: Memo<bool>,
-    hidden: RwSignal<BTreeSet<String>>,
-    pages: RwSignal<BTreeMap<String, EventPage>>,
-    problem: RwSignal<Option<String>>,
-}
-
-/// How a feed stood when it was last read.
-struct LastRead {
-    stored: u64,
-    whole_at: DateTime<Utc>,
+    /// By feed.
+    pub layers: RwSignal<BTreeMap<String, FeedLayer>>,
+    /// Some events' places, read only in a city that has no layers to frame the map by.
+    pub sample: RwSignal<Vec<Place>>,
+    pub is_loading: RwSignal<bool>,
+    pub problem: RwSignal<Option<String>>,
 }
 
 impl Events {
-    pub fn start(city: City, period: Period) -> Self {
-        let feeds = Memo::new(move |_| {
-            city.feeds.read().iter().filter(|feed| has_place(feed)).map(|feed| feed.name.clone()).collect()
+    pub fn start(bounds: Signal<Option<Bounds>>) -> Self {
+        let (city, period, view) = (expect_context::<City>(), expect_context::<Period>(), expect_context::<View>());
+        let (layers, sample, is_loading, problem) = Default::default();
+        let (events, stated) =
+            (Self { city, period, layers, sample, is_loading, problem }, expect_context::<Purpose>());
+        let shown = view.watch(move |settings| {
+            let feeds = city.feeds.read();
+            Vec::from_iter(
+                feeds
+                    .iter()
+                    .filter(|feed| has_place(feed) && !settings.hides(&feed.name))
+                    .map(|feed| feed.name.clone()),
+            )
         });
-        let (hidden, pages, problem) = Default::default();
-        let needs_purpose = Memo::new(move |_| city.now.get() - period.range().start > LIVE_MAP_REACH - CLOCK_MARGIN);
-        let events = Self { city, period, feeds, needs_purpose, hidden, pages, problem };
-        let (asked, stated) = (Memo::new(move |_| (period.fixed_end(), period.length())), expect_context::<Purpose>());
         Effect::new(move || {
-            // Read and not merely tracked: a memo follows nothing until it has been computed.
-            let _ = asked.get();
-            pages.write().clear();
-            match needs_purpose.get().then(|| stated.get()) {
-                Some(None) => problem.set(None),
-                purpose => spawn_local_scoped_with_cancellation(events.keep_fresh(purpose.flatten())),
+            let (shown, _) = (shown.get(), period.asked());
+            let asked = bounds.get().zip(period.purpose(stated));
+            layers
+                .update(|layers: &mut BTreeMap<_, _>| layers.retain(|name, _| asked.is_some() && shown.contains(name)));
+            is_loading.set(asked.is_some());
+            problem.set(None);
+            if let Some((bbox, purpose)) = asked {
+                spawn_local_scoped_with_cancellation(events.keep_fresh(shown, bbox, purpose));
             }
         });
         events
     }
 
-    /// The earliest first, so that the latest is drawn on top.
-    pub fn dots(self) -> Vec<Dot> {
-        let (range, pages, hidden) = (untrack(|| self.period.range()), self.pages.read(), self.hidden.read());
-        let mut dots = Vec::new();
-        for (feed, name) in self.feeds.read().iter().enumerate().filter(|(_, name)| !hidden.contains(*name)) {
-            // A sensor reports from one place again and again, and needs only one dot.
-            let (mut places, colour) = (BTreeSet::new(), self.colour(feed));
-            let events = pages.get(name).into_iter().flat_map(|page| &page.items);
-            dots.extend(
-                events
-                    .filter_map(|event| Some((event, event.place?)))
-                    .filter(|(_, place)| places.insert((place.lon.to_bits(), place.lat.to_bits())))
-                    .map(|(event, place)| {
-                        let recency =
-                            (event.time - range.start).as_seconds_f64() / (range.end - range.start).as_seconds_f64();
-                        Dot { place, feed, colour, recency }
-                    }),
-            );
-        }
-        dots.sort_by(|a, b| a.recency.total_cmp(&b.recency));
-        dots
-    }
-
-    /// The palette opens with grey, which is left out while there are few feeds to tell apart.
-    fn colour(self, feed: usize) -> usize {
-        (feed + usize::from(self.feeds.read_untracked().len() < COLOURS - 1)) % COLOURS
-    }
-
-    /// The feed's name and the latest event behind a dot.
-    pub fn behind(self, feed: usize, place: Place) -> Option<(String, Event)> {
-        let name = self.feeds.read_untracked().get(feed)?.clone();
-        let event =
-            self.pages.read_untracked().get(&name)?.items.iter().find(|event| event.place == Some(place))?.clone();
-        Some((name, event))
-    }
-
-    async fn keep_fresh(self, purpose: Option<String>) {
-        let mut last_reads = BTreeMap::<String, LastRead>::new();
+    async fn keep_fresh(self, shown: Vec<String>, bbox: Bounds, purpose: Option<String>) {
+        sleep(SETTLE).await;
+        // How many rows each feed had when it was last read, and when that was.
+        let mut last_reads = BTreeMap::<String, (u64, DateTime<Utc>)>::new();
         loop {
+            let (range, now, began) =
+                (untrack(|| self.period.asked()), self.city.now.get_untracked(), js_sys::Date::now());
+            let is_current = |feed: &Feed| {
+                last_reads
+                    .get(&feed.name)
+                    .is_some_and(|(stored, at)| *stored == feed.stored && now - *at < REREAD_AFTER)
+            };
+            let mut due = self.city.feeds.get_untracked();
+            due.retain(|feed| shown.contains(&feed.name) && !is_current(feed));
+            let answers = join_all(due.iter().map(|feed| self.read(&feed.name, &range, bbox, &purpose))).await;
             let mut problem = None;
-            for feed in self.city.feeds.get_untracked().into_iter().filter(has_place) {
-                match self.refresh(&feed, last_reads.get(&feed.name), purpose.as_deref()).await {
-                    Ok(Some(read)) => drop(last_reads.insert(feed.name, read)),
-                    Ok(None) => {}
+            for (feed, answer) in due.into_iter().zip(answers) {
+                match answer {
+                    Ok(layer) => {
+                        self.layers.write().insert(feed.name.clone(), layer);
+                        last_reads.insert(feed.name, (feed.stored, now));
+                    }
                     Err(error) => problem = Some(format!("{}: {error}", wording::name(&feed.name))),
                 }
             }
-            self.problem.set(problem.filter(|_| self.city.outage.read_untracked().is_none()));
-            sleep(CHECK_EVERY).await;
+            self.problem.set(problem);
+            self.is_loading.set(false);
+            // However heavy the view, one screen keeps the core busy for only a quarter of the time.
+            sleep(SHORTEST_REST.max(3 * Duration::from_millis((js_sys::Date::now() - began) as u64))).await;
         }
     }
 
-    /// Reads a feed if it may have changed.
-    async fn refresh(self, feed: &Feed, last: Option<&LastRead>, purpose: Option<&str>) -> Reply<Option<LastRead>> {
-        let (range, is_live, now) =
-            untrack(|| (self.period.range(), self.period.fixed_end().is_none(), self.city.now.get()));
-        let recent = last.filter(|last| now - last.whole_at < WHOLE_READ_EVERY);
-        if recent.is_some_and(|last| last.stored == feed.stored) {
-            return Ok(None);
+    async fn read(
+        self,
+        feed: &str,
+        range: &Range<DateTime<Utc>>,
+        bbox: Bounds,
+        purpose: &Option<String>,
+    ) -> Reply<FeedLayer> {
+        let (route, from, to) = (format!("feeds/{}", api::segment(feed)), Some(range.start), Some(range.end));
+        let has_layers = self.city.info.read_untracked().iter().any(|info| !info.layers.is_empty());
+        if !has_layers && self.sample.read_untracked().is_empty() {
+            let filter = EventFilter { from, to, limit: Some(200), purpose: purpose.clone() };
+            let page: EventPage = api::get(format!("{route}/events"), filter).await?;
+            self.sample.write().extend(page.items.into_iter().filter_map(|event| event.place));
         }
-        let latest =
-            self.pages.read_untracked().get(&feed.name).and_then(|page| page.items.first().map(|event| event.time));
-        let top_up = recent.zip(latest).filter(|_| is_live);
-        let from = top_up.map_or(range.start, |(_, latest)| range.start.max(latest.min(now) - OVERLAP));
-        let to = if is_live { range.end + OVERLAP } else { range.end };
-        let mut page = api::events(&feed.name, from..to, MOST_PER_FEED, purpose).await?;
-        self.pages.update(|pages| {
-            if let Some(earlier) = pages.remove(&feed.name).filter(|_| top_up.is_some()) {
-                page.items.extend(earlier.items.into_iter().filter(|event| (range.start..from).contains(&event.time)));
-                page.truncated |= earlier.truncated || page.items.len() > MOST_PER_FEED;
-                page.items.truncate(MOST_PER_FEED);
-            }
-            pages.insert(feed.name.clone(), page);
-        });
-        Ok(Some(LastRead { stored: feed.stored, whole_at: top_up.map_or(now, |(last, _)| last.whole_at) }))
+        let filter = CellFilter { from, to, bbox: Some(bbox), purpose: purpose.clone() };
+        let CellPage { total, cells } = api::get(format!("{route}/cells"), filter).await?;
+        Ok(FeedLayer {
+            colour: feed_colour(self.city, feed),
+            span: [range.start.timestamp(), range.end.timestamp()],
+            total,
+            cells,
+        })
     }
 }
 
 #[component]
 pub fn Legend(events: Events) -> impl IntoView {
-    let entry = move |(index, name): (usize, String)| {
+    let (city, view) = (events.city, expect_context::<View>());
+    let feeds = Memo::new(move |_| {
+        Vec::from_iter(city.feeds.read().iter().filter(|feed| has_place(feed)).map(|feed| feed.name.clone()))
+    });
+    let has_zones = Memo::new(move |_| {
+        city.info.read().iter().flat_map(|info| &info.layers).any(|layer| layer.kind == LayerKind::Zones)
+    });
+    let entry = move |name: String, colour: String| {
         let (label, name) = (wording::name(&name), StoredValue::new(name));
-        let count = move || match events.pages.read().get(&*name.read_value()) {
-            Some(page) if page.truncated => format!("latest {}", wording::count(page.items.len() as u64)),
-            Some(page) => wording::count(page.items.len() as u64),
-            None => "…".to_owned(),
-        };
-        let toggle = move |_| {
-            let mut hidden = events.hidden.write();
-            if !hidden.remove(&*name.read_value()) {
-                hidden.insert(name.get_value());
-            }
-        };
-        let is_shown = move || !events.hidden.read().contains(&*name.read_value());
+        let count = move || events.layers.read().get(&*name.read_value()).map(|layer| wording::count(layer.total));
+        let is_shown = view.watch(move |settings| !settings.hides(&name.read_value()));
         view! {
-            <label style:color=format!("var(--feed-{})", events.colour(index))>
-                <input type="checkbox" prop:checked=is_shown on:change=toggle />
+            <label style:color=format!("var(--{colour})")>
+                <input type="checkbox" prop:checked=is_shown
+                    on:change=move |_| view.change(|settings| settings.toggle(&name.read_value())) />
                 <span>{label}</span><span class="count">{count}</span>
             </label>
         }
     };
+    let of_feed = move |name: String| entry(name.clone(), format!("feed-{}", feed_colour(city, &name).unwrap_or(0)));
+    let drawings = [(None, "Dots"), (Some(Drawing::Clusters), "Clusters"), (Some(Drawing::Heat), "Heat")];
+    // It folds away while a panel takes its room.
+    let has_room = Memo::new(move |_| *view.path.read() == "/");
     view! {
-        <div class="card legend" role="group" aria-label="Feeds on the map"
-            hidden=move || events.feeds.read().is_empty()>
-            {move || events.feeds.get().into_iter().enumerate().map(entry).collect_view()}
-            <Show when=move || events.needs_purpose.get()><PurposeForm shows="events over a day old" /></Show>
-            <Problem text=events.problem />
-        </div>
+        <details class="card legend" prop:open=has_room>
+            <summary><Icon name="layers" /><span>"Layers"</span></summary>
+            <Tabs label="Draw events as" chosen=view.bind(|settings| &mut settings.drawing) options=drawings />
+            <div role="group" aria-label="Layers on the map">
+                {move || feeds.get().into_iter().map(of_feed).collect_view()}
+                {move || has_zones.get().then(|| entry(ZONES.to_owned(), "map-zone".to_owned()))}
+            </div>
+        </details>
     }
 }

@@ -1,119 +1,105 @@
-//! The map: the city's layers, the events of a period, and every alert that is not resolved, however old.
+//! The map: the city's ground, the events of a period, and every alert that is not resolved, however old.
 
 mod binding;
 mod events;
+mod markers;
 mod period;
 mod shapes;
 
-use citypro_model::api::{Alert, AlertStatus, Event};
+use citypro_model::api::{Bounds, Place};
 use leptos::html::Div;
 use leptos::prelude::*;
-use leptos_router::hooks::use_navigate;
+use wasm_bindgen::prelude::*;
 
-use self::binding::{BaseLayer, Map, Marker};
-use self::events::{Events, Legend};
-use self::period::{Period, PeriodControl};
+use self::binding::{CityMap, Ground, to_js};
+pub use self::events::feed_colour;
+use self::events::{Events, Legend, ZONES};
+pub use self::period::Period;
+use self::period::PeriodControl;
 pub use self::shapes::ShapeMap;
-use crate::alerts::{self, Alerts};
+use crate::alerts::{Alerts, Choices, UrgentBanner};
 use crate::city::City;
-use crate::ui::{Empty, Fields, Icon};
-use crate::{api, wording};
+use crate::room::{SearchBox, View};
+use crate::ui::{Empty, Problem, PurposeForm};
 
-/// `children` float over the map.
 #[component]
-pub fn MapPane(children: Children) -> impl IntoView {
-    let (city, alerts) = (expect_context::<City>(), expect_context::<Alerts>());
-    let period = Period::new(city);
-    let events = Events::start(city, period);
-    let (container, map) = (NodeRef::<Div>::new(), RwSignal::new_local(None::<Map>));
-    let (picked, lacks_webgl) = (RwSignal::new(None::<(String, Event)>), RwSignal::new(false));
+pub fn MapPane() -> impl IntoView {
+    let (city, view, period) = (expect_context::<City>(), expect_context::<View>(), expect_context::<Period>());
+    let (container, bounds) = (NodeRef::<Div>::new(), RwSignal::new(None::<Bounds>));
+    let (ground, lacks_webgl) = (ground(city), RwSignal::new(false));
+    let events = Events::start(bounds.into());
+    let (markers, alert_problem) = markers::follow(bounds.into());
 
-    let navigate = use_navigate();
-    container.on_load(move |container| {
-        let opened = Map::new(&container, move |feed, place| {
-            navigate("/", Default::default());
-            picked.set(events.behind(feed, place));
-        });
-        lacks_webgl.set(opened.is_none());
-        map.set(opened);
-    });
-
-    let layers = Memo::new(move |_| base_layers(city));
-    let markers = Memo::new(move |_| markers(alerts, city));
-    let focus = Memo::new(move |_| alerts.selected.read().as_ref().map(|alert| (alert.place, alert.time)));
-    draw(map, move |map| layers.read().iter().for_each(|layers| map.show_layers(layers)));
-    draw(map, move |map| map.show_dots(events.dots().into_iter()));
-    draw(map, move |map| map.show_markers(&markers.read()));
-    draw(map, move |map| focus.get().and_then(|(place, _)| place).into_iter().for_each(|place| map.reveal(place)));
     Effect::new(move || {
-        if let Some((_, time)) = focus.get() {
-            picked.set(None);
-            untrack(|| period.include(time));
-        }
+        let (Some(container), Some(ground)) = (container.get(), ground.get()) else { return };
+        let on_move = Closure::<dyn Fn(String)>::new(move |text| _ = bounds.try_set(Bounds::try_from(text).ok()));
+        let on_pick = Closure::<dyn Fn(f64, f64, u32, Option<String>)>::new(move |lon, lat, metres, feed| {
+            view.open("/nearby", |settings| {
+                (settings.lon, settings.lat, settings.metres, settings.feed) =
+                    (Some(lon), Some(lat), Some(metres), feed);
+            });
+        });
+        let Ok(map) = CityMap::new(&container, to_js(&ground), on_move.into_js_value(), on_pick.into_js_value()) else {
+            return lacks_webgl.set(true);
+        };
+        let map = StoredValue::new_local(map);
+        on_cleanup(move || map.with_value(CityMap::remove));
+        Effect::new(move || map.read_value().set_events(to_js(&*events.layers.read())));
+        Effect::new(move || map.read_value().set_markers(to_js(&*markers.read())));
+        Effect::new(move || map.read_value().frame_events(to_js(&*events.sample.read())));
+        follow_view(map);
     });
 
+    let problem =
+        Signal::derive(move || events.problem.get().or(alert_problem.get()).filter(|_| city.outage.read().is_none()));
     view! {
-        <section class="map-pane" aria-label="Map">
+        <section class="map-pane" class:replay=move || period.chosen_end.read().is_some() aria-label="Map"
+            aria-busy=move || events.is_loading.get().to_string()>
             <div class="map" node_ref=container></div>
             <Show when=move || lacks_webgl.get()>
                 <Empty title="The map cannot be drawn" hint="It needs WebGL, which this browser has turned off." />
             </Show>
-            <Legend events />
-            <PeriodControl period />
+            <div class="over-map top"><div class="stack"><SearchBox /><UrgentBanner /></div><Legend events /></div>
+            <div class="over-map bottom">
+                <Problem text=problem />
+                <Show when=move || period.needs_purpose.get()>
+                    <div class="card"><PurposeForm shows="events over a day old" /></div>
+                </Show>
+                <PeriodControl is_loading=events.is_loading.into() />
+            </div>
             <p class="attribution" dir="auto">
                 {move || city.info.read().as_ref().and_then(|info| info.attribution.clone())}
             </p>
-            {move || picked.get().map(|(feed, event)| view! {
-                <EventCard feed event on_close=move || picked.set(None) />
-            })}
-            {children()}
         </section>
     }
 }
 
-#[component]
-fn EventCard(feed: String, event: Event, on_close: impl Fn() + 'static) -> impl IntoView {
-    let rows = (event.rows > 1).then(|| format!(" · one of {} rows of this incident", event.rows));
-    view! {
-        <aside class="card detail" aria-label="Event">
-            <button class="icon-button close" aria-label="Close" on:click=move |_| on_close()>
-                <Icon name="close" />
-            </button>
-            <header>
-                <h2>{wording::name(&feed)}</h2>
-                <p class="hint">{expect_context::<City>().date_and_time(event.time)}{rows}</p>
-            </header>
-            <div class="detail-scroll" tabindex="0"><section><Fields row=event.data /></section></div>
-        </aside>
-    }
+/// `None` until the city is known.
+fn ground(city: City) -> Memo<Option<Ground>> {
+    Memo::new(move |_| city.info.read().as_ref().map(Ground::from))
 }
 
-/// Draws once the map is open, and again whenever what `drawing` reads has changed.
-fn draw(map: RwSignal<Option<Map>, LocalStorage>, drawing: impl Fn(&Map) + 'static) {
-    Effect::new(move || map.read().iter().for_each(&drawing));
-}
-
-fn base_layers(city: City) -> Option<Vec<BaseLayer>> {
-    let layers = city.info.read().as_ref()?.layers.clone().into_iter();
-    Some(
-        layers
-            .map(|layer| BaseLayer { url: api::layer_url(&layer.name), kind: layer.kind, label: layer.label })
-            .collect(),
-    )
-}
-
-fn markers(alerts: Alerts, city: City) -> Vec<Marker> {
-    let (selected, now) = (alerts.selected.get(), city.now.get());
-    let marker = |alert: &Alert, emphasis| {
-        let (href, title, severity) = (alerts::href(alert), alert.title.clone(), alert.severity.name());
-        Some(Marker { href, title, place: alert.place?, severity, emphasis })
-    };
-    let unresolved =
-        [AlertStatus::Open, AlertStatus::Acknowledged].into_iter().flat_map(|status| alerts.with_status(status));
-    let others = unresolved.filter(|alert| selected.as_ref().is_none_or(|selected| selected.id != alert.id));
-    let others = others.filter_map(|alert| match alert.status {
-        AlertStatus::Open => marker(&alert, if alerts::is_new(&alert, now) { "new" } else { "open" }),
-        _ => marker(&alert, "acknowledged"),
+/// Keeps the map in step with the address, and with the alert that is open.
+fn follow_view(map: StoredValue<CityMap, LocalStorage>) {
+    let (view, alerts, choices) = (expect_context::<View>(), expect_context::<Alerts>(), expect_context::<Choices>());
+    let drawing = view.watch(|settings| (settings.drawing, !settings.hides(ZONES)));
+    Effect::new(move || {
+        drawing.with(|(drawing, shows_zones)| map.read_value().set_drawing(to_js(drawing), *shows_zones))
     });
-    others.chain(selected.as_ref().and_then(|alert| marker(alert, "selected"))).collect()
+
+    let ring = view.watch(|settings| Some((Place { lon: settings.lon?, lat: settings.lat? }, settings.metres)));
+    Effect::new(move || map.read_value().set_ring(to_js(&ring.get())));
+
+    let focus =
+        Memo::new(move |_| alerts.selected.read().as_ref().and_then(|alert| alert.place).or(ring.get().unzip().0));
+    Effect::new(move || focus.get().iter().for_each(|place| map.read_value().reveal(to_js(place))));
+
+    let zone = view.watch(|settings| settings.zone.clone());
+    Effect::new(move || {
+        let (name, zones) = (zone.get(), choices.zones.value.read());
+        if let Some(zone) = zones.iter().flatten().find(|zone| Some(&zone.name) == name.as_ref()) {
+            let Bounds { west, south, east, north } = zone.bbox;
+            map.read_value().frame(to_js(&[west, south, east, north]));
+        }
+    });
 }

@@ -3,10 +3,10 @@
 use citypro_model::api::Place;
 use leptos::html::Div;
 use leptos::prelude::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 use wasm_bindgen::prelude::*;
 
-use super::{base_layers, binding};
+use super::binding::{self, to_js};
 use crate::city::City;
 
 /// Shows GeoJSON on the city's ground, and fits the view to it. `--map-height` sets its height.
@@ -22,17 +22,16 @@ pub fn ShapeMap(
     on_click: Option<UnsyncCallback<(Place,)>>,
 ) -> impl IntoView {
     let (city, container) = (expect_context::<City>(), NodeRef::<Div>::new());
-    let layers = Memo::new(move |_| base_layers(city));
-    let to_js = |value: &Value| js_sys::JSON::parse(&value.to_string()).unwrap_or_default();
+    let ground = super::ground(city);
     Effect::new(move || {
-        let (Some(container), Some(layers)) = (container.get(), layers.get()) else { return };
+        let (Some(container), Some(ground)) = (container.get(), ground.get()) else { return };
         let on_click = on_click.map_or(JsValue::NULL, |on_click| {
             Closure::<dyn Fn(f64, f64)>::new(move |lon, lat| on_click.run((Place { lon, lat },))).into_js_value()
         });
-        let Ok(map) = binding::ShapeMap::new(&container, to_js(&json!({ "layers": layers })), on_click) else { return };
+        let Ok(map) = binding::ShapeMap::new(&container, to_js(&ground), on_click) else { return };
         let map = StoredValue::new_local(map);
         on_cleanup(move || map.with_value(binding::ShapeMap::remove));
-        Effect::new(move || map.read_value().show(to_js(&geojson.read())));
+        Effect::new(move || map.read_value().show(to_js(&*geojson.read())));
     });
     view! { <div class="map small" role="group" aria-label=label node_ref=container></div> }
 }

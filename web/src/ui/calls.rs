@@ -15,6 +15,8 @@ pub struct Fetched<T: 'static> {
     pub value: RwSignal<Option<T>>,
     pub problem: RwSignal<Option<String>>,
     is_reading: StoredValue<bool>,
+    /// Something changed during the read that is under way.
+    is_stale: StoredValue<bool>,
     again: Trigger,
 }
 
@@ -29,12 +31,13 @@ impl<T> Clone for Fetched<T> {
 impl<T: PartialEq + Send + Sync> Fetched<T> {
     /// Reads now, and again whenever a signal changes that `read` used before it gave its future.
     pub fn new<F: Future<Output = Reply<T>> + 'static>(read: impl Fn() -> F + 'static) -> Self {
-        let (value, problem, is_reading) = Default::default();
-        let fetched = Self { value, problem, is_reading, again: Trigger::new() };
+        let (value, problem, is_reading, is_stale) = Default::default();
+        let fetched = Self { value, problem, is_reading, is_stale, again: Trigger::new() };
         Effect::new(move || {
             fetched.again.track();
             let reading = read();
             is_reading.set_value(true);
+            is_stale.set_value(false);
             spawn_local_scoped_with_cancellation(async move {
                 let answer = reading.await;
                 is_reading.set_value(false);
@@ -42,6 +45,9 @@ impl<T: PartialEq + Send + Sync> Fetched<T> {
                 // An answer that says nothing new must not redraw what someone is using.
                 if answer.is_ok() && answer.as_ref().ok() != value.read_untracked().as_ref() {
                     value.set(answer.ok());
+                }
+                if is_stale.get_value() {
+                    fetched.reload();
                 }
             });
         });
@@ -58,6 +64,16 @@ impl<T: PartialEq + Send + Sync> Fetched<T> {
                 }
             }
         });
+        self
+    }
+
+    /// Also reads when `changes` fires. A read that is under way is finished first, so a flood cannot starve it.
+    pub fn following(self, changes: Trigger) -> Self {
+        let on_change = move |_: &(), _: Option<&()>, _: Option<()>| match self.is_reading.get_value() {
+            true => self.is_stale.set_value(true),
+            false => self.reload(),
+        };
+        Effect::watch(move || changes.track(), on_change, false);
         self
     }
 

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::{Bounds, Outcome, Place};
 use crate::RawJson;
 
+/// What the platform's own alerts give as their `rule`. No real rule's name can have a dot.
+pub const PLATFORM_RULES: [&str; 4] =
+    ["platform.edge_unreachable", "platform.feed_quiet", "platform.rows_refused", "platform.rule_degraded"];
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

@@ -1,0 +1,141 @@
+//! The rows behind an alert, and those around it, each on a small map.
+
+use std::time::Duration;
+
+use chrono::{SubsecRound, TimeDelta};
+use citypro_model::api::{Alert, AlertStatus, Event, EvidencePage, List, PLATFORM_RULES, Place, StatedPurpose};
+use gloo_timers::future::sleep;
+use leptos::prelude::*;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::path;
+use crate::city::City;
+use crate::map::feed_colour;
+use crate::room::{EventList, View};
+use crate::ui::{Empty, Fetched, Loaded, Purpose, PurposeForm, ShapeMap};
+use crate::{api, wording};
+
+/// Someone who is stepping through the queue has not yet looked at this alert's rows.
+const SETTLE: Duration = Duration::from_millis(200);
+/// An alert outruns its rows, which are then looked for again.
+const MISSING_RETRY: Duration = Duration::from_secs(2);
+const MISSING_PATIENCE: TimeDelta = TimeDelta::minutes(2);
+
+/// `None` while the alert is resolved, and no purpose is stated.
+fn behind<T: DeserializeOwned + PartialEq + Send + Sync>(alert: Memo<Alert>, part: &'static str) -> Fetched<Option<T>> {
+    let (stated, route) = (expect_context::<Purpose>(), format!("{}/{part}", path(&alert.read_untracked().id)));
+    let is_resolved = Memo::new(move |_| alert.read().status == AlertStatus::Resolved);
+    Fetched::new(move || {
+        let (route, purpose) = (route.clone(), is_resolved.get().then(|| stated.get()));
+        async move {
+            if purpose == Some(None) {
+                return Ok(None);
+            }
+            sleep(SETTLE).await;
+            api::get(route, StatedPurpose { purpose: purpose.flatten() }).await
+        }
+    })
+}
+
+/// The events in their feeds' colours. With `alert`, that has a pin and they have none.
+fn on_map(city: City, events: &[Event], alert: Option<Place>) -> Option<Value> {
+    let point = |place: Place, properties| json!({ "type": "Feature", "geometry": { "type": "Point", "coordinates": [place.lon, place.lat] }, "properties": properties });
+    let mut places = Vec::<(Place, Value)>::new();
+    for (number, event) in (1..).zip(events) {
+        let Some(place) = event.place else { continue };
+        match places.iter_mut().find(|(known, _)| *known == place) {
+            // One pin stands for all the rows at its place.
+            Some((_, properties)) if alert.is_none() => {
+                properties["pin"] =
+                    format!("{}+", properties["pin"].as_str().unwrap_or_default().trim_end_matches('+')).into();
+            }
+            _ if alert.is_none() => {
+                places.push((place, json!({ "colour": feed_colour(city, &event.feed), "pin": number.to_string() })))
+            }
+            _ => places.push((place, json!({ "colour": feed_colour(city, &event.feed) }))),
+        }
+    }
+    places.extend(alert.map(|place| (place, json!({ "pin": "!" }))));
+    let features = Vec::from_iter(places.into_iter().map(|(place, properties)| point(place, properties)));
+    (!features.is_empty()).then(|| json!({ "type": "FeatureCollection", "features": features }))
+}
+
+#[component]
+pub fn Evidence(alert: Memo<Alert>) -> impl IntoView {
+    if PLATFORM_RULES.contains(&alert.read_untracked().rule.as_str()) {
+        return None;
+    }
+    let (city, evidence) = (expect_context::<City>(), behind::<EvidencePage>(alert, "evidence"));
+    let is_incomplete = move || {
+        let is_young = city.now.get_untracked() - alert.read_untracked().raised_at < MISSING_PATIENCE;
+        is_young && evidence.value.read_untracked().iter().flatten().any(|page| page.missing > 0)
+    };
+    let retry = set_interval_with_handle(move || _ = is_incomplete().then(|| evidence.reload()), MISSING_RETRY);
+    on_cleanup(move || retry.iter().for_each(IntervalHandle::clear));
+
+    let show = move |page: Option<EvidencePage>| {
+        let Some(EvidencePage { items, missing, truncated }) = page else {
+            return view! { <PurposeForm shows="the rows behind a resolved alert" /> }.into_any();
+        };
+        let notes = [
+            truncated.then(|| "These are the rows of its latest matches.".to_owned()),
+            (missing > 0).then(|| {
+                format!("Rows that are not here: {missing}. They are on their way, kept at their agency, or removed.")
+            }),
+            (items.is_empty() && missing == 0).then(|| "It cites no rows.".to_owned()),
+        ];
+        view! {
+            {on_map(city, &items, None).map(|geojson| view! { <ShapeMap label="Where the rows are" geojson /> })}
+            {time_axis(city, &items)}
+            <EventList events=items as_timeline=true />
+            {notes.into_iter().flatten().map(|note| view! { <p class="hint">{note}</p> }).collect_view()}
+        }
+        .into_any()
+    };
+    Some(view! { <section class="evidence"><h3>"Why it fired"</h3><Loaded from=evidence children=show /></section> })
+}
+
+/// The events to scale, between the first and the last.
+fn time_axis(city: City, events: &[Event]) -> Option<impl IntoView + use<>> {
+    let (first, last) = (events.first()?.time, events.last()?.time);
+    let ticks = events.iter().map(|event| {
+        let colour = feed_colour(city, &event.feed).map(|colour| format!("var(--feed-{colour})"));
+        let along = (event.time - first).as_seconds_f64() / (last - first).as_seconds_f64();
+        view! { <i style:left=format!("{:.1}%", along * 100.0) style:background=colour></i> }
+    });
+    let ticks = ticks.collect_view();
+    (last > first).then(|| view! {
+        <div class="time-axis" aria-hidden="true">
+            <div>{ticks}</div>
+            <span>{city.moment(first)}</span><span>{wording::length(last - first)}</span><span>{city.moment(last)}</span>
+        </div>
+    })
+}
+
+#[component]
+pub fn Surroundings(alert: Memo<Alert>) -> impl IntoView {
+    let (city, view, Alert { place, time, .. }) =
+        (expect_context::<City>(), expect_context::<View>(), alert.get_untracked());
+    if place.is_none() {
+        return view! { <Empty title="This alert has no place" hint="Its rule's results have no point among their columns." /> }.into_any();
+    }
+    let show = move |events: Option<List<Event>>| match events {
+        None => view! { <PurposeForm shows="what happened near a resolved alert" /> }.into_any(),
+        Some(List { items }) => view! {
+            {on_map(city, &items, place).map(|geojson| view! { <ShapeMap label="What is nearby" geojson /> })}
+            {items.is_empty().then(|| view! { <p class="hint">"Nothing in your feeds."</p> })}
+            <EventList events=items around=place />
+        }
+        .into_any(),
+    };
+    let rewind = move |_| view.change(|settings| settings.until = Some(time.trunc_subsecs(0) + TimeDelta::seconds(1)));
+    view! {
+        <section class="evidence">
+            <h3>"Within 300 m and half an hour"</h3>
+            <Loaded from=behind(alert, "nearby") children=show />
+            <p class="row more-actions"><button on:click=rewind>"Show the city as it was then"</button></p>
+        </section>
+    }
+    .into_any()
+}

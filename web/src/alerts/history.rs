@@ -1,0 +1,64 @@
+//! What has happened to an alert, and what people have said of it.
+
+use citypro_model::api::{Alert, HistoryEntry, NewComment, Step};
+use leptos::prelude::*;
+use serde::de::IgnoredAny;
+
+use super::{Alerts, path};
+use crate::city::City;
+use crate::ui::{Fetched, Form, Loaded, Task, TextField};
+use crate::{api, wording};
+
+#[component]
+pub fn History(alert: Memo<Alert>) -> impl IntoView {
+    let (route, task, note) =
+        (StoredValue::new(path(&alert.read_untracked().id)), Task::default(), RwSignal::new(String::new()));
+    let entries = Fetched::new(move || api::list(format!("{}/history", route.read_value()), ()));
+    let entries = entries.following(expect_context::<Alerts>().changed);
+    let submit = move || {
+        let call = api::post(format!("{}/comments", route.read_value()), NewComment { comment: note.get() });
+        task.run(call, move |IgnoredAny| {
+            note.set(String::new());
+            entries.reload();
+        });
+    };
+    view! {
+        <section><Loaded from=entries let:entries><Entries entries /></Loaded></section>
+        <section><Form task submit="Add note" on_submit=submit><TextField label="Note" value=note rows=3 required=true /></Form></section>
+    }
+}
+
+#[component]
+pub fn Entries(entries: Vec<HistoryEntry>) -> impl IntoView {
+    let city = expect_context::<City>();
+    let item = move |HistoryEntry { at, by, step, comment }| {
+        let by = by.map(|by| view! { " by "<bdi>{by}</bdi> });
+        view! {
+            <li>
+                <span>{describe(step)}{by}</span><time>{move || city.moment(at)}</time>
+                {comment.map(|comment| view! { <p dir="auto">{comment}</p> })}
+            </li>
+        }
+    };
+    view! { <ol class="history">{entries.into_iter().map(item).collect_view()}</ol> }
+}
+
+fn describe(step: Step) -> String {
+    match step {
+        Step::Raised => "Raised".into(),
+        Step::Worsened { severity } => format!("Rose to {}", severity.name()),
+        Step::Recurred => "Happened again".into(),
+        Step::Escalated => "Escalated, since nobody had acknowledged it".into(),
+        Step::Silenced { .. } => "Silenced".into(),
+        Step::Unsilenced => "Its silence was ended".into(),
+        Step::Acknowledged => "Acknowledged".into(),
+        Step::Assigned { to } => format!("Assigned to {to}"),
+        Step::Resolved { outcome } => format!("Resolved as {}", wording::outcome(outcome).to_lowercase()),
+        Step::Reopened => "Reopened".into(),
+        Step::Commented => "Note".into(),
+        Step::Gathered { incident } => format!("Gathered into incident {incident}"),
+        Step::Confirmed => "Confirmed, now that every feed has caught up".into(),
+        Step::Withdrawn => "Withdrawn: the rows that came later show that it did not happen".into(),
+        Step::Separated => "Taken out of its incident".into(),
+    }
+}
