@@ -66,6 +66,7 @@ test("stepping back in time, or to an earlier alert, shows the events of then", 
   await page.getByRole("button", { name: "Nearby" }).click();
   await page.getByRole("button", { name: "Show the city as it was then" }).click();
   await page.getByText("1 Apr 2020, 09:15 – 2 Apr 2020, 09:15").waitFor();
+  await page.getByText("Layers").click();
   await eventsShown(1);
   await page.getByRole("button", { name: "Latest" }).click();
   await eventsShown(2);

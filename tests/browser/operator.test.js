@@ -168,7 +168,7 @@ test("an alert that is three days old stays in the list and on the map, while th
   const { page, faults, queue } = await onShift(context, calls);
   const shown = (count) => page.locator(".legend label", { hasText: new RegExp(`^Calls${count}$`) }).waitFor();
   await shown(1);
-  await queue.getByRole("link", { name: /Gas leak.*History/ }).waitFor();
+  await queue.getByRole("link", { name: /Gas leak.*From history/ }).waitFor();
   await page.getByRole("link", { name: "Gas leak", exact: true }).waitFor();
 
   await page.getByRole("slider").fill("229");

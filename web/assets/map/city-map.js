@@ -44,14 +44,15 @@ export class CityMap {
 
   /** @param {Record<string, { colour: number, span: number[], cells: number[][] }>} layers By feed. */
   setEvents(layers) {
-    const cells = Object.values(layers).flatMap((layer) => layer.cells);
-    const meanCount = cells.reduce((sum, [, , count]) => sum + count, 0) / cells.length;
-    // Heat is relative to the whole view, so that it reads alike with a hundred events and with a million.
-    const weight = Math.min(0.5, 300 / cells.length) / meanCount;
+    const counts = Object.values(layers).flatMap(({ cells }) => cells.map(([, , count]) => count));
+    // Heat is relative to the view, so that it reads alike with a hundred events and with a million. The busiest
+    // twentieth of cells count alike, or a few sensors would outshine the city.
+    const most = counts.sort((a, b) => a - b)[Math.floor(counts.length * 0.95)];
+    const weight = Math.min(1, 500 / counts.length) / most;
     this.#events = Object.entries(layers).flatMap(([feed, { colour, span, cells }]) =>
       cells.map(([lon, lat, count, time]) => {
         const recency = (time - span[0]) / (span[1] - span[0]);
-        return point([lon, lat], { feed, colour, lon, lat, count, recency, weight: count * weight });
+        return point([lon, lat], { feed, colour, lon, lat, count, recency, weight: Math.min(count, most) * weight });
       }),
     );
     this.#showEvents();
@@ -160,7 +161,7 @@ export class CityMap {
   /** @param {AlertMarker} alert */
   #addMarker({ title, place, severity, count }) {
     const icon = document.createElementNS(SVG, "svg");
-    icon.appendChild(document.createElementNS(SVG, "use")).setAttribute("href", `/icons.svg#${severity}`);
+    icon.appendChild(document.createElementNS(SVG, "use")).setAttribute("href", `#icon-${severity}`);
     // The queue has the same alerts, and is the way through them by keyboard.
     const element = Object.assign(document.createElement(count ? "button" : "a"), {
       className: count ? "marker cluster" : "marker",

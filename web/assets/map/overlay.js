@@ -52,7 +52,7 @@ function heat() {
   const ramp = [0, "transparent", 0.12, token("heat-low"), 0.5, token("heat-middle"), 1, token("heat-high")];
   const paint = {
     "heatmap-weight": ["get", "weight"],
-    "heatmap-radius": 26,
+    "heatmap-radius": Math.max(innerWidth, innerHeight) / 40,
     "heatmap-opacity": 0.8,
     "heatmap-color": ["interpolate", ["linear"], ["heatmap-density"], ...ramp],
   };

@@ -21,7 +21,7 @@ pub fn HandoverPage() -> impl IntoView {
         }
         let shown = if (items.len() as u64) < total { format!("The first {} of ", items.len()) } else { String::new() };
         view! {
-            <p>{shown}{wording::count(total)}" not resolved at "{move || city.date_and_time(at)}", as seen by "<bdi>{session.username()}</bdi>"."</p>
+            <p>{shown}{wording::count(total)}{if total == 1 { " alert" } else { " alerts" }}" not resolved at "{move || city.date_and_time(at)}", as seen by "<bdi>{session.username()}</bdi>"."</p>
             <div class="handover">
                 <Table headings=["Severity", "Alert", "Standing", "Notes"]>
                     {items.into_iter().map(|item| view! { <Line item /> }).collect_view()}

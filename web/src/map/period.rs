@@ -63,6 +63,11 @@ impl Period {
         if self.needs_purpose.get() { stated.get().map(Some) } else { Some(None) }
     }
 
+    /// An end for the period that takes `time` in, if it does not already.
+    pub fn end_to_reach(self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        (!self.asked().contains(&time)).then(|| time.trunc_subsecs(0) + self.length() / 2)
+    }
+
     fn length(self) -> TimeDelta {
         TimeDelta::minutes(self.minutes.get().into())
     }

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 
 use super::View;
 use crate::city::City;
-use crate::map::feed_colour;
+use crate::map::{Period, feed_colour};
 use crate::ui::Fields;
 use crate::wording;
 
@@ -23,7 +23,7 @@ pub fn EventList(
     #[prop(optional)]
     as_timeline: bool,
 ) -> impl IntoView {
-    let (city, view) = (expect_context::<City>(), expect_context::<View>());
+    let (city, view, period) = (expect_context::<City>(), expect_context::<View>(), expect_context::<Period>());
     let start = events.first().map(|first| first.time).filter(|_| as_timeline);
     let item = move |(index, event): (usize, Event)| {
         let offset = start.filter(|_| index > 0).map(|start| format!("+{}", wording::length(event.time - start)));
@@ -32,7 +32,10 @@ pub fn EventList(
         let (time, colour) = (event.time, feed_colour(city, &event.feed).map(|colour| format!("var(--feed-{colour})")));
         let nearby = event.place.filter(|_| around.is_none()).map(|place| {
             let href = move || {
-                view.href("/nearby", |settings| (settings.lon, settings.lat) = (Some(place.lon), Some(place.lat)))
+                view.href("/nearby", |settings| {
+                    (settings.lon, settings.lat) = (Some(place.lon), Some(place.lat));
+                    settings.until = period.end_to_reach(time).or(settings.until);
+                })
             };
             view! { <a class="link" href=href>"What is nearby"</a> }
         });

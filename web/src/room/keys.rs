@@ -21,12 +21,13 @@ pub fn on_key(keys: &'static [&'static str], act: impl Fn(&str) + 'static) {
     let listener = window_event_listener(leptos::ev::keydown, move |press| {
         let Some(key) = keys.iter().find(|key| key.eq_ignore_ascii_case(&press.key())) else { return };
         let claimants = match *key {
-            "ArrowDown" | "ArrowUp" => "input, textarea, select, dialog, .map, .panel",
-            _ => "input:not([type=checkbox], [type=range]), textarea, select, dialog",
+            "ArrowDown" | "ArrowUp" => "input, textarea, select, .map, .panel",
+            _ => "input:not([type=checkbox], [type=range]), textarea, select",
         };
         let target = press.target().and_then(|target| target.dyn_into::<Element>().ok());
         let is_claimed = target.is_some_and(|target| matches!(target.closest(claimants), Ok(Some(_))));
-        if !(is_claimed || press.ctrl_key() || press.meta_key() || press.alt_key()) {
+        let is_asking = matches!(document().query_selector("dialog[open]"), Ok(Some(_)));
+        if !(is_claimed || is_asking || press.ctrl_key() || press.meta_key() || press.alt_key()) {
             press.prevent_default();
             untrack(|| act(key));
         }

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 /// One of the drawings in `icons.svg`.
 #[component]
 pub fn Icon(name: &'static str) -> impl IntoView {
-    view! { <svg class="icon" aria-hidden="true"><use href=format!("/icons.svg#{name}") /></svg> }
+    view! { <svg class="icon" aria-hidden="true"><use href=format!("#icon-{name}") /></svg> }
 }
 
 /// Each severity has a shape of its own, so that colour is never all that tells them apart.
