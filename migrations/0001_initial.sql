@@ -57,6 +57,20 @@ CREATE TABLE feed_edges (
     PRIMARY KEY (feed, edge)
 );
 
+-- The datasets and reports that an edge last offered.
+CREATE TABLE edge_offers (
+    edge   TEXT PRIMARY KEY REFERENCES edges,
+    offers TEXT NOT NULL
+);
+
+-- Questions that wait for an agency's approval, or that it has just decided.
+CREATE TABLE data_requests (
+    agency  TEXT NOT NULL REFERENCES agencies,
+    id      TEXT NOT NULL,
+    request TEXT NOT NULL,
+    PRIMARY KEY (agency, id)
+);
+
 CREATE TABLE reference_tables (
     name         TEXT NOT NULL,
     applies_from BIGINT NOT NULL,
@@ -171,6 +185,8 @@ CREATE TABLE event_files (
     earliest   BIGINT NOT NULL,
     latest     BIGINT NOT NULL,
     first_received BIGINT NOT NULL,
+    -- Revisions that changed their row's event time, and so bear on spans that this file is not in.
+    moved_rows BIGINT NOT NULL,
     -- Set when it is merged into another. It stays a while for queries that are running.
     retired_at BIGINT
 );
@@ -323,7 +339,8 @@ CREATE TABLE agency_administrators (
 
 CREATE TABLE grants (
     username   TEXT NOT NULL REFERENCES users,
-    feed       TEXT NOT NULL REFERENCES feeds,
+    -- Or a dataset, as AGENCY.NAME.
+    feed       TEXT NOT NULL,
     granted_by TEXT NOT NULL,
     granted_at BIGINT NOT NULL,
     PRIMARY KEY (username, feed)
@@ -347,6 +364,15 @@ CREATE TABLE api_tokens (
     feeds      TEXT NOT NULL,
     expires_at BIGINT NOT NULL,
     UNIQUE (username, name)
+);
+
+CREATE TABLE saved_queries (
+    owner       TEXT NOT NULL REFERENCES users,
+    name        TEXT NOT NULL,
+    -- NULL unless it is shared.
+    shared_name TEXT UNIQUE,
+    saved       TEXT NOT NULL,
+    PRIMARY KEY (owner, name)
 );
 
 CREATE TABLE password_guesses (

@@ -19,7 +19,10 @@ need_servers() {
         fi
     fi
     need_conda "$PROGRAMS-mail" mailpit
+    need_conda "$PROGRAMS-stores" mongodb seaweedfs
+    need_conda "$PROGRAMS-clients" python=3.12 psycopg psycopg2 pandas sqlalchemy python-duckdb
     has xmllint || need_packages libxml2-utils
+    has curl || need_packages curl
     has openssl || need_packages openssl
     has python3 || need_packages python3
     NISSHI=$CACHE/nisshi-$NISSHI_VERSION/bin/nisshi
@@ -100,6 +103,33 @@ start_mailpit() {
     export CITYPRO_TEST_SMTP=smtp://127.0.0.1:$smtp CITYPRO_TEST_MAILBOX=http://127.0.0.1:$web
 }
 
+start_mongodb() {
+    local port
+    port=$(free_port)
+    mkdir "$SERVERS/mongodb"
+    start_server mongodb "$port" "$PROGRAMS-stores/bin/mongod" --dbpath mongodb --bind_ip 127.0.0.1 --port "$port" --nounixsocket \
+        --wiredTigerCacheSizeGB 0.25 --setParameter diagnosticDataCollectionEnabled=false
+    export CITYPRO_TEST_MONGODB=mongodb://127.0.0.1:$port
+}
+
+start_s3() {
+    local port part master ports=()
+    port=$(free_port) master=$(free_port)
+    for part in master.port.grpc volume.port volume.port.grpc filer.port filer.port.grpc s3.port.grpc; do
+        ports+=("-$part=$(free_port)")
+    done
+    mkdir "$SERVERS/s3"
+    echo '{"identities": [{"name": "citypro", "actions": ["Admin", "Read", "Write", "List"],
+        "credentials": [{"accessKey": "citypro", "secretKey": "sesame"}]}]}' >"$SERVERS/s3.json"
+    start_server s3 "$port" "$PROGRAMS-stores/bin/weed" server -dir=s3 -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.ip.bind=127.0.0.1 \
+        -s3.config=s3.json -s3.port="$port" -s3.port.iceberg=0 -master.port="$master" "${ports[@]}" -master.telemetry=false \
+        -master.volumeSizeLimitMB=64 -volume.max=20 -volume.minFreeSpace=0 -volume.preStopSeconds=0 \
+        -filer.localSocket="$SERVERS/filer.sock" -s3.localSocket="$SERVERS/s3.sock"
+    wait_for s3 curl --fail --silent --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 --user citypro:sesame --request PUT \
+        "http://127.0.0.1:$port/citypro"
+    export CITYPRO_TEST_S3=http://127.0.0.1:$port
+}
+
 start_kafka() {
     local port
     port=$(free_port)
@@ -136,10 +166,13 @@ stop_servers() {
 start_servers() {
     SERVERS=$(mktemp -d)
     trap stop_servers EXIT
+    export CITYPRO_TEST_PSQL=$PROGRAMS/bin/psql CITYPRO_TEST_PYTHON=$PROGRAMS-clients/bin/python
     start_postgres
     start_mariadb
     start_mosquitto
     start_mailpit
+    start_mongodb
+    start_s3
     start_kafka
     start_secure_kafka
 }

@@ -5,6 +5,7 @@
 mod audit;
 mod cluster;
 mod demo_rules;
+mod federation;
 mod process;
 mod public_data;
 mod reading;

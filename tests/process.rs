@@ -70,8 +70,13 @@ impl Server {
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
+    /// What it printed after `label`, such as an address.
+    pub fn announced(&self, label: &str) -> &str {
+        self.announced.iter().find_map(|line| line.strip_prefix(&format!("{label}: "))).unwrap()
+    }
+
     pub async fn post_rows(&self, feed: &str, body: String) {
-        let address = self.announced.iter().find_map(|line| line.strip_prefix(&format!("Feed {feed}: "))).unwrap();
+        let address = self.announced(&format!("Feed {feed}"));
         let request = citypro_testing::web_client().build().unwrap().post(format!("http://{address}/")).body(body);
         assert_eq!(request.send().await.unwrap().status(), 200);
     }

@@ -14,9 +14,9 @@ use crate::process::{Server, citypro, outcome, start_edge};
 const FIRE_EXPORTS: [&str; 2] = ["data/fire_calls_2020-04-02_to_14.csv", "data/fire_calls_2020-04-07_to_20.csv"];
 const POLICE_EXPORT: &str = "data/police_incidents_spring_2019_and_2020.csv";
 
-fn example() -> TempDir {
+pub fn example() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["city.toml", "fire_calls.toml", "police_incidents.toml", "rules"] {
+    for name in ["city.toml", "fire_calls.toml", "police_incidents.toml", "reports", "rules"] {
         symlink(
             Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/san-francisco").join(name),
             folder.path().join(name),

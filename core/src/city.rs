@@ -8,9 +8,12 @@ use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_model::api::{Layer, RuleSettings};
 use citypro_model::city::{AlertSettings, BaseMap};
+use citypro_model::dataset::Offers;
+use citypro_reports::Template;
 
 use crate::Core;
 use crate::error::ApiResult;
+use crate::federation::offers::{self, Whereabouts};
 use crate::registry::{Change, agencies, feeds, rules, tables};
 
 #[derive(Debug, Clone, Default)]
@@ -23,6 +26,9 @@ pub struct City {
     pub base_map: Option<BaseMap>,
     pub alerts: AlertSettings,
     pub feeds: Vec<CityFeed>,
+    pub offers: Vec<CityOffers>,
+    /// Those on stored feeds.
+    pub reports: Vec<Template>,
     pub tables: Vec<(String, RecordBatch)>,
     /// `None` when there is no city file, which leaves the rules of an earlier one alone.
     pub rules: Option<Vec<(String, RuleSettings)>>,
@@ -42,7 +48,19 @@ pub struct CityFeed {
     pub is_withheld: bool,
 }
 
+/// One edge's datasets and reports.
+#[derive(Debug, Clone)]
+pub struct CityOffers {
+    pub agency: String,
+    pub edge: String,
+    pub offers: Offers,
+}
+
 impl City {
+    pub(crate) fn zone(&self) -> Tz {
+        self.timezone.unwrap_or(Tz::UTC)
+    }
+
     pub(crate) fn name(&self) -> String {
         self.name.clone().unwrap_or_else(|| "CityPro".into())
     }
@@ -64,6 +82,12 @@ impl Core {
             agencies::add_agency(&mut change, &feed.agency).await?;
             agencies::add_edge(&mut change, &feed.edge, &feed.agency).await?;
             feeds::offer(&mut change, &feed.agency, &feed.edge, &feed.contract, feed.is_withheld).await?;
+        }
+        for CityOffers { agency, edge, offers } in &self.city.offers {
+            agencies::add_agency(&mut change, agency).await?;
+            agencies::add_edge(&mut change, edge, agency).await?;
+            let at = Whereabouts { agency: agency.clone(), edge: edge.clone() };
+            offers::put(change.connection(), "the city file", &at, offers).await?;
         }
         for (name, rows) in &self.city.tables {
             tables::put(&mut change, name, rows).await?;

@@ -42,6 +42,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
         audit::routes(),
         crate::cluster::routes(),
         crate::erasure::routes(),
+        crate::federation::routes(),
         identity::routes(),
         map::routes(),
         crate::notifications::routes(),

@@ -9,12 +9,14 @@ mod city;
 mod cluster;
 mod erasure;
 mod error;
+mod federation;
 mod http;
 mod identity;
 mod link;
 mod map;
 mod notifications;
 mod outbound;
+mod postgres;
 mod query;
 mod registry;
 mod repository;
@@ -33,7 +35,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::audit::{AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, verify_audit};
-pub use crate::city::{City, CityFeed, MapLayer};
+pub use crate::city::{City, CityFeed, CityOffers, MapLayer};
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::error::ApiError;
 pub use crate::http::{Asset, router};
@@ -48,7 +50,10 @@ pub struct Core {
     /// The core's identity, which edges pin.
     key: SigningKey,
     files: Arc<dyn ObjectStore>,
+    /// Starts the name of each file that this installation writes.
+    repository_id: String,
     city: City,
+    exchange: federation::Exchange,
     atlas: map::Atlas,
     outlets: OnceLock<Outlets>,
     identity: identity::Identity,
@@ -77,6 +82,8 @@ impl Core {
             identity: identity::Identity::new(&key)?,
             atlas: map::Atlas::new(&city)?,
             outlets: OnceLock::new(),
+            exchange: federation::Exchange::default(),
+            repository_id: store.settle("repository", &random_hex(4)?).await?,
             key,
             started_at: citypro_model::time::now(),
             looks: audit::RecentLooks::default(),
@@ -90,6 +97,7 @@ impl Core {
             stop,
         };
         topics::check_broker(&core.store, core.broker.is_kafka()).await?;
+        repository::check_files(&core).await?;
         core.apply_city().await?;
         core.entitle_first_user().await?;
         Ok(Arc::new(core))
@@ -143,9 +151,8 @@ impl Core {
     }
 }
 
-/// `bytes` random bytes, in hexadecimal.
+/// Up to 32 random bytes, in hexadecimal.
 fn random_hex(bytes: usize) -> anyhow::Result<String> {
-    let mut random = vec![0; bytes];
-    getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?;
-    Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
+    let random = citypro_broker::signing::random_bytes::<32>()?;
+    Ok(random[..bytes].iter().map(|byte| format!("{byte:02x}")).collect())
 }

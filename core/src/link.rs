@@ -10,7 +10,9 @@ use axum::routing::post;
 use bytes::Bytes;
 use citypro_broker::gate::{self, Rejection};
 use citypro_broker::{Topic, signing};
+use citypro_broker::{answers, blocking};
 use citypro_model::link::{FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
+use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_model::trust::{Enrolment, LinkReply, LinkRequest};
 use citypro_model::{Contract, name};
@@ -18,6 +20,7 @@ use citypro_store::{assignments, json};
 
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
+use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
 use crate::registry::edges::REVOKED;
 use crate::registry::{Change, feeds};
@@ -30,6 +33,13 @@ pub fn routes() -> Router<Arc<Core>> {
         core.answer_edge(&route, body).await
     };
     Router::new().route("/{*route}", post(answer))
+}
+
+fn check_clock(sent_at: i64) -> ApiResult<()> {
+    if sent_at.abs_diff(time::now()) > CLOCK_TOLERANCE.cast_unsigned() {
+        return Err(ApiError::invalid("the edge's clock is over 10 minutes from the core's; set it right"));
+    }
+    Ok(())
 }
 
 impl Core {
@@ -47,9 +57,34 @@ impl Core {
                 serde_json::to_vec(&self.enrol(&secret, &key).await?)?
             }
             "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
+            "questions" => serde_json::to_vec(&self.questions_for(&key, &body).await?)?,
+            "answers" => return self.take_answer(&key, body).await,
             _ => return Err(ApiError::NotFound(format!("the link has no route {route:?}"))),
         };
         Ok(self.key.sign(&signing::reply_to(&request), &reply))
+    }
+
+    async fn edge_with_key(&self, key: &str) -> ApiResult<String> {
+        let keyring = self.gate.keyring(Duration::ZERO).await?;
+        let signer = keyring.signers.get(key).filter(|signer| signer.cut_offs.is_none());
+        signer.and_then(|signer| signer.edge.clone()).ok_or(REVOKED)
+    }
+
+    async fn questions_for(&self, key: &str, body: &[u8]) -> ApiResult<PollReply> {
+        let (edge, poll): (_, Poll) =
+            (self.edge_with_key(key).await?, serde_json::from_slice(body).map_err(ApiError::invalid)?);
+        check_clock(poll.sent_at)?;
+        let reply = self.stop.run_until_cancelled(self.exchange.poll(&edge, &poll)).await;
+        // It may have been revoked while it waited.
+        self.edge_with_key(key).await?;
+        reply.ok_or_else(|| ApiError::Unavailable("the core is stopping".into()))
+    }
+
+    async fn take_answer(&self, key: &str, body: Bytes) -> ApiResult<Bytes> {
+        let edge = self.edge_with_key(key).await?;
+        let part = blocking(move || answers::decode(&body)).await.map_err(ApiError::invalid)?;
+        let is_awaited = self.exchange.deliver(&edge, part).await;
+        is_awaited.then(Bytes::new).ok_or_else(|| ApiError::NotFound("nobody waits for this answer".into()))
     }
 
     async fn signed_heartbeat(&self, key: &str, body: &[u8]) -> ApiResult<LinkReply> {
@@ -59,9 +94,7 @@ impl Core {
         if heartbeat.edge != *edge {
             return Err(ApiError::Forbidden(format!("the key is that of edge `{edge}`, not {:?}", heartbeat.edge)));
         }
-        if sent_at.abs_diff(time::now()) > CLOCK_TOLERANCE.cast_unsigned() {
-            return Err(ApiError::invalid("the edge's clock is over 10 minutes from the core's; set it right"));
-        }
+        check_clock(sent_at)?;
         let must_rotate = self.tend_keys(edge, key, next_key.as_deref()).await?;
         Ok(LinkReply { must_rotate, reply: self.heartbeat(heartbeat).await? })
     }
@@ -87,7 +120,7 @@ impl Core {
                 text == report.contract && is_withheld == i64::from(report.is_withheld)
             });
             let offering = async {
-                self.check_keys(report).await?;
+                self.check_keys(&report.keys).await?;
                 if is_unchanged { Ok(()) } else { self.offer_feed(edge, &contract, report).await }
             };
             match offering.await {
@@ -103,6 +136,11 @@ impl Core {
             feeds::withdraw(&mut change, edge, feed).await?;
             change.commit().await?;
         }
+
+        let refused_offers = match self.take_offers(&heartbeat).await {
+            Err(ApiError::Invalid(reason) | ApiError::Conflict(reason)) => Some(reason),
+            other => other.map(|()| None)?,
+        };
 
         let mut transaction = self.store.write().await?;
         for (feed, progress) in taken {
@@ -121,12 +159,13 @@ impl Core {
         Ok(HeartbeatReply {
             assignment: assignments::changed_since(&self.store, Some(edge), heartbeat.revision).await?,
             refused_feeds,
+            refused_offers,
         })
     }
 
     /// Pseudonyms under one key's name are compared, so every holder must have the same secret.
-    async fn check_keys(&self, report: &FeedReport) -> ApiResult<()> {
-        for (key, fingerprint) in &report.keys {
+    async fn check_keys(&self, keys: &BTreeMap<String, String>) -> ApiResult<()> {
+        for (key, fingerprint) in keys {
             name::check("a key", key).and(name::check("a fingerprint", fingerprint)).map_err(ApiError::Invalid)?;
             if self.store.settle(&format!("fingerprint of key {key}"), fingerprint).await? != *fingerprint {
                 return Err(ApiError::Conflict(format!(
@@ -137,11 +176,23 @@ impl Core {
         Ok(())
     }
 
+    async fn agency_of(&self, edge: &str) -> sqlx::Result<String> {
+        sqlx::query_scalar("SELECT agency FROM edges WHERE name = $1").bind(edge).fetch_one(self.store.pool()).await
+    }
+
+    async fn take_offers(&self, Heartbeat { edge, offers, dataset_keys, .. }: &Heartbeat) -> ApiResult<()> {
+        self.check_keys(dataset_keys).await?;
+        if offers::is_current(&mut *self.store.pool().acquire().await?, edge, offers).await? {
+            return Ok(());
+        }
+        let at = Whereabouts { agency: self.agency_of(edge).await?, edge: edge.clone() };
+        let mut change = Change::begin(self, edge).await?;
+        offers::put(change.connection(), edge, &at, offers).await?;
+        change.commit().await
+    }
+
     async fn offer_feed(&self, edge: &str, contract: &Contract, report: &FeedReport) -> ApiResult<()> {
-        let agency: String = sqlx::query_scalar("SELECT agency FROM edges WHERE name = $1")
-            .bind(edge)
-            .fetch_one(self.store.pool())
-            .await?;
+        let agency = self.agency_of(edge).await?;
         let mut change = Change::begin(self, edge).await?;
         feeds::offer(&mut change, &agency, edge, contract, report.is_withheld).await?;
         change.commit().await

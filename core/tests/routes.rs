@@ -6,6 +6,7 @@ use citypro_broker::envelope::Change;
 use citypro_core::{City, MapLayer};
 use citypro_model::api::{Layer, LayerKind, Role};
 use citypro_model::city::BaseMap;
+use citypro_reports::Template;
 use citypro_testing::Api;
 use serde_json::{Value, json};
 
@@ -56,7 +57,20 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("GET /feeds/{name}/grants", AGENCY, Refused, "feeds/calls/grants", &none),
         case("PUT /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
         case("DELETE /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
-        case("POST /query", "analyst", Refused, "query", &json!({ "sql": "SELECT * FROM calls", "purpose": "test" })),
+        case("POST /query", DATA_ROLES, Refused, "query", &json!({ "sql": "SELECT * FROM calls", "purpose": "test" })),
+        case("POST /query/explain", DATA_ROLES, Refused, "query/explain", &json!({ "sql": "SELECT * FROM calls" })),
+        case("POST /trials", "analyst", Refused, "trials", &json!({ "sql": "SELECT id FROM calls", "purpose": "test" })),
+        case("GET /catalog", SIGNED_IN, Blind, "catalog", &none),
+        case("GET /feeds/{name}/coverage", DATA_ROLES, Refused, "feeds/calls/coverage", &none),
+        case("PUT /queries/{name}", "analyst", Refused, "queries/fire", &json!({ "sql": "SELECT id FROM calls", "shared": true })),
+        case("GET /queries", DATA_ROLES, Blind, "queries", &none),
+        case("DELETE /queries/{name}", "analyst", Refused, "queries/fire", &none),
+        case("GET /reports", DATA_ROLES, Blind, "reports", &none),
+        case("POST /reports/{name}", DATA_ROLES, Refused, "reports/fire_calls", &json!({ "purpose": "test" })),
+        case("GET /alerts/{id}/reports", DATA_ROLES, Refused, &format!("{alert}/reports"), &none),
+        case("GET /requests", SIGNED_IN, Blind, "requests", &none),
+        case("POST /requests/{id}/approve", AGENCY, Refused, "requests/first/approve", &none),
+        case("POST /requests/{id}/decline", AGENCY, Refused, "requests/second/decline", &none),
         case("GET /alerts", DATA_ROLES, Blind, "alerts?purpose=test", &none),
         case("GET /alerts/stream", DATA_ROLES, Admitted, "alerts/stream?purpose=test", &none),
         case("GET /alerts/{id}", DATA_ROLES, Refused, &alert, &none),
@@ -158,7 +172,13 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
     let tiles = core.folder.path().join("city.pmtiles");
     std::fs::write(&tiles, b"PMTiles\x03").unwrap();
     let (layers, base_map) = (vec![MapLayer { layer, geojson: "{}".into() }], Some(BaseMap::Pmtiles(tiles)));
-    core.restart(City { layers, base_map, ..city() }).await;
+    let report = core.folder.path().join("fire_calls.toml");
+    std::fs::write(
+        &report,
+        "title = 'Calls'\nqueries = [{ name = 'all', title = 'All', sql = 'SELECT id FROM calls' }]",
+    )
+    .unwrap();
+    core.restart(City { layers, base_map, reports: vec![Template::load(&report).unwrap()], ..city() }).await;
     let (silence, receiver) = (core.with_something_of_every_kind().await, Receiver::start().await);
     let stated = stated_rules(&core.api).await;
     let cases = cases(&silence, &receiver);
@@ -177,6 +197,13 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
         let waiting = asking.succeed("PUT", &format!("rules/{name}"), json!({ "sql": "SELECT id FROM calls" })).await;
         let rename = sqlx::query("UPDATE approvals SET id = $1 WHERE id = $2").bind(name).bind(waiting["id"].as_str());
         rename.execute(core.store.pool()).await.unwrap();
+        let now = &waiting["requested_at"];
+        let request = json!({ "id": name, "agency": "fire", "user": "asking", "purpose": "test", "question": "", "asked_at": now, "decided_at_edge": false, "verdict": null });
+        let kept = json!({ "request": request, "occasion": { "query": "", "now": now } }).to_string();
+        let insert = sqlx::query("INSERT INTO data_requests (agency, id, request) VALUES ('fire', $1, $2)")
+            .bind(name)
+            .bind(kept);
+        insert.execute(core.store.pool()).await.unwrap();
     }
     let mut outsiders = vec![(None, core.user("no_role", &[], &["police"], &["reports"]).await)];
     for role in Role::ALL {

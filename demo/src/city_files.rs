@@ -22,12 +22,26 @@ const RULES: [(&str, &str); 9] = [
     ("withdrawal_after_sim_swap", include_str!("../city/rules/withdrawal_after_sim_swap.sql")),
 ];
 
+const ON_DEMAND: [(&str, &str); 8] = [
+    ("datasets/keepers.toml", include_str!("../city/datasets/keepers.toml")),
+    ("datasets/offences.toml", include_str!("../city/datasets/offences.toml")),
+    ("datasets/vehicles.toml", include_str!("../city/datasets/vehicles.toml")),
+    ("datasets/wards.toml", include_str!("../city/datasets/wards.toml")),
+    ("reports/hospital_capacity.toml", include_str!("../city/reports/hospital_capacity.toml")),
+    ("reports/recent_calls.toml", include_str!("../city/reports/recent_calls.toml")),
+    ("reports/vehicle_record.html", include_str!("../city/reports/vehicle_record.html")),
+    ("reports/vehicle_record.toml", include_str!("../city/reports/vehicle_record.toml")),
+];
+
 pub(crate) fn write(town: &Town, dir: &Path) -> Result<PathBuf> {
     for feed in Feed::ALL {
         write_file(&dir.join(format!("contracts/{}.toml", feed.name())), feed.contract())?;
     }
     for (name, sql) in RULES {
         write_file(&dir.join(format!("rules/{name}.sql")), sql)?;
+    }
+    for (path, text) in ON_DEMAND {
+        write_file(&dir.join(path), text)?;
     }
     for (name, geojson) in town.layers() {
         write_file(&dir.join(format!("layers/{name}.geojson")), &geojson)?;

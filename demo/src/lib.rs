@@ -4,6 +4,7 @@
 //! and sends its rows as the clock reaches them.
 
 mod city_files;
+mod databases;
 mod feed;
 mod provider;
 mod simulation;
@@ -26,21 +27,27 @@ pub use crate::simulation::{Incident, IncidentKind, Simulation};
 pub const HISTORY: TimeDelta = TimeDelta::hours(4);
 
 pub struct Demo {
+    seed: u64,
     simulation: Simulation,
 }
 
 impl Demo {
     pub fn new(seed: u64) -> Self {
-        Self { simulation: Simulation::new(seed) }
+        Self { seed, simulation: Simulation::new(seed) }
     }
 
     pub fn simulation(&self) -> &Simulation {
         &self.simulation
     }
 
-    /// Writes the city file with its contracts, rules, tables and layers, and gives the city file's path.
+    /// Writes the city file with its contracts, rules, reports, tables and layers, and gives the city file's path.
     pub fn write_city(&self, dir: impl AsRef<Path>) -> Result<PathBuf> {
         city_files::write(self.simulation.town(), dir.as_ref())
+    }
+
+    /// Writes the agencies' own databases, beside the city file.
+    pub async fn write_databases(&self, dir: impl AsRef<Path>) -> Result<()> {
+        databases::write(self.simulation.town(), self.seed, provider::now(), dir.as_ref()).await
     }
 
     /// Sends each feed's history and then its live rows to its address in `sources`, until `stop` is cancelled.

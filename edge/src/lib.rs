@@ -3,12 +3,14 @@
 //! ```text
 //! source ─► contract ─► intake ─► cache ──── batches ────► broker
 //!                                   └► rules ─► alerts ──┘
+//! databases, files ─► contract ─► policy ── answers ──► core
 //! ```
 //!
 //! Sources and rules need only the edge's own disk, so both go on while the core and the broker are down.
 
 mod credentials;
 mod database;
+mod datasets;
 mod delivery;
 mod feed;
 mod forward;
@@ -18,6 +20,7 @@ mod local_rules;
 mod machine;
 mod notebook;
 mod privacy;
+mod questions;
 mod settings;
 mod shape;
 mod sources;
@@ -52,7 +55,9 @@ use crate::link::Standing;
 pub use crate::machine::{Machine, ThisMachine};
 use crate::notebook::Notebook;
 pub use crate::privacy::{PseudonymKeys, Pseudonyms, check_secret};
-pub use crate::settings::{EdgeSettings, FeedSettings, reveal};
+use crate::questions::Desk;
+pub use crate::questions::Requests;
+pub use crate::settings::{DatasetSettings, EdgeSettings, FeedSettings, reveal};
 pub use crate::shape::{Shaped, Shaper};
 use crate::sources::Source;
 pub use crate::sources::pgoutput;
@@ -76,6 +81,7 @@ pub struct Edge {
     notebook: Arc<Notebook>,
     standing: Standing,
     journal: Journal,
+    desk: Arc<Desk>,
 }
 
 impl Edge {
@@ -117,6 +123,7 @@ impl Edge {
         let alerts_sent = watch::Sender::new(notebook.recall(forward::ALERTS_SENT)?.unwrap_or(0));
         let runner = Runner::new(cache.clone(), cache, notebook.clone());
         Ok(Self {
+            desk: Arc::new(Desk::open(&settings, &feeds, folder)?),
             settings,
             feeds,
             sources,
@@ -156,6 +163,7 @@ impl Edge {
                 sources::release_removed(&self.settings, &self.notebook),
                 self.free_space(),
                 forward::keep_journal(&self),
+                self.desk.clone().keep_answering(core.clone()),
             )
         };
         let summaries = futures::future::join_all(self.summaries.iter().map(|summary| summary.run(&stop)));
@@ -209,13 +217,14 @@ impl Edge {
         })
     }
 
-    /// A segment goes once the broker has acknowledged it and every rule has checkpointed past it.
+    /// A segment goes once the broker has acknowledged it, every rule has checkpointed past it, and no dataset keeps it.
     async fn free_space(&self) {
         let mut backoff = citypro_broker::retry::Backoff::new("freeing the cache's space");
         loop {
             for feed in &self.feeds {
                 let summaries = self.summaries.iter().map(|summary| summary.needs_from(feed.name()));
-                if let Err(error) = feed.tidy(summaries.fold(self.runner.needs_from(feed.name()), u64::min)).await {
+                let needed_from = self.runner.needs_from(feed.name()).min(self.desk.needs_from(feed.name()));
+                if let Err(error) = feed.tidy(summaries.fold(needed_from, u64::min)).await {
                     backoff.after(error).await;
                 }
             }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use citypro_broker::retry::Backoff;
 use citypro_model::link::{Assignment, HEARTBEAT_SECONDS, Heartbeat, HeartbeatReply, LINK_FORMAT};
+use citypro_model::question::{Poll, PollReply};
 use tokio::sync::watch;
 
 use crate::Edge;
@@ -19,6 +21,12 @@ const ACCEPTED: &str = "accepted contracts";
 #[async_trait]
 pub trait CoreLink: Send + Sync {
     async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply>;
+
+    /// Waits until the core has news, or for a while.
+    async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply>;
+
+    /// Sends one part of an answer. It fails if nobody waits for it.
+    async fn answer(&self, part: Bytes) -> anyhow::Result<()>;
 }
 
 /// What the core last said. It is remembered, so that the edge can start without the core.
@@ -26,6 +34,7 @@ pub(crate) struct Standing {
     pub assignment: watch::Sender<Option<Arc<Assignment>>>,
     /// The contract under which the core takes each feed.
     accepted: watch::Sender<BTreeMap<String, String>>,
+    offers_refused: watch::Sender<Option<String>>,
 }
 
 impl Standing {
@@ -33,6 +42,7 @@ impl Standing {
         Ok(Self {
             assignment: watch::Sender::new(notebook.recall(ASSIGNMENT)?),
             accepted: watch::Sender::new(notebook.recall(ACCEPTED)?.unwrap_or_default()),
+            offers_refused: watch::Sender::default(),
         })
     }
 
@@ -67,6 +77,8 @@ async fn exchange(
         uses_kafka,
         feeds: edge.feeds.iter().map(|feed| feed.report()).collect(),
         rules: crate::local_rules::reports(edge),
+        offers: edge.settings.offers(),
+        dataset_keys: edge.settings.dataset_keys(),
         revision: standing.assignment.borrow().as_ref().map(|assignment| assignment.revision),
     };
     let reply = core.heartbeat(heartbeat).await?;
@@ -75,6 +87,10 @@ async fn exchange(
         tracing::error!("the core does not take `{feed}`, so its rows wait in the cache: {reason}");
     }
     *refusals = reply.refused_feeds;
+    let earlier = standing.offers_refused.send_replace(reply.refused_offers.clone());
+    if let Some(reason) = reply.refused_offers.filter(|reason| earlier.as_ref() != Some(reason)) {
+        tracing::error!("the core does not list the datasets and reports of edge `{}`: {reason}", edge.name());
+    }
     if let Some(assignment) = reply.assignment {
         crate::local_rules::journal_changes(edge, &assignment).await?;
         edge.notebook.note(ASSIGNMENT, &assignment).await?;

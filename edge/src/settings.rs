@@ -7,7 +7,10 @@ use std::time::Duration;
 use anyhow::Context;
 use citypro_broker::cipher::Cipher;
 use citypro_model::Contract;
+use citypro_model::dataset::{DatasetOffer, DatasetSource, Offers, Policy};
 use citypro_model::source::{Secret, Sending, Source};
+
+use citypro_reports::Template;
 
 use crate::privacy::PseudonymKeys;
 
@@ -15,6 +18,8 @@ use crate::privacy::PseudonymKeys;
 pub struct EdgeSettings {
     pub name: String,
     pub feeds: Vec<FeedSettings>,
+    pub datasets: Vec<DatasetSettings>,
+    pub reports: Vec<Template>,
     /// SQL by name, of the only rules that may read a feed whose rows stay at the agency.
     pub approved_rules: BTreeMap<String, String>,
     pub cipher: Cipher,
@@ -34,9 +39,46 @@ pub struct FeedSettings {
 
 impl FeedSettings {
     pub(crate) fn key_fingerprints(&self) -> BTreeMap<String, String> {
-        let names = self.contract.fields.iter().filter_map(|field| field.pseudonym.as_ref());
-        names.filter_map(|name| Some((name.clone(), self.keys.fingerprint(name)?))).collect()
+        fingerprints(&self.contract, &self.keys).collect()
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct DatasetSettings {
+    pub contract: Contract,
+    pub description: String,
+    pub source: DatasetSource,
+    pub policy: Policy,
+    /// What the paths in `source` are relative to.
+    pub folder: PathBuf,
+    pub keys: PseudonymKeys,
+}
+
+impl DatasetSettings {
+    pub fn offer(&self) -> DatasetOffer {
+        DatasetOffer::new(&self.contract, &self.description, &self.policy)
+    }
+
+    /// A database's own time limit. The edge's comes first, so that its message is the one given.
+    pub(crate) fn backstop(&self) -> Duration {
+        self.policy.time_limit.0.saturating_add(Duration::from_secs(5))
+    }
+}
+
+impl EdgeSettings {
+    pub(crate) fn offers(&self) -> Offers {
+        let reports = self.reports.iter().map(|report| report.summary().clone());
+        Offers { datasets: self.datasets.iter().map(DatasetSettings::offer).collect(), reports: reports.collect() }
+    }
+
+    pub(crate) fn dataset_keys(&self) -> BTreeMap<String, String> {
+        self.datasets.iter().flat_map(|dataset| fingerprints(&dataset.contract, &dataset.keys)).collect()
+    }
+}
+
+fn fingerprints(contract: &Contract, keys: &PseudonymKeys) -> impl Iterator<Item = (String, String)> {
+    let names = contract.fields.iter().filter_map(|field| field.pseudonym.as_ref());
+    names.filter_map(|name| Some((name.clone(), keys.fingerprint(name)?)))
 }
 
 pub fn reveal(secret: &Secret, folder: &Path) -> anyhow::Result<String> {

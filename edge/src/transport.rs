@@ -50,13 +50,18 @@ impl HttpTransport {
         }
         Ok(Self { core: url.as_str().trim_end_matches('/').to_owned(), authorities, client: client.build()? })
     }
+
+    /// A `POST` to a route of the core's API.
+    pub fn request(&self, route: &str) -> reqwest::RequestBuilder {
+        self.client.post(format!("{}/api/v1/{route}", self.core))
+    }
 }
 
 #[async_trait]
 impl Transport for HttpTransport {
     async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError> {
         let failed = |error: anyhow::Error| LinkError::Failed(format!("{}: {}", self.core, error.root_cause()));
-        let request = self.client.post(format!("{}/api/v1/link/{route}", self.core)).body(body);
+        let request = self.request(&format!("link/{route}")).body(body);
         let response = request.send().await.map_err(|error| failed(error.into()))?;
         let status = response.status();
         let body = web::read_body(response).await.map_err(failed)?;

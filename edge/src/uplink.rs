@@ -8,6 +8,7 @@ use bytes::Bytes;
 use citypro_broker::signing::SigningKey;
 use citypro_broker::{BrokerError, Publisher, Topic, blocking};
 use citypro_model::link::{Heartbeat, HeartbeatReply};
+use citypro_model::question::{Poll, PollReply};
 use citypro_model::time;
 use citypro_model::trust::{LinkReply, LinkRequest};
 
@@ -66,6 +67,15 @@ impl CoreLink for Uplink {
             self.hold(credentials).await?;
         }
         Ok(reply)
+    }
+
+    async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply> {
+        let (credentials, key) = self.held();
+        ask(&*self.core, "questions", &poll, &key, &credentials.core_key).await
+    }
+
+    async fn answer(&self, part: Bytes) -> anyhow::Result<()> {
+        Ok(self.core.post("answers", self.held().1.sign("answers", &part)).await.map(drop)?)
     }
 }
 

@@ -8,21 +8,24 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::DateTime;
 use citypro_broker::envelope::Mark;
-use citypro_broker::{BrokerError, Envelope, Publisher, Topic, results};
+use citypro_broker::{BrokerError, Envelope, Publisher, Topic, answers, results};
 use citypro_edge::{CoreLink, Edge, EdgeSettings, FeedSettings, Machine};
 use citypro_model::Contract;
 use citypro_model::city::CityFile;
 use citypro_model::link::{AssignedRule, Assignment, FeedDefinition, FeedProgress, Heartbeat, HeartbeatReply};
 use citypro_model::position::FeedPosition;
+use citypro_model::question::{Part, Poll, PollReply, Question};
 use citypro_model::result::RuleVersion;
 use citypro_testing::{settles_at, web_client};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub const HTTP: &str = "source = { type = 'http', listen = '127.0.0.1:0' }";
@@ -87,6 +90,8 @@ pub struct TestCity {
     pub last_heartbeat: Mutex<Option<Heartbeat>>,
     pub rules: Mutex<BTreeMap<String, String>>,
     pub refused_feeds: Mutex<BTreeMap<String, String>>,
+    pub questions: watch::Sender<Vec<Question>>,
+    pub answers: Mutex<Vec<(Part, Option<RecordBatch>)>>,
 }
 
 #[async_trait]
@@ -104,7 +109,22 @@ impl CoreLink for TestCity {
             assignment.rules.push(AssignedRule { name: name.clone(), rule, start: BTreeMap::new(), go_on_after: None });
         }
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
-        Ok(HeartbeatReply { assignment: Some(assignment), refused_feeds: self.refused_feeds.lock().unwrap().clone() })
+        let refused_feeds = self.refused_feeds.lock().unwrap().clone();
+        Ok(HeartbeatReply { assignment: Some(assignment), refused_feeds, refused_offers: None })
+    }
+
+    async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply> {
+        let mut questions = self.questions.subscribe();
+        let news = |open: &Vec<Question>| PollReply {
+            questions: open.iter().filter(|question| !poll.known.contains(&question.id)).cloned().collect(),
+            ended: poll.known.iter().filter(|id| !open.iter().any(|question| question.id == **id)).cloned().collect(),
+        };
+        Ok(news(&*questions.wait_for(|open| news(open) != PollReply::default()).await?))
+    }
+
+    async fn answer(&self, part: Bytes) -> anyhow::Result<()> {
+        self.answers.lock().unwrap().push(answers::decode(&part)?);
+        Ok(())
     }
 }
 
@@ -195,6 +215,8 @@ impl Site {
         };
         let machine = Arc::new(TestMachine { now: at("12:00:00").into(), disk_bytes: u64::MAX.into() });
         let settings = EdgeSettings {
+            datasets: Vec::new(),
+            reports: Vec::new(),
             name: "agency".into(),
             feeds: vec![feed],
             approved_rules: BTreeMap::new(),

@@ -1,8 +1,11 @@
 //! The part of a city file that the core takes.
 
-use citypro_core::{City, CityFeed, MapLayer};
+use std::collections::BTreeSet;
+
+use citypro_core::{City, CityFeed, CityOffers, MapLayer};
 use citypro_model::api::{Layer, RuleSettings, RuleStart};
 use citypro_model::city::{BaseMap, LayerEntry};
+use citypro_model::dataset::{DatasetOffer, Offers};
 use citypro_model::source::Sending;
 
 use super::{Failure, LoadedCity, read_text, rule_name};
@@ -44,13 +47,32 @@ impl LoadedCity {
             }),
             alerts: file.alerts.clone(),
             feeds: self.city_feeds()?,
+            offers: self.city_offers(),
+            reports: self.reports_of(None),
             tables: tables.collect::<Result<_, Failure>>()?,
             rules: Some(rules.collect::<Result<_, Failure>>()?),
         })
     }
 
     pub fn agency_of(&self, edge: &str) -> &str {
-        self.file.feeds.iter().find(|feed| feed.edge() == edge).map_or("", |feed| &feed.agency)
+        let of_feeds = self.file.feeds.iter().map(|feed| (feed.edge(), &feed.agency));
+        let mut all = of_feeds.chain(self.file.datasets.iter().map(|dataset| (dataset.edge(), &dataset.agency)));
+        all.find(|(own, _)| *own == edge).map_or("", |(_, agency)| agency)
+    }
+
+    fn city_offers(&self) -> Vec<CityOffers> {
+        let edges: BTreeSet<_> = self.file.datasets.iter().map(|dataset| dataset.edge()).collect();
+        let of_edge = |edge: &str| {
+            let datasets = self.datasets().filter(|(entry, _)| entry.edge() == edge);
+            let offers = Offers {
+                datasets: datasets
+                    .map(|(entry, contract)| DatasetOffer::new(contract, &entry.description, &entry.policy))
+                    .collect(),
+                reports: self.reports_of(Some(edge)).iter().map(|report| report.summary().clone()).collect(),
+            };
+            CityOffers { agency: self.agency_of(edge).to_owned(), edge: edge.to_owned(), offers }
+        };
+        edges.into_iter().map(of_edge).collect()
     }
 
     fn city_feeds(&self) -> Result<Vec<CityFeed>, Failure> {

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "city")]
 mod for_the_core;
+mod offers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use citypro_edge::{EdgeSettings, FeedSettings, PseudonymKeys, check_secret, reve
 use citypro_formats::read_text;
 use citypro_model::Contract;
 use citypro_model::city::{CityFile, FeedEntry, RuleEntry};
+use citypro_reports::Template;
 
 use crate::commands::load_contract;
 use crate::failure::Failure;
@@ -22,14 +24,23 @@ pub struct LoadedCity {
     file: CityFile,
     /// One for each of the file's feeds.
     contracts: Vec<Contract>,
+    /// And one for each of its datasets, and of its reports.
+    dataset_contracts: Vec<Contract>,
+    reports: Vec<Template>,
 }
 
 impl LoadedCity {
     pub fn load(path: &Path) -> Result<Self, Failure> {
         let text = read_text(path).map_err(Failure::wrong)?;
         let file = CityFile::parse(&text).map_err(|cause| Failure::wrong(format!("{}: {cause}", path.display())))?;
-        let mut city =
-            Self { path: path.into(), folder: path.parent().unwrap_or(path).into(), file, contracts: Vec::new() };
+        let mut city = Self {
+            path: path.into(),
+            folder: path.parent().unwrap_or(path).into(),
+            file,
+            contracts: Vec::new(),
+            dataset_contracts: Vec::new(),
+            reports: Vec::new(),
+        };
         for feed in &city.file.feeds {
             let path = city.resolve(&feed.contract);
             let contract = load_contract(&path)?;
@@ -50,6 +61,7 @@ impl LoadedCity {
                 return Err(city.wrong(format!("two rules' files are named `{name}`")));
             }
         }
+        city.load_offers()?;
         Ok(city)
     }
 
@@ -75,13 +87,21 @@ impl LoadedCity {
             });
         }
         let cipher = self.cipher().map_err(|cause| self.wrong(format!("`cache_key`: {cause:#}")))?;
-        let settings = |(name, feeds): (&str, _)| EdgeSettings {
-            name: name.into(),
-            feeds,
-            approved_rules: approved_rules.clone(),
-            cipher,
+        for dataset in &self.file.datasets {
+            edges.entry(dataset.edge()).or_default();
+        }
+        let settings = |(name, feeds): (&str, _)| {
+            let (datasets, reports) = (self.datasets_of(name)?, self.reports_of(Some(name)));
+            Ok(EdgeSettings {
+                name: name.into(),
+                feeds,
+                datasets,
+                reports,
+                approved_rules: approved_rules.clone(),
+                cipher,
+            })
         };
-        Ok(edges.into_iter().map(settings).collect())
+        edges.into_iter().map(settings).collect()
     }
 
     fn keys_of(&self, contract: &Contract) -> anyhow::Result<PseudonymKeys> {

@@ -18,6 +18,9 @@ pub struct Demo {
     /// Where to serve the dashboard and the API; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
+    /// Also answer read-only SQL over PostgreSQL's protocol, for psql and BI tools
+    #[arg(long, value_name = "ADDR")]
+    postgres_listen: Option<SocketAddr>,
     /// Where to keep data [default: a temporary folder, removed at the end]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -44,7 +47,11 @@ impl Demo {
             let (demo, _lock) = (citypro_demo::Demo::new(self.seed), claim_folder(&data.join("demo"))?);
             SigningKey::load_or_generate(&data.join("demo/phones.key"))?;
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
+            demo.write_databases(data.join("demo")).await?;
             let mut platform = Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city)).await?;
+            if let Some(address) = self.postgres_listen {
+                platform.serve_postgres(address, &self.exposure).await?;
+            }
             platform.start_notifying(Outlets { public_url: platform.server.url()?, mailer: None });
             platform.backend.host_worker(Default::default(), None, data, &mut platform.server)?;
             let sources = platform.host_edges(&city, data).await?;

@@ -14,6 +14,8 @@ mod contract;
 mod demo;
 mod edge;
 mod input;
+#[cfg(feature = "city")]
+mod query;
 mod read;
 mod replay;
 #[cfg(feature = "city")]
@@ -48,6 +50,9 @@ pub enum Command {
     Cluster(cluster::ClusterCommand),
     /// Run an agency's edge, or try its sources
     Edge(edge::EdgeCommand),
+    /// Ask a running core a question in SQL
+    #[cfg(feature = "city")]
+    Query(query::Query),
     /// Check the audit log, or print a transparency report
     #[cfg(feature = "city")]
     #[command(subcommand)]
@@ -80,6 +85,8 @@ impl Command {
             #[cfg(feature = "city")]
             Self::Cluster(command) => command.run(),
             Self::Edge(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Query(command) => command.run(),
             #[cfg(feature = "city")]
             Self::Audit(command) => command.run(),
             Self::Read(command) => command.run(),

@@ -22,6 +22,9 @@ pub struct CoreOptions {
     /// Where to serve the dashboard and the API; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
+    /// Also answer read-only SQL over PostgreSQL's protocol, for psql and BI tools
+    #[arg(long, value_name = "ADDR")]
+    postgres_listen: Option<SocketAddr>,
     /// Where to keep data
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
@@ -52,6 +55,9 @@ impl CoreOptions {
             let public_url = self.public_url.clone().unwrap_or(platform.server.url()?);
             if let Some(provider) = self.openid.provider(&public_url)? {
                 platform.core.offer_openid(provider);
+            }
+            if let Some(address) = self.postgres_listen {
+                platform.serve_postgres(address, &self.exposure).await?;
             }
             platform.start_notifying(Outlets { public_url, mailer: self.mail.mailer()? });
             // No other process could reach the embedded defaults, and the cluster's rules would never run.

@@ -15,6 +15,7 @@ use citypro_cluster::{Settings, Worker};
 use citypro_model::metrics::Sample;
 use citypro_store::{Store, files};
 use clap::Args;
+use object_store::ObjectStore;
 
 use super::{DEFAULT_DATA, KafkaOptions, Server, Tier};
 use crate::failure::Failure;
@@ -28,6 +29,9 @@ pub struct BackendOptions {
     /// PostgreSQL [default: SQLite in the data folder]
     #[arg(long, value_name = "postgres://...", env = "CITYPRO_DATABASE", hide_env_values = true)]
     pub database: Option<String>,
+    /// S3-compatible storage, reached by the usual AWS_ variables [default: files in the data folder]
+    #[arg(long, value_name = "s3://BUCKET[/PREFIX]", env = "CITYPRO_STORAGE")]
+    pub storage: Option<String>,
 }
 
 /// Where a command that starts no server finds the core's database.
@@ -61,6 +65,8 @@ pub struct Backend {
     pub broker: Arc<dyn Broker>,
     /// Whether workers in other processes can use it.
     pub is_shared: bool,
+    /// In `--storage`, if that is given.
+    checkpoints: Option<Arc<dyn ObjectStore>>,
 }
 
 /// Makes a folder that only this user can read, and keeps other processes out of it.
@@ -79,6 +85,29 @@ pub async fn open_store(database: Option<&str>, folder: &Path) -> Result<Store, 
     }
 }
 
+impl BackendOptions {
+    /// The folder of this name in `--storage`, if that is given.
+    pub async fn shared_files(&self, folder: &str) -> Result<Option<Arc<dyn ObjectStore>>, Failure> {
+        let Some(url) = &self.storage else { return Ok(None) };
+        let location = url.strip_prefix("s3://").filter(|location| !location.is_empty());
+        let location =
+            location.ok_or_else(|| Failure::wrong("write --storage as s3://BUCKET or s3://BUCKET/PREFIX"))?;
+        // The library would otherwise look for them at a cloud's metadata address, and wait there.
+        if !std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {
+            return Err(Failure::wrong(
+                "--storage needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_REGION for a machine's own role",
+            ));
+        }
+        citypro_edge::choose_tls_provider();
+        let advice = "check AWS_ENDPOINT, AWS_REGION and the keys; an http:// endpoint needs AWS_ALLOW_HTTP=true";
+        Ok(Some(
+            files::on_s3(location, folder)
+                .await
+                .map_err(|cause| anyhow::anyhow!("cannot use {url}: {cause}\n  {advice}"))?,
+        ))
+    }
+}
+
 impl Backend {
     /// `folder` is used only for what `options` leave to the defaults.
     pub async fn open(options: &BackendOptions, folder: &Path) -> Result<Self, Failure> {
@@ -87,7 +116,12 @@ impl Backend {
             Some(kafka) => Arc::new(kafka),
             None => Arc::new(EmbeddedBroker::open(&folder.join("broker"), DEFAULT_SEGMENT_BYTES)?),
         };
-        Ok(Self { is_shared: broker.is_kafka() && options.database.is_some(), store, broker })
+        Ok(Self {
+            is_shared: broker.is_kafka() && options.database.is_some(),
+            checkpoints: options.shared_files("checkpoints").await?,
+            store,
+            broker,
+        })
     }
 
     /// A worker with no name takes the one in its folder. `files` are where every worker finds large checkpoints.
@@ -104,11 +138,14 @@ impl Backend {
             settings.name = worker_name(folder.join("name"))?;
         }
         // A worker's own folder will do only if no other worker can join.
-        let files = files.map(Path::to_owned).or_else(|| (!self.is_shared).then(|| folder.join("checkpoints")));
+        let is_alone = !self.is_shared && self.checkpoints.is_none();
+        let files = files.map(Path::to_owned).or_else(|| is_alone.then(|| folder.join("checkpoints")));
         let files =
             files.map(|path| files::in_folder(&path).with_context(|| path.display().to_string())).transpose()?;
-        let (worker, stop) =
-            (Worker::new(settings, self.store.clone(), self.broker.clone(), files)?, server.stop.clone());
+        let (worker, stop) = (
+            Worker::new(settings, self.store.clone(), self.broker.clone(), files.or(self.checkpoints.clone()))?,
+            server.stop.clone(),
+        );
         let worker = Arc::new(worker);
         server.watch(worker.clone());
         server.spawn(async move {

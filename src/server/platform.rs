@@ -49,8 +49,9 @@ impl Platform {
         let lock = claim_folder(&folder)?;
         let mut server = Server::bind(listen, exposure).await?;
         let backend = Backend::open(options, &folder).await?;
-        let (store, broker, events) =
-            (backend.store.clone(), backend.broker.clone(), files::in_folder(&folder.join("events"))?);
+        let (store, broker) = (backend.store.clone(), backend.broker.clone());
+        let events =
+            options.shared_files("events").await?.map_or_else(|| files::in_folder(&folder.join("events")), Ok)?;
         let key = SigningKey::load_or_generate(&folder.join(KEY_FILE))?;
         // On a worker's stack, since planning rules needs more than this thread may have.
         let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));
@@ -61,6 +62,17 @@ impl Platform {
         server.host(core.clone(), core.clone().run());
         server.spawn(core.clone().keep_signing_audit(folder.join(AUDIT_CHECKPOINT_FILE)).map(Ok));
         Ok(Self { server, core, backend, _lock: lock })
+    }
+
+    pub async fn serve_postgres(&mut self, address: SocketAddr, exposure: &Exposure) -> Result<(), Failure> {
+        let tls = exposure.acceptor(address)?;
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener = listener.map_err(|cause| {
+            anyhow::anyhow!("cannot listen on {address}: {cause}; choose another with --postgres-listen")
+        })?;
+        announce(format_args!("PostgreSQL protocol: {}", listener.local_addr()?));
+        self.server.spawn(self.core.clone().serve_postgres(listener, tls).map(Ok));
+        Ok(())
     }
 
     pub fn start_notifying(&mut self, outlets: Outlets) {

@@ -52,17 +52,19 @@ pub enum Change {
     /// Other values for a known key.
     Update = 1,
     Delete = 2,
+    /// An update that changes the event time too.
+    Move = 3,
 }
 
 impl Change {
     fn from_code(code: u8) -> Option<Self> {
-        [Self::Insert, Self::Update, Self::Delete].get(usize::from(code)).copied()
+        [Self::Insert, Self::Update, Self::Delete, Self::Move].get(usize::from(code)).copied()
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "insert",
-            Self::Update => "update",
+            Self::Update | Self::Move => "update",
             Self::Delete => "delete",
         }
     }

@@ -3,6 +3,7 @@
 //! Delivery is at least once and in order within a topic. Consumers keep their own positions, beside whatever they
 //! made from the messages, and drop repeats by sequence number or by result id.
 
+pub mod answers;
 pub mod cipher;
 pub mod embedded;
 pub mod envelope;

@@ -26,7 +26,7 @@ mod table;
 pub use error::FormatError;
 pub use infer::infer_contract;
 pub use keys::{KeyFilter, row_keys};
-pub use output::{OutputFormat, RowWriter, json_arrays, json_rows};
+pub use output::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, json_arrays, json_rows, plain_rows};
 pub use reader::{FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
 pub use source::{AvroDatums, read_text};

@@ -157,6 +157,13 @@ impl StreamReader {
         Ok(Self { decoder: StreamDecoder::new(rows.wanted.clone()), record: Record::default(), rows, failure: None })
     }
 
+    /// For rows in no order. An hour that occurs twice is then always the earlier, whichever rows are read with it.
+    pub fn unordered(contract: &Contract) -> Result<Self, FormatError> {
+        let mut reader = Self::new(contract, None)?;
+        reader.rows.is_in_order = false;
+        Ok(reader)
+    }
+
     /// The rows that these bytes complete.
     pub fn push(&mut self, bytes: &[u8]) -> Result<Chunk, FormatError> {
         self.read(Some(bytes))

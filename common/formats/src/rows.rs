@@ -55,6 +55,8 @@ pub(crate) struct Size {
 pub(crate) struct RowBuilder {
     pub wanted: Wanted,
     pub conventions: Conventions,
+    /// Whether a row says anything of the time of the next.
+    pub is_in_order: bool,
     schema: SchemaRef,
     fields: Vec<FieldReader>,
     is_bound: bool,
@@ -84,6 +86,7 @@ impl RowBuilder {
         Ok(Self {
             wanted,
             conventions: Conventions::default(),
+            is_in_order: true,
             schema: contract.schema(),
             fields,
             is_bound: false,
@@ -129,7 +132,7 @@ impl RowBuilder {
         for ((&value, column), reader) in self.values.iter().zip(&mut self.columns).zip(&mut self.fields) {
             column.append(value, record);
             if let Value::Time(instant) = value {
-                reader.previous_time = Some(instant.micros);
+                reader.previous_time = Some(instant.micros).filter(|_| self.is_in_order);
                 self.ambiguous_times += u64::from(instant.occurred_twice);
             }
         }

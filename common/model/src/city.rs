@@ -8,6 +8,7 @@ use chrono_tz::Tz;
 use serde::Deserialize;
 
 use crate::api::{LayerKind, ReportLink, Severity};
+use crate::dataset::{DatasetSource, Policy};
 use crate::name;
 use crate::settings::{self, SettingsError};
 use crate::source::{Secret, Sending, Source};
@@ -28,6 +29,8 @@ pub struct CityFile {
     /// Encrypts what an edge keeps on its disk.
     pub cache_key: Option<Secret>,
     pub feeds: Vec<FeedEntry>,
+    pub datasets: Vec<DatasetEntry>,
+    pub reports: Vec<ReportEntry>,
     pub rules: Vec<RuleEntry>,
     pub tables: Vec<TableEntry>,
     /// Drawn in this order, the first at the bottom.
@@ -94,6 +97,31 @@ pub struct FeedEntry {
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct DatasetEntry {
+    pub agency: String,
+    /// The default is the one named after the agency.
+    pub edge: Option<String>,
+    /// Its `feed` names the dataset.
+    pub contract: PathBuf,
+    #[serde(default)]
+    pub description: String,
+    pub source: DatasetSource,
+    #[serde(default)]
+    pub policy: Policy,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReportEntry {
+    /// The report is named by this file's stem.
+    pub file: PathBuf,
+    /// Whose edge fills it. With none, the core fills it from stored feeds.
+    pub agency: Option<String>,
+    pub edge: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct RuleEntry {
     /// The rule is named by this file's stem.
     pub file: PathBuf,
@@ -146,12 +174,28 @@ impl FeedEntry {
     }
 }
 
+impl DatasetEntry {
+    pub fn edge(&self) -> &str {
+        self.edge.as_deref().unwrap_or(&self.agency)
+    }
+}
+
+impl ReportEntry {
+    pub fn edge(&self) -> Option<&str> {
+        self.edge.as_deref().or(self.agency.as_deref())
+    }
+}
+
 impl CityFile {
     pub fn parse(text: &str) -> Result<Self, SettingsError> {
         let city: Self = settings::from_toml(text)?;
         for feed in &city.feeds {
             name::check("an agency", &feed.agency)?;
             name::check("an edge", feed.edge())?;
+        }
+        for dataset in &city.datasets {
+            name::check("an agency", &dataset.agency)?;
+            name::check("an edge", dataset.edge())?;
         }
         city.tables.iter().try_for_each(|table| name::check("a table", &table.name))?;
         city.layers.iter().try_for_each(|layer| name::check("a layer", &layer.name))?;

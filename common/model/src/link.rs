@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dataset::Offers;
 use crate::position::FeedPosition;
 use crate::result::RuleVersion;
 use crate::tally::Tally;
@@ -21,6 +22,11 @@ pub struct Heartbeat {
     pub uses_kafka: bool,
     pub feeds: Vec<FeedReport>,
     pub rules: Vec<RuleReport>,
+    #[serde(default)]
+    pub offers: Offers,
+    /// By name, a fingerprint of each pseudonym key that its datasets use.
+    #[serde(default)]
+    pub dataset_keys: BTreeMap<String, String>,
     /// The registry revision of the assignment that the edge holds.
     pub revision: Option<i64>,
 }
@@ -73,6 +79,9 @@ pub struct HeartbeatReply {
     pub assignment: Option<Assignment>,
     /// Feeds that the core will not take from this edge, with the reason.
     pub refused_feeds: BTreeMap<String, String>,
+    /// Why the core does not list the edge's datasets and reports, if it does not.
+    #[serde(default)]
+    pub refused_offers: Option<String>,
 }
 
 /// The rules that one edge, or the cluster, is to run, with all that they read.

@@ -1,16 +1,25 @@
 //! The SQL dialect that rules, edges and analysts share: DataFusion's, with place functions and the standard spellings
 //! that it lacks.
 
+mod arguments;
+mod city_time;
+pub mod federation;
 mod function;
+mod json;
 pub mod limits;
+mod naming;
 pub mod places;
 pub mod pseudonyms;
 mod session;
 mod spelling;
 mod time;
 mod turns;
+pub mod zone;
 
-pub use session::{parse_query, plan_query, session_state, session_state_with};
+pub use arguments::{Argument, Arguments};
+pub use session::{
+    accept_query, cause_of, parse_query, plan_query, plan_statement, query_context, session_state, session_state_with,
+};
 pub use spelling::{SPELLINGS, standardise};
 pub use time::unit_micros;
-pub use turns::{Turns, on_server};
+pub use turns::{Turns, on_server, server};

@@ -57,7 +57,7 @@ pub fn check_padding(expr: &Expr) -> Result<()> {
 }
 
 /// Comes before parsing: a chain such as `1 + 1 + ...` makes a tree as deep as it is long, which overflows the stack.
-pub(crate) fn check_text(sql: &str) -> Result<()> {
+pub fn check_text(sql: &str) -> Result<()> {
     if sql.len() > MAX_SQL_BYTES {
         return plan_err!("the query is over the limit of {} KiB; {USE_A_TABLE}", MAX_SQL_BYTES >> 10);
     }

@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 /// Enough for the deepest tree that the limits allow, in an unoptimised build. It is mapped, and mostly untouched.
 const STACK_BYTES: usize = 64 << 20;
+const NICENESS: i32 = 10;
 const THREAD_NAME: &str = "query";
 
 tokio::task_local! {
@@ -34,9 +35,11 @@ impl Turns {
         std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES).spawn(move || {
             // Declared first, so that it is dropped after the runtime, which waits for its threads.
             let _turn = turn;
+            give_way();
             let runtime = Builder::new_multi_thread()
                 .thread_name(THREAD_NAME)
                 .thread_stack_size(STACK_BYTES)
+                .on_thread_start(give_way)
                 .enable_all()
                 .build();
             let outcome = match runtime {
@@ -54,6 +57,19 @@ impl Turns {
         })?;
         answer.await.map_err(|_| io::Error::other("the query panicked"))?
     }
+}
+
+/// Lowers this thread's priority, so that a heavy query takes only the time that ingestion and alerts leave.
+fn give_way() {
+    // Elsewhere, this would lower the whole process.
+    if cfg!(target_os = "linux") {
+        rustix::process::setpriority_process(None, NICENESS).ok();
+    }
+}
+
+/// The server's runtime, from within a query or outside one. The tasks that a query spawns must be given it.
+pub fn server() -> Handle {
+    SERVER.try_with(Handle::clone).unwrap_or_else(|_| Handle::current())
 }
 
 /// Within a query, gives the sockets and tasks that `work` makes to the server's runtime. A pooled database connection

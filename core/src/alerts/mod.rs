@@ -19,6 +19,7 @@ mod sight;
 mod silences;
 mod stream;
 mod surroundings;
+pub mod table;
 pub mod title;
 mod troubles;
 mod unconfirmed;
@@ -59,14 +60,14 @@ pub async fn count_open(store: &Store) -> sqlx::Result<u64> {
 }
 
 /// An alert that the user may not see is one that is not there.
-async fn find(connection: &mut AnyConnection, user: &User, id: &str) -> ApiResult<Record> {
+pub async fn find(connection: &mut AnyConnection, user: &User, id: &str) -> ApiResult<Record> {
     let sql = format!("SELECT * FROM alerts WHERE id = $1 AND {}", sight::condition(connection, user).await?);
     let row = sqlx::query(AssertSqlSafe(sql)).bind(storable(id)).fetch_optional(connection).await?;
     Ok(Record::from_row(&row.ok_or_else(|| ApiError::NotFound(format!("there is no alert {id:?}")))?)?)
 }
 
 /// An alert is the purpose of a look at it, and at its evidence, until it is resolved.
-fn supplied_purpose(alert: &Alert) -> Option<String> {
+pub fn supplied_purpose(alert: &Alert) -> Option<String> {
     (alert.status != AlertStatus::Resolved).then(|| format!("responding to an alert of {}", alert.rule))
 }
 

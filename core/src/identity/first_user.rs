@@ -18,12 +18,16 @@ impl Core {
         if editor.add().await? {
             editor.set_roles(&Role::ALL.into()).await?;
         }
-        for feed in &self.city.feeds {
-            if is_first_mention(&mut transaction, "agency", &feed.agency).await? {
-                appoint(&mut transaction, CITY_FILE, FIRST_USER, &feed.agency).await?;
+        let feeds = self.city.feeds.iter().map(|feed| (&feed.agency, feed.contract.feed.clone()));
+        let datasets = self.city.offers.iter().flat_map(|of| {
+            of.offers.datasets.iter().map(|dataset| (&of.agency, format!("{}.{}", of.agency, dataset.name)))
+        });
+        for (agency, readable) in Vec::from_iter(feeds.chain(datasets)) {
+            if is_first_mention(&mut transaction, "agency", agency).await? {
+                appoint(&mut transaction, CITY_FILE, FIRST_USER, agency).await?;
             }
-            if is_first_mention(&mut transaction, "feed", &feed.contract.feed).await? {
-                grants::give(&mut transaction, CITY_FILE, &feed.contract.feed, FIRST_USER).await?;
+            if is_first_mention(&mut transaction, "feed", &readable).await? {
+                grants::give(&mut transaction, CITY_FILE, &readable, FIRST_USER).await?;
             }
         }
         transaction.commit().await

@@ -1,4 +1,4 @@
-//! Who may read a feed. Only its own agency says.
+//! Who may read a feed, or a dataset under its name `AGENCY.NAME`. Only its own agency says.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use utoipa_axum::routes;
 
 use super::{User, accounts};
 use crate::error::{ApiError, ApiResult};
+use crate::federation::offers;
 use crate::http::{Routes, storable};
 use crate::{Core, audit};
 
@@ -31,8 +32,10 @@ pub async fn give(connection: &mut AnyConnection, actor: &str, feed: &str, usern
 
 async fn require_owner(core: &Core, user: &User, feed: &str) -> ApiResult<()> {
     let query = sqlx::query_scalar::<_, String>("SELECT agency FROM feeds WHERE name = $1").bind(storable(feed));
-    let agency = query.fetch_optional(core.store.pool()).await?;
-    user.require_agency(&agency.ok_or_else(|| ApiError::NotFound(format!("there is no feed {feed:?}")))?)
+    let mut connection = core.store.pool().acquire().await?;
+    let dataset = offers::dataset(&mut connection, feed).await?.filter(|dataset| dataset.name() == feed);
+    let agency = query.fetch_optional(&mut *connection).await?.or(dataset.map(|dataset| dataset.at.agency));
+    user.require_agency(&agency.ok_or_else(|| ApiError::NotFound(format!("there is no feed or dataset {feed:?}")))?)
 }
 
 /// Who may read a feed of your agency
@@ -50,7 +53,7 @@ async fn list_grants(
     Ok(Json(List { items: rows.into_iter().map(grant).collect() }))
 }
 
-/// Let an operator or an analyst read a feed of your agency
+/// Let an operator or an analyst read a feed of your agency, or a dataset as `AGENCY.NAME`
 #[utoipa::path(put, path = "/feeds/{name}/grants/{username}", tag = "people", security(("token" = ["agency_administrator"])),
     params(("name" = String, Path), ("username" = String, Path)), responses((status = NO_CONTENT)))]
 async fn grant(

@@ -14,6 +14,7 @@ use utoipa_axum::routes;
 use super::User;
 use super::credentials::{Cookie, Kind, SetCookie};
 use super::user::NOT_VALID;
+use super::{Credential, api_tokens};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes};
 use crate::{Core, audit, random_hex};
@@ -24,6 +25,8 @@ const LONGEST: i64 = LONGEST_SECONDS as i64 * MICROS_PER_SECOND;
 const LONGEST_IDLE: i64 = 3600 * MICROS_PER_SECOND;
 /// Use is noted no more often than this, so that reads seldom write.
 const NOTE_USE_EVERY: i64 = 60 * MICROS_PER_SECOND;
+
+const WRONG_PASSWORD: ApiError = ApiError::NotSignedIn("the name or the password is wrong");
 
 pub const ACCESS: Kind = Kind { audience: "access", seconds: 15 * 60 };
 const REFRESH: Kind = Kind { audience: "refresh", seconds: LONGEST_SECONDS };
@@ -79,6 +82,34 @@ async fn end(core: &Core, id: &str, username: &str, action: &str) -> sqlx::Resul
     core.audit(username, action, "", None).await
 }
 
+impl Core {
+    /// For a protocol that has only a name and a password. An API token serves as its owner's password.
+    pub(crate) async fn sign_in_directly(
+        &self,
+        username: &str,
+        password: String,
+        means: &str,
+    ) -> ApiResult<Credential> {
+        if password.starts_with(api_tokens::PREFIX) {
+            let token = Credential::ApiToken { hash: api_tokens::hash(&password) };
+            if User::load(self, &token).await?.is_some_and(|owner| owner.name == username) {
+                return Ok(token);
+            }
+        }
+        if !self.is_password_of(username, password).await? {
+            return Err(WRONG_PASSWORD);
+        }
+        Ok(Credential::Session { id: start(self, username, means).await?.sid })
+    }
+
+    pub(crate) async fn sign_out_directly(&self, credential: &Credential) -> sqlx::Result<()> {
+        match (credential, User::load(self, credential).await?) {
+            (Credential::Session { id }, Some(user)) => end(self, id, &user.name, "sign out").await,
+            _ => Ok(()),
+        }
+    }
+}
+
 impl SessionClaims {
     pub fn cookie(&self, core: &Core, request: &HeaderMap) -> anyhow::Result<SetCookie> {
         Ok(COOKIE.set(&core.identity.signer.sign(COOKIE.kind, self)?, request))
@@ -103,7 +134,7 @@ async fn login(
         return Err(ApiError::Forbidden("a browser can sign in only from the dashboard's own page".into()));
     }
     if !core.is_password_of(&login.username, login.password).await? {
-        return Err(ApiError::NotSignedIn("the name or the password is wrong"));
+        return Err(WRONG_PASSWORD);
     }
     let session = start(&core, &login.username, "with a password").await?;
     Ok((session.cookie(&core, &headers)?, session.tokens(&core)?))

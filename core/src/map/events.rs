@@ -12,7 +12,7 @@ use chrono::{DateTime, Utc};
 use citypro_model::api::{Bounds, Event, EventFilter, EventPage, LIVE_MAP_REACH, Place};
 use citypro_model::name::changes_feed;
 use citypro_model::schema::UTC;
-use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_model::time::{self, instant};
 use citypro_model::{Contract, RawJson};
 use datafusion::common::ScalarValue;
 use datafusion::execution::FunctionRegistry;
@@ -26,8 +26,6 @@ use crate::registry::feeds;
 use crate::repository::StoredFeed;
 use crate::{Core, audit};
 
-/// A revision may move its row's time, and is looked for this far outside the span. Queries look everywhere.
-const REVISION_MARGIN: i64 = 86_400 * MICROS_PER_SECOND;
 /// How many rows are read for each event that is asked for, in a feed with incidents.
 const ROWS_PER_INCIDENT: usize = 4;
 
@@ -70,7 +68,7 @@ impl Rows {
         user.require_feed(feed)?;
         let from = period.from.map_or(i64::MIN, |from| from.timestamp_micros());
         let to = period.to.map_or(i64::MAX, |to| to.timestamp_micros());
-        let span = from.saturating_sub(REVISION_MARGIN)..=to.saturating_add(REVISION_MARGIN);
+        let span = from..=to;
         let context = core.query_context()?;
         let frame = StoredFeed::new(core.store.clone(), contract.clone(), span).latest(&context)?;
         let time = ident(contract.time.as_deref().unwrap_or_default());

@@ -77,7 +77,7 @@ fn subject(alert: &Alert, reason: CallReason) -> String {
 
 /// The row's other values stay behind the link, where a look at them is audited.
 fn describe(city: &City, alert: &Alert) -> String {
-    let time = alert.time.with_timezone(&city.timezone.unwrap_or(chrono_tz::UTC)).format("%-d %b %Y, %H:%M:%S %Z");
+    let time = alert.time.with_timezone(&city.zone()).format("%-d %b %Y, %H:%M:%S %Z");
     let zones = if alert.zones.is_empty() { String::new() } else { format!("Where: {}\n", alert.zones.join(", ")) };
     format!("{}\n\nWhen: {time}\n{zones}Rule: {}\nMatches: {}\n", alert.title, alert.rule, alert.count)
 }

@@ -34,6 +34,18 @@ pub async fn contract(connection: &mut AnyConnection, feed: &str) -> anyhow::Res
     Ok(query.fetch_optional(connection).await?.map(|text| Contract::parse_feed(&text)).transpose()?)
 }
 
+/// A feed whose rows stay at its agency would otherwise read as an empty one.
+pub async fn require_stored(connection: &mut AnyConnection, feed: &str) -> ApiResult<()> {
+    let sql = "SELECT agency FROM feeds WHERE name = $1 AND EXISTS (SELECT 1 FROM feed_edges WHERE feed = $1 AND is_withheld = 1)
+               AND NOT EXISTS (SELECT 1 FROM event_files WHERE feed = $1)";
+    match sqlx::query_scalar::<_, String>(sql).bind(feed).fetch_optional(connection).await? {
+        Some(agency) => Err(ApiError::invalid(format!(
+            "the rows of `{feed}` stay at their agency, which can offer them as the dataset `{agency}.{feed}`"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Registers a feed, or gives it a new version of its contract.
 pub async fn put(change: &mut Change<'_>, agency: &str, new: &Contract) -> ApiResult<()> {
     let feed = &new.feed;

@@ -64,7 +64,7 @@ impl<'a> Change<'a> {
         Ok(())
     }
 
-    fn connection(&mut self) -> &mut AnyConnection {
+    pub fn connection(&mut self) -> &mut AnyConnection {
         &mut self.transaction
     }
 
@@ -82,6 +82,9 @@ impl<'a> Change<'a> {
     /// Feeds, tables and rules are all tables to SQL, which ignores case, so they share their names.
     async fn claim_name(&mut self, kind: &str, wanted: &str) -> ApiResult<()> {
         name::check(kind, wanted).map_err(ApiError::Invalid)?;
+        if wanted.eq_ignore_ascii_case(crate::query::ALERTS) {
+            return Err(ApiError::Conflict(format!("`{wanted}` cannot name {kind}: queries read the alerts by it")));
+        }
         let sql = "SELECT kind, name FROM (
                        SELECT 'a feed' AS kind, name FROM feeds
                        UNION ALL SELECT 'a table', name FROM reference_tables

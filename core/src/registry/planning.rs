@@ -54,6 +54,7 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
         ) = sqlx::query_as(sql).bind(&name).fetch_one(&mut *connection).await?;
         let settings: RuleSettings = json::from_text(&settings)?;
         check_columns(&settings, &planned.columns).map_err(in_rule)?;
+        crate::federation::check_links(&settings.reports, &planned.columns).map_err(in_rule)?;
 
         let sites = Sites::load(connection, &planned.feeds, &definitions).await?;
         let is_same_plan = fingerprint.as_ref() == Some(&planned.fingerprint);

@@ -30,6 +30,7 @@ pub fn stored_schema(contract: &Contract) -> SchemaRef {
         ("_change", DataType::Utf8),
         ("_received_at", timestamp_type()),
         ("_load", DataType::UInt64),
+        ("_moved", DataType::Boolean),
     ];
     let added = added.map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
     Arc::new(Schema::new(contract.schema().fields().iter().cloned().chain(added).collect::<Vec<_>>()))
@@ -37,6 +38,7 @@ pub fn stored_schema(contract: &Contract) -> SchemaRef {
 
 #[derive(Debug)]
 pub struct EventFile {
+    /// Only its folder, until it is saved.
     path: String,
     day: i64,
     /// How many times its rows have been merged.
@@ -46,6 +48,7 @@ pub struct EventFile {
     earliest: i64,
     latest: i64,
     first_received: i64,
+    moved_rows: i64,
 }
 
 /// Builds a file of one day's rows. It holds them compressed, so merging needs little more memory than the file takes.
@@ -58,12 +61,7 @@ pub struct FileWriter {
 impl FileWriter {
     pub fn new(contract: &Contract, day: i64, level: i64) -> anyhow::Result<Self> {
         let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-        let path = format!(
-            "{}/{}/{}.v1.parquet",
-            contract.feed,
-            instant(day.saturating_mul(DAY)).date_naive(),
-            random_hex(8)?
-        );
+        let path = format!("{}/{}", contract.feed, instant(day.saturating_mul(DAY)).date_naive());
         Ok(Self {
             parquet: ArrowWriter::try_new(Vec::new(), stored_schema(contract), Some(properties))?,
             time_index: contract.time_index().unwrap_or(0),
@@ -76,6 +74,7 @@ impl FileWriter {
                 earliest: i64::MAX,
                 latest: i64::MIN,
                 first_received: i64::MAX,
+                moved_rows: 0,
             },
         })
     }
@@ -85,6 +84,7 @@ impl FileWriter {
         self.file.earliest = self.file.earliest.min(min(times).unwrap_or(i64::MAX));
         self.file.latest = self.file.latest.max(max(times).unwrap_or(i64::MIN));
         self.file.first_received = self.file.first_received.min(min(received_at(rows)?).unwrap_or(i64::MAX));
+        self.file.moved_rows += rows.column_by_name("_moved").map_or(0, |moved| moved.as_boolean().true_count() as i64);
         self.file.rows += rows.num_rows() as i64;
         Ok(self.parquet.write(rows)?)
     }
@@ -95,7 +95,8 @@ impl FileWriter {
             return Ok(None);
         }
         let bytes = blocking(move || self.parquet.into_inner()).await?;
-        let file = EventFile { bytes: bytes.len() as i64, ..self.file };
+        let path = format!("{}/{}{}.v1.parquet", self.file.path, core.repository_id, random_hex(8)?);
+        let file = EventFile { bytes: bytes.len() as i64, path, ..self.file };
         core.files.put(&file.path.as_str().into(), bytes.into()).await?;
         Ok(Some(file))
     }
@@ -123,14 +124,15 @@ pub async fn commit(
 ) -> anyhow::Result<()> {
     for file in added {
         let sql =
-            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
         let insert = sqlx::query(sql).bind(&file.path).bind(feed).bind(file.day).bind(file.level).bind(file.rows);
         insert
             .bind(file.bytes)
             .bind(file.earliest)
             .bind(file.latest)
             .bind(file.first_received)
+            .bind(file.moved_rows)
             .execute(&mut *connection)
             .await?;
     }

@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::TimestampMicrosecondType;
+use citypro_broker::envelope::Change;
 use citypro_broker::gate::Rejection;
 use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking, rows};
 use citypro_model::timekeeper::Timeliness;
@@ -146,13 +147,14 @@ impl Taken {
 
 fn stored_rows(envelope: &Envelope, contract: &Contract) -> Result<RecordBatch, arrow::error::ArrowError> {
     let marks = || envelope.marks.iter();
-    let added: [ArrayRef; 6] = [
+    let added: [ArrayRef; 7] = [
         Arc::new(StringArray::from_iter_values(repeat_n(envelope.stamp.origin(), envelope.len()))),
         Arc::new(UInt64Array::from_iter_values(envelope.stamp.first_sequence..envelope.end_sequence())),
         Arc::new(BooleanArray::from_iter(marks().map(|mark| Some(mark.timeliness != Timeliness::OnTime)))),
         Arc::new(StringArray::from_iter_values(marks().map(|mark| mark.change.name()))),
         envelope.received_at(),
         envelope.loads(),
+        Arc::new(BooleanArray::from_iter(marks().map(|mark| Some(mark.change == Change::Move)))),
     ];
     RecordBatch::try_new(
         stored_schema(contract),

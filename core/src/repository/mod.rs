@@ -5,22 +5,30 @@
 
 mod files;
 mod ingest;
+mod latest;
 mod rewriting;
+mod sweeping;
 mod table;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use citypro_broker::retry::keep_trying;
+use citypro_store::Store;
+use object_store::ObjectStoreExt;
 use sqlx::AnyConnection;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub use self::files::commit as commit_files;
-pub use self::rewriting::{RETIRED_GRACE, Removal, expire, rewrite};
+pub use self::files::{DAY, commit as commit_files};
+pub use self::rewriting::{Removal, expire, rewrite};
+pub use self::sweeping::RETIRED_GRACE;
 pub use self::table::{STORE_URL, StoredFeed};
 use crate::Core;
+
+const SWEEP_EVERY: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Extent {
@@ -40,9 +48,32 @@ pub async fn latest_event(connection: &mut AnyConnection) -> sqlx::Result<Option
     sqlx::query_scalar("SELECT MAX(latest) FROM event_files WHERE retired_at IS NULL").fetch_one(connection).await
 }
 
+/// The UTC days, counted from 1970, on which the feed may have rows in this span.
+pub async fn days(store: &Store, feed: &str, span: Range<i64>) -> sqlx::Result<Vec<i64>> {
+    let sql = "SELECT DISTINCT day FROM event_files WHERE feed = $1 AND retired_at IS NULL AND latest >= $2 AND earliest < $3";
+    sqlx::query_scalar(sql).bind(feed).bind(span.start).bind(span.end).fetch_all(store.pool()).await
+}
+
+/// Started on other storage than before, the core would split the repository in two.
+pub async fn check_files(core: &Core) -> anyhow::Result<()> {
+    let sql = "SELECT path FROM event_files WHERE retired_at IS NULL ORDER BY latest DESC LIMIT 10";
+    let listed: Vec<String> = sqlx::query_scalar(sql).fetch_all(core.store.pool()).await?;
+    for path in &listed {
+        match core.files.head(&path.as_str().into()).await {
+            Err(object_store::Error::NotFound { .. }) => {}
+            found => return Ok(found.map(drop)?),
+        }
+    }
+    let advice = "start with the --storage or the --data that was used before, or copy the files over";
+    listed.first().map_or(Ok(()), |path| {
+        anyhow::bail!("the database lists the file {path}, which is not in the storage; {advice}")
+    })
+}
+
 pub async fn keep_storing(core: &Arc<Core>) {
     let (mut writers, mut stored) = (JoinSet::new(), HashSet::new());
     let mut registry_changed = core.registry_changed.subscribe();
+    let mut swept_at: Option<Instant> = None;
     loop {
         // The writers report an outage of the store, so this need not.
         let feeds: Vec<String> =
@@ -53,8 +84,17 @@ pub async fn keep_storing(core: &Arc<Core>) {
                 keep_trying(format!("storing `{feed}`"), &core.stop, || ingest::store(&core, &feed)).await
             });
         }
-        if let Err(error) = rewriting::remove_retired(core).await {
+        if let Err(error) = sweeping::remove_retired(core).await {
             tracing::debug!("retired files stay for now: {error:#}");
+        }
+        if swept_at.is_none_or(|at| at.elapsed() > SWEEP_EVERY) {
+            swept_at = Some(Instant::now());
+            let core = core.clone();
+            writers.spawn(async move {
+                if let Err(error) = sweeping::remove_strays(&core).await {
+                    tracing::warn!("stray files stay for now: {error:#}");
+                }
+            });
         }
         timeout(Duration::from_secs(5), registry_changed.changed()).await.ok();
     }

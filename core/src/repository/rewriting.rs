@@ -8,8 +8,6 @@ use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::UInt64Type;
 use citypro_broker::blocking;
 use citypro_model::Contract;
-use citypro_model::time::{self, MICROS_PER_SECOND};
-use object_store::ObjectStoreExt;
 
 use super::files::{self, EventFile, FileWriter, stored_schema};
 use crate::Core;
@@ -18,8 +16,6 @@ use crate::Core;
 const FILES_PER_MERGE: usize = 10;
 /// A file of this size is worth a read by itself, and is merged no further.
 const LARGE_FILE_BYTES: i64 = 16 << 20;
-/// Longer than a query may run.
-pub const RETIRED_GRACE: i64 = 120 * MICROS_PER_SECOND;
 
 /// Says which of some stored rows are to go.
 pub type Removal = Arc<dyn Fn(&RecordBatch) -> anyhow::Result<BooleanArray> + Send + Sync>;
@@ -121,17 +117,4 @@ async fn copy(
         anyhow::Ok((writer, removed))
     });
     copying.await.with_context(|| path.to_owned())
-}
-
-pub async fn remove_retired(core: &Core) -> anyhow::Result<()> {
-    let query = sqlx::query_scalar::<_, String>("SELECT path FROM event_files WHERE retired_at < $1")
-        .bind(time::now() - RETIRED_GRACE);
-    for path in query.fetch_all(core.store.pool()).await? {
-        match core.files.delete(&path.as_str().into()).await {
-            Err(object_store::Error::NotFound { .. }) => {}
-            other => other?,
-        }
-        sqlx::query("DELETE FROM event_files WHERE path = $1").bind(path).execute(core.store.pool()).await?;
-    }
-    Ok(())
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
 use citypro_sql::pseudonyms::{Kinds, kinds_of_feed};
+use citypro_sql::zone;
 use citypro_store::Store;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::ScalarValue;
@@ -18,32 +20,35 @@ use datafusion::datasource::provider_as_source;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::LogicalPlanBuilder;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprFunctionExt, Operator, TableProviderFilterPushDown, TableType, when,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::prelude::{DataFrame, SessionContext, ident, lit};
+use datafusion::prelude::{DataFrame, SessionContext, ident};
 
-use super::files::stored_schema;
+use super::files::{DAY, stored_schema};
+use super::latest::LatestVersions;
 
 /// Where a query's session finds the repository's files.
 pub const STORE_URL: &str = "citypro://repository";
 
 /// Every version of every row, with the platform's columns.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct StoredFeed {
     store: Store,
     contract: Contract,
     /// Files with no event time in this span are not opened.
     span: RangeInclusive<i64>,
+    zone: Tz,
 }
 
 impl StoredFeed {
     pub fn new(store: Store, contract: Contract, span: RangeInclusive<i64>) -> Self {
-        Self { store, contract, span }
+        Self { store, contract, span, zone: Tz::UTC }
+    }
+
+    pub fn in_zone(self, zone: Tz) -> Self {
+        Self { zone, ..self }
     }
 
     pub fn kinds(&self) -> Kinds {
@@ -53,25 +58,21 @@ impl StoredFeed {
     /// The feed as people mean it: the contract's columns, and only the latest version of each row that is not deleted.
     pub fn latest(self, context: &SessionContext) -> Result<DataFrame> {
         let contract = self.contract.clone();
+        let table: Arc<dyn TableProvider> =
+            if contract.on_repeat == OnRepeat::Update { Arc::new(LatestVersions(self)) } else { Arc::new(self) };
         // The scan bears the feed's name, by which its pseudonyms are found in a plan.
-        let scan = LogicalPlanBuilder::scan(
-            TableReference::bare(contract.feed.as_str()),
-            provider_as_source(Arc::new(self)),
-            None,
-        )?;
-        let mut rows = DataFrame::new(context.state(), scan.build()?);
-        if contract.on_repeat == OnRepeat::Update {
-            let mut key: Vec<Expr> = contract.key.iter().map(ident).collect();
-            // Rows with no key at all are not versions of one another.
-            let has_no_key = key.iter().fold(lit(true), |all, part| all.and(part.clone().is_null()));
-            key.push(when(has_no_key, ident("_sequence")).end()?);
-            let newest_first = ["_received_at", "_sequence"].map(|column| ident(column).sort(false, false));
-            let age = row_number().partition_by(key).order_by(newest_first.to_vec()).build()?;
-            rows = rows
-                .with_column("_age", age)?
-                .filter(ident("_age").eq(lit(1_u64)).and(ident("_change").not_eq(lit("delete"))))?;
-        }
-        rows.select(contract.fields.iter().map(|field| ident(&field.name)))
+        let scan =
+            LogicalPlanBuilder::scan(TableReference::bare(contract.feed.as_str()), provider_as_source(table), None)?;
+        DataFrame::new(context.state(), scan.build()?).select(contract.fields.iter().map(|field| ident(&field.name)))
+    }
+
+    pub(super) fn contract(&self) -> &Contract {
+        &self.contract
+    }
+
+    pub(super) fn narrowed(&self, filters: &[Expr]) -> Self {
+        let (first, last) = self.span_under(filters);
+        Self { span: first..=last, ..self.clone() }
     }
 
     /// The span, narrowed by each filter that compares the event time with a constant.
@@ -79,15 +80,21 @@ impl StoredFeed {
         let (mut first, mut last) = (*self.span.start(), *self.span.end());
         for filter in filters {
             let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { continue };
-            let (Expr::Column(column), Expr::Literal(ScalarValue::TimestampMicrosecond(Some(time), _), _)) =
-                (&**left, &**right)
-            else {
-                continue;
+            let (column, earliest, latest) = match (&**left, right.as_literal()) {
+                (column, Some(&ScalarValue::TimestampMicrosecond(Some(time), _))) => (column, time, time),
+                // The city's day lies within a day of UTC's.
+                (Expr::Cast(cast), Some(&ScalarValue::Date32(Some(day)))) => {
+                    (&*cast.expr, (i64::from(day) - 1).saturating_mul(DAY), (i64::from(day) + 2).saturating_mul(DAY))
+                }
+                _ => continue,
             };
-            if self.contract.time.as_ref() == Some(&column.name) {
-                first =
-                    if matches!(op, Operator::Gt | Operator::GtEq | Operator::Eq) { first.max(*time) } else { first };
-                last = if matches!(op, Operator::Lt | Operator::LtEq | Operator::Eq) { last.min(*time) } else { last };
+            if column.try_as_col().map(|column| &column.name) == self.contract.time.as_ref() {
+                first = if matches!(op, Operator::Gt | Operator::GtEq | Operator::Eq) {
+                    first.max(earliest)
+                } else {
+                    first
+                };
+                last = if matches!(op, Operator::Lt | Operator::LtEq | Operator::Eq) { last.min(latest) } else { last };
             }
         }
         (first, last)
@@ -97,7 +104,7 @@ impl StoredFeed {
 #[async_trait]
 impl TableProvider for StoredFeed {
     fn schema(&self) -> SchemaRef {
-        stored_schema(&self.contract)
+        zone::schema_in(&stored_schema(&self.contract), self.zone)
     }
 
     fn table_type(&self) -> TableType {
@@ -116,8 +123,8 @@ impl TableProvider for StoredFeed {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (first, last) = self.span_under(filters);
-        let sql = "SELECT path, byte_count FROM event_files WHERE feed = $1 AND retired_at IS NULL AND latest >= $2 AND earliest <= $3
-                   ORDER BY earliest";
+        let sql = "SELECT path, byte_count FROM event_files WHERE feed = $1 AND retired_at IS NULL 
+                   AND (latest >= $2 AND earliest <= $3 OR moved_rows > 0) ORDER BY earliest";
         let query = sqlx::query_as::<_, (String, i64)>(sql).bind(&self.contract.feed).bind(first).bind(last);
         let listed = citypro_sql::on_server(query.fetch_all(self.store.pool())).await;
         let listed = listed.map_err(|error| DataFusionError::External(error.into()))?;

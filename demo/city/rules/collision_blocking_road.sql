@@ -1,5 +1,5 @@
 SELECT p.id AS police_incident, t.road, t.sensor, t.speed_kmh, p.reported_at, t.measured_at,
-       p.district, p.location
+       p.plate, p.district, p.location
 FROM police_incidents AS p
 JOIN traffic_readings AS t
   ON t.measured_at BETWEEN p.reported_at AND p.reported_at + INTERVAL '5' MINUTE

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::rhythm::ZONE;
 use super::{Dice, Strand};
+use crate::databases;
 use crate::feed::{Feed, Row};
 use crate::town::{Spot, Town};
 
@@ -98,6 +99,7 @@ impl<'a> Scene<'a> {
             let row = json!({
                 "id": reference('P', serial), "reported_at": rfc3339(time), "category": category, "priority": priority,
                 "address": town.address(spot), "district": town.district(spot), "lon": place.lon, "lat": place.lat,
+                "plate": (category == "Collision").then(|| databases::plate(serial)),
             });
             row.to_string()
         });

@@ -79,7 +79,7 @@ impl Judge<'_> {
             let known = key.map(|key| keys.get(key)).transpose()?.flatten().filter(|known| self.still_counts(known));
             let values = if tag.is_deleted { 0 } else { values[row] };
             let time = if tag.is_deleted { known.map(|known| known.time) } else { time };
-            let (Some(change), Some(time)) = (self.change(tag, known, values), time) else {
+            let (Some(change), Some(time)) = (self.change(tag, known, values, time), time) else {
                 tally.repeated += 1;
                 if let Some((key, known)) =
                     key.zip(known).filter(|(_, known)| self.now - known.received_at > RENEWAL_MICROS)
@@ -145,11 +145,12 @@ impl Judge<'_> {
     }
 
     /// Nothing for a repeat.
-    fn change(&self, tag: &Tag, known: Option<KnownKey>, values: u64) -> Option<Change> {
+    fn change(&self, tag: &Tag, known: Option<KnownKey>, values: u64, time: Option<i64>) -> Option<Change> {
         match known {
             None => (!tag.is_deleted).then_some(Change::Insert),
             Some(known) if !keeps_revisions(self.contract) || known.values == values => None,
-            Some(_) => Some(if tag.is_deleted { Change::Delete } else { Change::Update }),
+            Some(_) if tag.is_deleted => Some(Change::Delete),
+            Some(known) => Some(if time == Some(known.time) { Change::Update } else { Change::Move }),
         }
     }
 

@@ -63,19 +63,8 @@ struct Watch {
 
 impl Files {
     pub fn open(settings: &source::Files, folder: &Path) -> anyhow::Result<Self> {
-        let literal = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
-        let written = settings.path.replace('\\', "/");
-        let path = std::path::absolute(folder.join(&written))?;
-        let pattern = match fs::metadata(&path) {
-            Ok(found) if found.is_dir() => literal(&path).join("*"),
-            Ok(_) => literal(&path),
-            Err(_) => literal(&std::path::absolute(folder.join("."))?).join(&written),
-        };
-        let pattern = pattern.to_string_lossy().into_owned();
-        glob::Pattern::new(&pattern)
-            .with_context(|| format!("`path` is {:?}, which is not a pattern", settings.path))?;
         Ok(Self {
-            pattern,
+            pattern: file_pattern(&settings.path, folder)?,
             is_complete: settings.complete,
             settle: settings.settle.map_or(DEFAULT_SETTLE, |span| span.0),
         })
@@ -221,6 +210,25 @@ pub async fn forget_file(feed: &Arc<Feed>, file: &Path) -> anyhow::Result<()> {
     }
     feed.offer(Arc::new(retraction)).await?;
     feed.sync().await
+}
+
+/// `written` is a file, a folder or a pattern.
+pub fn file_pattern(written: &str, folder: &Path) -> anyhow::Result<String> {
+    let literal = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
+    let written = written.replace('\\', "/");
+    let path = std::path::absolute(folder.join(&written))?;
+    let pattern = match fs::metadata(&path) {
+        Ok(found) if found.is_dir() => literal(&path).join("*"),
+        Ok(_) => literal(&path),
+        Err(_) => literal(&std::path::absolute(folder.join("."))?).join(&written),
+    };
+    let pattern = pattern.to_string_lossy().into_owned();
+    glob::Pattern::new(&pattern).with_context(|| format!("`path` is {written:?}, which is not a pattern"))?;
+    Ok(pattern)
+}
+
+pub fn finished_files(pattern: &str) -> anyhow::Result<Vec<String>> {
+    Ok(list(pattern)?.into_keys().collect())
 }
 
 fn list(pattern: &str) -> anyhow::Result<BTreeMap<String, Version>> {

@@ -23,7 +23,9 @@ use citypro_broker::retry::Backoff;
 use citypro_model::source::Source as Settings;
 use citypro_model::time::Span;
 
-pub use self::files::forget_file;
+pub use self::database::connection::{Connection, Dialect};
+pub use self::database::row::{Cell, Row};
+pub use self::files::{file_pattern, finished_files, forget_file};
 pub use self::listener::tls_acceptor;
 pub use self::postgres_changes::{pgoutput, release_removed};
 use crate::feed::{Feed, Problem};

@@ -3,6 +3,7 @@
 mod enroll;
 mod mending;
 mod privacy;
+mod requests;
 mod test;
 
 use std::net::SocketAddr;
@@ -60,6 +61,8 @@ enum Tool {
     Pseudonyms(privacy::Convert),
     /// Print and check the edge's own log of what it was asked and what it gave
     Log(privacy::Log),
+    /// List the questions that wait for the agency's approval, and decide them
+    Requests(requests::Decide),
 }
 
 impl EdgeCommand {
@@ -72,6 +75,7 @@ impl EdgeCommand {
             Some(Tool::Reload(tool)) => server::run(tool.run()),
             Some(Tool::Pseudonyms(tool)) => tool.run(),
             Some(Tool::Log(tool)) => tool.run(),
+            Some(Tool::Requests(tool)) => tool.run(),
             None => server::run(self.serve()),
         }
     }
@@ -104,10 +108,34 @@ impl EdgeCommand {
     }
 }
 
+#[derive(Args)]
+struct OneEdge {
+    /// Names the edge's feeds and their sources
+    #[arg(value_name = "EDGE.toml")]
+    file: PathBuf,
+    /// Which edge, if the file has several
+    #[arg(long)]
+    name: Option<String>,
+    /// The edge's data folder
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+}
+
+impl OneEdge {
+    /// Its name and its folder.
+    fn find(&self) -> Result<(String, PathBuf), Failure> {
+        let is_wanted = |edge: &EdgeSettings| self.name.as_ref().is_none_or(|name| *name == edge.name);
+        let edge = choose_edge(&LoadedCity::load(&self.file)?, is_wanted)?;
+        Ok((edge.name.clone(), edge_folder(&self.data, &edge)))
+    }
+}
+
 fn choose_edge(city: &LoadedCity, is_wanted: impl Fn(&EdgeSettings) -> bool) -> Result<EdgeSettings, Failure> {
     let mut edges = city.edges()?;
     let describe = |edge: &EdgeSettings| {
-        let feeds: Vec<_> = edge.feeds.iter().map(|feed| feed.contract.feed.as_str()).collect();
+        let contracts =
+            edge.feeds.iter().map(|feed| &feed.contract).chain(edge.datasets.iter().map(|dataset| &dataset.contract));
+        let feeds: Vec<_> = contracts.map(|contract| contract.feed.as_str()).collect();
         format!("`{}` (with {})", edge.name, feeds.join(", "))
     };
     let all = edges.iter().map(describe).collect::<Vec<_>>().join(", ");
@@ -115,7 +143,7 @@ fn choose_edge(city: &LoadedCity, is_wanted: impl Fn(&EdgeSettings) -> bool) -> 
     match edges.pop() {
         Some(edge) if edges.is_empty() => Ok(edge),
         Some(_) => Err(city.wrong(format!("choose an edge with --name; it has {all}"))),
-        None if all.is_empty() => Err(city.wrong("no feed has a `source`")),
+        None if all.is_empty() => Err(city.wrong("no feed has a `source`, and there is no dataset")),
         None => Err(city.wrong(format!("no edge is the one asked for; it has {all}"))),
     }
 }

@@ -7,9 +7,8 @@ use citypro_model::name::did_you_mean;
 use clap::Args;
 
 use super::mending::OneFeed;
-use super::{Failure, choose_edge, edge_folder};
-use crate::city::LoadedCity;
-use crate::server::{DEFAULT_DATA, announce};
+use super::{Failure, OneEdge, edge_folder};
+use crate::server::announce;
 
 #[derive(Args)]
 pub struct Convert {
@@ -72,27 +71,18 @@ impl Convert {
 
 #[derive(Args)]
 pub struct Log {
-    /// Names the edge's feeds and their sources
-    #[arg(value_name = "EDGE.toml")]
-    file: PathBuf,
-    /// Which edge, if the file has several
-    #[arg(long)]
-    name: Option<String>,
-    /// The edge's data folder
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    data: PathBuf,
+    #[command(flatten)]
+    of: OneEdge,
 }
 
 impl Log {
     pub fn run(&self) -> Result<(), Failure> {
-        let edge = choose_edge(&LoadedCity::load(&self.file)?, |edge| {
-            self.name.as_ref().is_none_or(|name| *name == edge.name)
-        })?;
-        let entries = Journal::in_folder(&edge_folder(&self.data, &edge)).read()?;
+        let (edge, folder) = self.of.find()?;
+        let entries = Journal::in_folder(&folder).read()?;
         for entry in &entries {
             announce(serde_json::to_string(entry)?);
         }
-        eprintln!("edge `{}`: entries, each following from the one before: {}", edge.name, entries.len());
+        eprintln!("edge `{edge}`: entries, each following from the one before: {}", entries.len());
         Ok(())
     }
 }

@@ -8,7 +8,8 @@ use super::world::{World, spell, to_batch};
 
 pub fn answer(sql: &str, world: &World) -> Vec<String> {
     let config = SessionConfig::new().with_target_partitions(1);
-    let context = SessionContext::new_with_state(citypro_sql::session_state_with(config, Arc::default()));
+    let context =
+        SessionContext::new_with_state(citypro_sql::session_state_with(chrono_tz::UTC, config, Arc::default()));
     for feed in ["a", "b"] {
         context.register_batch(feed, to_batch(&world.events(feed))).unwrap();
     }

@@ -135,8 +135,20 @@ impl Log {
     /// record outlives it by more, however quiet the log.
     pub fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
         self.seal_if_open_for(retention / 10)?;
-        let age = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
-        self.remove_while(|path, _| age(path).is_some_and(|age| age > retention))
+        self.remove_while(|path, _| is_older_than(path, retention))
+    }
+
+    /// The first offset of the newest segments that were written within `span`, and together fit in `bytes`.
+    pub fn start_of_recent(&self, span: Duration, bytes: u64) -> u64 {
+        let (segments, mut start, mut held) = (self.extent.borrow().segments.clone(), self.end(), 0);
+        for (base, length) in segments.into_iter().rev() {
+            held += length;
+            if held > bytes || is_older_than(&segment_path(&self.folder, base), span) {
+                break;
+            }
+            start = base;
+        }
+        start
     }
 
     pub fn reader(self: &Arc<Self>, offset: u64) -> LogReader {
@@ -218,6 +230,11 @@ fn recover(folder: &Path, base: u64) -> io::Result<Writer> {
     }
     tracing::warn!("{}: the last {} bytes are torn or damaged, and were passed over", path.display(), scan.broken_tail);
     open_segment(folder, next_offset + scan.broken_tail.div_ceil(record::HEADER_BYTES) as u64)
+}
+
+fn is_older_than(path: &Path, span: Duration) -> bool {
+    let age = || fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
+    age().is_some_and(|age| age > span)
 }
 
 #[derive(Debug)]

@@ -8,6 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Fields, Float64Type, Int64Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, SecondsFormat};
+use chrono_tz::Tz;
 use serde_json::value::RawValue;
 
 use crate::error::FormatError;
@@ -50,6 +51,8 @@ enum Kind {
     Time {
         counts: Int64Array,
         per_second: i64,
+        /// For people. JSON is always in UTC.
+        zone: Tz,
     },
     Point {
         lon: Box<Speller>,
@@ -80,7 +83,8 @@ impl Speller {
                 Kind::Literal(trimmed.collect())
             }
             kind if kind.is_numeric() || *kind == DataType::Boolean => Kind::Literal(as_text(column)?),
-            DataType::Timestamp(unit, _) => Kind::Time {
+            DataType::Timestamp(unit, zone) => Kind::Time {
+                zone: zone.as_ref().and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC),
                 counts: cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
                 per_second: match unit {
                     TimeUnit::Second => 1,
@@ -138,7 +142,7 @@ impl Speller {
         matches!(self.kind, Kind::Literal(_) | Kind::Float(_))
     }
 
-    fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
             || match &self.kind {
                 Kind::Float(numbers) => !numbers.value(row).is_finite(),
@@ -154,9 +158,9 @@ impl Speller {
         match &self.kind {
             Kind::Text(texts) => write_json_string(texts.value(row), out),
             Kind::Literal(_) | Kind::Float(_) => self.write_plain(row, out),
-            Kind::Time { .. } => {
+            Kind::Time { counts, per_second, .. } => {
                 out.push('"');
-                self.write_plain(row, out);
+                write_time(counts.value(row), *per_second, Tz::UTC, out);
                 out.push('"');
             }
             Kind::Point { lon, lat } => {
@@ -192,14 +196,7 @@ impl Speller {
             Kind::Float(numbers) => {
                 let _ = write!(out, "{:?}", numbers.value(row));
             }
-            Kind::Time { counts, per_second } => {
-                let count = counts.value(row);
-                let nanos = count.rem_euclid(*per_second) * (1_000_000_000 / per_second);
-                match DateTime::from_timestamp(count.div_euclid(*per_second), nanos as u32) {
-                    Some(time) => out.push_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
-                    None => out.push_str(if count < 0 { "-infinity" } else { "infinity" }),
-                }
-            }
+            Kind::Time { counts, per_second, zone } => write_time(counts.value(row), *per_second, *zone, out),
             Kind::Point { lon, lat } => {
                 out.push_str("POINT (");
                 lon.write_plain(row, out);
@@ -209,6 +206,14 @@ impl Speller {
             }
             Kind::Shape(_) | Kind::Object(_) | Kind::Tuple(_) | Kind::List { .. } => self.write_json(row, out),
         }
+    }
+}
+
+fn write_time(count: i64, per_second: i64, zone: Tz, out: &mut String) {
+    let nanos = count.rem_euclid(per_second) * (1_000_000_000 / per_second);
+    match DateTime::from_timestamp(count.div_euclid(per_second), nanos as u32) {
+        Some(time) => out.push_str(&time.with_timezone(&zone).to_rfc3339_opts(SecondsFormat::AutoSi, true)),
+        None => out.push_str(if count < 0 { "-infinity" } else { "infinity" }),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Batches back out as text.
 
+mod geojson;
 mod json;
+mod workbook;
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -8,8 +10,10 @@ use std::str::FromStr;
 
 use arrow::array::RecordBatch;
 
+pub use self::geojson::GeoJsonWriter;
 use self::json::Speller;
 pub use self::json::{json_arrays, json_rows};
+pub use self::workbook::WorkbookWriter;
 
 /// A table's columns are sized for this many rows at a time, so that it is never held whole.
 const TABLE_PAGE_ROWS: usize = 1000;
@@ -150,6 +154,17 @@ impl<W: Write> RowWriter<W> {
         }
         Ok(())
     }
+}
+
+/// Each row's cells as a person reads them, with nothing for a null.
+pub fn plain_rows(batch: &RecordBatch) -> io::Result<Vec<Vec<Option<String>>>> {
+    let (_, spellers) = columns_of(batch)?;
+    let cell = |speller: &Speller, row| {
+        let mut cell = String::new();
+        speller.write_plain(row, &mut cell);
+        (!speller.is_null(row)).then_some(cell)
+    };
+    Ok((0..batch.num_rows()).map(|row| spellers.iter().map(|speller| cell(speller, row)).collect()).collect())
 }
 
 fn columns_of(batch: &RecordBatch) -> io::Result<(Vec<String>, Vec<Speller>)> {

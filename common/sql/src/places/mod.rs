@@ -36,6 +36,13 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
     ]
 }
 
+pub(crate) fn function(name: &str) -> Result<ScalarUDF> {
+    functions()
+        .into_iter()
+        .find(|function| function.name() == name)
+        .map_or_else(|| exec_err!("there is no `{name}`"), Ok)
+}
+
 fn point(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let nulls = NullBuffer::union(arguments[0].nulls(), arguments[1].nulls());
     Ok(Arc::new(StructArray::try_new(point_fields(), arguments.to_vec(), nulls)?))

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{AsOfJoin, Distinct, Expr, Join, LogicalPlan, Recu
 
 use super::{Kind, Kinds, Scope, kind_of};
 
-/// Refuses a query that misuses a pseudonym. `sources` is by the names in the plan's scans, in lower case. A refusal has
+/// Refuses a query that misuses a pseudonym. `sources` is by the whole names in the plan's scans, in lower case. A refusal has
 /// its line and column if the plan was made with `collect_spans`.
 pub fn check_query(plan: &LogicalPlan, sources: HashMap<String, Kinds>) -> Result<()> {
     let walk = Walk { sources: RefCell::new(sources) };
@@ -36,7 +36,7 @@ impl Walk {
         match plan {
             LogicalPlan::TableScan(scan) => {
                 let sources = self.sources.borrow();
-                let kind = |name| sources.get(&scan.table_name.table().to_lowercase())?.get(name).cloned();
+                let kind = |name| sources.get(&scan.table_name.to_string().to_lowercase())?.get(name).cloned();
                 Ok(names().map(|name| kind(name).unwrap_or_default()).collect())
             }
             LogicalPlan::RecursiveQuery(RecursiveQuery { name, static_term, recursive_term, .. }) => {

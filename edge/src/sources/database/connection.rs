@@ -10,7 +10,11 @@ use futures::{StreamExt, TryStreamExt};
 use sqlx::mysql::MySqlConnection;
 use sqlx::postgres::PgConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
-use sqlx::{AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Connection as _, Decode, TypeInfo, ValueRef, raw_sql};
+use sqlx::{
+    AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Connection as _, Decode, Executor, SqlSafeStr, Statement,
+    TypeInfo, ValueRef, raw_sql,
+};
+use tokio_util::sync::CancellationToken;
 
 use super::row::{Cell, Row};
 use super::sql_server::SqlServer;
@@ -48,6 +52,15 @@ impl Dialect {
     /// A table's name, perhaps after its schema's.
     pub fn quote_table(self, name: &str) -> String {
         name.split('.').map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    /// What follows `FROM`.
+    pub fn relation(self, table: Option<&str>, query: Option<&str>) -> anyhow::Result<String> {
+        match (table, query) {
+            (Some(table), None) => Ok(self.quote_table(table)),
+            (None, Some(query)) => Ok(format!("({}\n) own", query.trim().trim_end_matches(';'))),
+            _ => bail!("give either `table` or `query`"),
+        }
     }
 }
 
@@ -88,6 +101,42 @@ impl Connection {
         })
     }
 
+    /// Each column's name, and the database's name for its type.
+    pub async fn columns(&mut self, relation: &str) -> anyhow::Result<Vec<(String, String)>> {
+        fn named<C: Column>(columns: &[C]) -> Vec<(String, String)> {
+            columns.iter().map(|column| (column.name().to_owned(), column.type_info().name().to_owned())).collect()
+        }
+        let sql = format!("SELECT * FROM {relation} WHERE 1 = 0");
+        let statement = AssertSqlSafe(sql.clone()).into_sql_str();
+        Ok(match self {
+            Self::Postgres(connection) => named(connection.prepare(statement).await.map_err(plainly)?.columns()),
+            Self::MySql(connection) => named(connection.prepare(statement).await.map_err(plainly)?.columns()),
+            Self::Sqlite(connection) => named(connection.prepare(statement).await.map_err(plainly)?.columns()),
+            Self::SqlServer(connection) => connection.columns(sql).await?,
+        })
+    }
+
+    pub async fn interrupter(&mut self) -> anyhow::Result<Interrupter> {
+        const STEPS_BETWEEN_LOOKS: i32 = 10_000;
+        let asking = match self {
+            Self::Postgres(_) => "SELECT 'SELECT pg_cancel_backend(' || pg_backend_pid() || ')'",
+            Self::MySql(_) => "SELECT CONCAT('KILL QUERY ', CONNECTION_ID())",
+            Self::SqlServer(_) => return Ok(Interrupter::Closing),
+            Self::Sqlite(connection) => {
+                let stop = CancellationToken::new();
+                let watched = stop.clone();
+                connection
+                    .lock_handle()
+                    .await?
+                    .set_progress_handler(STEPS_BETWEEN_LOOKS, move || !watched.is_cancelled());
+                return Ok(Interrupter::InProcess(stop));
+            }
+        };
+        let rows: Vec<Row> = self.rows(asking.into()).await?.try_collect().await?;
+        let statement = rows.first().and_then(|row| row.0.first()?.1.text()).context("the connection has no id")?;
+        Ok(Interrupter::Statement(statement.to_owned()))
+    }
+
     /// The statement is sent unprepared, since that is what makes a server answer in text.
     pub async fn rows(&mut self, sql: String) -> anyhow::Result<BoxStream<'_, anyhow::Result<Row>>> {
         let statement = raw_sql(AssertSqlSafe(sql.clone()));
@@ -101,6 +150,26 @@ impl Connection {
             }
             Self::SqlServer(connection) => connection.rows(sql).await?,
         })
+    }
+}
+
+/// How to stop what one connection is running.
+pub enum Interrupter {
+    /// By this, on another connection.
+    Statement(String),
+    InProcess(CancellationToken),
+    /// The server stops when the connection closes.
+    Closing,
+}
+
+impl Interrupter {
+    pub async fn interrupt(self, url: &str, folder: &Path) -> anyhow::Result<()> {
+        match self {
+            Self::Statement(sql) => drop(Connection::open(url, folder).await?.rows(sql).await?.try_next().await?),
+            Self::InProcess(stop) => stop.cancel(),
+            Self::Closing => {}
+        }
+        Ok(())
     }
 }
 

@@ -50,13 +50,8 @@ impl PolledDatabase {
     pub fn open(settings: &source::PolledDatabase, folder: &Path) -> anyhow::Result<Self> {
         let url = reveal(&settings.url, folder).context("`url`")?;
         let dialect = Dialect::of(&url)?;
-        let (relation, name) = match (&settings.table, &settings.query) {
-            (Some(table), None) => (dialect.quote_table(table), format!("table {table}")),
-            (None, Some(query)) => {
-                (format!("({}\n) polled", query.trim().trim_end_matches(';')), "the query".to_owned())
-            }
-            _ => bail!("give either `table` or `query`"),
-        };
+        let relation = dialect.relation(settings.table.as_deref(), settings.query.as_deref())?;
+        let name = settings.table.as_ref().map_or("the query".to_owned(), |table| format!("table {table}"));
         let (column, start, patience_seconds) = match (&settings.id, &settings.modified, &settings.rowversion) {
             (Some(id), None, None) => (id, Bookmark::Id { highest: None, gaps: Vec::new() }, 3600),
             (None, Some(modified), None) => (modified, Bookmark::Modified(Modified::default()), 300),

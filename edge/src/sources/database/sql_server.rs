@@ -20,6 +20,12 @@ impl SqlServer {
         Ok(Self(Client::connect(config, socket.compat_write()).await?))
     }
 
+    pub async fn columns(&mut self, sql: String) -> anyhow::Result<Vec<(String, String)>> {
+        let mut answer = self.0.simple_query(sql).await?;
+        let columns = answer.columns().await?.unwrap_or_default().iter();
+        Ok(columns.map(|column| (column.name().to_owned(), format!("{:?}", column.column_type()))).collect())
+    }
+
     pub async fn rows(&mut self, sql: String) -> anyhow::Result<BoxStream<'_, anyhow::Result<Row>>> {
         let as_text = |row: tiberius::Row| {
             Row(row.cells().map(|(column, value)| (column.name().to_owned(), cell(value))).collect())

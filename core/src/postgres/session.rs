@@ -1,0 +1,233 @@
+//! One client's sign-in and settings, and what each of its statements does.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::{Schema, SchemaRef};
+use citypro_model::api::Grounds;
+use citypro_sql::Arguments;
+use datafusion::sql::parser;
+use datafusion::sql::sqlparser::ast::{Expr, Reset, Set, Statement};
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use super::{SERVER_VERSION, catalog, rewriting};
+use crate::Core;
+use crate::error::{ApiError, ApiResult};
+use crate::identity::{Credential, User};
+use crate::query::{Answer, Inquiry, Room, Sql, blame};
+
+const MAX_SETTINGS: usize = 100;
+
+pub type Settings = BTreeMap<String, String>;
+
+pub struct Session {
+    core: Arc<Core>,
+    credential: OnceLock<Credential>,
+    /// Those given on connecting, and those in force.
+    settings: Mutex<(Settings, Settings)>,
+}
+
+pub enum Outcome {
+    Rows(Answer),
+    Done(&'static str),
+    Begun,
+    Ended(&'static str),
+}
+
+pub fn parse(sql: &str) -> ApiResult<Vec<Statement>> {
+    citypro_sql::limits::check_text(sql).map_err(blame)?;
+    Parser::parse_sql(&PostgreSqlDialect {}, sql).map_err(ApiError::invalid)
+}
+
+impl Session {
+    pub fn new(core: Arc<Core>) -> Self {
+        Self { core, credential: OnceLock::new(), settings: Mutex::default() }
+    }
+
+    pub async fn sign_in(&self, username: &str, password: String) -> ApiResult<()> {
+        self.credential.set(self.core.sign_in_directly(username, password, "over PostgreSQL's protocol").await?).ok();
+        Ok(())
+    }
+
+    pub async fn end(&self) {
+        if let Some(credential) = self.credential.get() {
+            // If this fails, the session ends when it has been idle.
+            self.core.sign_out_directly(credential).await.ok();
+        }
+    }
+
+    /// `options` holds `-c name=value`. A tool that lets one set nothing else takes `citypro/PURPOSE` as its database.
+    pub fn take_startup_settings(&self, parameters: &BTreeMap<String, String>) -> ApiResult<()> {
+        let purpose = parameters.get("database").and_then(|database| database.split_once('/'));
+        purpose.map_or(Ok(()), |(_, purpose)| self.set("purpose", purpose))?;
+        let options = parameters.get("options").map(|options| options.replace("\\ ", "\0")).unwrap_or_default();
+        for (name, value) in options.split_whitespace().filter_map(|word| word.split_once('=')) {
+            self.set(name.strip_prefix("--").or(name.strip_prefix("-c")).unwrap_or(name), &value.replace('\0', " "))?;
+        }
+        let mut settings = self.settings();
+        settings.0 = settings.1.clone();
+        Ok(())
+    }
+
+    fn settings(&self) -> MutexGuard<'_, (Settings, Settings)> {
+        self.settings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Drivers set many things that mean nothing here. Those are kept, and change nothing.
+    fn set(&self, name: &str, value: &str) -> ApiResult<()> {
+        let mut settings = self.settings();
+        if settings.1.len() >= MAX_SETTINGS {
+            return Err(ApiError::invalid(format!("a session holds at most {MAX_SETTINGS} settings")));
+        }
+        settings.1.insert(name.to_lowercase().trim_start_matches("citypro.").to_owned(), value.to_owned());
+        Ok(())
+    }
+
+    fn all_settings(&self) -> Settings {
+        let changeable = [
+            ("purpose", ""),
+            ("alert", ""),
+            ("emergency", "off"),
+            ("allow_incomplete", "off"),
+            ("application_name", ""),
+        ];
+        let fixed = [
+            ("server_version", SERVER_VERSION),
+            ("server_version_num", "140000"),
+            ("server_encoding", "UTF8"),
+            ("client_encoding", "UTF8"),
+            ("datestyle", "ISO, MDY"),
+            ("timezone", self.core.city.zone().name()),
+            ("search_path", "public"),
+            ("standard_conforming_strings", "on"),
+            ("max_identifier_length", "63"),
+            ("transaction_isolation", "read committed"),
+            ("transaction_read_only", "on"),
+        ];
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+        changeable.into_iter().map(owned).chain(self.settings().1.clone()).chain(fixed.into_iter().map(owned)).collect()
+    }
+
+    /// Rights are read anew for each statement, as they are for each request.
+    async fn user(&self) -> ApiResult<User> {
+        let ended = ApiError::NotSignedIn("the session or the token has ended; connect again");
+        let Some(credential) = self.credential.get() else { return Err(ended) };
+        User::load(&self.core, credential).await?.ok_or(ended)
+    }
+
+    pub async fn run(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Outcome> {
+        Ok(match statement {
+            Statement::Query(_) if rewriting::reads_only_the_catalog(statement) => {
+                Outcome::Rows(self.ask_catalog(statement, arguments).await?)
+            }
+            Statement::Query(_) => Outcome::Rows(self.ask(statement, arguments).await?),
+            Statement::ShowVariable { variable } => Outcome::Rows(self.show(variable)?),
+            Statement::Set(Set::SingleAssignment { variable, values, .. }) => {
+                let text = |value: &Expr| match value {
+                    Expr::Value(literal) => literal.value.clone().into_string().unwrap_or_else(|| literal.to_string()),
+                    Expr::Identifier(word) => word.value.clone(),
+                    other => other.to_string(),
+                };
+                self.set(&variable.to_string(), &Vec::from_iter(values.iter().map(text)).join(", "))?;
+                Outcome::Done("SET")
+            }
+            Statement::Set(Set::SetTimeZone { .. } | Set::SetNames { .. } | Set::SetTransaction { .. }) => {
+                Outcome::Done("SET")
+            }
+            Statement::Reset(reset) if let Reset::ConfigurationParameter(name) = &reset.reset => {
+                self.settings().1.remove(name.to_string().to_lowercase().trim_start_matches("citypro."));
+                Outcome::Done("RESET")
+            }
+            Statement::Reset(_) | Statement::Discard { .. } => {
+                let mut settings = self.settings();
+                settings.1 = settings.0.clone();
+                Outcome::Done("RESET")
+            }
+            Statement::StartTransaction { .. } => Outcome::Begun,
+            Statement::Commit { .. } => Outcome::Ended("COMMIT"),
+            Statement::Rollback { savepoint: None, .. } => Outcome::Ended("ROLLBACK"),
+            Statement::Rollback { .. } => Outcome::Done("ROLLBACK"),
+            Statement::Savepoint { .. } => Outcome::Done("SAVEPOINT"),
+            Statement::ReleaseSavepoint { .. } => Outcome::Done("RELEASE"),
+            Statement::Deallocate { .. } => Outcome::Done("DEALLOCATE"),
+            _ => return Err(ApiError::Forbidden("CityPro is read-only: only SELECT is allowed".into())),
+        })
+    }
+
+    /// The columns that [`run`](Self::run) would give. It reads no data, and so needs no purpose.
+    pub async fn describe(&self, statement: &Statement, arguments: Arguments) -> ApiResult<SchemaRef> {
+        match statement {
+            Statement::Query(_) if rewriting::reads_only_the_catalog(statement) => {
+                Ok(self.ask_catalog(statement, arguments).await?.schema)
+            }
+            Statement::Query(_) => {
+                let (inquiry, sql) =
+                    (Inquiry::without_reading(&self.core, self.user().await?), sql_of(statement, arguments));
+                Ok(self.core.in_turn(async move { inquiry.describe(&sql).await }).await?.0)
+            }
+            Statement::ShowVariable { variable } => Ok(self.show(variable)?.schema),
+            _ => Ok(Arc::new(Schema::empty())),
+        }
+    }
+
+    async fn ask(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Answer> {
+        let settings = self.all_settings();
+        let stated =
+            |name: &str| settings.get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        let is_on = |name| {
+            stated(name).is_some_and(|value| ["on", "true", "yes", "1"].contains(&value.to_lowercase().as_str()))
+        };
+        let grounds = Grounds { purpose: stated("purpose"), alert: stated("alert"), emergency: is_on("emergency") };
+        if grounds.purpose.is_none() && grounds.alert.is_none() {
+            return Err(ApiError::invalid(
+                "this needs a purpose, for the audit log; first run: SET purpose = 'why you need the data'",
+            ));
+        }
+        let inquiry = Inquiry::open(&self.core, self.user().await?, &grounds).await?;
+        inquiry.require_sql()?;
+        let answer = inquiry.ask(sql_of(statement, arguments), Room::EXPORT, Ok).await?;
+        // Most drivers drop a warning, and the rows would then pass for the whole answer.
+        if !answer.notices.is_empty() && !is_on("allow_incomplete") {
+            let advice = "Narrow the query, or run: SET allow_incomplete = on";
+            return Err(ApiError::Conflict(format!(
+                "The answer would be incomplete. {} {advice}",
+                answer.notices.join(" ")
+            )));
+        }
+        Ok(answer)
+    }
+
+    async fn ask_catalog(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Answer> {
+        let (user, settings) = (self.user().await?, self.all_settings());
+        let (tables, mut statement) = (crate::query::list_tables(&self.core, &user).await?, statement.clone());
+        let context = self.core.query_context_in(self.core.city.zone())?;
+        let answering = async move {
+            rewriting::imitate(&mut statement, &user.name, &settings)?;
+            catalog::answer(context, &tables, parser::Statement::Statement(Box::new(statement)), &arguments)
+                .await
+                .map_err(blame)
+        };
+        self.core.in_turn(answering).await
+    }
+
+    fn show(&self, words: &[datafusion::sql::sqlparser::ast::Ident]) -> ApiResult<Answer> {
+        let name = Vec::from_iter(words.iter().map(|word| word.value.to_lowercase())).join("_");
+        let name = name.trim_start_matches("citypro_").trim_end_matches("_level").replace("time_zone", "timezone");
+        let value = self
+            .all_settings()
+            .remove(&name)
+            .ok_or_else(|| ApiError::NotFound(format!("there is no setting `{name}`")))?;
+        let row = RecordBatch::try_from_iter([(name, Arc::new(StringArray::from(vec![value])) as ArrayRef)])?;
+        Ok(Answer { schema: row.schema(), batches: vec![row], notices: Vec::new() })
+    }
+}
+
+fn sql_of(statement: &Statement, arguments: Arguments) -> Sql {
+    Sql {
+        text: statement.to_string(),
+        parsed: Some(parser::Statement::Statement(Box::new(statement.clone()))),
+        arguments,
+    }
+}

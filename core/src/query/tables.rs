@@ -1,0 +1,189 @@
+//! Finds what each name in a query stands for, and checks that its asker may read it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use citypro_model::name;
+use citypro_runner::catalog::decode_table;
+use citypro_sql::federation::RemoteTable;
+use citypro_sql::limits::MAX_RELATIONS;
+use citypro_sql::pseudonyms::{self, Kinds};
+use citypro_sql::{on_server, zone};
+use datafusion::catalog::{MemTable, MemorySchemaProvider, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::ViewTable;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::{Inquiry, Sql, blame, list_tables, saved};
+use crate::alerts;
+use crate::error::{ApiError, ApiResult};
+use crate::federation::{Asking, offers};
+use crate::registry::{feeds, tables};
+use crate::repository::StoredFeed;
+
+pub const ALERTS: &str = "alerts";
+pub const PUBLIC: &str = "public";
+/// Has each feed with all its versions and the platform's columns.
+const STORED: &str = "stored";
+pub const VIEWS: &str = "views";
+/// Every other schema is an agency.
+pub const RESERVED_SCHEMAS: [&str; 5] = [PUBLIC, STORED, VIEWS, "pg_catalog", "information_schema"];
+const DEEPEST_VIEW: usize = 8;
+
+pub struct Tables<'a> {
+    inquiry: &'a Inquiry,
+    asking: Arc<Asking>,
+    context: SessionContext,
+    /// Which columns are pseudonyms, by the names that the plan's scans have.
+    kinds: HashMap<String, Kinds>,
+    edges: BTreeMap<String, String>,
+    grants_used: BTreeSet<String>,
+    views_open: usize,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(inquiry: &'a Inquiry, asking: Arc<Asking>) -> ApiResult<Self> {
+        let context = inquiry.core.query_context_in(inquiry.core.city.zone())?;
+        Ok(Self {
+            inquiry,
+            asking,
+            context,
+            kinds: HashMap::new(),
+            edges: BTreeMap::new(),
+            grants_used: BTreeSet::new(),
+            views_open: 0,
+        })
+    }
+
+    pub fn grants_used(&self) -> Vec<String> {
+        self.grants_used.iter().cloned().collect()
+    }
+
+    pub fn edge_of(&self, table: &str) -> Option<String> {
+        self.edges.get(table).cloned()
+    }
+
+    pub fn plan<'b>(&'b mut self, sql: &'b Sql) -> BoxFuture<'b, ApiResult<(SessionState, LogicalPlan)>> {
+        let planning = async move {
+            let state = self.context.state();
+            let statement = sql.statement(&state).map_err(blame)?;
+            for table in state.resolve_table_references(&statement).map_err(blame)? {
+                on_server(self.register(table)).await?;
+            }
+            let plan = citypro_sql::plan_statement(&state, statement).await.map_err(blame)?;
+            pseudonyms::check_query(&plan, self.kinds.clone()).map_err(blame)?;
+            Ok((state, plan))
+        };
+        planning.boxed()
+    }
+
+    async fn register(&mut self, table: TableReference) -> ApiResult<()> {
+        if self.context.table_exist(table.clone()).unwrap_or(false) {
+            return Ok(());
+        }
+        let found = match (table.catalog(), table.schema().unwrap_or(PUBLIC)) {
+            (Some(_), _) => None,
+            (_, schema @ (PUBLIC | STORED)) => self.at_the_core(table.table(), schema == STORED).await?,
+            (_, VIEWS) => self.view(table.table()).await?,
+            (_, agency) => self.dataset(agency, &table).await?,
+        };
+        let Some((provider, kinds)) = found else {
+            let names = list_tables(&self.inquiry.core, &self.inquiry.user).await?;
+            let hint = name::did_you_mean(&table.to_string(), names.iter().map(|listed| listed.name.as_str()));
+            return Err(ApiError::invalid(format!("there is no feed or table `{table}`{hint}")));
+        };
+        if matches!(table.schema(), None | Some(PUBLIC)) {
+            self.kinds.insert(format!("{PUBLIC}.{}", table.table().to_lowercase()), kinds.clone());
+            self.kinds.insert(table.table().to_lowercase(), kinds);
+        } else {
+            self.kinds.insert(table.to_string().to_lowercase(), kinds);
+        }
+        let catalog = self.context.catalog(&self.context.state().config_options().catalog.default_catalog);
+        if let Some((catalog, schema)) =
+            catalog.zip(table.schema()).filter(|(catalog, schema)| catalog.schema(schema).is_none())
+        {
+            catalog.register_schema(schema, Arc::new(MemorySchemaProvider::new()))?;
+        }
+        self.context.register_table(table, provider)?;
+        Ok(())
+    }
+
+    async fn at_the_core(
+        &mut self,
+        wanted: &str,
+        as_stored: bool,
+    ) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
+        let Inquiry { core, user, .. } = self.inquiry;
+        let (mut connection, zone) = (core.store.pool().acquire().await?, core.city.zone());
+        if wanted.eq_ignore_ascii_case(ALERTS) && !as_stored {
+            return Ok(Some((alerts::table::for_user(&mut connection, core, user).await?, Kinds::new())));
+        }
+        let sql = "SELECT name FROM feeds UNION SELECT name FROM reference_tables";
+        let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
+        let Some(name) = names.into_iter().find(|name| name.eq_ignore_ascii_case(wanted)) else { return Ok(None) };
+        if let Some(contract) = feeds::contract(&mut connection, &name).await? {
+            user.require_feed(&name)?;
+            feeds::require_stored(&mut connection, &name).await?;
+            self.grants_used.insert(name);
+            let feed = StoredFeed::new(core.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
+            let kinds = feed.kinds();
+            return Ok(Some((if as_stored { Arc::new(feed) } else { feed.latest(&self.context)?.into_view() }, kinds)));
+        }
+        let Some(version) = tables::latest(&mut connection, &name).await?.filter(|_| !as_stored) else {
+            return Ok(None);
+        };
+        let rows = zone::rows_in(&decode_table(&version)?, zone)?;
+        let kinds = pseudonyms::kinds_of_table(&rows);
+        Ok(Some((Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?), kinds)))
+    }
+
+    async fn dataset(
+        &mut self,
+        agency: &str,
+        table: &TableReference,
+    ) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
+        let Inquiry { core, user, pushes_down, .. } = self.inquiry;
+        let name = format!("{agency}.{}", table.table());
+        let Some(dataset) = offers::dataset(&mut *core.store.pool().acquire().await?, &name).await? else {
+            return Ok(None);
+        };
+        user.require_feed(&dataset.name())?;
+        self.grants_used.insert(dataset.name());
+        self.edges.insert(table.to_string(), dataset.at.edge.clone());
+        let reader = self.asking.reader(dataset.at);
+        let remote = RemoteTable::new(&dataset.offer, core.city.zone(), reader, *pushes_down);
+        Ok(Some((Arc::new(remote), pseudonyms::kinds_of_feed(&dataset.offer.contract()))))
+    }
+
+    /// A view is read with its reader's grants, never its author's.
+    async fn view(&mut self, wanted: &str) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
+        let Inquiry { core, user, .. } = self.inquiry;
+        let Some(view) = saved::find(&core.store, user, wanted).await? else { return Ok(None) };
+        if self.views_open == DEEPEST_VIEW {
+            return Err(ApiError::invalid(format!("it reads itself, or views that are over {DEEPEST_VIEW} deep")));
+        }
+        self.views_open += 1;
+        let planned = self.plan(&Sql::text(view.sql)).await;
+        self.views_open -= 1;
+        let (_, plan) = planned.map_err(|error| match error {
+            ApiError::Invalid(cause) if self.views_open == 0 => {
+                ApiError::Invalid(format!("`{VIEWS}.{wanted}`: {cause}"))
+            }
+            other => other,
+        })?;
+        let mut scans = 0;
+        plan.apply_with_subqueries(|node| {
+            scans += usize::from(node.inputs().is_empty());
+            Ok(if scans > MAX_RELATIONS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        })?;
+        if scans > MAX_RELATIONS {
+            return Err(ApiError::invalid(format!("written out in full, it reads over {MAX_RELATIONS} relations")));
+        }
+        Ok(Some((Arc::new(ViewTable::new(plan, None)), Kinds::new())))
+    }
+}

@@ -1,0 +1,43 @@
+//! A dataset in files, which are read through for each question.
+
+use std::path::Path;
+
+use anyhow::ensure;
+use citypro_broker::blocking;
+use citypro_formats::FileReader;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Fetched, Reading};
+use crate::sources::{file_pattern, finished_files};
+
+pub struct Files {
+    pattern: String,
+}
+
+impl Files {
+    pub fn open(path: &str, folder: &Path) -> anyhow::Result<Self> {
+        Ok(Self { pattern: file_pattern(path, folder)? })
+    }
+
+    pub fn fetch(&self, reading: &Reading) -> anyhow::Result<Fetched> {
+        let paths = finished_files(&self.pattern)?;
+        // No files would otherwise read as no rows.
+        ensure!(!paths.is_empty(), "no file matches {}", self.pattern);
+        let (contract, losses) = (reading.contract.provided(), reading.losses.clone());
+        let chunks = stream::iter(paths).map(move |path| {
+            let next = async |mut reader: FileReader| {
+                blocking(move || reader.next().transpose().map(|chunk| Some((chunk?, reader)))).await
+            };
+            FileReader::open(Path::new(&path), &contract).map(|reader| stream::try_unfold(reader, next))
+        });
+        let rows = chunks.try_flatten().map(move |chunk| {
+            let chunk = chunk?;
+            losses.count_refused(chunk.refused.len(), chunk.refused.first().map(|refusal| refusal.reason.as_str()));
+            if !chunk.warnings.is_empty() {
+                losses.note("has a file that lacks a column, which reads as null there".into());
+            }
+            Ok(chunk.rows)
+        });
+        Ok(Fetched::Provided(rows.boxed()))
+    }
+}
