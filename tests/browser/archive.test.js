@@ -62,14 +62,14 @@ test("stepping back in time, or to an earlier alert, shows the events of then", 
   await eventsShown(2);
   await page.getByRole("button", { name: "Earlier", exact: true }).click();
   await eventsShown(0);
+  await page.getByRole("button", { name: "Latest" }).click();
+  await eventsShown(2);
   await queue.getByRole("link", { name: /2 Apr 2020/ }).click();
   await page.getByRole("button", { name: "Nearby" }).click();
   await page.getByRole("button", { name: "Show the city as it was then" }).click();
   await page.getByText("1 Apr 2020, 09:15 – 2 Apr 2020, 09:15").waitFor();
   await page.getByText("Layers").click();
   await eventsShown(1);
-  await page.getByRole("button", { name: "Latest" }).click();
-  await eventsShown(2);
   assert.deepEqual(faults, []);
 });
 

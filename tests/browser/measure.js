@@ -14,7 +14,7 @@ const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 
 /** @param {string} name @param {number} value @param {string} unit @param {number} [most] */
 function report(name, value, unit, most = Infinity) {
   console.log(
-    `${name.padEnd(56)} ${value.toFixed(value < 100 ? 2 : 0).padStart(8)} ${unit}${value > most ? "  MISSED" : ""}`,
+    `${name.padEnd(56)} ${value.toFixed(unit === "MiB" ? 1 : 0).padStart(8)} ${unit}${value > most ? "  MISSED" : ""}`,
   );
   if (value > most) process.exitCode = 1;
 }

@@ -71,9 +71,17 @@ export class BaseMap {
     this.whenReady(() => this.#draw());
   }
 
+  /** For a change of size that cannot wait to be noticed. */
+  fitContainer() {
+    const [canvas, container] = [this.view.getCanvas(), this.view.getContainer()];
+    if (canvas.clientWidth !== container.clientWidth || canvas.clientHeight !== container.clientHeight)
+      this.view.resize();
+  }
+
   /** @param {?number[]} bounds West, south, east and north. @param {number} maxZoom */
   frame(bounds, maxZoom = 15) {
     if (!bounds) return;
+    this.fitContainer();
     this.view.fitBounds(bounds, { padding: this.#margin, maxZoom, animate: false });
     this.isFramed = true;
   }

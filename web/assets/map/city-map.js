@@ -115,7 +115,7 @@ export class CityMap {
     this.#base.whenReady(() => {
       if (!this.#base.isFramed) return;
       // A panel may just have taken some of the map's room.
-      view.resize();
+      this.#base.fitContainer();
       const [{ x, y }, { clientWidth, clientHeight }] = [view.project(place), view.getContainer()];
       const isClear =
         x > MARGIN.left && x < clientWidth - MARGIN.right && y > MARGIN.top * 2 && y < clientHeight - MARGIN.bottom;

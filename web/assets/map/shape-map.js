@@ -34,6 +34,9 @@ function layers(font) {
   ];
 }
 
+/** A map is slow to make, and someone who steps through alerts needs one after another. So the last is kept. */
+let spare;
+
 export class ShapeMap {
   #base;
   #isDrawnOn;
@@ -45,8 +48,15 @@ export class ShapeMap {
    * @param {?(lon: number, lat: number) => void} onClick
    */
   constructor(container, ground, onClick) {
-    this.#base = new BaseMap(container, ground, { sources: { shown: {} }, layers, margin: 32 });
     this.#isDrawnOn = Boolean(onClick);
+    if (spare && !onClick) {
+      [this.#base, spare] = [spare, undefined];
+      container.append(this.#base.view.getContainer());
+      this.#base.fitContainer();
+      return;
+    }
+    const inner = container.appendChild(document.createElement("div"));
+    this.#base = new BaseMap(inner, ground, { sources: { shown: {} }, layers, margin: 32 });
     if (onClick) {
       this.#base.view.doubleClickZoom.disable();
       this.#base.view.on("click", ({ lngLat }) => onClick(lngLat.lng, lngLat.lat));
@@ -66,6 +76,9 @@ export class ShapeMap {
   }
 
   remove() {
-    this.#base.remove();
+    if (spare || this.#isDrawnOn) return this.#base.remove();
+    spare = this.#base;
+    spare.setFeatures("shown", []);
+    spare.view.getContainer().remove();
   }
 }

@@ -65,7 +65,7 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn start(bounds: Signal<Option<Bounds>>) -> Self {
+    pub fn start(bounds: Memo<Option<Bounds>>) -> Self {
         let (city, period, view) = (expect_context::<City>(), expect_context::<Period>(), expect_context::<View>());
         let (layers, sample, is_loading, problem) = Default::default();
         let (events, stated) =

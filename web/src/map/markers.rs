@@ -27,7 +27,7 @@ pub struct Marker {
 }
 
 /// Gives the markers in `bounds`, and why they may be out of date.
-pub fn follow(bounds: Signal<Option<Bounds>>) -> (Memo<Vec<Marker>>, RwSignal<Option<String>>) {
+pub fn follow(bounds: Memo<Option<Bounds>>) -> (Memo<Vec<Marker>>, RwSignal<Option<String>>) {
     let (alerts, view, city) = (expect_context::<Alerts>(), expect_context::<View>(), expect_context::<City>());
     let (filter, period) = (view.watch(|settings| settings.filter()), expect_context::<Period>());
     let fetched = Fetched::new(move || {

@@ -27,8 +27,8 @@ pub fn MapPane() -> impl IntoView {
     let (city, view, period) = (expect_context::<City>(), expect_context::<View>(), expect_context::<Period>());
     let (container, bounds) = (NodeRef::<Div>::new(), RwSignal::new(None::<Bounds>));
     let (ground, lacks_webgl) = (ground(city), RwSignal::new(false));
-    let events = Events::start(bounds.into());
-    let (markers, alert_problem) = markers::follow(bounds.into());
+    let in_view = Memo::new(move |_| bounds.get());
+    let (events, (markers, alert_problem)) = (Events::start(in_view), markers::follow(in_view));
 
     Effect::new(move || {
         let (Some(container), Some(ground)) = (container.get(), ground.get()) else { return };
