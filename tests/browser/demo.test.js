@@ -1,6 +1,7 @@
 // An operator at work in the simulated city.
 
 import assert from "node:assert/strict";
+import { text } from "node:stream/consumers";
 import { after, before, test } from "node:test";
 
 import { Server, inspect, launchBrowser, mapIsDrawn, signIn, visit } from "./stack.js";
@@ -61,10 +62,10 @@ test("one box finds a zone and a street, and the map is drawn as clusters or hea
   const { page, faults } = await visit(browser, server.url);
   await signIn(page);
   const results = page.getByRole("complementary", { name: "Search" });
-  const search = (text) =>
+  const search = (words) =>
     page
       .getByRole("searchbox")
-      .fill(text)
+      .fill(words)
       .then(() => page.keyboard.press("Enter"));
   await search("street");
   await results.locator("summary", { hasText: "Police incidents" }).first().click();
@@ -87,6 +88,29 @@ test("one box finds a zone and a street, and the map is drawn as clusters or hea
     await inspect(page, drawing.toLowerCase());
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
   }
+  assert.deepEqual(faults, []);
+  await page.close();
+});
+
+test("an operator asks the traffic agency for a vehicle's record from an alert, with a purpose", async () => {
+  const { page, faults } = await visit(browser, `${server.url}/?rule=collision_blocking_road`);
+  await signIn(page);
+  await page.getByRole("region", { name: "Alerts" }).locator("li a").last().click();
+  const [panel, dialog] = [page.getByRole("complementary"), page.getByRole("dialog")];
+  await panel.locator(".timeline li").nth(1).waitFor();
+  await panel.getByRole("button", { name: "Traffic: A vehicle's record" }).waitFor();
+  await inspect(page, "alert-with-reports");
+  await panel.getByRole("button", { name: "Traffic: A vehicle's record" }).click();
+  const plate = await dialog.getByLabel("Plate").inputValue();
+  await dialog.getByLabel("Purpose").fill("tracing the driver");
+  await inspect(page, "report-request");
+  await dialog.getByRole("button", { name: "Ask" }).click();
+  await dialog.getByRole("cell", { name: plate, exact: true }).waitFor();
+  await inspect(page, "report");
+  const download = page.waitForEvent("download");
+  await dialog.getByRole("button", { name: "Save to print" }).click();
+  assert.ok((await text(await (await download).createReadStream())).includes(plate));
+  assert.ok((await server.call("GET", "audit")).items.some(({ purpose }) => purpose?.includes("tracing the driver")));
   assert.deepEqual(faults, []);
   await page.close();
 });

@@ -2,6 +2,7 @@
 
 use citypro_model::RawJson;
 use citypro_model::api::{Alert, FilledReport, Report, ReportParameter, ReportRequest, ReportTable};
+use citypro_model::contract::{FieldType, pseudonym_key};
 use leptos::prelude::*;
 
 use super::{Choices, path};
@@ -44,8 +45,12 @@ fn Asking(report: Report, alert: StoredValue<String>) -> impl IntoView {
     let title =
         report.agency.iter().fold(report.title.clone(), |title, agency| format!("{}: {title}", wording::name(agency)));
     let (label, report) = (title.clone(), StoredValue::new(report));
+    let open = move |_| {
+        filled.set(None);
+        is_open.set(true);
+    };
     view! {
-        <button class="button small wraps" on:click=move |_| is_open.set(true)><bdi>{label}</bdi></button>
+        <button class="button small wraps" on:click=open><bdi>{label}</bdi></button>
         <Dialog title is_open>
             {move || match filled.get() {
                 Some(answer) => view! { <Answer answer /> }.into_any(),
@@ -59,7 +64,14 @@ fn Asking(report: Report, alert: StoredValue<String>) -> impl IntoView {
 fn RequestForm(report: Report, alert: StoredValue<String>, filled: RwSignal<Option<FilledReport>>) -> impl IntoView {
     let Report { name, description, parameters, terms, .. } = report;
     let (task, purpose, is_emergency) = (Task::default(), RwSignal::new(String::new()), RwSignal::new(false));
-    let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(|parameter| parameter.default.is_some());
+    // Nobody would retype a place or a pseudonym.
+    let is_fixed = |parameter: &ReportParameter| {
+        parameter
+            .default
+            .as_ref()
+            .is_some_and(|value| parameter.kind == FieldType::Point || pseudonym_key(value).is_some())
+    };
+    let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(is_fixed);
     let label = |parameter: &ReportParameter| parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name));
     let given = given.iter().map(|parameter| {
         let value =
@@ -67,9 +79,9 @@ fn RequestForm(report: Report, alert: StoredValue<String>, filled: RwSignal<Opti
         view! { <div><dt>{label(parameter)}</dt><dd>{value}</dd></div> }
     });
     let given = given.collect_view();
-    let asked = Vec::from_iter(
-        asked.iter().map(|parameter| (parameter.name.clone(), label(parameter), RwSignal::new(String::new()))),
-    );
+    let asked = Vec::from_iter(asked.iter().map(|parameter| {
+        (parameter.name.clone(), label(parameter), RwSignal::new(parameter.default.clone().unwrap_or_default()))
+    }));
     let fields =
         asked.iter().cloned().map(|(_, label, value)| view! { <TextField label value required=true /> }).collect_view();
     let submit = move || {
@@ -122,7 +134,16 @@ fn Answer(answer: FilledReport) -> impl IntoView {
                 (count > MOST_ROWS).then(|| format!("The first {MOST_ROWS} of {} rows.", wording::count(count as u64)))
             }
         };
-        view! { <h3><bdi>{title}</bdi></h3><Table headings>{rows}</Table>{note.map(|note| view! { <p class="hint">{note}</p> })} }
+        let notices = data
+            .notices
+            .into_iter()
+            .map(|notice| view! { <Notice tone="warning">{wording::sentence(&notice)}</Notice> });
+        view! {
+            <h3><bdi>{title}</bdi></h3>
+            {notices.collect_view()}
+            <Table headings>{rows}</Table>
+            {note.map(|note| view! { <p class="hint">{note}</p> })}
+        }
     };
     view! {
         {tables.into_iter().map(table).collect_view()}
