@@ -44,7 +44,9 @@ pub fn NotificationsPage() -> impl IntoView {
         view! {
             <tr>
                 <th scope="row" class="wrap">{name}<small><bdi>{destination(&settings.to)}</bdi></small></th>
-                <td class="wrap"><bdi>{choice_of(&settings)}</bdi><small>"That are granted to "<bdi>{settings.reader}</bdi></small></td>
+                <td class="wrap">
+                    <bdi>{choice_of(&settings)}</bdi><small>"That are granted to "<bdi>{settings.reader}</bdi></small>
+                </td>
                 {counts}
                 <td>
                     <div class="row end">
@@ -54,19 +56,24 @@ pub fn NotificationsPage() -> impl IntoView {
                     </div>
                 </td>
             </tr>
-            {problem.map(|problem| view! { <tr><td colspan="7"><p class="problem">{wording::sentence(&problem)}</p></td></tr> })}
+            {problem.map(|problem| view! {
+                <tr><td colspan="7"><p class="problem">{wording::sentence(&problem)}</p></td></tr>
+            })}
         }
     };
-    let list = move |routes: Vec<NotificationRoute>| {
-        match routes.is_empty() {
-        true => view! { <div class="card"><Empty title="No routes" hint="Alerts reach only the dashboard until you add one." /></div> }.into_any(),
+    let list = move |routes: Vec<NotificationRoute>| match routes.is_empty() {
+        true => view! {
+            <div class="card">
+                <Empty title="No routes" hint="Alerts reach only the dashboard until you add one." />
+            </div>
+        }
+        .into_any(),
         false => view! {
             <Table headings=["Route", "Alerts", "#Delivered", "#Waiting", "#Failed", "#Withheld", "#Actions"]>
                 {routes.into_iter().map(row).collect_view()}
             </Table>
         }
         .into_any(),
-    }
     };
     let on_saved = UnsyncCallback::new(move |route| {
         is_editing.set(false);
@@ -76,18 +83,28 @@ pub fn NotificationsPage() -> impl IntoView {
     let secret = move || {
         let NotificationRoute { name, secret, .. } = saved.get()?;
         let text = secret?;
-        Some(
-            view! { <Notice tone="accent"><div class="stack"><p>"The receiver of "{name}" checks each call's signature with this secret."</p><CopyBox text /></div></Notice> },
-        )
+        Some(view! {
+            <Notice tone="accent">
+                <div class="stack">
+                    <p>"The receiver of "{name}" checks each call's signature with this secret."</p><CopyBox text />
+                </div>
+            </Notice>
+        })
     };
     view! {
         <Page title="Notifications" hint="Alerts sent by signed webhook or by e-mail. The counts are of the last week."
-            actions=move || view! { <button class="button primary" on:click=move |_| edit(None)>"Add a route"</button> }>
+            actions=move || view! {
+                <button class="button primary" on:click=move |_| edit(None)>"Add a route"</button>
+            }>
             {secret}
             <Problem text=task.problem />
-            {move || tested.get().map(|name| view! { <Notice tone="good">"The test on "{name}" was delivered."</Notice> })}
+            {move || tested.get().map(|name| view! {
+                <Notice tone="good">"The test on "{name}" was delivered."</Notice>
+            })}
             <Loaded from=routes children=list />
-            <Dialog title="Notification route" is_open=is_editing><RouteForm route=edited.get_untracked() on_saved /></Dialog>
+            <Dialog title="Notification route" is_open=is_editing>
+                <RouteForm route=edited.get_untracked() on_saved />
+            </Dialog>
         </Page>
     }
 }
@@ -164,11 +181,16 @@ fn RouteForm(route: Option<NotificationRoute>, on_saved: UnsyncCallback<Notifica
         <Form task submit="Save" on_submit=submit>
             <div class="columns">
                 {is_new.then(|| view! { <TextField label="Name" value=name required=true /> })}
-                <SelectField label="Send by" value=is_mail options=vec![(false, "Webhook".to_owned()), (true, "E-mail".to_owned())] />
+                <SelectField label="Send by" value=is_mail
+                    options=vec![(false, "Webhook".to_owned()), (true, "E-mail".to_owned())] />
             </div>
             {move || match is_mail.get() {
-                true => view! { <TextField label="Addresses" value=address required=true hint="With commas between." /> },
-                false => view! { <TextField label="URL" kind="url" value=address required=true placeholder="https://" /> },
+                true => view! {
+                    <TextField label="Addresses" value=address required=true hint="With commas between." />
+                },
+                false => view! {
+                    <TextField label="URL" kind="url" value=address required=true placeholder="https://" />
+                },
             }}
             <TextField label="Rules" value=rules placeholder="Every rule" hint="Their names, with commas between." />
             <div class="columns">

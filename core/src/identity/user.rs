@@ -7,6 +7,7 @@ use anyhow::Context;
 use axum::extract::{FromRequestParts, MatchedPath};
 use axum::http::request::Parts;
 use citypro_model::api::CSRF_HEADER;
+use citypro_model::name;
 
 use super::credentials::bearer_token;
 use super::sessions::{self, SessionClaims};
@@ -88,9 +89,9 @@ impl User {
         self.works_with_data() && feeds.iter().all(|feed| self.may_read(feed))
     }
 
-    /// The feeds that are granted to the user.
+    /// The feeds that are granted to the user. A dataset is granted alike, but its name is none that a feed can have.
     pub fn readable_feeds(&self) -> impl Iterator<Item = &String> {
-        self.feeds.iter().filter(|_| self.works_with_data())
+        self.feeds.iter().filter(|granted| self.works_with_data() && name::check("a feed", granted).is_ok())
     }
 
     pub fn require_feed(&self, feed: &str) -> ApiResult<()> {

@@ -49,7 +49,9 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
             <button hidden=is_open disabled=task.is_busy on:click=move |_| act("reopen")>"Reopen"</button>
             <button on:click=move |_| is_gathering.set(true)>"Gather with others"</button>
             <button on:click=move |_| is_silencing.set(true)>"Silence"</button>
-            <a download="alert.cap.xml" href=api::url(&format!("{}/cap", path(&alert.read_untracked().id)))>"Save as CAP"</a>
+            <a download="alert.cap.xml" href=api::url(&format!("{}/cap", path(&alert.read_untracked().id)))>
+                "Save as CAP"
+            </a>
         </div>
         <Dialog title="Assign this alert" is_open=is_assigning>
             <AssignForm alert=alert.get_untracked() on_done=done(is_assigning) />
@@ -80,7 +82,8 @@ fn AssignForm(alert: Alert, on_done: UnsyncCallback<()>) -> impl IntoView {
         };
         view! {
             <Form task submit="Assign" on_submit=submit>
-                <SelectField label="Operator" value=to options=Vec::from_iter(names.into_iter().map(|name| (name.clone(), name))) />
+                <SelectField label="Operator" value=to
+                    options=Vec::from_iter(names.into_iter().map(|name| (name.clone(), name))) />
                 <TextField label="Note" value=note rows=2 />
             </Form>
         }

@@ -40,7 +40,10 @@ fn behind<T: DeserializeOwned + PartialEq + Send + Sync>(alert: Memo<Alert>, par
 
 /// The events in their feeds' colours. With `alert`, that has a pin and they have none.
 fn on_map(city: City, events: &[Event], alert: Option<Place>) -> Option<Value> {
-    let point = |place: Place, properties| json!({ "type": "Feature", "geometry": { "type": "Point", "coordinates": [place.lon, place.lat] }, "properties": properties });
+    let point = |Place { lon, lat }, properties| {
+        let geometry = json!({ "type": "Point", "coordinates": [lon, lat] });
+        json!({ "type": "Feature", "geometry": geometry, "properties": properties })
+    };
     let mut places = Vec::<(Place, Value)>::new();
     for (number, event) in (1..).zip(events) {
         let Some(place) = event.place else { continue };
@@ -105,11 +108,14 @@ fn time_axis(city: City, events: &[Event]) -> Option<impl IntoView + use<>> {
         view! { <i style:left=format!("{:.1}%", along * 100.0) style:background=colour></i> }
     });
     let ticks = ticks.collect_view();
-    (last > first).then(|| view! {
-        <div class="time-axis" aria-hidden="true">
-            <div>{ticks}</div>
-            <span>{city.moment(first)}</span><span>{wording::length(last - first)}</span><span>{city.moment(last)}</span>
-        </div>
+    (last > first).then(|| {
+        view! {
+            <div class="time-axis" aria-hidden="true">
+                <div>{ticks}</div>
+                <span>{city.moment(first)}</span>
+                <span>{wording::length(last - first)}</span><span>{city.moment(last)}</span>
+            </div>
+        }
     })
 }
 
@@ -118,7 +124,10 @@ pub fn Surroundings(alert: Memo<Alert>) -> impl IntoView {
     let (city, view, Alert { place, time, .. }) =
         (expect_context::<City>(), expect_context::<View>(), alert.get_untracked());
     if place.is_none() {
-        return view! { <Empty title="This alert has no place" hint="Its rule's results have no point among their columns." /> }.into_any();
+        return view! {
+            <Empty title="This alert has no place" hint="Its rule's results have no point among their columns." />
+        }
+        .into_any();
     }
     let show = move |events: Option<List<Event>>| match events {
         None => view! { <PurposeForm shows="what happened near a resolved alert" /> }.into_any(),

@@ -20,8 +20,12 @@ pub fn HandoverPage() -> impl IntoView {
             return view! { <Empty title="Nothing to hand over" hint="Every alert is resolved." /> }.into_any();
         }
         let shown = if (items.len() as u64) < total { format!("The first {} of ", items.len()) } else { String::new() };
+        let counted = format!("{shown}{} {}", wording::count(total), if total == 1 { "alert" } else { "alerts" });
         view! {
-            <p>{shown}{wording::count(total)}{if total == 1 { " alert" } else { " alerts" }}" not resolved at "{move || city.date_and_time(at)}", as seen by "<bdi>{session.username()}</bdi>"."</p>
+            <p>
+                {counted}" not resolved at "{move || city.date_and_time(at)}
+                ", as seen by "<bdi>{session.username()}</bdi>"."
+            </p>
             <div class="handover">
                 <Table headings=["Severity", "Alert", "Standing", "Notes"]>
                     {items.into_iter().map(|item| view! { <Line item /> }).collect_view()}
@@ -47,7 +51,9 @@ fn Line(item: HandedOver) -> impl IntoView {
     let (time, standing, marks) = (alert.time, wording::standing(&alert), marks(&alert));
     view! {
         <tr>
-            <td><span class="row"><SeverityMark severity=alert.severity />{wording::severity(alert.severity)}</span></td>
+            <td>
+                <span class="row"><SeverityMark severity=alert.severity />{wording::severity(alert.severity)}</span>
+            </td>
             <th scope="row" class="wrap">
                 <a href=format!("/{}", path(&alert.id))><bdi>{alert.title}</bdi></a>
                 <small>{move || city.date_and_time(time)}{facts}</small>

@@ -24,7 +24,11 @@ pub fn History(alert: Memo<Alert>) -> impl IntoView {
     };
     view! {
         <section><Loaded from=entries let:entries><Entries entries /></Loaded></section>
-        <section><Form task submit="Add note" on_submit=submit><TextField label="Note" value=note rows=3 required=true /></Form></section>
+        <section>
+            <Form task submit="Add note" on_submit=submit>
+                <TextField label="Note" value=note rows=3 required=true />
+            </Form>
+        </section>
     }
 }
 

@@ -36,7 +36,9 @@ pub fn IncidentMembers(alert: Memo<Alert>) -> impl IntoView {
                 <Loaded from=members let:alerts><AlertLinks alerts /></Loaded>
                 <Problem text=task.problem />
                 <p class="row more-actions">
-                    <button on:click=move |_| view.change(|settings| settings.incident = Some(number))>"Show only this incident"</button>
+                    <button on:click=move |_| view.change(|settings| settings.incident = Some(number))>
+                        "Show only this incident"
+                    </button>
                     <button on:click=separate>"Take this alert out"</button>
                 </p>
             </section>
@@ -58,16 +60,19 @@ pub fn GatherForm(alert: Alert, on_done: UnsyncCallback<()>) -> impl IntoView {
         let away = metres_between(&alert.read_value(), &other).map(|metres| format!(", {metres:.0} m away"));
         (other.id, format!("{} ({}{})", other.title, city.when(other.time), away.unwrap_or_default()))
     };
-    let form = move |others: Vec<Alert>| {
-        match Vec::from_iter(others.into_iter().map(option)) {
-        options if options.is_empty() => view! { <Empty title="No other alerts" hint="Every other one is resolved." /> }.into_any(),
+    let form = move |others: Vec<Alert>| match Vec::from_iter(others.into_iter().map(option)) {
+        options if options.is_empty() => view! {
+            <Empty title="No other alerts" hint="Every other one is resolved." />
+        }
+        .into_any(),
         options => view! {
             <Form task submit="Gather" on_submit=submit>
-                <div class="one-per-line"><ChoicesField label="Alerts about the same happening" value=chosen options /></div>
+                <div class="one-per-line">
+                    <ChoicesField label="Alerts about the same happening" value=chosen options />
+                </div>
             </Form>
         }
         .into_any(),
-    }
     };
     view! { <Loaded from=others children=form /> }
 }

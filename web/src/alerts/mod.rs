@@ -7,6 +7,7 @@ mod actions;
 mod choices;
 mod detail;
 mod evidence;
+mod filters;
 mod handover;
 mod history;
 mod incident;

@@ -4,19 +4,20 @@
 //! out where they stand, and those that arrive are only counted.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use citypro_model::api::{Alert, AlertFilter, AlertPage, AlertQueue, AlertSummary};
+use citypro_model::api::{Alert, AlertFilter, AlertPage, AlertQueue};
 use leptos::prelude::*;
 use leptos::web_sys::HtmlElement;
 use wasm_bindgen::JsCast;
 
+use super::filters::{Filters, QueueTabs};
 use super::rows::AlertLine;
 use super::urgent::SoundSwitch;
-use super::{Alerts, Choices, href, is_new, path};
+use super::{Alerts, href, is_new, path};
 use crate::city::City;
-use crate::room::{KeyHelp, Settings, View, on_key};
-use crate::session::CurrentSession;
-use crate::ui::{Empty, Fetched, Icon, Loading, Problem, SelectField};
-use crate::{api, wording};
+use crate::room::{KeyHelp, View, on_key};
+
+use crate::api;
+use crate::ui::{Empty, Fetched, Icon, Loading, Problem};
 
 const PAGE: usize = 50;
 const HOLD_AFTER_KEY: TimeDelta = TimeDelta::seconds(8);
@@ -160,70 +161,12 @@ fn Item(first: Row, rows: RwSignal<Vec<Row>>) -> impl IntoView {
         Memo::new(move |_| rows.read().iter().find(|row| row.alert.id == first.alert.id).unwrap_or(&first).clone());
     view! {
         <li>
-            <a id=id class="alert-line" href=move || href(view, &row.read().alert) class:left=move || row.read().has_left
+            <a id=id class="alert-line" href=move || href(view, &row.read().alert)
+                class:left=move || row.read().has_left
                 class:new=move || is_new(&row.read().alert, city.now.get())
                 aria-current=move || (*view.path.read() == page).then_some("true")>
                 {move || view! { <AlertLine alert=row.get().alert /> }}
             </a>
         </li>
-    }
-}
-
-#[component]
-fn QueueTabs() -> impl IntoView {
-    let (alerts, view) = (expect_context::<Alerts>(), expect_context::<View>());
-    let (filter, chosen) =
-        (view.watch(Settings::filter), view.watch(|settings| settings.queue.unwrap_or(AlertQueue::Waiting)));
-    let narrowed = Fetched::<Option<AlertSummary>>::new(move || {
-        let filter = filter.get();
-        async move { if filter == AlertFilter::default() { Ok(None) } else { api::get("alerts/summary", filter).await } }
-    })
-    .following(alerts.changed);
-    let tab = move |queue: AlertQueue, label: &'static str, count: fn(AlertSummary) -> u64| {
-        let count = Memo::new(move |_| narrowed.value.get().flatten().or_else(|| alerts.summary.get()).map(count));
-        let is_chosen = move || chosen.get() == queue;
-        view! {
-            <button aria-pressed=move || is_chosen().to_string()
-                hidden=move || queue == AlertQueue::Silenced && !is_chosen() && count.get().unwrap_or(0) == 0
-                on:click=move |_| view.change(|settings| settings.queue = Some(queue).filter(|_| queue != AlertQueue::Waiting))>
-                {label}" "<span class="count">{move || count.get().map(wording::count)}</span>
-            </button>
-        }
-    };
-    view! {
-        <div class="tabs" role="group" aria-label="Queue">
-            {tab(AlertQueue::Waiting, "Open", |summary| summary.waiting)}
-            {tab(AlertQueue::InHand, "In hand", |summary| summary.in_hand)}
-            {tab(AlertQueue::Resolved, "Resolved", |summary| summary.resolved)}
-            {tab(AlertQueue::Silenced, "Silenced", |summary| summary.silenced)}
-        </div>
-    }
-}
-
-#[component]
-fn Filters() -> impl IntoView {
-    let (view, choices, session) =
-        (expect_context::<View>(), expect_context::<Choices>(), expect_context::<CurrentSession>());
-    let has_owners = view.watch(|settings| {
-        settings.owner.is_some() || matches!(settings.queue, Some(AlertQueue::InHand | AlertQueue::Resolved))
-    });
-    let owners = Signal::derive(move || vec![(None, "Anyone's".to_owned()), (session.username(), "Mine".to_owned())]);
-    let others = view.watch(|settings| {
-        let named = settings.incident.map(|number| format!("Incident {number}")).into_iter();
-        (settings.filter() != AlertFilter::default())
-            .then(|| Vec::from_iter(named.chain(settings.text.clone())).join(", "))
-    });
-    view! {
-        <div class="filters compact" role="group" aria-label="Filters">
-            <SelectField label="Severity" value=view.bind(|settings| &mut settings.severity) options=Choices::severity_options() />
-            <SelectField label="Rule" value=view.bind(|settings| &mut settings.rule) options=choices.rule_options() />
-            <SelectField label="Zone" value=view.bind(|settings| &mut settings.zone) options=choices.zone_options() />
-            <Show when=move || has_owners.get()>
-                <SelectField label="Owner" value=view.bind(|settings| &mut settings.owner) options=owners />
-            </Show>
-            {move || others.get().map(|others| view! {
-                <p><bdi>{others}</bdi><button class="link" on:click=move |_| view.change(Settings::clear_filter)>"Clear filters"</button></p>
-            })}
-        </div>
     }
 }

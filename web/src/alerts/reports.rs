@@ -29,7 +29,11 @@ pub fn Reports(alert: Memo<Alert>) -> impl IntoView {
     let buttons = move |reports: Vec<Report>| {
         let none =
             reports.is_empty().then(|| view! { <p class="hint">"None of this rule's reports is open to you now."</p> });
-        view! { <div class="row">{none}{reports.into_iter().map(|report| view! { <Asking report alert=id /> }).collect_view()}</div> }
+        view! {
+            <div class="row">
+                {none}{reports.into_iter().map(|report| view! { <Asking report alert=id /> }).collect_view()}
+            </div>
+        }
     };
     move || {
         has_reports.get().then(|| {
@@ -99,16 +103,22 @@ fn RequestForm(report: Report, alert: StoredValue<String>, filled: RwSignal<Opti
             filled.set(Some(answer))
         });
     };
-    let terms = (!terms.is_empty()).then(|| view! {
-        <Notice tone="plain">{terms.into_iter().map(|term| view! { <p dir="auto">{term}</p> }).collect_view()}</Notice>
-        <CheckField label="This is an emergency, and cannot wait for approval" value=is_emergency />
+    let terms = (!terms.is_empty()).then(|| {
+        view! {
+            <details class="terms">
+                    <summary>"The agency's terms"</summary>
+                    <ul>{terms.into_iter().map(|term| view! { <li dir="auto">{term}</li> }).collect_view()}</ul>
+                    <CheckField label="This is an emergency, and cannot wait for approval" value=is_emergency />
+                </details>
+        }
     });
     view! {
         <Form task submit="Ask" on_submit=submit>
             <p dir="auto">{description}</p>
             <dl class="fields">{given}</dl>
             {fields}
-            <TextField label="Purpose" value=purpose required=true hint="The agency sees it, and it goes in the audit log." />
+            <TextField label="Purpose" value=purpose required=true
+                hint="The agency sees it, and it goes in the audit log." />
             {terms}
         </Form>
     }
@@ -149,7 +159,9 @@ fn Answer(answer: FilledReport) -> impl IntoView {
         {tables.into_iter().map(table).collect_view()}
         <div class="heading">
             <p class="hint">"As of "{expect_context::<City>().date_and_time(filled_at)}</p>
-            <button class="button" on:click=move |_| browser::save(&format!("{title}.html"), html.as_bytes())>"Save to print"</button>
+            <button class="button" on:click=move |_| browser::save(&format!("{title}.html"), html.as_bytes())>
+                "Save to print"
+            </button>
         </div>
     }
 }

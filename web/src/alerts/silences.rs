@@ -28,19 +28,33 @@ pub fn SilencesPage() -> impl IntoView {
         let narrowing = Vec::from_iter(narrowing).join(" · ");
         view! {
             <tr>
-                <th scope="row" class="wrap">{terms.rule.map_or("Any rule".to_owned(), |rule| wording::rule(&rule))}<small><bdi>{narrowing}</bdi></small></th>
+                <th scope="row" class="wrap">
+                    {terms.rule.map_or("Any rule".to_owned(), |rule| wording::rule(&rule))}
+                    <small><bdi>{narrowing}</bdi></small>
+                </th>
                 <td class="wrap"><bdi>{terms.reason}</bdi></td>
                 <td><bdi>{by}</bdi></td>
-                <td>{move || city.format(terms.until, "%-d %b, %H:%M")}<small>"in "{move || wording::length(terms.until - city.now.get())}</small></td>
+                <td>
+                    {move || city.format(terms.until, "%-d %b, %H:%M")}
+                    <small>"in "{move || wording::length(terms.until - city.now.get())}</small>
+                </td>
                 <td class="number"><button class="button small" on:click=end>"End now"</button></td>
             </tr>
         }
     };
-    let list = move |silences: Vec<Silence>| {
-        match silences.is_empty() {
-        true => view! { <div class="card"><Empty title="No silences" hint="Add one for a drill, road works or a faulty sensor." /></div> }.into_any(),
-        false => view! { <Table headings=["Alerts of", "Reason", "By", "Ends", "#Action"]>{silences.into_iter().map(row).collect_view()}</Table> }.into_any(),
-    }
+    let list = move |silences: Vec<Silence>| match silences.is_empty() {
+        true => view! {
+            <div class="card">
+                <Empty title="No silences" hint="Add one for a drill, road works or a faulty sensor." />
+            </div>
+        }
+        .into_any(),
+        false => view! {
+            <Table headings=["Alerts of", "Reason", "By", "Ends", "#Action"]>
+                {silences.into_iter().map(row).collect_view()}
+            </Table>
+        }
+        .into_any(),
     };
     let added = UnsyncCallback::new(move |()| {
         is_adding.set(false);
@@ -48,7 +62,9 @@ pub fn SilencesPage() -> impl IntoView {
     });
     view! {
         <Page title="Silences" hint="A silenced alert is still stored. It disturbs nobody until its silence ends."
-            actions=move || view! { <button class="button primary" on:click=move |_| is_adding.set(true)>"Add a silence"</button> }>
+            actions=move || view! {
+                <button class="button primary" on:click=move |_| is_adding.set(true)>"Add a silence"</button>
+            }>
             <Problem text=task.problem />
             <Loaded from=silences children=list />
             <Dialog title="Add a silence" is_open=is_adding><SilenceForm on_done=added /></Dialog>
@@ -79,10 +95,13 @@ pub fn SilenceForm(#[prop(optional)] like: Option<Alert>, on_done: UnsyncCallbac
     view! {
         <Form task submit="Silence" on_submit=submit>
             <SelectField label="Rule" value=rule options=choices.rule_options() />
-            {move || key.get().map(|key| view! { <CheckField label=format!("Only its key, {key:.40}") value=is_by_key /> })}
+            {move || key.get().map(|key| view! {
+                <CheckField label=format!("Only its key, {key:.40}") value=is_by_key />
+            })}
             <div class="columns">
                 <SelectField label="Area" value=area options=areas />
-                <SelectField label="For" value=minutes options=LENGTHS.map(|(minutes, text)| (minutes, text.to_owned())).to_vec() />
+                <SelectField label="For" value=minutes
+                    options=LENGTHS.map(|(minutes, text)| (minutes, text.to_owned())).to_vec() />
             </div>
             <TextField label="Reason" value=reason required=true hint="The rest of the shift sees it." />
         </Form>

@@ -155,7 +155,8 @@ pub fn PeriodControl(is_loading: Signal<bool>) -> impl IntoView {
     let is_following = move || period.chosen_end.read().is_none();
     view! {
         <div class="card period" role="group" aria-label="Period of the events shown">
-            <button class="icon-button" aria-label=move || if is_playing.get() { "Pause" } else { "Replay" } on:click=play>
+            <button class="icon-button" aria-label=move || if is_playing.get() { "Pause" } else { "Replay" }
+                on:click=play>
                 {move || view! { <Icon name=if is_playing.get() { "pause" } else { "play" } /> }}
             </button>
             <input type="range" aria-label="End of the period" aria-valuetext=label max=STEPS prop:value=position
@@ -174,13 +175,17 @@ pub fn PeriodControl(is_loading: Signal<bool>) -> impl IntoView {
                 }}
             </button>
             <div class="range">
-                <button class="icon-button" aria-label="Earlier" on:click=move |_| step(-1)><Icon name="earlier" /></button>
+                <button class="icon-button" aria-label="Earlier" on:click=move |_| step(-1)>
+                    <Icon name="earlier" />
+                </button>
                 <span>{label}</span>
-                <button class="icon-button" aria-label="Later" disabled=move || period.fixed_end().is_none() on:click=move |_| step(1)>
+                <button class="icon-button" aria-label="Later" disabled=move || period.fixed_end().is_none()
+                    on:click=move |_| step(1)>
                     <Icon name="later" />
                 </button>
                 <div class="compact" on:change=choose_length>
-                    <SelectField label="Length" value=minutes options=LENGTHS.map(|(minutes, text)| (minutes, text.to_owned())).to_vec() />
+                    <SelectField label="Length" value=minutes
+                        options=LENGTHS.map(|(minutes, text)| (minutes, text.to_owned())).to_vec() />
                 </div>
             </div>
         </div>

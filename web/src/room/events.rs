@@ -43,7 +43,9 @@ pub fn EventList(
             <li>
                 <details open=opened == Some(index)>
                     <summary>
-                        <span class="pin" style:background=colour>{as_timeline.then(|| view! { <b>{index + 1}</b> })}</span>
+                        <span class="pin" style:background=colour>
+                            {as_timeline.then(|| view! { <b>{index + 1}</b> })}
+                        </span>
                         <strong>{wording::name(&event.feed)}</strong>
                         <span class="hint">{offset.or(distance)}</span>
                         <span class="gist">{move || city.moment(time)}{rows}{gist(&event)}</span>
@@ -54,7 +56,9 @@ pub fn EventList(
             </li>
         }
     };
-    view! { <ol class="events" class:timeline=as_timeline>{events.into_iter().enumerate().map(item).collect_view()}</ol> }
+    view! {
+        <ol class="events" class:timeline=as_timeline>{events.into_iter().enumerate().map(item).collect_view()}</ol>
+    }
 }
 
 /// A row's first few texts, which mostly say what it is.

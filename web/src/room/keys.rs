@@ -44,7 +44,9 @@ pub fn KeyHelp() -> impl IntoView {
             <Icon name="keyboard" />
         </button>
         <Dialog title="Keys" is_open>
-            <dl class="fields">{HELP.map(|(key, what)| view! { <div><dt><kbd>{key}</kbd></dt><dd>{what}</dd></div> })}</dl>
+            <dl class="fields">
+                {HELP.map(|(key, what)| view! { <div><dt><kbd>{key}</kbd></dt><dd>{what}</dd></div> })}
+            </dl>
         </Dialog>
     }
 }

@@ -34,7 +34,9 @@ pub fn Panel(label: &'static str, children: Children) -> impl IntoView {
     on_key(&["Escape"], move |_| view.open("/", |_| ()));
     view! {
         <aside class="panel" aria-label=label>
-            <a class="icon-button close" href=move || view.href("/", |_| ()) aria-label="Close"><Icon name="close" /></a>
+            <a class="icon-button close" href=move || view.href("/", |_| ()) aria-label="Close">
+                <Icon name="close" />
+            </a>
             {children()}
         </aside>
     }

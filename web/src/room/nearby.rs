@@ -50,7 +50,9 @@ pub fn NearbyPanel() -> impl IntoView {
         Some(view! {
             <header>
                 <h2>"Within "{metres}" m"</h2>
-                <p class="hint">{format!("Of {:.5}, {:.5}. The nearest 10 of each feed, in the map's period.", place.lat, place.lon)}</p>
+                <p class="hint">
+                    {format!("Of {:.5}, {:.5}. ", place.lat, place.lon)}"The nearest 10 of each feed, in the map's period."
+                </p>
             </header>
             <div class="panel-scroll" tabindex="0"><section><Loaded from=found children=list /></section></div>
         })

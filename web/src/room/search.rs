@@ -57,16 +57,26 @@ fn Results(text: String) -> impl IntoView {
         zones.retain(|zone| zone.name.to_lowercase().contains(&text.read_value().to_lowercase()));
         let link = move |Zone { name, .. }| {
             let chosen = name.clone();
-            view! { <a class="button small" href=move || view.href("/", |settings| settings.zone = Some(chosen.clone()))><bdi>{name}</bdi></a> }
+            view! {
+                <a class="button small" href=move || view.href("/", |settings| settings.zone = Some(chosen.clone()))>
+                    <bdi>{name}</bdi>
+                </a>
+            }
         };
-        (!zones.is_empty()).then(|| view! { <section><h3>"Zones"</h3><p class="row">{zones.into_iter().map(link).collect_view()}</p></section> })
+        (!zones.is_empty()).then(|| {
+            view! {
+                <section><h3>"Zones"</h3><p class="row">{zones.into_iter().map(link).collect_view()}</p></section>
+            }
+        })
     };
     let show_alerts = move |page: AlertPage| {
         let all = move || view.href("/", |settings| settings.text = Some(text.get_value()));
         let more = page
             .next
             .map(|_| view! { <a class="link" href=all>"Filter the queue to all "{wording::count(page.total)}</a> });
-        view! { {(page.total == 0).then(|| view! { <p class="hint">"None."</p> })}<AlertLinks alerts=page.items />{more} }
+        view! {
+            {(page.total == 0).then(|| view! { <p class="hint">"None."</p> })}<AlertLinks alerts=page.items />{more}
+        }
     };
     let show_events = move |events: Vec<Event>| {
         let opened = (events.len() == 1).then_some(0);
@@ -78,7 +88,9 @@ fn Results(text: String) -> impl IntoView {
             {zones}
             <section><h3>"Alerts"</h3><Loaded from=alerts children=show_alerts /></section>
             <section>
-                <h3>{move || if purpose.get().is_some() { "Events, of any time" } else { "Events of the last day" }}</h3>
+                <h3>
+                    {move || if purpose.get().is_some() { "Events, of any time" } else { "Events of the last day" }}
+                </h3>
                 <Loaded from=events children=show_events />
             </section>
             <section><PurposeForm shows="earlier events" /></section>

@@ -5,7 +5,8 @@ use leptos::prelude::*;
 
 use super::Icon;
 
-/// The browser's own modal dialog, which keeps the focus inside and closes on Esc. `children` are made afresh each time.
+/// The browser's own modal dialog, which keeps the focus inside and closes on Esc. `children` are made afresh
+/// each time.
 #[component]
 pub fn Dialog(#[prop(into)] title: Signal<String>, is_open: RwSignal<bool>, children: ChildrenFn) -> impl IntoView {
     let is_shown = Memo::new(move |_| is_open.get());

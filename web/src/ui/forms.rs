@@ -22,7 +22,9 @@ pub fn Form(
         <form class="stack" on:submit=send>
             {children()}
             <Problem text=task.problem />
-            <div class="row end"><button class="button primary" type="submit" disabled=task.is_busy>{submit}</button></div>
+            <div class="row end">
+                <button class="button primary" type="submit" disabled=task.is_busy>{submit}</button>
+            </div>
         </form>
     }
 }
@@ -49,7 +51,11 @@ pub fn TextField(
         None => view! { <input type=kind dir="auto" placeholder=placeholder required=required bind:value=value /> }
             .into_any(),
     };
-    view! { <div class="field"><label><span>{label}</span>{input}</label>{hint.map(|hint| view! { <small>{hint}</small> })}</div> }
+    view! {
+        <div class="field">
+            <label><span>{label}</span>{input}</label>{hint.map(|hint| view! { <small>{hint}</small> })}
+        </div>
+    }
 }
 
 /// `options` are values with their labels.

@@ -46,7 +46,11 @@ pub fn Table<S: AsRef<str>>(headings: impl IntoIterator<Item = S>, children: Chi
         view! { <th scope="col" class:number=is_number>{text.to_owned()}</th> }
     });
     let headings = headings.collect_view();
-    view! { <div class="card table" tabindex="0"><table><thead><tr>{headings}</tr></thead><tbody>{children()}</tbody></table></div> }
+    view! {
+        <div class="card table" tabindex="0">
+            <table><thead><tr>{headings}</tr></thead><tbody>{children()}</tbody></table>
+        </div>
+    }
 }
 
 /// One of a few ways to see the same thing. Views that deserve an address take [`LinkTabs`].

@@ -1,7 +1,7 @@
 //! The small set of components that every page shares. Whatever they show is set as text, never as markup.
 //!
-//! A button is a plain element with the class `button`, and perhaps `primary`, `danger` or `small`. The classes `stack`,
-//! `row` and `columns` lay things out. `assets/styles/components.css` has them all.
+//! A button is a plain element with the class `button`, and perhaps `primary`, `danger` or `small`. The classes
+//! `stack`, `row` and `columns` lay things out. `components.css` and `forms.css` have them all.
 
 mod calls;
 mod dialog;
