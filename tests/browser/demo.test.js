@@ -78,8 +78,8 @@ test("one box finds a zone and a street, and the map is drawn as clusters or hea
   await page.waitForURL(/zone=Old\+Town/);
 
   for (const [drawing, width, height] of [
-    ["Clusters", 820, 1180],
-    ["Heat", 2560, 1440],
+    ["Heat", 820, 1180],
+    ["Clusters", 2560, 1440],
   ]) {
     await page.setViewportSize({ width, height });
     await page.goto(server.url);

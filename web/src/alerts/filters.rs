@@ -22,11 +22,12 @@ pub fn QueueTabs() -> impl IntoView {
     .following(alerts.changed);
     let tab = move |queue: AlertQueue, label: &'static str, count: fn(AlertSummary) -> u64| {
         let count = Memo::new(move |_| narrowed.value.get().flatten().or_else(|| alerts.summary.get()).map(count));
+        let in_address = (queue != AlertQueue::Waiting).then_some(queue);
         let is_chosen = move || chosen.get() == queue;
         view! {
             <button aria-pressed=move || is_chosen().to_string()
                 hidden=move || queue == AlertQueue::Silenced && !is_chosen() && count.get().unwrap_or(0) == 0
-                on:click=move |_| view.change(|settings| settings.queue = Some(queue).filter(|_| queue != AlertQueue::Waiting))>
+                on:click=move |_| view.change(|settings| settings.queue = in_address)>
                 {label}" "<span class="count">{move || count.get().map(wording::count)}</span>
             </button>
         }

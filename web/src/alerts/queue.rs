@@ -88,19 +88,17 @@ pub fn Queue() -> impl IntoView {
         Signal::derive(move || fetched.problem.get().or(alerts.problem.get()).filter(|_| city.outage.read().is_none()));
     let total = Memo::new(move |_| fetched.value.read().as_ref().map(|(page, _)| page.total));
     let next = Memo::new(move |_| fetched.value.read().as_ref().and_then(|(page, _)| page.next.clone()));
+    let show_arrivals = move |_| fetched.value.read().iter().for_each(|(page, _)| catch_up(page));
     let arrived = move || format!("{}{} new", arrivals.get(), if arrivals.get() == PAGE { " or more" } else { "" });
     view! {
         <section class="queue" aria-label="Alerts">
             <QueueTabs />
             <Filters />
+            <div class="arrivals" role="status">
+                <Show when=move || arrivals.get() != 0><button on:click=show_arrivals>{arrived}</button></Show>
+            </div>
             <div class="queue-scroll" on:pointerleave=move |_| is_hovered.set(false)
                 on:pointerenter=move |_| is_hovered.set(true)>
-                <div class="arrivals" role="status">
-                    <Show when=move || arrivals.get() != 0>
-                        <button class="button primary small"
-                            on:click=move |_| fetched.value.read().iter().for_each(|(page, _)| catch_up(page))>{arrived}</button>
-                    </Show>
-                </div>
                 <Problem text=problem />
                 <ol><For each=move || rows.get() key=|row| row.alert.id.clone() let:first><Item first rows /></For></ol>
                 {move || match total.get() {

@@ -51,7 +51,8 @@ pub fn NearbyPanel() -> impl IntoView {
             <header>
                 <h2>"Within "{metres}" m"</h2>
                 <p class="hint">
-                    {format!("Of {:.5}, {:.5}. ", place.lat, place.lon)}"The nearest 10 of each feed, in the map's period."
+                    {format!("Of {:.5}, {:.5}. ", place.lat, place.lon)}
+                    "The nearest 10 of each feed, in the map's period."
                 </p>
             </header>
             <div class="panel-scroll" tabindex="0"><section><Loaded from=found children=list /></section></div>
