@@ -7,6 +7,7 @@ mod contracts;
 mod delivery;
 mod harness;
 mod privacy;
+mod questions;
 mod sending;
 mod sources;
 mod time;

@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Writes positions.csv: twenty seconds of scripted play, sampled five times a second."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from math import hypot
 from pathlib import Path
 
@@ -18,8 +20,11 @@ BALL = [
 JOLTS = {1, 2, 3, 5, 11, 13, 15, 18}
 
 
-def row(second, sensor, track, sideways=0, acceleration=0):
-    (t0, x0, y0), (t1, x1, y1) = next((a, b) for a, b in zip(track, track[1:]) if a[0] <= second < b[0])
+Track = Sequence[tuple[float, float, float]]
+
+
+def row(second: float, sensor: int, track: Track, sideways: float = 0, acceleration: float = 0) -> str:
+    (t0, x0, y0), (t1, x1, y1) = next((a, b) for a, b in pairwise(track) if a[0] <= second < b[0])
     vx, vy = (x1 - x0) / (t1 - t0), (y1 - y0) / (t1 - t0)
     values = [x0 + vx * (second - t0) + sideways, y0 + vy * (second - t0), 0.1, hypot(vx, vy), acceleration, vx, vy, 0]
     return f"2013-01-01T15:00:{second:04.1f}Z,{sensor}," + ",".join(f"{round(value, 2):g}" for value in values)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_empty_array};
 use citypro_model::api::{CatalogTable, TableKind};
-use citypro_sql::Arguments;
 use datafusion::catalog::MemTable;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::prelude::SessionContext;
@@ -69,14 +68,9 @@ pub fn has_table(name: &str) -> bool {
     VIEWS.iter().any(|(own, _)| *own == name)
 }
 
-pub async fn answer(
-    context: SessionContext,
-    tables: &[CatalogTable],
-    query: Statement,
-    arguments: &Arguments,
-) -> Result<Answer> {
+pub async fn answer(context: SessionContext, tables: &[CatalogTable], query: Statement) -> Result<Answer> {
     register_facts(&context, tables)?;
-    let (state, query) = (context.state(), citypro_sql::accept_query(query, arguments)?);
+    let state = context.state();
     for table in state.resolve_table_references(&query)? {
         if let Some((name, sql)) = VIEWS.iter().find(|(name, _)| *name == table.table()) {
             context.register_table(*name, context.sql(sql).await?.into_view())?;

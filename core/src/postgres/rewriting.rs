@@ -67,9 +67,16 @@ fn expression(sql: &str, operand: Option<&Expr>) -> ControlFlow<String, Expr> {
     ControlFlow::Continue(expr)
 }
 
-/// Whether it needs a row of a kind that CityPro has none of, such as an index or a trigger.
+/// Whether it is of a kind that CityPro has none of, such as indexes or triggers.
+fn is_empty(factor: &TableFactor) -> bool {
+    match factor {
+        TableFactor::Table { name, .. } => catalog_table(name).is_some_and(|table| !catalog::has_table(&table)),
+        TableFactor::Derived { subquery, .. } => query_finds_nothing(&subquery.body),
+        _ => false,
+    }
+}
+
 fn finds_nothing(select: &Select) -> bool {
-    let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if catalog_table(name).is_some_and(|table| !catalog::has_table(&table)));
     select.from.iter().any(|tables| {
         let mut inner = tables
             .joins
@@ -77,6 +84,35 @@ fn finds_nothing(select: &Select) -> bool {
             .filter(|join| matches!(join.join_operator, JoinOperator::Join(_) | JoinOperator::Inner(_)));
         is_empty(&tables.relation) || inner.any(|join| is_empty(&join.relation))
     })
+}
+
+/// Takes out each outer join to something empty, whose columns are then nulls.
+fn drop_empty_joins(query: &mut Query) {
+    let SetExpr::Select(select) = &mut *query.body else { return };
+    let dropped =
+        select.from.iter_mut().flat_map(|tables| tables.joins.extract_if(.., |join| is_empty(&join.relation)));
+    let name = |join: ast::Join| match join.relation {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(alias.name.value.to_lowercase())
+        }
+        TableFactor::Table { name, .. } => words(&name).pop(),
+        _ => None,
+    };
+    let names: Vec<String> = dropped.filter_map(name).collect();
+    let is_dropped = |expr: &Expr| matches!(expr, Expr::CompoundIdentifier(path) if matches!(&path[..], [.., table, _] if names.contains(&table.value.to_lowercase())));
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && let Some(name) = column_name(expr).filter(|_| is_dropped(expr))
+        {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
+        }
+    }
+    let _ = ast::visit_expressions_mut(query, |expr| {
+        if is_dropped(expr) {
+            *expr = Expr::value(Value::Null);
+        }
+        ControlFlow::<()>::Continue(())
+    });
 }
 
 fn query_finds_nothing(body: &SetExpr) -> bool {
@@ -104,6 +140,8 @@ impl VisitorMut for Imitation<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<String> {
         if query_finds_nothing(&query.body) {
             query.order_by = None;
+        } else {
+            drop_empty_joins(query);
         }
         ControlFlow::Continue(())
     }
@@ -144,6 +182,12 @@ impl VisitorMut for Imitation<'_> {
             Expr::Subquery(query) if query_finds_nothing(&query.body) => {
                 *expr = expression("CAST(NULL AS TEXT)", None)?
             }
+            // DataFusion takes a subquery that reads the outer row only if it is an aggregate.
+            Expr::Subquery(query) if let SetExpr::Select(select) = &mut *query.body => {
+                if let [SelectItem::UnnamedExpr(value @ Expr::CompoundIdentifier(_))] = &mut select.projection[..] {
+                    *value = expression("MAX($1)", Some(value))?;
+                }
+            }
             Expr::Exists { subquery, negated } if query_finds_nothing(&subquery.body) => {
                 *expr = Expr::value(Value::Boolean(*negated))
             }
@@ -154,6 +198,11 @@ impl VisitorMut for Imitation<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
         match expr {
+            Expr::Like { pattern, escape_char, .. }
+                if escape_char.as_ref().is_some_and(|escape| escape.to_string() == "'/'") =>
+            {
+                (**pattern, *escape_char) = (expression(r"REPLACE($1, '/', '\')", Some(pattern))?, None);
+            }
             Expr::Collate { expr: inner, .. } => *expr = (**inner).clone(),
             Expr::Cast { expr: inner, data_type: DataType::Custom(..) | DataType::Regclass, .. } => {
                 *expr = (**inner).clone()
@@ -211,8 +260,14 @@ impl Imitation<'_> {
                 expression("TRUE", None)?
             }
             "to_regtype" | "to_regclass" => expression("CAST(NULL AS BIGINT)", None)?,
-            "obj_description" | "col_description" | "pg_get_expr" | "pg_get_viewdef" | "array_to_string"
-            | "pg_table_size" | "pg_size_pretty" => expression("CAST(NULL AS TEXT)", None)?,
+            "obj_description"
+            | "col_description"
+            | "pg_get_expr"
+            | "pg_get_constraintdef"
+            | "pg_get_viewdef"
+            | "array_to_string"
+            | "pg_table_size"
+            | "pg_size_pretty" => expression("CAST(NULL AS TEXT)", None)?,
             _ => return ControlFlow::Continue(None),
         }))
     }

@@ -201,13 +201,15 @@ impl Session {
 
     async fn ask_catalog(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Answer> {
         let (user, settings) = (self.user().await?, self.all_settings());
-        let (tables, mut statement) = (crate::query::list_tables(&self.core, &user).await?, statement.clone());
+        let (tables, statement) = (crate::query::list_tables(&self.core, &user).await?, statement.clone());
         let context = self.core.query_context_in(self.core.city.zone())?;
         let answering = async move {
-            rewriting::imitate(&mut statement, &user.name, &settings)?;
-            catalog::answer(context, &tables, parser::Statement::Statement(Box::new(statement)), &arguments)
-                .await
-                .map_err(blame)
+            let mut query = citypro_sql::accept_query(parser::Statement::Statement(Box::new(statement)), &arguments)
+                .map_err(blame)?;
+            if let parser::Statement::Statement(statement) = &mut query {
+                rewriting::imitate(statement, &user.name, &settings)?;
+            }
+            catalog::answer(context, &tables, query).await.map_err(blame)
         };
         self.core.in_turn(answering).await
     }
