@@ -98,6 +98,16 @@ CREATE TABLE rule_mentions (
 );
 CREATE INDEX rule_mentions_by_word ON rule_mentions (word);
 
+-- Every edit, whether or not it changed the plan.
+CREATE TABLE rule_revisions (
+    rule     TEXT NOT NULL REFERENCES rules,
+    number   BIGINT NOT NULL,
+    actor    TEXT NOT NULL,
+    at       BIGINT NOT NULL,
+    settings TEXT NOT NULL,
+    PRIMARY KEY (rule, number)
+);
+
 CREATE TABLE rule_versions (
     rule        TEXT NOT NULL REFERENCES rules,
     version     BIGINT NOT NULL,
@@ -394,3 +404,10 @@ CREATE TABLE audit (
     signature TEXT
 );
 CREATE INDEX audit_by_action ON audit (action, at);
+
+-- The feeds and datasets that an entry gave sight of, for their agencies. It is an index, and outside the chain.
+CREATE TABLE audit_feeds (
+    feed     TEXT NOT NULL,
+    sequence BIGINT NOT NULL,
+    PRIMARY KEY (feed, sequence)
+);

@@ -60,6 +60,11 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /query", DATA_ROLES, Refused, "query", &json!({ "sql": "SELECT * FROM calls", "purpose": "test" })),
         case("POST /query/explain", DATA_ROLES, Refused, "query/explain", &json!({ "sql": "SELECT * FROM calls" })),
         case("POST /trials", "analyst", Refused, "trials", &json!({ "sql": "SELECT id FROM calls", "purpose": "test" })),
+        case("POST /samples", AGENCY, Admitted, "samples", &json!({ "name": "a.csv", "content": "YQox" })),
+        case("POST /rule-checks", "analyst", Blind, "rule-checks", &json!({ "sql": "SELECT id AS x, 1 AS fire FROM calls" })),
+        case("GET /rules/{name}/history", "analyst", Refused, "rules/fire_watch/history", &none),
+        case("GET /agencies/{name}/readings", AGENCY, Refused, "agencies/fire/readings", &none),
+        case("GET /audit/report", "auditor", Admitted, "audit/report?from=2025-01-01&to=2025-01-31", &none),
         case("GET /catalog", SIGNED_IN, Blind, "catalog", &none),
         case("GET /feeds/{name}/coverage", DATA_ROLES, Refused, "feeds/calls/coverage", &none),
         case("PUT /queries/{name}", "analyst", Refused, "queries/fire", &json!({ "sql": "SELECT id FROM calls", "shared": true })),
@@ -117,7 +122,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /approvals/{id}/approve", AGENCY, Refused, "approvals/first/approve", &none),
         case("POST /approvals/{id}/decline", AGENCY, Refused, "approvals/second/decline", &none),
         case("POST /erasures", AGENCY, Refused, "erasures", &json!({ "feed": "calls", "field": "note", "value": "x", "purpose": "test" })),
-        case("GET /edges", AGENCY, Blind, "edges", &none),
+        case("GET /edges", "agency_administrator administrator", Blind, "edges", &none),
         case("POST /edges", AGENCY, Refused, "edges", &json!({ "name": "station", "agency": "fire" })),
         case("POST /edges/{name}/rotate", AGENCY, Refused, "edges/fire/rotate", &none),
         case("POST /edges/{name}/revoke", AGENCY, Refused, "edges/fire/revoke", &none),
@@ -222,8 +227,8 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
         for (role, api) in &outsiders {
             let has_role =
                 *rule == SIGNED_IN || role.is_some_and(|role| rule.split(' ').any(|r| r == role.to_string()));
-            // Every feed's health is an administrator's business.
-            let is_overseer = *role == Some(Role::Administrator) && *route == "GET /feeds";
+            // Every feed's health, and every edge, is an administrator's business.
+            let is_overseer = *role == Some(Role::Administrator) && matches!(*route, "GET /feeds" | "GET /edges");
             let (status, reply) = send(api, case).await;
             let is_right = match outsider {
                 _ if !has_role => status == 403 && reply.contains("needs the role"),

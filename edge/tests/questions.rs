@@ -7,7 +7,7 @@ use citypro_model::selection::{Aggregate, Comparison, Condition, Function, Selec
 use citypro_model::time::Span;
 use citypro_testing::eventually;
 
-use crate::harness::{HEADER, HTTP, Site, lines, segments};
+use crate::harness::{HTTP, Site, lines, segments};
 
 fn site() -> Site {
     let mut site = Site::new("", &format!("{HTTP}\ncache_mib = 1"));
@@ -52,7 +52,7 @@ async fn ask(site: &Site, selection: Selection) -> (usize, Content) {
 #[tokio::test]
 async fn a_hidden_column_cannot_be_read_tested_or_summed_up_and_names_are_never_sql() {
     let site = site();
-    site.post(&format!("{HEADER}{}", lines(1..=3, "10:00:00"))).await;
+    site.post(&lines(1..=3, "10:00:00")).await;
     assert_eq!(ask(&site, ids()).await, (3, Content::End { notices: Vec::new() }));
     let hidden = Condition::Not(Box::new(Condition::Any(vec![Condition::IsNull("note".into())])));
     let forbidden = [
@@ -82,7 +82,7 @@ async fn kept_rows_give_way_to_new_ones_and_the_answer_says_so() {
     let noise =
         |id: u64| (0..400).map(|part| blake3::hash(&(id * 400 + part).to_le_bytes()).to_string()).collect::<String>();
     for id in 0..60 {
-        site.post(&format!("{HEADER}{id},2025-03-01T10:00:00Z,50,{}\n", noise(id))).await;
+        site.post(&format!("{id},2025-03-01T10:00:00Z,50,{}\n", noise(id))).await;
         let held = || segments(&site.data()).iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum::<u64>();
         eventually("the cache has room", async || held() < 600 << 10).await;
     }

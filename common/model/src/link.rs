@@ -48,6 +48,11 @@ pub struct FeedProgress {
     pub tally: Tally,
     /// Accepted rows that the broker has yet to acknowledge.
     pub backlog: u64,
+    #[serde(default)]
+    pub rows_last_minute: u64,
+    /// By reason, since the edge started.
+    #[serde(default)]
+    pub refusals: BTreeMap<String, u64>,
     pub watermark: Option<i64>,
     /// When the edge last received a row, by its own clock.
     pub last_received: Option<i64>,

@@ -75,14 +75,15 @@ pub fn supplied_purpose(alert: &Alert) -> Option<String> {
 async fn look_at(core: &Core, user: &User, id: &str, stated: Option<&str>) -> ApiResult<Record> {
     let record = find(&mut *core.store.pool().acquire().await?, user, id).await?;
     let supplied = supplied_purpose(&record.alert).or_else(|| sight::purpose(user, None).ok());
-    core.audit_look(user, &format!("alert {id}"), &audit::purpose(stated, supplied.as_deref())?).await?;
+    core.audit_look_at(user, &format!("alert {id}"), &audit::purpose(stated, supplied.as_deref())?, &record.feeds)
+        .await?;
     Ok(record)
 }
 
 /// Audits a look at rows for an alert's sake. `what` says which.
 async fn look_behind(core: &Core, user: &User, id: &str, what: &str, stated: Option<&str>) -> ApiResult<Alert> {
-    let alert = find(&mut *core.store.pool().acquire().await?, user, id).await?.alert;
+    let Record { alert, feeds, .. } = find(&mut *core.store.pool().acquire().await?, user, id).await?;
     let purpose = audit::purpose(stated, supplied_purpose(&alert).as_deref())?;
-    core.audit_look(user, &format!("the {what} of alert {id}"), &purpose).await?;
+    core.audit_look_at(user, &format!("the {what} of alert {id}"), &purpose, &feeds).await?;
     Ok(alert)
 }

@@ -27,11 +27,22 @@ pub fn purpose(stated: Option<&str>, supplied: Option<&str>) -> ApiResult<String
 
 impl Core {
     pub(crate) async fn audit_look(&self, user: &User, subject: &str, purpose: &str) -> sqlx::Result<()> {
+        self.audit_look_at(user, subject, purpose, &[]).await
+    }
+
+    /// The agencies of `feeds` can then see that it was made.
+    pub(crate) async fn audit_look_at(
+        &self,
+        user: &User,
+        subject: &str,
+        purpose: &str,
+        feeds: &[String],
+    ) -> sqlx::Result<()> {
         let looks = || self.looks.0.lock().unwrap_or_else(PoisonError::into_inner);
         let look = (user.credential.clone(), subject.to_owned(), purpose.to_owned());
         looks().retain(|_, since| since.elapsed() < LOOK);
         if !looks().contains_key(&look) {
-            self.audit(&user.name, "view", subject, Some(purpose)).await?;
+            self.audit_reading(&user.name, "view", subject, purpose, feeds).await?;
             looks().insert(look, Instant::now());
         }
         Ok(())

@@ -5,13 +5,15 @@
 mod chain;
 mod checkpoints;
 mod looks;
+pub mod readers;
 mod report;
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use citypro_model::api::{AuditEntry, AuditFilter, List};
+use citypro_model::RawJson;
+use citypro_model::api::{AuditEntry, AuditFilter, List, ReportPeriod, Transparency};
 use citypro_model::time::{self, instant};
 use citypro_store::Counter;
 use sqlx::AnyConnection;
@@ -22,12 +24,12 @@ pub use self::checkpoints::AuditCheckpoint;
 pub use self::looks::{RecentLooks, purpose};
 pub use self::report::TransparencyReport;
 use crate::Core;
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes, page_size, storable};
 use crate::identity::User;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_audit))
+    readers::routes().routes(routes!(list_audit)).routes(routes!(get_report))
 }
 
 /// `connection` must be in a transaction, which holds off other writers of the log until it ends.
@@ -94,4 +96,20 @@ async fn list_audit(
     let query = sqlx::query(sql).bind(filter.before.unwrap_or(i64::MAX)).bind(actor).bind(action).bind(limit);
     let rows = query.fetch_all(core.store.pool()).await?;
     Ok(Json(List { items: rows.iter().map(chain::entry).collect::<Result<_, _>>()? }))
+}
+
+/// A period's transparency report, which names no user and shows no query
+#[utoipa::path(get, path = "/audit/report", tag = "audit", security(("token" = ["auditor"])), params(ReportPeriod),
+    responses((status = OK, body = Transparency)))]
+async fn get_report(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Parameters(ReportPeriod { from, to }): Parameters<ReportPeriod>,
+) -> ApiResult<Json<Transparency>> {
+    if from > to {
+        return Err(ApiError::invalid("`from` is after `to`"));
+    }
+    core.audit_look(&user, "the transparency report", "oversight").await?;
+    let report = TransparencyReport::compile(&core.store, from, to).await?;
+    Ok(Json(Transparency { figures: RawJson(serde_json::value::to_raw_value(&report)?), html: report.to_html()? }))
 }

@@ -229,9 +229,8 @@ async fn fill_report(
         values = values_from(alert, &links_of(&core, alert).await?, &report);
     }
     values.extend(request.parameters.into_iter().map(|(name, value)| (name, value.display())));
-    inquiry
-        .audit("report", &format!("{name} as {:?}, with {}", request.format, serde_json::to_string(&values)?))
-        .await?;
+    let subject = format!("{name} as {:?}, with {}", request.format, serde_json::to_string(&values)?);
+    let inquiry = inquiry.audited("report", &subject, &report.reads).await?;
     let filled = match filler {
         Filler::Edge(at) => from_edge(&inquiry, at, &name, values).await?,
         Filler::Core(template) => core.in_turn(from_stored_feeds(inquiry, template, values)).await?,

@@ -48,7 +48,11 @@ impl Period {
             .map(|(time, open_end)| time.map_or(open_end.to_owned(), |time| time.date_naive().to_string()));
         let subject =
             if is_live { format!("the live map of {of}") } else { format!("the map of {of}, from {from} to {to}") };
-        Ok(core.audit_look(user, &subject, &purpose).await?)
+        // A look at anything but one feed is a search across all that are granted.
+        let feeds = Vec::from_iter(
+            user.readable_feeds().filter(|feed| *feed == of || !user.may_read(of)).map(|feed| feed.to_string()),
+        );
+        Ok(core.audit_look_at(user, &subject, &purpose, &feeds).await?)
     }
 }
 

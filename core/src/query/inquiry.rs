@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use citypro_model::api::{Alert, Explanation, Grounds, Read};
@@ -28,6 +29,8 @@ pub struct Inquiry {
     pub asker: Asker,
     pub alert: Option<Alert>,
     pub(super) pushes_down: bool,
+    /// The audit log's entry, to which the feeds that it turns out to read are linked.
+    entry: Option<i64>,
 }
 
 #[derive(Clone)]
@@ -98,7 +101,7 @@ impl Inquiry {
     pub fn without_reading(core: &Arc<Core>, user: User) -> Self {
         let roles = Role::ALL.into_iter().filter(|role| user.has(*role)).collect();
         let asker = Asker { user: user.name.clone(), roles, purpose: String::new(), emergency: false };
-        Self { core: core.clone(), user, asker, alert: None, pushes_down: true }
+        Self { core: core.clone(), user, asker, alert: None, pushes_down: true, entry: None }
     }
 
     pub fn pushing_down(self, pushes_down: bool) -> Self {
@@ -116,9 +119,15 @@ impl Inquiry {
     }
 
     pub async fn audit(&self, action: &str, subject: &str) -> sqlx::Result<()> {
+        self.audited(action, subject, &[]).await.map(drop)
+    }
+
+    /// Makes its entry in the log. `feeds` are those that it is already known to read.
+    pub async fn audited(&self, action: &str, subject: &str, feeds: &[String]) -> sqlx::Result<Self> {
         let alert = self.alert.as_ref().map(|alert| format!("\n-- following alert {}", alert.id));
         let subject = format!("{subject}{}", alert.unwrap_or_default());
-        self.core.audit(&self.user.name, action, &subject, Some(&self.asker.purpose)).await
+        let entry = self.core.audit_reading(&self.user.name, action, &subject, &self.asker.purpose, feeds).await?;
+        Ok(Self { entry: Some(entry), ..self.clone() })
     }
 
     /// Audits the query, and runs it. `finish` runs in the same turn, since spelling out many rows is heavy too.
@@ -128,8 +137,7 @@ impl Inquiry {
         room: Room,
         finish: impl FnOnce(Answer) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
-        self.audit("query", &sql.for_the_log()).await?;
-        let inquiry = self.clone();
+        let inquiry = self.audited("query", &sql.for_the_log(), &[]).await?;
         self.core.in_turn(async move { finish(inquiry.answer(&sql, room).await?) }).await
     }
 
@@ -137,7 +145,11 @@ impl Inquiry {
     pub async fn answer(&self, sql: &Sql, room: Room) -> ApiResult<Answer> {
         let occasion = on_server(Occasion::of(self, &sql.for_the_log())).await?;
         let asking = Arc::new(Asking::new(self, occasion.clone()));
-        let (mut state, plan) = Tables::new(self, asking.clone())?.plan(sql).await?;
+        let (mut tables, entry) = (Tables::new(self, asking.clone())?, self.entry.context("a query was not audited")?);
+        let (mut state, plan) = tables.plan(sql).await?;
+        let feeds = tables.grants_used();
+        on_server(async { audit::readers::link(&mut *self.core.store.pool().acquire().await?, entry, &feeds).await })
+            .await?;
         state.execution_props_mut().query_execution_start_time = Some(occasion.now);
         let plan = LogicalPlanBuilder::from(plan).limit(0, Some(room.rows + 1)).and_then(LogicalPlanBuilder::build);
         let mut batches = federation::execute(&state, &plan.map_err(blame)?).await.map_err(blame)?;

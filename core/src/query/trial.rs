@@ -119,7 +119,7 @@ async fn rows_of(core: &Core, contract: &Contract, span: Range<i64>) -> ApiResul
     Ok((on_time, late))
 }
 
-async fn run(core: Arc<Core>, user: User, request: TrialRequest) -> ApiResult<Trial> {
+async fn run(core: Arc<Core>, user: User, request: TrialRequest, entry: i64) -> ApiResult<Trial> {
     let named = Vec::from_iter(name::mentioned_in(&request.sql));
     let definitions =
         on_server(async { definitions::for_planning(&mut *core.store.pool().acquire().await?, &named).await }).await?;
@@ -127,6 +127,8 @@ async fn run(core: Arc<Core>, user: User, request: TrialRequest) -> ApiResult<Tr
     let start = request.from.map_or(i64::MIN, |from| from.timestamp_micros());
     let end = request.to.map_or(i64::MAX, |to| to.timestamp_micros());
     let mut histories = on_server(histories(&core, &user, plan.feeds(), end)).await?;
+    on_server(async { audit::readers::link(&mut *core.store.pool().acquire().await?, entry, plan.feeds()).await })
+        .await?;
     let schema = plan.schema();
     if let Some(column) = request.key.iter().find(|column| schema.column_with_name(column).is_none()) {
         let hint = name::did_you_mean(column, schema.fields().iter().map(|field| field.name().as_str()));
@@ -193,6 +195,6 @@ async fn try_rule(
     Body(request): Body<TrialRequest>,
 ) -> ApiResult<Json<Trial>> {
     let purpose = audit::purpose(request.purpose.as_deref(), None)?;
-    core.audit(&user.name, "try rule", &request.sql, Some(&purpose)).await?;
-    core.in_turn(run(core.clone(), user, request)).await.map(Json)
+    let entry = core.audit_reading(&user.name, "try rule", &request.sql, &purpose, &[]).await?;
+    core.in_turn(run(core.clone(), user, request, entry)).await.map(Json)
 }

@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::{Change, agencies};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
-use crate::identity::User;
+use crate::identity::{Role, User};
 use crate::{Core, random_hex, topics};
 
 const TOKEN_LIFE: i64 = 24 * 3600 * MICROS_PER_SECOND;
@@ -142,8 +142,8 @@ async fn cut_off(
     update.bind(edge).bind(created_before).bind(json::to_text(cut_offs)?).execute(change.connection()).await.map(drop)
 }
 
-/// The edges of the caller's agency, with their keys
-#[utoipa::path(get, path = "/edges", tag = "edges", security(("token" = ["agency_administrator"])),
+/// The edges of the caller's agency, with their keys. An administrator sees every edge
+#[utoipa::path(get, path = "/edges", tag = "edges", security(("token" = ["agency_administrator"]), ("token" = ["administrator"])),
     responses((status = OK, body = List<Edge>)))]
 async fn list_edges(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<Edge>>> {
     let sql = "SELECT e.name, e.agency, k.public_key, k.created_at FROM edges e
@@ -151,7 +151,7 @@ async fn list_edges(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json
     let mut rows: Vec<(String, String, Option<String>, Option<i64>)> =
         sqlx::query_as(sql).fetch_all(core.store.pool()).await?;
     rows.dedup_by(|later, first| later.0 == first.0);
-    let own = rows.into_iter().filter(|(_, agency, ..)| user.administers(agency));
+    let own = rows.into_iter().filter(|(_, agency, ..)| user.administers(agency) || user.has(Role::Administrator));
     Ok(Json(List {
         items: own
             .map(|(name, agency, key, since)| Edge { name, agency, key, key_since: since.map(instant) })

@@ -1,5 +1,6 @@
 //! Feeds: their contracts, their edges and their health.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -153,7 +154,15 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
         reports().for_each(|(progress, _)| tally += progress.tally);
         let (extent, fields) =
             (repository::extent(&mut snapshot, &name).await?, Contract::parse_feed(&contract)?.fields);
+        let mut refusals = BTreeMap::<String, u64>::new();
+        for (reason, rows) in reports().flat_map(|(progress, _)| &progress.refusals) {
+            let sum = refusals.entry(reason.clone()).or_default();
+            *sum = sum.saturating_add(*rows);
+        }
+        let in_touch = reports().filter(|(_, at)| now - at <= UNREACHABLE_AFTER);
         feeds.push(Feed {
+            rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
+            refusals,
             contract_version: version as u32,
             fields: fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
             edges: edges.iter().map(|edge| edge.edge.clone()).collect(),

@@ -2,6 +2,7 @@
 
 pub mod agencies;
 mod approvals;
+mod authoring;
 mod authority;
 pub mod edges;
 pub mod feeds;
@@ -23,6 +24,7 @@ use crate::{Core, audit};
 pub fn routes() -> Routes {
     agencies::routes()
         .merge(approvals::routes())
+        .merge(authoring::routes())
         .merge(edges::routes())
         .merge(feeds::routes())
         .merge(rules::routes())

@@ -6,7 +6,9 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use citypro_model::api::{Approval, List, RequestedChange, Rule, RuleEdit, RuleSettings};
+use citypro_model::api::{Approval, List, RequestedChange, Rule, RuleEdit, RuleRevision, RuleSettings};
+use citypro_model::name::mentioned_in;
+use citypro_model::time::{self, instant};
 use citypro_store::{Store, definitions, json};
 use sqlx::AssertSqlSafe;
 use utoipa_axum::routes;
@@ -19,7 +21,11 @@ use crate::identity::User;
 use crate::{Core, random_hex};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_rules)).routes(routes!(get_rule, put_rule, delete_rule))
+    Routes::new().routes(routes!(list_rules)).routes(routes!(rule_history)).routes(routes!(
+        get_rule,
+        put_rule,
+        delete_rule
+    ))
 }
 
 pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, is_from_file: bool) -> ApiResult<()> {
@@ -30,6 +36,9 @@ pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, i
     let upsert =
         sqlx::query(sql).bind(random_hex(8)?).bind(name).bind(json::to_text(settings)?).bind(i64::from(is_from_file));
     if upsert.execute(change.connection()).await?.rows_affected() == 1 {
+        let sql = "INSERT INTO rule_revisions (rule, number, actor, at, settings)
+                   SELECT id, (SELECT COUNT(*) + 1 FROM rule_revisions WHERE rule = rules.id), $2, $3, settings FROM rules WHERE live_name = $1";
+        sqlx::query(sql).bind(name).bind(change.actor).bind(time::now()).execute(change.connection()).await?;
         definitions::record_mentions(change.connection(), name, &settings.sql).await?;
         change.record_text("set rule", name, &settings.sql).await
     } else {
@@ -102,6 +111,33 @@ async fn list_rules(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json
     params(("name" = String, Path)), responses((status = OK, body = Rule)))]
 async fn get_rule(State(core): State<Arc<Core>>, user: User, Path(name): Path<String>) -> ApiResult<Json<Rule>> {
     visible_to(&user, &core.store, Some(&name)).await?.pop().map(Json).ok_or_else(|| no_such_rule(&name))
+}
+
+/// A rule's last 100 edits, but for those that name a feed which is not granted to you
+#[utoipa::path(get, path = "/rules/{name}/history", tag = "rules", security(("token" = ["analyst"])),
+    params(("name" = String, Path)), responses((status = OK, body = List<RuleRevision>)))]
+async fn rule_history(
+    State(core): State<Arc<Core>>,
+    user: User,
+    Path(name): Path<String>,
+) -> ApiResult<Json<List<RuleRevision>>> {
+    visible_to(&user, &core.store, Some(&name)).await?.pop().ok_or_else(|| no_such_rule(&name))?;
+    let mut closed: Vec<String> = sqlx::query_scalar("SELECT name FROM feeds").fetch_all(core.store.pool()).await?;
+    closed.retain(|feed| !user.may_read(feed));
+    let sql =
+        "SELECT number, actor, at, v.settings FROM rule_revisions v JOIN rules r ON r.id = v.rule WHERE live_name = $1
+               ORDER BY number DESC LIMIT 100";
+    let mut items = Vec::new();
+    for (number, by, at, settings) in
+        sqlx::query_as::<_, (i64, _, _, String)>(sql).bind(&name).fetch_all(core.store.pool()).await?
+    {
+        let settings: RuleSettings = json::from_text(&settings)?;
+        let named = mentioned_in(&settings.sql);
+        if !closed.iter().any(|feed| named.contains(&feed.to_lowercase())) {
+            items.push(RuleRevision { number: number as u32, by, at: instant(at), settings });
+        }
+    }
+    Ok(Json(List { items }))
 }
 
 /// Add or change a rule over feeds that are granted to you. Only a changed plan makes a new version, which starts with empty state

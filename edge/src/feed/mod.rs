@@ -3,6 +3,7 @@
 mod intake;
 mod judge;
 mod ledger;
+mod recent;
 mod refused;
 
 use std::collections::BTreeMap;
@@ -30,6 +31,7 @@ use self::intake::Intake;
 pub use self::intake::SEGMENT_LIFE;
 pub use self::judge::text_bytes;
 pub use self::ledger::Account;
+use self::recent::Recent;
 use self::refused::RefusedRows;
 pub use self::refused::{KeptRefusal, kept_refusals};
 use crate::database;
@@ -53,6 +55,7 @@ pub struct Feed {
     /// A copy of the intake's, for those who cannot wait on a disk.
     account: watch::Sender<Account>,
     condition: watch::Sender<Condition>,
+    recent: Mutex<Recent>,
     hurry: Notify,
     is_trial: bool,
     cipher: Cipher,
@@ -127,6 +130,7 @@ impl Feed {
             intake: Mutex::new(intake),
             account,
             condition: watch::Sender::default(),
+            recent: Mutex::default(),
             hurry: Notify::new(),
             is_trial: false,
         })
@@ -186,6 +190,9 @@ impl Feed {
     pub async fn offer(self: &Arc<Self>, delivery: Arc<Delivery>) -> Result<Receipt, NotSaved> {
         let is_last = delivery.is_last;
         let outcome = self.with_intake(move |intake| intake.take(&delivery)).await;
+        if let Ok(receipt) = &outcome {
+            self.recent.lock().unwrap_or_else(PoisonError::into_inner).add(receipt, self.now());
+        }
         self.set_problem(
             Problem::HeldBack,
             outcome.as_ref().err().map(|cause| format!("Its sender is held back: {cause}.")),
@@ -291,7 +298,10 @@ impl Feed {
             (first, last) if first == last => format!("Row {first} was lost to {cause} in the edge's cache."),
             (first, last) => format!("Rows {first} to {last} were lost to {cause} in the edge's cache."),
         });
+        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         FeedProgress {
+            rows_last_minute: recent.rows_last_minute(self.now()),
+            refusals: recent.refusals.clone(),
             tally: account.tally,
             backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
             watermark: Some(account.watermark).filter(|watermark| *watermark != i64::MIN),

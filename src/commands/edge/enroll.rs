@@ -23,11 +23,11 @@ pub struct Enroll {
     authorities: Option<PathBuf>,
     /// Where to keep the edge's key
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    data: PathBuf,
+    pub data: PathBuf,
 }
 
 impl Enroll {
-    pub async fn run(&self) -> Result<(), Failure> {
+    pub async fn enrol(&self) -> Result<Welcome, Failure> {
         split_enrolment_token(&self.token)
             .ok_or_else(|| Failure::wrong("that is not a whole enrolment token; copy it again"))?;
         let authorities =
@@ -40,6 +40,11 @@ impl Enroll {
             welcome.agency,
             self.data.display()
         );
+        Ok(welcome)
+    }
+
+    pub async fn run(&self) -> Result<(), Failure> {
+        let welcome = self.enrol().await?;
         if !welcome.contracts.is_empty() && write_new("edge.toml", &starter_file(&welcome))? {
             for (feed, contract) in &welcome.contracts {
                 write_new(&format!("{feed}.toml"), contract)?;
@@ -60,7 +65,7 @@ fn starter_file(Welcome { edge, agency, contracts }: &Welcome) -> String {
 }
 
 /// The agency's own files are never written over: they are what pins its contracts.
-fn write_new(name: &str, text: &str) -> anyhow::Result<bool> {
+pub fn write_new(name: &str, text: &str) -> anyhow::Result<bool> {
     match File::create_new(name).and_then(|mut file| file.write_all(text.as_bytes())) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
         written => written.map(|()| eprintln!("Wrote {name}.")).map(|()| true).context(name.to_owned()),

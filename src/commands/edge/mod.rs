@@ -1,6 +1,7 @@
 //! `citypro edge`
 
 mod enroll;
+mod join;
 mod mending;
 mod privacy;
 mod requests;
@@ -49,6 +50,8 @@ pub struct EdgeCommand {
 enum Tool {
     /// Make the edge's key, have the core trust it, and fetch the agency's contracts
     Enroll(enroll::Enroll),
+    /// Enrol, write the files for one feed here, and run the edge
+    Join(join::Join),
     /// Connect to each source and preview its rows, sending nothing
     Test(test::Test),
     /// Print a feed's refused rows, with the reason for each
@@ -69,6 +72,11 @@ impl EdgeCommand {
     pub fn run(self) -> Result<(), Failure> {
         match &self.tool {
             Some(Tool::Enroll(tool)) => server::run(tool.run()),
+            Some(Tool::Join(tool)) => server::run(async {
+                let (file, listen, data) = (Some(tool.prepare().await?), tool.listen, tool.enroll.data.clone());
+                let (kafka, exposure) = Default::default();
+                Self { tool: None, core: None, name: None, file, listen, data, kafka, exposure }.serve().await
+            }),
             Some(Tool::Test(tool)) => server::run(tool.run()),
             Some(Tool::Refused(tool)) => tool.run(),
             Some(Tool::Resend(tool)) => server::run(tool.run()),

@@ -37,3 +37,34 @@ pub struct StatedPurpose {
     /// Why the data is needed, for the audit log.
     pub purpose: Option<String>,
 }
+
+/// An item of `GET /agencies/{name}/readings`: one person's looks at one feed or dataset, for one purpose.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Reading {
+    pub user: String,
+    pub feed: String,
+    /// As in the audit log, such as `query` or `view`.
+    pub action: String,
+    pub purpose: String,
+    pub times: u64,
+    pub last: chrono::DateTime<chrono::Utc>,
+}
+
+/// The query of `GET /audit/report`. Days are UTC's, and both are included.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(deny_unknown_fields)]
+pub struct ReportPeriod {
+    pub from: chrono::NaiveDate,
+    pub to: chrono::NaiveDate,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Transparency {
+    /// As `citypro audit report` prints them in JSON.
+    pub figures: crate::RawJson,
+    /// The same, as a page to publish.
+    pub html: String,
+}

@@ -5,6 +5,7 @@
 
 mod alerts;
 mod audit;
+mod authoring;
 mod catalog;
 mod cluster;
 mod handling;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::alerts::*;
 pub use self::audit::*;
+pub use self::authoring::*;
 pub use self::catalog::*;
 pub use self::cluster::*;
 pub use self::handling::*;

@@ -1,5 +1,7 @@
 //! Agencies, edges, feeds and rules.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +80,10 @@ pub struct Feed {
     pub tally: Tally,
     /// Rows that its edges have yet to send.
     pub backlog: u64,
+    /// Rows that its edges received in the last minute.
+    pub rows_last_minute: u64,
+    /// How many rows have been refused for each reason, since their edge started.
+    pub refusals: BTreeMap<String, u64>,
     /// Its rows stay at the agency, which sends only alerts or summaries.
     pub withheld: bool,
     /// Whether whoever asked may read its rows.
