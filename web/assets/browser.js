@@ -1,4 +1,4 @@
-// The theme, preferences, the clipboard and sound. src/browser.rs is the caller.
+// The theme, preferences, the clipboard, files and sound. src/browser.rs is the caller.
 
 const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 const systemTheme = () => (systemIsDark.matches ? "dark" : "light");
@@ -62,3 +62,23 @@ export function chime() {
 
 systemIsDark.addEventListener("change", applyTheme);
 applyTheme();
+
+/**
+ * The file that an input has just been given, as JSON with its name and its bytes in base 64. One that is too long is
+ * cut at the end of a line.
+ *
+ * @param {HTMLInputElement} input
+ * @param {number} mostBytes
+ */
+export async function takeFile(input, mostBytes) {
+  const [file] = input.files;
+  if (!file) return undefined;
+  const is_cut = file.size > mostBytes;
+  let bytes = new Uint8Array(await file.slice(0, mostBytes).arrayBuffer());
+  // So that choosing the same file again is a change too.
+  input.value = "";
+  if (is_cut) bytes = bytes.subarray(0, bytes.lastIndexOf(10) + 1);
+  const reader = new FileReader();
+  await new Promise((resolve) => Object.assign(reader, { onloadend: resolve }).readAsDataURL(new Blob([bytes])));
+  return JSON.stringify({ name: file.name, content: reader.result.split(",")[1] ?? "", is_cut });
+}

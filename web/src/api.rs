@@ -7,8 +7,10 @@ use citypro_model::api::{CSRF_HEADER, CityInfo, ErrorBody, Feed, List, Login, Ru
 use futures::future::{self, Either};
 use gloo_net::http::{Method, Request, RequestBuilder, Response};
 use gloo_timers::future::sleep;
+use leptos::web_sys::AbortSignal;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use wasm_bindgen::prelude::wasm_bindgen;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -119,6 +121,46 @@ pub async fn put<T: DeserializeOwned>(path: impl AsRef<str>, body: impl Serializ
 
 pub async fn delete(path: impl AsRef<str>) -> Reply<()> {
     accepted(change(Method::DELETE, path.as_ref()).send().await?).await.map(drop)
+}
+
+pub async fn put_file(path: String, bytes: Vec<u8>) -> Reply<()> {
+    parsed(change(Method::PUT, &path).body(js_sys::Uint8Array::from(&bytes[..]))?.send().await?).await
+}
+
+/// Posts, and offers the reply as a file under the name that the server gives it.
+pub async fn download(path: impl AsRef<str>, body: impl Serialize) -> Reply<()> {
+    let response = change(Method::POST, path.as_ref()).json(&body)?.send().await?;
+    if !response.ok() {
+        return accepted(response).await.map(drop);
+    }
+    let disposition = response.headers().get("content-disposition").unwrap_or_default();
+    crate::browser::save(disposition.split('"').nth(1).unwrap_or("download"), &response.binary().await?);
+    Ok(())
+}
+
+#[wasm_bindgen]
+extern "C" {
+    /// Closes the connection of a call, which is how the core learns to stop it.
+    #[wasm_bindgen(js_name = AbortController)]
+    pub type Cancellation;
+
+    #[wasm_bindgen(constructor, js_class = AbortController)]
+    pub fn new() -> Cancellation;
+    #[wasm_bindgen(method, js_class = AbortController, js_name = abort)]
+    pub fn cancel(this: &Cancellation);
+    #[wasm_bindgen(method, getter, js_class = AbortController)]
+    fn signal(this: &Cancellation) -> AbortSignal;
+}
+
+impl Cancellation {
+    /// Nothing if it is cancelled.
+    pub fn post<T: DeserializeOwned, B: Serialize>(&self, path: &'static str, body: B) -> impl Future<Output = Reply<Option<T>>> + use<T, B> {
+        let signal = self.signal();
+        async move {
+            let answer = async { parsed(change(Method::POST, path).abort_signal(Some(&signal)).json(&body)?.send().await?).await }.await;
+            if signal.aborted() { Ok(None) } else { answer.map(Some) }
+        }
+    }
 }
 
 /// A request that may change something. With [`parsed`], it serves a call whose body is not JSON.

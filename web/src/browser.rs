@@ -18,6 +18,10 @@ extern "C" {
     /// Offers the bytes as a file to keep.
     pub fn save(name: &str, bytes: &[u8]);
 
+    /// A [`ChosenFile`](crate::ui::ChosenFile) as JSON, if the input has one.
+    #[wasm_bindgen(catch, js_name = takeFile)]
+    pub async fn take_file(input: &leptos::web_sys::HtmlInputElement, most_bytes: usize) -> Result<JsValue, JsValue>;
+
     /// Gives whether it could be heard. A browser keeps a page silent until someone has touched it.
     pub fn chime() -> bool;
 }

@@ -66,6 +66,10 @@ impl City {
         time.with_timezone(&self.zone.get()).format(pattern).to_string()
     }
 
+    pub fn zone_name(self) -> String {
+        self.zone.get().name().to_owned()
+    }
+
     pub fn date_and_time(self, time: DateTime<Utc>) -> String {
         self.format(time, "%-d %b %Y, %H:%M:%S")
     }

@@ -5,10 +5,11 @@ use citypro_model::tally::Tally;
 use leptos::prelude::*;
 
 use crate::city::City;
-use crate::ui::{Badge, Empty, Page};
+use crate::ui::{Badge, Empty, Notice, Page};
 use crate::wording;
 
-const COUNTS: [(&str, &str); 7] = [
+const COUNTS: [(&str, &str); 8] = [
+    ("Per minute", "Rows received in the last minute"),
     ("Accepted", "Rows that passed the contract"),
     ("Refused", "Rows that broke the contract, and were set aside at the edge"),
     ("Filtered", "Rows that the contract's filter left out on purpose"),
@@ -56,7 +57,7 @@ pub fn FeedsPage() -> impl IntoView {
                     </thead>
                     {move || city.feeds.get().into_iter().map(|feed| view! { <FeedRows feed /> }).collect_view()}
                 </table>
-                <Show when=has_none><Empty title="No feeds yet" hint="Add a [[feeds]] entry to the city file." /></Show>
+                <Show when=has_none><Empty title="No feeds yet" hint="An agency connects one on its own page, or it goes in the city file." /></Show>
             </div>
         </Page>
     }
@@ -77,12 +78,15 @@ fn FeedRows(feed: Feed) -> impl IntoView {
     let retained = retained.map(|text| view! { <small>{text}</small> });
     let when = move |time: Option<_>| move || time.map_or("–".to_owned(), |time| city.when(time));
     let Tally { accepted, refused, filtered, repeated, late, .. } = feed.tally;
-    let counts = [accepted, refused.saturating_sub(filtered), filtered, repeated, late, feed.backlog, feed.stored];
+    let counts = [feed.rows_last_minute, accepted, refused.saturating_sub(filtered), filtered, repeated, late, feed.backlog, feed.stored];
     let counts = counts.map(|count| view! { <td class="number" class:zero=count == 0>{wording::count(count)}</td> });
     let problems = feed
         .problems
         .into_iter()
-        .map(|problem| view! { <tr><td colspan="11"><p class="problem">{problem}</p></td></tr> });
+        .map(|problem| view! { <tr><td colspan="12"><p class="problem">{problem}</p></td></tr> });
+    let reasons = feed.refusals.iter().map(|(reason, rows)| format!("{reason} ({})", wording::count(*rows)));
+    let refusals = (!feed.refusals.is_empty()).then(|| format!("Refused since its edge started: {}.", Vec::from_iter(reasons).join("; ")));
+    let refusals = refusals.map(|text| view! { <tr><td colspan="12" class="wrap"><Notice tone="warning">{text}</Notice></td></tr> });
     view! {
         <tbody>
             <tr>
@@ -95,6 +99,7 @@ fn FeedRows(feed: Feed) -> impl IntoView {
                 <td>{when(feed.last_heartbeat)}</td>
                 {counts}
             </tr>
+            {refusals}
             {problems.collect_view()}
         </tbody>
     }

@@ -4,14 +4,21 @@
 //! signed in and hands down as context. Signing out drops every store, and the tasks that feed them.
 #![cfg(target_arch = "wasm32")]
 
+mod account;
+mod administration;
+mod agency;
 mod alerts;
 pub mod api;
+mod audit;
 mod browser;
 mod city;
+mod edges;
 mod feeds;
 mod map;
 mod notifications;
 mod purpose;
+mod query;
+mod reports;
 mod room;
 mod rules;
 mod session;

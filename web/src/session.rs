@@ -1,5 +1,6 @@
 //! Signing in and out.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use citypro_model::api::{Login, Role, Session};
@@ -22,6 +23,11 @@ impl CurrentSession {
 
     pub fn has(self, role: Role) -> bool {
         self.0.read_untracked().as_ref().is_some_and(|session| session.roles.contains(&role))
+    }
+
+    /// Those that the user administers.
+    pub fn agencies(self) -> BTreeSet<String> {
+        self.0.read_untracked().as_ref().map(|session| session.agencies.clone()).unwrap_or_default()
     }
 
     /// Back to the sign-in, on the same address.

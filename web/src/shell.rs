@@ -5,15 +5,22 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use leptos_router::components::{ParentRoute, Redirect, Route, Router, Routes};
 use leptos_router::hooks::use_location;
-use leptos_router::{NavigateOptions, path};
+use leptos_router::{MatchNestedRoutes, NavigateOptions, path};
 
+use crate::account::AccountPage;
+use crate::administration::{AdministrationPage, Agencies, Users};
+use crate::agency::{AgencyPage, Approvals, ConnectorPage, Grants, Readers};
+use crate::audit::{AuditLog, AuditPage, AuditReport};
+use crate::edges::Edges;
+use crate::query::{CatalogPage, Draft, QueryPage, TablePage};
+use crate::reports::ReportsPage;
 use crate::alerts::{AlertPanel, Alerts, HandoverPage, SilencesPage, UrgentBanner};
 use crate::city::City;
 use crate::feeds::{FeedSummary, FeedsPage};
 use crate::notifications::NotificationsPage;
 use crate::purpose::Purpose;
 use crate::room::{ControlRoom, NearbyPanel, SearchPanel};
-use crate::rules::{Rules, RulesPage};
+use crate::rules::{RulePage, RulesPage, ZonesPage};
 use crate::session::CurrentSession;
 use crate::ui::{Badge, Empty, Icon};
 use crate::{api, browser};
@@ -21,9 +28,13 @@ use crate::{api, browser};
 /// The navigation: each page's address, its label, and the roles that it is for. People start on their first.
 const PAGES: &[(&str, &str, &[Role])] = &[
     ("/", "Control room", &[Role::Operator]),
+    ("/query", "Query", &[Role::Analyst]),
+    ("/agency", "Agency", &[Role::AgencyAdministrator]),
     ("/feeds", "Feeds", &[Role::Operator, Role::Analyst, Role::AgencyAdministrator, Role::Administrator]),
     ("/rules", "Rules", &[Role::Operator, Role::Analyst, Role::AgencyAdministrator]),
+    ("/admin", "Admin", &[Role::Administrator]),
     ("/notifications", "Notifications", &[Role::Administrator]),
+    ("/audit", "Audit", &[Role::Auditor]),
 ];
 
 fn pages_for(session: CurrentSession) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -38,7 +49,7 @@ pub fn Shell() -> impl IntoView {
     provide_context(Purpose::default());
     provide_context(city);
     provide_context(alerts);
-    provide_context(Rules::start());
+    provide_context(Draft::default());
     Effect::new(move || match alerts.summary.read().as_ref().map(|summary| summary.waiting) {
         Some(open @ 1..) => document().set_title(&format!("({open}) CityPro")),
         _ => document().set_title("CityPro"),
@@ -63,11 +74,51 @@ pub fn Shell() -> impl IntoView {
                     <Route path=path!("silences") view=SilencesPage />
                     <Route path=path!("notifications") view=NotificationsPage />
                     <Route path=path!("feeds") view=FeedsPage />
-                    <Route path=path!("rules") view=RulesPage />
+                    <Route path=path!("account") view=AccountPage />
+                    <AnalystRoutes />
+                    <OversightRoutes />
                 </Routes>
             </div>
         </Router>
     }
+}
+
+#[component(transparent)]
+fn AnalystRoutes() -> impl MatchNestedRoutes + Clone {
+    view! {
+        <Route path=path!("query/:name?") view=QueryPage />
+        <Route path=path!("catalog") view=CatalogPage />
+        <Route path=path!("catalog/:name") view=TablePage />
+        <Route path=path!("reports") view=ReportsPage />
+        <Route path=path!("rules") view=RulesPage />
+        <Route path=path!("rules/:name") view=RulePage />
+        <Route path=path!("new-rule") view=RulePage />
+        <Route path=path!("zones") view=ZonesPage />
+    }
+    .into_inner()
+}
+
+#[component(transparent)]
+fn OversightRoutes() -> impl MatchNestedRoutes + Clone {
+    view! {
+        <Route path=path!("connect") view=ConnectorPage />
+        <ParentRoute path=path!("agency") view=AgencyPage>
+            <Route path=path!("") view=Approvals />
+            <Route path=path!("grants") view=Grants />
+            <Route path=path!("readers") view=Readers />
+            <Route path=path!("edges") view=Edges />
+        </ParentRoute>
+        <ParentRoute path=path!("admin") view=AdministrationPage>
+            <Route path=path!("") view=Users />
+            <Route path=path!("agencies") view=Agencies />
+            <Route path=path!("edges") view=Edges />
+        </ParentRoute>
+        <ParentRoute path=path!("audit") view=AuditPage>
+            <Route path=path!("") view=AuditLog />
+            <Route path=path!("report") view=AuditReport />
+        </ParentRoute>
+    }
+    .into_inner()
 }
 
 #[component]
@@ -92,6 +143,9 @@ fn TopBar() -> impl IntoView {
     let link = move |(href, label): (&'static str, &'static str)| {
         let is_current = move || match path.read().split('/').nth(1).unwrap_or_default() {
             "alerts" | "handover" | "nearby" | "search" | "silences" => href == "/",
+            "catalog" | "reports" => href == "/query",
+            "new-rule" | "zones" => href == "/rules",
+            "connect" => href == "/agency",
             section => href.split('/').nth(1) == Some(section),
         };
         view! { <a href=href aria-current=move || is_current().then_some("page")>{label}</a> }
@@ -116,7 +170,7 @@ fn TopBar() -> impl IntoView {
                 {move || identity.read().is_some().then(|| city.format(city.now.get(), "%H:%M:%S %Z"))}
             </time>
             <div class="account">
-                <bdi class="user">{move || session.username()}</bdi>
+                <a class="user" href="/account" title="Your account"><bdi>{move || session.username()}</bdi></a>
                 <button class="icon-button" aria-label="Switch theme" title="Switch theme"
                     on:click=|_| browser::switch_theme()>
                     <Icon name="theme" />

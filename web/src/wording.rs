@@ -1,7 +1,7 @@
 //! Names, numbers and lengths of time as a person reads them.
 
 use chrono::TimeDelta;
-use citypro_model::api::{Alert, AlertStatus, Area, Outcome, Severity};
+use citypro_model::api::{Alert, AlertStatus, Area, Outcome, Role, Severity};
 
 pub fn severity(severity: Severity) -> &'static str {
     match severity {
@@ -63,6 +63,20 @@ pub fn count(number: u64) -> String {
         0 => number.to_string(),
         thousands => format!("{},{:03}", count(thousands), number % 1000),
     }
+}
+
+/// Such as "1 row" or "2,000 rows".
+pub fn amount(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// A dash stands for none.
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().reduce(|list, item| format!("{list}, {item}")).unwrap_or("–".into())
+}
+
+pub fn role(role: Role) -> String {
+    name(&role.to_string())
 }
 
 pub fn length(length: TimeDelta) -> String {

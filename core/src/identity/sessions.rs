@@ -167,14 +167,15 @@ async fn logout(State(core): State<Arc<Core>>, user: User, headers: HeaderMap) -
 /// Who is signed in, if anyone
 #[utoipa::path(get, path = "/session", tag = "identity", security(()), responses((status = OK, body = Session)))]
 async fn session(State(core): State<Arc<Core>>, user: ApiResult<User>, headers: HeaderMap) -> ApiResult<Json<Session>> {
-    let (username, roles) = match user {
+    let (agencies, username, roles) = match user {
         Err(ApiError::NotSignedIn(_)) => Default::default(),
-        other => other.map(|user| (Some(user.name), user.roles))?,
+        other => other.map(|user| (user.agencies(), Some(user.name), user.roles))?,
     };
     let (offers_openid, refusal) = (core.identity.openid.get().is_some(), super::openid::refusal(&core, &headers));
     Ok(Json(Session {
         username,
         roles,
+        agencies,
         city: core.city.name(),
         simulated: core.city.simulated,
         offers_openid,

@@ -72,6 +72,10 @@ impl User {
         self.has(Role::AgencyAdministrator) && self.agencies.contains(agency)
     }
 
+    pub fn agencies(&self) -> BTreeSet<String> {
+        self.agencies.iter().filter(|agency| self.administers(agency)).cloned().collect()
+    }
+
     pub fn require_agency(&self, agency: &str) -> ApiResult<()> {
         allow(self.administers(agency), || format!("this needs an administrator of the agency {agency:?}"))
     }

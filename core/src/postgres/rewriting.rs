@@ -183,8 +183,10 @@ impl VisitorMut for Imitation<'_> {
                 *expr = expression("CAST(NULL AS TEXT)", None)?
             }
             // DataFusion takes a subquery that reads the outer row only if it is an aggregate.
-            Expr::Subquery(query) if let SetExpr::Select(select) = &mut *query.body => {
-                if let [SelectItem::UnnamedExpr(value @ Expr::CompoundIdentifier(_))] = &mut select.projection[..] {
+            Expr::Subquery(query) => {
+                if let SetExpr::Select(select) = &mut *query.body
+                    && let [SelectItem::UnnamedExpr(value @ Expr::CompoundIdentifier(_))] = &mut select.projection[..]
+                {
                     *value = expression("MAX($1)", Some(value))?;
                 }
             }

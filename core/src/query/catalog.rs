@@ -35,14 +35,15 @@ pub fn fields_of(schema: &SchemaRef, kinds: &Kinds) -> Vec<CatalogField> {
 }
 
 fn entry(name: String, kind: TableKind, fields: Vec<CatalogField>) -> CatalogTable {
-    let (agency, description, retention, terms) = Default::default();
-    CatalogTable { name, kind, fields, agency, description, retention, terms, readable: true }
+    let (agency, description, time, retention, terms) = Default::default();
+    CatalogTable { name, kind, fields, agency, description, time, retention, terms, readable: true }
 }
 
 fn of_contract(name: String, kind: TableKind, agency: String, contract: &Contract) -> CatalogTable {
     let fields = fields_of(&contract.schema(), &pseudonyms::kinds_of_feed(contract));
     CatalogTable {
         agency: Some(agency),
+        time: contract.time.clone(),
         retention: contract.retention.map(|span| span.to_string()),
         ..entry(name, kind, fields)
     }

@@ -61,7 +61,7 @@ pub fn TextField(
 /// `options` are values with their labels.
 #[component]
 pub fn SelectField<T: Clone + PartialEq + Send + Sync + 'static>(
-    label: &'static str,
+    #[prop(into)] label: String,
     value: RwSignal<T>,
     #[prop(into)] options: Signal<Vec<(T, String)>>,
 ) -> impl IntoView {
@@ -75,7 +75,7 @@ pub fn SelectField<T: Clone + PartialEq + Send + Sync + 'static>(
     view! {
         <div class="field">
             <label>
-                <span>{label}</span>
+                <span>{label.clone()}</span>
                 <select aria-label=label on:change=choose>
                     {move || options.get().into_iter().enumerate().map(option).collect_view()}
                 </select>

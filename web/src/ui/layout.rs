@@ -75,9 +75,14 @@ pub fn LinkTabs<S: Into<String>>(
     links: impl IntoIterator<Item = (S, &'static str)>,
 ) -> impl IntoView {
     let path = use_location().pathname;
+    let links = Vec::from_iter(links.into_iter().map(|(href, text)| (href.into(), text)));
+    let hrefs = StoredValue::new(Vec::<String>::from_iter(links.iter().map(|(href, _)| String::clone(href))));
+    // The longest address that the page's own starts with.
+    let is_current = move |href: &String| {
+        hrefs.read_value().iter().filter(|href| path.read().starts_with(*href)).max_by_key(|href| href.len()) == Some(href)
+    };
     let tabs = links.into_iter().map(|(href, text)| {
-        let href: String = href.into();
-        view! { <a href=href.clone() aria-current=move || (*path.read() == href).then_some("page")>{text}</a> }
+        view! { <a href=href.clone() aria-current=move || is_current(&href).then_some("page")>{text}</a> }
     });
     let tabs = tabs.collect_view();
     view! { <nav class="tabs" aria-label=label>{tabs}</nav> }

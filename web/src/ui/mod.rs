@@ -4,13 +4,21 @@
 //! `stack`, `row` and `columns` lay things out. `components.css` and `forms.css` have them all.
 
 mod calls;
+mod chart;
 mod dialog;
+mod editor;
+mod files;
 mod forms;
 mod layout;
 mod marks;
+mod rows;
 mod values;
 
 pub use self::calls::{Fetched, Loaded, Task};
+pub use self::chart::{Chart, Drawing};
+pub use self::editor::SqlEditor;
+pub use self::files::{ChosenFile, FileDrop};
+pub use self::rows::{RowTable, Shortfalls, cells, is_number};
 pub use self::dialog::{ConfirmButton, Dialog};
 pub use self::forms::{CheckField, ChoicesField, Form, SelectField, TextField};
 pub use self::layout::{LinkTabs, Page, Section, Table, Tabs};

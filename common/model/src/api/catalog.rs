@@ -13,6 +13,8 @@ pub struct CatalogTable {
     pub agency: Option<String>,
     pub description: String,
     pub fields: Vec<CatalogField>,
+    /// A feed's event-time field.
+    pub time: Option<String>,
     /// How long a feed's rows are kept after their receipt.
     pub retention: Option<String>,
     /// What a dataset's agency demands of a query, each as a sentence.

@@ -72,6 +72,8 @@ pub struct Session {
     /// Absent when nobody is signed in.
     pub username: Option<String>,
     pub roles: BTreeSet<Role>,
+    /// Those that the user administers.
+    pub agencies: BTreeSet<String>,
     pub city: String,
     pub simulated: bool,
     /// Whether a browser can sign in at `/openid/start`.

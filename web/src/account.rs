@@ -1,0 +1,81 @@
+//! One's own password, and API tokens.
+
+use std::collections::BTreeSet;
+
+use citypro_model::api::{ApiToken, NewApiToken, PasswordChange, Role, Token};
+use leptos::prelude::*;
+
+use crate::city::City;
+use crate::query::readable_tables;
+use crate::session::CurrentSession;
+use crate::ui::{ChoicesField, ConfirmButton, CopyBox, Fetched, Form, Loaded, Notice, Page, Section, SelectField, Table, Task, TextField};
+use crate::{api, wording};
+
+#[component]
+pub fn AccountPage() -> impl IntoView {
+    let (task, is_changed) = (Task::default(), RwSignal::new(false));
+    let [current, new] = [(); 2].map(|()| RwSignal::new(String::new()));
+    let change = move || {
+        task.run(api::put("password", PasswordChange { current: current.get(), new: new.get() }), move |()| {
+            [current, new].iter().for_each(|password| password.set(String::new()));
+            is_changed.set(true);
+        });
+    };
+    view! {
+        <Page title="Your account" hint="A token lets a program, psql or a BI tool act as you, within limits that you set.">
+            <div class="workbench wide">
+                <Tokens />
+                <Section title="Password">
+                    <Form task submit="Change it" on_submit=change>
+                        <TextField label="Current password" value=current kind="password" required=true />
+                        <TextField label="New password" value=new kind="password" required=true hint="At least 12 characters." />
+                        <Show when=move || is_changed.get()><Notice tone="good">"It is changed, and your other sessions have ended."</Notice></Show>
+                    </Form>
+                </Section>
+            </div>
+        </Page>
+    }
+}
+
+#[component]
+fn Tokens() -> impl IntoView {
+    let (city, session, task) = (expect_context::<City>(), expect_context::<CurrentSession>(), Task::default());
+    let (tokens, made) = (Fetched::<Vec<ApiToken>>::new(|| api::list("tokens", ())), RwSignal::new(None::<String>));
+    let (name, roles, feeds, days) = (RwSignal::new(String::new()), RwSignal::new(BTreeSet::new()), RwSignal::new(BTreeSet::new()), RwSignal::new(30));
+    let path = |name: &str| format!("tokens/{}", api::segment(name.trim()));
+    let make = move || {
+        task.run(api::put(path(&name.read()), NewApiToken { roles: roles.get(), feeds: feeds.get(), days: days.get() }), move |Token { token }| {
+            made.set(Some(token));
+            tokens.reload();
+        });
+    };
+    let row = move |ApiToken { name, roles, feeds, expires_at }| {
+        let (own_path, question) = (path(&name), format!("Whatever uses {name} will stop working at once."));
+        view! {
+            <tr>
+                <th scope="row">{name}</th>
+                <td class="wrap">{wording::list(roles.into_iter().map(wording::role))}<small>{wording::list(feeds)}</small></td>
+                <td>{city.date_and_time(expires_at)}</td>
+                <td class="number"><ConfirmButton label="Revoke" question on_confirm=move || task.run(api::delete(own_path.clone()), move |()| tokens.reload()) /></td>
+            </tr>
+        }
+    };
+    let list = move |all: Vec<ApiToken>| (!all.is_empty()).then(|| view! { <Table headings=["Token", "May", "Until", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table> });
+    let (_, tables) = readable_tables();
+    let granted = Signal::derive(move || Vec::from_iter(tables.get().into_iter().filter(|table| table.agency.is_some()).map(|table| (table.name.clone(), table.name))));
+    let held = Vec::from_iter(Role::ALL.into_iter().filter(|role| session.has(*role)).map(|role| (role, wording::role(role))));
+    view! {
+        <Section title="API tokens">
+            <Loaded from=tokens children=list />
+            {move || made.get().map(|text| view! { <Notice tone="accent"><div class="stack"><p>"It is shown only this once."</p><CopyBox text /></div></Notice> })}
+            <Form task submit="Make a token" on_submit=make>
+                <div class="columns">
+                    <TextField label="Name" value=name required=true />
+                    <SelectField label="It lasts" value=days options=Vec::from([1, 30, 90, 365].map(|days| (days, wording::amount(days.into(), "day")))) />
+                </div>
+                <ChoicesField label="Its roles" value=roles options=held />
+                <ChoicesField label="It may read" value=feeds options=granted />
+            </Form>
+        </Section>
+    }
+}

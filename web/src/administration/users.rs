@@ -1,0 +1,76 @@
+//! Users, and their roles.
+
+use std::collections::BTreeSet;
+
+use citypro_model::api::{Account, AccountChange, Agency, Role};
+use leptos::prelude::*;
+use serde::de::IgnoredAny;
+
+use crate::ui::{Badge, CheckField, ChoicesField, Dialog, Fetched, Form, Loaded, Table, Task, TextField};
+use crate::{api, wording};
+
+#[component]
+pub fn Users() -> impl IntoView {
+    let (users, is_editing, edited) = (Fetched::<Vec<Account>>::new(|| api::list("users", ())), RwSignal::new(false), RwSignal::new(None));
+    let edit = move |account| {
+        edited.set(account);
+        is_editing.set(true);
+    };
+    let row = move |account: Account| {
+        let Account { username, roles, agencies, feeds, disabled, .. } = account.clone();
+        let roles = roles.into_iter().map(|role| view! { <Badge tone="plain" text=wording::role(role) /> }).collect_view();
+        let label = format!("Edit {username}");
+        view! {
+            <tr>
+                <th scope="row"><bdi>{username}</bdi>" "{disabled.then(|| view! { <Badge tone="warning" text="Disabled" /> })}</th>
+                <td><div class="badges">{roles}</div></td>
+                <td class="wrap">{wording::list(agencies)}</td>
+                <td class="wrap">{wording::list(feeds)}</td>
+                <td class="number"><button class="button small" aria-label=label on:click=move |_| edit(Some(account.clone()))>"Edit"</button></td>
+            </tr>
+        }
+    };
+    view! {
+        <div class="row end"><button class="button primary" on:click=move |_| edit(None)>"Add a user"</button></div>
+        <Loaded from=users let:all><Table headings=["User", "Roles", "Administers", "May read", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table></Loaded>
+        <Dialog title="User" is_open=is_editing><UserForm account=edited.get_untracked() users is_editing /></Dialog>
+    }
+}
+
+#[component]
+fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: RwSignal<bool>) -> impl IntoView {
+    let (is_new, task, password) = (account.is_none(), Task::default(), RwSignal::new(String::new()));
+    let (name, roles, agencies, openid, disabled): (String, BTreeSet<Role>, _, _, _) =
+        account.map(|own| (own.username, own.roles, own.agencies, own.openid.unwrap_or_default(), own.disabled)).unwrap_or_default();
+    let (name, roles, agencies) = (RwSignal::new(name), RwSignal::new(roles), RwSignal::new(agencies));
+    let (openid, disabled) = (RwSignal::new(openid), RwSignal::new(disabled));
+    let known = Fetched::<Vec<Agency>>::new(|| api::list("agencies", ()));
+    let known = Signal::derive(move || Vec::from_iter(known.value.get().into_iter().flatten().map(|agency| (agency.name.clone(), wording::name(&agency.name)))));
+    let save = move || {
+        let name = name.get().trim().to_owned();
+        if is_new && users.value.read().iter().flatten().any(|user| user.username == name) {
+            return task.problem.set(Some("There is a user of that name already.".into()));
+        }
+        let change = AccountChange {
+            roles: Some(roles.get()),
+            agencies: Some(agencies.get()),
+            password: Some(password.get()).filter(|password| !password.is_empty()),
+            openid: Some(openid.get().trim().to_owned()),
+            disabled: Some(disabled.get()),
+        };
+        task.run(api::put(format!("users/{}", api::segment(&name)), change), move |IgnoredAny| {
+            is_editing.set(false);
+            users.reload();
+        });
+    };
+    view! {
+        <Form task submit="Save" on_submit=save>
+            {if is_new { view! { <TextField label="Username" value=name required=true /> }.into_any() } else { view! { <p><strong><bdi>{name}</bdi></strong></p> }.into_any() }}
+            <ChoicesField label="Roles" value=roles options=Vec::from(Role::ALL.map(|role| (role, wording::role(role)))) />
+            <Show when=move || roles.read().contains(&Role::AgencyAdministrator)><ChoicesField label="Administers" value=agencies options=known /></Show>
+            <TextField label="New password" value=password kind="password" hint="At least 12 characters. Setting it signs them out everywhere." />
+            <TextField label="OpenID identity" value=openid placeholder="ISSUER#SUBJECT" />
+            <CheckField label="Disabled" value=disabled />
+        </Form>
+    }
+}

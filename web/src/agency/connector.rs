@@ -1,0 +1,189 @@
+//! From a sample file to a live feed.
+
+use std::time::Duration;
+
+use citypro_model::api::{EnrolmentToken, Feed, FeedState, MAX_SAMPLE_BYTES, NewEdge, NewFeed, Preview, Sample};
+use citypro_model::{Contract, RawJson};
+use gloo_timers::future::sleep;
+use leptos::prelude::*;
+use serde::de::IgnoredAny;
+
+use super::contract::ContractForm;
+use crate::api::{self, ApiError, Reply};
+use crate::city::City;
+use crate::session::CurrentSession;
+use crate::ui::{ChosenFile, CopyBox, Dialog, Fetched, FileDrop, Form, Loading, Notice, Page, Problem, RowTable, Section, SelectField, Task, TextField, cells};
+use crate::wording;
+
+#[derive(Clone, PartialEq)]
+enum Step {
+    Sample,
+    Review(ChosenFile, Box<Contract>),
+    Run { feed: String, token: String },
+}
+
+fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
+    Sample { name: file.name.clone(), content: file.content.clone(), contract }
+}
+
+#[component]
+pub fn ConnectorPage() -> impl IntoView {
+    let (step, task) = (RwSignal::new(Step::Sample), Task::default());
+    let infer = move |file: ChosenFile| {
+        task.run(api::post("samples", sample(&file, None)), move |Preview { contract, problem, .. }| match contract.and_then(|text| Contract::parse(&text).ok()) {
+            Some(contract) => step.set(Step::Review(file, contract.into())),
+            None => task.problem.set(problem.as_deref().map(wording::sentence)),
+        });
+    };
+    let marks = move || {
+        let current = step.with(|step| match step {
+            Step::Sample => 0,
+            Step::Review(..) => 1,
+            Step::Run { .. } => 2,
+        });
+        let names = ["Give a sample", "Review the contract", "Run the edge"].into_iter().enumerate();
+        names.map(|(place, name)| view! { <li aria-current=(place == current).then_some("step")>{name}</li> }).collect_view()
+    };
+    let shown = move || match step.get() {
+        Step::Sample => view! {
+            <FileDrop label="Drop a sample file here, or choose one" hint="CSV, JSON, Excel, Parquet or Avro, as your system exports it." most_bytes=MAX_SAMPLE_BYTES on_file=infer />
+            <Show when=move || task.is_busy.get()><Loading /></Show>
+            <Problem text=task.problem />
+            <p class="hint">"The city's server reads the sample, and keeps nothing of it. If its rows must not leave your agency even so, make some up."</p>
+        }
+        .into_any(),
+        Step::Review(file, contract) => view! { <Review file contract=*contract step /> }.into_any(),
+        Step::Run { feed, token } => view! { <Run feed token /> }.into_any(),
+    };
+    view! { <Page title="Connect a feed" hint="Only the fields in its contract will ever leave your agency."><ol class="steps">{marks}</ol>{shown}</Page> }
+}
+
+async fn register(agency: String, contract: String) -> Reply<Step> {
+    let feed = Contract::parse_feed(&contract).map_err(|cause| ApiError::Refused { status: 400, reason: cause.to_string() })?.feed;
+    let IgnoredAny = api::post("feeds", NewFeed { agency: agency.clone(), contract }).await?;
+    let name = format!("{agency}-{feed}").chars().take(64).collect();
+    let EnrolmentToken { token, .. } = api::post("edges", NewEdge { name, agency }).await?;
+    Ok(Step::Run { feed, token })
+}
+
+#[component]
+fn Review(file: ChosenFile, contract: Contract, step: RwSignal<Step>) -> impl IntoView {
+    let (city, agencies) = (expect_context::<City>(), Vec::from_iter(expect_context::<CurrentSession>().agencies()));
+    let (agency, task) = (RwSignal::new(agencies.first().cloned().unwrap_or_default()), Task::default());
+    let (text, loaded, is_cut) = (RwSignal::new(contract.to_toml()), RwSignal::new(contract), file.is_cut);
+    let preview = Fetched::<Preview>::new(move || {
+        let sample = sample(&file, Some(text.get()));
+        async move {
+            sleep(Duration::from_millis(300)).await;
+            api::post("samples", sample).await
+        }
+    });
+    let (is_editing, draft, editing) = (RwSignal::new(false), RwSignal::new(String::new()), Task::default());
+    let apply = move || match Contract::parse(&draft.read()) {
+        Ok(contract) => {
+            text.set(contract.to_toml());
+            loaded.set(contract);
+            editing.problem.set(None);
+            is_editing.set(false);
+        }
+        Err(cause) => editing.problem.set(Some(wording::sentence(&cause.to_string()))),
+    };
+    let edit = move |_| {
+        draft.set(text.get());
+        is_editing.set(true);
+    };
+    // A feed that has no edge yet is one whose registration was left half done.
+    let submit = move || match Contract::parse(&text.read()).is_ok_and(|own| city.feeds.read().iter().any(|feed| feed.name == own.feed && !feed.edges.is_empty())) {
+        true => task.problem.set(Some("A feed of that name is connected already. Choose another name.".into())),
+        false => task.run(register(agency.get(), text.get()), move |next| step.set(next)),
+    };
+    let options = Vec::from_iter(agencies.iter().map(|agency| (agency.clone(), wording::name(agency))));
+    view! {
+        <div class="columns halves">
+            <Section title="Contract" actions=move || view! { <button class="button small" on:click=edit>"Edit as text"</button> }>
+                <Form task submit="Register it" on_submit=submit>
+                    {(options.len() > 1).then(|| view! { <SelectField label="Agency" value=agency options /> })}
+                    {move || view! { <ContractForm loaded=loaded.get() text /> }}
+                </Form>
+            </Section>
+            <Section title="What the city would get">
+                <Problem text=preview.problem />
+                {move || preview.value.get().map_or(view! { <Loading /> }.into_any(), |preview| view! { <Rows preview is_cut /> }.into_any())}
+            </Section>
+        </div>
+        <Dialog title="The contract" is_open=is_editing>
+            <Form task=editing submit="Apply" on_submit=apply><div class="typed"><TextField label="TOML" value=draft rows=18 /></div></Form>
+        </Dialog>
+    }
+}
+
+#[component]
+fn Rows(preview: Preview, is_cut: bool) -> impl IntoView {
+    let Preview { contract, mut first, accepted, refused, refusals, problem } = preview;
+    let fields = contract.and_then(|text| Contract::parse(&text).ok()).map(|contract| contract.provided().fields).unwrap_or_default();
+    // Only the edge holds the keys, so these say what a value will become.
+    let stand_ins = Vec::from_iter(fields.iter().map(|field| field.pseudonym.as_ref().map(|_| "a pseudonym".to_owned()).or(field.coarsen.as_ref().map(|size| format!("to the nearest {size}")))));
+    for row in &mut first.rows {
+        let masked = cells(row).into_iter().zip(&stand_ins).map(|(cell, stand_in)| stand_in.as_ref().map_or(cell.text().to_owned(), |text| serde_json::json!(format!("({text})")).to_string()));
+        *row = RawJson::parse(format!("[{}]", Vec::from_iter(masked).join(","))).unwrap_or(row.clone());
+    }
+    let scope = if is_cut { "the sample's first part" } else { "the sample" };
+    let counts = format!("Of {scope}, {} would be accepted and {} refused.", wording::amount(accepted, "row"), wording::count(refused));
+    let tone = if refused > 0 { "warning" } else { "good" };
+    view! {
+        <Problem text=problem.as_deref().map(wording::sentence) />
+        {(accepted + refused > 0).then(|| view! {
+            <Notice tone><p>{counts}</p>{refusals.into_iter().map(|reason| view! { <p dir="auto">{reason}</p> }).collect_view()}</Notice>
+            <RowTable reply=first />
+        })}
+    }
+}
+
+/// For a POSIX shell.
+fn in_quotes(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[component]
+fn Run(feed: String, token: String) -> impl IntoView {
+    let (city, is_posted) = (expect_context::<City>(), RwSignal::new(false));
+    let (folder, address) = (RwSignal::new("exports".to_owned()), RwSignal::new("127.0.0.1:7401".to_owned()));
+    let start = format!("citypro edge join {} {token} --feed {feed}", window().location().origin().unwrap_or_default());
+    let text = Signal::derive(move || match is_posted.get() {
+        true => format!("{start} --http {}", in_quotes(address.read().trim())),
+        false => format!("{start} --files {}", in_quotes(folder.read().trim())),
+    });
+    let progress = Memo::new(move |_| city.feeds.read().iter().find(|own| own.name == feed && own.state != FeedState::Waiting).cloned());
+    let state = move || match progress.get() {
+        None => view! { <Notice tone="plain">"Waiting for the edge to call in…"</Notice> }.into_any(),
+        Some(Feed { state, tally, stored, problems, .. }) => {
+            let counts = format!("{} accepted, {} refused, {} stored.", wording::amount(tally.accepted, "row"), wording::count(tally.refused), wording::count(stored));
+            let (tone, text) = match state {
+                FeedState::Unreachable => ("critical", "The edge has stopped calling in."),
+                _ if tally.received == 0 => ("accent", "The edge is connected, and has had no rows yet."),
+                _ => ("good", "It is alive."),
+            };
+            view! {
+                <Notice tone><strong>{text}</strong>" "{counts}</Notice>
+                {problems.into_iter().map(|problem| view! { <Problem text=Some(problem) /> }).collect_view()}
+                <div class="row end"><a class="button" href="/feeds">"See its health"</a><a class="button primary" href="/agency/grants">"Choose who may read it"</a></div>
+            }
+            .into_any()
+        }
+    };
+    let sources = vec![(false, "As files in a folder".to_owned()), (true, "Posted over HTTP".to_owned())];
+    view! {
+        <Section title="Run this on a machine of your agency's">
+            <div class="columns">
+                <SelectField label="Rows come" value=is_posted options=sources />
+                {move || match is_posted.get() {
+                    true => view! { <TextField label="Address to listen on" value=address /> },
+                    false => view! { <TextField label="Folder" value=folder /> },
+                }}
+            </div>
+            <CopyBox text />
+            <p class="hint">"The token works once. The command writes the edge's files where it is run; edit them to read from a database, Kafka or MQTT instead."</p>
+            {state}
+        </Section>
+    }
+}

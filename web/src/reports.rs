@@ -1,0 +1,123 @@
+//! Asking for a report, by itself or from an alert.
+
+use citypro_model::RawJson;
+use citypro_model::api::{FilledReport, Report, ReportFormat, ReportParameter, ReportRequest, ReportTable};
+use citypro_model::contract::FieldType;
+use leptos::prelude::*;
+
+use crate::city::City;
+use crate::query::QueryTabs;
+use crate::ui::{CheckField, Dialog, Empty, Fetched, Form, Loaded, Notice, Page, Problem, RowTable, Shortfalls, Table, Task, TextField, Value};
+use crate::{api, browser, wording};
+
+/// A filled report, with the route and the request that gave it.
+type Filled = (String, ReportRequest, FilledReport);
+
+#[component]
+pub fn ReportsPage() -> impl IntoView {
+    let row = |report: Report| view! {
+        <tr>
+            <th scope="row"><ReportButton report=report.clone() alert=None /></th>
+            <td class="wrap"><bdi>{report.description}</bdi></td>
+            <td class="wrap">{wording::list(report.reads)}</td>
+        </tr>
+    };
+    let list = move |all: Vec<Report>| match all.is_empty() {
+        true => view! { <div class="card"><Empty title="No reports are open to you" hint="A report is listed once all that it reads is granted to you." /></div> }.into_any(),
+        false => view! { <Table headings=["Report", "About", "It reads"]>{all.into_iter().map(row).collect_view()}</Table> }.into_any(),
+    };
+    view! {
+        <Page title="Query" hint="Ready-made questions. An agency fills its own reports, and sends only the result.">
+            <QueryTabs />
+            <Loaded from=Fetched::new(|| api::list("reports", ())) children=list />
+        </Page>
+    }
+}
+
+#[component]
+pub fn ReportButton(report: Report, alert: Option<String>) -> impl IntoView {
+    let (is_open, filled) = (RwSignal::new(false), RwSignal::new(None::<Filled>));
+    let title = report.agency.iter().fold(report.title.clone(), |title, agency| format!("{}: {title}", wording::name(agency)));
+    let (label, report, alert) = (title.clone(), StoredValue::new(report), StoredValue::new(alert));
+    view! {
+        <button class="button small wraps" on:click=move |_| is_open.set(true)><bdi>{label}</bdi></button>
+        <Dialog title is_open>
+            {move || match filled.get() {
+                Some(answer) => view! { <Answer answer filled /> }.into_any(),
+                None => view! { <RequestForm report=report.get_value() alert=alert.get_value() filled /> }.into_any(),
+            }}
+        </Dialog>
+    }
+}
+
+#[component]
+fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Filled>>) -> impl IntoView {
+    let Report { name, description, parameters, terms, .. } = report;
+    let (task, purpose, is_emergency) = (Task::default(), RwSignal::new(String::new()), RwSignal::new(false));
+    let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(|parameter| alert.is_some() && parameter.default.is_some());
+    let label = |parameter: &ReportParameter| parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name));
+    let given = given.iter().map(|parameter| {
+        let text = parameter.default.clone().unwrap_or_default();
+        let as_point = RawJson::parse(text.clone()).ok().filter(|_| parameter.kind == FieldType::Point);
+        let value = as_point.or_else(|| text_as_json(&text)).map(|value| view! { <Value value /> });
+        view! { <div><dt>{label(parameter)}</dt><dd>{value}</dd></div> }
+    });
+    let given = given.collect_view();
+    let asked = Vec::from_iter(asked.into_iter().map(|parameter| (RwSignal::new(parameter.default.clone().unwrap_or_default()), parameter)));
+    let fields = asked.iter().map(|(value, parameter)| {
+        let placeholder = match parameter.kind {
+            FieldType::Timestamp => "2025-03-01, or 2025-03-01 18:30",
+            FieldType::Point => "Latitude, longitude",
+            _ => "",
+        };
+        view! { <TextField label=label(parameter) value=*value placeholder required=parameter.default.is_none() /> }
+    });
+    let fields = fields.collect_view();
+    let submit = move || {
+        let parameters = asked.iter().filter_map(|(value, parameter)| Some((parameter.name.clone(), text_as_json(&value.read())?))).collect();
+        let request = ReportRequest { parameters, purpose: Some(purpose.get()), alert: alert.clone(), emergency: is_emergency.get(), format: ReportFormat::Json };
+        let path = format!("reports/{}", api::segment(&name));
+        task.run(api::post(path.clone(), request.clone()), move |answer| filled.set(Some((path, request, answer))));
+    };
+    let may_override = terms.iter().any(|term| term.contains("declared emergency"));
+    let terms = (!terms.is_empty()).then(|| view! {
+        <Notice tone="plain">{terms.into_iter().map(|term| view! { <p dir="auto">{term}</p> }).collect_view()}</Notice>
+    });
+    view! {
+        <Form task submit="Ask" on_submit=submit>
+            <p dir="auto">{description}</p>
+            <dl class="fields">{given}</dl>
+            {fields}
+            <TextField label="Purpose" value=purpose required=true hint="The agency sees it, and it goes in the audit log." />
+            {terms}
+            {may_override.then(|| view! { <CheckField label="This is an emergency, and cannot wait for approval" value=is_emergency /> })}
+        </Form>
+    }
+}
+
+fn text_as_json(text: &str) -> Option<RawJson> {
+    serde_json::value::to_raw_value(text).ok().map(RawJson)
+}
+
+#[component]
+fn Answer(answer: Filled, filled: RwSignal<Option<Filled>>) -> impl IntoView {
+    let ((path, request, FilledReport { title, filled_at, tables, html }), task) = (answer, Task::default());
+    let table = |ReportTable { title, data, .. }| {
+        view! { <h3><bdi>{title}</bdi></h3><Shortfalls notices=data.notices.clone() /><RowTable reply=data heading=wording::name /> }
+    };
+    let downloads = [(ReportFormat::Csv, "CSV"), (ReportFormat::Xlsx, "Excel")].map(|(format, label)| {
+        let (path, request) = (path.clone(), ReportRequest { format, ..request.clone() });
+        view! { <button class="button" disabled=task.is_busy on:click=move |_| task.run(api::download(path.clone(), request.clone()), drop)>{label}</button> }
+    });
+    view! {
+        {tables.into_iter().map(table).collect_view()}
+        <Problem text=task.problem />
+        <div class="heading">
+            <p class="hint">"As of "{expect_context::<City>().date_and_time(filled_at)}". "<button class="link" on:click=move |_| filled.set(None)>"Ask again"</button></p>
+            <div class="row">
+                {downloads}
+                <button class="button" on:click=move |_| browser::save(&format!("{title}.html"), html.as_bytes())>"Save to print"</button>
+            </div>
+        </div>
+    }
+}

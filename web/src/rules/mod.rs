@@ -1,0 +1,106 @@
+//! The rules that raise alerts, and what came of them.
+
+mod editor;
+mod history;
+mod templates;
+mod trial;
+mod zones;
+
+use std::time::Duration;
+
+use citypro_model::api::{Role, Rule, RuleOutcomes};
+use leptos::prelude::*;
+
+pub use self::editor::RulePage;
+pub use self::zones::ZonesPage;
+use crate::session::CurrentSession;
+use crate::ui::{Badge, Empty, Fetched, Loaded, Page, Problem, SeverityMark, TextField};
+use crate::{api, wording};
+
+/// A city may have thousands.
+const MOST_SHOWN: usize = 50;
+
+fn path(rule: &str) -> String {
+    format!("rules/{}", api::segment(rule))
+}
+
+/// Nothing for someone who may not see alerts.
+fn outcomes() -> Signal<Vec<RuleOutcomes>> {
+    let session = expect_context::<CurrentSession>();
+    if !session.has(Role::Operator) && !session.has(Role::Analyst) {
+        return Signal::default();
+    }
+    let outcomes = Fetched::new(|| api::list("outcomes", ())).every(Duration::from_secs(30));
+    Signal::derive(move || outcomes.value.get().unwrap_or_default())
+}
+
+#[component]
+fn Outcomes(rule: String, among: Signal<Vec<RuleOutcomes>>) -> impl IntoView {
+    move || {
+        let RuleOutcomes { raised, unresolved, real, false_alarms, duplicate, .. } = among.read().iter().find(|own| own.rule == rule)?.clone();
+        let parts = [(real, "real"), (false_alarms, "false"), (duplicate, "duplicate"), (unresolved, "not resolved")];
+        let parts = Vec::from_iter(parts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{} {what}", wording::count(count))));
+        Some(view! { <p class="hint">{format!("{}: {}", wording::amount(raised, "alert"), parts.join(", "))}</p> })
+    }
+}
+
+#[component]
+pub fn RulesPage() -> impl IntoView {
+    let rules = Fetched::new(api::rules).every(Duration::from_secs(10));
+    let (may_edit, outcomes, wanted) = (expect_context::<CurrentSession>().has(Role::Analyst), outcomes(), RwSignal::new(String::new()));
+    let found = Memo::new(move |_| {
+        let wanted = wanted.read().trim().to_lowercase().replace(' ', "_");
+        let is_found = |rule: &&Rule| rule.name.to_lowercase().contains(&wanted) || rule.feeds.iter().any(|feed| feed.contains(&wanted));
+        let all = rules.value.read();
+        let found = Vec::from_iter(all.iter().flatten().filter(is_found));
+        (Vec::from_iter(found.iter().take(MOST_SHOWN).copied().cloned()), found.len())
+    });
+    let none = move |all: Vec<Rule>| all.is_empty().then(|| view! {
+        <div class="card"><Empty title="No rules yet" hint="An analyst can write one here, or it can go in the city file." /></div>
+    });
+    let actions = move || view! {
+        <div class="unlabelled"><TextField label="Find a rule" value=wanted kind="search" placeholder="Find by name or feed" /></div>
+        {may_edit.then(|| view! { <a class="button" href="/zones">"Zones and lists"</a><a class="button primary" href="/new-rule">"New rule"</a> })}
+    };
+    view! {
+        <Page title="Rules" hint="Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster." actions>
+            <Loaded from=rules children=none />
+            <For each=move || found.get().0 key=|rule| serde_json::json!((&rule.name, rule.version, &rule.settings, trouble(rule))).to_string() let:rule>
+                <RuleCard rule may_edit outcomes />
+            </For>
+            {move || found.read().1.checked_sub(MOST_SHOWN + 1).map(|more| view! {
+                <p class="hint">{format!("And {} more. Find one by its name or its feed.", wording::count(more as u64 + 1))}</p>
+            })}
+        </Page>
+    }
+}
+
+fn trouble(rule: &Rule) -> Option<String> {
+    let health = rule.health.as_ref()?;
+    health.degraded.clone().or_else(|| (health.faults > 0).then(|| format!("Its SQL has failed on {}.", wording::amount(health.faults, "row"))))
+}
+
+#[component]
+fn RuleCard(rule: Rule, may_edit: bool, outcomes: Signal<Vec<RuleOutcomes>>) -> impl IntoView {
+    let (trouble, Rule { name, version, settings, feeds, edge, .. }) = (trouble(&rule), rule);
+    let host = edge.map_or("In the cluster".to_owned(), |edge| format!("At the {edge} edge"));
+    let feeds: Vec<String> = feeds.iter().map(|feed| wording::name(feed)).collect();
+    let edit = may_edit.then(|| view! { <a class="button small" href=format!("/{}", path(&name)) aria-label=format!("Edit {name}")>"Edit"</a> });
+    view! {
+        <article class="card rule">
+            <div>
+                <header class="heading"><h3><SeverityMark severity=settings.severity />{wording::name(&name)}</h3>{edit}</header>
+                <p dir="auto">{settings.description}</p>
+                <p class="badges">
+                    <Badge tone="plain" text=wording::severity(settings.severity) />
+                    <Badge tone="plain" text=host />
+                    <Badge tone="plain" text=format!("Version {version}") />
+                </p>
+                <p class="hint">"Reads: "{feeds.join(", ")}</p>
+                <Outcomes rule=name among=outcomes />
+                <Problem text=trouble />
+            </div>
+            <pre tabindex="0">{settings.sql.trim().to_owned()}</pre>
+        </article>
+    }
+}

@@ -1,0 +1,78 @@
+//! What a rule would have raised.
+
+use chrono::TimeDelta;
+use citypro_model::api::{Trial, TrialRequest};
+use leptos::prelude::*;
+use serde_json::{Value, json};
+
+use super::editor::Fields;
+use crate::city::City;
+use crate::query::Draft;
+use crate::ui::{self, Chart, Drawing, Notice, Problem, Section, SelectField, ShapeMap, Table, Task, TextField};
+use crate::{api, wording};
+
+const ALERTS_LISTED: usize = 10;
+
+/// It also runs when `tried` fires.
+#[component]
+pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
+    let (city, Draft { purpose, .. }) = (expect_context::<City>(), expect_context());
+    let (task, days, trial) = (Task::default(), RwSignal::new(Some(7)), RwSignal::new(None::<Trial>));
+    let run = move || {
+        let request = untrack(|| TrialRequest {
+            sql: fields.sql.get(),
+            key: fields.key.get().into_iter().collect(),
+            from: days.get().map(|days| city.now.get() - TimeDelta::days(days)),
+            to: None,
+            purpose: Some(purpose.get()),
+        });
+        trial.set(None);
+        task.run(api::post("trials", request), move |outcome| trial.set(Some(outcome)));
+    };
+    Effect::watch(move || tried.track(), move |(), _, _| run(), false);
+    let submit = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        run();
+    };
+    let spans = [(Some(1), "The last day"), (Some(7), "The last week"), (Some(30), "The last 30 days"), (None, "All that is stored")];
+    view! {
+        <Section title="Try it on history">
+            <form class="row bottom" on:submit=submit>
+                <SelectField label="Over" value=days options=Vec::from(spans.map(|(days, text)| (days, text.to_owned()))) />
+                <div class="grows"><TextField label="Purpose" value=purpose required=true placeholder="Why you need this, for the audit log" /></div>
+                <button class="button" type="submit" disabled=task.is_busy>"Try it"</button>
+            </form>
+            <Problem text=task.problem />
+            <Show when=move || task.is_busy.get()><p class="loading" role="status">"Running…"</p></Show>
+            {move || trial.get().map(|trial| view! { <Findings trial /> })}
+        </Section>
+    }
+}
+
+#[component]
+fn Findings(trial: Trial) -> impl IntoView {
+    let (Trial { rows_read, results, alerts, hours, first, notices }, city) = (trial, expect_context::<City>());
+    let [alerts, results, rows] = [(alerts, "alert"), (results, "result"), (rows_read, "row")].map(|(count, what)| wording::amount(count, what));
+    let drawing = Drawing::counts_by_time("Hour", "Alerts", &city.zone_name(), hours.iter().map(|hour| (hour.start.timestamp(), hour.count)));
+    let when = (!hours.is_empty()).then(|| view! { <Chart label="Alerts by the hour" drawing /> });
+    let points = first.iter().filter_map(|alert| alert.place).map(|place| {
+        json!({ "type": "Feature", "properties": {}, "geometry": { "type": "Point", "coordinates": [place.lon, place.lat] } })
+    });
+    let points = Vec::from_iter(points);
+    let places = (!points.is_empty()).then(|| {
+        let geojson = json!({ "type": "FeatureCollection", "features": Value::from(points) });
+        view! { <ShapeMap label="Where they would have been" geojson /> }
+    });
+    let listed = first.first().map(|example| {
+        let headings = Vec::from_iter(example.data.members().into_iter().map(|(name, _)| format!(" {name}")));
+        let cells = |row: Vec<_>| row.into_iter().map(|(_, value)| view! { <td><ui::Value value /></td> }).collect_view();
+        let rows = first.iter().take(ALERTS_LISTED).map(|alert| view! { <tr>{cells(alert.data.members())}</tr> }).collect_view();
+        view! { <p class="hint">"The first of them:"</p><Table headings>{rows}</Table> }
+    });
+    view! {
+        <p role="status">"It would have raised "<strong>{alerts}</strong>{format!(", from {results} in {rows}.")}</p>
+        {notices.into_iter().map(|notice| view! { <Notice tone="warning">{notice}</Notice> }).collect_view()}
+        <div class="columns halves">{when}{places}</div>
+        {listed}
+    }
+}
