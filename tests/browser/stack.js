@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { createInterface } from "node:readline";
@@ -16,7 +16,7 @@ import { chromium } from "playwright-core";
 
 export const PASSWORD = "a password for the tests";
 /** Only a failing test waits this long. */
-const PATIENCE_MS = 180_000;
+const PATIENCE_MS = Number(process.env.CITYPRO_PATIENCE_MS ?? 180_000);
 
 /** A `citypro` process, with a data folder of its own. */
 export class Server {
@@ -114,10 +114,35 @@ export async function visit(browser, url) {
 }
 
 /** @param {Page} page */
-export async function signIn(page, password = PASSWORD) {
-  await page.getByLabel("Username").fill("admin");
+export async function signIn(page, password = PASSWORD, username = "admin") {
+  await page.getByLabel("Username").fill(username);
   await page.getByLabel("Password").fill(password);
   await page.getByRole("button", { name: "Sign in" }).click();
+}
+
+/**
+ * A page that `username` is signed in to. The test fails if anything but the `refusals` went wrong on it.
+ *
+ * @param {import("node:test").TestContext} context
+ * @param {import("playwright-core").Browser} browser
+ * @param {string} url
+ * @param {{username?: string, refusals?: number[]}} [as] `refusals` are HTTP statuses, which Chromium logs as errors.
+ */
+export async function work(context, browser, url, { username, refusals = [] } = {}) {
+  const { page, faults } = await visit(browser, url);
+  context.after(async () => {
+    await page.close();
+    const statuses = faults.map((fault) => Number(fault.match(/responded with a status of (\d+)/)?.[1]) || fault);
+    assert.deepEqual(statuses, refusals);
+  });
+  await signIn(page, PASSWORD, username);
+  return page;
+}
+
+/** Clicks a button, and gives the name and the text of the file that it saves. @param {Page} page @param {string} name */
+export async function download(page, name) {
+  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name }).click()]);
+  return { name: file.suggestedFilename(), text: readFileSync(await file.path(), "utf8") };
 }
 
 /** @param {Page} page */

@@ -41,7 +41,14 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
     const width = Math.min(Number.isFinite(step) ? step : margin, (x.at(-1) - x[0] + 2 * margin) / 8) * share;
     const starts = x.map((at) => at + (index - series.length / 2) * width);
     const disp = { x0: { unit: 1, values: () => starts }, size: { unit: 1, values: () => [width] } };
-    return { label, stroke: colour, fill: colour, width: 0, points: { show: false }, paths: uPlot.paths.bars({ disp }) };
+    return {
+      label,
+      stroke: colour,
+      fill: colour,
+      width: 0,
+      points: { show: false },
+      paths: uPlot.paths.bars({ disp }),
+    };
   };
   const shown = names ? (_, at) => (at === null ? "–" : name(at)) : zone ? "{D} {MMM} {YYYY}, {HH}:{mm}" : undefined;
   return {
@@ -53,7 +60,10 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
       x: { time: Boolean(zone), range: () => [x[0] - margin, x.at(-1) + margin] },
       y: { range: (_, least, most) => uPlot.rangeNum(Math.min(0, least), Math.max(0, most), 0.1, true) },
     },
-    axes: [{ ...axis, grid: { show: false }, ...(names ? byName : zone ? byTime : {}) }, { ...axis, size: 64 }],
+    axes: [
+      { ...axis, grid: { show: false }, ...(names ? byName : zone ? byTime : {}) },
+      { ...axis, size: 64 },
+    ],
     series: [{ label, value: shown }, ...series.map(drawn)],
   };
 }

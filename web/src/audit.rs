@@ -32,7 +32,10 @@ pub fn AuditLog() -> impl IntoView {
     });
     let entries = Fetched::new(move || api::list("audit", AuditFilter { limit: Some(PAGE_ENTRIES), ..filter.get() }));
     let (actor, action) = (RwSignal::new(String::new()), RwSignal::new(String::new()));
-    Effect::new(move || (actor.set(filter.get().actor.unwrap_or_default()), action.set(filter.get().action.unwrap_or_default())));
+    Effect::new(move || {
+        actor.set(filter.get().actor.unwrap_or_default());
+        action.set(filter.get().action.unwrap_or_default());
+    });
     let apply = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         let [actor, action] = [actor.get(), action.get().to_lowercase()].map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));

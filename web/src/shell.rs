@@ -3,7 +3,7 @@
 use citypro_model::api::Role;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use leptos_router::components::{ParentRoute, Redirect, Route, Router, Routes};
+use leptos_router::components::{Outlet, ParentRoute, Redirect, Route, Router, Routes};
 use leptos_router::hooks::use_location;
 use leptos_router::{MatchNestedRoutes, NavigateOptions, path};
 
@@ -86,14 +86,16 @@ pub fn Shell() -> impl IntoView {
 #[component(transparent)]
 fn AnalystRoutes() -> impl MatchNestedRoutes + Clone {
     view! {
-        <Route path=path!("query/:name?") view=QueryPage />
-        <Route path=path!("catalog") view=CatalogPage />
-        <Route path=path!("catalog/:name") view=TablePage />
-        <Route path=path!("reports") view=ReportsPage />
-        <Route path=path!("rules") view=RulesPage />
-        <Route path=path!("rules/:name") view=RulePage />
-        <Route path=path!("new-rule") view=RulePage />
-        <Route path=path!("zones") view=ZonesPage />
+        <ParentRoute path=path!("") view=Outlet>
+            <Route path=path!("query/:name?") view=QueryPage />
+            <Route path=path!("catalog") view=CatalogPage />
+            <Route path=path!("catalog/:name") view=TablePage />
+            <Route path=path!("reports") view=ReportsPage />
+            <Route path=path!("rules") view=RulesPage />
+            <Route path=path!("rules/:name") view=RulePage />
+            <Route path=path!("new-rule") view=RulePage />
+            <Route path=path!("zones") view=ZonesPage />
+        </ParentRoute>
     }
     .into_inner()
 }
@@ -101,21 +103,23 @@ fn AnalystRoutes() -> impl MatchNestedRoutes + Clone {
 #[component(transparent)]
 fn OversightRoutes() -> impl MatchNestedRoutes + Clone {
     view! {
-        <Route path=path!("connect") view=ConnectorPage />
-        <ParentRoute path=path!("agency") view=AgencyPage>
-            <Route path=path!("") view=Approvals />
-            <Route path=path!("grants") view=Grants />
-            <Route path=path!("readers") view=Readers />
-            <Route path=path!("edges") view=Edges />
-        </ParentRoute>
-        <ParentRoute path=path!("admin") view=AdministrationPage>
-            <Route path=path!("") view=Users />
-            <Route path=path!("agencies") view=Agencies />
-            <Route path=path!("edges") view=Edges />
-        </ParentRoute>
-        <ParentRoute path=path!("audit") view=AuditPage>
-            <Route path=path!("") view=AuditLog />
-            <Route path=path!("report") view=AuditReport />
+        <ParentRoute path=path!("") view=Outlet>
+            <Route path=path!("connect") view=ConnectorPage />
+            <ParentRoute path=path!("agency") view=AgencyPage>
+                <Route path=path!("") view=Approvals />
+                <Route path=path!("grants") view=Grants />
+                <Route path=path!("readers") view=Readers />
+                <Route path=path!("edges") view=Edges />
+            </ParentRoute>
+            <ParentRoute path=path!("admin") view=AdministrationPage>
+                <Route path=path!("") view=Users />
+                <Route path=path!("agencies") view=Agencies />
+                <Route path=path!("edges") view=Edges />
+            </ParentRoute>
+            <ParentRoute path=path!("audit") view=AuditPage>
+                <Route path=path!("") view=AuditLog />
+                <Route path=path!("report") view=AuditReport />
+            </ParentRoute>
         </ParentRoute>
     }
     .into_inner()

@@ -49,7 +49,7 @@ pub fn QueryPage() -> impl IntoView {
         let name = parameters.read().get("name")?;
         saved.value.read().iter().flatten().find(|query| query.name == name).cloned()
     });
-    Effect::new(move || opened.get().map(|query| sql.set(query.sql)));
+    Effect::new(move |_| opened.get().map(|query| sql.set(query.sql)));
 
     let (task, outcome, typing, is_emergency) = (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
     let cancellation = StoredValue::new_local(Cancellation::new());

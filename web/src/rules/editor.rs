@@ -139,7 +139,7 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
 fn Templates(tables: Signal<Vec<CatalogTable>>, fields: Fields) -> impl IntoView {
     let feeds = Memo::new(move |_| Vec::from_iter(tables.get().into_iter().filter(|table| table.kind == TableKind::Feed)));
     let (feed, template) = (RwSignal::new(0), RwSignal::new(None::<&'static str>));
-    Effect::new(move || {
+    Effect::new(move |_| {
         let zones = tables.get_untracked().into_iter().find(|table| table.fields.iter().any(|field| field.kind == "shape"));
         let sql = templates::fill(template.get()?, feeds.read().get(feed.get())?, zones.as_ref());
         fields.sql.try_set(sql)
@@ -171,7 +171,7 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
             Ok(Ok(approval)) => waiting.set(Some(approval)),
             Ok(Err(_)) => leave(),
             Err(reason) => {
-                loss.set(wording::sentence(reason.rsplit_once(';').map_or(&reason, |(loss, _)| loss)));
+                loss.set(wording::sentence(reason.rsplit_once(". ").map_or(&reason, |(loss, _)| loss)));
                 is_confirming.set(true);
             }
         });
