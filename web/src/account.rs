@@ -8,7 +8,10 @@ use leptos::prelude::*;
 use crate::city::City;
 use crate::query::readable_tables;
 use crate::session::CurrentSession;
-use crate::ui::{ChoicesField, ConfirmButton, CopyBox, Fetched, Form, Loaded, Notice, Page, Section, SelectField, Table, Task, TextField};
+use crate::ui::{
+    ChoicesField, ConfirmButton, CopyBox, Fetched, Form, Loaded, Notice, Page, Section, SelectField, Table, Task,
+    TextField,
+};
 use crate::{api, wording};
 
 #[component]
@@ -41,13 +44,21 @@ pub fn AccountPage() -> impl IntoView {
 fn Tokens() -> impl IntoView {
     let (city, session, task) = (expect_context::<City>(), expect_context::<CurrentSession>(), Task::default());
     let (tokens, made) = (Fetched::<Vec<ApiToken>>::new(|| api::list("tokens", ())), RwSignal::new(None::<String>));
-    let (name, roles, feeds, days) = (RwSignal::new(String::new()), RwSignal::new(BTreeSet::new()), RwSignal::new(BTreeSet::new()), RwSignal::new(30));
+    let (name, roles, feeds, days) = (
+        RwSignal::new(String::new()),
+        RwSignal::new(BTreeSet::new()),
+        RwSignal::new(BTreeSet::new()),
+        RwSignal::new(30),
+    );
     let path = |name: &str| format!("tokens/{}", api::segment(name.trim()));
     let make = move || {
-        task.run(api::put(path(&name.read()), NewApiToken { roles: roles.get(), feeds: feeds.get(), days: days.get() }), move |Token { token }| {
-            made.set(Some(token));
-            tokens.reload();
-        });
+        task.run(
+            api::put(path(&name.read()), NewApiToken { roles: roles.get(), feeds: feeds.get(), days: days.get() }),
+            move |Token { token }| {
+                made.set(Some(token));
+                tokens.reload();
+            },
+        );
     };
     let row = move |ApiToken { name, roles, feeds, expires_at }| {
         let (own_path, question) = (path(&name), format!("Whatever uses {name} will stop working at once."));
@@ -60,10 +71,21 @@ fn Tokens() -> impl IntoView {
             </tr>
         }
     };
-    let list = move |all: Vec<ApiToken>| (!all.is_empty()).then(|| view! { <Table headings=["Token", "May", "Until", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table> });
+    let list = move |all: Vec<ApiToken>| {
+        (!all.is_empty()).then(|| view! { <Table headings=["Token", "May", "Until", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table> })
+    };
     let (_, tables) = readable_tables();
-    let granted = Signal::derive(move || Vec::from_iter(tables.get().into_iter().filter(|table| table.agency.is_some()).map(|table| (table.name.clone(), table.name))));
-    let held = Vec::from_iter(Role::ALL.into_iter().filter(|role| session.has(*role)).map(|role| (role, wording::role(role))));
+    let granted = Signal::derive(move || {
+        Vec::from_iter(
+            tables
+                .get()
+                .into_iter()
+                .filter(|table| table.agency.is_some())
+                .map(|table| (table.name.clone(), table.name)),
+        )
+    });
+    let held =
+        Vec::from_iter(Role::ALL.into_iter().filter(|role| session.has(*role)).map(|role| (role, wording::role(role))));
     view! {
         <Section title="API tokens">
             <Loaded from=tokens children=list />

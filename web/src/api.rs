@@ -154,10 +154,17 @@ extern "C" {
 
 impl Cancellation {
     /// Nothing if it is cancelled.
-    pub fn post<T: DeserializeOwned, B: Serialize>(&self, path: &'static str, body: B) -> impl Future<Output = Reply<Option<T>>> + use<T, B> {
+    pub fn post<T: DeserializeOwned, B: Serialize>(
+        &self,
+        path: &'static str,
+        body: B,
+    ) -> impl Future<Output = Reply<Option<T>>> + use<T, B> {
         let signal = self.signal();
         async move {
-            let answer = async { parsed(change(Method::POST, path).abort_signal(Some(&signal)).json(&body)?.send().await?).await }.await;
+            let answer = async {
+                parsed(change(Method::POST, path).abort_signal(Some(&signal)).json(&body)?.send().await?).await
+            }
+            .await;
             if signal.aborted() { Ok(None) } else { answer.map(Some) }
         }
     }

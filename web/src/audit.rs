@@ -38,8 +38,12 @@ pub fn AuditLog() -> impl IntoView {
     });
     let apply = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
-        let [actor, action] = [actor.get(), action.get().to_lowercase()].map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
-        navigate(&api::with_query("/audit", AuditFilter { actor, action, ..AuditFilter::default() }), Default::default());
+        let [actor, action] = [actor.get(), action.get().to_lowercase()]
+            .map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
+        navigate(
+            &api::with_query("/audit", AuditFilter { actor, action, ..AuditFilter::default() }),
+            Default::default(),
+        );
         entries.reload();
     };
     let row = move |AuditEntry { sequence, at, actor, action, subject, purpose }| {
@@ -63,7 +67,8 @@ pub fn AuditLog() -> impl IntoView {
             return view! { <div class="card"><Empty title="No entries match" hint="A user and an action must be spelt in full." /></div> }.into_any();
         };
         let earlier = api::with_query("/audit", AuditFilter { before: Some(last.sequence), ..filter.get_untracked() });
-        let earlier = (all.len() == PAGE_ENTRIES as usize).then(|| view! { <div class="row end"><a class="button" href=earlier>"Earlier entries"</a></div> });
+        let earlier = (all.len() == PAGE_ENTRIES as usize)
+            .then(|| view! { <div class="row end"><a class="button" href=earlier>"Earlier entries"</a></div> });
         view! { <Table headings=["When", "Who", "Did", "What", "Purpose"]>{all.into_iter().map(row).collect_view()}</Table>{earlier} }.into_any()
     };
     view! {
@@ -85,11 +90,20 @@ pub fn AuditReport() -> impl IntoView {
         ReportPeriod { from: from.min(to), to }
     });
     let report = Fetched::<Transparency>::new(move || api::get("audit/report", period.get()));
-    let save = move |_| report.value.read().iter().for_each(|report| browser::save("transparency-report.html", report.html.as_bytes()));
+    let save = move |_| {
+        report.value.read().iter().for_each(|report| browser::save("transparency-report.html", report.html.as_bytes()))
+    };
     let parts = |report: Transparency| {
-        let headings = [("feeds", "What was collected"), ("queries", "Queries, by purpose"), ("views", "Views, by purpose"), ("alerts", "Alerts")];
+        let headings = [
+            ("feeds", "What was collected"),
+            ("queries", "Queries, by purpose"),
+            ("views", "Views, by purpose"),
+            ("alerts", "Alerts"),
+        ];
         let figures = report.figures.members();
-        let rows = |wanted: &str| figures.iter().find(|(name, _)| name == wanted).and_then(|(_, rows)| serde_json::from_str(rows.text()).ok());
+        let rows = |wanted: &str| {
+            figures.iter().find(|(name, _)| name == wanted).and_then(|(_, rows)| serde_json::from_str(rows.text()).ok())
+        };
         headings.map(|(name, heading)| view! { <h3>{heading}</h3><Figures rows=rows(name).unwrap_or_default() /> })
     };
     view! {
@@ -106,7 +120,12 @@ pub fn AuditReport() -> impl IntoView {
 fn Figures(rows: Vec<RawJson>) -> impl IntoView {
     let Some(first) = rows.first() else { return view! { <p class="hint">"None in this period."</p> }.into_any() };
     let number = |value: &RawJson| value.text().parse::<u64>().ok();
-    let headings = Vec::from_iter(first.members().iter().map(|(name, value)| format!("{}{}", if number(value).is_some() { "#" } else { "" }, wording::name(name))));
+    let headings = Vec::from_iter(
+        first
+            .members()
+            .iter()
+            .map(|(name, value)| format!("{}{}", if number(value).is_some() { "#" } else { "" }, wording::name(name))),
+    );
     let cell = move |(_, value): (String, RawJson)| match number(&value) {
         Some(count) => view! { <td class="number" class:zero=count == 0>{wording::count(count)}</td> }.into_any(),
         None => match serde_json::from_str::<Vec<String>>(value.text()) {
@@ -114,6 +133,7 @@ fn Figures(rows: Vec<RawJson>) -> impl IntoView {
             Err(_) => view! { <td><bdi>{value.display()}</bdi></td> }.into_any(),
         },
     };
-    let rows = rows.iter().map(|row| view! { <tr>{row.members().into_iter().map(cell).collect_view()}</tr> }).collect_view();
+    let rows =
+        rows.iter().map(|row| view! { <tr>{row.members().into_iter().map(cell).collect_view()}</tr> }).collect_view();
     view! { <Table headings>{rows}</Table> }.into_any()
 }

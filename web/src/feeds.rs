@@ -78,15 +78,26 @@ fn FeedRows(feed: Feed) -> impl IntoView {
     let retained = retained.map(|text| view! { <small>{text}</small> });
     let when = move |time: Option<_>| move || time.map_or("–".to_owned(), |time| city.when(time));
     let Tally { accepted, refused, filtered, repeated, late, .. } = feed.tally;
-    let counts = [feed.rows_last_minute, accepted, refused.saturating_sub(filtered), filtered, repeated, late, feed.backlog, feed.stored];
+    let counts = [
+        feed.rows_last_minute,
+        accepted,
+        refused.saturating_sub(filtered),
+        filtered,
+        repeated,
+        late,
+        feed.backlog,
+        feed.stored,
+    ];
     let counts = counts.map(|count| view! { <td class="number" class:zero=count == 0>{wording::count(count)}</td> });
     let problems = feed
         .problems
         .into_iter()
         .map(|problem| view! { <tr><td colspan="12"><p class="problem">{problem}</p></td></tr> });
     let reasons = feed.refusals.iter().map(|(reason, rows)| format!("{reason} ({})", wording::count(*rows)));
-    let refusals = (!feed.refusals.is_empty()).then(|| format!("Refused since its edge started: {}.", Vec::from_iter(reasons).join("; ")));
-    let refusals = refusals.map(|text| view! { <tr><td colspan="12" class="wrap"><Notice tone="warning">{text}</Notice></td></tr> });
+    let refusals = (!feed.refusals.is_empty())
+        .then(|| format!("Refused since its edge started: {}.", Vec::from_iter(reasons).join("; ")));
+    let refusals = refusals
+        .map(|text| view! { <tr><td colspan="12" class="wrap"><Notice tone="warning">{text}</Notice></td></tr> });
     view! {
         <tbody>
             <tr>

@@ -2,12 +2,15 @@
 
 use citypro_model::RawJson;
 use citypro_model::api::{FilledReport, Report, ReportFormat, ReportParameter, ReportRequest, ReportTable};
-use citypro_model::contract::FieldType;
+use citypro_model::contract::{FieldType, pseudonym_key};
 use leptos::prelude::*;
 
 use crate::city::City;
 use crate::query::QueryTabs;
-use crate::ui::{CheckField, Dialog, Empty, Fetched, Form, Loaded, Notice, Page, Problem, RowTable, Shortfalls, Table, Task, TextField, Value};
+use crate::ui::{
+    CheckField, Dialog, Empty, Fetched, Form, Loaded, Notice, Page, Problem, RowTable, Shortfalls, Table, Task,
+    TextField, Value,
+};
 use crate::{api, browser, wording};
 
 /// A filled report, with the route and the request that gave it.
@@ -15,16 +18,20 @@ type Filled = (String, ReportRequest, FilledReport);
 
 #[component]
 pub fn ReportsPage() -> impl IntoView {
-    let row = |report: Report| view! {
-        <tr>
-            <th scope="row"><ReportButton report=report.clone() alert=None /></th>
-            <td class="wrap"><bdi>{report.description}</bdi></td>
-            <td class="wrap">{wording::list(report.reads)}</td>
-        </tr>
+    let row = |report: Report| {
+        view! {
+            <tr>
+                <th scope="row"><ReportButton report=report.clone() alert=None /></th>
+                <td class="wrap"><bdi>{report.description}</bdi></td>
+                <td class="wrap">{wording::list(report.reads)}</td>
+            </tr>
+        }
     };
-    let list = move |all: Vec<Report>| match all.is_empty() {
+    let list = move |all: Vec<Report>| {
+        match all.is_empty() {
         true => view! { <div class="card"><Empty title="No reports are open to you" hint="A report is listed once all that it reads is granted to you." /></div> }.into_any(),
         false => view! { <Table headings=["Report", "About", "It reads"]>{all.into_iter().map(row).collect_view()}</Table> }.into_any(),
+    }
     };
     view! {
         <Page title="Query" hint="Ready-made questions. An agency fills its own reports, and sends only the result.">
@@ -37,10 +44,15 @@ pub fn ReportsPage() -> impl IntoView {
 #[component]
 pub fn ReportButton(report: Report, alert: Option<String>) -> impl IntoView {
     let (is_open, filled) = (RwSignal::new(false), RwSignal::new(None::<Filled>));
-    let title = report.agency.iter().fold(report.title.clone(), |title, agency| format!("{}: {title}", wording::name(agency)));
+    let title =
+        report.agency.iter().fold(report.title.clone(), |title, agency| format!("{}: {title}", wording::name(agency)));
     let (label, report, alert) = (title.clone(), StoredValue::new(report), StoredValue::new(alert));
+    let open = move |_| {
+        filled.set(None);
+        is_open.set(true);
+    };
     view! {
-        <button class="button small wraps" on:click=move |_| is_open.set(true)><bdi>{label}</bdi></button>
+        <button class="button small wraps" on:click=open><bdi>{label}</bdi></button>
         <Dialog title is_open>
             {move || match filled.get() {
                 Some(answer) => view! { <Answer answer filled /> }.into_any(),
@@ -54,7 +66,15 @@ pub fn ReportButton(report: Report, alert: Option<String>) -> impl IntoView {
 fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Filled>>) -> impl IntoView {
     let Report { name, description, parameters, terms, .. } = report;
     let (task, purpose, is_emergency) = (Task::default(), RwSignal::new(String::new()), RwSignal::new(false));
-    let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(|parameter| alert.is_some() && parameter.default.is_some());
+    // Nobody would retype an alert's place or pseudonym.
+    let is_fixed = |parameter: &ReportParameter| {
+        alert.is_some()
+            && parameter
+                .default
+                .as_ref()
+                .is_some_and(|value| parameter.kind == FieldType::Point || pseudonym_key(value).is_some())
+    };
+    let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(is_fixed);
     let label = |parameter: &ReportParameter| parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name));
     let given = given.iter().map(|parameter| {
         let text = parameter.default.clone().unwrap_or_default();
@@ -63,7 +83,9 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
         view! { <div><dt>{label(parameter)}</dt><dd>{value}</dd></div> }
     });
     let given = given.collect_view();
-    let asked = Vec::from_iter(asked.into_iter().map(|parameter| (RwSignal::new(parameter.default.clone().unwrap_or_default()), parameter)));
+    let asked = Vec::from_iter(
+        asked.into_iter().map(|parameter| (RwSignal::new(parameter.default.clone().unwrap_or_default()), parameter)),
+    );
     let fields = asked.iter().map(|(value, parameter)| {
         let placeholder = match parameter.kind {
             FieldType::Timestamp => "2025-03-01, or 2025-03-01 18:30",
@@ -74,8 +96,17 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
     });
     let fields = fields.collect_view();
     let submit = move || {
-        let parameters = asked.iter().filter_map(|(value, parameter)| Some((parameter.name.clone(), text_as_json(&value.read())?))).collect();
-        let request = ReportRequest { parameters, purpose: Some(purpose.get()), alert: alert.clone(), emergency: is_emergency.get(), format: ReportFormat::Json };
+        let parameters = asked
+            .iter()
+            .filter_map(|(value, parameter)| Some((parameter.name.clone(), text_as_json(&value.read())?)))
+            .collect();
+        let request = ReportRequest {
+            parameters,
+            purpose: Some(purpose.get()),
+            alert: alert.clone(),
+            emergency: is_emergency.get(),
+            format: ReportFormat::Json,
+        };
         let path = format!("reports/{}", api::segment(&name));
         task.run(api::post(path.clone(), request.clone()), move |answer| filled.set(Some((path, request, answer))));
     };

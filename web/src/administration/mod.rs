@@ -23,7 +23,8 @@ pub fn AdministrationPage() -> impl IntoView {
 
 #[component]
 pub fn Agencies() -> impl IntoView {
-    let (agencies, task, name) = (Fetched::<Vec<Agency>>::new(|| api::list("agencies", ())), Task::default(), RwSignal::new(String::new()));
+    let (agencies, task, name) =
+        (Fetched::<Vec<Agency>>::new(|| api::list("agencies", ())), Task::default(), RwSignal::new(String::new()));
     let add = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         task.run(api::post("agencies", NewAgency { name: name.get().trim().to_owned() }), move |IgnoredAny| {
@@ -31,12 +32,16 @@ pub fn Agencies() -> impl IntoView {
             agencies.reload();
         });
     };
-    let row = |Agency { name, edges, feeds }| view! {
-        <tr><th scope="row">{wording::name(&name)}<small><code>{name.clone()}</code></small></th><td class="wrap">{wording::list(edges)}</td><td class="wrap">{wording::list(feeds)}</td></tr>
+    let row = |Agency { name, edges, feeds }| {
+        view! {
+            <tr><th scope="row">{wording::name(&name)}<small><code>{name.clone()}</code></small></th><td class="wrap">{wording::list(edges)}</td><td class="wrap">{wording::list(feeds)}</td></tr>
+        }
     };
-    let list = move |all: Vec<Agency>| match all.is_empty() {
+    let list = move |all: Vec<Agency>| {
+        match all.is_empty() {
         true => view! { <div class="card"><Empty title="No agencies yet" hint="Add one, and appoint a user to administer it." /></div> }.into_any(),
         false => view! { <Table headings=["Agency", "Edges", "Feeds"]>{all.into_iter().map(row).collect_view()}</Table> }.into_any(),
+    }
     };
     view! {
         <form class="row end unlabelled" on:submit=add>

@@ -11,14 +11,16 @@ use crate::{api, wording};
 
 #[component]
 pub fn Users() -> impl IntoView {
-    let (users, is_editing, edited) = (Fetched::<Vec<Account>>::new(|| api::list("users", ())), RwSignal::new(false), RwSignal::new(None));
+    let (users, is_editing, edited) =
+        (Fetched::<Vec<Account>>::new(|| api::list("users", ())), RwSignal::new(false), RwSignal::new(None));
     let edit = move |account| {
         edited.set(account);
         is_editing.set(true);
     };
     let row = move |account: Account| {
         let Account { username, roles, agencies, feeds, disabled, .. } = account.clone();
-        let roles = roles.into_iter().map(|role| view! { <Badge tone="plain" text=wording::role(role) /> }).collect_view();
+        let roles =
+            roles.into_iter().map(|role| view! { <Badge tone="plain" text=wording::role(role) /> }).collect_view();
         let label = format!("Edit {username}");
         view! {
             <tr>
@@ -40,12 +42,17 @@ pub fn Users() -> impl IntoView {
 #[component]
 fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: RwSignal<bool>) -> impl IntoView {
     let (is_new, task, password) = (account.is_none(), Task::default(), RwSignal::new(String::new()));
-    let (name, roles, agencies, openid, disabled): (String, BTreeSet<Role>, _, _, _) =
-        account.map(|own| (own.username, own.roles, own.agencies, own.openid.unwrap_or_default(), own.disabled)).unwrap_or_default();
+    let (name, roles, agencies, openid, disabled): (String, BTreeSet<Role>, _, _, _) = account
+        .map(|own| (own.username, own.roles, own.agencies, own.openid.unwrap_or_default(), own.disabled))
+        .unwrap_or_default();
     let (name, roles, agencies) = (RwSignal::new(name), RwSignal::new(roles), RwSignal::new(agencies));
     let (openid, disabled) = (RwSignal::new(openid), RwSignal::new(disabled));
     let known = Fetched::<Vec<Agency>>::new(|| api::list("agencies", ()));
-    let known = Signal::derive(move || Vec::from_iter(known.value.get().into_iter().flatten().map(|agency| (agency.name.clone(), wording::name(&agency.name)))));
+    let known = Signal::derive(move || {
+        Vec::from_iter(
+            known.value.get().into_iter().flatten().map(|agency| (agency.name.clone(), wording::name(&agency.name))),
+        )
+    });
     let save = move || {
         let name = name.get().trim().to_owned();
         if is_new && users.value.read().iter().flatten().any(|user| user.username == name) {

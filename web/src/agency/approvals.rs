@@ -17,7 +17,8 @@ pub fn Approvals() -> impl IntoView {
     let waiting = Fetched::new(move || {
         let own = session.agencies();
         async move {
-            let (mut requests, changes): (Vec<DataRequest>, Vec<Approval>) = futures::try_join!(api::list("requests", ()), api::list("approvals", ()))?;
+            let (mut requests, changes): (Vec<DataRequest>, Vec<Approval>) =
+                futures::try_join!(api::list("requests", ()), api::list("approvals", ()))?;
             requests.retain(|request| own.contains(&request.agency));
             requests.sort_by_key(|request| request.verdict.is_some());
             Ok((requests, changes))
@@ -35,9 +36,14 @@ pub fn Approvals() -> impl IntoView {
     let request = move |DataRequest { id, user, purpose, question, asked_at, decided_at_edge, verdict, .. }| {
         let title = format!("{user} asks for data");
         let actions = move || match verdict {
-            Some(verdict) if verdict.approved => view! { <Badge tone="good" text=format!("Approved by {}", verdict.by) /> }.into_any(),
+            Some(verdict) if verdict.approved => {
+                view! { <Badge tone="good" text=format!("Approved by {}", verdict.by) /> }.into_any()
+            }
             Some(verdict) => view! { <Badge tone="plain" text=format!("Declined by {}", verdict.by) /> }.into_any(),
-            None if decided_at_edge => view! { <span class="hint">"Decide at the edge, with "<code>"citypro edge requests"</code></span> }.into_any(),
+            None if decided_at_edge => {
+                view! { <span class="hint">"Decide at the edge, with "<code>"citypro edge requests"</code></span> }
+                    .into_any()
+            }
             None => buttons(format!("requests/{}", api::segment(&id))),
         };
         view! {
@@ -60,8 +66,10 @@ pub fn Approvals() -> impl IntoView {
         }
     };
     let all = move |(requests, changes): (Vec<DataRequest>, Vec<Approval>)| {
-        let hint = "Requests for datasets that need approval come here, and so do others' rules that would run on your edges.";
-        let none = (requests.is_empty() && changes.is_empty()).then(|| view! { <div class="card"><Empty title="Nothing is waiting" hint /></div> });
+        let hint =
+            "Requests for datasets that need approval come here, and so do others' rules that would run on your edges.";
+        let none = (requests.is_empty() && changes.is_empty())
+            .then(|| view! { <div class="card"><Empty title="Nothing is waiting" hint /></div> });
         (none, changes.into_iter().map(change).collect_view(), requests.into_iter().map(request).collect_view())
     };
     view! { <Problem text=task.problem /><Loaded from=waiting children=all /> }

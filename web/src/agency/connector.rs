@@ -12,7 +12,10 @@ use super::contract::ContractForm;
 use crate::api::{self, ApiError, Reply};
 use crate::city::City;
 use crate::session::CurrentSession;
-use crate::ui::{ChosenFile, CopyBox, Dialog, Fetched, FileDrop, Form, Loading, Notice, Page, Problem, RowTable, Section, SelectField, Task, TextField, cells};
+use crate::ui::{
+    ChosenFile, CopyBox, Dialog, Fetched, FileDrop, Form, Loading, Notice, Page, Problem, RowTable, Section,
+    SelectField, Task, TextField, cells,
+};
 use crate::wording;
 
 #[derive(Clone, PartialEq)]
@@ -30,9 +33,11 @@ fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
 pub fn ConnectorPage() -> impl IntoView {
     let (step, task) = (RwSignal::new(Step::Sample), Task::default());
     let infer = move |file: ChosenFile| {
-        task.run(api::post("samples", sample(&file, None)), move |Preview { contract, problem, .. }| match contract.and_then(|text| Contract::parse(&text).ok()) {
-            Some(contract) => step.set(Step::Review(file, contract.into())),
-            None => task.problem.set(problem.as_deref().map(wording::sentence)),
+        task.run(api::post("samples", sample(&file, None)), move |Preview { contract, problem, .. }| {
+            match contract.and_then(|text| Contract::parse(&text).ok()) {
+                Some(contract) => step.set(Step::Review(file, contract.into())),
+                None => task.problem.set(problem.as_deref().map(wording::sentence)),
+            }
         });
     };
     let marks = move || {
@@ -42,9 +47,12 @@ pub fn ConnectorPage() -> impl IntoView {
             Step::Run { .. } => 2,
         });
         let names = ["Give a sample", "Review the contract", "Run the edge"].into_iter().enumerate();
-        names.map(|(place, name)| view! { <li aria-current=(place == current).then_some("step")>{name}</li> }).collect_view()
+        names
+            .map(|(place, name)| view! { <li aria-current=(place == current).then_some("step")>{name}</li> })
+            .collect_view()
     };
-    let shown = move || match step.get() {
+    let shown = move || {
+        match step.get() {
         Step::Sample => view! {
             <FileDrop label="Drop a sample file here, or choose one" hint="CSV, JSON, Excel, Parquet or Avro, as your system exports it." most_bytes=MAX_SAMPLE_BYTES on_file=infer />
             <Show when=move || task.is_busy.get()><Loading /></Show>
@@ -54,12 +62,15 @@ pub fn ConnectorPage() -> impl IntoView {
         .into_any(),
         Step::Review(file, contract) => view! { <Review file contract=*contract step /> }.into_any(),
         Step::Run { feed, token } => view! { <Run feed token /> }.into_any(),
+    }
     };
     view! { <Page title="Connect a feed" hint="Only the fields in its contract will ever leave your agency."><ol class="steps">{marks}</ol>{shown}</Page> }
 }
 
 async fn register(agency: String, contract: String) -> Reply<Step> {
-    let feed = Contract::parse_feed(&contract).map_err(|cause| ApiError::Refused { status: 400, reason: cause.to_string() })?.feed;
+    let feed = Contract::parse_feed(&contract)
+        .map_err(|cause| ApiError::Refused { status: 400, reason: cause.to_string() })?
+        .feed;
     let IgnoredAny = api::post("feeds", NewFeed { agency: agency.clone(), contract }).await?;
     let name = format!("{agency}-{feed}").chars().take(64).collect();
     let EnrolmentToken { token, .. } = api::post("edges", NewEdge { name, agency }).await?;
@@ -93,7 +104,9 @@ fn Review(file: ChosenFile, contract: Contract, step: RwSignal<Step>) -> impl In
         is_editing.set(true);
     };
     // A feed that has no edge yet is one whose registration was left half done.
-    let submit = move || match Contract::parse(&text.read()).is_ok_and(|own| city.feeds.read().iter().any(|feed| feed.name == own.feed && !feed.edges.is_empty())) {
+    let submit = move || match Contract::parse(&text.read())
+        .is_ok_and(|own| city.feeds.read().iter().any(|feed| feed.name == own.feed && !feed.edges.is_empty()))
+    {
         true => task.problem.set(Some("A feed of that name is connected already. Choose another name.".into())),
         false => task.run(register(agency.get(), text.get()), move |next| step.set(next)),
     };
@@ -120,15 +133,30 @@ fn Review(file: ChosenFile, contract: Contract, step: RwSignal<Step>) -> impl In
 #[component]
 fn Rows(preview: Preview, is_cut: bool) -> impl IntoView {
     let Preview { contract, mut first, accepted, refused, refusals, problem } = preview;
-    let fields = contract.and_then(|text| Contract::parse(&text).ok()).map(|contract| contract.provided().fields).unwrap_or_default();
+    let fields = contract
+        .and_then(|text| Contract::parse(&text).ok())
+        .map(|contract| contract.provided().fields)
+        .unwrap_or_default();
     // Only the edge holds the keys, so these say what a value will become.
-    let stand_ins = Vec::from_iter(fields.iter().map(|field| field.pseudonym.as_ref().map(|_| "a pseudonym".to_owned()).or(field.coarsen.as_ref().map(|size| format!("to the nearest {size}")))));
+    let stand_ins = Vec::from_iter(fields.iter().map(|field| {
+        field
+            .pseudonym
+            .as_ref()
+            .map(|_| "a pseudonym".to_owned())
+            .or(field.coarsen.as_ref().map(|size| format!("to the nearest {size}")))
+    }));
     for row in &mut first.rows {
-        let masked = cells(row).into_iter().zip(&stand_ins).map(|(cell, stand_in)| stand_in.as_ref().map_or(cell.text().to_owned(), |text| serde_json::json!(format!("({text})")).to_string()));
+        let masked = cells(row).into_iter().zip(&stand_ins).map(|(cell, stand_in)| {
+            stand_in.as_ref().map_or(cell.text().to_owned(), |text| serde_json::json!(format!("({text})")).to_string())
+        });
         *row = RawJson::parse(format!("[{}]", Vec::from_iter(masked).join(","))).unwrap_or(row.clone());
     }
     let scope = if is_cut { "the sample's first part" } else { "the sample" };
-    let counts = format!("Of {scope}, {} would be accepted and {} refused.", wording::amount(accepted, "row"), wording::count(refused));
+    let counts = format!(
+        "Of {scope}, {} would be accepted and {} refused.",
+        wording::amount(accepted, "row"),
+        wording::count(refused)
+    );
     let tone = if refused > 0 { "warning" } else { "good" };
     view! {
         <Problem text=problem.as_deref().map(wording::sentence) />
@@ -153,11 +181,18 @@ fn Run(feed: String, token: String) -> impl IntoView {
         true => format!("{start} --http {}", in_quotes(address.read().trim())),
         false => format!("{start} --files {}", in_quotes(folder.read().trim())),
     });
-    let progress = Memo::new(move |_| city.feeds.read().iter().find(|own| own.name == feed && own.state != FeedState::Waiting).cloned());
+    let progress = Memo::new(move |_| {
+        city.feeds.read().iter().find(|own| own.name == feed && own.state != FeedState::Waiting).cloned()
+    });
     let state = move || match progress.get() {
         None => view! { <Notice tone="plain">"Waiting for the edge to call in…"</Notice> }.into_any(),
         Some(Feed { state, tally, stored, problems, .. }) => {
-            let counts = format!("{} accepted, {} refused, {} stored.", wording::amount(tally.accepted, "row"), wording::count(tally.refused), wording::count(stored));
+            let counts = format!(
+                "{} accepted, {} refused, {} stored.",
+                wording::amount(tally.accepted, "row"),
+                wording::count(tally.refused),
+                wording::count(stored)
+            );
             let (tone, text) = match state {
                 FeedState::Unreachable => ("critical", "The edge has stopped calling in."),
                 _ if tally.received == 0 => ("accent", "The edge is connected, and has had no rows yet."),

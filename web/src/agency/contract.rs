@@ -39,20 +39,33 @@ impl FieldForm {
             (_, Some(_)) => Privacy::Coarse,
             _ => Privacy::Open,
         };
-        Self { name: RwSignal::new(field.name.clone()), kind: RwSignal::new(field.kind), privacy: RwSignal::new(privacy), loaded: field }
+        Self {
+            name: RwSignal::new(field.name.clone()),
+            kind: RwSignal::new(field.kind),
+            privacy: RwSignal::new(privacy),
+            loaded: field,
+        }
     }
 
     /// `key` names the secret of a new pseudonym.
     fn field(&self, key: &str) -> Option<Field> {
         let (name, kind, loaded) = (self.name.get().trim().to_owned(), self.kind.get(), self.loaded.clone());
         // A setting for one type makes no sense for another.
-        let base = if kind == loaded.kind { loaded.clone() } else { Field { sql: loaded.sql.clone(), ..Field::new("", kind) } };
+        let base = if kind == loaded.kind {
+            loaded.clone()
+        } else {
+            Field { sql: loaded.sql.clone(), ..Field::new("", kind) }
+        };
         let from = if name == loaded.name || loaded.sql.is_some() { loaded.from.clone() } else { loaded.columns() };
         let plain = Field { name, from, pseudonym: None, phone_country: None, coarsen: None, ..base.clone() };
         let size = if kind == FieldType::Point { "500m" } else { "1h" };
         match self.privacy.get() {
             Privacy::Open => Some(plain),
-            Privacy::Pseudonym => Some(Field { pseudonym: base.pseudonym.or(Some(key.into())), phone_country: base.phone_country, ..plain }),
+            Privacy::Pseudonym => Some(Field {
+                pseudonym: base.pseudonym.or(Some(key.into())),
+                phone_country: base.phone_country,
+                ..plain
+            }),
             Privacy::Coarse => Some(Field { coarsen: base.coarsen.or(Some(size.into())), ..plain }),
             Privacy::LeftOut => None,
         }
@@ -63,7 +76,11 @@ impl FieldForm {
 #[component]
 pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
     let forms = StoredValue::new(Vec::from_iter(loaded.fields.iter().cloned().map(FieldForm::new)));
-    let (feed, zone, time) = (RwSignal::new(loaded.feed.clone()), RwSignal::new(loaded.timezone().name().to_owned()), RwSignal::new(loaded.time_index()));
+    let (feed, zone, time) = (
+        RwSignal::new(loaded.feed.clone()),
+        RwSignal::new(loaded.timezone().name().to_owned()),
+        RwSignal::new(loaded.time_index()),
+    );
     let edited = move || {
         let (feed, forms) = (feed.get().trim().to_owned(), forms.read_value());
         let fields = Vec::from_iter(forms.iter().map(|form| form.field(&feed)));
@@ -81,10 +98,16 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
     };
     Effect::watch(edited, move |contract, _, _| text.set(contract.to_toml()), false);
     let times = Signal::derive(move || {
-        let forms = forms.get_value().into_iter().enumerate().filter(|(_, form)| form.kind.get() == FieldType::Timestamp);
-        Vec::from_iter([(None, "Choose one".to_owned())].into_iter().chain(forms.map(|(place, form)| (Some(place), form.name.get()))))
+        let forms =
+            forms.get_value().into_iter().enumerate().filter(|(_, form)| form.kind.get() == FieldType::Timestamp);
+        Vec::from_iter(
+            [(None, "Choose one".to_owned())]
+                .into_iter()
+                .chain(forms.map(|(place, form)| (Some(place), form.name.get()))),
+        )
     });
-    let zones = Vec::from_iter(chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name().to_owned(), zone.name().to_owned())));
+    let zones =
+        Vec::from_iter(chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name().to_owned(), zone.name().to_owned())));
     let row = |FieldForm { loaded, name, kind, privacy }| {
         let choices = Signal::derive(move || {
             let masks = match kind.get() {

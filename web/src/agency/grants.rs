@@ -9,29 +9,39 @@ use crate::ui::{Empty, Fetched, Icon, Loaded, Problem, Table, Task};
 
 /// Each name, and what it is.
 async fn owned(session: CurrentSession) -> Reply<Vec<(String, &'static str)>> {
-    let (own, (feeds, tables)) = (session.agencies(), futures::try_join!(api::feeds(), api::list::<CatalogTable>("catalog", ()))?);
+    let (own, (feeds, tables)) =
+        (session.agencies(), futures::try_join!(api::feeds(), api::list::<CatalogTable>("catalog", ()))?);
     let feeds = feeds.into_iter().filter(|feed| own.contains(&feed.agency)).map(|feed| (feed.name, "Feed"));
-    let is_own = |table: &CatalogTable| table.kind == TableKind::Dataset && table.agency.as_ref().is_some_and(|agency| own.contains(agency));
+    let is_own = |table: &CatalogTable| {
+        table.kind == TableKind::Dataset && table.agency.as_ref().is_some_and(|agency| own.contains(agency))
+    };
     Ok(feeds.chain(tables.into_iter().filter(is_own).map(|table| (table.name, "Dataset"))).collect())
 }
 
 #[component]
 pub fn Grants() -> impl IntoView {
     let session = expect_context();
-    let list = |all: Vec<(String, &'static str)>| match all.is_empty() {
+    let list = |all: Vec<(String, &'static str)>| {
+        match all.is_empty() {
         true => view! { <div class="card"><Empty title="Nothing to grant yet" hint="Connect a feed first." /></div> }.into_any(),
         false => view! {
             <Table headings=["Data", "Who may read it", "#Grant it to"]>{all.into_iter().map(|(name, kind)| view! { <GrantRow name kind /> }).collect_view()}</Table>
         }
         .into_any(),
+    }
     };
     view! { <Loaded from=Fetched::new(move || owned(session)) children=list /> }
 }
 
 #[component]
 fn GrantRow(name: String, kind: &'static str) -> impl IntoView {
-    let (path, task, user) = (StoredValue::new(format!("feeds/{}/grants", api::segment(&name))), Task::default(), RwSignal::new(String::new()));
-    let (grants, own_name) = (Fetched::<Vec<Grant>>::new(move || api::list(path.get_value(), ())), StoredValue::new(name.clone()));
+    let (path, task, user) = (
+        StoredValue::new(format!("feeds/{}/grants", api::segment(&name))),
+        Task::default(),
+        RwSignal::new(String::new()),
+    );
+    let (grants, own_name) =
+        (Fetched::<Vec<Grant>>::new(move || api::list(path.get_value(), ())), StoredValue::new(name.clone()));
     let path_of = move |user: &str| format!("{}/{}", path.read_value(), api::segment(user.trim()));
     let grant = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();

@@ -6,7 +6,10 @@ use leptos::prelude::*;
 use serde_json::{Value, json};
 
 use crate::city::City;
-use crate::ui::{Chart, Drawing, Empty, Notice, Problem, RowTable, Section, ShapeMap, Shortfalls, Table, Tabs, Task, cells, is_number};
+use crate::ui::{
+    Chart, Drawing, Empty, Notice, Problem, RowTable, Section, ShapeMap, Shortfalls, Table, Tabs, Task, cells,
+    is_number,
+};
 use crate::{api, wording};
 
 const MOST_BARS: usize = 60;
@@ -26,15 +29,24 @@ pub fn AnswerView(request: QueryRequest, reply: QueryReply, seconds: f64) -> imp
     let (rows, notices, has_places) = (reply.rows.len(), reply.notices.clone(), place_column(&reply).is_some());
     // The notices are on the screen, and the file's name says so too.
     let request = StoredValue::new(QueryRequest { allow_incomplete: reply.truncated, ..request });
-    let formats = [(QueryFormat::Csv, "CSV"), (QueryFormat::Xlsx, "Excel"), (QueryFormat::Geojson, "GeoJSON"), (QueryFormat::Parquet, "Parquet")];
-    let exports = formats.into_iter().filter(|(format, _)| has_places || *format != QueryFormat::Geojson).map(|(format, label)| {
-        let export = move |_| task.run(api::download("query", QueryRequest { format, ..request.get_value() }), drop);
-        view! { <button class="button small" disabled=task.is_busy on:click=export>{label}</button> }
-    });
+    let formats = [
+        (QueryFormat::Csv, "CSV"),
+        (QueryFormat::Xlsx, "Excel"),
+        (QueryFormat::Geojson, "GeoJSON"),
+        (QueryFormat::Parquet, "Parquet"),
+    ];
+    let exports = formats.into_iter().filter(|(format, _)| has_places || *format != QueryFormat::Geojson).map(
+        |(format, label)| {
+            let export =
+                move |_| task.run(api::download("query", QueryRequest { format, ..request.get_value() }), drop);
+            view! { <button class="button small" disabled=task.is_busy on:click=export>{label}</button> }
+        },
+    );
     let exports = exports.collect_view();
     let instead = |title, hint| view! { <div class="card"><Empty title hint /></div> }.into_any();
     let only = |most: usize, what: &'static str| view! { <Notice tone="plain">{format!("Only the first {} rows are {what}.", wording::count(most as u64))}</Notice> };
-    let shown = move || match form.get() {
+    let shown = move || {
+        match form.get() {
         Form::Table => view! { <RowTable reply=reply.clone() /> }.into_any(),
         Form::Chart => match drawing(&reply, city) {
             Some(drawing) => {
@@ -47,6 +59,7 @@ pub fn AnswerView(request: QueryRequest, reply: QueryReply, seconds: f64) -> imp
             Some(geojson) => view! { {(rows > MOST_SHAPES).then(|| only(MOST_SHAPES, "on the map"))}<ShapeMap label="The answer, on a map" geojson /> }.into_any(),
             None => instead("Nothing to map", "Select a point or a shape, or make one with ST_Point(lon, lat)."),
         },
+    }
     };
     view! {
         <section class="stack answer" aria-label="Answer">
@@ -70,15 +83,20 @@ fn place_column(reply: &QueryReply) -> Option<usize> {
 
 fn shapes(reply: &QueryReply) -> Option<Value> {
     let column = place_column(reply)?;
-    let geometries = reply.rows.iter().take(MOST_SHAPES).filter_map(|row| cells(row).get(column)?.text().parse::<Value>().ok());
-    let features = geometries.filter(Value::is_object).map(|geometry| json!({ "type": "Feature", "geometry": geometry, "properties": {} }));
+    let geometries =
+        reply.rows.iter().take(MOST_SHAPES).filter_map(|row| cells(row).get(column)?.text().parse::<Value>().ok());
+    let features = geometries
+        .filter(Value::is_object)
+        .map(|geometry| json!({ "type": "Feature", "geometry": geometry, "properties": {} }));
     Some(json!({ "type": "FeatureCollection", "features": Value::from_iter(features) }))
 }
 
 /// The first column is the horizontal axis, and each later one that holds numbers is a series.
 fn drawing(reply: &QueryReply, city: City) -> Option<Drawing> {
     let first = reply.columns.first()?;
-    let drawn = Vec::from_iter((1..reply.columns.len()).filter(|column| is_number(&reply.columns[*column].kind)).take(MOST_SERIES));
+    let drawn = Vec::from_iter(
+        (1..reply.columns.len()).filter(|column| is_number(&reply.columns[*column].kind)).take(MOST_SERIES),
+    );
     let position = |text: String| match first.kind.as_str() {
         "timestamp" => Some(DateTime::parse_from_rfc3339(&text).ok()?.timestamp_millis() as f64 / 1000.0),
         "date" => Some(f64::from(text.parse::<NaiveDate>().ok()?.to_epoch_days()) * 86_400.0),
@@ -91,7 +109,9 @@ fn drawing(reply: &QueryReply, city: City) -> Option<Drawing> {
     };
     let is_named = zone.is_none() && !is_number(&first.kind);
     let rows = reply.rows.iter().map(cells).take(if is_named { MOST_BARS } else { usize::MAX }).enumerate();
-    let mut rows = Vec::from_iter(rows.filter_map(|(place, row)| Some((if is_named { place as f64 } else { position(row.first()?.display())? }, row))));
+    let mut rows = Vec::from_iter(rows.filter_map(|(place, row)| {
+        Some((if is_named { place as f64 } else { position(row.first()?.display())? }, row))
+    }));
     rows.sort_by(|one, other| one.0.total_cmp(&other.0));
     let series = drawn.iter().map(|&column| {
         (reply.columns[column].name.clone(), rows.iter().map(|(_, row)| row.get(column)?.text().parse().ok()).collect())

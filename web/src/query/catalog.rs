@@ -39,9 +39,11 @@ pub fn CatalogPage() -> impl IntoView {
 pub fn TablePage() -> impl IntoView {
     let ((catalog, _), parameters) = (readable_tables(), use_params_map());
     let found = move |tables: Vec<CatalogTable>| {
-        move || match tables.iter().find(|table| table.readable && Some(&table.name) == parameters.read().get("name").as_ref()) {
+        move || {
+            match tables.iter().find(|table| table.readable && Some(&table.name) == parameters.read().get("name").as_ref()) {
             Some(table) => view! { <About table=table.clone() /> }.into_any(),
             None => view! { <div class="card"><Empty title="There is no such table" hint="Or it is not granted to you." /></div> }.into_any(),
+        }
         }
     };
     view! { <Page title="Query" hint="What one table holds."><QueryTabs /><Loaded from=catalog children=found /></Page> }
@@ -79,7 +81,8 @@ fn Completeness(coverage: Coverage) -> impl IntoView {
     let counts = days.iter().map(|day| (i64::from(day.day.to_epoch_days()) * 86_400, day.rows));
     let drawing = Drawing::counts_by_time("Day", "Rows", "UTC", counts);
     let chart = match days.is_empty() {
-        true => view! { <Empty title="No rows are stored" hint="The Feeds page says whether its edge is sending." /> }.into_any(),
+        true => view! { <Empty title="No rows are stored" hint="The Feeds page says whether its edge is sending." /> }
+            .into_any(),
         false => view! { <Chart label="Rows for each of the city's days" drawing /> }.into_any(),
     };
     let gap = move |Gap { from, to, expected_rows }| {
@@ -88,11 +91,14 @@ fn Completeness(coverage: Coverage) -> impl IntoView {
     };
     let lost = (missing > 0).then(|| format!("{} never reached the core.", wording::amount(missing, "row")));
     let warnings = Vec::from_iter(gaps.into_iter().map(gap).chain(lost));
-    let facts = [
-        warnings.is_empty().then(|| "It has no gaps.".to_owned()),
-        (backlog > 0).then(|| format!("Its edges have yet to send {}.", wording::amount(backlog, "row"))),
-        Some(retention.map_or("Rows are kept for good.".into(), |span| format!("Rows are kept for {span} after they arrive."))),
-    ];
+    let facts =
+        [
+            warnings.is_empty().then(|| "It has no gaps.".to_owned()),
+            (backlog > 0).then(|| format!("Its edges have yet to send {}.", wording::amount(backlog, "row"))),
+            Some(retention.map_or("Rows are kept for good.".into(), |span| {
+                format!("Rows are kept for {span} after they arrive.")
+            })),
+        ];
     view! {
         {chart}
         {warnings.into_iter().map(|warning| view! { <Notice tone="warning">{warning}</Notice> }).collect_view()}

@@ -33,7 +33,10 @@ enum Outcome {
 
 pub fn readable_tables() -> (Fetched<Vec<CatalogTable>>, Signal<Vec<CatalogTable>>) {
     let catalog = Fetched::<Vec<CatalogTable>>::new(|| api::list("catalog", ()));
-    (catalog, Signal::derive(move || catalog.value.get().into_iter().flatten().filter(|table| table.readable).collect()))
+    (
+        catalog,
+        Signal::derive(move || catalog.value.get().into_iter().flatten().filter(|table| table.readable).collect()),
+    )
 }
 
 #[component]
@@ -51,12 +54,20 @@ pub fn QueryPage() -> impl IntoView {
     });
     Effect::new(move |_| opened.get().map(|query| sql.set(query.sql)));
 
-    let (task, outcome, typing, is_emergency) = (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
+    let (task, outcome, typing, is_emergency) =
+        (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
     let cancellation = StoredValue::new_local(Cancellation::new());
     on_cleanup(move || cancellation.with_value(Cancellation::cancel));
     let request = move || {
-        let grounds = Grounds { purpose: Some(purpose.get_untracked()), alert: None, emergency: is_emergency.get_untracked() };
-        QueryRequest { sql: sql.get_untracked(), grounds, format: QueryFormat::Json, allow_incomplete: false, push_down: None }
+        let grounds =
+            Grounds { purpose: Some(purpose.get_untracked()), alert: None, emergency: is_emergency.get_untracked() };
+        QueryRequest {
+            sql: sql.get_untracked(),
+            grounds,
+            format: QueryFormat::Json,
+            allow_incomplete: false,
+            push_down: None,
+        }
     };
     let run = move || {
         if task.is_busy.get_untracked() {
@@ -77,14 +88,17 @@ pub fn QueryPage() -> impl IntoView {
         outcome.set(None);
         task.run(api::post("query/explain", request()), move |plan| outcome.set(Some(Outcome::Plan(plan))));
     };
-    let waits_for_approval = move || task.problem.read().as_ref().is_some_and(|problem| problem.contains("the agency's approval"));
-    let shown = move || match outcome.get() {
+    let waits_for_approval =
+        move || task.problem.read().as_ref().is_some_and(|problem| problem.contains("the agency's approval"));
+    let shown = move || {
+        match outcome.get() {
         Some(Outcome::Rows { request, reply, seconds }) => view! { <AnswerView request reply seconds /> }.into_any(),
         Some(Outcome::Plan(explanation)) => view! { <ExplanationView explanation /> }.into_any(),
         _ if task.is_busy.get() => view! { <p class="loading" role="status">"Running…"</p> }.into_any(),
         Some(Outcome::Cancelled) => view! { <div class="card"><Empty title="Cancelled" hint="It has been stopped at the agencies too." /></div> }.into_any(),
         None if task.problem.read().is_some() => ().into_any(),
         None => view! { <div class="card"><Empty title="No answer yet" hint="Write a query, say why you need it, and press Ctrl+Enter." /></div> }.into_any(),
+    }
     };
     view! {
         <Page title="Query" hint="One SQL over the stored feeds and the agencies' own databases.">

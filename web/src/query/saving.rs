@@ -27,7 +27,8 @@ pub fn SaveButton(opened: Memo<Option<SavedQuery>>, #[prop(into)] on_saved: Unsy
 fn SaveForm(opened: Option<SavedQuery>, done: UnsyncCallback<String>) -> impl IntoView {
     let (Draft { sql, .. }, task) = (expect_context(), Task::default());
     let own = opened.filter(|query| Some(&query.owner) == expect_context::<CurrentSession>().username().as_ref());
-    let (name, description, shared) = own.clone().map(|query| (query.name, query.description, query.shared)).unwrap_or_default();
+    let (name, description, shared) =
+        own.clone().map(|query| (query.name, query.description, query.shared)).unwrap_or_default();
     let (name, description, shared) = (RwSignal::new(name), RwSignal::new(description), RwSignal::new(shared));
     let save = move || {
         let query = NewSavedQuery { sql: sql.get(), description: description.get(), shared: shared.get() };

@@ -17,7 +17,8 @@ pub const KINDS: [(TableKind, &str); 5] = [
 /// As SQL must spell it.
 pub fn quoted(name: &str) -> String {
     let is_plain = |part: &str| {
-        !part.starts_with(|first: char| first.is_ascii_digit()) && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        !part.starts_with(|first: char| first.is_ascii_digit())
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
     };
     if is_plain(name) { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
@@ -60,7 +61,9 @@ pub fn TableList(catalog: Fetched<Vec<CatalogTable>>, typing: RwSignal<Option<St
             (!own.is_empty()).then(|| view! { <h3>{heading}</h3>{own} })
         };
         let has_data = tables.iter().any(|table| table.readable && table.agency.is_some());
-        let none = (!has_data).then(|| view! { <Empty title="Nothing is granted to you" hint="Ask an agency for a feed or a dataset." /> });
+        let none = (!has_data).then(
+            || view! { <Empty title="Nothing is granted to you" hint="Ask an agency for a feed or a dataset." /> },
+        );
         (none, KINDS.map(group))
     };
     view! { <aside class="card table-list" aria-label="Tables" tabindex="0"><Loaded from=catalog children=groups /></aside> }

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use citypro_model::api::{Approval, CatalogTable, Mistake, Report, ReportLink, Rule, RuleCheck, RuleDraft, RuleEdit, RuleSettings, RuleStart, Severity, TableKind};
+use citypro_model::api::{
+    Approval, CatalogTable, Mistake, Report, ReportLink, Rule, RuleCheck, RuleDraft, RuleEdit, RuleSettings, RuleStart,
+    Severity, TableKind,
+};
 use citypro_model::time::Span;
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
@@ -16,7 +19,10 @@ use super::trial::TrialSection;
 use super::{Outcomes, outcomes, path};
 use crate::api::{self, ApiError};
 use crate::query::readable_tables;
-use crate::ui::{CheckField, ChoicesField, ConfirmButton, Dialog, Fetched, Loaded, Notice, Page, Problem, Section, SelectField, SqlEditor, Task, TextField};
+use crate::ui::{
+    CheckField, ChoicesField, ConfirmButton, Dialog, Fetched, Loaded, Notice, Page, Problem, Section, SelectField,
+    SqlEditor, Task, TextField,
+};
 use crate::wording;
 
 const PAUSE_IN_TYPING: Duration = Duration::from_millis(350);
@@ -53,8 +59,15 @@ impl Fields {
 
     fn settings(self) -> Result<RuleSettings, String> {
         let stated = |text: RwSignal<String>| Some(text.get().trim().to_owned()).filter(|text| !text.is_empty());
-        let (earlier_key, links) = self.loaded.get_value().map(|loaded| (loaded.key, loaded.reports)).unwrap_or_default();
-        let link = |report: String| links.iter().find(|link| link.report == report).cloned().unwrap_or(ReportLink { report, parameters: Default::default() });
+        let (earlier_key, links) =
+            self.loaded.get_value().map(|loaded| (loaded.key, loaded.reports)).unwrap_or_default();
+        let link = |report: String| {
+            links
+                .iter()
+                .find(|link| link.report == report)
+                .cloned()
+                .unwrap_or(ReportLink { report, parameters: Default::default() })
+        };
         let mut key = Vec::from_iter(self.key.get());
         key.sort_by_key(|column| earlier_key.iter().position(|earlier| earlier == column));
         Ok(RuleSettings {
@@ -74,7 +87,8 @@ impl Fields {
 #[component]
 pub fn RulePage() -> impl IntoView {
     let parameters = use_params_map();
-    move || match parameters.read().get("name") {
+    move || {
+        match parameters.read().get("name") {
         None => view! { <Page title="New rule" hint="Each row of its result raises an alert."><RuleEditor rule=None /></Page> }.into_any(),
         Some(name) => {
             let own_path = path(&name);
@@ -87,6 +101,7 @@ pub fn RulePage() -> impl IntoView {
             .into_any()
         }
     }
+    }
 }
 
 #[component]
@@ -94,7 +109,11 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
     let (fields, existing) = (Fields::default(), rule.as_ref().map(|rule| rule.name.clone()));
     rule.into_iter().for_each(|rule| fields.load(rule.settings));
     let (_, tables) = readable_tables();
-    let tables = Signal::derive(move || Vec::from_iter(tables.get().into_iter().filter(|table| matches!(table.kind, TableKind::Feed | TableKind::Table))));
+    let tables = Signal::derive(move || {
+        Vec::from_iter(
+            tables.get().into_iter().filter(|table| matches!(table.kind, TableKind::Feed | TableKind::Table)),
+        )
+    });
     let check = Fetched::new(move || {
         let draft = RuleDraft { sql: fields.sql.get() };
         async move {
@@ -105,7 +124,13 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
     let mistake = Signal::derive(move || check.value.read().as_ref()?.mistake.clone());
     // While the text is wrong, the last columns that it gave stay on offer.
     let columns = Memo::new(move |earlier: Option<&Vec<String>>| {
-        check.value.get().filter(|check| check.mistake.is_none()).map(|check| check.columns).or(earlier.cloned()).unwrap_or_default()
+        check
+            .value
+            .get()
+            .filter(|check| check.mistake.is_none())
+            .map(|check| check.columns)
+            .or(earlier.cloned())
+            .unwrap_or_default()
     });
     let verdict = move || match check.value.get()? {
         RuleCheck { mistake: Some(Mistake { line, column, message, suggestion }), .. } => {
@@ -114,7 +139,11 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
         }
         RuleCheck { feeds, .. } if feeds.is_empty() => None,
         RuleCheck { feeds, keeps, .. } => {
-            let text = format!("It is valid. It reads {}, and keeps {}.", feeds.join(" and "), keeps.unwrap_or("no state".into()));
+            let text = format!(
+                "It is valid. It reads {}, and keeps {}.",
+                feeds.join(" and "),
+                keeps.unwrap_or("no state".into())
+            );
             Some(view! { <Notice tone="good">{text}</Notice> }.into_any())
         }
     };
@@ -137,22 +166,28 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
 
 #[component]
 fn Templates(tables: Signal<Vec<CatalogTable>>, fields: Fields) -> impl IntoView {
-    let feeds = Memo::new(move |_| Vec::from_iter(tables.get().into_iter().filter(|table| table.kind == TableKind::Feed)));
+    let feeds =
+        Memo::new(move |_| Vec::from_iter(tables.get().into_iter().filter(|table| table.kind == TableKind::Feed)));
     let (feed, template) = (RwSignal::new(0), RwSignal::new(None::<&'static str>));
     Effect::new(move |_| {
-        let zones = tables.get_untracked().into_iter().find(|table| table.fields.iter().any(|field| field.kind == "shape"));
+        let zones =
+            tables.get_untracked().into_iter().find(|table| table.fields.iter().any(|field| field.kind == "shape"));
         let sql = templates::fill(template.get()?, feeds.read().get(feed.get())?, zones.as_ref());
         fields.sql.try_set(sql)
     });
-    let kinds = [(None, "A blank page".to_owned())].into_iter().chain(TEMPLATES.map(|(name, sql)| (Some(sql), name.to_owned())));
+    let kinds = [(None, "A blank page".to_owned())]
+        .into_iter()
+        .chain(TEMPLATES.map(|(name, sql)| (Some(sql), name.to_owned())));
     let names = Signal::derive(move || feeds.get().into_iter().map(|feed| feed.name).enumerate().collect::<Vec<_>>());
     view! { <div class="columns"><SelectField label="Start from" value=template options=Vec::from_iter(kinds) /><SelectField label="On the feed" value=feed options=names /></div> }
 }
 
 #[component]
 fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>) -> impl IntoView {
-    let (name, task, navigate) = (RwSignal::new(existing.clone().unwrap_or_default()), Task::default(), StoredValue::new_local(use_navigate()));
-    let (waiting, loss, is_confirming) = (RwSignal::new(None::<Approval>), RwSignal::new(String::new()), RwSignal::new(false));
+    let (name, task, navigate) =
+        (RwSignal::new(existing.clone().unwrap_or_default()), Task::default(), StoredValue::new_local(use_navigate()));
+    let (waiting, loss, is_confirming) =
+        (RwSignal::new(None::<Approval>), RwSignal::new(String::new()), RwSignal::new(false));
     let leave = move || navigate.read_value()("/rules", Default::default());
     let save = move |reset_state: bool| {
         let settings = match fields.settings() {
@@ -191,10 +226,16 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
     });
     let severity_columns = Signal::derive(move || {
         let stale = fields.severity_column.get().filter(|chosen| !columns.read().contains(chosen));
-        Vec::from_iter([(None, "None".to_owned())].into_iter().chain(columns.get().into_iter().chain(stale).map(|column| (Some(column.clone()), column))))
+        Vec::from_iter(
+            [(None, "None".to_owned())]
+                .into_iter()
+                .chain(columns.get().into_iter().chain(stale).map(|column| (Some(column.clone()), column))),
+        )
     });
     let reports = Fetched::<Vec<Report>>::new(|| api::list("reports", ()));
-    let report_options = Signal::derive(move || Vec::from_iter(reports.value.get().into_iter().flatten().map(|report| (report.name, report.title))));
+    let report_options = Signal::derive(move || {
+        Vec::from_iter(reports.value.get().into_iter().flatten().map(|report| (report.name, report.title)))
+    });
     let severities = Vec::from(Severity::ALL.map(|severity| (severity, wording::severity(severity).to_owned())));
     let of_existing = existing.map(|rule| {
         let (question, own_path) = (format!("{rule} will stop, and lose its state and its history. Its alerts stay."), path(&rule));

@@ -37,9 +37,15 @@ fn outcomes() -> Signal<Vec<RuleOutcomes>> {
 #[component]
 fn Outcomes(rule: String, among: Signal<Vec<RuleOutcomes>>) -> impl IntoView {
     move || {
-        let RuleOutcomes { raised, unresolved, real, false_alarms, duplicate, .. } = among.read().iter().find(|own| own.rule == rule)?.clone();
+        let RuleOutcomes { raised, unresolved, real, false_alarms, duplicate, .. } =
+            among.read().iter().find(|own| own.rule == rule)?.clone();
         let parts = [(real, "real"), (false_alarms, "false"), (duplicate, "duplicate"), (unresolved, "not resolved")];
-        let parts = Vec::from_iter(parts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{} {what}", wording::count(count))));
+        let parts = Vec::from_iter(
+            parts
+                .into_iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, what)| format!("{} {what}", wording::count(count))),
+        );
         Some(view! { <p class="hint">{format!("{}: {}", wording::amount(raised, "alert"), parts.join(", "))}</p> })
     }
 }
@@ -47,20 +53,27 @@ fn Outcomes(rule: String, among: Signal<Vec<RuleOutcomes>>) -> impl IntoView {
 #[component]
 pub fn RulesPage() -> impl IntoView {
     let rules = Fetched::new(api::rules).every(Duration::from_secs(10));
-    let (may_edit, outcomes, wanted) = (expect_context::<CurrentSession>().has(Role::Analyst), outcomes(), RwSignal::new(String::new()));
+    let (may_edit, outcomes, wanted) =
+        (expect_context::<CurrentSession>().has(Role::Analyst), outcomes(), RwSignal::new(String::new()));
     let found = Memo::new(move |_| {
         let wanted = wanted.read().trim().to_lowercase().replace(' ', "_");
-        let is_found = |rule: &&Rule| rule.name.to_lowercase().contains(&wanted) || rule.feeds.iter().any(|feed| feed.contains(&wanted));
+        let is_found = |rule: &&Rule| {
+            rule.name.to_lowercase().contains(&wanted) || rule.feeds.iter().any(|feed| feed.contains(&wanted))
+        };
         let all = rules.value.read();
         let found = Vec::from_iter(all.iter().flatten().filter(is_found));
         (Vec::from_iter(found.iter().take(MOST_SHOWN).copied().cloned()), found.len())
     });
-    let none = move |all: Vec<Rule>| all.is_empty().then(|| view! {
+    let none = move |all: Vec<Rule>| {
+        all.is_empty().then(|| view! {
         <div class="card"><Empty title="No rules yet" hint="An analyst can write one here, or it can go in the city file." /></div>
-    });
-    let actions = move || view! {
-        <div class="unlabelled"><TextField label="Find a rule" value=wanted kind="search" placeholder="Find by name or feed" /></div>
-        {may_edit.then(|| view! { <a class="button" href="/zones">"Zones and lists"</a><a class="button primary" href="/new-rule">"New rule"</a> })}
+    })
+    };
+    let actions = move || {
+        view! {
+            <div class="unlabelled"><TextField label="Find a rule" value=wanted kind="search" placeholder="Find by name or feed" /></div>
+            {may_edit.then(|| view! { <a class="button" href="/zones">"Zones and lists"</a><a class="button primary" href="/new-rule">"New rule"</a> })}
+        }
     };
     view! {
         <Page title="Rules" hint="Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster." actions>
@@ -77,7 +90,9 @@ pub fn RulesPage() -> impl IntoView {
 
 fn trouble(rule: &Rule) -> Option<String> {
     let health = rule.health.as_ref()?;
-    health.degraded.clone().or_else(|| (health.faults > 0).then(|| format!("Its SQL has failed on {}.", wording::amount(health.faults, "row"))))
+    health.degraded.clone().or_else(|| {
+        (health.faults > 0).then(|| format!("Its SQL has failed on {}.", wording::amount(health.faults, "row")))
+    })
 }
 
 #[component]

@@ -27,11 +27,19 @@ pub const TEMPLATES: [(&str, &str); 6] = [
         "SELECT *\nFROM {feed} MATCH_RECOGNIZE (\n  PARTITION BY {key} ORDER BY {time}\n  MEASURES FIRST(a.{time}) AS began\n  \
          PATTERN (a{3}) WITHIN INTERVAL '1' MINUTE\n  DEFINE a AS TRUE\n)",
     ),
-    ("Inside a zone", "SELECT f.*, z.name AS zone\nFROM {feed} AS f JOIN {zones} AS z ON ST_Contains(z.geometry, f.{place})"),
+    (
+        "Inside a zone",
+        "SELECT f.*, z.name AS zone\nFROM {feed} AS f JOIN {zones} AS z ON ST_Contains(z.geometry, f.{place})",
+    ),
 ];
 
 pub fn fill(template: &str, feed: &CatalogTable, zones: Option<&CatalogTable>) -> String {
-    let of_kind = |kind: &'static str| feed.fields.iter().filter(move |field| field.kind == kind && field.pseudonym.is_none()).map(|field| field.name.as_str());
+    let of_kind = |kind: &'static str| {
+        feed.fields
+            .iter()
+            .filter(move |field| field.kind == kind && field.pseudonym.is_none())
+            .map(|field| field.name.as_str())
+    };
     let names = [
         ("{feed}", Some(feed.name.as_str())),
         ("{time}", feed.time.as_deref()),
@@ -40,5 +48,7 @@ pub fn fill(template: &str, feed: &CatalogTable, zones: Option<&CatalogTable>) -
         ("{place}", of_kind("point").next()),
         ("{zones}", zones.map(|table| table.name.as_str())),
     ];
-    names.into_iter().fold(template.to_owned(), |sql, (word, name)| sql.replace(word, &quoted(name.unwrap_or(word.trim_matches(['{', '}'])))))
+    names.into_iter().fold(template.to_owned(), |sql, (word, name)| {
+        sql.replace(word, &quoted(name.unwrap_or(word.trim_matches(['{', '}']))))
+    })
 }

@@ -34,7 +34,12 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
         event.prevent_default();
         run();
     };
-    let spans = [(Some(1), "The last day"), (Some(7), "The last week"), (Some(30), "The last 30 days"), (None, "All that is stored")];
+    let spans = [
+        (Some(1), "The last day"),
+        (Some(7), "The last week"),
+        (Some(30), "The last 30 days"),
+        (None, "All that is stored"),
+    ];
     view! {
         <Section title="Try it on history">
             <form class="row bottom" on:submit=submit>
@@ -52,8 +57,14 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
 #[component]
 fn Findings(trial: Trial) -> impl IntoView {
     let (Trial { rows_read, results, alerts, hours, first, notices }, city) = (trial, expect_context::<City>());
-    let [alerts, results, rows] = [(alerts, "alert"), (results, "result"), (rows_read, "row")].map(|(count, what)| wording::amount(count, what));
-    let drawing = Drawing::counts_by_time("Hour", "Alerts", &city.zone_name(), hours.iter().map(|hour| (hour.start.timestamp(), hour.count)));
+    let [alerts, results, rows] =
+        [(alerts, "alert"), (results, "result"), (rows_read, "row")].map(|(count, what)| wording::amount(count, what));
+    let drawing = Drawing::counts_by_time(
+        "Hour",
+        "Alerts",
+        &city.zone_name(),
+        hours.iter().map(|hour| (hour.start.timestamp(), hour.count)),
+    );
     let when = (!hours.is_empty()).then(|| view! { <Chart label="Alerts by the hour" drawing /> });
     let points = first.iter().filter_map(|alert| alert.place).map(|place| {
         json!({ "type": "Feature", "properties": {}, "geometry": { "type": "Point", "coordinates": [place.lon, place.lat] } })
@@ -65,8 +76,13 @@ fn Findings(trial: Trial) -> impl IntoView {
     });
     let listed = first.first().map(|example| {
         let headings = Vec::from_iter(example.data.members().into_iter().map(|(name, _)| format!(" {name}")));
-        let cells = |row: Vec<_>| row.into_iter().map(|(_, value)| view! { <td><ui::Value value /></td> }).collect_view();
-        let rows = first.iter().take(ALERTS_LISTED).map(|alert| view! { <tr>{cells(alert.data.members())}</tr> }).collect_view();
+        let cells =
+            |row: Vec<_>| row.into_iter().map(|(_, value)| view! { <td><ui::Value value /></td> }).collect_view();
+        let rows = first
+            .iter()
+            .take(ALERTS_LISTED)
+            .map(|alert| view! { <tr>{cells(alert.data.members())}</tr> })
+            .collect_view();
         view! { <p class="hint">"The first of them:"</p><Table headings>{rows}</Table> }
     });
     view! {

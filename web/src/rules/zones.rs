@@ -25,9 +25,11 @@ fn has_shapes(table: &CatalogTable) -> bool {
 #[component]
 pub fn ZonesPage() -> impl IntoView {
     let ((catalog, tables), task) = (readable_tables(), Task::default());
-    let (table, zones, corners) = (RwSignal::new(String::new()), RwSignal::new(Vec::<Value>::new()), RwSignal::new(Vec::<[f64; 2]>::new()));
+    let (table, zones, corners) =
+        (RwSignal::new(String::new()), RwSignal::new(Vec::<Value>::new()), RwSignal::new(Vec::<[f64; 2]>::new()));
     let (zone_name, saved) = (RwSignal::new(String::new()), RwSignal::new(None::<String>));
-    let existing = Memo::new(move |_| Vec::from_iter(tables.get().into_iter().filter(|table| table.kind == TableKind::Table)));
+    let existing =
+        Memo::new(move |_| Vec::from_iter(tables.get().into_iter().filter(|table| table.kind == TableKind::Table)));
     let store = move |name: String, bytes: Vec<u8>| {
         saved.set(None);
         task.run(api::put_file(format!("tables/{}", api::segment(&name)), bytes), move |()| {
@@ -37,7 +39,12 @@ pub fn ZonesPage() -> impl IntoView {
     };
     let open = move |name: String| {
         let grounds = Grounds { purpose: Some("editing zones".into()), ..Grounds::default() };
-        let request = QueryRequest { sql: format!("SELECT * FROM {}", quoted(&name)), grounds, format: QueryFormat::Geojson, ..QueryRequest::default() };
+        let request = QueryRequest {
+            sql: format!("SELECT * FROM {}", quoted(&name)),
+            grounds,
+            format: QueryFormat::Geojson,
+            ..QueryRequest::default()
+        };
         task.run(api::post("query", request), move |found: Value| {
             table.set(name);
             zones.set(found["features"].as_array().cloned().unwrap_or_default());
@@ -45,14 +52,23 @@ pub fn ZonesPage() -> impl IntoView {
     };
     let upload = move |ChosenFile { name, content, is_cut }| {
         let bytes = window().atob(&content).unwrap_or_default().chars().map(|byte| byte as u8).collect();
-        let stem = name.split('.').next().unwrap_or_default().to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let stem = name
+            .split('.')
+            .next()
+            .unwrap_or_default()
+            .to_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         if is_cut { task.problem.set(Some("The file is over the limit of 64 MiB.".into())) } else { store(stem, bytes) }
     };
     let finish = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         let mut ring = std::mem::take(&mut *corners.write());
         ring.extend(ring.first().copied());
-        zones.write().push(feature("Polygon", json!([ring]), json!({ "name": std::mem::take(&mut *zone_name.write()) })));
+        zones.write().push(feature(
+            "Polygon",
+            json!([ring]),
+            json!({ "name": std::mem::take(&mut *zone_name.write()) }),
+        ));
     };
     let geojson = Signal::derive(move || {
         let corners = corners.get();

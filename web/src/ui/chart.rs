@@ -33,7 +33,14 @@ impl Drawing {
     /// One series of bars, by seconds since 1970.
     pub fn counts_by_time(label: &str, counted: &str, zone: &str, counts: impl Iterator<Item = (i64, u64)>) -> Self {
         let (x, counts) = counts.map(|(second, count)| (second as f64, Some(count as f64))).unzip();
-        Self { label: label.into(), x, zone: Some(zone.into()), names: None, series: vec![(counted.into(), counts)], bars: true }
+        Self {
+            label: label.into(),
+            x,
+            zone: Some(zone.into()),
+            names: None,
+            series: vec![(counted.into(), counts)],
+            bars: true,
+        }
     }
 }
 

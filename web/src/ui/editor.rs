@@ -53,7 +53,13 @@ pub fn SqlEditor(
             text.try_set(new);
         });
         let on_run = Closure::<dyn Fn()>::new(move || on_run.run(()));
-        let editor = StoredValue::new_local(Editor::new(&container, label, hint, on_change.into_js_value(), on_run.into_js_value()));
+        let editor = StoredValue::new_local(Editor::new(
+            &container,
+            label,
+            hint,
+            on_change.into_js_value(),
+            on_run.into_js_value(),
+        ));
         on_cleanup(move || editor.with_value(Editor::remove));
         Effect::new(move || {
             let text = text.read();
@@ -62,15 +68,22 @@ pub fn SqlEditor(
             }
         });
         Effect::new(move || {
-            let columns = |table: CatalogTable| (table.name, Vec::from_iter(table.fields.into_iter().map(|field| field.name)));
+            let columns =
+                |table: CatalogTable| (table.name, Vec::from_iter(table.fields.into_iter().map(|field| field.name)));
             let tables: BTreeMap<_, _> = tables.get().into_iter().map(columns).collect();
             editor.read_value().set_tables(&serde_json::json!(tables).to_string());
         });
         Effect::new(move || match mistake.get() {
-            Some(Mistake { line, column, message, .. }) => editor.read_value().set_mistake(line as u32, column as u32, &message),
+            Some(Mistake { line, column, message, .. }) => {
+                editor.read_value().set_mistake(line as u32, column as u32, &message)
+            }
             None => editor.read_value().set_mistake(0, 0, ""),
         });
-        Effect::watch(move || typing.get(), move |text, _, _| text.iter().for_each(|text| editor.read_value().insert(text)), false);
+        Effect::watch(
+            move || typing.get(),
+            move |text, _, _| text.iter().for_each(|text| editor.read_value().insert(text)),
+            false,
+        );
     });
     view! { <div class="editor" node_ref=container></div> }
 }

@@ -18,7 +18,12 @@ pub struct ChosenFile {
 
 /// The input covers the whole box, which is what makes it take a drop.
 #[component]
-pub fn FileDrop(label: &'static str, hint: &'static str, most_bytes: usize, #[prop(into)] on_file: UnsyncCallback<(ChosenFile,)>) -> impl IntoView {
+pub fn FileDrop(
+    label: &'static str,
+    hint: &'static str,
+    most_bytes: usize,
+    #[prop(into)] on_file: UnsyncCallback<(ChosenFile,)>,
+) -> impl IntoView {
     let take = move |event| {
         let input: HtmlInputElement = event_target(&event);
         spawn_local(async move {

@@ -79,7 +79,8 @@ pub fn LinkTabs<S: Into<String>>(
     let hrefs = StoredValue::new(Vec::<String>::from_iter(links.iter().map(|(href, _)| String::clone(href))));
     // The longest address that the page's own starts with.
     let is_current = move |href: &String| {
-        hrefs.read_value().iter().filter(|href| path.read().starts_with(*href)).max_by_key(|href| href.len()) == Some(href)
+        hrefs.read_value().iter().filter(|href| path.read().starts_with(*href)).max_by_key(|href| href.len())
+            == Some(href)
     };
     let tabs = links.into_iter().map(|(href, text)| {
         view! { <a href=href.clone() aria-current=move || is_current(&href).then_some("page")>{text}</a> }

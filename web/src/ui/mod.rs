@@ -16,13 +16,13 @@ mod values;
 
 pub use self::calls::{Fetched, Loaded, Task};
 pub use self::chart::{Chart, Drawing};
+pub use self::dialog::{ConfirmButton, Dialog};
 pub use self::editor::SqlEditor;
 pub use self::files::{ChosenFile, FileDrop};
-pub use self::rows::{RowTable, Shortfalls, cells, is_number};
-pub use self::dialog::{ConfirmButton, Dialog};
 pub use self::forms::{CheckField, ChoicesField, Form, SelectField, TextField};
 pub use self::layout::{LinkTabs, Page, Section, Table, Tabs};
 pub use self::marks::{Badge, Empty, Icon, Loading, Notice, Problem, SeverityMark};
+pub use self::rows::{RowTable, Shortfalls, cells, is_number};
 pub use self::values::{CopyBox, Fields, Value};
 pub use crate::map::ShapeMap;
 pub use crate::purpose::{Purpose, PurposeForm};

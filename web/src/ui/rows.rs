@@ -20,7 +20,10 @@ pub fn is_number(kind: &str) -> bool {
 /// Why an answer is not whole. Whatever shows its rows, in any form, shows this too.
 #[component]
 pub fn Shortfalls(notices: Vec<String>) -> impl IntoView {
-    notices.into_iter().map(|notice| view! { <Notice tone="warning"><strong>"Incomplete. "</strong>{notice}</Notice> }).collect_view()
+    notices
+        .into_iter()
+        .map(|notice| view! { <Notice tone="warning"><strong>"Incomplete. "</strong>{notice}</Notice> })
+        .collect_view()
 }
 
 /// A page of them at a time. `heading` spells a column's name.
@@ -29,11 +32,15 @@ pub fn RowTable(reply: QueryReply, #[prop(default = str::to_owned)] heading: fn(
     let QueryReply { columns, rows, .. } = reply;
     let numeric = Vec::from_iter(columns.iter().map(|column| is_number(&column.kind)));
     // The space keeps a name that starts with `#` from being taken for the mark of a number.
-    let headings = columns.iter().zip(&numeric).map(|(column, numeric)| format!("{} {}", if *numeric { "#" } else { "" }, heading(&column.name)));
+    let headings = columns
+        .iter()
+        .zip(&numeric)
+        .map(|(column, numeric)| format!("{} {}", if *numeric { "#" } else { "" }, heading(&column.name)));
     let (headings, first, count) = (Vec::from_iter(headings), RwSignal::new(0), rows.len());
     let page = move || {
         let row = |row: &RawJson| {
-            let cell = |(value, &is_number): (RawJson, &bool)| view! { <td class:number=is_number><Value value /></td> };
+            let cell =
+                |(value, &is_number): (RawJson, &bool)| view! { <td class:number=is_number><Value value /></td> };
             view! { <tr>{cells(row).into_iter().zip(&numeric).map(cell).collect_view()}</tr> }
         };
         rows.iter().skip(first.get()).take(PAGE_ROWS).map(row).collect_view()
