@@ -12,6 +12,18 @@ const THEME = {
   ".cm-lintRange-error": { background: "none", textDecoration: "underline wavy var(--critical)" },
 };
 
+/**
+ * Left to itself, Chromium would carry the old text's colour over in a style attribute, which the page's policy forbids.
+ *
+ * @param {InputEvent} event
+ * @param {object} view
+ */
+function typeOverSelection({ inputType, data }, view) {
+  if (inputType !== "insertText" || !data || view.state.selection.main.empty) return false;
+  view.dispatch(view.state.replaceSelection(data), { userEvent: "input.type" });
+  return true;
+}
+
 export class Editor {
   /** It is loaded when first needed, since operators never need it. Each call waits its turn behind that. */
   #ready;
@@ -44,6 +56,7 @@ export class Editor {
         [library.autocompletion({ icons: false }), library.syntaxHighlighting(colours), language.of([])],
         [EditorView.theme(THEME), EditorView.lineWrapping],
         EditorView.contentAttributes.of({ "aria-label": label, tabindex: "0" }),
+        EditorView.domEventHandlers({ beforeinput: typeOverSelection }),
         EditorView.updateListener.of(({ docChanged, state }) => {
           if (docChanged && !this.#isSetting) onChange(state.doc.toString());
         }),
