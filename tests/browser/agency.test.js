@@ -64,6 +64,8 @@ test("an agency goes from a sample file to a live feed, whose private fields sta
   await page.getByRole("cell", { name: "private-one" }).waitFor();
   await page.getByLabel("How skipper leaves").selectOption("Never");
   await page.getByLabel("How caller_phone leaves").selectOption("Only as a pseudonym");
+  await page.getByLabel("How location leaves").selectOption("Only to 500 m");
+  await page.getByRole("columnheader", { name: "latitude" }).waitFor({ state: "detached" });
   await page.getByLabel("Times are in").selectOption("Asia/Beirut");
   await page.getByRole("cell", { name: "(a pseudonym)" }).first().waitFor();
   assert.equal(await page.getByRole("cell", { name: "private-one" }).count(), 0);

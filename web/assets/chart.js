@@ -5,6 +5,7 @@ import { token } from "./map/ground.js";
 const HEIGHT = 260;
 /** Grey is left for last. */
 const COLOURS = [2, 4, 1, 3, 5, 0];
+const WHOLE_STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 
 /**
  * @typedef {object} Drawing
@@ -33,6 +34,7 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
   };
   const step = x.slice(1).reduce((least, next, at) => Math.min(least, next - x[at] || least), Infinity);
   const margin = Number.isFinite(step) ? step * (bars ? 0.6 : 0) : zone ? 3600 : 1;
+  const isWhole = series.every(([, values]) => values.every((value) => Number.isInteger(value ?? 0)));
   const share = 0.8 / series.length;
   const drawn = ([label], index) => {
     const colour = token(`feed-${COLOURS[index % COLOURS.length]}`);
@@ -62,7 +64,7 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
     },
     axes: [
       { ...axis, grid: { show: false }, ...(names ? byName : zone ? byTime : {}) },
-      { ...axis, size: 64 },
+      { ...axis, size: 64, ...(isWhole && { incrs: WHOLE_STEPS }) },
     ],
     series: [{ label, value: shown }, ...series.map(drawn)],
   };

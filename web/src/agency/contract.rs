@@ -126,6 +126,17 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
             }
         };
         Effect::watch(move || kind.get(), keep_private, false);
+        // Masking a place would hide nothing while its latitude and longitude left as fields of their own.
+        let sources = loaded.columns();
+        let hide_copies = move |own: &Privacy, _: Option<&Privacy>, _: Option<()>| {
+            for other in forms.read_value().iter().filter(|_| *own != Privacy::Open) {
+                let is_copy = other.loaded.columns().iter().any(|column| sources.contains(column));
+                if is_copy && other.privacy.get_untracked() == Privacy::Open {
+                    other.privacy.set(Privacy::LeftOut);
+                }
+            }
+        };
+        Effect::watch(move || privacy.get(), hide_copies, false);
         let columns = Vec::from_iter(loaded.columns().iter().map(ToString::to_string)).join(", ");
         view! {
             <tr class="unlabelled">
@@ -141,6 +152,6 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
             <SelectField label="Event time" value=time options=times />
             <SelectField label="Times are in" value=zone options=zones />
         </div>
-        <div class="compact"><Table headings=["Field", "Type", "It leaves the agency"]>{forms.get_value().into_iter().map(row).collect_view()}</Table></div>
+        <div class="dense"><Table headings=["Field", "Type", "It leaves the agency"]>{forms.get_value().into_iter().map(row).collect_view()}</Table></div>
     }
 }
