@@ -41,7 +41,7 @@ test("a query is completed as it is typed, and its answer is a table, a chart, a
   await page.getByText("Say why you need the data").waitFor();
 
   await run(page, "SELECT kind, COUNT(*) AS vehicles\nFROM traffic.vehicles\nGROUP BY kind\nORDER BY vehicles DESC");
-  await answer.getByRole("cell", { name: "car", exact: true }).waitFor();
+  await answer.getByRole("cell", { name: "van", exact: true }).waitFor();
   await answer.getByRole("button", { name: "Chart" }).click();
   await answer.locator(".chart canvas").waitFor();
   await inspect(page, "query-chart");
@@ -130,7 +130,7 @@ test("the catalogue shows a feed's days, and a report is filled at its agency", 
 });
 
 test("a question that needs approval is answered once the agency gives it, and the agency sees who asked", async (context) => {
-  const page = await work(context, browser, server.url, { ...analyst, refusals: [403] });
+  const page = await work(context, browser, server.url, { ...analyst, refusals: [409] });
   await run(page, "SELECT COUNT(*) AS keepers FROM traffic.keepers WHERE plate = 'B 000000'");
   await page.getByRole("alert").getByText("approval").waitFor();
   await inspect(page, "query-waiting");
@@ -151,11 +151,11 @@ test("a question that needs approval is answered once the agency gives it, and t
 test("every template is a valid rule", async (context) => {
   const page = await work(context, browser, `${server.url}/new-rule`, analyst);
   await page.getByLabel("On the feed").selectOption({ label: "police_incidents" });
-  const templates = (await page.getByLabel("Start from").locator("option").allTextContents()).slice(1);
+  const templates = (await page.getByLabel("Start from", { exact: true }).locator("option").allTextContents()).slice(1);
   assert.ok(templates.length > 0);
   for (const label of templates) {
     const checking = page.waitForResponse("**/rule-checks");
-    await page.getByLabel("Start from").selectOption({ label });
+    await page.getByLabel("Start from", { exact: true }).selectOption({ label });
     const { feeds, mistake } = await (await checking).json();
     assert.deepEqual([label, feeds, mistake ?? null], [label, ["police_incidents"], null]);
   }

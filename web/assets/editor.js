@@ -9,6 +9,7 @@ const THEME = {
   ".cm-placeholder": { color: "var(--text-soft)" },
   ".cm-tooltip": { border: "1px solid var(--line-strong)", background: "var(--surface)", boxShadow: "var(--shadow)" },
   ".cm-tooltip-autocomplete ul li[aria-selected]": { background: "var(--action)", color: "var(--on-fill)" },
+  "&:not(.cm-focused) .cm-tooltip-autocomplete": { display: "none" },
   ".cm-lintRange-error": { background: "none", textDecoration: "underline wavy var(--critical)" },
 };
 
@@ -18,9 +19,16 @@ const THEME = {
  * @param {InputEvent} event
  * @param {object} view
  */
-function typeOverSelection({ inputType, data }, view) {
-  if (inputType !== "insertText" || !data || view.state.selection.main.empty) return false;
-  view.dispatch(view.state.replaceSelection(data), { userEvent: "input.type" });
+function typeOverSelection(event, view) {
+  const [range] = event.getTargetRanges();
+  if (event.inputType !== "insertText" || !event.data || !range || range.collapsed) return false;
+  // The editor may not have heard of the selection yet, and a long one reaches past the lines that are drawn.
+  const [anchor, head] = [
+    view.posAtDOM(range.startContainer, range.startOffset),
+    view.posAtDOM(range.endContainer, range.endOffset),
+  ];
+  if (view.state.selection.main.empty) view.dispatch({ selection: { anchor, head } });
+  view.dispatch(view.state.replaceSelection(event.data), { userEvent: "input.type" });
   return true;
 }
 

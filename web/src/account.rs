@@ -65,7 +65,7 @@ fn Tokens() -> impl IntoView {
         view! {
             <tr>
                 <th scope="row">{name}</th>
-                <td class="wrap">{wording::list(roles.into_iter().map(wording::role))}<small>{wording::list(feeds)}</small></td>
+                <td class="wrap">{wording::list(roles.into_iter().map(wording::role))}{(!feeds.is_empty()).then(|| view! { <small>{wording::list(feeds)}</small> })}</td>
                 <td>{city.date_and_time(expires_at)}</td>
                 <td class="number"><ConfirmButton label="Revoke" question on_confirm=move || task.run(api::delete(own_path.clone()), move |()| tokens.reload()) /></td>
             </tr>
