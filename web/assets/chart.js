@@ -3,6 +3,7 @@
 import { token } from "./map/ground.js";
 
 const HEIGHT = 260;
+const DAY = 86400;
 /** Grey is left for last. */
 const COLOURS = [2, 4, 1, 3, 5, 0];
 const WHOLE_STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
@@ -24,16 +25,18 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
   const name = (place) => names[place] ?? "";
   const clipped = (text) => (text.length > 18 ? `${text.slice(0, 17)}…` : text);
   const byName = { incrs: [1, 2, 5, 10, 20, 50], space: 110, values: (_, at) => at.map(name).map(clipped) };
+  const isDaily = zone === "UTC" && x.every((seconds) => seconds % DAY === 0);
   const byTime = {
+    ...(isDaily && { incrs: [1, 2, 3, 7, 15, 30, 60, 90, 180, 365, 3650].map((days) => days * DAY) }),
     values: [
-      [28 * 86400, "{MMM} {YYYY}"],
-      [86400, "{D} {MMM}"],
+      [28 * DAY, "{MMM} {YYYY}"],
+      [DAY, "{D} {MMM}"],
       [60, "{HH}:{mm}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
       [0.001, "{HH}:{mm}:{ss}"],
     ],
   };
   const step = x.slice(1).reduce((least, next, at) => Math.min(least, next - x[at] || least), Infinity);
-  const margin = Number.isFinite(step) ? step * (bars ? 0.6 : 0) : zone ? 3600 : 1;
+  const margin = Number.isFinite(step) ? step * (bars ? 0.6 : 0) : isDaily ? 3 * DAY : zone ? 3600 : 1;
   const isWhole = series.every(([, values]) => values.every((value) => Number.isInteger(value ?? 0)));
   const share = 0.8 / series.length;
   const drawn = ([label], index) => {
@@ -52,7 +55,8 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
       paths: uPlot.paths.bars({ disp }),
     };
   };
-  const shown = names ? (_, at) => (at === null ? "–" : name(at)) : zone ? "{D} {MMM} {YYYY}, {HH}:{mm}" : undefined;
+  const moment = isDaily ? "{D} {MMM} {YYYY}" : "{D} {MMM} {YYYY}, {HH}:{mm}";
+  const shown = names ? (_, at) => (at === null ? "–" : name(at)) : zone ? moment : undefined;
   return {
     width,
     height: HEIGHT,

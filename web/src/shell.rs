@@ -169,7 +169,7 @@ fn TopBar() -> impl IntoView {
                 <h1><bdi>{name}</bdi>{simulated.then(|| view! { <Badge tone="accent" text="Simulated" /> })}</h1>
             })}
             <nav aria-label="Pages">{pages_for(session).map(link).collect_view()}</nav>
-            <FeedSummary />
+            {pages_for(session).any(|(href, _)| href == "/feeds").then(|| view! { <FeedSummary /> })}
             <time class="clock">
                 {move || identity.read().is_some().then(|| city.format(city.now.get(), "%H:%M:%S %Z"))}
             </time>
