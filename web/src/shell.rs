@@ -5,7 +5,7 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use leptos_router::components::{Outlet, ParentRoute, Redirect, Route, Router, Routes};
 use leptos_router::hooks::use_location;
-use leptos_router::{MatchNestedRoutes, NavigateOptions, path};
+use leptos_router::{NavigateOptions, path};
 
 use crate::account::AccountPage;
 use crate::administration::{AdministrationPage, Agencies, Users};
@@ -84,7 +84,7 @@ pub fn Shell() -> impl IntoView {
 }
 
 #[component(transparent)]
-fn AnalystRoutes() -> impl MatchNestedRoutes + Clone {
+fn AnalystRoutes() -> impl leptos_router::MatchNestedRoutes + Clone {
     view! {
         <ParentRoute path=path!("") view=Outlet>
             <Route path=path!("query/:name?") view=QueryPage />
@@ -101,7 +101,7 @@ fn AnalystRoutes() -> impl MatchNestedRoutes + Clone {
 }
 
 #[component(transparent)]
-fn OversightRoutes() -> impl MatchNestedRoutes + Clone {
+fn OversightRoutes() -> impl leptos_router::MatchNestedRoutes + Clone {
     view! {
         <ParentRoute path=path!("") view=Outlet>
             <Route path=path!("connect") view=ConnectorPage />

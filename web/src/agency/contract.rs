@@ -108,7 +108,7 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
     });
     let zones =
         Vec::from_iter(chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name().to_owned(), zone.name().to_owned())));
-    let row = |FieldForm { loaded, name, kind, privacy }| {
+    let row = move |FieldForm { loaded, name, kind, privacy }| {
         let choices = Signal::derive(move || {
             let masks = match kind.get() {
                 FieldType::Text => Some((Privacy::Pseudonym, "Only as a pseudonym")),
