@@ -134,6 +134,22 @@ fn a_wrong_city_file_is_status_2_with_its_place_and_cause() {
     }
 }
 
+#[test]
+fn an_agency_tries_a_dataset_and_sees_only_what_would_leave() {
+    let city = city();
+    let write = |name: &str, text: &str| fs::write(city.path().join(name), text).unwrap();
+    write("beds.toml", "feed = 'beds'\nfields = [{ name = 'free', type = 'int' }, { name = 'nurse', type = 'text' }]");
+    let entry = "agency = 'health'\ncontract = 'beds.toml'\nsource = { type = 'file', path = 'beds.csv' }";
+    write("edge.toml", &format!("[[datasets]]\n{entry}\npolicy.columns = ['free']"));
+    let (status, _, said) = outcome(&mut citypro(city.path(), "edge test edge.toml"));
+    assert!(status == 1 && said.contains("beds.csv"), "{said}");
+
+    write("beds.csv", "free,nurse\n41,private\nmany,private\n");
+    let (status, preview, said) = outcome(&mut citypro(city.path(), "edge test edge.toml"));
+    assert!(status == 0 && said.contains("1 were left out"), "{said}");
+    assert!(preview.contains("41") && !preview.contains("private"), "{preview}");
+}
+
 #[tokio::test]
 async fn an_agency_tries_a_file_loads_it_under_a_wrong_zone_and_reloads_it() {
     let city = city();

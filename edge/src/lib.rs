@@ -66,7 +66,7 @@ pub use crate::sources::web::choose_tls_provider;
 use crate::summary::Summary;
 pub use crate::summary::summary_contract;
 pub use crate::transport::{HttpTransport, LinkError, Transport};
-pub use crate::trial::{Trial, try_source};
+pub use crate::trial::{Trial, try_dataset, try_source};
 pub use crate::uplink::Uplink;
 
 pub struct Edge {

@@ -9,11 +9,14 @@ use arrow::compute::concat_batches;
 use citypro_broker::Envelope;
 use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::{DEFAULT_SEGMENT_BYTES, Log};
+use citypro_model::selection::Selection;
 use citypro_model::tally::Tally;
+use futures::TryStreamExt;
 
+use crate::datasets::{Dataset, Losses};
 use crate::feed::{Feed, KeptRefusal, kept_refusals};
 use crate::machine::ThisMachine;
-use crate::settings::FeedSettings;
+use crate::settings::{DatasetSettings, FeedSettings};
 use crate::sources;
 
 #[derive(Debug)]
@@ -58,4 +61,14 @@ pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::
         tally: progress.tally,
         problems: progress.problems,
     })
+}
+
+/// A dataset's first rows, as its policy would show them, and what an asker would be told is missing.
+pub async fn try_dataset(settings: &DatasetSettings, rows: usize) -> anyhow::Result<(Vec<RecordBatch>, Vec<String>)> {
+    let (dataset, losses) = (Dataset::open(settings, &[])?, Losses::default());
+    let columns = dataset.offer.fields.iter().map(|field| field.name.clone()).collect();
+    let first =
+        Selection { dataset: dataset.offer.name.clone(), columns, limit: Some(rows as u64), ..Selection::default() };
+    let rows = dataset.read(&first, &losses).await?.try_collect().await?;
+    Ok((rows, losses.notices()))
 }

@@ -3,9 +3,10 @@
 use std::io::stdout;
 use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
-use citypro_edge::{FeedSettings, Trial, try_source};
+use anyhow::{Context, anyhow, ensure};
+use citypro_edge::{DatasetSettings, FeedSettings, Trial, try_dataset, try_source};
 use citypro_formats::{OutputFormat, RowWriter};
+use citypro_model::dataset::DatasetSource;
 use citypro_model::time::Span;
 use clap::Args;
 
@@ -14,13 +15,13 @@ use crate::city::LoadedCity;
 
 #[derive(Args)]
 pub struct Test {
-    /// Names the edge's feeds and their sources
+    /// Names the edge's feeds and datasets, and their sources
     #[arg(value_name = "EDGE.toml")]
     file: PathBuf,
-    /// Try only this feed
+    /// Try only this feed or dataset
     #[arg(long)]
     feed: Option<String>,
-    /// How many rows to show of each feed
+    /// How many rows to show of each
     #[arg(long, default_value_t = 5)]
     rows: usize,
     /// How long to wait for a source's first rows
@@ -31,9 +32,14 @@ pub struct Test {
 impl Test {
     pub async fn run(&self) -> Result<(), Failure> {
         let city = LoadedCity::load(&self.file)?;
-        let mut feeds: Vec<_> = city.edges()?.into_iter().flat_map(|edge| edge.feeds).collect();
-        feeds.retain(|feed| self.feed.as_ref().is_none_or(|name| *name == feed.contract.feed));
-        if feeds.is_empty() {
+        let (edges, is_wanted) = (city.edges()?, |own: &String| self.feed.as_ref().is_none_or(|name| name == own));
+        let feeds =
+            Vec::from_iter(edges.iter().flat_map(|edge| &edge.feeds).filter(|feed| is_wanted(&feed.contract.feed)));
+        let mut datasets = Vec::from_iter(edges.iter().flat_map(|edge| &edge.datasets));
+        datasets.retain(|dataset| {
+            is_wanted(&dataset.contract.feed) && !matches!(dataset.source, DatasetSource::Feed { .. })
+        });
+        if feeds.is_empty() && datasets.is_empty() {
             return Err(city.wrong(
                 self.feed
                     .as_ref()
@@ -47,11 +53,28 @@ impl Test {
                 failures += 1;
             }
         }
+        for dataset in &datasets {
+            if let Err(error) = self.preview_dataset(dataset).await {
+                eprintln!("{}: {error:#}", dataset.contract.feed);
+                failures += 1;
+            }
+        }
         if failures == 0 {
             Ok(())
         } else {
-            Err(anyhow!("{failures} of {} sources failed; nothing was sent", feeds.len()).into())
+            Err(anyhow!("{failures} of {} sources failed; nothing was sent", feeds.len() + datasets.len()).into())
         }
+    }
+
+    async fn preview_dataset(&self, dataset: &DatasetSettings) -> anyhow::Result<()> {
+        let reading = tokio::time::timeout(self.wait.0, try_dataset(dataset, self.rows));
+        let (batches, notices) = reading.await.context("its source gave no answer within --wait")??;
+        eprintln!("{}: the dataset can be read", dataset.contract.feed);
+        notices.iter().for_each(|notice| eprintln!("  it {notice}"));
+        let mut table = RowWriter::new(stdout().lock(), OutputFormat::Table);
+        batches.iter().try_for_each(|rows| table.write(rows))?;
+        table.finish()?;
+        Ok(())
     }
 
     async fn preview(&self, feed: &FeedSettings) -> anyhow::Result<()> {
