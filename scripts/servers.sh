@@ -7,9 +7,11 @@ SERVER_PIDS=()
 # PostgreSQL refuses to run as root, and no other user can reach root's cache.
 if [ "$(id -u)" = 0 ]; then PROGRAMS=/var/cache/citypro/servers; else PROGRAMS=$CACHE/servers; fi
 
+# And Mosquitto, which shares its folder. Debian's packages of these two would also start them as services.
+need_postgres() { need_conda "$PROGRAMS" postgresql mosquitto; }
+
 need_servers() {
-    # Debian's packages of these two would also start them as services.
-    need_conda "$PROGRAMS" postgresql mosquitto
+    need_postgres
     if ! has mariadbd; then
         # Ubuntu 22.04 has them only under their version.
         if grep -qs 'jammy' /etc/os-release; then
@@ -74,7 +76,7 @@ start_postgres() {
     fi
     (cd "$SERVERS" && "${unprivileged[@]}" "$bin/initdb" --no-sync --auth trust --username citypro --encoding UTF8 --locale C postgres) >/dev/null
     start_server postgres "$port" "${unprivileged[@]}" "$bin/postgres" -D postgres -p "$port" -c listen_addresses=127.0.0.1 \
-        -c unix_socket_directories= -c wal_level=logical -c max_replication_slots=40 -c fsync=off
+        -c unix_socket_directories= -c wal_level=logical -c max_replication_slots=40 -c max_connections=300 -c fsync=off
     wait_for postgres "$bin/pg_isready" --host 127.0.0.1 --port "$port"
     export CITYPRO_TEST_POSTGRES=postgres://citypro@127.0.0.1:$port/postgres
 }

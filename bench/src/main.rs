@@ -1,0 +1,49 @@
+//! Benchmarks. Each prints its figures and gives its targets. A new one is a module, and a variant of [`Benchmark`].
+
+mod placement;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::target::Target;
+
+const NAME: &str = "scripts/bench";
+
+/// Runs a benchmark, or with no name all of them. The exit status is 1 if a target is missed.
+#[derive(Parser)]
+#[command(bin_name = NAME)]
+struct Arguments {
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// The four placement policies, under shifting and steady input rates
+    Placement(placement::Options),
+}
+
+impl Benchmark {
+    fn all() -> Vec<Self> {
+        let with_defaults = |command: &clap::Command| Arguments::parse_from([NAME, command.get_name()]).benchmark;
+        Arguments::command().get_subcommands().filter_map(with_defaults).collect()
+    }
+
+    async fn run(self) -> anyhow::Result<Vec<Target>> {
+        match self {
+            Self::Placement(options) => placement::run(options).await,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<ExitCode> {
+    let mut targets = Vec::new();
+    for benchmark in Arguments::parse().benchmark.map_or_else(Benchmark::all, |named| vec![named]) {
+        targets.extend(benchmark.run().await?);
+    }
+    targets.iter().for_each(|target| println!("{target}"));
+    Ok(if targets.iter().all(Target::is_hit) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,160 @@
+//! A run on real workers. The four policies run at once, each with a database and workers of its own, on the same
+//! topics. So they meet the same messages, and the same noise from the rest of the machine.
+
+use std::env;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use citypro_broker::signing::SigningKey;
+use citypro_broker::{KafkaBroker, Publisher, Topic};
+use citypro_experiment::score::{Observation, Score, Scorer};
+use citypro_experiment::workload::{Costs, ROUND_SECONDS, Workload};
+use citypro_model::api::Policy;
+use citypro_model::load::Load;
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_store::Store;
+use citypro_store::cluster::{self, placements, workers};
+use citypro_testing::{eventually, registry};
+use futures::future::try_join_all;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rdkafka::mocking::MockCluster;
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep_until};
+
+use super::city;
+
+/// In the order of [`Policy::ALL`].
+pub async fn run(workload: &Workload, costs: &Costs, seed: u64) -> anyhow::Result<Vec<Score>> {
+    // It speaks Kafka's protocol, and takes so little CPU that the workers alone limit the run.
+    let (kafka, key, folder) = (MockCluster::new(1)?, SigningKey::generate()?, tempfile::tempdir()?);
+    let feeds = (0..workload.rows[0].len()).map(|feed| Topic::Feed(city::feed_name(feed)));
+    feeds.chain([Topic::Alerts]).try_for_each(|topic| kafka.create_topic(&topic.to_string(), 1, 1))?;
+    let servers = kafka.bootstrap_servers();
+    let mut clusters = Vec::new();
+    for policy in Policy::ALL {
+        let cluster = Cluster::start(policy, workload, &servers, folder.path()).await?;
+        cluster.register(workload, costs, &key).await?;
+        clusters.push(cluster);
+    }
+    for cluster in &clusters {
+        let running = async || cluster.loads().await.iter().flatten().map(|load| load.rules.len()).sum::<usize>();
+        eventually("every rule runs", async || running().await == workload.rules.len()).await;
+    }
+
+    let start = Instant::now();
+    let watching = try_join_all(clusters.iter_mut().map(|cluster| cluster.watch(workload, start)));
+    Ok(tokio::try_join!(watching, send(workload, KafkaBroker::new(&servers), &key, start, seed))?.0)
+}
+
+/// The feeds take their turns through each second.
+async fn send(
+    workload: &Workload,
+    broker: KafkaBroker,
+    key: &SigningKey,
+    start: Instant,
+    seed: u64,
+) -> anyhow::Result<()> {
+    let (mut sent, mut random, epoch) = (vec![0; workload.rows[0].len()], StdRng::seed_from_u64(seed), time::now());
+    for (second, rows) in workload.rows.iter().enumerate() {
+        for (feed, count) in rows.iter().enumerate() {
+            let due = second as i64 * MICROS_PER_SECOND + feed as i64 * MICROS_PER_SECOND / rows.len() as i64;
+            sleep_until(start + Duration::from_micros(due.cast_unsigned())).await;
+            let message = city::message(sent[feed], *count as usize, epoch + due, &mut random)?;
+            let topic = Topic::Feed(city::feed_name(feed));
+            broker.publish(&topic, key.sign(&topic.to_string(), &message.encode()?)).await?;
+            sent[feed] = message.end_sequence();
+        }
+    }
+    Ok(())
+}
+
+struct Cluster {
+    store: Store,
+    /// In the order of the workload's nodes. They are killed when they are dropped.
+    processes: Vec<Child>,
+}
+
+impl Cluster {
+    async fn start(policy: Policy, workload: &Workload, kafka: &str, folder: &Path) -> anyhow::Result<Self> {
+        let binary = env::var_os("CITYPRO_BIN").context("CITYPRO_BIN is not set; run this through scripts/bench")?;
+        let database = citypro_testing::new_postgres().await;
+        let (store, round) = (Store::postgres(&database).await?, format!("{ROUND_SECONDS}s"));
+        cluster::set_policy(&mut *store.pool().acquire().await?, policy).await?;
+        let mut processes = Vec::new();
+        for (index, node) in workload.nodes.iter().enumerate() {
+            let mut command = Command::new(&binary);
+            command.args([
+                "cep",
+                "--listen",
+                "127.0.0.1:0",
+                "--broker",
+                &format!("kafka://{kafka}"),
+                "--database",
+                &database,
+            ]);
+            command.args(["--name", &format!("node{index}"), "--data"]).arg(folder.join(format!("{policy}{index}")));
+            command.args(["--cpu", &node.cpu.to_string(), "--memory", &(node.memory as u64 >> 20).to_string()]);
+            command.args(["--lease", "60s", "--checkpoint-every", &round, "--balance-every", &round]);
+            processes.push(command.stdout(Stdio::null()).kill_on_drop(true).spawn()?);
+        }
+        let cluster = Self { store, processes };
+        let has_joined = async || cluster.loads().await.is_ok_and(|loads| loads.len() == workload.nodes.len());
+        eventually("the workers have joined", has_joined).await;
+        Ok(cluster)
+    }
+
+    async fn register(&self, workload: &Workload, costs: &Costs, key: &SigningKey) -> anyhow::Result<()> {
+        let mut transaction = self.store.write().await?;
+        registry::add_edge(&mut transaction, city::EDGE, &key.public()).await;
+        for feed in 0..workload.rows[0].len() {
+            registry::add_feed(&mut transaction, &city::feed_name(feed), city::EDGE, &city::contract(feed)).await;
+        }
+        for (index, rule) in workload.rules.iter().enumerate() {
+            let (name, sql) = (format!("{index:06}"), city::sql(rule.kind, &rule.feeds));
+            let feeds = Vec::from_iter(rule.feeds.iter().map(|feed| city::feed_name(*feed)));
+            let feeds = Vec::from_iter(feeds.iter().map(String::as_str));
+            registry::add_rule(&mut transaction, &name, &sql, &feeds, costs.kinds[rule.kind].weight).await;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// In order of the workers' names.
+    async fn loads(&self) -> anyhow::Result<Vec<Load>> {
+        let loads = workers::loads(&mut *self.store.pool().acquire().await?).await?;
+        Ok(std::collections::BTreeMap::from_iter(loads).into_values().collect())
+    }
+
+    async fn watch(&mut self, workload: &Workload, start: Instant) -> anyhow::Result<Score> {
+        let mut scorer = Scorer::new(workload);
+        for second in workload.seconds() {
+            sleep_until(start + Duration::from_secs(second as u64 + 1)).await;
+            scorer.observe(&self.observe(workload).await?);
+        }
+        for process in &mut self.processes {
+            ensure!(process.try_wait()?.is_none(), "a worker ended during the run");
+        }
+        Ok(scorer.finish())
+    }
+
+    async fn observe(&self, workload: &Workload) -> anyhow::Result<Observation> {
+        let (loads, mut events_done) = (self.loads().await?, vec![0.0; workload.rules.len()]);
+        for running in loads.iter().flat_map(|load| &load.rules) {
+            let index: usize = running.rule.id.parse()?;
+            // A feed's message at offset N holds the rows of second N.
+            let read = |feed: &usize| {
+                let messages = running.offsets.get(&city::feed_name(*feed)).copied().unwrap_or(0) as usize;
+                workload.rows.iter().take(messages).map(|rows| rows[*feed]).sum::<f64>()
+            };
+            events_done[index] = workload.rules[index].feeds.iter().map(read).sum::<f64>().max(events_done[index]);
+        }
+        Ok(Observation {
+            events_done,
+            shares: loads.iter().zip(&workload.nodes).map(|(load, node)| load.demand().shares_of(*node)).collect(),
+            received_bytes: loads.iter().map(|load| load.received_bytes as f64).sum(),
+            moves: placements::moves(&mut *self.store.pool().acquire().await?).await?.len(),
+        })
+    }
+}
