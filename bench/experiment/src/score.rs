@@ -30,6 +30,8 @@ pub struct Score {
     /// Bytes a second.
     pub network: f64,
     pub moves: f64,
+    /// The part of the whole cluster's CPU that keeping up would take.
+    pub cpu_needed: f64,
     /// By second, with the warm-up.
     pub course: Vec<Moment>,
 }
@@ -55,6 +57,7 @@ pub struct Scorer<'a> {
     rules: Vec<Tally>,
     offered: f64,
     lost: f64,
+    cpu_seconds_needed: f64,
     /// At the end of the warm-up, and at the latest second.
     bytes_and_moves: [(f64, usize); 2],
     course: Vec<Moment>,
@@ -63,7 +66,7 @@ pub struct Scorer<'a> {
 impl<'a> Scorer<'a> {
     pub fn new(workload: &'a Workload) -> Self {
         let (rules, bytes_and_moves) = (vec![Tally::default(); workload.rules.len()], Default::default());
-        Self { workload, rules, offered: 0.0, lost: 0.0, bytes_and_moves, course: Vec::new() }
+        Self { workload, rules, offered: 0.0, lost: 0.0, cpu_seconds_needed: 0.0, bytes_and_moves, course: Vec::new() }
     }
 
     pub fn observe(&mut self, seen: &Observation) {
@@ -82,6 +85,10 @@ impl<'a> Scorer<'a> {
                 tally.scored_done += served;
             }
         }
+        if is_scored {
+            self.cpu_seconds_needed +=
+                seen.shares.iter().zip(&self.workload.nodes).map(|(shares, node)| shares[0] * node.cpu).sum::<f64>();
+        }
         self.bytes_and_moves[usize::from(is_scored)] = (seen.received_bytes, seen.moves);
         let backlog_seconds = (self.offered - all_done).max(0.0) / self.offered * (second + 1) as f64;
         self.course.push(Moment { imbalance: imbalance(&seen.shares), backlog_seconds, moves: seen.moves as f64 });
@@ -99,6 +106,9 @@ impl<'a> Scorer<'a> {
             imbalance: scored.iter().map(|moment| moment.imbalance).sum::<f64>() / seconds,
             network: (last.0 - first.0) / seconds,
             moves: (last.1 - first.1) as f64,
+            cpu_needed: self.cpu_seconds_needed
+                / seconds
+                / self.workload.nodes.iter().map(|node| node.cpu).sum::<f64>(),
             course: self.course,
         }
     }
@@ -120,6 +130,7 @@ impl Score {
             imbalance: mean(&|run| run.imbalance),
             network: mean(&|run| run.network),
             moves: mean(&|run| run.moves),
+            cpu_needed: mean(&|run| run.cpu_needed),
             course: (0..runs.first().map_or(0, |run| run.course.len())).map(moment).collect(),
         }
     }

@@ -1,6 +1,8 @@
 //! Measures what each kind of rule costs on this build and this machine. That sets the rates of the real runs, and is
 //! all that the simulation knows of the engine.
 
+use std::time::Duration;
+
 use anyhow::anyhow;
 use citypro_broker::Envelope;
 use citypro_broker::signing::{self, SigningKey};
@@ -16,8 +18,10 @@ use rand::rngs::StdRng;
 use super::city::{self, KINDS};
 
 /// A line is drawn through the costs of messages of these many rows.
-const SIZES: [usize; 2] = [10, 150];
-const MESSAGES: usize = 40;
+const SIZES: [usize; 2] = [40, 800];
+const MESSAGES: usize = 15;
+/// A worker sleeps between messages, and wakes to cold caches.
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub fn measure() -> anyhow::Result<Costs> {
     let mut catalog = Catalog::default();
@@ -49,6 +53,7 @@ fn cost_of_messages(plans: &[Plan], rows: usize) -> anyhow::Result<Vec<Resources
     for (number, feed) in (0..MESSAGES).flat_map(|number| [0, 1].map(|feed| (number, city::feed_name(feed)))) {
         let (first_sequence, now) = ((number * rows) as u64, number as i64 * MICROS_PER_SECOND);
         let signed = key.sign("", &city::message(first_sequence, rows, now, &mut random)?.encode()?);
+        std::thread::sleep(PAUSE);
         let (opened, cpu) =
             cpu_seconds_of(|| signing::open("", &signed).map(|(_, message)| Envelope::decode(&message)));
         let envelope = opened.map_err(|fault| anyhow!("a message is {fault:?}"))??;

@@ -51,6 +51,8 @@ impl Setting {
         let ((name, scale), mut runs) = (self.name_and_scale(), vec![Vec::new(); Policy::ALL.len()]);
         for seed in 1..=seeds {
             eprintln!("{name}, {rates:?}, seed {seed} of {seeds}");
+            // The machine's speed drifts, and the rates must follow it to keep real workers as busy as is meant.
+            let costs = &if self == Self::Real { calibration::measure()? } else { costs.clone() };
             let workload = Workload::new(scale, rates, costs, seed);
             let scores = match self {
                 Self::Real => processes::run(&workload, costs, seed).await?,
@@ -89,15 +91,18 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
 
 /// Gives each policy's means.
 fn print_table(runs: &[Vec<Score>]) -> Vec<Score> {
-    println!("policy           events/s  of offered  (worst, best)  imbalance       network    moves  would be lost");
+    println!(
+        "policy       CPU needed     events/s  of offered  (worst, best)  imbalance       network    moves  would be lost"
+    );
     let means = Vec::from_iter(runs.iter().map(|runs| Score::mean(runs)));
     for ((policy, runs), mean) in Policy::ALL.iter().zip(runs).zip(&means) {
         let kept_up = runs.iter().map(|run| run.throughput / run.offered * 100.0);
         let (worst, best) = (kept_up.clone().fold(f64::INFINITY, f64::min), kept_up.fold(0.0, f64::max));
         let (Score { throughput, imbalance, moves, .. }, network) = (mean, bytes_in_words(mean.network));
+        let needed = mean.cpu_needed * 100.0;
         let [done, lost] = [mean.throughput, mean.loss].map(|events| events / mean.offered * 100.0);
         println!(
-            "{policy:12} {throughput:12.0} {done:10.1}%  ({worst:5.1}, {best:5.1}) {imbalance:9.3} {network:>11}/s {moves:8.1} {lost:13.2}%"
+            "{policy:12} {needed:9.0}% {throughput:12.0} {done:10.1}%  ({worst:5.1}, {best:5.1}) {imbalance:9.3} {network:>11}/s {moves:8.1} {lost:13.2}%"
         );
     }
     println!();

@@ -39,13 +39,20 @@ pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
     })
 }
 
+/// Between nodes that are all full there is none: moves would add work, and no node could do more.
 fn gap(ledger: &Ledger, resource: usize) -> f64 {
-    let shares = ledger.nodes().map(|node| ledger.shares(node)[resource]);
+    let shares = ledger.nodes().map(|node| ledger.shares(node)[resource].min(1.0));
     shares.clone().fold(0.0, f64::max) - shares.fold(f64::INFINITY, f64::min)
 }
 
+/// While a node falls behind, a smaller gap is worth closing too.
+fn is_uneven_in(ledger: &Ledger, resource: usize) -> bool {
+    let is_overloaded = ledger.nodes().any(|node| ledger.shares(node)[resource] > 1.0 + EVEN);
+    gap(ledger, resource) > if is_overloaded { EVEN } else { UNEVEN }
+}
+
 pub fn is_uneven(ledger: &Ledger) -> bool {
-    (0..3).any(|resource| gap(ledger, resource) > UNEVEN)
+    (0..3).any(|resource| is_uneven_in(ledger, resource))
 }
 
 pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
@@ -54,7 +61,7 @@ pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
     let measured = Vec::from_iter(ledger.nodes().map(|node| ledger.shares(node)));
     for (resource, may_swap_places) in resources.into_iter().flat_map(|resource| [(resource, false), (resource, true)])
     {
-        if gap(ledger, resource) <= UNEVEN {
+        if !is_uneven_in(ledger, resource) {
             continue;
         }
         let even = ledger.even_shares(Resources::default())[resource];
@@ -135,7 +142,7 @@ impl Relief {
         let most = if self.may_swap_places { before - EVEN } else { after + EVEN / 2.0 };
         let choices = ledger.nodes().filter_map(|node| {
             let is_barred = parcel.iter().any(|rule| ledger.cluster.rules[*rule].barred.contains(&node));
-            if is_barred || ledger.shares(node)[self.resource] >= before - EVEN {
+            if is_barred || ledger.shares(node)[self.resource] >= before.min(1.0) - EVEN {
                 return None;
             }
             let shares = ledger.shares_after(parcel, node, 1);

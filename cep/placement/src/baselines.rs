@@ -67,7 +67,7 @@ pub fn shed_overload(ledger: &mut Ledger) -> Vec<Move> {
                 break;
             }
             let share_on = |node: usize| ledger.estimates[rule] * use_per_estimate / size(node);
-            let others = ledger.nodes_for(rule).filter(|node| *node != from);
+            let others = ledger.nodes_for(rule).filter(|node| *node != from && utilisation[*node] < OVERLOADED);
             let Some(to) = least(others.map(|node| (utilisation[node] + share_on(node), node))) else { continue };
             let after = (utilisation[from] - share_on(from), utilisation[to] + share_on(to));
             if after.1 <= after.0.max(RELIEVED) {

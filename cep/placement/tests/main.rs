@@ -117,6 +117,12 @@ fn the_few_rules_that_even_things_out_go_to_a_node_that_reads_their_feed() {
 }
 
 #[test]
+fn nothing_moves_between_nodes_that_are_all_overloaded() {
+    let overloaded = cluster(&[1.0; 2], (0..40).map(|n| rule(Some(n % 2), 0, [0.06, 0.15][n % 2])));
+    assert_eq!([Policy::Adaptive, Policy::Visiri].map(|policy| balanced(policy, &mut overloaded.clone())), [[], []]);
+}
+
+#[test]
 fn a_spike_of_one_round_moves_nothing() {
     let [calm, spike] =
         [0.04, 0.09].map(|cpu| cluster(&[1.0; 2], (0..20).map(|n| rule(Some(n % 2), 0, [0.04, cpu][n % 2]))));

@@ -13,10 +13,11 @@ use crate::checkpoint::Cursor;
 use crate::delivery::Source;
 use crate::reader::Reader;
 
-/// No reader gives way to others for longer than this.
+/// No reader waits for its rules' slower feeds for longer than this.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// A reader waits for one that is up to this many messages behind it, so that they merge on a busy host too.
-const CLOSE_BEHIND: u64 = 32;
+/// A reader that lags in any case waits for one that is up to this many messages behind it. Otherwise the two would
+/// not merge while their host is overloaded, which is when reading twice hurts most.
+const CLOSE_BEHIND: u64 = 64;
 
 /// The older reader has the lower one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,12 @@ struct Entry {
     siblings: Vec<ReaderId>,
     /// The readers of its rules' other feeds.
     partners: BTreeSet<ReaderId>,
+}
+
+impl Entry {
+    fn offset(&self) -> u64 {
+        self.reader.cursor.position.offset
+    }
 }
 
 impl Readers {
@@ -111,7 +118,9 @@ impl Readers {
         poll_fn(|context| {
             self.iter_mut().for_each(|reader| reader.poll(context));
             let ready = self.entries.iter().filter(|(_, entry)| self.is_ready(entry));
-            let first = ready.min_by_key(|(_, entry)| (self.gives_way(entry), entry.reader.ready_since()));
+            let first = ready.min_by_key(|(_, entry)| {
+                (self.waits_to_merge(entry), self.gives_way(entry), entry.reader.ready_since())
+            });
             first.map_or(Poll::Pending, |(id, _)| Poll::Ready(*id))
         })
         .await
@@ -124,15 +133,17 @@ impl Readers {
     /// The slowest input goes first. That leaves a backlog in the broker, where it costs nothing, instead of in a
     /// join's state. But rules at the head of a feed do not wait for those that are catching up.
     fn gives_way(&self, entry: &Entry) -> bool {
-        let offset = |entry: &Entry| entry.reader.cursor.position.offset;
-        let is_trailing = |entry: &Entry| self.siblings(entry).any(|sibling| offset(sibling) > offset(entry));
-        let is_close_behind =
-            |sibling: &Entry| (1..=CLOSE_BEHIND).contains(&offset(entry).saturating_sub(offset(sibling)));
-        let slower = self.slower_partners(entry).filter(|partner| is_trailing(entry) || !is_trailing(partner));
+        let is_trailing = |entry: &Entry| self.siblings(entry).any(|sibling| sibling.offset() > entry.offset());
+        let mut slower = self.slower_partners(entry).filter(|partner| is_trailing(entry) || !is_trailing(partner));
         entry.reader.ready_since().is_some_and(|since| since.elapsed() < PATIENCE)
-            && slower
-                .chain(self.siblings(entry).filter(|sibling| is_close_behind(sibling)))
-                .any(|other| self.is_ready(other))
+            && slower.any(|other| self.is_ready(other))
+    }
+
+    fn waits_to_merge(&self, entry: &Entry) -> bool {
+        let is_close_behind =
+            |sibling: &Entry| (1..=CLOSE_BEHIND).contains(&entry.offset().saturating_sub(sibling.offset()));
+        self.siblings(entry).any(|sibling| is_close_behind(sibling) && self.is_ready(sibling))
+            && entry.reader.lag_seconds() > PATIENCE.as_secs_f64()
     }
 
     fn siblings<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {

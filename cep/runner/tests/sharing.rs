@@ -39,6 +39,25 @@ async fn a_new_rule_holds_up_no_other_and_shares_their_reader_once_it_is_level()
 }
 
 #[tokio::test]
+async fn readers_merge_on_an_overloaded_host_before_its_backlog_is_gone() {
+    let bench = Bench::with(|settings| settings.cpu_budget = Some(0.01));
+    let rows = Vec::from_iter((0..500).map(|id| (id, 10)));
+    for number in 0..100 {
+        let mut envelope = envelope("police", number * 500, &rows, 10);
+        envelope.stamp.clock -= 60 * time::MICROS_PER_SECOND;
+        bench.broker.publish(&Topic::Feed("police".into()), envelope.encode().unwrap()).await.unwrap();
+    }
+    let offset = |rule| bench.load(rule).map(|load| load.offsets["police"]);
+    let story = async {
+        eventually("the first is under way", async || offset("count") > Some(3)).await;
+        bench.assign(assignment(&[COUNT, ("later", COUNT.1)]));
+        eventually("they share a reader", async || offset("later").is_some() && bench.runner.load().readers == 1).await;
+        assert!(offset("later") < Some(100));
+    };
+    bench.run(&[COUNT], story).await;
+}
+
+#[tokio::test]
 async fn a_replaced_table_reaches_a_running_rule_and_leaves_its_state() {
     let sql = "SELECT COUNT(*) AS id FROM TUMBLE(police, at, INTERVAL '60' SECOND) WHERE id IN (SELECT id FROM wanted) GROUP BY window_start";
     let with_versions = |versions: &[(i64, i64)]| {
