@@ -14,6 +14,9 @@ use crate::{Move, Strain};
 const UNEVEN: f64 = 0.15;
 /// One that is not worth closing further. Noise lives between the two, and moves nothing.
 const EVEN: f64 = 0.05;
+/// The part of a node's load that may hang on one feed before other nodes are preferred. Keeping a feed's rules together
+/// saves network, but lets a surge in that feed fall on one node.
+const MOST_EXPOSURE: f64 = 0.2;
 /// A move must repay its cost within this many seconds.
 const PAYBACK_SECONDS: f64 = 60.0;
 /// The cost of planning and restoring a rule, apart from carrying its state.
@@ -29,7 +32,7 @@ pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
             let shares = ledger.shares_after(&[rule], node, 1);
             let has_room = shares[0] <= fair_cpu * (1.0 + EVEN) && peak(shares) <= 1.0;
             let key = if has_room {
-                (ledger.new_feeds(rule, node), shares[0])
+                (unfitness(ledger, rule, node, fair_cpu), shares[0])
             } else {
                 (usize::MAX, if peak(shares) > 1.0 { peak(shares) } else { shares[0] })
             };
@@ -37,6 +40,12 @@ pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
         });
         least(choices)
     })
+}
+
+/// The feeds that the node would have to start reading. It is worse still if the node leans too much on one already.
+fn unfitness(ledger: &Ledger, rule: usize, node: usize, even_cpu: f64) -> usize {
+    let is_exposed = ledger.exposure(rule, node) > MOST_EXPOSURE * even_cpu;
+    ledger.new_feeds(rule, node) + if is_exposed { ledger.cluster.rules[rule].feeds.len() + 1 } else { 0 }
 }
 
 /// Between nodes that are all full there is none: moves would add work, and no node could do more.
@@ -64,11 +73,11 @@ pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
         if !is_uneven_in(ledger, resource) {
             continue;
         }
-        let even = ledger.even_shares(Resources::default())[resource];
+        let evens = ledger.even_shares(Resources::default());
         let mut sources = Vec::from_iter(ledger.movable().into_iter().enumerate());
         sources.sort_by(|a, b| ledger.shares(b.0)[resource].total_cmp(&ledger.shares(a.0)[resource]));
         for (from, rules) in sources {
-            let relief = Relief { from, resource, even, may_swap_places };
+            let relief = Relief { from, resource, even: evens[resource], even_cpu: evens[0], may_swap_places };
             for (to, rule) in relief.shed(ledger, rules) {
                 let strain = Strain { resource, from: measured[from][resource], to: measured[to][resource] };
                 moves.push(Move { rule, to, strain: Some(strain) });
@@ -83,6 +92,7 @@ struct Relief {
     from: usize,
     resource: usize,
     even: f64,
+    even_cpu: f64,
     /// A move may leave its target the busier of the two. Only coarse rules call for that, so it is tried last.
     may_swap_places: bool,
 }
@@ -147,8 +157,8 @@ impl Relief {
             }
             let shares = ledger.shares_after(parcel, node, 1);
             let share = shares[self.resource];
-            let new_feeds: usize = parcel.iter().map(|rule| ledger.new_feeds(*rule, node)).sum();
-            let preference = if share <= self.even + EVEN / 2.0 { new_feeds } else { usize::MAX };
+            let unfitness: usize = parcel.iter().map(|rule| unfitness(ledger, *rule, node, self.even_cpu)).sum();
+            let preference = if share <= self.even + EVEN / 2.0 { unfitness } else { usize::MAX };
             (share <= most && peak(shares) < before).then_some(((preference, share), node))
         });
         least(choices)

@@ -28,6 +28,8 @@ pub struct Account {
     pub estimate: f64,
     /// By feed, how many of the node's rules read it.
     readers: Vec<u32>,
+    /// By feed, the CPU of those rules.
+    readers_cpu: Vec<f64>,
 }
 
 impl<'a> Ledger<'a> {
@@ -41,8 +43,13 @@ impl<'a> Ledger<'a> {
             let cost = rule.cost.unwrap_or(Resources { cpu: estimate * cpu / estimated, ..Resources::default() });
             Resources { cpu: cost.cpu.max(LEAST_CPU * rule.weight), ..cost }
         });
-        let empty =
-            Account { demand: Resources::default(), rules: 0, estimate: 0.0, readers: vec![0; cluster.feeds.len()] };
+        let empty = Account {
+            demand: Resources::default(),
+            rules: 0,
+            estimate: 0.0,
+            readers: vec![0; cluster.feeds.len()],
+            readers_cpu: vec![0.0; cluster.feeds.len()],
+        };
         let (accounts, has_moved) = (vec![empty; cluster.nodes.len()], vec![false; cluster.rules.len()]);
         let mut ledger = Self { cluster, costs: costs.collect(), estimates, accounts, has_moved };
         for (index, rule) in cluster.rules.iter().enumerate() {
@@ -86,6 +93,12 @@ impl<'a> Ledger<'a> {
         self.cluster.rules[rule].feeds.iter().filter(|feed| self.accounts[node].readers[**feed] == 0).count()
     }
 
+    /// The greatest share of the node's CPU that hangs on one of the rule's feeds.
+    pub fn exposure(&self, rule: usize, node: usize) -> f64 {
+        let cpu = self.cluster.rules[rule].feeds.iter().map(|feed| self.accounts[node].readers_cpu[*feed]);
+        cpu.fold(0.0, f64::max) / self.cluster.nodes[node].cpu
+    }
+
     /// The node's shares if it gained these rules, or with a `sign` of -1 lost them.
     pub fn shares_after(&mut self, rules: &[usize], node: usize, sign: i32) -> [f64; 3] {
         let Account { demand, estimate, .. } = self.accounts[node];
@@ -117,6 +130,7 @@ impl<'a> Ledger<'a> {
         for feed in &self.cluster.rules[rule].feeds {
             let (before, readers) = (account.readers[*feed], &mut account.readers[*feed]);
             *readers = before.saturating_add_signed(sign);
+            account.readers_cpu[*feed] += self.costs[rule].cpu * f64::from(sign);
             if before == 0 || *readers == 0 {
                 change = change + self.cluster.feeds[*feed].unwrap_or_default().cost;
             }

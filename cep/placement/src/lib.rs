@@ -14,10 +14,12 @@ use std::fmt;
 use citypro_model::api::Policy;
 use citypro_model::load::{FeedLoad, Resources};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, peak};
 
 /// Strain must be seen in this many rounds running before it moves anything.
 pub const PATIENCE_ROUNDS: u32 = 2;
+/// A node that needs this share of a resource is beyond what noise explains, and is not made to wait.
+const ACUTE: f64 = 1.5;
 /// A rule that has moved stays for this many rounds.
 pub const SETTLING_ROUNDS: u32 = 3;
 
@@ -113,6 +115,8 @@ pub fn balance(policy: Policy, cluster: &Cluster, memory: Memory) -> (Vec<Move>,
     };
     let ledger = &mut Ledger::new(cluster);
     let strained_rounds = if is_strained(ledger) { memory.strained_rounds.saturating_add(1) } else { 0 };
-    let moves = if strained_rounds >= PATIENCE_ROUNDS { relieve(ledger) } else { Vec::new() };
+    let is_acute = ledger.nodes().any(|node| peak(ledger.shares(node)) > ACUTE);
+    let moves =
+        if strained_rounds >= if is_acute { 1 } else { PATIENCE_ROUNDS } { relieve(ledger) } else { Vec::new() };
     (moves, Memory { strained_rounds, ..memory })
 }

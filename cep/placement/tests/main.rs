@@ -27,7 +27,7 @@ fn rule(node: Option<usize>, feed: usize, cpu: f64) -> Rule {
 fn cluster(cores: &[f64], rules: impl IntoIterator<Item = Rule>) -> Cluster {
     Cluster {
         nodes: cores.iter().copied().map(node).collect(),
-        feeds: vec![None; 8],
+        feeds: vec![None; 60],
         rules: rules.into_iter().collect(),
     }
 }
@@ -42,14 +42,14 @@ fn placed(policy: Policy, mut cluster: Cluster) -> Vec<usize> {
     cluster.rules.iter().map(|rule| rule.node.unwrap()).collect()
 }
 
-/// The moves of the first round that may make any.
+/// The moves of the first round that makes any.
 fn balanced(policy: Policy, cluster: &mut Cluster) -> Vec<Move> {
-    let memory = (1..PATIENCE_ROUNDS).fold(Memory::default(), |memory, _| {
-        let (moves, memory) = balance(policy, cluster, memory);
-        assert_eq!(moves, []);
-        memory
-    });
-    let (moves, _) = balance(policy, cluster, memory);
+    let (mut moves, mut memory) = (Vec::new(), Memory::default());
+    for _ in 0..PATIENCE_ROUNDS {
+        if moves.is_empty() {
+            (moves, memory) = balance(policy, cluster, memory);
+        }
+    }
     apply(cluster, &moves);
     moves
 }
@@ -96,24 +96,27 @@ fn visiri_also_minds_estimated_cost_and_sheds_only_an_overload() {
 }
 
 #[test]
-fn new_rules_fill_nodes_by_their_size_and_keep_to_few_feeds() {
-    let rules = (0..60).map(|number| Rule { cost: None, ..rule(None, number % 6, 0.0) });
+fn new_rules_fill_nodes_by_their_size_and_keep_each_feed_on_few() {
+    let rules = (0..600).map(|number| Rule { cost: None, ..rule(None, number % 60, 0.0) });
     let nodes = placed(Policy::Adaptive, cluster(&[1.0, 2.0, 3.0], rules));
     let counts = [0, 1, 2].map(|node| nodes.iter().filter(|placed| **placed == node).count());
-    assert!(counts[0].abs_diff(10) <= 1 && counts[2].abs_diff(30) <= 1, "{counts:?}");
-    let readers = BTreeSet::from_iter(nodes.iter().enumerate().map(|(number, node)| (node, number % 6)));
-    assert!(readers.len() <= 9, "{readers:?}");
+    assert!(counts[0].abs_diff(100) <= 10 && counts[2].abs_diff(300) <= 15, "{counts:?}");
+    let readers = BTreeSet::from_iter(nodes.iter().enumerate().map(|(number, node)| (node, number % 60)));
+    assert!(readers.len() <= 63, "{readers:?}");
 }
 
 #[test]
-fn the_few_rules_that_even_things_out_go_to_a_node_that_reads_their_feed() {
+fn the_few_rules_that_even_things_out_go_to_a_node_that_reads_their_feed_but_does_not_lean_on_it() {
     let hot = [0.3, 0.2].into_iter().chain([0.02; 20]).map(|cpu| rule(Some(0), 0, cpu));
-    let mut cluster = cluster(&[1.0, 4.0, 4.0], hot.chain([rule(Some(1), 1, 1.2), rule(Some(2), 0, 1.3)]));
-    let moves = balanced(Policy::Adaptive, &mut cluster);
+    let others =
+        |on_the_feed| [rule(Some(1), 1, 1.2), rule(Some(2), 0, on_the_feed), rule(Some(2), 2, 1.3 - on_the_feed)];
+    let [mut reading, mut leaning] = [0.01, 1.0].map(|cpu| cluster(&[1.0, 4.0, 4.0], hot.clone().chain(others(cpu))));
+    assert_eq!(balanced(Policy::Adaptive, &mut leaning)[0].to, 1);
+    let moves = balanced(Policy::Adaptive, &mut reading);
     assert_eq!((moves[0].rule, moves[0].to), (0, 2));
     assert_eq!(moves[0].strain.unwrap().to_string(), "its worker needed 90% of its CPU, and the new one 32%");
     assert!(moves.len() <= 4, "{moves:?}");
-    assert!(percents(&cluster, 0).iter().all(|percent| (35..=41).contains(percent)), "{:?}", percents(&cluster, 0));
+    assert!(percents(&reading, 0).iter().all(|percent| (35..=41).contains(percent)), "{:?}", percents(&reading, 0));
 }
 
 #[test]
@@ -123,14 +126,15 @@ fn nothing_moves_between_nodes_that_are_all_overloaded() {
 }
 
 #[test]
-fn a_spike_of_one_round_moves_nothing() {
-    let [calm, spike] =
-        [0.04, 0.09].map(|cpu| cluster(&[1.0; 2], (0..20).map(|n| rule(Some(n % 2), 0, [0.04, cpu][n % 2]))));
+fn a_spike_of_one_round_moves_nothing_unless_it_is_acute() {
+    let [calm, spike, acute] =
+        [0.04, 0.09, 0.2].map(|cpu| cluster(&[1.0; 2], (0..20).map(|n| rule(Some(n % 2), 0, [0.04, cpu][n % 2]))));
     [&spike, &calm, &spike, &calm].into_iter().fold(Memory::default(), |memory, cluster| {
         let (moves, memory) = balance(Policy::Adaptive, cluster, memory);
         assert_eq!(moves, []);
         memory
     });
+    assert_ne!(balance(Policy::Adaptive, &acute, Memory::default()).0, []);
 }
 
 #[test]
