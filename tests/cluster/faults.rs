@@ -221,6 +221,14 @@ async fn a_thousand_rules_give_replays_alerts_through_moves_kills_a_pause_and_a_
         );
     }
     checkpointed_past(&api, end).await;
+    for worker in workers.values() {
+        let (_, metrics) = worker.page("/metrics").await;
+        let wanted = ["rules ", "checkpoint_milliseconds", "fenced"].map(|name| format!("citypro_cep_{name}"));
+        println!(
+            "{:?}",
+            Vec::from_iter(metrics.lines().filter(|line| wanted.iter().any(|name| line.starts_with(name))))
+        );
+    }
     let count = async || api.get("alerts?limit=1").await["total"].as_u64().unwrap() as usize;
     eventually("the core has stored them", async || {
         count().await >= expected.len() && stored_alerts(&api).await.len() >= expected.len()

@@ -27,6 +27,11 @@ impl Worker {
                 "Spent on reading, rules and checkpoints",
                 (load.cpu_seconds * 1e3) as u64,
             ),
+            (
+                "citypro_cep_checkpoint_milliseconds",
+                "How long the last checkpoint took",
+                (load.checkpoint_seconds * 1e3) as u64,
+            ),
             ("citypro_cep_received_bytes_total", "Of messages and of restored state", load.received_bytes),
             ("citypro_cep_fenced_checkpoints_total", "Refused, since their rule had moved", self.checkpoints.fenced()),
         ];

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::error::ArrowError;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::data::{Batch, Sources, conform};
 use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, Tables, shift};
@@ -36,10 +36,19 @@ struct Shared {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct Saved<'a> {
     fingerprint: [u8; 16],
     shared: Shared,
-    operators: Vec<Vec<u8>>,
+    #[serde(borrow)]
+    operators: Vec<OperatorState<'a>>,
+}
+
+/// Copied whole, where serde would take a slice a byte at a time.
+#[derive(Serialize, Deserialize)]
+struct OperatorState<'a>(#[serde(serialize_with = "whole")] &'a [u8]);
+
+fn whole<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 /// What an engine gives all of its rules.
@@ -112,9 +121,10 @@ impl Rule {
     }
 
     pub fn save(&self) -> Result<Vec<u8>, EngineError> {
-        let mut saved =
-            Saved { fingerprint: self.plan.fingerprint, shared: self.shared.clone(), operators: Vec::new() };
-        self.root.save(&mut saved.operators)?;
+        let mut states = Vec::new();
+        self.root.save(&mut states)?;
+        let operators = states.iter().map(|state| OperatorState(state)).collect();
+        let saved = Saved { fingerprint: self.plan.fingerprint, shared: self.shared.clone(), operators };
         let body = postcard::to_stdvec(&saved)?;
         Ok([MAGIC, &FORMAT.to_le_bytes()[..], blake3::hash(&body).as_bytes(), &body].concat())
     }
@@ -131,7 +141,7 @@ impl Rule {
             return Err(EngineError::ChangedPlan);
         }
         self.shared = saved.shared;
-        Ok(self.root.restore(&mut saved.operators.into_iter())?)
+        Ok(self.root.restore(&mut saved.operators.into_iter().map(|state| state.0))?)
     }
 }
 

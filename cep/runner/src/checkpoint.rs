@@ -1,6 +1,6 @@
 //! A rule's checkpoint: its engine state, and the positions at which that state was true.
 //!
-//! One byte of format version, then the rest in postcard.
+//! One byte of format version, the positions in postcard, and then the state as the engine gave it.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: u8 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Checkpoint {
     pub inputs: BTreeMap<String, SavedInput>,
     pub state: Vec<u8>,
@@ -41,12 +41,15 @@ impl From<FeedPosition> for SavedInput {
 
 impl Checkpoint {
     pub fn encode(&self) -> anyhow::Result<Bytes> {
-        Ok(postcard::to_extend(self, vec![FORMAT])?.into())
+        let mut bytes = postcard::to_extend(&self.inputs, vec![FORMAT])?;
+        bytes.extend_from_slice(&self.state);
+        Ok(bytes.into())
     }
 
     pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
         let (&format, rest) = bytes.split_first().context("it is empty")?;
         ensure!(format == FORMAT, "it has format {format}, and this CityPro reads {FORMAT}");
-        Ok(postcard::from_bytes(rest)?)
+        let (inputs, state) = postcard::take_from_bytes(rest)?;
+        Ok(Self { inputs, state: state.to_vec() })
     }
 }

@@ -39,6 +39,8 @@ pub struct Driver<'a> {
     received_bytes: u64,
     preparing: Task<Prepared>,
     saving: Task<Saved>,
+    checkpoint_began: Instant,
+    checkpoint_took: Duration,
     checkpoint_due: Instant,
     tending_due: Instant,
 }
@@ -54,6 +56,8 @@ impl<'a> Driver<'a> {
             received_bytes: 0,
             preparing: None,
             saving: None,
+            checkpoint_began: Instant::now(),
+            checkpoint_took: Duration::ZERO,
             checkpoint_due: Instant::now() + runner.settings.checkpoint_interval,
             tending_due: Instant::now(),
         }
@@ -134,6 +138,7 @@ impl<'a> Driver<'a> {
         self.rules.readers.catch_arrivals().await;
         let (unconfirmed, mut load) = self.with_rules(tending).await;
         (load.cpu_seconds, load.received_bytes) = (self.budget.spent_seconds, self.received_bytes);
+        load.checkpoint_seconds = self.checkpoint_took.as_secs_f64();
         {
             let mut board = self.runner.board();
             for rule in &mut load.rules {
@@ -148,6 +153,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn checkpoint(&mut self) {
+        self.checkpoint_began = Instant::now();
         let encoding = |RuleSet { lanes, readers, .. }: &mut RuleSet| {
             cpu_seconds_of(|| Vec::from_iter(lanes.iter_mut().flat_map(|lane| lane.checkpoints(readers))))
         };
@@ -176,6 +182,7 @@ impl<'a> Driver<'a> {
     fn note(&mut self, saved: Saved) {
         match saved {
             Ok(saved) => {
+                self.checkpoint_took = self.checkpoint_began.elapsed();
                 let mut board = self.runner.board();
                 for (rule, standing) in saved {
                     // It may have left meanwhile.

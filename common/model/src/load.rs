@@ -95,6 +95,8 @@ pub struct Load {
     pub cpu_seconds: f64,
     /// Of messages and of restored state, since the host started.
     pub received_bytes: u64,
+    /// How long the last checkpoint took, from its encoding to its commit.
+    pub checkpoint_seconds: f64,
 }
 
 impl Load {

@@ -96,8 +96,8 @@ impl Stage {
         self.inputs.iter().try_for_each(|input| input.save(states))
     }
 
-    pub fn restore(&mut self, states: &mut dyn Iterator<Item = Vec<u8>>) -> postcard::Result<()> {
-        self.operator.restore(&states.next().ok_or(postcard::Error::DeserializeUnexpectedEnd)?)?;
+    pub fn restore(&mut self, states: &mut dyn Iterator<Item = &[u8]>) -> postcard::Result<()> {
+        self.operator.restore(states.next().ok_or(postcard::Error::DeserializeUnexpectedEnd)?)?;
         self.inputs.iter_mut().try_for_each(|input| input.restore(states))
     }
 }
