@@ -120,7 +120,12 @@ impl Workload {
         let (fixed, varying) = all.fold((0.0, 0.0), |(fixed, varying), (cost, feed)| {
             (fixed + cost.per_message.cpu, varying + cost.per_row.cpu * popularity[feed])
         });
-        ((UTILISATION * self.nodes.iter().map(|node| node.cpu).sum::<f64>() - fixed) / varying).max(0.0)
+        // On a machine so slow that messages alone would fill it, there must still be rows to shift.
+        (self.intended_cores() - fixed).max(self.intended_cores() / 5.0) / varying
+    }
+
+    pub fn intended_cores(&self) -> f64 {
+        UTILISATION * self.nodes.iter().map(|node| node.cpu).sum::<f64>()
     }
 
     pub fn seconds(&self) -> Range<usize> {

@@ -51,11 +51,12 @@ impl Setting {
         let ((name, scale), mut runs) = (self.name_and_scale(), vec![Vec::new(); Policy::ALL.len()]);
         for seed in 1..=seeds {
             eprintln!("{name}, {rates:?}, seed {seed} of {seeds}");
-            // The machine's speed drifts, and the rates must follow it to keep real workers as busy as is meant.
-            let costs = &if self == Self::Real { calibration::measure()? } else { costs.clone() };
             let workload = Workload::new(scale, rates, costs, seed);
             let scores = match self {
-                Self::Real => processes::run(&workload, costs, seed).await?,
+                Self::Real => {
+                    let costs = processes::correct(workload, costs, seed).await?;
+                    processes::run(&Workload::new(scale, rates, &costs, seed), &costs, seed).await?
+                }
                 Self::Simulated => Policy::ALL.map(|policy| simulate(policy, &workload, costs, seed)).into(),
             };
             runs.iter_mut().zip(scores).for_each(|(runs, score)| runs.push(score));

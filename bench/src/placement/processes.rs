@@ -1,6 +1,7 @@
 //! A run on real workers. The four policies run at once, each with a database and workers of its own, on the same
 //! topics. So they meet the same messages, and the same noise from the rest of the machine.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 use std::process::Stdio;
@@ -21,54 +22,86 @@ use futures::future::try_join_all;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until};
 
 use super::city;
 
+const PILOT_SECONDS: usize = 8;
+
 /// In the order of [`Policy::ALL`].
 pub async fn run(workload: &Workload, costs: &Costs, seed: u64) -> anyhow::Result<Vec<Score>> {
-    // It speaks Kafka's protocol, and takes so little CPU that the workers alone limit the run.
-    let (kafka, key, folder) = (MockCluster::new(1)?, SigningKey::generate()?, tempfile::tempdir()?);
-    let feeds = (0..workload.rows[0].len()).map(|feed| Topic::Feed(city::feed_name(feed)));
-    feeds.chain([Topic::Alerts]).try_for_each(|topic| kafka.create_topic(&topic.to_string(), 1, 1))?;
-    let servers = kafka.bootstrap_servers();
-    let mut clusters = Vec::new();
-    for policy in Policy::ALL {
-        let cluster = Cluster::start(policy, workload, &servers, folder.path()).await?;
-        cluster.register(workload, costs, &key).await?;
-        clusters.push(cluster);
-    }
-    for cluster in &clusters {
-        let running = async || cluster.loads().await.iter().flatten().map(|load| load.rules.len()).sum::<usize>();
-        eventually("every rule runs", async || running().await == workload.rules.len()).await;
-    }
-
+    let site = Site::new(workload)?;
+    let mut clusters = try_join_all(Policy::ALL.map(|policy| site.start(policy, workload, costs))).await?;
     let start = Instant::now();
     let watching = try_join_all(clusters.iter_mut().map(|cluster| cluster.watch(workload, start)));
-    Ok(tokio::try_join!(watching, send(workload, KafkaBroker::new(&servers), &key, start, seed))?.0)
+    Ok(tokio::try_join!(watching, site.send(workload, start, seed))?.0)
 }
 
-/// The feeds take their turns through each second.
-async fn send(
-    workload: &Workload,
-    broker: KafkaBroker,
-    key: &SigningKey,
-    start: Instant,
-    seed: u64,
-) -> anyhow::Result<()> {
-    let (mut sent, mut random, epoch) = (vec![0; workload.rows[0].len()], StdRng::seed_from_u64(seed), time::now());
-    for (second, rows) in workload.rows.iter().enumerate() {
-        for (feed, count) in rows.iter().enumerate() {
-            let due = second as i64 * MICROS_PER_SECOND + feed as i64 * MICROS_PER_SECOND / rows.len() as i64;
-            sleep_until(start + Duration::from_micros(due.cast_unsigned())).await;
-            let message = city::message(sent[feed], *count as usize, epoch + due, &mut random)?;
-            let topic = Topic::Feed(city::feed_name(feed));
-            broker.publish(&topic, key.sign(&topic.to_string(), &message.encode()?)).await?;
-            sent[feed] = message.end_sequence();
-        }
+/// A worker with few rules runs each on cold caches, which costs more for each message than the calibration shows, and
+/// more again while the machine is busy. This finds how much, from a few seconds on workers with ample budgets.
+pub async fn correct(mut workload: Workload, costs: &Costs, seed: u64) -> anyhow::Result<Costs> {
+    let intended = workload.intended_cores();
+    workload.rows.truncate(PILOT_SECONDS);
+    workload.nodes.iter_mut().for_each(|node| node.cpu = 1.0);
+    let site = Site::new(&workload)?;
+    let cluster = site.start(Policy::RoundRobin, &workload, costs).await?;
+    site.send(&workload, Instant::now(), seed).await?;
+
+    let loads = cluster.loads().await?;
+    let feeds = BTreeMap::from_iter(loads.iter().flat_map(|load| &load.feeds));
+    let of_rules = loads.iter().flat_map(|load| &load.rules).filter_map(|rule| rule.cost);
+    let measured: f64 = of_rules.chain(feeds.values().map(|feed| feed.cost)).map(|cost| cost.cpu).sum();
+    let messages = feeds.len() + workload.rules.iter().map(|rule| rule.feeds.len()).sum::<usize>();
+    let mut costs = costs.clone();
+    for cost in costs.kinds.iter_mut().map(|kind| &mut kind.cost).chain([&mut costs.reading]) {
+        cost.per_message.cpu += (measured - intended) / messages as f64;
     }
-    Ok(())
+    Ok(costs)
+}
+
+/// What a run's clusters share.
+struct Site {
+    /// It speaks Kafka's protocol, and takes so little CPU that the workers alone limit the run.
+    kafka: MockCluster<'static, DefaultProducerContext>,
+    key: SigningKey,
+    folder: TempDir,
+}
+
+impl Site {
+    fn new(workload: &Workload) -> anyhow::Result<Self> {
+        let site = Self { kafka: MockCluster::new(1)?, key: SigningKey::generate()?, folder: tempfile::tempdir()? };
+        let feeds = (0..workload.rows[0].len()).map(|feed| Topic::Feed(city::feed_name(feed)));
+        feeds.chain([Topic::Alerts]).try_for_each(|topic| site.kafka.create_topic(&topic.to_string(), 1, 1))?;
+        Ok(site)
+    }
+
+    async fn start(&self, policy: Policy, workload: &Workload, costs: &Costs) -> anyhow::Result<Cluster> {
+        let cluster = Cluster::start(policy, workload, &self.kafka.bootstrap_servers(), self.folder.path()).await?;
+        cluster.register(workload, costs, &self.key).await?;
+        let running = async || cluster.loads().await.iter().flatten().map(|load| load.rules.len()).sum::<usize>();
+        eventually("every rule runs", async || running().await == workload.rules.len()).await;
+        Ok(cluster)
+    }
+
+    /// The feeds take their turns through each second.
+    async fn send(&self, workload: &Workload, start: Instant, seed: u64) -> anyhow::Result<()> {
+        let (broker, epoch) = (KafkaBroker::new(&self.kafka.bootstrap_servers()), time::now());
+        let (mut sent, mut random) = (vec![0; workload.rows[0].len()], StdRng::seed_from_u64(seed));
+        for (second, rows) in workload.rows.iter().enumerate() {
+            for (feed, count) in rows.iter().enumerate() {
+                let due = second as i64 * MICROS_PER_SECOND + feed as i64 * MICROS_PER_SECOND / rows.len() as i64;
+                sleep_until(start + Duration::from_micros(due.cast_unsigned())).await;
+                let message = city::message(sent[feed], *count as usize, epoch + due, &mut random)?;
+                let topic = Topic::Feed(city::feed_name(feed));
+                broker.publish(&topic, self.key.sign(&topic.to_string(), &message.encode()?)).await?;
+                sent[feed] = message.end_sequence();
+            }
+        }
+        Ok(())
+    }
 }
 
 struct Cluster {
@@ -124,7 +157,7 @@ impl Cluster {
     /// In order of the workers' names.
     async fn loads(&self) -> anyhow::Result<Vec<Load>> {
         let loads = workers::loads(&mut *self.store.pool().acquire().await?).await?;
-        Ok(std::collections::BTreeMap::from_iter(loads).into_values().collect())
+        Ok(BTreeMap::from_iter(loads).into_values().collect())
     }
 
     async fn watch(&mut self, workload: &Workload, start: Instant) -> anyhow::Result<Score> {

@@ -22,9 +22,11 @@ use crate::outbox::Outbox;
 use crate::preparation::{Preparation, Prepared};
 use crate::readers::ReaderId;
 use crate::rule_set::RuleSet;
-use crate::{Runner, Standing, going_on};
+use crate::{Runner, Settings, Standing, going_on};
 
 const TENDING_INTERVAL: Duration = Duration::from_millis(500);
+/// Checkpoints come less often if they would take more of the time than this. Large state must not starve its rules.
+const CHECKPOINTS_SHARE: f64 = 0.1;
 
 type Task<T> = Option<AbortOnDropHandle<T>>;
 type Saved = anyhow::Result<Vec<(RuleVersion, Standing)>>;
@@ -159,7 +161,9 @@ impl<'a> Driver<'a> {
         };
         let (taken, cpu_seconds) = self.with_rules(encoding).await;
         self.budget.spend(cpu_seconds);
-        self.checkpoint_due = Instant::now() + self.runner.settings.checkpoint_interval;
+        let Settings { checkpoint_interval, cpu_budget, .. } = self.runner.settings;
+        let affordable = cpu_seconds / cpu_budget.unwrap_or(1.0).min(1.0) / CHECKPOINTS_SHARE;
+        self.checkpoint_due = Instant::now() + checkpoint_interval.max(Duration::from_secs_f64(affordable));
         if taken.is_empty() {
             return;
         }
