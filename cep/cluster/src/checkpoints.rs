@@ -119,7 +119,7 @@ impl Checkpoints for FencedCheckpoints {
             }
         }
         tracing::error!(
-            "checkpoint {path} is not among this worker's files, so its rule reads the broker again; give every worker the same --checkpoints"
+            "checkpoint {path} is not among this worker's files, so its rule reads the broker again; give every worker the same --storage"
         );
         Ok(None)
     }

@@ -119,9 +119,10 @@ impl<'a> Driver<'a> {
             blocking(move || (cpu_seconds_of(|| lane.take(reader, &taken)), lane))
         });
         let mut results = Vec::new();
-        for ((of_lane, cpu_seconds), lane) in join_all(lanes).await {
+        for (((of_lane, of_rules), cpu_seconds), lane) in join_all(lanes).await {
             self.rules.lanes.push(lane);
             self.budget.spend(cpu_seconds);
+            self.rules.readers[reader].charge(cpu_seconds - of_rules, taken.pace);
             results.extend(of_lane);
         }
         self.rules.merge_level(reader);

@@ -53,8 +53,10 @@ pub struct Stream<'a> {
 }
 
 impl Lane {
-    /// Gives a message to the rules that `reader` serves.
-    pub fn take(&mut self, reader: ReaderId, taken: &Taken) -> Vec<RuleResult> {
+    /// Gives a message to the rules that `reader` serves. With their results comes the CPU that they were charged.
+    pub fn take(&mut self, reader: ReaderId, taken: &Taken) -> (Vec<RuleResult>, f64) {
+        let uncounted = |rules: &HashMap<String, Running>| rules.values().map(|rule| rule.spent.cpu).sum::<f64>();
+        let before = uncounted(&self.rules);
         let outputs = taken.delivery.give(&mut self.engine, &mut |name, work| {
             let rule = self.rules.get_mut(going_on::original(name));
             if let Some(rule) = rule.filter(|rule| rule.inputs.iter().any(|input| input.reader == reader)) {
@@ -62,6 +64,7 @@ impl Lane {
             }
         });
         let results = self.results(&outputs);
+        let charged = uncounted(&self.rules) - before;
         for rule in self.rules.values_mut() {
             let Some(input) = rule.inputs.iter_mut().find(|input| input.reader == reader) else { continue };
             let spent = std::mem::take(&mut rule.spent);
@@ -70,7 +73,7 @@ impl Lane {
             input.missing_rows += taken.delivery.missing_rows;
             rule.is_unsaved = true;
         }
-        results
+        (results, charged)
     }
 
     pub fn results(&mut self, outputs: &[Output]) -> Vec<RuleResult> {

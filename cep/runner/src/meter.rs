@@ -53,6 +53,11 @@ impl Rate {
         self.settled = self.settled * pace.kept + (1.0 - pace.kept);
     }
 
+    /// For the stretch that was added last.
+    pub fn add_more(&mut self, spent: f64, pace: Pace) {
+        self.average += spent * pace.weight;
+    }
+
     pub fn per_second(self) -> f64 {
         self.average / self.settled.max(0.1)
     }

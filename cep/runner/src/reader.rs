@@ -103,6 +103,11 @@ impl Reader {
         Some(Taken { delivery, pace, bytes, cpu_seconds })
     }
 
+    /// Counts what the last message cost the lanes apart from any one rule, such as probing their index.
+    pub fn charge(&mut self, cpu_seconds: f64, pace: Pace) {
+        self.cpu.add_more(cpu_seconds, pace);
+    }
+
     fn last_sent(&self) -> Option<i64> {
         self.cursor.position.edges.values().map(|edge| edge.clock).max().filter(|clock| *clock != i64::MIN)
     }
