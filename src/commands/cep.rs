@@ -17,6 +17,7 @@ use crate::server::{self, DEFAULT_DATA, Exposure, Server, announce};
 #[derive(Args)]
 #[command(mut_arg("broker", |flag| flag.required(true).help("The core's Kafka")))]
 #[command(mut_arg("database", |flag| flag.required(true).help("The core's PostgreSQL")))]
+#[command(mut_arg("storage", |flag| flag.help("The core's S3-compatible storage, for large checkpoints [default: they stay in the database]")))]
 pub struct Cep {
     /// Where to answer /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7410")]
@@ -31,9 +32,6 @@ pub struct Cep {
     /// Its name in the cluster [default: one made up at its first start]
     #[arg(long, value_parser = parse_name, env = "CITYPRO_WORKER_NAME")]
     name: Option<String>,
-    /// A folder that every worker shares, for large checkpoints [default: they stay in the database]
-    #[arg(long, value_name = "DIR")]
-    checkpoints: Option<PathBuf>,
     /// The cores that its rules are held to, such as 0.5 or 4 [default: all, with no limit]
     #[arg(long, value_name = "CORES", value_parser = parse_cores, help_heading = "Capacity")]
     cpu: Option<f64>,
@@ -67,7 +65,7 @@ impl Cep {
         server::run(async {
             let mut server = Server::bind(self.listen, &self.exposure).await?;
             let backend = Backend::open(&self.backend, &self.data).await?;
-            backend.host_worker(settings, self.checkpoints.as_deref(), &self.data, &mut server)?;
+            backend.host_worker(settings, &self.data, &mut server)?;
             announce(format_args!("Worker: {}", server.url()?));
             server.serve(Router::new()).await
         })

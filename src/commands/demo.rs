@@ -53,7 +53,7 @@ impl Demo {
                 platform.serve_postgres(address, &self.exposure).await?;
             }
             platform.start_notifying(Outlets { public_url: platform.server.url()?, mailer: None });
-            platform.backend.host_worker(Default::default(), None, data, &mut platform.server)?;
+            platform.backend.host_worker(Default::default(), data, &mut platform.server)?;
             let sources = platform.host_edges(&city, data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());
             platform.server.spawn(demo.run(sources, resume_from, stop));

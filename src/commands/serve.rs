@@ -62,7 +62,7 @@ impl CoreOptions {
             platform.start_notifying(Outlets { public_url, mailer: self.mail.mailer()? });
             // No other process could reach the embedded defaults, and the cluster's rules would never run.
             if is_whole || !platform.backend.is_shared {
-                platform.backend.host_worker(Default::default(), None, &self.data, &mut platform.server)?;
+                platform.backend.host_worker(Default::default(), &self.data, &mut platform.server)?;
             }
             if let Some(city) = city.as_ref().filter(|_| is_whole) {
                 platform.host_edges(city, &self.data).await?;

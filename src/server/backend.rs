@@ -124,28 +124,20 @@ impl Backend {
         })
     }
 
-    /// A worker with no name takes the one in its folder. `files` are where every worker finds large checkpoints.
-    pub fn host_worker(
-        &self,
-        mut settings: Settings,
-        files: Option<&Path>,
-        data: &Path,
-        server: &mut Server,
-    ) -> anyhow::Result<()> {
+    /// A worker with no name takes the one in its folder.
+    pub fn host_worker(&self, mut settings: Settings, data: &Path, server: &mut Server) -> anyhow::Result<()> {
         let folder = data.join("cep");
         let lock = claim_folder(&folder)?;
         if settings.name.is_empty() {
             settings.name = worker_name(folder.join("name"))?;
         }
         // A worker's own folder will do only if no other worker can join.
-        let is_alone = !self.is_shared && self.checkpoints.is_none();
-        let files = files.map(Path::to_owned).or_else(|| is_alone.then(|| folder.join("checkpoints")));
-        let files =
-            files.map(|path| files::in_folder(&path).with_context(|| path.display().to_string())).transpose()?;
-        let (worker, stop) = (
-            Worker::new(settings, self.store.clone(), self.broker.clone(), files.or(self.checkpoints.clone()))?,
-            server.stop.clone(),
-        );
+        let files = match self.checkpoints.clone() {
+            None if !self.is_shared => Some(files::in_folder(&folder.join("checkpoints"))?),
+            shared => shared,
+        };
+        let (worker, stop) =
+            (Worker::new(settings, self.store.clone(), self.broker.clone(), files)?, server.stop.clone());
         let worker = Arc::new(worker);
         server.watch(worker.clone());
         server.spawn(async move {
