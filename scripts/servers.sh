@@ -78,7 +78,7 @@ start_postgres() {
     start_server postgres "$port" "${unprivileged[@]}" "$bin/postgres" -D postgres -p "$port" -c listen_addresses=127.0.0.1 \
         -c unix_socket_directories= -c wal_level=logical -c max_replication_slots=40 -c max_connections=300 -c fsync=off
     wait_for postgres "$bin/pg_isready" --host 127.0.0.1 --port "$port"
-    export CITYPRO_TEST_POSTGRES=postgres://citypro@127.0.0.1:$port/postgres
+    export CITYPRO_TEST_POSTGRES=postgres://citypro@127.0.0.1:$port/postgres CITYPRO_TEST_PSQL=$bin/psql
 }
 
 start_mariadb() {

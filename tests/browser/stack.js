@@ -48,7 +48,7 @@ export class Server {
       createInterface(this.#process.stdout).on("line", (line) => {
         const [, feed, source] = line.match(/^Feed (\w+): (\S+)/) ?? [];
         if (feed) this.sources[feed] = `http://${source}/`;
-        const address = line.match(/Dashboard:\s+(http\S+)/);
+        const address = line.match(/(?:Dashboard|Worker):\s+(http\S+)/);
         if (address) resolve(new URL(address[1]).origin);
       });
     });

@@ -13,6 +13,7 @@ mod audit;
 mod browser;
 mod city;
 mod edges;
+mod cluster;
 mod feeds;
 mod map;
 mod notifications;

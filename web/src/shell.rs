@@ -14,6 +14,7 @@ use crate::alerts::{AlertPanel, Alerts, HandoverPage, SilencesPage, UrgentBanner
 use crate::audit::{AuditLog, AuditPage, AuditReport};
 use crate::city::City;
 use crate::edges::Edges;
+use crate::cluster::ClusterPage;
 use crate::feeds::{FeedSummary, FeedsPage};
 use crate::notifications::NotificationsPage;
 use crate::purpose::Purpose;
@@ -35,6 +36,7 @@ const PAGES: &[(&str, &str, &[Role])] = &[
     ("/admin", "Admin", &[Role::Administrator]),
     ("/notifications", "Notifications", &[Role::Administrator]),
     ("/audit", "Audit", &[Role::Auditor]),
+    ("/cluster", "Cluster", &[Role::Analyst, Role::Administrator]),
 ];
 
 fn pages_for(session: CurrentSession) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -73,6 +75,7 @@ pub fn Shell() -> impl IntoView {
                     <Route path=path!("handover") view=HandoverPage />
                     <Route path=path!("silences") view=SilencesPage />
                     <Route path=path!("notifications") view=NotificationsPage />
+                    <Route path=path!("cluster") view=ClusterPage />
                     <Route path=path!("feeds") view=FeedsPage />
                     <Route path=path!("account") view=AccountPage />
                     <AnalystRoutes />
