@@ -6,9 +6,10 @@ mod audit;
 mod cluster;
 mod demo_rules;
 mod federation;
-mod process;
 mod public_data;
 mod reading;
 mod rules;
 mod servers;
 mod trust;
+
+use citypro_testing::process;

@@ -1,6 +1,7 @@
 //! Benchmarks. Each prints its figures and gives its targets. A new one is a module, and a variant of [`Benchmark`].
 
 mod placement;
+mod platform;
 mod target;
 
 use std::process::ExitCode;
@@ -23,6 +24,16 @@ struct Arguments {
 enum Benchmark {
     /// The four placement policies, under shifting and steady input rates
     Placement(placement::Options),
+    /// An edge's rate against serde_json, its memory, and the size of its binary
+    Edge,
+    /// From a socket to stored and queryable, and memory over ten minutes
+    EndToEnd(platform::end_to_end::Options),
+    /// From a socket to a client's live stream of alerts
+    Latency(platform::latency::Options),
+    /// Queries over 50 million stored events, against DuckDB
+    Queries,
+    /// What ten times the edges cost the core
+    ManyEdges,
 }
 
 impl Benchmark {
@@ -34,6 +45,11 @@ impl Benchmark {
     async fn run(self) -> anyhow::Result<Vec<Target>> {
         match self {
             Self::Placement(options) => placement::run(options).await,
+            Self::Edge => platform::edge::run().await,
+            Self::EndToEnd(options) => platform::end_to_end::run(options).await,
+            Self::Latency(options) => platform::latency::run(options).await,
+            Self::Queries => platform::queries::run().await,
+            Self::ManyEdges => platform::growth::run().await,
         }
     }
 }

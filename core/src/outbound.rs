@@ -1,6 +1,5 @@
 //! Calls from the core to other servers.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -23,6 +22,5 @@ pub fn client_for(url: &Url, patience: Duration) -> reqwest::Result<Client> {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    url.host_str().is_some_and(citypro_model::host::is_loopback)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use citypro_broker::{Message, Subscription, Topic};
 use citypro_model::position::FeedPosition;
 use citypro_store::{Store, json};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use sqlx::AnyConnection;
 use tokio::time::{Instant, timeout_at};
 
@@ -56,7 +56,12 @@ pub async fn next_run(messages: &mut Subscription, linger: Duration, bytes: usiz
     let mut run = vec![messages.next().await.context("the broker stopped sending")??];
     let (deadline, mut taken) = (Instant::now() + linger, run[0].payload.len());
     while taken < bytes {
-        let Ok(Some(message)) = timeout_at(deadline, messages.next()).await else { break };
+        // Even a timer that is already due may take a millisecond.
+        let next = match linger.is_zero() {
+            true => messages.next().now_or_never(),
+            false => timeout_at(deadline, messages.next()).await.ok(),
+        };
+        let Some(message) = next.flatten() else { break };
         let message = message?;
         taken += message.payload.len();
         run.push(message);

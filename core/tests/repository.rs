@@ -11,6 +11,7 @@ use crate::harness::{TestCore, city, envelope};
 citypro_testing::on_both_databases!(
     each_row_is_stored_once_through_repeats_and_restarts_and_gaps_are_counted,
     small_files_are_merged_and_a_retracted_load_is_removed,
+    only_old_files_that_this_installation_never_listed_are_swept,
     a_query_sees_the_latest_version_of_each_row,
     a_query_can_only_read_feeds_and_a_wrong_one_is_explained,
     the_map_shows_an_incident_as_one_event,
@@ -56,8 +57,8 @@ async fn small_files_are_merged_and_a_retracted_load_is_removed(postgres: Option
         core.publish(pair).await;
         core.has_stored(index * 2 + 2).await;
     }
-    let files = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM event_files WHERE retired_at IS NULL");
-    assert_eq!(files.fetch_one(core.store.pool()).await.unwrap(), 4);
+    let files = || sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM event_files WHERE retired_at IS NULL");
+    settles_at(4, async || files().fetch_one(core.store.pool()).await.unwrap()).await;
 
     core.publish(Envelope { retraction: Some(Retraction { load: 1 }), ..rows(22..22) }).await;
     core.has_stored(12).await;
@@ -66,6 +67,23 @@ async fn small_files_are_merged_and_a_retracted_load_is_removed(postgres: Option
     sqlx::query("UPDATE event_files SET retired_at = 0 WHERE retired_at > 0").execute(core.store.pool()).await.unwrap();
     settles_at(2, async || std::fs::read_dir(core.folder.path().join("events/calls/2025-03-01")).unwrap().count())
         .await;
+}
+
+async fn only_old_files_that_this_installation_never_listed_are_swept(postgres: Option<String>) {
+    let mut core = TestCore::start(postgres).await;
+    core.publish(rows(0..1)).await;
+    core.has_stored(1).await;
+    let day = core.folder.path().join("events/calls/2025-03-01");
+    let listed = std::fs::read_dir(&day).unwrap().next().unwrap().unwrap().file_name().into_string().unwrap();
+    let names = [&listed, "another.v1.parquet", &format!("{listed}.new"), &format!("{listed}.stray")];
+    for name in names {
+        let file = std::fs::File::options().create(true).append(true).open(day.join(name)).unwrap();
+        if !name.ends_with("new") {
+            file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+    }
+    core.restart(city()).await;
+    settles_at([true, true, true, false], async || names.map(|name| day.join(name).exists())).await;
 }
 
 async fn a_query_sees_the_latest_version_of_each_row(postgres: Option<String>) {

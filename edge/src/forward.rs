@@ -19,6 +19,7 @@ use crate::feed::{Feed, Problem};
 
 pub const ALERTS_SENT: &str = "alerts sent";
 const JOURNALLED: &str = "journalled";
+const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 const JOURNAL_INTERVAL: Duration = Duration::from_secs(3600);
 /// Bounds the memory that packing takes, however well a segment was compressed.
 const PACKED_AT_ONCE_BYTES: usize = 8 << 20;
@@ -27,6 +28,7 @@ pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
     let forwarder = Forwarder { edge, broker };
     tokio::join!(
         forwarder.keep_sending_alerts(),
+        forwarder.keep_noting_alerts(),
         join_all(edge.feeds.iter().filter(|feed| !feed.is_withheld()).map(|feed| forwarder.keep_sending_rows(feed)))
     );
 }
@@ -64,10 +66,20 @@ impl Forwarder<'_> {
                 self.broker.publish(&Topic::Alerts, message.payload.clone()).await?;
                 self.edge.alerts_sent.send_replace(message.offset + 1);
             }
-            if let Some(last) = messages.last() {
-                self.edge.notebook.note(ALERTS_SENT, &(last.offset + 1)).await?;
-                log.release(last.offset + 1)?;
+        }
+    }
+
+    /// Apart from sending, so that no alert waits for this sync. A crash repeats those since the last note.
+    async fn keep_noting_alerts(&self) {
+        let mut backoff = Backoff::new(format!("edge `{}` cannot note the alerts that it sent", self.edge.name()));
+        let mut noted = *self.edge.alerts_sent.borrow();
+        loop {
+            self.edge.alerts_sent.subscribe().wait_for(|sent| *sent > noted).await.ok();
+            match note_alerts_sent(self.edge).await {
+                Ok(sent) => noted = sent,
+                Err(error) => backoff.after(error).await,
             }
+            tokio::time::sleep(NOTE_INTERVAL).await;
         }
     }
 
@@ -131,6 +143,11 @@ impl Forwarder<'_> {
         let raised = self.edge.alerts.end();
         self.edge.alerts_sent.subscribe().wait_for(|sent| *sent >= raised).await.ok();
     }
+}
+
+pub async fn note_alerts_sent(edge: &Edge) -> anyhow::Result<u64> {
+    let sent = *edge.alerts_sent.borrow();
+    edge.notebook.note(ALERTS_SENT, &sent).await.map(|()| sent)
 }
 
 async fn read(mut reader: LogReader) -> anyhow::Result<(Vec<Message>, LogReader)> {

@@ -169,6 +169,7 @@ impl Edge {
         let summaries = futures::future::join_all(self.summaries.iter().map(|summary| summary.run(&stop)));
         tokio::join!(stop.run_until_cancelled(upkeep), local_rules::run(&self, &stop), summaries);
         tasks.join_all().await;
+        forward::note_alerts_sent(&self).await.ok();
         forward::journal_what_was_sent(&self).await.ok();
         for feed in &self.feeds {
             // Without it the next start reads a little more of the cache.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use citypro_model::host;
 use futures::{StreamExt, stream};
 use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication,
@@ -99,10 +100,8 @@ impl KafkaBroker {
 
     /// Whether rows would cross a network unencrypted, with nobody having chosen that.
     pub fn is_exposed_by_default(&self) -> bool {
-        let is_local = |server: &str| {
-            let host = server.trim().rsplit_once(':').map_or(server, |(host, _)| host).trim_matches(['[', ']']);
-            host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-        };
+        let is_local =
+            |server: &str| host::is_loopback(server.trim().rsplit_once(':').map_or(server, |(host, _)| host));
         self.settings.get("security.protocol").is_none() && !self.servers.split(',').all(is_local)
     }
 

@@ -14,11 +14,14 @@ use crate::WireError;
 
 /// Each buffer is compressed apart, which costs more than it saves on a few rows.
 const FEWEST_BYTES_TO_COMPRESS: usize = 16 * 1024;
+/// Every row is compressed twice at its edge, which may be a small machine.
+const ZSTD_LEVEL: i32 = 1;
 
 pub fn encode(rows: &RecordBatch) -> Result<Vec<u8>, WireError> {
     let write = || {
         let compression = (rows.get_array_memory_size() >= FEWEST_BYTES_TO_COMPRESS).then_some(CompressionType::ZSTD);
         let options = IpcWriteOptions::default().try_with_compression(compression)?;
+        let options = options.try_with_compression_level(compression.map(|_| ZSTD_LEVEL))?;
         let mut writer = StreamWriter::try_new_with_options(Vec::new(), rows.schema_ref(), options)?;
         writer.write(rows)?;
         writer.into_inner()
@@ -30,7 +33,10 @@ pub fn decode(bytes: &[u8]) -> Result<RecordBatch, WireError> {
     let read = || {
         let reader = StreamReader::try_new(bytes, None)?;
         let schema = reader.schema();
-        concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)
+        match &reader.collect::<Result<Vec<_>, _>>()?[..] {
+            [only] => Ok(only.clone()),
+            batches => concat_batches(&schema, batches),
+        }
     };
     // Arrow's reader asserts on some malformed input, and one bad message must not stop a consumer.
     panic::catch_unwind(read).map_err(|_| WireError::malformed("its rows are not Arrow"))?.map_err(WireError::malformed)

@@ -4,6 +4,7 @@ pub mod api;
 pub mod city;
 pub mod contract;
 pub mod dataset;
+pub mod host;
 pub mod link;
 pub mod load;
 pub mod metrics;

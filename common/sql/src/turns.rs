@@ -39,7 +39,6 @@ impl Turns {
             let runtime = Builder::new_multi_thread()
                 .thread_name(THREAD_NAME)
                 .thread_stack_size(STACK_BYTES)
-                .on_thread_start(give_way)
                 .enable_all()
                 .build();
             let outcome = match runtime {
@@ -59,11 +58,12 @@ impl Turns {
     }
 }
 
-/// Lowers this thread's priority, so that a heavy query takes only the time that ingestion and alerts leave.
+/// Lowers the priority of this thread and of those that it starts, so that a heavy query takes only the time that
+/// ingestion and alerts leave.
 fn give_way() {
     // Elsewhere, this would lower the whole process.
     if cfg!(target_os = "linux") {
-        rustix::process::setpriority_process(None, NICENESS).ok();
+        rustix::process::nice(NICENESS).ok();
     }
 }
 

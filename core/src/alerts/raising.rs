@@ -19,7 +19,6 @@ use super::{scrubbing, title, unconfirmed};
 use crate::http::storable;
 use crate::{Core, topics};
 
-const LINGER: Duration = Duration::from_millis(5);
 const RUN_BYTES: usize = 256 << 10;
 
 struct RuleFacts {
@@ -39,7 +38,8 @@ async fn store(core: &Core) -> anyhow::Result<()> {
     let mut messages = core.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
     loop {
         let (mut results, mut moved) = (Vec::new(), progress.clone());
-        for message in topics::next_run(&mut messages, LINGER, RUN_BYTES).await? {
+        // No alert waits for company. In a storm, those that came during the last commit share the next.
+        for message in topics::next_run(&mut messages, Duration::ZERO, RUN_BYTES).await? {
             results.extend(results::decode(&message.payload)?);
             moved.position.offset = message.offset + 1;
         }

@@ -11,7 +11,8 @@ use citypro_model::api::{Alert, StreamStart};
 use citypro_store::Counter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use sqlx::AssertSqlSafe;
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
 use utoipa_axum::routes;
 
 use super::record::from_row;
@@ -21,8 +22,12 @@ use crate::error::ApiResult;
 use crate::http::{Parameters, Routes};
 use crate::identity::{Credential, User};
 
-const SHORTEST_GAP: Duration = Duration::from_millis(50);
+/// In a storm, a stream reads the table this often. Otherwise it reads at once, on the time that it has saved up.
+const STORM_GAP: Duration = Duration::from_millis(50);
+const MOST_SAVED: Duration = Duration::from_secs(1);
+/// Another core's changes, and a revocation, are found this late.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
+const ALERTS_PER_READ: usize = 500;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(stream_alerts))
@@ -46,7 +51,10 @@ async fn stream_alerts(
     };
     let stopped = core.stop.clone().cancelled_owned();
     let latest_only = start.latest_only == Some(true);
-    let watch = Watch { core, credential: user.credential, stated: start.purpose, after, latest_only };
+    let mut changed = core.alerts_changed.subscribe();
+    changed.mark_changed();
+    let (credential, stated) = (user.credential, start.purpose);
+    let watch = Watch { core, credential, stated, after, latest_only, changed, due: Instant::now() };
     let runs = stream::try_unfold(watch, Watch::next);
     let event = |alert: Alert| Ok(Event::default().event("alert").id(alert.revision.to_string()).json_data(alert)?);
     let events = runs.map_ok(move |alerts| stream::iter(alerts).map(event)).try_flatten();
@@ -61,14 +69,17 @@ struct Watch {
     stated: Option<String>,
     after: i64,
     latest_only: bool,
+    changed: watch::Receiver<()>,
+    /// The earliest time for the next read.
+    due: Instant,
 }
 
 impl Watch {
     /// Waits for changes. Rights are read before each look, and the stream ends once they allow none.
     async fn next(mut self) -> anyhow::Result<Option<(Vec<Alert>, Self)>> {
-        let mut changed = self.core.alerts_changed.subscribe();
-        sleep(SHORTEST_GAP).await;
         loop {
+            timeout(LONGEST_GAP, self.changed.changed()).await.ok();
+            self.pace().await;
             // Taken before the rights, so that nothing raised after a revocation is sent under the old ones.
             let latest = Counter::Alerts.current(&mut *self.core.store.pool().acquire().await?).await?;
             let user = User::load(&self.core, &self.credential).await?.filter(User::works_with_data);
@@ -78,17 +89,28 @@ impl Watch {
             if let Some(last) = alerts.last() {
                 self.core.audit_look(&user, "alerts", &purpose).await?;
                 self.after = last.revision;
+                if alerts.len() == ALERTS_PER_READ {
+                    self.changed.mark_changed();
+                }
                 return Ok(Some((alerts, self)));
             }
             self.after = self.after.max(latest);
-            timeout(LONGEST_GAP, changed.changed()).await.ok();
         }
+    }
+
+    async fn pace(&mut self) {
+        let now = Instant::now();
+        if self.due > now {
+            sleep_until(self.due).await;
+            self.changed.mark_unchanged();
+        }
+        self.due = self.due.max(now.checked_sub(MOST_SAVED).unwrap_or(now)) + STORM_GAP;
     }
 
     async fn changes(&self, user: &User, latest: i64) -> sqlx::Result<Vec<Alert>> {
         let mut connection = self.core.store.pool().acquire().await?;
         let visible = sight::condition(&mut connection, user).await?;
-        let (order, most) = if self.latest_only { ("DESC", 1) } else { ("ASC", 500) };
+        let (order, most) = if self.latest_only { ("DESC", 1) } else { ("ASC", ALERTS_PER_READ) };
         let sql = format!(
             "SELECT * FROM alerts WHERE revision > $1 AND revision <= $2 AND {visible} ORDER BY revision {order} LIMIT {most}"
         );

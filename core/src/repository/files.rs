@@ -14,13 +14,14 @@ use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use object_store::ObjectStoreExt;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::WriterProperties;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use sqlx::AnyConnection;
 
 use crate::{Core, random_hex};
 
 pub const DAY: i64 = 86_400 * MICROS_PER_SECOND;
+const ROWS_PER_READ: usize = 4096;
 
 pub fn stored_schema(contract: &Contract) -> SchemaRef {
     let added = [
@@ -60,10 +61,9 @@ pub struct FileWriter {
 
 impl FileWriter {
     pub fn new(contract: &Contract, day: i64, level: i64) -> anyhow::Result<Self> {
-        let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
         let path = format!("{}/{}", contract.feed, instant(day.saturating_mul(DAY)).date_naive());
         Ok(Self {
-            parquet: ArrowWriter::try_new(Vec::new(), stored_schema(contract), Some(properties))?,
+            parquet: ArrowWriter::try_new(Vec::new(), stored_schema(contract), Some(properties(contract)))?,
             time_index: contract.time_index().unwrap_or(0),
             file: EventFile {
                 path,
@@ -102,6 +102,20 @@ impl FileWriter {
     }
 }
 
+fn properties(contract: &Contract) -> WriterProperties {
+    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    // These mostly rise, so a dictionary would be slow to build and no smaller.
+    for rising in contract.time.as_deref().into_iter().chain(["_sequence", "_received_at", "_load"]) {
+        properties = properties
+            .set_column_dictionary_enabled(rising.into(), false)
+            .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    for text in ["_origin", "_change"] {
+        properties = properties.set_column_statistics_enabled(text.into(), EnabledStatistics::None);
+    }
+    properties.build()
+}
+
 pub fn received_at(rows: &RecordBatch) -> anyhow::Result<&TimestampMicrosecondArray> {
     Ok(rows.column_by_name("_received_at").context("stored rows lack `_received_at`")?.as_primitive())
 }
@@ -112,10 +126,25 @@ pub async fn fetch(core: &Core, path: &str) -> anyhow::Result<Bytes> {
 
 /// A file's rows under the feed's present contract.
 pub fn read(file: Bytes, schema: &SchemaRef) -> anyhow::Result<impl Iterator<Item = anyhow::Result<RecordBatch>>> {
-    Ok(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?.map(|batch| Ok(rows::conform(&batch?, schema)?)))
+    let batches = ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(ROWS_PER_READ).build()?;
+    Ok(batches.map(|batch| Ok(rows::conform(&batch?, schema)?)))
 }
 
-/// Lists `added` and retires `replaced`.
+/// As [`commit`], in a transaction of its own.
+pub async fn replace(core: &Core, feed: &str, added: &[EventFile], replaced: &[String]) -> anyhow::Result<()> {
+    let mut transaction = core.store.write().await?;
+    if let Err(error) = commit(&mut transaction, feed, added, replaced).await {
+        drop(transaction);
+        // They may hold rows that have just been erased, so they are not left for the sweep.
+        for file in added {
+            core.files.delete(&file.path.as_str().into()).await.ok();
+        }
+        return Err(error);
+    }
+    Ok(transaction.commit().await?)
+}
+
+/// Lists `added` and retires `replaced`. It fails if one of those is retired already.
 pub async fn commit(
     connection: &mut AnyConnection,
     feed: &str,
@@ -139,7 +168,7 @@ pub async fn commit(
     for path in replaced {
         let update = sqlx::query("UPDATE event_files SET retired_at = $2 WHERE path = $1 AND retired_at IS NULL");
         let retired = update.bind(path).bind(time::now()).execute(&mut *connection).await?.rows_affected();
-        anyhow::ensure!(retired == 1, "another core has replaced {path}");
+        anyhow::ensure!(retired == 1, "{path} has been replaced meanwhile");
     }
     Ok(())
 }

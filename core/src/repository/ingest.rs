@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
-use arrow::compute::take_record_batch;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
+use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_broker::envelope::Change;
 use citypro_broker::gate::Rejection;
@@ -17,6 +17,7 @@ use citypro_model::timekeeper::Timeliness;
 use citypro_model::{Contract, time};
 
 use super::files::{self, DAY, FileWriter, stored_schema};
+use super::merging::Merger;
 use super::rewriting::{self, Removal};
 use crate::registry::feeds;
 use crate::topics::{self, Progress};
@@ -27,7 +28,7 @@ const RUN_BYTES: usize = 8 << 20;
 /// How often a position is committed that only watermarks have moved.
 const IDLE_COMMIT: Duration = Duration::from_secs(30);
 
-pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
+pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<()> {
     let topic = Topic::Feed(feed.to_owned());
     let mut committed = topics::load(&mut *core.store.pool().acquire().await?, &topic).await?;
     crate::retention::prepare(core, &topic).await?;
@@ -69,9 +70,7 @@ pub async fn store(core: &Core, feed: &str) -> anyhow::Result<()> {
         files::commit(&mut transaction, feed, &added, &replaced).await?;
         transaction.commit().await?;
         (committed, committed_at) = (progress.clone(), Instant::now());
-        for day in touched_days {
-            rewriting::merge_small_files(core, &contract, day).await?;
-        }
+        merger.look_at(touched_days);
     }
 }
 
@@ -130,18 +129,25 @@ impl Taken {
 
     fn write(&mut self, rows: &RecordBatch, contract: &Contract) -> anyhow::Result<()> {
         let times = rows.column(contract.time_index().unwrap_or(0)).as_primitive::<TimestampMicrosecondType>();
+        let [first, last] = [min(times), max(times)].map(|time| time.map(|time| time.div_euclid(DAY)));
+        if let Some(day) = first.filter(|_| first == last && times.null_count() == 0) {
+            return self.writer(day, contract)?.write(rows);
+        }
         let mut by_day = BTreeMap::<i64, Vec<u32>>::new();
         for (time, row) in times.iter().zip(0..).filter_map(|(time, row)| Some((time?, row))) {
             by_day.entry(time.div_euclid(DAY)).or_default().push(row);
         }
         for (day, indices) in by_day {
-            let writer = match self.days.entry(day) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(FileWriter::new(contract, day, 0)?),
-            };
-            writer.write(&take_record_batch(rows, &UInt32Array::from(indices))?)?;
+            self.writer(day, contract)?.write(&take_record_batch(rows, &UInt32Array::from(indices))?)?;
         }
         Ok(())
+    }
+
+    fn writer(&mut self, day: i64, contract: &Contract) -> anyhow::Result<&mut FileWriter> {
+        Ok(match self.days.entry(day) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(FileWriter::new(contract, day, 0)?),
+        })
     }
 }
 

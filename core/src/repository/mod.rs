@@ -1,11 +1,12 @@
 //! The event repository: Parquet files by feed and UTC day, listed in the store.
 //!
-//! A file counts only once its row in `event_files` has committed, and is never changed. One task writes each feed, so
-//! storing, merging and retracting never race.
+//! A file counts only once its row in `event_files` has committed, and is never changed. Of two tasks that would replace
+//! one file, such as a merge and an erasure, the second fails and starts again.
 
 mod files;
 mod ingest;
 mod latest;
+mod merging;
 mod rewriting;
 mod sweeping;
 mod table;
@@ -23,6 +24,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub use self::files::{DAY, commit as commit_files};
+use self::merging::Merger;
 pub use self::rewriting::{Removal, expire, rewrite};
 pub use self::sweeping::RETIRED_GRACE;
 pub use self::table::{STORE_URL, StoredFeed};
@@ -81,7 +83,12 @@ pub async fn keep_storing(core: &Arc<Core>) {
         for feed in feeds.into_iter().filter(|feed| stored.insert(feed.clone())) {
             let core = core.clone();
             writers.spawn(async move {
-                keep_trying(format!("storing `{feed}`"), &core.stop, || ingest::store(&core, &feed)).await
+                let merger = Merger::default();
+                let store = || ingest::store(&core, &feed, &merger);
+                tokio::select! {
+                    () = keep_trying(format!("storing `{feed}`"), &core.stop, store) => {}
+                    () = merger.keep_merging(&core, &feed) => {}
+                }
             });
         }
         if let Err(error) = sweeping::remove_retired(core).await {

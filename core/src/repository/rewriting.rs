@@ -1,4 +1,4 @@
-//! Replaces files with others: many small ones with one, or one with itself less rows that are to go.
+//! Replaces a file with itself, less the rows that are to go.
 
 use std::sync::Arc;
 
@@ -11,11 +11,6 @@ use citypro_model::Contract;
 
 use super::files::{self, EventFile, FileWriter, stored_schema};
 use crate::Core;
-
-/// Merging this many of one level writes each row a logarithmic number of times.
-const FILES_PER_MERGE: usize = 10;
-/// A file of this size is worth a read by itself, and is merged no further.
-const LARGE_FILE_BYTES: i64 = 16 << 20;
 
 /// Says which of some stored rows are to go.
 pub type Removal = Arc<dyn Fn(&RecordBatch) -> anyhow::Result<BooleanArray> + Send + Sync>;
@@ -71,34 +66,11 @@ pub async fn rewrite(
 /// A file waits until its oldest row is `slack` overdue, or it would be written anew at every look.
 pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) -> anyhow::Result<()> {
     let (added, replaced) = rewrite(core, contract, horizon.saturating_sub(slack), &[received_before(horizon)]).await?;
-    let mut transaction = core.store.write().await?;
-    files::commit(&mut transaction, &contract.feed, &added, &replaced).await?;
-    Ok(transaction.commit().await?)
-}
-
-pub async fn merge_small_files(core: &Core, contract: &Contract, day: i64) -> anyhow::Result<()> {
-    for level in 0.. {
-        let sql = "SELECT path FROM event_files WHERE feed = $1 AND retired_at IS NULL AND day = $2 AND level = $3 AND byte_count < $4
-                   ORDER BY earliest";
-        let query = sqlx::query_scalar(sql).bind(&contract.feed).bind(day).bind(level).bind(LARGE_FILE_BYTES);
-        let paths: Vec<String> = query.fetch_all(core.store.pool()).await?;
-        if paths.len() < FILES_PER_MERGE {
-            break;
-        }
-        let mut writer = FileWriter::new(contract, day, level + 1)?;
-        for path in &paths {
-            (writer, _) = copy(core, contract, path, writer, Vec::new()).await?;
-        }
-        let merged = writer.save(core).await?;
-        let mut transaction = core.store.write().await?;
-        files::commit(&mut transaction, &contract.feed, merged.as_slice(), &paths).await?;
-        transaction.commit().await?;
-    }
-    Ok(())
+    files::replace(core, &contract.feed, &added, &replaced).await
 }
 
 /// Gives the writer back, and how many rows were left out.
-async fn copy(
+pub(super) async fn copy(
     core: &Core,
     contract: &Contract,
     path: &str,

@@ -12,16 +12,18 @@ use async_trait::async_trait;
 use citypro_broker::blocking;
 use citypro_formats::StreamReader;
 use citypro_model::source::Listening;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use futures::FutureExt;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::Source;
 use super::listener::{Connection, GREETING_TIMEOUT, Listener};
-use super::pulse::Pulse;
+use super::pulse::{Presence, Pulse};
 use crate::delivery::Delivery;
 use crate::feed::Feed;
 
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 256 << 10;
 const MAX_TOKEN_LINE_BYTES: u64 = 4096;
 
 type Socket = BufReader<Box<dyn Connection>>;
@@ -54,31 +56,55 @@ impl Tcp {
     ) -> anyhow::Result<()> {
         self.check_token(socket).await?;
         let _connected = pulse.connected();
-        let input = format!("the connection from {peer}");
-        let mut reader = StreamReader::new(feed.contract(), feed.previous_time())?;
-        let mut saved = 0;
-        loop {
-            let mut bytes = Vec::with_capacity(READ_BYTES);
-            let has_ended = socket.read_buf(&mut bytes).await? == 0;
-            let _arriving = pulse.arriving();
-            let chunk;
-            (chunk, reader) =
-                blocking(move || (if has_ended { reader.finish() } else { reader.push(&bytes) }, reader)).await;
-            let delivery = Delivery::from_chunk(feed.contract(), &input, chunk?);
-            if delivery.received() > 0 {
-                // A sender that reads acknowledgements will send it again, and this may be half of it.
-                ensure!(!(has_ended && self.acknowledges), "the last row has no line end, and was not saved");
+        let ((incoming, mut outgoing), (queue, mut queued)) = (tokio::io::split(socket), mpsc::channel(1));
+        let saving = async {
+            let mut saved = 0;
+            while let Some((delivery, _arriving)) = queued.recv().await {
                 let receipt = feed.deliver(delivery).await;
                 pulse.saved(&receipt);
                 saved += receipt.tally.received;
                 if self.acknowledges {
-                    say(socket, &format!("ok {saved}")).await?;
+                    say(&mut outgoing, &format!("ok {saved}")).await?;
                 }
             }
+            anyhow::Ok(())
+        };
+        // A fault in reading waits until the rows before it are saved.
+        let reading = self.read(incoming, peer, feed, pulse, queue).map(Ok);
+        tokio::try_join!(reading, saving)?.0
+    }
+
+    /// Parses the next rows while the last are being synced.
+    async fn read<'a>(
+        &self,
+        mut incoming: impl AsyncRead + Unpin,
+        peer: SocketAddr,
+        feed: &Feed,
+        pulse: &'a Pulse,
+        queue: mpsc::Sender<(Delivery, Presence<'a>)>,
+    ) -> anyhow::Result<()> {
+        let input = format!("the connection from {peer}");
+        let (mut reader, mut bytes) = (StreamReader::new(feed.contract(), feed.previous_time())?, Vec::new());
+        // Waiting for room first lets rows gather in the socket, so a slow disk gets fewer and larger records.
+        while let Ok(room) = queue.reserve().await {
+            bytes.clear();
+            bytes.reserve(READ_BYTES);
+            let has_ended = incoming.read_buf(&mut bytes).await? == 0;
+            let arriving = pulse.arriving();
+            let chunk;
+            (chunk, reader, bytes) =
+                blocking(move || (if has_ended { reader.finish() } else { reader.push(&bytes) }, reader, bytes)).await;
+            let delivery = Delivery::from_chunk(feed.contract(), &input, chunk?);
+            if delivery.received() > 0 {
+                // A sender that reads acknowledgements will send it again, and this may be half of it.
+                ensure!(!(has_ended && self.acknowledges), "the last row has no line end, and was not saved");
+                room.send((delivery, arriving));
+            }
             if has_ended {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
     }
 }
 
@@ -102,7 +128,7 @@ impl Source for Tcp {
     }
 }
 
-async fn say(socket: &mut Socket, line: &str) -> anyhow::Result<()> {
+async fn say(socket: &mut (impl AsyncWrite + Unpin), line: &str) -> anyhow::Result<()> {
     let write = async {
         socket.write_all(format!("{line}\n").as_bytes()).await?;
         socket.flush().await

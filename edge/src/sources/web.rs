@@ -1,6 +1,5 @@
 //! Requests that the edge makes.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -44,8 +43,7 @@ pub fn web_client(url: &Url) -> anyhow::Result<Client> {
 }
 
 pub fn is_local(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    url.host_str().is_some_and(citypro_model::host::is_loopback)
 }
 
 pub async fn read_body(mut response: Response) -> anyhow::Result<Vec<u8>> {

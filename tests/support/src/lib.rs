@@ -1,9 +1,10 @@
-//! What the other crates' tests share: waiting for a condition, and finding the servers that `scripts/test` starts.
+//! What the other crates' tests share: waiting for a condition, and finding or starting servers.
 
 #![allow(clippy::unwrap_used)]
 
 mod api;
 mod feeds;
+pub mod process;
 pub mod registry;
 
 use std::fmt::Debug;

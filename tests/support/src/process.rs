@@ -5,12 +5,13 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 
-use citypro_testing::Api;
+use crate::{Api, setting, web_client};
 
 pub const PASSWORD: &str = "sesame";
 
 pub fn citypro(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_citypro"));
+    // Cargo names it for a test, and `scripts/bench` for a benchmark.
+    let mut command = Command::new(std::env::var("CARGO_BIN_EXE_citypro").unwrap_or_else(|_| setting("CITYPRO_BIN")));
     command.current_dir(folder).args(arguments.split_whitespace()).env("CITYPRO_ADMIN_PASSWORD", PASSWORD);
     command
 }
@@ -51,6 +52,10 @@ impl Server {
         server
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn next_line(&mut self) -> String {
         self.rest.next().unwrap().unwrap()
     }
@@ -65,8 +70,7 @@ impl Server {
 
     /// The status and the body of a page that needs no token.
     pub async fn page(&self, path: &str) -> (u16, String) {
-        let response =
-            citypro_testing::web_client().build().unwrap().get(format!("{}{path}", self.url())).send().await.unwrap();
+        let response = web_client().build().unwrap().get(format!("{}{path}", self.url())).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
@@ -77,7 +81,7 @@ impl Server {
 
     pub async fn post_rows(&self, feed: &str, body: String) {
         let address = self.announced(&format!("Feed {feed}"));
-        let request = citypro_testing::web_client().build().unwrap().post(format!("http://{address}/")).body(body);
+        let request = web_client().build().unwrap().post(format!("http://{address}/")).body(body);
         assert_eq!(request.send().await.unwrap().status(), 200);
     }
 
@@ -109,9 +113,13 @@ pub async fn start_edge(folder: &Path, api: &Api, agency: &str, flags: &str) -> 
 }
 
 pub async fn start_named_edge(folder: &Path, api: &Api, name: &str, agency: &str, flags: &str) -> Server {
+    enrol_edge(folder, api, name, agency).await;
+    Server::start(folder, &format!("edge city.toml --name {name} {flags}"))
+}
+
+pub async fn enrol_edge(folder: &Path, api: &Api, name: &str, agency: &str) {
     let token = api.post("edges", serde_json::json!({ "name": name, "agency": agency })).await;
     let enrolled =
         outcome(&mut citypro(folder, &format!("edge enroll {} {}", api.url, token["token"].as_str().unwrap())));
     assert_eq!(enrolled.0, 0, "{}", enrolled.2);
-    Server::start(folder, &format!("edge city.toml --name {name} {flags}"))
 }

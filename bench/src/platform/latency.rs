@@ -1,0 +1,157 @@
+//! From when a row is due at the edge's socket until its alert comes out of a client's live stream, at half of full load.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use citypro_broker::blocking;
+use citypro_testing::Api;
+use clap::{Args, ValueEnum, value_parser};
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::provider::Schedule;
+use super::site::{Layout, Site};
+use super::{RUNS, end_to_end, floor, median, percentile};
+use crate::target::Bound::AtMost;
+use crate::target::Target;
+
+/// Prime, so that probes meet every part of whatever the platform does each second.
+const PROBE_EVERY: Duration = Duration::from_millis(61);
+const PATIENCE: Duration = Duration::from_secs(120);
+const HEAVY_QUERY: &str = "SELECT COUNT(*) FROM trades a JOIN trades b ON a.symbol = b.symbol AND a.price < b.price";
+
+#[derive(Args)]
+pub struct Options {
+    /// The length of each run
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=60))]
+    seconds: u64,
+    /// Run in only one setting [default: all]
+    #[arg(long)]
+    only: Option<Setting>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum Setting {
+    /// The rule is on the edge
+    Edge,
+    /// The same, while a backlog of batches takes all the CPU that is left
+    Backlog,
+    /// The same, while four heavy queries do
+    Queries,
+    /// The rule is in the cluster, and rows are sent every 10 ms
+    Cluster,
+}
+
+/// In milliseconds.
+struct Run {
+    latencies: Vec<f64>,
+    /// The longest that a row was due and could not yet be queried.
+    staleness: f64,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
+    let (rate, length) = (end_to_end::rate().await? / 2.0, Duration::from_secs(options.seconds));
+    let mut settings = Setting::value_variants().to_vec();
+    settings.retain(|setting| options.only.is_none_or(|only| only == *setting));
+    let (mut floors, mut runs) = (Vec::new(), Vec::from_iter(settings.iter().map(|_| Vec::new())));
+    for round in 1..=RUNS {
+        eprintln!("Round {round} of {RUNS}");
+        let latencies = blocking(move || floor::measure(probing(0.0, length))).await?;
+        floors.push(Run { latencies: latencies.into_iter().map(milliseconds).collect(), staleness: f64::NAN });
+        for (setting, runs) in settings.iter().zip(&mut runs) {
+            runs.push(measure(*setting, rate, length).await?);
+        }
+    }
+
+    let at = |runs: &[Run], part: f64| median(runs.iter().map(|run| percentile(run.latencies.iter().copied(), part)));
+    println!("Milliseconds, at {:.2} million rows a second; medians of {RUNS} runs", rate / 1e6);
+    println!("setting  median  99th percentile  worst  longest until queryable");
+    println!("Floor   {:7.1} {:16.1} {:6.1}", at(&floors, 0.5), at(&floors, 0.99), at(&floors, 1.0));
+    let mut targets = Vec::new();
+    for (setting, runs) in settings.iter().zip(&runs) {
+        let (name, staleness) = (format!("{setting:?}"), median(runs.iter().map(|run| run.staleness)));
+        println!("{name:7} {:7.1} {:16.1} {:6.1} {staleness:24.0}", at(runs, 0.5), at(runs, 0.99), at(runs, 1.0));
+        if matches!(setting, Setting::Edge | Setting::Backlog) {
+            let what = format!("Latency, {}: 99th percentile, in times the floor's", name.to_lowercase());
+            targets.push(Target { what, figure: at(runs, 0.99) / at(&floors, 0.99), bound: AtMost(5.0) });
+        }
+        if matches!(setting, Setting::Edge | Setting::Queries) {
+            let what = format!("Latency, {}: seconds from the socket until a row can be queried", name.to_lowercase());
+            targets.push(Target { what, figure: staleness / 1e3, bound: AtMost(2.0) });
+        }
+    }
+    println!();
+    Ok(targets)
+}
+
+fn probing(rows_per_second: f64, length: Duration) -> Schedule {
+    Schedule { probe_every: Some(PROBE_EVERY), ..Schedule::from_now(rows_per_second, length) }
+}
+
+fn milliseconds(span: Duration) -> f64 {
+    span.as_secs_f64() * 1e3
+}
+
+async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Result<Run> {
+    let in_cluster = Layout { edges: 2, batch_interval: "10ms", ..Layout::default() };
+    let site = Site::start(if setting == Setting::Cluster { in_cluster } else { Layout::default() }).await?;
+    let provider = site.provider(0)?;
+    // With half of the machine to spare, the core works off as many rows as the schedule brings.
+    let backlog = if setting == Setting::Backlog { 1.5 * rate * length.as_secs_f64() } else { rate };
+    site.core.signal("STOP");
+    let provider = blocking(move || provider.flood(backlog as u64)).await?;
+    site.core.signal("CONT");
+    let earlier = provider.sent;
+    match setting {
+        Setting::Backlog => site.has_alerted(earlier).await,
+        _ => site.has_stored(earlier).await?,
+    }
+
+    let (stream, schedule) = (site.api.request("GET", "alerts/stream").send().await?, probing(rate, length));
+    let sending = async { blocking(move || provider.keep_to(schedule)?.finish()).await };
+    let watching = async { tokio::time::timeout(length + PATIENCE, watch(stream, schedule)).await? };
+    let (sent, latencies, staleness) = tokio::select! {
+        outcome = async { tokio::try_join!(sending, watching, staleness(&site, schedule, earlier)) } => outcome?,
+        _ = join_all((0..4).map(|_| keep_querying(&site.api))), if setting == Setting::Queries => unreachable!(),
+    };
+    if setting == Setting::Backlog {
+        ensure!(sent - site.stored().await? > 2 * rate as u64, "the backlog did not last the run");
+    }
+    Ok(Run { latencies, staleness })
+}
+
+/// Every probe must come, once.
+async fn watch(mut stream: reqwest::Response, schedule: Schedule) -> anyhow::Result<Vec<f64>> {
+    let (mut dues, mut latencies, mut unread) = (Vec::from_iter(schedule.probes().map(Some)), Vec::new(), Vec::new());
+    while latencies.len() < dues.len() {
+        unread.extend(stream.chunk().await?.context("the stream ended")?);
+        let now = Instant::now();
+        let whole = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        let lines = String::from_utf8(unread.drain(..whole).collect())?;
+        for data in lines.lines().filter_map(|line| line.strip_prefix("data: ")) {
+            let alert: Value = serde_json::from_str(data)?;
+            if let Some(number) = alert["data"]["account"].as_u64() {
+                let due = dues.get_mut(number as usize).and_then(Option::take).context("a probe came twice")?;
+                latencies.push(milliseconds(now - due));
+            }
+        }
+    }
+    Ok(latencies)
+}
+
+async fn staleness(site: &Site, schedule: Schedule, earlier: u64) -> anyhow::Result<f64> {
+    let mut longest = 0.0_f64;
+    while schedule.start.elapsed() < schedule.length {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let reached = (site.stored().await? as f64 - earlier as f64) / schedule.rows_per_second;
+        longest = longest.max(schedule.start.elapsed().as_secs_f64() - reached);
+    }
+    Ok(longest * 1e3)
+}
+
+/// The query outlasts its limit of time or of memory, so its answer does not matter.
+async fn keep_querying(api: &Api) {
+    loop {
+        api.call("POST", "query", json!({ "sql": HEAVY_QUERY, "purpose": "a benchmark" })).await;
+    }
+}
