@@ -13,8 +13,19 @@ PLAYERS = {
     (31, 32): [(0, 30, 10), (14, 30, 10), (16, 34, 10), (20, 34, 10)],
 }
 BALL = [
-    (0, 20, 0.5), (1, 20, 0.5), (2, 20.5, 0.5), (3, 25, 5), (5, 30, 10.5), (8, 53, 10.5), (11, 26, 22.5),
-    (11.6, 26, 35), (13, 30, 10.5), (15, 26, 22.5), (18, 26, 22.5), (18.6, 40, 35), (20, 40, 35),
+    (0, 20, 0.5),
+    (1, 20, 0.5),
+    (2, 20.5, 0.5),
+    (3, 25, 5),
+    (5, 30, 10.5),
+    (8, 53, 10.5),
+    (11, 26, 22.5),
+    (11.6, 26, 35),
+    (13, 30, 10.5),
+    (15, 26, 22.5),
+    (18, 26, 22.5),
+    (18.6, 40, 35),
+    (20, 40, 35),
 ]
 # The jolt at 3 s is a bounce far from anyone, and the one at 15 s comes while play is stopped.
 JOLTS = {1, 2, 3, 5, 11, 13, 15, 18}
@@ -34,5 +45,5 @@ lines = ["ts,sensor,x,y,z,speed,acceleration,vx,vy,vz"]
 for second in (tick / 5 for tick in range(100)):
     lines.append(row(second, 4, BALL, acceleration=80 if second in JOLTS else 5))
     for legs, track in PLAYERS.items():
-        lines += [row(second, leg, track, sideways) for leg, sideways in zip(legs, (-0.1, 0.1))]
+        lines += [row(second, leg, track, sideways) for leg, sideways in zip(legs, (-0.1, 0.1), strict=True)]
 Path(__file__).with_name("positions.csv").write_text("\n".join(lines) + "\n")
