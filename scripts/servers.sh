@@ -25,6 +25,7 @@ need_servers() {
     need_conda "$PROGRAMS-clients" python=3.12 psycopg psycopg2 pandas sqlalchemy python-duckdb
     has xmllint || need_packages libxml2-utils
     has curl || need_packages curl
+    has jq || need_packages jq
     has openssl || need_packages openssl
     has python3 || need_packages python3
     NISSHI=$CACHE/nisshi-$NISSHI_VERSION/bin/nisshi

@@ -1,6 +1,6 @@
 //! How a command fails, which decides its exit status.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 #[derive(Debug)]
@@ -17,12 +17,17 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        let (message, status) = match self {
-            Self::Wrong(message) => (message, 2),
-            Self::Running(error) => (format!("{error:#}"), 1),
-        };
-        eprintln!("error: {message}");
-        ExitCode::from(status)
+        eprintln!("error: {self}");
+        ExitCode::from(if matches!(self, Self::Wrong(_)) { 2 } else { 1 })
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Wrong(message) => out.write_str(message),
+            Self::Running(error) => write!(out, "{error:#}"),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod link;
 mod map;
 mod notifications;
 mod outbound;
+mod peers;
 mod postgres;
 mod query;
 mod registry;
@@ -34,13 +35,15 @@ use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::audit::{AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, verify_audit};
+pub use crate::audit::{AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, audit_upkeep, verify_audit};
 pub use crate::city::{City, CityFeed, CityOffers, MapLayer};
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::error::ApiError;
 pub use crate::http::{Asset, router};
 pub use crate::identity::OpenIdProvider;
 pub use crate::notifications::{Mailer, Outlets};
+pub use crate::repository::listed_event_files;
+pub use crate::topics::start_over_on_lost_topics;
 
 pub struct Core {
     store: Store,
@@ -56,6 +59,7 @@ pub struct Core {
     exchange: federation::Exchange,
     atlas: map::Atlas,
     outlets: OnceLock<Outlets>,
+    peers: OnceLock<peers::Peers>,
     identity: identity::Identity,
     looks: audit::RecentLooks,
     queries: query::Limits,
@@ -82,6 +86,7 @@ impl Core {
             identity: identity::Identity::new(&key)?,
             atlas: map::Atlas::new(&city)?,
             outlets: OnceLock::new(),
+            peers: OnceLock::new(),
             exchange: federation::Exchange::default(),
             repository_id: store.settle("repository", &random_hex(4)?).await?,
             key,
@@ -105,17 +110,16 @@ impl Core {
 
     /// Stores what the broker carries, until it is stopped.
     pub async fn run(self: Arc<Self>) {
-        self.stop
-            .run_until_cancelled(async {
-                tokio::join!(
-                    alerts::keep_storing(&self),
-                    alerts::keep_watch(&self),
-                    alerts::keep_withdrawing(&self),
-                    repository::keep_storing(&self),
-                    retention::keep_enforcing(&self)
-                )
-            })
-            .await;
+        let storing = async || {
+            tokio::join!(
+                alerts::keep_storing(&self),
+                alerts::keep_watch(&self),
+                alerts::keep_withdrawing(&self),
+                repository::keep_storing(&self),
+                retention::keep_enforcing(&self)
+            )
+        };
+        self.in_turn_with_peers(|| storing()).await;
     }
 
     /// The latest stored event time, of any feed.

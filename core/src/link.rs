@@ -22,6 +22,7 @@ use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
+use crate::peers::PASSED_ON;
 use crate::registry::edges::REVOKED;
 use crate::registry::{Change, feeds};
 
@@ -49,6 +50,7 @@ impl Core {
         } else if route == "alerts" {
             return self.pass_on(&Topic::Alerts, request).await;
         }
+        let (route, is_passed_on) = route.strip_prefix(PASSED_ON).map_or((route, false), |route| (route, true));
         let (key, body) =
             signing::open(route, &request).map_err(|_| ApiError::NotSignedIn("an edge's request must be signed"))?;
         let reply = match route {
@@ -57,8 +59,22 @@ impl Core {
                 serde_json::to_vec(&self.enrol(&secret, &key).await?)?
             }
             "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
-            "questions" => serde_json::to_vec(&self.questions_for(&key, &body).await?)?,
-            "answers" => return self.take_answer(&key, body).await,
+            "questions" => {
+                let others = self.other_cores().await?;
+                tokio::select! {
+                    own = self.questions_for(&key, &body, &others) => serde_json::to_vec(&own?)?,
+                    // It is signed already, by the identity that they share.
+                    Some(reply) = self.pass_to(&others, route, &request), if !is_passed_on => return Ok(reply),
+                    () = self.cores_change(&others) => serde_json::to_vec(&PollReply::default())?,
+                }
+            }
+            "answers" => {
+                let taken = match self.take_answer(&key, body).await? {
+                    false if !is_passed_on => self.pass_to(&self.other_cores().await?, route, &request).await,
+                    is_awaited => is_awaited.then(Bytes::new),
+                };
+                return taken.ok_or_else(|| ApiError::NotFound("nobody waits for this answer".into()));
+            }
             _ => return Err(ApiError::NotFound(format!("the link has no route {route:?}"))),
         };
         Ok(self.key.sign(&signing::reply_to(&request), &reply))
@@ -70,21 +86,21 @@ impl Core {
         signer.and_then(|signer| signer.edge.clone()).ok_or(REVOKED)
     }
 
-    async fn questions_for(&self, key: &str, body: &[u8]) -> ApiResult<PollReply> {
+    async fn questions_for(&self, key: &str, body: &[u8], other_cores: &[String]) -> ApiResult<PollReply> {
         let (edge, poll): (_, Poll) =
             (self.edge_with_key(key).await?, serde_json::from_slice(body).map_err(ApiError::invalid)?);
         check_clock(poll.sent_at)?;
-        let reply = self.stop.run_until_cancelled(self.exchange.poll(&edge, &poll)).await;
+        let reply = self.stop.run_until_cancelled(self.exchange.poll(&edge, &poll, other_cores)).await;
         // It may have been revoked while it waited.
         self.edge_with_key(key).await?;
         reply.ok_or_else(|| ApiError::Unavailable("the core is stopping".into()))
     }
 
-    async fn take_answer(&self, key: &str, body: Bytes) -> ApiResult<Bytes> {
+    /// False if no query here waits for it.
+    async fn take_answer(&self, key: &str, body: Bytes) -> ApiResult<bool> {
         let edge = self.edge_with_key(key).await?;
         let part = blocking(move || answers::decode(&body)).await.map_err(ApiError::invalid)?;
-        let is_awaited = self.exchange.deliver(&edge, part).await;
-        is_awaited.then(Bytes::new).ok_or_else(|| ApiError::NotFound("nobody waits for this answer".into()))
+        Ok(self.exchange.deliver(&edge, part).await)
     }
 
     async fn signed_heartbeat(&self, key: &str, body: &[u8]) -> ApiResult<LinkReply> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use citypro_broker::{Message, Subscription, Topic};
+use citypro_broker::{Broker, Message, Subscription, Topic};
 use citypro_model::position::FeedPosition;
 use citypro_store::{Store, json};
 use futures::{FutureExt, StreamExt};
@@ -25,6 +25,30 @@ pub async fn check_broker(store: &Store, is_kafka: bool) -> anyhow::Result<()> {
         "this database holds positions in {first}, so it cannot be used with {given}; check --broker"
     );
     Ok(())
+}
+
+/// For a restored database. A topic that ends before its position has been made anew, and its offsets mean other
+/// messages. Rows are still told from repeats, by their edges' numbers. Gives those topics.
+pub async fn start_over_on_lost_topics(
+    connection: &mut AnyConnection,
+    broker: &dyn Broker,
+) -> anyhow::Result<Vec<Topic>> {
+    let feeds: Vec<String> = sqlx::query_scalar("SELECT name FROM feeds").fetch_all(&mut *connection).await?;
+    let mut lost = Vec::new();
+    for topic in feeds.into_iter().map(Topic::Feed).chain([Topic::Alerts]) {
+        let before = load(connection, &topic).await?;
+        if before.position.offset > 0 && before.position.offset > broker.end(&topic).await? {
+            let mut after = before.clone();
+            after.position.offset = 0;
+            advance(connection, &topic, &before, &after).await?;
+            lost.push(topic);
+        }
+    }
+    if !lost.is_empty() {
+        // Or a revoked key would be good again, up to the offset at which it was cut off.
+        sqlx::query("UPDATE signing_keys SET cut_offs = '{}' WHERE cut_offs IS NOT NULL").execute(connection).await?;
+    }
+    Ok(lost)
 }
 
 pub async fn load(connection: &mut AnyConnection, topic: &Topic) -> sqlx::Result<Progress> {

@@ -17,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::database;
+use crate::pause::Gate;
 
 const PAGES: TableDefinition<&str, &[u8]> = TableDefinition::new("pages");
 const CHECKPOINT: &str = "checkpoint/";
@@ -27,6 +28,7 @@ pub struct Notebook {
     cipher: Cipher,
     /// Closed after a failure, such as a full disk, since redb then takes no more until it is opened again.
     database: Arc<Mutex<Option<Database>>>,
+    gate: Arc<Gate>,
 }
 
 impl Notebook {
@@ -34,7 +36,8 @@ impl Notebook {
         // The folder holds rows that the agency has not let out.
         fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).with_context(|| folder.display().to_string())?;
         database::check_format(folder)?;
-        let notebook = Self { path: folder.join("notebook.v1.redb"), cipher, database: Arc::default() };
+        let gate = Arc::new(Gate::open(folder)?);
+        let notebook = Self { path: folder.join("notebook.v1.redb"), cipher, database: Arc::default(), gate };
         let owner = notebook.recall::<String>("name")?.unwrap_or_else(|| edge.to_owned());
         ensure!(
             owner == edge,
@@ -74,6 +77,7 @@ impl Notebook {
 
     fn edit<T>(&self, change: impl FnOnce(&mut Table<&str, &[u8]>) -> redb::Result<T>) -> anyhow::Result<T> {
         let mut slot = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        let _passing = self.gate.pass();
         let database = slot.take().map_or_else(|| database::open(&self.path), Ok)?;
         let transaction = database.begin_write()?;
         let outcome = change(&mut transaction.open_table(PAGES)?)?;

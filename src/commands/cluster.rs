@@ -11,10 +11,7 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::Failure;
 use crate::server;
-use crate::server::backend::Location;
-
-/// Who the audit log says it was. Whoever can reach the database is not signed in.
-const ACTOR: &str = "the command line";
+use crate::server::backend::{Location, OPERATOR};
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
@@ -82,7 +79,7 @@ impl ClusterCommand {
                 Self::Move { rule, to } => (ClusterOrder::Move(ForcedMove { rule, to: to.worker }), to.location),
                 Self::Policy { policy, location } => (ClusterOrder::Policy(policy), location),
             };
-            order.give(&location.store().await?, ACTOR).await.map_err(failure)
+            order.give(&location.store().await?, OPERATOR).await.map_err(failure)
         })
     }
 }
@@ -95,7 +92,7 @@ fn failure(error: ApiError) -> Failure {
 }
 
 async fn drain(store: &Store, name: String) -> Result<(), Failure> {
-    ClusterOrder::Drain(name.clone()).give(store, ACTOR).await.map_err(failure)?;
+    ClusterOrder::Drain(name.clone()).give(store, OPERATOR).await.map_err(failure)?;
     eprintln!("Waiting for `{name}` to give up its rules");
     loop {
         let cluster = cluster_status(store, &ClusterFilter::default(), |_| false).await.map_err(failure)?;

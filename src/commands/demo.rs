@@ -48,7 +48,8 @@ impl Demo {
             SigningKey::load_or_generate(&data.join("demo/phones.key"))?;
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
             demo.write_databases(data.join("demo")).await?;
-            let mut platform = Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city)).await?;
+            let mut platform =
+                Platform::open(self.listen, &self.exposure, data, &self.backend, Some(&city), None).await?;
             if let Some(address) = self.postgres_listen {
                 platform.serve_postgres(address, &self.exposure).await?;
             }

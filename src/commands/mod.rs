@@ -5,6 +5,8 @@ mod acls;
 #[cfg(feature = "city")]
 mod audit;
 #[cfg(feature = "city")]
+mod backup;
+#[cfg(feature = "city")]
 mod cep;
 mod check;
 #[cfg(feature = "city")]
@@ -12,6 +14,7 @@ mod cluster;
 mod contract;
 #[cfg(feature = "city")]
 mod demo;
+mod doctor;
 mod edge;
 mod input;
 #[cfg(feature = "city")]
@@ -69,6 +72,19 @@ pub enum Command {
     /// Work with schema contracts
     #[command(subcommand)]
     Contract(contract::ContractCommand),
+    /// Check the disk, broker, database, storage, clock and certificate that a server would use
+    Doctor(doctor::Doctor),
+    /// Copy the core and the edges of a data folder, while they run
+    #[cfg(feature = "city")]
+    Backup(backup::Backup),
+    /// Put a backup into an empty data folder and database
+    #[cfg(feature = "city")]
+    Restore(backup::Restore),
+    /// Print a shell's completion script
+    Completions {
+        #[arg(value_name = "SHELL")]
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -95,6 +111,17 @@ impl Command {
             #[cfg(feature = "city")]
             Self::Acls(command) => command.run(),
             Self::Contract(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Backup(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Restore(command) => command.run(),
+            Self::Completions { shell } => {
+                // The generator would panic on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::command_line(), "citypro", &mut script);
+                Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+            }
         }
     }
 }

@@ -39,6 +39,9 @@ pub struct CoreOptions {
     /// URL/api/v1/openid/callback [default: the address that it listens on]
     #[arg(long, value_name = "URL", env = "CITYPRO_PUBLIC_URL", help_heading = None)]
     public_url: Option<String>,
+    /// Work beside other cores, which reach this one here. All need the same identity.v1.key
+    #[arg(long, value_name = "URL", requires_all = ["broker", "database", "storage"], help_heading = None)]
+    peer_url: Option<reqwest::Url>,
     #[command(flatten)]
     openid: OpenIdOptions,
     #[command(flatten)]
@@ -50,8 +53,9 @@ impl CoreOptions {
     pub fn run(self, is_whole: bool) -> Result<(), Failure> {
         server::run(async {
             let city = self.city.as_deref().map(LoadedCity::load).transpose()?;
+            let peer_url = self.peer_url.as_ref().map(|url| self.exposure.check_peer(url).map(|()| url)).transpose()?;
             let mut platform =
-                Platform::open(self.listen, &self.exposure, &self.data, &self.backend, city.as_ref()).await?;
+                Platform::open(self.listen, &self.exposure, &self.data, &self.backend, city.as_ref(), peer_url).await?;
             let public_url = self.public_url.clone().unwrap_or(platform.server.url()?);
             if let Some(provider) = self.openid.provider(&public_url)? {
                 platform.core.offer_openid(provider);

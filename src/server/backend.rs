@@ -21,6 +21,8 @@ use super::{DEFAULT_DATA, KafkaOptions, Server, Tier};
 use crate::failure::Failure;
 
 pub const SQLITE_FILE: &str = "citypro.sqlite";
+/// Who the audit log says it was. Whoever can reach the database is not signed in.
+pub const OPERATOR: &str = "the command line";
 
 #[derive(Args, Default)]
 pub struct BackendOptions {
@@ -60,6 +62,30 @@ impl Location {
     }
 }
 
+/// All the places where a city keeps something.
+#[derive(Args)]
+pub struct Installation {
+    /// The data folder
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    pub data: PathBuf,
+    #[command(flatten)]
+    pub backend: BackendOptions,
+}
+
+impl Installation {
+    pub fn core_folder(&self) -> PathBuf {
+        self.data.join("core")
+    }
+
+    pub fn has_database(&self) -> bool {
+        self.backend.database.is_some() || self.core_folder().join(SQLITE_FILE).exists()
+    }
+
+    pub async fn connect(&self) -> Result<Store, Failure> {
+        connect_store(self.backend.database.as_deref(), &self.core_folder()).await
+    }
+}
+
 pub struct Backend {
     pub store: Store,
     pub broker: Arc<dyn Broker>,
@@ -75,17 +101,26 @@ pub fn claim_folder(folder: &Path) -> anyhow::Result<FolderLock> {
     Ok(FolderLock::take(folder)?)
 }
 
-pub async fn open_store(database: Option<&str>, folder: &Path) -> Result<Store, Failure> {
+async fn open_store(database: Option<&str>, folder: &Path) -> Result<Store, Failure> {
+    Ok(connect_store(database, folder).await?.migrated().await?)
+}
+
+/// It leaves the tables as they are.
+pub async fn connect_store(database: Option<&str>, folder: &Path) -> Result<Store, Failure> {
     match database {
         Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
-            Ok(Store::postgres(url).await?)
+            Ok(Store::connect_postgres(url).await?)
         }
         Some(_) => Err(Failure::wrong("write --database as postgres://USER:PASSWORD@HOST:PORT/NAME")),
-        None => Ok(Store::sqlite(&folder.join(SQLITE_FILE)).await?),
+        None => Ok(Store::connect_sqlite(&folder.join(SQLITE_FILE)).await?),
     }
 }
 
 impl BackendOptions {
+    pub async fn event_files(&self, core_folder: &Path) -> Result<Arc<dyn ObjectStore>, Failure> {
+        Ok(self.shared_files("events").await?.map_or_else(|| files::in_folder(&core_folder.join("events")), Ok)?)
+    }
+
     /// The folder of this name in `--storage`, if that is given.
     pub async fn shared_files(&self, folder: &str) -> Result<Option<Arc<dyn ObjectStore>>, Failure> {
         let Some(url) = &self.storage else { return Ok(None) };

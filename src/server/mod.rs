@@ -1,4 +1,4 @@
-//! What every server shares: its runtime, its log, its probes, and how it stops.
+//! What every server shares: its runtime, its probes, and how it stops.
 
 #[cfg(feature = "city")]
 pub mod backend;
@@ -10,7 +10,7 @@ pub mod openid;
 pub mod platform;
 mod tls;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 pub use self::kafka::KafkaOptions;
 pub use self::tls::Exposure;
@@ -64,9 +63,6 @@ impl Tier for Edge {
 }
 
 pub fn run<T>(main: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let filter = EnvFilter::try_from_env("CITYPRO_LOG").unwrap_or_else(|_| EnvFilter::new("error,citypro=info"));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).try_init().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(main);
     runtime.shutdown_timeout(Duration::from_secs(1));

@@ -12,7 +12,6 @@ use citypro_broker::signing::SigningKey;
 use citypro_core::{ApiError, City, Core, Outlets};
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_model::metrics::Sample;
-use citypro_store::files;
 use futures::FutureExt;
 
 use super::backend::{Backend, BackendOptions, claim_folder};
@@ -43,6 +42,7 @@ impl Platform {
         data: &Path,
         options: &BackendOptions,
         city: Option<&LoadedCity>,
+        peer_url: Option<&reqwest::Url>,
     ) -> Result<Self, Failure> {
         let described = city.map_or(Ok(City::default()), LoadedCity::for_the_core)?;
         let folder = data.join("core");
@@ -50,8 +50,7 @@ impl Platform {
         let mut server = Server::bind(listen, exposure).await?;
         let backend = Backend::open(options, &folder).await?;
         let (store, broker) = (backend.store.clone(), backend.broker.clone());
-        let events =
-            options.shared_files("events").await?.map_or_else(|| files::in_folder(&folder.join("events")), Ok)?;
+        let events = options.event_files(&folder).await?;
         let key = SigningKey::load_or_generate(&folder.join(KEY_FILE))?;
         // On a worker's stack, since planning rules needs more than this thread may have.
         let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));
@@ -59,6 +58,10 @@ impl Platform {
             (error @ (ApiError::Invalid(_) | ApiError::Conflict(_)), Some(city)) => city.wrong(error),
             (error, _) => error.into_anyhow().into(),
         })?;
+        if let Some(url) = peer_url {
+            citypro_edge::choose_tls_provider();
+            core.join_peers(url).await?;
+        }
         server.host(core.clone(), core.clone().run());
         server.spawn(core.clone().keep_signing_audit(folder.join(AUDIT_CHECKPOINT_FILE)).map(Ok));
         Ok(Self { server, core, backend, _lock: lock })

@@ -31,6 +31,10 @@ pub struct Exposure {
 }
 
 impl Exposure {
+    pub fn certificate(&self) -> Option<&Path> {
+        self.tls_certificate.as_deref()
+    }
+
     pub fn acceptor(&self, address: SocketAddr) -> Result<Option<TlsAcceptor>, Failure> {
         match self.tls_certificate.clone().zip(self.tls_key.clone()) {
             Some((certificate, key)) => {
@@ -41,6 +45,16 @@ impl Exposure {
             None => Err(Failure::wrong(format!(
                 "other machines can reach {address}, so it needs --tls-certificate and --tls-key, or --behind-proxy"
             ))),
+        }
+    }
+
+    /// Agencies' answers pass between cores, so they get the care that any request does.
+    #[cfg(feature = "city")]
+    pub fn check_peer(&self, url: &reqwest::Url) -> Result<(), Failure> {
+        match url.scheme() {
+            "https" => Ok(()),
+            "http" if self.behind_proxy || url.host_str().is_some_and(citypro_model::host::is_loopback) => Ok(()),
+            _ => Err(Failure::wrong("--peer-url must begin with https://, or with http:// under --behind-proxy")),
         }
     }
 }

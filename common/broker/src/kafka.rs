@@ -2,7 +2,7 @@
 //!
 //! Each topic is written and read at partition 0, which gives every consumer one order of a feed's edges.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -103,6 +103,19 @@ impl KafkaBroker {
         let is_local =
             |server: &str| host::is_loopback(server.trim().rsplit_once(':').map_or(server, |(host, _)| host));
         self.settings.get("security.protocol").is_none() && !self.servers.split(',').all(is_local)
+    }
+
+    /// How many brokers there are, and how many replicas each of CityPro's topics has. It changes nothing.
+    pub async fn survey(&self) -> Result<(usize, BTreeMap<String, usize>), BrokerError> {
+        let ask = async {
+            let producer = self.producer(&Topic::Alerts)?;
+            blocking(move || producer.client().fetch_metadata(None, REQUEST_TIMEOUT)).await
+        };
+        let metadata = ask.await.map_err(|error| failure(&self.servers, error))?;
+        let own = metadata.topics().iter().filter(|topic| topic.name().starts_with("citypro."));
+        let replicas =
+            own.filter_map(|topic| Some((topic.name().into(), topic.partitions().first()?.replicas().len())));
+        Ok((metadata.brokers().len(), replicas.collect()))
     }
 
     fn config(&self) -> ClientConfig {

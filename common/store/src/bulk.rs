@@ -12,7 +12,7 @@ type Statement<'q> = Query<'q, Any, AnyArguments>;
 /// values. A long list takes several statements. Gives the rows that they all return.
 pub async fn fetch<T, R: for<'r> FromRow<'r, AnyRow>>(
     connection: &mut AnyConnection,
-    sql: &'static str,
+    sql: &str,
     width: usize,
     items: &[T],
     bind: impl for<'q> Fn(Statement<'q>, &T) -> Statement<'q>,
@@ -31,7 +31,7 @@ pub async fn fetch<T, R: for<'r> FromRow<'r, AnyRow>>(
 
 pub async fn execute<T>(
     connection: &mut AnyConnection,
-    sql: &'static str,
+    sql: &str,
     width: usize,
     items: &[T],
     bind: impl for<'q> Fn(Statement<'q>, &T) -> Statement<'q>,

@@ -4,22 +4,26 @@
 
 pub mod assignments;
 mod bulk;
+pub mod claims;
 pub mod cluster;
 pub mod definitions;
+pub mod dump;
 pub mod files;
+mod health;
 pub mod json;
 pub mod keys;
+mod schema;
 
 use std::path::Path;
 use std::time::Duration;
 
 use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, AnyPool, SqlSafeStr};
+use sqlx::migrate::MigrateError;
+use sqlx::{AnyConnection, AnyPool};
+
+pub use crate::schema::SCHEMA_VERSION;
 
 pub type Transaction = sqlx::Transaction<'static, sqlx::Any>;
-
-const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../../migrations/0001_initial.sql"))];
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -51,6 +55,15 @@ pub enum Counter {
 
 impl Store {
     pub async fn sqlite(file: &Path) -> Result<Self, StoreError> {
+        Self::connect_sqlite(file).await?.migrated().await
+    }
+
+    pub async fn postgres(url: &str) -> Result<Self, StoreError> {
+        Self::connect_postgres(url).await?.migrated().await
+    }
+
+    /// It leaves the tables as they are.
+    pub async fn connect_sqlite(file: &Path) -> Result<Self, StoreError> {
         let file = std::path::absolute(file).map_err(|error| StoreError::Open(error.into()))?;
         let escaped = file.to_string_lossy().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
         let options = pool_options().after_connect(|connection, _| {
@@ -59,26 +72,19 @@ impl Store {
                 sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
             })
         });
-        Self::open(options, &format!("sqlite://{escaped}?mode=rwc"), true).await
+        Self::connect(options, &format!("sqlite://{escaped}?mode=rwc"), true).await
     }
 
-    pub async fn postgres(url: &str) -> Result<Self, StoreError> {
-        Self::open(pool_options(), url, false).await
+    /// It leaves the tables as they are.
+    pub async fn connect_postgres(url: &str) -> Result<Self, StoreError> {
+        Self::connect(pool_options(), url, false).await
     }
 
-    async fn open(options: AnyPoolOptions, url: &str, is_sqlite: bool) -> Result<Self, StoreError> {
+    async fn connect(options: AnyPoolOptions, url: &str, is_sqlite: bool) -> Result<Self, StoreError> {
         sqlx::any::install_default_drivers();
         // A pool would hide the cause of a refused connection behind its own time-out.
         <AnyConnection as sqlx::Connection>::connect(url).await.map_err(StoreError::Open)?;
-        let pool = options.connect(url).await.map_err(StoreError::Open)?;
-        let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        Migrator::with_migrations(migrations.collect()).run(&pool).await.map_err(|error| match error {
-            MigrateError::VersionMissing(version) => StoreError::NewerSchema(version),
-            other => StoreError::Migration(other),
-        })?;
-        Ok(Self { pool, is_sqlite })
+        Ok(Self { pool: options.connect(url).await.map_err(StoreError::Open)?, is_sqlite })
     }
 
     pub fn pool(&self) -> &AnyPool {
@@ -110,10 +116,6 @@ impl Store {
         let insert = sqlx::query("INSERT INTO installation (name, value) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         insert.bind(name).bind(proposed).execute(&self.pool).await?;
         sqlx::query_scalar("SELECT value FROM installation WHERE name = $1").bind(name).fetch_one(&self.pool).await
-    }
-
-    pub async fn is_reachable(&self) -> bool {
-        sqlx::query("SELECT 1").execute(&self.pool).await.is_ok()
     }
 }
 

@@ -15,7 +15,7 @@ use axum::extract::State;
 use citypro_model::RawJson;
 use citypro_model::api::{AuditEntry, AuditFilter, List, ReportPeriod, Transparency};
 use citypro_model::time::{self, instant};
-use citypro_store::Counter;
+use citypro_store::{Counter, Store};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
@@ -63,6 +63,13 @@ pub async fn record(
         .execute(connection)
         .await
         .map(drop)
+}
+
+/// For what is done to an installation from outside its core.
+pub async fn audit_upkeep(store: &Store, actor: &str, action: &str, subject: &str) -> sqlx::Result<()> {
+    let mut transaction = store.write().await?;
+    record(&mut transaction, actor, action, subject, None).await?;
+    transaction.commit().await
 }
 
 impl Core {

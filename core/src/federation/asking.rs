@@ -16,7 +16,6 @@ use tokio::sync::mpsc;
 use super::offers::Whereabouts;
 use super::{AgencyFault, Occasion, requests};
 use crate::query::Inquiry;
-use crate::random_hex;
 
 type Said = (Content, Option<RecordBatch>);
 
@@ -57,7 +56,7 @@ impl Asking {
 
     async fn converse(&self, at: &Whereabouts, ask: Ask, listener: &mpsc::Sender<Said>) -> anyhow::Result<()> {
         let (Inquiry { core, asker, .. }, subject) = (&self.inquiry, format!("{}.{}", at.agency, ask.name()));
-        let mut question = Question { id: random_hex(16)?, asker: asker.clone(), ask, verdict: None };
+        let mut question = Question { id: core.new_question_id()?, asker: asker.clone(), ask, verdict: None };
         question.verdict = requests::verdict_on(&core.store, &at.agency, &question).await?;
         let audit = async |action, detail: &str| {
             self.inquiry.audit(action, &format!("{subject}, question {}: {detail}", question.id)).await

@@ -9,6 +9,8 @@ use citypro_model::question::{Content, Part, Poll, PollReply, Question};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use crate::peers;
+
 /// Shorter than the idle limit of any usual proxy.
 const LONGEST_POLL: Duration = Duration::from_secs(20);
 /// An edge polls again at once, and after a failure within a second.
@@ -64,11 +66,13 @@ impl Exchange {
     }
 
     /// A question is given again until the edge says that it knows it, so a reply that is lost loses nothing.
-    pub async fn poll(&self, edge: &str, poll: &Poll) -> PollReply {
+    /// It says nothing of the questions that `other_cores` have asked.
+    pub async fn poll(&self, edge: &str, poll: &Poll, other_cores: &[String]) -> PollReply {
         let _listening = Listening::begin(self, edge);
         let news = |state: &State| {
             let unknown = state.open.iter().filter(|(id, open)| open.edge == edge && !poll.known.contains(*id));
             let ended = poll.known.iter().filter(|id| state.open.get(*id).is_none_or(|open| open.edge != edge));
+            let ended = ended.filter(|id| !peers::is_asked_by(other_cores, id));
             PollReply {
                 questions: unknown.map(|(_, open)| open.question.clone()).collect(),
                 ended: ended.cloned().collect(),

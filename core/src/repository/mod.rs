@@ -50,6 +50,10 @@ pub async fn latest_event(connection: &mut AnyConnection) -> sqlx::Result<Option
     sqlx::query_scalar("SELECT MAX(latest) FROM event_files WHERE retired_at IS NULL").fetch_one(connection).await
 }
 
+pub async fn listed_event_files(connection: &mut AnyConnection) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar("SELECT path FROM event_files WHERE retired_at IS NULL").fetch_all(connection).await
+}
+
 /// The UTC days, counted from 1970, on which the feed may have rows in this span.
 pub async fn days(store: &Store, feed: &str, span: Range<i64>) -> sqlx::Result<Vec<i64>> {
     let sql = "SELECT DISTINCT day FROM event_files WHERE feed = $1 AND retired_at IS NULL AND latest >= $2 AND earliest < $3";

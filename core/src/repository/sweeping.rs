@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_store::claims;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -15,6 +16,9 @@ pub const RETIRED_GRACE: i64 = 120 * MICROS_PER_SECOND;
 const STRAY_GRACE: i64 = 86_400 * MICROS_PER_SECOND;
 
 pub async fn remove_retired(core: &Core) -> anyhow::Result<()> {
+    if !claims::standing(core.store.pool(), claims::BACKUP).await?.is_empty() {
+        return Ok(());
+    }
     let query = sqlx::query_scalar::<_, String>("SELECT path FROM event_files WHERE retired_at < $1");
     for path in query.bind(time::now() - RETIRED_GRACE).fetch_all(core.store.pool()).await? {
         remove(core, &path.as_str().into()).await?;

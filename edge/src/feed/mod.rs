@@ -37,6 +37,7 @@ pub use self::refused::{KeptRefusal, kept_refusals};
 use crate::database;
 use crate::delivery::{Delivery, NotSaved, Receipt};
 use crate::machine::Machine;
+use crate::pause::Gate;
 use crate::settings::FeedSettings;
 use crate::shape::Shaper;
 
@@ -52,6 +53,7 @@ pub struct Feed {
     machine: Arc<dyn Machine>,
     /// Held across a sync, so it is taken only away from the threads that serve sockets.
     intake: Mutex<Intake>,
+    gate: Gate,
     /// A copy of the intake's, for those who cannot wait on a disk.
     account: watch::Sender<Account>,
     condition: watch::Sender<Condition>,
@@ -128,6 +130,7 @@ impl Feed {
             log,
             machine,
             intake: Mutex::new(intake),
+            gate: Gate::open(edge_folder)?,
             account,
             condition: watch::Sender::default(),
             recent: Mutex::default(),
@@ -318,6 +321,7 @@ impl Feed {
         let feed = self.clone();
         blocking(move || {
             let mut intake: MutexGuard<Intake> = feed.intake.lock().unwrap_or_else(PoisonError::into_inner);
+            let _passing = feed.gate.pass();
             let outcome = work(&mut intake);
             if let Some(books) = &intake.books {
                 feed.account.send_replace(books.account.clone());

@@ -18,7 +18,11 @@ pub struct Api {
 
 impl Api {
     pub async fn sign_in(url: &str, password: &str) -> Self {
-        let anonymous = Self { url: url.to_owned(), token: String::new(), client: web_client().build().unwrap() };
+        Self::sign_in_with(web_client().build().unwrap(), url, password).await
+    }
+
+    pub async fn sign_in_with(client: Client, url: &str, password: &str) -> Self {
+        let anonymous = Self { url: url.to_owned(), token: String::new(), client };
         let reply = anonymous.post("login", json!({ "username": "admin", "password": password })).await;
         Self { token: reply["token"].as_str().unwrap().to_owned(), ..anonymous }
     }

@@ -46,3 +46,15 @@ pub async fn files_in_use(connection: &mut AnyConnection) -> sqlx::Result<HashSe
     let paths = sqlx::query_scalar("SELECT path FROM placements WHERE path <> ''").fetch_all(connection).await?;
     Ok(paths.into_iter().collect())
 }
+
+pub async fn kept_in_files(connection: &mut AnyConnection) -> sqlx::Result<Vec<RuleVersion>> {
+    let query = sqlx::query_as::<_, (String, i64)>("SELECT rule, version FROM placements WHERE path <> ''");
+    let rules = query.fetch_all(connection).await?;
+    Ok(rules.into_iter().map(|(id, version)| RuleVersion { id, version: version as u32 }).collect())
+}
+
+/// It heeds no epoch, so it is only for a database that no worker uses yet.
+pub async fn put_inline(connection: &mut AnyConnection, rule: &RuleVersion, state: &[u8]) -> sqlx::Result<()> {
+    let update = sqlx::query("UPDATE placements SET state = $3, path = '' WHERE rule = $1 AND version = $2");
+    update.bind(&rule.id).bind(i64::from(rule.version)).bind(state).execute(connection).await.map(drop)
+}

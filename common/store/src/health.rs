@@ -1,0 +1,31 @@
+//! Whether the database can be relied on.
+
+use crate::Store;
+
+impl Store {
+    pub async fn is_reachable(&self) -> bool {
+        sqlx::query("SELECT 1").execute(&self.pool).await.is_ok()
+    }
+
+    /// In microseconds since the Unix epoch.
+    pub async fn postgres_time(&self) -> sqlx::Result<i64> {
+        let sql = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)";
+        sqlx::query_scalar(sql).fetch_one(&self.pool).await
+    }
+
+    /// The gravest of the server's settings that CityPro would advise against.
+    pub async fn weakness(&self) -> sqlx::Result<Option<String>> {
+        if self.is_sqlite {
+            return Ok(None);
+        }
+        let sql = "SELECT CASE
+            WHEN pg_is_in_recovery() THEN 'it is a standby, and takes no writes'
+            WHEN current_setting('server_encoding') <> 'UTF8' THEN 'its encoding is not UTF8, so some text will be refused'
+            WHEN 'off' IN (current_setting('fsync'), current_setting('synchronous_commit'))
+                THEN 'fsync or synchronous_commit is off, so a power cut can lose what it has acknowledged'
+            WHEN inet_client_addr() <> inet_server_addr() AND NOT (SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid())
+                THEN 'the connection is not encrypted; add ?sslmode=verify-full'
+            END";
+        sqlx::query_scalar(sql).fetch_one(&self.pool).await
+    }
+}

@@ -1,0 +1,39 @@
+//! The version of the tables, and bringing them up to date.
+
+use sqlx::SqlSafeStr;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+
+use crate::{Store, StoreError};
+
+const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../../migrations/0001_initial.sql"))];
+pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
+
+impl Store {
+    pub async fn migrated(self) -> Result<Self, StoreError> {
+        self.migrate_to(SCHEMA_VERSION).await.map(|()| self)
+    }
+
+    pub async fn migrate_to(&self, version: i64) -> Result<(), StoreError> {
+        let migrations = (1..=version).zip(MIGRATIONS).map(|(version, &(name, sql))| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        Migrator::with_migrations(migrations.collect()).run(&self.pool).await.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => StoreError::NewerSchema(version),
+            other => StoreError::Migration(other),
+        })
+    }
+
+    /// Nothing if it has none of CityPro's tables.
+    pub async fn schema_version(&self) -> sqlx::Result<Option<i64>> {
+        if !self.tables().await?.iter().any(|table| table.name == "installation") {
+            return Ok(None);
+        }
+        sqlx::query_scalar("SELECT MAX(version) FROM _sqlx_migrations").fetch_one(&self.pool).await
+    }
+
+    /// Whether a core has ever started on it.
+    pub async fn is_in_use(&self) -> sqlx::Result<bool> {
+        let settled = sqlx::query("SELECT 1 FROM installation");
+        Ok(self.schema_version().await?.is_some() && settled.fetch_optional(&self.pool).await?.is_some())
+    }
+}

@@ -1,0 +1,126 @@
+//! Several cores behind one address. They share a database, Kafka, storage and an identity key.
+//!
+//! Every core serves requests, and one at a time stores what the broker carries. An edge may reach any of them, so the
+//! one that it reaches passes its polls and answers on to the others, as the edge signed them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use bytes::Bytes;
+use citypro_broker::retry::Backoff;
+use citypro_model::time::MICROS_PER_SECOND;
+use citypro_store::claims;
+use futures::future::select_ok;
+use reqwest::Client;
+use tokio::sync::watch;
+use url::Url;
+
+use crate::{Core, outbound};
+
+/// Followed by a core's URL. Its holder is the core's public key.
+const CORE: &str = "core ";
+const STORING: &str = "storing";
+const CLAIM: i64 = 5 * MICROS_PER_SECOND;
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// Longer than a poll waits.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Before a route, it says that the request has been passed on once, and goes no further.
+pub const PASSED_ON: &str = "passed-on/";
+
+pub struct Peers {
+    own_url: String,
+    client: Client,
+    others: watch::Sender<Vec<String>>,
+}
+
+/// Starts the id of each question that the core at `url` asks.
+fn mark(url: &str) -> String {
+    blake3::hash(url.as_bytes()).to_hex()[..8].to_owned()
+}
+
+/// Whether one of these cores asked the question.
+pub fn is_asked_by(cores: &[String], question: &str) -> bool {
+    cores.iter().any(|url| question.starts_with(&mark(url)))
+}
+
+impl Core {
+    /// Has this core work beside others, which reach it at `url`. It must come before [`Self::run`].
+    pub async fn join_peers(&self, url: &Url) -> anyhow::Result<()> {
+        for (other, key) in claims::standing(self.store.pool(), CORE).await? {
+            ensure!(
+                key == self.key.public(),
+                "the core at {other} has another identity; copy its identity.v1.key here"
+            );
+        }
+        let (own_url, client) = (url.as_str().trim_end_matches('/').to_owned(), outbound::client_for(url, PATIENCE)?);
+        self.peers.get_or_init(|| Peers { own_url, client, others: watch::Sender::default() });
+        self.renew_claims().await.map(drop)
+    }
+
+    /// Gives whether this core is the one that stores.
+    async fn renew_claims(&self) -> anyhow::Result<bool> {
+        let Some(Peers { own_url, .. }) = self.peers.get() else { return Ok(true) };
+        claims::hold(self.store.pool(), &format!("{CORE}{own_url}"), &self.key.public(), CLAIM).await?;
+        self.other_cores().await?;
+        Ok(claims::hold(self.store.pool(), STORING, own_url, CLAIM).await?)
+    }
+
+    /// Runs `storing` whenever it is this core's turn. Two may overlap for a moment, and then only one's commits hold.
+    pub(crate) async fn in_turn_with_peers<F: Future>(self: &Arc<Self>, storing: impl Fn() -> F) {
+        let Some(peers) = self.peers.get() else { return drop(self.stop.run_until_cancelled(storing()).await) };
+        let (turn, mut backoff) = (watch::Sender::new(false), Backoff::new("keeping in touch with other cores"));
+        let renewing = async {
+            loop {
+                match self.renew_claims().await {
+                    Ok(is_own) => _ = turn.send_replace(is_own),
+                    Err(error) => backoff.after(error).await,
+                }
+                tokio::time::sleep(RENEW_EVERY).await;
+            }
+        };
+        let taking_turns = async {
+            let wait_until = async |wanted: bool| drop(turn.subscribe().wait_for(|is_own| *is_own == wanted).await);
+            loop {
+                wait_until(true).await;
+                tracing::info!("this core now stores rows and alerts");
+                tokio::select! {
+                    _ = storing() => {}
+                    () = wait_until(false) => tracing::info!("another core now stores rows and alerts"),
+                }
+            }
+        };
+        self.stop.run_until_cancelled(futures::future::join(renewing, taking_turns)).await;
+        claims::release(self.store.pool(), STORING, &peers.own_url).await.ok();
+    }
+
+    /// Their URLs, as the database has them now.
+    pub(crate) async fn other_cores(&self) -> sqlx::Result<Vec<String>> {
+        let Some(peers) = self.peers.get() else { return Ok(Vec::new()) };
+        let cores = claims::standing(self.store.pool(), CORE).await?.into_iter().map(|(url, _)| url);
+        let others = Vec::from_iter(cores.filter(|url| *url != peers.own_url));
+        peers.others.send_replace(others.clone());
+        Ok(others)
+    }
+
+    /// Ends once the other cores are no longer these.
+    pub(crate) async fn cores_change(&self, known: &[String]) {
+        let Some(peers) = self.peers.get() else { return std::future::pending().await };
+        peers.others.subscribe().wait_for(|others| others != known).await.ok();
+    }
+
+    pub(crate) fn new_question_id(&self) -> anyhow::Result<String> {
+        Ok(self.peers.get().map(|peers| mark(&peers.own_url)).unwrap_or_default() + &crate::random_hex(16)?)
+    }
+
+    /// The first reply from one of these cores that is no failure.
+    pub(crate) async fn pass_to(&self, cores: &[String], route: &str, request: &Bytes) -> Option<Bytes> {
+        let peers = self.peers.get().filter(|_| !cores.is_empty())?;
+        let pass = async |url: &String| {
+            let request = peers.client.post(format!("{url}/api/v1/link/{PASSED_ON}{route}")).body(request.clone());
+            request.send().await?.error_for_status()?.bytes().await
+        };
+        let outcome = select_ok(cores.iter().map(|url| Box::pin(pass(url)))).await;
+        outcome.inspect_err(|error| tracing::debug!("another core took nothing: {error}")).ok().map(|(reply, _)| reply)
+    }
+}

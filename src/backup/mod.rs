@@ -1,0 +1,22 @@
+//! Backups, which are taken while the platform runs.
+//!
+//! | In a backup | Is |
+//! |---|---|
+//! | `manifest.json` | The format's version, and each file's length and hash |
+//! | `tables/NAME.jsonl` | The database, at one moment |
+//! | `events/` | The Parquet files that it lists |
+//! | `checkpoints/` | Rules' states that were too large for it |
+//! | `data/` | From the data folder: the core's key, the embedded log, and edges |
+
+mod archive;
+mod restoring;
+mod taking;
+
+pub use self::archive::Manifest;
+pub use self::restoring::restore;
+pub use self::taking::take;
+
+const TABLES: &str = "tables/";
+const EVENTS: &str = "events/";
+const CHECKPOINTS: &str = "checkpoints/";
+const DATA: &str = "data/";

@@ -1,0 +1,145 @@
+//! Copies each part after those that depend on it: the database, checkpoints, edges, and last the embedded log.
+//!
+//! So whatever one part takes to have been passed on is in a later one, and a restore is like a start after a crash.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use citypro_edge::Pause;
+use citypro_model::result::RuleVersion;
+use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_store::cluster::checkpoints::{self, Saved};
+use citypro_store::{Store, claims, files};
+use futures::TryStreamExt;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::archive::{Archive, Manifest, files_under, is_empty};
+use super::{CHECKPOINTS, DATA, EVENTS, TABLES};
+use crate::failure::Failure;
+use crate::server::backend::{Installation, OPERATOR};
+use crate::server::platform::{AUDIT_CHECKPOINT_FILE, KEY_FILE};
+
+const CLAIM: i64 = 60 * MICROS_PER_SECOND;
+const RENEW_EVERY: Duration = Duration::from_secs(10);
+/// A worker may replace a checkpoint between its being looked up and being read.
+const CHECKPOINT_ATTEMPTS: usize = 10;
+
+pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failure> {
+    let (data, has_core) = (&from.data, from.has_database());
+    if !is_empty(folder) {
+        return Err(Failure::wrong(format!(
+            "{} is not empty; each backup needs a folder of its own",
+            folder.display()
+        )));
+    } else if !has_core && is_empty(&data.join("edges")) {
+        return Err(Failure::wrong(format!("{} holds no core and no edge; give --data", data.display())));
+    } else if has_core && !from.core_folder().join(KEY_FILE).exists() {
+        return Err(Failure::wrong(format!("{} lacks the core's key; give the core's own --data", data.display())));
+    }
+    let mut archive = Archive::begin(folder)?;
+    if !has_core {
+        copy_edges_and_log(&archive, data)?;
+        return Ok(archive.finish()?);
+    }
+
+    let store = from.connect().await?;
+    archive.manifest.schema = Some(store.schema_version().await?.context("no core has used this database")?);
+    citypro_core::audit_upkeep(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
+    let claim = format!("{} {}", claims::BACKUP, time::now());
+    let renewing = keep_claiming(store.clone(), claim.clone()).await?;
+    let own_files = [KEY_FILE, AUDIT_CHECKPOINT_FILE].map(|file| (format!("core/{file}"), u64::MAX));
+    copy_from_data(&archive, data, own_files.into())?;
+    let (events, large_states) = copy_database(&archive, &store).await?;
+
+    let own = || files::in_folder(&data.join("cep/checkpoints"));
+    for rule in large_states {
+        let files = from.backend.shared_files("checkpoints").await?.map_or_else(own, Ok)?;
+        archive.add(
+            &format!("{CHECKPOINTS}{}/{}", rule.id, rule.version),
+            &read_state(&store, &files, &rule).await?[..],
+        )?;
+    }
+    copy_edges_and_log(&archive, data)?;
+    let repository = from.backend.event_files(&from.core_folder()).await?;
+    for path in events {
+        let fetching = async { repository.get(&path.as_str().into()).await?.bytes().await };
+        let advice = || format!("the database lists the file {path}; check --storage and --data");
+        archive.add(&format!("{EVENTS}{path}"), &fetching.await.with_context(advice)?[..])?;
+    }
+    drop(renewing);
+    claims::release(store.pool(), &claim, OPERATOR).await?;
+    Ok(archive.finish()?)
+}
+
+/// Has the core keep the files that it replaces.
+async fn keep_claiming(store: Store, claim: String) -> anyhow::Result<AbortOnDropHandle<()>> {
+    claims::hold(store.pool(), &claim, OPERATOR, CLAIM).await?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(RENEW_EVERY).await;
+            // If it lapses and a file goes, copying that file fails.
+            claims::hold(store.pool(), &claim, OPERATOR, CLAIM).await.ok();
+        }
+    })))
+}
+
+/// Gives the event files that it lists, and the rules whose state is in a file.
+async fn copy_database(archive: &Archive, store: &Store) -> anyhow::Result<(Vec<String>, Vec<RuleVersion>)> {
+    let (tables, mut snapshot) = (store.tables().await?, store.snapshot().await?);
+    for table in tables {
+        let mut file = archive.create(&format!("{TABLES}{}.jsonl", table.name))?;
+        let mut rows = table.rows(&mut snapshot);
+        while let Some(row) = rows.try_next().await? {
+            let line = serde_json::to_string(&row)?;
+            writeln!(file, "{line}")?;
+            archive.progress.inc(line.len() as u64);
+        }
+        file.flush()?;
+    }
+    Ok((citypro_core::listed_event_files(&mut snapshot).await?, checkpoints::kept_in_files(&mut snapshot).await?))
+}
+
+/// The latest. One that is newer than the copy of the database does as well, since its results are in the broker.
+async fn read_state(store: &Store, files: &Arc<dyn ObjectStore>, rule: &RuleVersion) -> anyhow::Result<Vec<u8>> {
+    for _ in 0..CHECKPOINT_ATTEMPTS {
+        match checkpoints::load(&mut *store.pool().acquire().await?, rule).await? {
+            None => bail!("a rule was changed or deleted meanwhile; back up again"),
+            Some(Saved::Inline(state)) => return Ok(state),
+            Some(Saved::File(path)) => match files.get(&path.into()).await {
+                Err(object_store::Error::NotFound { .. }) => {}
+                found => return Ok(found?.bytes().await?.into()),
+            },
+        }
+    }
+    bail!("the checkpoint of rule {rule} is not to be found; check --storage and --data")
+}
+
+/// The log is cut while the edges stand still. It then has all that they have let go of, and nothing that they would
+/// read from their sources again.
+fn copy_edges_and_log(archive: &Archive, data: &Path) -> anyhow::Result<()> {
+    let edges = fs::read_dir(data.join("edges")).into_iter().flatten().flatten().map(|edge| edge.path());
+    let pauses = edges.filter(|edge| edge.is_dir()).map(|edge| Pause::take(&edge)).collect::<Result<Vec<_>, _>>()?;
+    let mut of_edges = files_under(data, "edges")?;
+    of_edges.retain(|name, _| !name.ends_with("lock") && name.split('/').nth(4) != Some("scratch"));
+    copy_from_data(archive, data, of_edges)?;
+    let log = files_under(data, "core/broker")?;
+    drop(pauses);
+    copy_from_data(archive, data, log)
+}
+
+/// Takes so many bytes of each file. One that has gone had been sent or had expired.
+fn copy_from_data(archive: &Archive, data: &Path, files: BTreeMap<String, u64>) -> anyhow::Result<()> {
+    for (name, bytes) in files {
+        match File::open(data.join(&name)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            file => archive.add(&format!("{DATA}{name}"), file.with_context(|| name.clone())?.take(bytes))?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! `citypro backup` and `citypro restore`
+
+use std::path::PathBuf;
+
+use citypro_model::load::bytes_in_words;
+use clap::Args;
+
+use super::Failure;
+use crate::backup::{self, Manifest};
+use crate::server;
+use crate::server::backend::Installation;
+
+#[derive(Args)]
+pub struct Backup {
+    /// A new folder for it. It will hold keys and personal data, unencrypted
+    #[arg(value_name = "BACKUP")]
+    folder: PathBuf,
+    #[command(flatten)]
+    from: Installation,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// The folder that `citypro backup` made
+    #[arg(value_name = "BACKUP")]
+    folder: PathBuf,
+    /// A later backup. What it says has been erased since is erased again
+    #[arg(long, value_name = "BACKUP")]
+    erasures_from: Option<PathBuf>,
+    #[command(flatten)]
+    into: Installation,
+}
+
+fn summary(manifest: &Manifest) -> String {
+    let bytes: u64 = manifest.files.values().map(|file| file.bytes).sum();
+    format!("{} files, {}", manifest.files.len(), bytes_in_words(bytes as f64))
+}
+
+impl Backup {
+    pub fn run(self) -> Result<(), Failure> {
+        let manifest = server::run(backup::take(&self.from, &self.folder))?;
+        eprintln!("Backed up to {}: {}.", self.folder.display(), summary(&manifest));
+        Ok(())
+    }
+}
+
+impl Restore {
+    pub fn run(self) -> Result<(), Failure> {
+        let manifest = server::run(backup::restore(&self.folder, &self.into, self.erasures_from.as_deref()))?;
+        eprintln!("Restored the backup of {}: {}.", manifest.made_at.format("%F %T UTC"), summary(&manifest));
+        eprintln!("Repeat any revocation or change to a user that was made since.");
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! What the core and the workers need: the database, its clock, and storage.
+
+use std::path::Path;
+
+use citypro_store::{SCHEMA_VERSION, Store, StoreError};
+use object_store::ObjectStoreExt;
+
+use super::{Check, Failure, Finding, Report, clock};
+use crate::server::backend::{BackendOptions, SQLITE_FILE, connect_store};
+
+pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions) {
+    let (folder, mut opened) = (data.join("core"), None);
+    if options.database.is_some() || folder.join(SQLITE_FILE).exists() {
+        let connecting = connect_store(options.database.as_deref(), &folder);
+        report.add("database", async { database(opened.insert(connecting.await?)).await }).await;
+    }
+    if let Some(store) = opened.filter(|_| options.database.is_some()) {
+        report.add("clock", async { clock("PostgreSQL's", store.postgres_time().await?) }).await;
+    }
+    if options.storage.is_some() {
+        report.add("storage", storage(options, &folder)).await;
+    }
+}
+
+async fn database(store: &Store) -> Check {
+    let tables = match store.schema_version().await? {
+        None => "it is empty, and the core will make its tables".into(),
+        Some(newer) if newer > SCHEMA_VERSION => return Err(StoreError::NewerSchema(newer).into()),
+        Some(version) => format!("its tables are at version {version} of {SCHEMA_VERSION}"),
+    };
+    Ok(match store.weakness().await? {
+        Some(weakness) => Finding::Doubtful(format!("{tables}; {weakness}")),
+        None => Finding::Sound(tables),
+    })
+}
+
+async fn storage(options: &BackendOptions, folder: &Path) -> Check {
+    let (files, path) = (options.event_files(folder).await?, format!("doctor-{}", std::process::id()).into());
+    files.put(&path, "a trial".into()).await?;
+    let read = files.get(&path).await?.bytes().await?;
+    files.delete(&path).await?;
+    match &read[..] {
+        b"a trial" => Ok(Finding::Sound("a file was written, read and deleted".into())),
+        _ => Err(Failure::wrong("a file did not read back as it was written")),
+    }
+}

@@ -1,0 +1,84 @@
+//! What any tier needs: a disk, its certificate, and for an edge its core.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use chrono::{DateTime, Utc};
+use citypro_edge::{Credentials, HttpTransport, Machine, ThisMachine};
+use citypro_model::load::bytes_in_words;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use super::{Check, Failure, Finding, clock};
+use crate::server::Exposure;
+
+/// What an edge keeps free for its alerts. Under it, senders are held back.
+const TOO_LITTLE_BYTES: u64 = 64 << 20;
+const LITTLE_BYTES: u64 = 2 << 30;
+const SLOW_SYNC: Duration = Duration::from_millis(50);
+const RENEWAL_NOTICE: Duration = Duration::from_secs(14 * 86_400);
+
+pub fn disk(data: &Path) -> Check {
+    let data = std::path::absolute(data)?;
+    let folder = data.ancestors().find(|folder| folder.exists()).unwrap_or(&data);
+    let syncs = || {
+        let mut file = tempfile::tempfile_in(folder)?;
+        let sync = |_| {
+            let start = Instant::now();
+            file.write_all(&[0; 4096]).and_then(|()| file.sync_data()).map(|()| start.elapsed())
+        };
+        (0..9).map(sync).collect::<std::io::Result<Vec<_>>>()
+    };
+    let mut syncs = syncs().with_context(|| format!("{} cannot be written to", folder.display()))?;
+    syncs.sort();
+    let (sync, free) = (syncs[syncs.len() / 2], ThisMachine.free_bytes(folder));
+    let facts = format!("{} has {} free, and a sync takes {sync:.1?}", folder.display(), bytes_in_words(free as f64));
+    match free {
+        ..TOO_LITTLE_BYTES => Err(Failure::wrong(format!("{facts}; make room"))),
+        ..LITTLE_BYTES => Ok(Finding::Doubtful(format!("{facts}; that leaves little for an outage's backlog"))),
+        _ if sync > SLOW_SYNC => Ok(Finding::Doubtful(format!("{facts}; an alert waits for four of those"))),
+        _ => Ok(Finding::Sound(facts)),
+    }
+}
+
+pub fn certificate(exposure: &Exposure, file: &Path) -> Check {
+    // This checks it against its key.
+    exposure.acceptor(([127, 0, 0, 1], 0).into())?;
+    let (shown, der) = (file.display(), CertificateDer::from_pem_file(file)?);
+    let validity = *Certificate::from_der(&der).with_context(|| shown.to_string())?.tbs_certificate().validity();
+    let [from, until] =
+        [validity.not_before, validity.not_after].map(|time| SystemTime::UNIX_EPOCH + time.to_unix_duration());
+    let (now, day) = (SystemTime::now(), |time: SystemTime| DateTime::<Utc>::from(time).format("%F %R UTC"));
+    if now < from {
+        Err(Failure::wrong(format!("{shown} is not valid before {}; check the clock", day(from))))
+    } else if now > until {
+        Err(Failure::wrong(format!("{shown} expired on {}; renew it", day(until))))
+    } else if now + RENEWAL_NOTICE > until {
+        Ok(Finding::Doubtful(format!("{shown} expires on {}; renew it, and restart", day(until))))
+    } else {
+        Ok(Finding::Sound(format!("{shown} fits its key, and holds until {}", day(until))))
+    }
+}
+
+/// Where the edges in the data folder enrolled, and the authorities that they trust there.
+pub fn cores_of_edges(data: &Path) -> BTreeSet<(String, Option<String>)> {
+    let edges = std::fs::read_dir(data.join("edges")).into_iter().flatten().flatten();
+    let enrolled = edges.filter_map(|edge| Credentials::load(&edge.path()).ok().flatten());
+    enrolled.filter_map(|credentials| Some((credentials.core_url?, credentials.authorities))).collect()
+}
+
+pub async fn core(url: &str, authorities: Option<String>) -> Check {
+    // Unsigned, it is refused, and that is answer enough.
+    let reply = HttpTransport::new(url, authorities)?.request("link/heartbeat").send().await;
+    let reply = reply.map_err(|error| Failure::wrong(format!("{url}: {}", anyhow::Error::from(error).root_cause())))?;
+    if reply.status() != reqwest::StatusCode::UNAUTHORIZED {
+        return Err(Failure::wrong(format!("{url} answers {}, as no core would", reply.status())));
+    }
+    let date = reply.headers().get("date").and_then(|date| DateTime::parse_from_rfc2822(date.to_str().ok()?).ok());
+    clock(&format!("that of {url}"), date.with_context(|| format!("{url} gives no date"))?.timestamp_micros())
+}

@@ -1,0 +1,88 @@
+//! Two cores behind one address.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use citypro_testing::{Api, settles_at, unique_name};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{backend, with};
+use crate::process::{Server, citypro, outcome, start_edge};
+
+/// Gives each connection to the first of `cores` that takes it.
+async fn balancer(cores: [SocketAddr; 2]) -> String {
+    let listener = Arc::new(TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(&cores[..]).await?).await
+            });
+        }
+    });
+    url
+}
+
+async fn hears_of(stream: &mut reqwest::Response, text: &str) {
+    let mut heard = String::new();
+    let listening = async {
+        while !heard.contains(text) {
+            heard += &String::from_utf8_lossy(&stream.chunk().await.unwrap().unwrap());
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(120), listening).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, PostgreSQL and S3 storage"]
+async fn either_core_streams_alerts_and_asks_an_edge_whose_link_the_other_holds_and_outlives_it() {
+    let (folder, backend, feed) = (tempfile::tempdir().unwrap(), backend().await, format!("calls_{}", unique_name()));
+    let fields = "fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' }]";
+    let city = "rules = [{ file = 'all.sql' }]
+        feeds = [{ agency = 'fire', contract = 'calls.toml', source = { type = 'http', listen = '127.0.0.1:0' } }]
+        datasets = [{ agency = 'fire', contract = 'units.toml', source = { type = 'file', path = 'units.csv' } }]";
+    for (name, text) in [
+        ("city.toml", city.to_owned()),
+        ("calls.toml", format!("feed = '{feed}'\ntime = 'at'\n{fields}")),
+        ("units.toml", format!("feed = 'units'\n{fields}")),
+        ("units.csv", "id,at\n1,\n2,\n".into()),
+        ("all.sql", format!("SELECT id FROM {feed}")),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let addresses =
+        [0; 2].map(|_| std::net::TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap());
+    let core = |data: &str, at: SocketAddr| {
+        with(
+            citypro(folder.path(), &format!("core city.toml --data {data} --listen {at} --peer-url http://{at}")),
+            &backend,
+        )
+    };
+    let first = Server::from_command(&mut core("first", addresses[0]));
+    let (status, _, said) = outcome(&mut core("second", addresses[1]));
+    assert!(status == 1 && said.contains("has another identity"), "{said}");
+    let key = |data: &str| folder.path().join(data).join("core/identity.v1.key");
+    fs::copy(key("first"), key("second")).unwrap();
+    let second = Server::from_command(&mut core("second", addresses[1]));
+
+    let at_first = first.api().await;
+    let at_second = Api { url: second.url().into(), ..at_first.clone() };
+    let edge = start_edge(folder.path(), &Api { url: balancer(addresses).await, ..at_first.clone() }, "fire", "").await;
+    let mut stream = at_second.request("GET", "alerts/stream").send().await.unwrap();
+    let asking =
+        json!({ "sql": format!("SELECT id FROM fire.units JOIN {feed} USING (id) ORDER BY id"), "purpose": "a test" });
+    let answer = async |api: &Api| api.call("POST", "query", asking.clone()).await.1["rows"].take();
+
+    edge.post_rows(&feed, "id,at\n1,2025-03-01T10:00:00Z".into()).await;
+    hears_of(&mut stream, r#""data":{"id":1}"#).await;
+    settles_at(json!([[1]]), async || answer(&at_first).await).await;
+    assert_eq!(answer(&at_second).await, json!([[1]]));
+
+    drop(first);
+    edge.post_rows(&feed, "id,at\n2,2025-03-01T10:00:01Z".into()).await;
+    hears_of(&mut stream, r#""data":{"id":2}"#).await;
+    settles_at(json!([[1], [2]]), async || answer(&at_second).await).await;
+    assert_eq!(at_second.items("alerts?rule=all").await.len(), 2);
+}
