@@ -124,12 +124,15 @@ async fn up_gives_the_known_pairs_through_kills_and_shows_the_later_exports_valu
 #[ignore = "needs public data, Kafka and PostgreSQL"]
 async fn separate_processes_on_kafka_and_postgres_give_the_known_pairs_through_kills() {
     let (example, broker) = (example(), format!("--broker kafka://{}", setting("CITYPRO_TEST_KAFKA")));
-    let (folder, backend) = (example.path(), format!("{broker} --database {}", new_postgres().await));
+    let (folder, database) = (example.path(), new_postgres().await);
+    let backend = format!("{broker} --database {database}");
     for round in 0..3 {
         let core = Server::start(folder, &format!("core city.toml {backend}"));
         // In the last round the worker has lost its state, and gives every result again.
         if round == 2 {
-            fs::remove_dir_all(folder.join("citypro-data/cep/checkpoints")).unwrap();
+            let store = citypro_store::Store::postgres(&database).await.unwrap();
+            let forgetting = sqlx::query("UPDATE placements SET state = NULL WHERE state IS NOT NULL");
+            assert!(forgetting.execute(store.pool()).await.unwrap().rows_affected() > 0);
         }
         let (api, worker) = (core.api().await, Server::start(folder, &format!("cep {backend}")));
         let _edges =

@@ -25,15 +25,15 @@ enum Benchmark {
     /// The four placement policies, under shifting and steady input rates
     Placement(placement::Options),
     /// An edge's rate against serde_json, its memory, and the size of its binary
-    Edge,
+    Edge(platform::Size),
     /// From a socket to stored and queryable, and memory over ten minutes
     EndToEnd(platform::end_to_end::Options),
     /// From a socket to a client's live stream of alerts
     Latency(platform::latency::Options),
     /// Queries over 50 million stored events, against DuckDB
-    Queries,
+    Queries(platform::queries::Options),
     /// What ten times the edges cost the core
-    ManyEdges,
+    ManyEdges(platform::growth::Options),
 }
 
 impl Benchmark {
@@ -45,11 +45,11 @@ impl Benchmark {
     async fn run(self) -> anyhow::Result<Vec<Target>> {
         match self {
             Self::Placement(options) => placement::run(options).await,
-            Self::Edge => platform::edge::run().await,
+            Self::Edge(size) => platform::edge::run(size).await,
             Self::EndToEnd(options) => platform::end_to_end::run(options).await,
             Self::Latency(options) => platform::latency::run(options).await,
-            Self::Queries => platform::queries::run().await,
-            Self::ManyEdges => platform::growth::run().await,
+            Self::Queries(options) => platform::queries::run(options).await,
+            Self::ManyEdges(options) => platform::growth::run(options).await,
         }
     }
 }

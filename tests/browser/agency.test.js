@@ -102,15 +102,16 @@ test("an agency goes from a sample file to a live feed, whose private fields sta
 
 test("another's rule runs on the agency's edge only once it approves, and it can revoke the edge", async (context) => {
   const page = await work(context, browser, `${city.url}/agency/grants`, warden);
-  await page.getByLabel("Grant rescues to").fill("admin");
+  await city.call("PUT", "users/analyst", { roles: ["analyst"], password: PASSWORD });
+  await page.getByLabel("Grant rescues to").fill("analyst");
   await page.keyboard.press("Enter");
-  await page.getByRole("button", { name: "Take rescues from admin" }).waitFor();
-  await city.call("PUT", "rules/crowded", { sql: "SELECT * FROM rescues WHERE people_aboard > 10" });
-  await assert.rejects(city.call("GET", "rules/crowded"));
+  await page.getByRole("button", { name: "Take rescues from analyst" }).waitFor();
+  await city.call("PUT", "rules/crowded", { sql: "SELECT * FROM rescues WHERE people_aboard > 10" }, "analyst");
+  await assert.rejects(city.call("GET", "rules/crowded", undefined, "analyst"));
   await page.getByRole("link", { name: "Approvals" }).click();
   await page.getByRole("button", { name: "Approve" }).click();
   await page.getByText("Nothing is waiting").waitFor();
-  assert.equal((await city.call("GET", "rules/crowded")).edge, "coast_guard-rescues");
+  assert.equal((await city.call("GET", "rules/crowded", undefined, "analyst")).edge, "coast_guard-rescues");
 
   await page.getByRole("link", { name: "Edges" }).click();
   await page.getByRole("button", { name: "Revoke" }).waitFor();

@@ -23,7 +23,7 @@ export class Server {
   url = "";
   /** Where each feed that listens takes rows. */
   sources = {};
-  #token;
+  #tokens = {};
   #arguments;
   #process;
   #data = mkdtempSync(path.join(tmpdir(), "citypro-browser-"));
@@ -54,11 +54,12 @@ export class Server {
     });
   }
 
-  /** Calls the API as the first user. @param {string} method @param {string} route @param {object} [body] */
-  async call(method, route, body) {
+  /** Calls the API. @param {string} method @param {string} route @param {object} [body] @param {string} [username] */
+  async call(method, route, body, username = "admin") {
     if (route !== "login")
-      this.#token ??= (await this.call("POST", "login", { username: "admin", password: PASSWORD })).token;
-    const request = { method, headers: { authorization: `Bearer ${this.#token}` }, body: JSON.stringify(body) };
+      this.#tokens[username] ??= (await this.call("POST", "login", { username, password: PASSWORD })).token;
+    const headers = { authorization: `Bearer ${this.#tokens[username]}` };
+    const request = { method, headers, body: JSON.stringify(body) };
     const response = await fetch(`${this.url}/api/v1/${route}`, request);
     const reply = await response.text();
     assert.ok(response.ok, reply);

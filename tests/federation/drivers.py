@@ -40,4 +40,4 @@ for driver in ["psycopg", "psycopg2"]:
     frame = pandas.read_sql("SELECT at, seats FROM sightings JOIN traffic.vehicles USING (plate) ORDER BY at", engine)
     assert list(frame["seats"]) == [3, 4]
     assert frame["at"][0] == march
-    assert list(pandas.read_sql_table("sightings", engine)["plate"]) == ["P3", "P4"]
+    assert sorted(pandas.read_sql_table("sightings", engine)["plate"]) == ["P3", "P4"]

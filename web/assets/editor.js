@@ -20,13 +20,12 @@ const THEME = {
  * @param {object} view
  */
 function typeOverSelection(event, view) {
-  const [range] = event.getTargetRanges();
-  if (event.inputType !== "insertText" || !event.data || !range || range.collapsed) return false;
+  // Only Chromium gives a shadow root a selection of its own.
+  const chosen = view.root.getSelection?.();
+  if (event.inputType !== "insertText" || !event.data || chosen?.type !== "Range") return false;
   // The editor may not have heard of the selection yet, and a long one reaches past the lines that are drawn.
-  const [anchor, head] = [
-    view.posAtDOM(range.startContainer, range.startOffset),
-    view.posAtDOM(range.endContainer, range.endOffset),
-  ];
+  const anchor = view.posAtDOM(chosen.anchorNode, chosen.anchorOffset);
+  const head = view.posAtDOM(chosen.focusNode, chosen.focusOffset);
   if (view.state.selection.main.empty) view.dispatch({ selection: { anchor, head } });
   view.dispatch(view.state.replaceSelection(event.data), { userEvent: "input.type" });
   return true;

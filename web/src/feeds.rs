@@ -5,7 +5,7 @@ use citypro_model::tally::Tally;
 use leptos::prelude::*;
 
 use crate::city::City;
-use crate::ui::{Badge, Empty, Notice, Page};
+use crate::ui::{Badge, Empty, Message, Notice, Page};
 use crate::wording;
 
 const COUNTS: [(&str, &str); 8] = [
@@ -92,12 +92,15 @@ fn FeedRows(feed: Feed) -> impl IntoView {
     let problems = feed
         .problems
         .into_iter()
-        .map(|problem| view! { <tr><td colspan="12"><p class="problem">{problem}</p></td></tr> });
+        .map(|problem| view! { <tr><td colspan="12"><p class="problem"><Message text=problem /></p></td></tr> });
     let reasons = feed.refusals.iter().map(|(reason, rows)| format!("{reason} ({})", wording::count(*rows)));
     let refusals = (!feed.refusals.is_empty())
         .then(|| format!("Refused since its edge started: {}.", Vec::from_iter(reasons).join("; ")));
-    let refusals = refusals
-        .map(|text| view! { <tr><td colspan="12" class="wrap"><Notice tone="warning">{text}</Notice></td></tr> });
+    let refusals = refusals.map(|text| {
+        view! {
+            <tr><td colspan="12" class="wrap"><Notice tone="warning"><Message text /></Notice></td></tr>
+        }
+    });
     view! {
         <tbody>
             <tr>

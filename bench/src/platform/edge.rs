@@ -9,12 +9,11 @@ use citypro_runner::cpu_seconds_of;
 use serde::Deserialize;
 
 use super::provider::{Schedule, write_rows};
-use super::site::{Layout, Site, rows_to_close};
-use super::{RUNS, median, usage};
+use super::site::{Layout, Site};
+use super::{RUNS, Size, median, usage};
 use crate::target::Bound::{AtLeast, AtMost};
 use crate::target::Target;
 
-pub const ROWS: u64 = rows_to_close(20);
 /// What eKuiper publishes for a Raspberry Pi 3B+.
 const LIGHT_ROWS_PER_SECOND: f64 = 12_000.0;
 /// Long enough to close two windows.
@@ -36,13 +35,13 @@ pub struct Rate {
     by_cpu: f64,
 }
 
-pub async fn run() -> anyhow::Result<Vec<Target>> {
+pub async fn run(Size { rows }: Size) -> anyhow::Result<Vec<Target>> {
     let mut runs = Vec::new();
     for _ in 0..RUNS {
-        runs.push((blocking(parsing_rate).await?, rate().await?));
+        runs.push((blocking(move || parsing_rate(rows)).await?, rate(rows).await?));
     }
     let millions = |figure: fn(&(f64, Rate)) -> f64| median(runs.iter().map(figure)) / 1e6;
-    println!("Million rows a second, of {ROWS}; medians of {RUNS}");
+    println!("Million rows a second, of {rows}; medians of {RUNS}");
     println!("serde_json, into a struct that borrows {:6.2}", millions(|(parsing, _)| *parsing));
     println!("the edge                               {:6.2}", millions(|(_, edge)| edge.by_the_clock));
     println!("the edge, for each CPU-second          {:6.2}\n", millions(|(_, edge)| edge.by_cpu));
@@ -65,26 +64,26 @@ pub async fn run() -> anyhow::Result<Vec<Target>> {
     ])
 }
 
-fn parsing_rate() -> anyhow::Result<f64> {
+fn parsing_rate(rows: u64) -> anyhow::Result<f64> {
     let (mut bytes, mut seconds, mut parsed) = (Vec::new(), 0.0, 0);
-    for first in (0..ROWS).step_by(4096) {
+    for first in (0..rows).step_by(4096) {
         bytes.clear();
-        write_rows(first..ROWS.min(first + 4096), &mut bytes);
-        let (rows, spent) = cpu_seconds_of(|| {
+        write_rows(first..rows.min(first + 4096), &mut bytes);
+        let (found, spent) = cpu_seconds_of(|| {
             let mut trades = serde_json::Deserializer::from_str(str::from_utf8(&bytes)?).into_iter::<Trade>();
-            anyhow::Ok(trades.try_fold(0, |rows, trade| black_box(trade).map(|_| rows + 1))?)
+            anyhow::Ok(trades.try_fold(0, |found, trade| black_box(trade).map(|_| found + 1))?)
         });
-        (parsed, seconds) = (parsed + rows?, seconds + spent);
+        (parsed, seconds) = (parsed + found?, seconds + spent);
     }
-    anyhow::ensure!(parsed == ROWS, "serde_json found {parsed} rows of {ROWS}");
-    Ok(ROWS as f64 / seconds)
+    anyhow::ensure!(parsed == rows, "serde_json found {parsed} rows of {rows}");
+    Ok(rows as f64 / seconds)
 }
 
 /// Until every row is acknowledged and the rule's last alert is at the core. The rows stay in the cache.
-pub async fn rate() -> anyhow::Result<Rate> {
+pub async fn rate(rows: u64) -> anyhow::Result<Rate> {
     let site = Site::start(Layout { batch_interval: "1h", ..Layout::default() }).await?;
     let (provider, cpu_before, start) = (site.provider(0)?, usage::cpu_seconds(&site.edges[0])?, Instant::now());
-    let rows = blocking(move || provider.flood(ROWS)?.finish()).await?;
+    let rows = blocking(move || provider.flood(rows)?.finish()).await?;
     site.has_alerted(rows).await;
     let (seconds, cpu) = (start.elapsed().as_secs_f64(), usage::cpu_seconds(&site.edges[0])? - cpu_before);
     Ok(Rate { by_the_clock: rows as f64 / seconds, by_cpu: rows as f64 / cpu })

@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 
 use super::provider::Schedule;
 use super::site::{Layout, Site};
-use super::{RUNS, edge, median, usage};
+use super::{RUNS, Size, edge, median, usage};
 use crate::target::Bound::{AtLeast, AtMost};
 use crate::target::Target;
 
@@ -19,12 +19,14 @@ pub struct Options {
     /// The length of the long run
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(3..=14))]
     minutes: u64,
+    #[command(flatten)]
+    size: Size,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
     let mut runs = Vec::new();
     for _ in 0..RUNS {
-        runs.push((edge::rate().await?.by_the_clock, rate().await?));
+        runs.push((edge::rate(options.size.rows).await?.by_the_clock, rate(options.size.rows).await?));
     }
     let (alone, whole) = (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));
     println!("Million rows a second: {:.2} for the edge alone, and {:.2} end to end\n", alone / 1e6, whole / 1e6);
@@ -47,10 +49,10 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
 }
 
 /// In rows a second.
-pub async fn rate() -> anyhow::Result<f64> {
+pub async fn rate(rows: u64) -> anyhow::Result<f64> {
     let site = Site::start(Layout::default()).await?;
     let (provider, start) = (site.provider(0)?, Instant::now());
-    let rows = blocking(move || provider.flood(edge::ROWS)?.finish()).await?;
+    let rows = blocking(move || provider.flood(rows)?.finish()).await?;
     site.has_stored(rows).await?;
     site.has_alerted(rows).await;
     Ok(rows as f64 / start.elapsed().as_secs_f64())

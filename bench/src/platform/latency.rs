@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::provider::Schedule;
 use super::site::{Layout, Site};
-use super::{RUNS, end_to_end, floor, median, percentile};
+use super::{RUNS, Size, end_to_end, floor, median, percentile};
 use crate::target::Bound::AtMost;
 use crate::target::Target;
 
@@ -28,6 +28,8 @@ pub struct Options {
     /// Run in only one setting [default: all]
     #[arg(long)]
     only: Option<Setting>,
+    #[command(flatten)]
+    size: Size,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -50,7 +52,7 @@ struct Run {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
-    let (rate, length) = (end_to_end::rate().await? / 2.0, Duration::from_secs(options.seconds));
+    let (rate, length) = (end_to_end::rate(options.size.rows).await? / 2.0, Duration::from_secs(options.seconds));
     let mut settings = Setting::value_variants().to_vec();
     settings.retain(|setting| options.only.is_none_or(|only| only == *setting));
     let (mut floors, mut runs) = (Vec::new(), Vec::from_iter(settings.iter().map(|_| Vec::new())));

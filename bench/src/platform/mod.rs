@@ -10,7 +10,16 @@ pub mod queries;
 mod site;
 mod usage;
 
+use clap::{Args, value_parser};
+
 const RUNS: usize = 3;
+
+#[derive(Args, Clone, Copy)]
+pub struct Size {
+    /// The rows of each run at full speed
+    #[arg(long, default_value_t = site::rows_to_close(20), value_parser = value_parser!(u64).range(1..))]
+    rows: u64,
+}
 
 /// `part` is from 0 to 1.
 fn percentile(figures: impl IntoIterator<Item = f64>, part: f64) -> f64 {

@@ -7,6 +7,7 @@ use anyhow::ensure;
 use citypro_broker::blocking;
 use citypro_store::Store;
 use citypro_testing::process::outcome;
+use clap::{Args, value_parser};
 use serde_json::Value;
 
 use super::provider::time_of;
@@ -15,7 +16,12 @@ use super::{RUNS, median};
 use crate::target::Bound::AtMost;
 use crate::target::Target;
 
-const ROWS: u64 = 50_000_000;
+#[derive(Args)]
+pub struct Options {
+    /// How many events are stored
+    #[arg(long, default_value_t = 50_000_000, value_parser = value_parser!(u64).range(1..))]
+    rows: u64,
+}
 
 /// `{noon}` is the middle of the rows' time.
 const QUERIES: [(&str, &str); 6] = [
@@ -39,15 +45,15 @@ start = time.perf_counter()
 rows = duckdb.sql(sys.argv[1]).fetchall()
 print(json.dumps([time.perf_counter() - start, rows, duckdb.__version__]))";
 
-pub async fn run() -> anyhow::Result<Vec<Target>> {
+pub async fn run(Options { rows }: Options) -> anyhow::Result<Vec<Target>> {
     let site = Site::start(Layout::default()).await?;
     let provider = site.provider(0)?;
-    eprintln!("Storing {ROWS} rows");
-    site.has_stored(blocking(move || provider.flood(ROWS)?.finish()).await?).await?;
+    eprintln!("Storing {rows} rows");
+    site.has_stored(blocking(move || provider.flood(rows)?.finish()).await?).await?;
     let files = settled_files(&site).await?;
     let bytes: u64 = files.iter().map(|file| std::fs::metadata(file).map(|found| found.len())).sum::<Result<_, _>>()?;
     println!(
-        "Seconds, over {ROWS} rows in {} files of {} MB in all; medians of {RUNS}",
+        "Seconds, over {rows} rows in {} files of {} MB in all; medians of {RUNS}",
         files.len(),
         bytes / 1_000_000
     );
@@ -55,15 +61,15 @@ pub async fn run() -> anyhow::Result<Vec<Target>> {
     let instant = |row: u64| citypro_model::time::instant(time_of(row).cast_signed() * 1000).to_rfc3339();
     let mut targets = Vec::new();
     for (name, sql) in QUERIES {
-        let sql = sql.replace("{noon}", &instant(ROWS / 2)).replace("{one}", &instant(ROWS / 2 + 3_600_000));
+        let sql = sql.replace("{noon}", &instant(rows / 2)).replace("{one}", &instant(rows / 2 + 3_600_000));
         let (mut runs, mut version) = (Vec::new(), String::new());
         site.api.query(&sql).await;
         for _ in 0..RUNS {
             let start = Instant::now();
-            let (rows, ours) = (site.api.query(&sql).await, start.elapsed().as_secs_f64());
+            let (answer, ours) = (site.api.query(&sql).await, start.elapsed().as_secs_f64());
             let (theirs, expected);
             (theirs, expected, version) = duckdb(&sql, &files)?;
-            ensure!(rows == expected, "for `{name}`, CityPro gives {rows} and DuckDB {expected}");
+            ensure!(answer == expected, "for `{name}`, CityPro gives {answer} and DuckDB {expected}");
             runs.push((ours, theirs));
         }
         let (ours, theirs) = (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, Statement, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, Select, SelectItem, Statement, VisitMut, VisitorMut, visit_expressions,
+};
 
 pub fn name_twins(statement: &mut Statement) {
     let _ = statement.visit(&mut Twins);
@@ -19,6 +21,15 @@ fn uncast(expr: &Expr) -> &Expr {
     }
 }
 
+/// DataFusion gives every subquery the same name.
+fn has_subquery(expr: &Expr) -> bool {
+    let stop_at_one = |part: &Expr| match part {
+        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    visit_expressions(expr, stop_at_one).is_break()
+}
+
 impl VisitorMut for Twins {
     type Break = ();
 
@@ -29,7 +40,7 @@ impl VisitorMut for Twins {
             let SelectItem::UnnamedExpr(expr) = item else { continue };
             let is_column = matches!(uncast(expr), Expr::Identifier(_) | Expr::CompoundIdentifier(_));
             let is_twin = !seen.insert(uncast(expr).to_string().to_lowercase());
-            if is_twin || (is_column && has_all) {
+            if is_twin || has_subquery(expr) || (is_column && has_all) {
                 *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(format!("column{place}")) };
             }
         }

@@ -28,7 +28,18 @@ pub fn Notice(tone: &'static str, children: Children) -> impl IntoView {
 
 #[component]
 pub fn Problem(#[prop(into)] text: Signal<Option<String>>) -> impl IntoView {
-    move || text.get().map(|text| view! { <p class="problem" role="alert" dir="auto">{text}</p> })
+    move || text.get().map(|text| view! { <p class="problem" role="alert" dir="auto"><Message text /></p> })
+}
+
+/// The core's words, with each name that is in backticks set as code.
+#[component]
+pub fn Message(text: String) -> impl IntoView {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    let part = |(place, part): (usize, &str)| match place % 2 {
+        0 => part.to_owned().into_any(),
+        _ => view! { <code>{part.to_owned()}</code> }.into_any(),
+    };
+    text.split(|sign| sign == '`' && is_paired).enumerate().map(part).collect_view()
 }
 
 /// `hint` says how something comes to be here.
