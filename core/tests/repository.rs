@@ -1,6 +1,6 @@
 //! Storing events, and reading them by SQL and for the map.
 
-use citypro_broker::envelope::Change::{Delete, Insert, Update};
+use citypro_broker::envelope::Change::{Delete, Insert, Move};
 use citypro_broker::envelope::Retraction;
 use citypro_broker::{Envelope, Topic};
 use citypro_testing::settles_at;
@@ -91,7 +91,7 @@ async fn a_query_sees_the_latest_version_of_each_row(postgres: Option<String>) {
     let first = "9007199254740992,2025-03-01T10:00:00Z,03123456,\n9007199254740993,2025-03-01T10:00:00Z,old,\n3,2025-03-01T10:00:00Z,,
         ,2025-03-01T10:00:00Z,no key,\n,2025-03-01T10:00:00Z,no key either,";
     core.publish(envelope(0, Insert, first)).await;
-    core.publish(envelope(5, Update, "9007199254740993,2025-03-05T10:00:00Z,+9613123456,POINT (35.5 33.9)")).await;
+    core.publish(envelope(5, Move, "9007199254740993,2025-03-05T10:00:00Z,+9613123456,POINT (35.5 33.9)")).await;
     core.publish(envelope(6, Delete, "3,2025-03-01T10:00:00Z,,")).await;
     core.has_stored(7).await;
     let reply = core
