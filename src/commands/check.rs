@@ -1,5 +1,6 @@
 //! `citypro check`, and the loading of rules that `replay` shares.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use citypro_engine::{Catalog, Plan, RuleError};
@@ -97,9 +98,10 @@ impl RuleOptions {
             catalog.add_table(name, citypro_formats::read_table(path)?);
         }
         let mut rules: Vec<(String, String)> = Vec::new();
+        let mut names = HashSet::new();
         for path in &self.files {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            if rules.iter().any(|(other, _)| *other == name) {
+            if !names.insert(name.clone()) {
                 return Err(Failure::wrong(format!(
                     "{}: another rule is named `{name}`; rename one file",
                     path.display()

@@ -87,46 +87,54 @@ pub struct Account {
     pub ambiguous_times: u64,
 }
 
-/// Hands `accept` the rows that an edge would, in file order, and reports the refused ones on standard error.
-pub fn read_file(
-    path: &Path,
-    contract: &Contract,
-    keys: &mut KeyFilter,
-    mut accept: impl FnMut(RecordBatch) -> Result<(), Failure>,
-) -> Result<Account, Failure> {
-    require_file(path)?;
-    let mut account = Account { file: path.display().to_string(), ..Account::default() };
-    let shown_refusals = if io::stderr().is_terminal() { REFUSALS_SHOWN_ON_A_TERMINAL } else { u64::MAX };
-    let shaper = Shaper::new(contract, &PseudonymKeys::for_preview(contract)).map_err(Failure::wrong)?;
-    for chunk in FileReader::open(path, &contract.provided())? {
-        let mut chunk = chunk?;
-        let shaped = shaper.apply(&chunk.rows, |_| false)?;
+/// The rows of a file that an edge would accept, in file order. Refused ones are reported on standard error.
+pub struct AcceptedRows {
+    chunks: FileReader,
+    shaper: Shaper,
+    pub account: Account,
+}
+
+impl AcceptedRows {
+    pub fn open(path: &Path, contract: &Contract) -> Result<Self, Failure> {
+        require_file(path)?;
+        Ok(Self {
+            shaper: Shaper::new(contract, &PseudonymKeys::for_preview(contract)).map_err(Failure::wrong)?,
+            chunks: FileReader::open(path, &contract.provided())?,
+            account: Account { file: path.display().to_string(), ..Account::default() },
+        })
+    }
+
+    /// The next of them, or `None` at the end of the file.
+    pub fn next(&mut self, keys: &mut KeyFilter) -> Result<Option<RecordBatch>, Failure> {
+        let (Some(mut chunk), account) = (self.chunks.next().transpose()?, &mut self.account) else { return Ok(None) };
+        let shaped = self.shaper.apply(&chunk.rows, |_| false)?;
         for (row, field, reason) in shaped.refused {
             chunk.refused.push(Refusal { line: chunk.lines[row], field, reason, raw: String::new(), header: None });
         }
-        (chunk.rows, account.filtered) = (shaped.rows, account.filtered + shaped.filtered);
-        for refusal in &chunk.refused {
-            account.refused += 1;
-            if account.refused <= shown_refusals {
-                let field = refusal.field.as_ref().map(|field| format!(", field {field}")).unwrap_or_default();
-                eprintln!("refused: {}, line {}{field}: {}", account.file, refusal.line, refusal.reason);
-            } else if account.refused == shown_refusals + 1 {
-                eprintln!("more rows were refused; to list them all, add `2> refused.txt`");
-            }
-        }
+        chunk.refused.iter().for_each(|refusal| account.report(refusal));
         for warning in &chunk.warnings {
             eprintln!("warning: {}: {warning} (its field is empty in every row)", account.file);
         }
-        let new_rows = keys.retain_new(&chunk.rows);
+        let new_rows = keys.retain_new(&shaped.rows);
         account.accepted += new_rows.num_rows() as u64;
-        account.repeated += (chunk.rows.num_rows() - new_rows.num_rows()) as u64;
+        account.filtered += shaped.filtered;
+        account.repeated += (shaped.rows.num_rows() - new_rows.num_rows()) as u64;
         account.ambiguous_times += chunk.ambiguous_times;
-        accept(new_rows)?;
+        Ok(Some(new_rows))
     }
-    Ok(account)
 }
 
 impl Account {
+    fn report(&mut self, refusal: &Refusal) {
+        self.refused += 1;
+        if self.refused <= REFUSALS_SHOWN_ON_A_TERMINAL || !io::stderr().is_terminal() {
+            let field = refusal.field.as_ref().map(|field| format!(", field {field}")).unwrap_or_default();
+            eprintln!("refused: {}, line {}{field}: {}", self.file, refusal.line, refusal.reason);
+        } else if self.refused == REFUSALS_SHOWN_ON_A_TERMINAL + 1 {
+            eprintln!("more rows were refused; to list them all, add `2> refused.txt`");
+        }
+    }
+
     /// Prints the summary, and fails if the refused rows are too many to pass.
     pub fn conclude(&self, options: &RowOptions) -> Result<(), Failure> {
         let Self { file, accepted, refused, filtered, repeated, ambiguous_times } = self;

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::Failure;
 use super::contract::{infer, parse_timezone};
-use super::input::{RowOptions, load_contract, read_file};
+use super::input::{AcceptedRows, RowOptions, load_contract};
 
 #[derive(Args)]
 pub struct Read {
@@ -33,7 +33,11 @@ impl Read {
             None => Contract { key: Vec::new(), time: None, ..infer(&self.file, self.timezone)? },
         };
         let mut printer = self.rows.printer();
-        let account = read_file(&self.file, &contract, &mut KeyFilter::new(&contract), |rows| printer.print(&rows))?;
+        let (mut file, mut keys) = (AcceptedRows::open(&self.file, &contract)?, KeyFilter::new(&contract));
+        while let Some(rows) = file.next(&mut keys)? {
+            printer.print(&rows)?;
+        }
+        let account = file.account;
         printer.finish()?;
         if self.contract.is_none() && account.refused > 0 {
             eprintln!(

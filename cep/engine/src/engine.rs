@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use indexmap::IndexMap;
 
-use crate::data::{conform, storable};
+use crate::data::{Selection, conform, storable};
 use crate::index::ConditionIndex;
 use crate::limits::DEFAULT_STATE_BUDGET_BYTES;
 use crate::plan::Step;
@@ -119,14 +119,16 @@ impl Engine {
             turn(name, &mut || {
                 let Some(marks) = late else { return rule.push(feed, rows, selection, &self.setting, &mut outputs) };
                 let takes_late_rows = rule.plan.late_horizons.contains_key(feed);
-                let mut selection =
-                    selection.map_or_else(|| (0..rows.batch.num_rows() as u32).collect(), <[u32]>::to_vec);
-                selection.retain(|row| match marks.get(*row as usize) {
+                let mut timely = selection
+                    .map_or_else(|| (0..rows.batch.num_rows() as u32).collect(), |chosen| chosen.rows.to_vec());
+                timely.retain(|row| match marks.get(*row as usize) {
                     Some(Timeliness::Late) => false,
                     Some(Timeliness::WithinHorizon) => takes_late_rows,
                     Some(Timeliness::OnTime) | None => true,
                 });
-                rule.push(feed, rows, Some(&selection), &self.setting, &mut outputs);
+                let selection =
+                    Selection { rows: &timely, met: selection.map_or(0, |chosen| chosen.met), pooled: None };
+                rule.push(feed, rows, Some(selection), &self.setting, &mut outputs);
             });
         });
         outputs

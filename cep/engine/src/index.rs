@@ -1,36 +1,47 @@
 //! An index of the conditions that rules put on one feed, so that a row reaches only the rules that may want it.
 //!
-//! It only narrows: each rule still evaluates its whole condition on the rows that it is given.
+//! It says which conditions the look-up has settled. A rule evaluates the rest on the rows that it is given.
 
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use crate::Plan;
-use crate::data::{Cells, Value, conform};
-use crate::operators::KeyMap;
+use crate::data::{Cells, ConditionSet, KeySet, Keys, Pool, Selection, Value, conform};
 use crate::plan::{Column, Scalar, Step};
 
 /// Fewer rules than this on the same fields are quicker to evaluate by the column than to look up by the row.
 const FEWEST_RULES_TO_INDEX: usize = 4;
 /// The most combinations of values under which one rule is listed.
 const MOST_KEYS_PER_RULE: usize = 1_024;
+/// Rules' rows are pooled unless they would make the pool this many times longer than the batch.
+const MOST_COPIES_IN_A_POOL: usize = 4;
 
 /// A feed's field, with the type that rules read it as.
-type Field = (String, arrow::datatypes::DataType);
+type Field = (String, DataType);
 
 #[derive(Default)]
 pub struct ConditionIndex {
     /// Rules that are given every row.
     unindexed: Vec<usize>,
     /// Rules that name values for these fields, by those values. A row costs one probe for each set of fields.
-    by_value: Vec<(Vec<Field>, KeyMap<Vec<usize>>)>,
+    by_value: Vec<ValueIndex>,
     /// Rules that bound this field. The batch is sorted by it once, and each rule finds its rows by bisection.
     by_range: Vec<(Field, Vec<(usize, Range)>)>,
     /// For each rule, its rows of the current batch. Kept between batches for its allocations.
     selections: Vec<Vec<u32>>,
+    /// For each rule, what a row that is found by value is sure to meet.
+    met: Vec<ConditionSet>,
+}
+
+struct ValueIndex {
+    fields: Vec<Field>,
+    keys: KeySet,
+    /// For each key.
+    rules: Vec<Vec<usize>>,
 }
 
 /// Both ends are included, which only lets through a few rows too many.
@@ -47,7 +58,7 @@ impl ConditionIndex {
         let mut by_range = BTreeMap::<Field, Vec<(usize, Range)>>::new();
         for (rule, plan) in plans {
             let (values, mut ranges) = demands(feed, plan).unwrap_or_default();
-            let (fields, keys) = combine(values);
+            let (fields, keys, met) = combine(values);
             if !fields.is_empty() {
                 by_value.entry(fields).or_default().push((*rule, keys));
             } else if let Some((field, range)) = ranges.pop_first() {
@@ -56,14 +67,17 @@ impl ConditionIndex {
                 index.unindexed.push(*rule);
             }
             index.selections.resize(rule + 1, Vec::new());
+            index.met.resize(rule + 1, met);
         }
         for (fields, rules) in by_value {
             if index.is_worthwhile(&rules) {
-                let mut by_key = KeyMap::<Vec<usize>>::default();
-                for (rule, keys) in rules {
-                    keys.into_iter().for_each(|key| by_key.entry(key.into()).or_default().push(rule));
+                let mut listed = ValueIndex { fields, keys: KeySet::default(), rules: Vec::new() };
+                for (rule, key) in rules.iter().flat_map(|(rule, keys)| keys.iter().map(move |key| (*rule, key))) {
+                    let number = listed.keys.find(key).unwrap_or_else(|| listed.keys.insert(key));
+                    listed.rules.resize(listed.keys.iter().len(), Vec::new());
+                    listed.rules[number].push(rule);
                 }
-                index.by_value.push((fields, by_key));
+                index.by_value.push(listed);
             }
         }
         for (field, rules) in by_range {
@@ -82,20 +96,20 @@ impl ConditionIndex {
         rules.len() >= FEWEST_RULES_TO_INDEX
     }
 
-    /// Calls `visit` with each rule that may want some rows, and those rows in ascending order (`None` for all).
-    pub fn select(&mut self, batch: &RecordBatch, mut visit: impl FnMut(usize, Option<&[u32]>)) {
+    /// Calls `visit` with each rule that may want some rows, and those rows (`None` for all).
+    pub fn select(&mut self, batch: &RecordBatch, mut visit: impl FnMut(usize, Option<Selection>)) {
         let cells =
             |(name, data_type): &Field| Some(Cells::new(&conform(batch.column_by_name(name)?, data_type).ok()?));
         self.unindexed.iter().for_each(|rule| visit(*rule, None));
 
-        let (mut touched, mut key) = (Vec::new(), Vec::new());
-        for (fields, by_key) in &self.by_value {
+        let mut touched = Vec::new();
+        for ValueIndex { fields, keys, rules } in &self.by_value {
             // A missing column is all nulls, which equal nothing.
             let Some(columns) = fields.iter().map(cells).collect::<Option<Vec<_>>>() else { continue };
+            let keys_of_rows = Keys::of_cells(&columns, batch.num_rows());
             for row in 0..batch.num_rows() {
-                key.clear();
-                columns.iter().for_each(|column| column.write_key(row, &mut key));
-                for rule in by_key.get(&key[..]).into_iter().flatten() {
+                let Some(key) = keys.find(keys_of_rows.of(row)) else { continue };
+                for rule in &rules[key] {
                     if self.selections[*rule].is_empty() {
                         touched.push(*rule);
                     }
@@ -103,8 +117,15 @@ impl ConditionIndex {
                 }
             }
         }
+        let selections = || touched.iter().map(|rule| &self.selections[*rule]);
+        let is_pooled = selections().map(Vec::len).sum::<usize>() < MOST_COPIES_IN_A_POOL * batch.num_rows();
+        let pool =
+            (is_pooled && touched.len() > 1).then(|| Pool::new(batch, selections().flatten().copied().collect()));
+        let mut start = 0;
         for rule in touched {
-            visit(rule, Some(&self.selections[rule]));
+            let (rows, pooled) = (&self.selections[rule], pool.as_ref().map(|pool| (pool, start)));
+            visit(rule, Some(Selection { rows, met: self.met[rule], pooled }));
+            start += rows.len();
             self.selections[rule].clear();
         }
 
@@ -120,14 +141,16 @@ impl ConditionIndex {
                 if from < to {
                     let mut rows: Vec<u32> = sorted[from..to].iter().map(|(_, row)| *row).collect();
                     rows.sort_unstable();
-                    visit(*rule, Some(&rows));
+                    visit(*rule, Some(Selection { rows: &rows, met: 0, pooled: None }));
                 }
             }
         }
     }
 }
 
-type Demands = (BTreeMap<Field, Vec<Value>>, BTreeMap<Field, Range>);
+/// A field's values, and the condition that asks for exactly those, if one does.
+type Listed = (Vec<Value>, ConditionSet);
+type Demands = (BTreeMap<Field, Listed>, BTreeMap<Field, Range>);
 
 /// The values and ranges that a plan asks of every row of `feed` that it uses, if it reads the feed in one place.
 fn demands(feed: &str, plan: &Plan) -> Option<Demands> {
@@ -145,10 +168,12 @@ fn demands(feed: &str, plan: &Plan) -> Option<Demands> {
     };
 
     let (mut values, mut ranges) = Demands::default();
-    for condition in conditions {
+    for (condition, number) in conditions.iter().zip(0..) {
         let [column] = &condition.columns[..] else { continue };
         if let Some(listed) = listed_values(condition) {
-            values.insert(field(column)?, listed);
+            // Keys take two nulls, or the two zeros of a float, to be equal.
+            let is_exact = listed.iter().all(|value| matches!(value, Value::Bool(_) | Value::Int(_) | Value::Text(_)));
+            values.insert(field(column)?, (listed, ConditionSet::from(is_exact).unbounded_shl(number)));
         } else if let Some((op, value)) = comparison(condition, &condition.expr) {
             match op {
                 Operator::Gt | Operator::GtEq => ranges.entry(field(column)?).or_default().least = Some(value),
@@ -189,9 +214,9 @@ fn constant(expr: &Expr, compared_with: &Column) -> Option<Value> {
 }
 
 /// Every combination of the fields' values, leaving out fields that would make too many.
-fn combine(values: BTreeMap<Field, Vec<Value>>) -> (Vec<Field>, Vec<Vec<u8>>) {
-    let (mut fields, mut keys) = (Vec::new(), vec![Vec::new()]);
-    for (field, values) in values {
+fn combine(values: BTreeMap<Field, Listed>) -> (Vec<Field>, Vec<Vec<u8>>, ConditionSet) {
+    let (mut fields, mut keys, mut met) = (Vec::new(), vec![Vec::new()], 0);
+    for (field, (values, condition)) in values {
         if keys.len() * values.len() <= MOST_KEYS_PER_RULE {
             let extended = |key: &Vec<u8>, value: &Value| {
                 let mut key = key.clone();
@@ -200,7 +225,8 @@ fn combine(values: BTreeMap<Field, Vec<Value>>) -> (Vec<Field>, Vec<Vec<u8>>) {
             };
             keys = keys.iter().flat_map(|key| values.iter().map(move |value| extended(key, value))).collect();
             fields.push(field);
+            met |= condition;
         }
     }
-    (fields, keys)
+    (fields, keys, met)
 }

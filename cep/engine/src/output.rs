@@ -51,7 +51,7 @@ impl Output {
     /// Up to [`MAX_EVIDENCE`](crate::limits::MAX_EVIDENCE) of the rows that caused it.
     pub fn evidence(&self, row: usize) -> Vec<RowRef> {
         let mut evidence = Vec::new();
-        for id in self.batch.origins[row].rows() {
+        for id in self.batch.origins.get(row).rows() {
             let Some((feed, edge)) = self.sources.get(id).cloned() else { continue };
             let row = RowRef { feed, edge, sequence: id.sequence };
             if !evidence.contains(&row) {
@@ -64,8 +64,8 @@ impl Output {
     /// Identifies the result, the same under any batching, interleaving or restore. Results that are equal in time and
     /// values are told apart by the rows that caused them, which needs no state.
     pub fn digest(&self, row: usize) -> [u8; 16] {
-        let origin = &self.batch.origins[row];
-        let mut bytes = [self.time(row).to_le_bytes(), origin.branch().to_le_bytes()].concat();
+        let origin = self.batch.origins.get(row);
+        let mut bytes = [self.time(row).to_le_bytes(), origin.branch.to_le_bytes()].concat();
         self.batch.columns.iter().for_each(|column| Cells::new(column).write_key(row, &mut bytes));
         for id in origin.rows() {
             bytes.extend(id.sequence.to_le_bytes());

@@ -13,7 +13,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::data::{Batch, Sources, conform};
+use crate::data::{Batch, Selection, Sources, conform};
 use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, Tables, shift};
 use crate::{EngineError, Output, Plan, Rows, RuleStatus};
 
@@ -66,7 +66,7 @@ impl Rule {
         &mut self,
         feed: &str,
         rows: Rows,
-        selection: Option<&[u32]>,
+        selection: Option<Selection>,
         setting: &Setting,
         outputs: &mut Vec<Output>,
     ) {
@@ -146,7 +146,9 @@ impl Rule {
 }
 
 fn output(rule: &Arc<str>, plan: &Plan, mut batch: Batch, sources: &Sources) -> Result<Output, ArrowError> {
-    batch.columns = plan.outputs.iter().map(|column| batch.columns[*column].clone()).collect();
+    if !plan.outputs.iter().copied().eq(0..batch.columns.len()) {
+        batch.columns = plan.outputs.iter().map(|column| batch.columns[*column].clone()).collect();
+    }
     let schema = plan.schema();
     let columns = batch.columns.iter().zip(schema.fields()).map(|(column, field)| conform(column, field.data_type()));
     let (columns, options) =

@@ -9,6 +9,7 @@ mod pseudonyms;
 mod refusals;
 mod running;
 mod saved_state;
+mod shortcuts;
 mod time;
 
 mod embedding {

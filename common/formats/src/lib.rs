@@ -6,10 +6,13 @@
 //!          encoding  as text   values         or none of it
 //! ```
 //!
+//! Where CSV or JSON Lines allow it, many rows at once take the place of a record, as a run that is read by the column.
+//!
 //! A row that breaks its contract becomes a [`Refusal`], and reading goes on. Where a cell could be read two ways, the
 //! rest of its file decides, or the row is refused with the setting that would: nothing is guessed.
 
 mod cell;
+mod column;
 mod constraints;
 mod error;
 mod field;
@@ -20,6 +23,7 @@ mod output;
 mod reader;
 mod record;
 mod rows;
+mod run;
 mod source;
 mod table;
 

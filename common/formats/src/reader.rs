@@ -82,6 +82,10 @@ impl FileReader {
     /// Reads until the chunk is full, and says whether there may be more.
     fn fill(&mut self, source: &mut dyn Source) -> Result<bool, FormatError> {
         while !self.rows.is_full() {
+            let most = self.rows.room_for_run(source.layout());
+            if source.offer_run(most, &mut |run| self.rows.take_run(run)) > 0 {
+                continue;
+            }
             if !source.next(&mut self.record)? {
                 return Ok(false);
             }
@@ -160,7 +164,7 @@ impl StreamReader {
     /// For rows in no order. An hour that occurs twice is then always the earlier, whichever rows are read with it.
     pub fn unordered(contract: &Contract) -> Result<Self, FormatError> {
         let mut reader = Self::new(contract, None)?;
-        reader.rows.is_in_order = false;
+        reader.rows.disregard_order();
         Ok(reader)
     }
 
@@ -187,12 +191,17 @@ impl StreamReader {
 
     fn decode(&mut self, bytes: Option<&[u8]>) -> Result<(), FormatError> {
         let Some(decoder) = self.decoder.feed(bytes)? else { return Ok(()) };
-        while decoder.next(&mut self.record)? {
-            let outcome = self.rows.parse(&self.record, decoder.layout());
-            self.rows.commit(&self.record, outcome);
+        loop {
+            let most = self.rows.room_for_run(decoder.layout());
+            if decoder.offer_run(most, &mut |run| self.rows.take_run(run)) == 0 {
+                if !decoder.next(&mut self.record)? {
+                    return Ok(());
+                }
+                let outcome = self.rows.parse(&self.record, decoder.layout());
+                self.rows.commit(&self.record, outcome);
+            }
             check_held(self.rows.size())?;
         }
-        Ok(())
     }
 }
 

@@ -14,6 +14,34 @@ pub(crate) enum Spelling {
     Typed,
 }
 
+/// A row's cells, wherever they are held.
+pub(crate) trait Row {
+    fn width(&self) -> usize;
+
+    /// A cell without its padding. One that the row lacks is empty.
+    fn cell(&self, index: usize) -> &str;
+
+    fn spelling(&self, index: usize) -> Spelling;
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        (0..self.width()).map(|index| self.cell(index))
+    }
+}
+
+#[inline]
+pub(crate) fn unpadded(cell: &str) -> &str {
+    if is_unpadded(cell.as_bytes()) {
+        return cell;
+    }
+    cell.trim_matches(|character: char| character.is_whitespace() || character == '\0')
+}
+
+/// Whether its first and last bytes alone show that a cell is neither empty nor padded.
+#[inline]
+pub(crate) fn is_unpadded(cell: &[u8]) -> bool {
+    cell.first().zip(cell.last()).is_some_and(|(first, last)| first.is_ascii_graphic() && last.is_ascii_graphic())
+}
+
 #[derive(Debug, Clone, Default)]
 struct Cell {
     span: Range<usize>,
@@ -29,6 +57,20 @@ pub(crate) struct Record {
     text: String,
     raw_length: usize,
     cells: Vec<Cell>,
+}
+
+impl Row for Record {
+    fn width(&self) -> usize {
+        self.cells.len()
+    }
+
+    fn cell(&self, index: usize) -> &str {
+        self.cells.get(index).map_or("", |cell| unpadded(&self.text[cell.span.clone()]))
+    }
+
+    fn spelling(&self, index: usize) -> Spelling {
+        self.cells.get(index).map_or(Spelling::Written, |cell| cell.spelling)
+    }
 }
 
 impl Record {
@@ -64,27 +106,9 @@ impl Record {
         self.cells[index] = Cell { span: start..self.text.len(), spelling };
     }
 
-    pub fn width(&self) -> usize {
-        self.cells.len()
-    }
-
     /// The number of cells up to the last one that holds anything.
     pub fn filled_width(&self) -> usize {
         (0..self.width()).rfind(|&index| !self.cell(index).is_empty()).map_or(0, |index| index + 1)
-    }
-
-    /// A cell without its padding. One that the row lacks is empty.
-    pub fn cell(&self, index: usize) -> &str {
-        let Some(cell) = self.cells.get(index) else { return "" };
-        self.text[cell.span.clone()].trim_matches(|character: char| character.is_whitespace() || character == '\0')
-    }
-
-    pub fn cells(&self) -> impl Iterator<Item = &str> {
-        (0..self.width()).map(|index| self.cell(index))
-    }
-
-    pub fn spelling(&self, index: usize) -> Spelling {
-        self.cells.get(index).map_or(Spelling::Written, |cell| cell.spelling)
     }
 
     pub fn is_blank(&self) -> bool {

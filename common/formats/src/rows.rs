@@ -1,21 +1,20 @@
 //! Checks records against a contract, and gathers those that pass into Arrow columns.
 
-use std::sync::Arc;
-
-use arrow::array::{
-    ArrayRef, BooleanBuilder, Decimal128Builder, Float64Builder, Int64Builder, RecordBatch, StringBuilder, StructArray,
-    TimestampMicrosecondBuilder,
-};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use citypro_model::contract::{Field, FieldType};
-use citypro_model::{Contract, schema};
+use citypro_model::Contract;
 
 use crate::cell::conventions::Conventions;
+use crate::column::ColumnBuilder;
 use crate::error::FormatError;
-use crate::field::{FieldReader, Value};
+use crate::field::{FieldReader, Trial, Value};
 use crate::limits::{CHUNK_BYTES, CHUNK_ROWS};
 use crate::record::Record;
+use crate::run::Run;
 use crate::source::{Layout, Wanted};
+
+/// A run of this many cells stays in the processor's nearest cache while its columns are read.
+const MOST_CELLS_IN_A_RUN: usize = 2_048;
 
 /// A run of an input's rows. Each of them is either in `rows` or in `refused`.
 #[derive(Debug, Clone)]
@@ -55,12 +54,12 @@ pub(crate) struct Size {
 pub(crate) struct RowBuilder {
     pub wanted: Wanted,
     pub conventions: Conventions,
-    /// Whether a row says anything of the time of the next.
-    pub is_in_order: bool,
     schema: SchemaRef,
     fields: Vec<FieldReader>,
     is_bound: bool,
-    /// A row's values wait here until all have passed, since a builder cannot take one back.
+    /// How many rows the next run may have. It doubles while runs are accepted, so that little is ever read twice.
+    stride: usize,
+    /// A row's values wait here until all have passed.
     values: Vec<Value>,
     columns: Vec<ColumnBuilder>,
     lines: Vec<u64>,
@@ -86,10 +85,10 @@ impl RowBuilder {
         Ok(Self {
             wanted,
             conventions: Conventions::default(),
-            is_in_order: true,
             schema: contract.schema(),
             fields,
             is_bound: false,
+            stride: 1,
             values: Vec::new(),
             columns: contract.fields.iter().map(ColumnBuilder::new).collect(),
             lines: Vec::new(),
@@ -97,6 +96,47 @@ impl RowBuilder {
             ambiguous_times: 0,
             bytes: 0,
         })
+    }
+
+    /// Makes no row say anything of the time of the next.
+    pub fn disregard_order(&mut self) {
+        self.fields.iter_mut().for_each(|field| field.is_in_order = false);
+    }
+
+    /// How many rows to offer to [`take_run`](Self::take_run). The first row is always read as a record.
+    pub fn room_for_run(&self, layout: Layout) -> usize {
+        let most = MOST_CELLS_IN_A_RUN.div_ceil(layout.names().len().max(self.wanted.columns.len()).max(1));
+        let until_full = CHUNK_ROWS - self.size().rows % CHUNK_ROWS;
+        if self.is_bound { self.stride.min(most).min(until_full) } else { 0 }
+    }
+
+    /// Adds a run's rows up to the first that must be read as a record, and says how many that was.
+    pub fn take_run(&mut self, offered: Run) -> usize {
+        let mut run = offered;
+        while run.rows() > 0
+            && let Err(rows) = self.take_whole_run(run)
+        {
+            run = run.first(rows);
+        }
+        self.stride = if run.rows() < offered.rows().max(1) { 1 } else { (self.stride + run.rows()).min(CHUNK_ROWS) };
+        run.rows()
+    }
+
+    /// Adds all of a run, or else nothing, and gives the number of rows before the one that stopped it.
+    fn take_whole_run(&mut self, run: Run) -> Result<(), usize> {
+        let mut trial = Trial::new(self.conventions, run.rows() * self.wanted.columns.len());
+        let previous_times: Vec<_> = self.fields.iter().map(|field| field.previous_time).collect();
+        let mut fields = self.fields.iter_mut().zip(&mut self.columns);
+        if let Err(rows) = fields.try_for_each(|(field, column)| field.read_run(run, column, &mut trial)) {
+            self.columns.iter_mut().for_each(|column| column.truncate(self.lines.len()));
+            self.fields.iter_mut().zip(previous_times).for_each(|(field, time)| field.previous_time = time);
+            return Err(rows);
+        }
+        self.conventions.adopt(trial.conventions);
+        self.ambiguous_times += trial.ambiguous_times;
+        self.bytes += run.length();
+        self.lines.extend(run.lines());
+        Ok(())
     }
 
     /// Reads every field of `record`, so that each casts its votes, and gives the first fault.
@@ -132,7 +172,7 @@ impl RowBuilder {
         for ((&value, column), reader) in self.values.iter().zip(&mut self.columns).zip(&mut self.fields) {
             column.append(value, record);
             if let Value::Time(instant) = value {
-                reader.previous_time = Some(instant.micros).filter(|_| self.is_in_order);
+                reader.follow(instant.micros);
                 self.ambiguous_times += u64::from(instant.occurred_twice);
             }
         }
@@ -153,7 +193,7 @@ impl RowBuilder {
 
     pub fn take_chunk(&mut self, warnings: Vec<String>) -> Result<Chunk, FormatError> {
         self.bytes = 0;
-        let columns = self.columns.iter_mut().map(ColumnBuilder::finish).collect();
+        let columns = self.columns.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
         Ok(Chunk {
             rows: RecordBatch::try_new(self.schema.clone(), columns)?,
             lines: std::mem::take(&mut self.lines),
@@ -161,76 +201,5 @@ impl RowBuilder {
             ambiguous_times: std::mem::take(&mut self.ambiguous_times),
             warnings,
         })
-    }
-}
-
-enum ColumnBuilder {
-    Text(StringBuilder),
-    Int(Int64Builder),
-    Float(Float64Builder),
-    Decimal(Decimal128Builder),
-    Bool(BooleanBuilder),
-    Time(TimestampMicrosecondBuilder),
-    Point(Float64Builder, Float64Builder),
-}
-
-impl ColumnBuilder {
-    fn new(field: &Field) -> Self {
-        match field.kind {
-            FieldType::Text => Self::Text(StringBuilder::new()),
-            FieldType::Int => Self::Int(Int64Builder::new()),
-            FieldType::Float => Self::Float(Float64Builder::new()),
-            FieldType::Decimal => Self::Decimal(Decimal128Builder::new().with_data_type(field.data_type())),
-            FieldType::Bool => Self::Bool(BooleanBuilder::new()),
-            FieldType::Timestamp => Self::Time(TimestampMicrosecondBuilder::new().with_data_type(field.data_type())),
-            FieldType::Point => Self::Point(Float64Builder::new(), Float64Builder::new()),
-        }
-    }
-
-    fn append(&mut self, value: Value, record: &Record) {
-        match (self, value) {
-            (Self::Text(column), Value::Text(cell)) => column.append_value(record.cell(cell)),
-            (Self::Int(column), Value::Int(number)) => column.append_value(number),
-            (Self::Float(column), Value::Float(number)) => column.append_value(number),
-            (Self::Decimal(column), Value::Decimal(number)) => column.append_value(number),
-            (Self::Bool(column), Value::Bool(truth)) => column.append_value(truth),
-            (Self::Time(column), Value::Time(instant)) => column.append_value(instant.micros),
-            (Self::Point(lons, lats), Value::Point((lon, lat))) => {
-                lons.append_value(lon);
-                lats.append_value(lat);
-            }
-            (column, _) => column.append_null(),
-        }
-    }
-
-    fn append_null(&mut self) {
-        match self {
-            Self::Text(column) => column.append_null(),
-            Self::Int(column) => column.append_null(),
-            Self::Float(column) => column.append_null(),
-            Self::Decimal(column) => column.append_null(),
-            Self::Bool(column) => column.append_null(),
-            Self::Time(column) => column.append_null(),
-            Self::Point(lons, lats) => {
-                lons.append_null();
-                lats.append_null();
-            }
-        }
-    }
-
-    fn finish(&mut self) -> ArrayRef {
-        match self {
-            Self::Text(column) => Arc::new(column.finish()),
-            Self::Int(column) => Arc::new(column.finish()),
-            Self::Float(column) => Arc::new(column.finish()),
-            Self::Decimal(column) => Arc::new(column.finish()),
-            Self::Bool(column) => Arc::new(column.finish()),
-            Self::Time(column) => Arc::new(column.finish()),
-            Self::Point(lons, lats) => {
-                let coordinates: Vec<ArrayRef> = vec![Arc::new(lons.finish()), Arc::new(lats.finish())];
-                let nulls = coordinates[0].nulls().cloned();
-                Arc::new(StructArray::new(schema::point_fields(), coordinates, nulls))
-            }
-        }
     }
 }

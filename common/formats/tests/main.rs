@@ -7,6 +7,7 @@ mod inference;
 mod json;
 mod limits;
 mod output;
+mod runs;
 mod streams;
 mod support;
 mod tables;

@@ -56,7 +56,7 @@ impl Replay {
         let mut recordings = Vec::new();
         for contract in &contracts {
             if rules.iter().any(|(_, plan)| plan.feeds().contains(&contract.feed)) {
-                recordings.push(Recording::read(contract, &self.files_of(&contract.feed), self.as_arrived)?);
+                recordings.push(Recording::open(contract, &self.files_of(&contract.feed), self.as_arrived)?);
             }
         }
 

@@ -13,60 +13,78 @@ use citypro_model::tally::Tally;
 use citypro_model::timekeeper::Timekeeper;
 
 use crate::commands::Failure;
-use crate::commands::input::{Account, RowOptions, read_file};
+use crate::commands::input::{AcceptedRows, Account, RowOptions, require_file};
 
-const BATCH_ROWS: usize = 4_096;
+const BATCH_ROWS: usize = 8_192;
 
 pub struct Recording {
     feed: String,
     time_column: usize,
-    /// In file order.
-    batches: VecDeque<RecordBatch>,
+    files: Files,
     order: Order,
     watermark: i64,
     tally: Tally,
-    accounts: Vec<Account>,
 }
 
 enum Order {
+    /// The files are read as they are played, so that none is ever held whole.
     AsArrived(Timekeeper),
-    AlreadySorted,
-    /// The batch and row of each row to come, the last first. Sorting these leaves the rows themselves in place.
-    Sorted(Vec<(u32, u32)>),
+    AlreadySorted(VecDeque<RecordBatch>),
+    /// With the batch and row of each row to come, the last first. Sorting these leaves the rows themselves in place.
+    Sorted(Vec<RecordBatch>, Vec<(u32, u32)>),
+}
+
+/// A feed's files, one after another.
+struct Files {
+    contract: Contract,
+    keys: KeyFilter,
+    unopened: VecDeque<PathBuf>,
+    open: Option<AcceptedRows>,
+    accounts: Vec<Account>,
+}
+
+impl Files {
+    fn next(&mut self) -> Result<Option<RecordBatch>, Failure> {
+        loop {
+            if let Some(rows) = self.open.as_mut().map_or(Ok(None), |file| file.next(&mut self.keys))? {
+                return Ok(Some(rows));
+            }
+            self.accounts.extend(self.open.take().map(|file| file.account));
+            let Some(path) = self.unopened.pop_front() else { return Ok(None) };
+            self.open = Some(AcceptedRows::open(&path, &self.contract)?);
+        }
+    }
+
+    /// Reads all that is left, and puts it in order of time.
+    fn sort(&mut self, time_column: usize) -> Result<Order, Failure> {
+        let batches = std::iter::from_fn(|| self.next().transpose()).collect::<Result<Vec<_>, _>>()?;
+        let times: Vec<&[i64]> = batches.iter().map(|batch| times(batch, time_column)).collect();
+        if times.iter().copied().flatten().is_sorted() {
+            return Ok(Order::AlreadySorted(batches.into()));
+        }
+        let rows =
+            times.iter().zip(0..).flat_map(|(times, batch)| (0..times.len() as u32).map(move |row| (batch, row)));
+        let mut rows: Vec<(u32, u32)> = rows.collect();
+        rows.sort_by_key(|(batch, row)| times[*batch as usize][*row as usize]);
+        rows.reverse();
+        Ok(Order::Sorted(batches, rows))
+    }
 }
 
 impl Recording {
-    pub fn read(contract: &Contract, files: &[&PathBuf], as_arrived: bool) -> Result<Self, Failure> {
-        let (mut keys, mut batches, mut accounts) = (KeyFilter::new(contract), VecDeque::new(), Vec::new());
-        for path in files {
-            accounts.push(read_file(path, contract, &mut keys, |rows| {
-                let starts = (0..rows.num_rows()).step_by(BATCH_ROWS);
-                batches.extend(starts.map(|start| rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))));
-                Ok(())
-            })?);
-        }
+    pub fn open(contract: &Contract, paths: &[&PathBuf], as_arrived: bool) -> Result<Self, Failure> {
+        paths.iter().try_for_each(|path| require_file(path))?;
+        let (keys, unopened) = (KeyFilter::new(contract), paths.iter().copied().cloned().collect());
+        let mut files = Files { contract: contract.clone(), keys, unopened, open: None, accounts: Vec::new() };
         let time_column = contract.time_index().unwrap_or_default();
-        let times: Vec<&[i64]> = batches.iter().map(|batch| times(batch, time_column)).collect();
-        let order = if as_arrived {
-            Order::AsArrived(Timekeeper::new(contract))
-        } else if times.iter().copied().flatten().is_sorted() {
-            Order::AlreadySorted
-        } else {
-            let rows =
-                times.iter().zip(0..).flat_map(|(times, batch)| (0..times.len() as u32).map(move |row| (batch, row)));
-            let mut rows: Vec<(u32, u32)> = rows.collect();
-            rows.sort_by_key(|(batch, row)| times[*batch as usize][*row as usize]);
-            rows.reverse();
-            Order::Sorted(rows)
-        };
+        let order = if as_arrived { Order::AsArrived(Timekeeper::new(contract)) } else { files.sort(time_column)? };
         Ok(Self {
             feed: contract.feed.clone(),
             time_column,
-            batches,
+            files,
             order,
             watermark: i64::MIN,
             tally: Tally::default(),
-            accounts,
         })
     }
 
@@ -85,21 +103,21 @@ impl Recording {
             return Ok(engine.advance(&self.feed, self.watermark));
         };
         let times = times(&batch, self.time_column);
-        let mut timeliness = Vec::new();
+        let mut timeliness = None;
         if let Order::AsArrived(timekeeper) = &mut self.order {
-            timeliness.extend(times.iter().map(|time| timekeeper.observe(*time)));
+            timeliness = judge(timekeeper, times);
             self.watermark = timekeeper.watermark();
         } else {
             self.watermark = times.last().copied().unwrap_or(self.watermark);
         }
-        let marks = (!timeliness.is_empty()).then_some(&timeliness[..]);
+        let marks = timeliness.as_deref();
         let mut outputs = engine.push(
             &self.feed,
             Rows { edge: "replay", first_sequence: self.tally.accepted, batch: &batch, timeliness: marks },
         );
         outputs.extend(engine.advance(&self.feed, self.watermark));
 
-        let count = |wanted| timeliness.iter().filter(|mark| **mark == wanted).count() as u64;
+        let count = |wanted| marks.unwrap_or_default().iter().filter(|mark| **mark == wanted).count() as u64;
         let within_horizon = count(Timeliness::WithinHorizon);
         let late = within_horizon + count(Timeliness::Late);
         self.tally += Tally { accepted: times.len() as u64, late, within_horizon, ..Tally::default() };
@@ -107,18 +125,22 @@ impl Recording {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>, Failure> {
-        let Order::Sorted(rows) = &mut self.order else { return Ok(self.batches.pop_front()) };
+        let (batches, rows) = match &mut self.order {
+            Order::AsArrived(_) => return self.files.next(),
+            Order::AlreadySorted(batches) => return Ok(batches.pop_front()),
+            Order::Sorted(batches, rows) => (batches, rows),
+        };
         let next = rows.drain(rows.len().saturating_sub(BATCH_ROWS)..).rev();
         let next: Vec<_> = next.map(|(batch, row)| (batch as usize, row as usize)).collect();
         if next.is_empty() {
             return Ok(None);
         }
-        Ok(Some(interleave_record_batch(&self.batches.iter().collect::<Vec<_>>(), &next)?))
+        Ok(Some(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &next)?))
     }
 
     /// Prints what became of the rows, and gives each file's outcome.
     pub fn conclude(&self, options: &RowOptions) -> Vec<Result<(), Failure>> {
-        let outcomes = self.accounts.iter().map(|account| account.conclude(options)).collect();
+        let outcomes = self.files.accounts.iter().map(|account| account.conclude(options)).collect();
         let Tally { late, within_horizon, .. } = self.tally;
         if late > 0 {
             eprintln!("late rows of `{}`: {late}, of which {within_horizon} were within `late_horizon`", self.feed);
@@ -126,6 +148,16 @@ impl Recording {
         self.tally.advice().inspect(|advice| eprintln!("  {advice}"));
         outcomes
     }
+}
+
+/// `None` says that all are on time, which is usual, and spares a mark for each.
+fn judge(timekeeper: &mut Timekeeper, times: &[i64]) -> Option<Vec<Timeliness>> {
+    let mut trial = *timekeeper;
+    if times.iter().all(|time| trial.observe(*time) == Timeliness::OnTime) {
+        *timekeeper = trial;
+        return None;
+    }
+    Some(times.iter().map(|time| timekeeper.observe(*time)).collect())
 }
 
 fn times(batch: &RecordBatch, column: usize) -> &[i64] {

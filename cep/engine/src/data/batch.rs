@@ -6,21 +6,21 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use super::{Cells, Origin, Value, to_array};
+use super::{Cells, Origin, Origins, Value, to_array};
 
 #[derive(Debug, Clone)]
 pub struct Batch {
     pub columns: Vec<ArrayRef>,
     pub times: Vec<i64>,
-    pub origins: Vec<Origin>,
+    pub origins: Origins,
 }
 
 impl Batch {
     pub fn from_rows(types: &[DataType], rows: Vec<Row>) -> Self {
         let column = |(index, data_type)| to_array(data_type, rows.iter().map(|row| &row.values[index]));
         let columns = types.iter().enumerate().map(column).collect();
-        let (times, origins) = rows.into_iter().map(|row| (row.time, row.origin)).unzip();
-        Self { columns, times, origins }
+        let origins = rows.iter().map(|row| row.origin.view()).collect();
+        Self { columns, times: rows.iter().map(|row| row.time).collect(), origins }
     }
 
     /// Joins batches of the same columns end to end. There must be at least one.
@@ -31,8 +31,12 @@ impl Batch {
         let column =
             |index: usize| concat(&batches.iter().map(|batch| &*batch.columns[index]).collect::<Vec<&dyn Array>>());
         let columns = (0..batches[0].columns.len()).map(column).collect::<Result<_, _>>()?;
-        let times = batches.iter().flat_map(|batch| &batch.times).copied().collect();
-        Ok(Self { columns, times, origins: batches.into_iter().flat_map(|batch| batch.origins).collect() })
+        let mut whole = Self { columns, ..batches.remove(0) };
+        for batch in &batches {
+            whole.times.extend_from_slice(&batch.times);
+            whole.origins.append(&batch.origins);
+        }
+        Ok(whole)
     }
 
     pub fn len(&self) -> usize {
@@ -56,7 +60,7 @@ impl Batch {
         Ok(Self {
             columns: Self::take_columns(&self.columns, rows.to_vec().into())?,
             times: rows.iter().map(|row| self.times[*row as usize]).collect(),
-            origins: rows.iter().map(|row| self.origins[*row as usize].clone()).collect(),
+            origins: self.origins.take(rows),
         })
     }
 
@@ -69,6 +73,14 @@ impl Batch {
         if rows.len() == self.len() { Ok(self) } else { self.take(rows) }
     }
 
+    /// Keeps the given columns, which must be in ascending order. A batch that has no more than those is left alone.
+    pub fn narrow(&mut self, kept: &[usize]) {
+        if kept.len() < self.columns.len() {
+            kept.iter().enumerate().for_each(|(place, column)| self.columns.swap(place, *column));
+            self.columns.truncate(kept.len());
+        }
+    }
+
     /// Keeps the first `at` rows, and gives the rest.
     pub fn split_off(&mut self, at: usize) -> Self {
         let columns = self.columns.iter().map(|column| column.slice(at, column.len() - at)).collect();
@@ -79,7 +91,7 @@ impl Batch {
     /// Counts the rows' own share of buffers that they may be a slice of.
     pub fn bytes(&self) -> usize {
         let column_bytes = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or_default();
-        self.columns.iter().map(column_bytes).sum::<usize>() + self.len() * (size_of::<i64>() + size_of::<Origin>())
+        self.columns.iter().map(column_bytes).sum::<usize>() + size_of_val(&self.times[..]) + self.origins.bytes()
     }
 }
 
@@ -105,6 +117,6 @@ pub struct RowReader<'a> {
 impl RowReader<'_> {
     pub fn row(&self, row: usize) -> Row {
         let values = self.columns.iter().map(|column| column.value(row)).collect();
-        Row { time: self.batch.times[row], origin: self.batch.origins[row].clone(), values }
+        Row { time: self.batch.times[row], origin: self.batch.origins.get(row).into(), values }
     }
 }

@@ -1,19 +1,18 @@
-//! Between Arrow columns and values.
-
-use std::sync::Arc;
+//! From Arrow columns to values.
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
-    StringArray, StringViewArray, StructArray,
+    StringArray, StringViewArray,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, IntervalUnit, TimeUnit};
 use arrow::error::ArrowError;
-use citypro_model::schema::{UTC, point_fields, point_type};
+use citypro_model::schema::{UTC, point_type};
 use citypro_sql::places::is_shape;
 
-use super::{Batch, Value};
+use super::Value;
+use super::value::{INT_RANK, TEXT_END, TEXT_RANK};
 
 /// The type in which a column of `data_type` flows between operators, if it can. Every other function here relies on
 /// being given only such types.
@@ -86,16 +85,21 @@ impl Cells {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    #[inline]
-    pub fn is_true(&self, row: usize) -> bool {
-        matches!(&self.values, Values::Bool(values) if values.value(row)) && !self.is_null(row)
+    pub fn nulls(&self) -> Option<&NullBuffer> {
+        self.nulls.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, row: usize) -> Value {
-        if self.is_null(row) {
-            return Value::Null;
+        match &self.values {
+            _ if self.is_null(row) => Value::Null,
+            Values::Int(values) => Value::Int(values.values()[row]),
+            Values::Float(values) => Value::Float(values.values()[row]),
+            _ => self.present_value(row),
         }
+    }
+
+    fn present_value(&self, row: usize) -> Value {
         match &self.values {
             Values::Bool(values) => Value::Bool(values.value(row)),
             Values::Int(values) => Value::Int(values.value(row)),
@@ -118,66 +122,37 @@ impl Cells {
             _ => self.value(row).write_key(key),
         }
     }
-}
 
-/// Reads the columns by which state is kept, as one string of bytes for each row.
-pub struct Keys {
-    columns: Vec<Cells>,
-    key: Vec<u8>,
-}
-
-impl Keys {
-    pub fn new(batch: &Batch, columns: &[usize]) -> Self {
-        Self { columns: columns.iter().map(|column| batch.cells(*column)).collect(), key: Vec::new() }
-    }
-
-    /// Nulls are equal to one another, as in `GROUP BY`.
-    #[inline]
-    pub fn of(&mut self, row: usize) -> &[u8] {
-        self.key.clear();
-        for column in &self.columns {
-            column.write_key(row, &mut self.key);
+    /// As [`Self::write_key`] for every row, with the offsets of the keys, if the column is one that allows it quickly.
+    pub(super) fn keys(&self) -> Option<(Vec<u8>, Vec<usize>)> {
+        match &self.values {
+            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.null_count() > 0) => None,
+            Values::Int(values) => {
+                let mut keys = vec![[INT_RANK; 9]; values.len()];
+                keys.iter_mut()
+                    .zip(values.values())
+                    .for_each(|(key, value)| key[1..].copy_from_slice(&value.to_le_bytes()));
+                Some((keys.into_flattened(), (0..values.len() + 1).map(|row| row * 9).collect()))
+            }
+            Values::Text(values) => Some(text_keys(values.value_data(), values.value_offsets())),
+            _ => None,
         }
-        &self.key
-    }
-
-    /// A null is equal to nothing, as in a join.
-    pub fn unless_null(&mut self, row: usize) -> Option<&[u8]> {
-        if self.columns.iter().any(|column| column.is_null(row)) { None } else { Some(self.of(row)) }
-    }
-
-    pub fn values(&self, row: usize) -> Vec<Value> {
-        self.columns.iter().map(|column| column.value(row)).collect()
     }
 }
 
-pub fn to_array<'a>(data_type: &DataType, values: impl Iterator<Item = &'a Value>) -> ArrayRef {
-    match data_type {
-        DataType::Boolean => Arc::new(values.map(Value::as_bool).collect::<BooleanArray>()),
-        DataType::Float64 => Arc::new(values.map(Value::as_float).collect::<Float64Array>()),
-        DataType::Utf8 => Arc::new(values.map(Value::as_text).collect::<StringArray>()),
-        DataType::Decimal128(..) => {
-            Arc::new(values.map(Value::as_wide).collect::<Decimal128Array>().with_data_type(data_type.clone()))
+fn text_keys(texts: &[u8], offsets: &[i32]) -> (Vec<u8>, Vec<usize>) {
+    /// A copy of a fixed length is one instruction, where any other is a call. The next key overwrites its excess.
+    const SHORT: usize = 16;
+    let key_offsets: Vec<usize> =
+        offsets.iter().enumerate().map(|(row, offset)| (offset - offsets[0]) as usize + 2 * row).collect();
+    let mut keys = vec![0; key_offsets[offsets.len() - 1] + SHORT];
+    for (bounds, start) in offsets.windows(2).zip(&key_offsets) {
+        let (text, length, key) = (&texts[bounds[0] as usize..], (bounds[1] - bounds[0]) as usize, &mut keys[*start..]);
+        match text.first_chunk::<SHORT>() {
+            Some(with_excess) if length <= SHORT => key[1..=SHORT].copy_from_slice(with_excess),
+            _ => key[1..=length].copy_from_slice(&text[..length]),
         }
-        DataType::Interval(_) => {
-            let interval =
-                |parts: i128| IntervalMonthDayNano::new((parts >> 96) as i32, (parts >> 64) as i32, parts as i64);
-            Arc::new(values.map(|value| value.as_wide().map(interval)).collect::<IntervalMonthDayNanoArray>())
-        }
-        DataType::Struct(fields) if is_shape(data_type) => {
-            let texts = values.map(Value::as_text).collect::<StringViewArray>();
-            let nulls = texts.nulls().cloned();
-            Arc::new(StructArray::new(fields.clone(), vec![Arc::new(texts)], nulls))
-        }
-        DataType::Struct(_) => {
-            let (lons, lats): (Vec<_>, Vec<_>) = values.map(|value| value.as_point().unzip()).unzip();
-            let (lons, lats) = (Float64Array::from(lons), Float64Array::from(lats));
-            let nulls = lons.nulls().cloned();
-            Arc::new(StructArray::new(point_fields(), vec![Arc::new(lons), Arc::new(lats)], nulls))
-        }
-        _ => {
-            let integers = values.map(Value::as_int).collect::<Int64Array>();
-            cast(&integers, data_type).expect("the other storable types are integers")
-        }
+        (key[0], key[length + 1]) = (TEXT_RANK, TEXT_END);
     }
+    (keys, key_offsets)
 }

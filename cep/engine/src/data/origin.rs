@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::MAX_EVIDENCE;
-
 /// A row of a feed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowId {
@@ -23,78 +21,55 @@ impl RowId {
     }
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct OriginRef<'a> {
+    pub first: RowId,
+    pub others: &'a [RowId],
+    /// Tells apart rows that the same rows gave rise to.
+    pub branch: u64,
+}
+
+impl<'a> OriginRef<'a> {
+    #[inline]
+    pub fn rows(self) -> impl Iterator<Item = RowId> + 'a {
+        std::iter::once(self.first).chain(self.others.iter().copied())
+    }
+
+    /// The origin of the `index`th copy of a row.
+    pub fn fork(self, index: u64) -> Self {
+        Self { branch: forked(self.branch, index), ..self }
+    }
+}
+
+pub(super) fn forked(branch: u64, index: u64) -> u64 {
+    const SPREAD: u64 = 1_000_003;
+    branch.wrapping_mul(SPREAD).wrapping_add(index).wrapping_add(1)
+}
+
+/// The origin of a row that an operator holds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Origin {
     first: RowId,
-    others: Option<Arc<[RowId]>>,
-    /// Tells apart rows that the same rows gave rise to.
+    others: Option<Box<[RowId]>>,
     branch: u64,
 }
 
 impl Origin {
     #[inline]
-    pub fn of(row: RowId) -> Self {
-        Self { first: row, others: None, branch: 0 }
-    }
-
-    pub fn first(&self) -> RowId {
-        self.first
-    }
-
-    pub fn branch(&self) -> u64 {
-        self.branch
-    }
-
-    pub fn rows(&self) -> impl Iterator<Item = RowId> + '_ {
-        std::iter::once(self.first).chain(self.others.iter().flat_map(|others| others.iter().copied()))
-    }
-
-    /// The origin of the `index`th copy of a row.
-    pub fn fork(&self, index: u64) -> Self {
-        const SPREAD: u64 = 1_000_003;
-        Self { branch: self.branch.wrapping_mul(SPREAD).wrapping_add(index).wrapping_add(1), ..self.clone() }
-    }
-
-    /// Also cites `rows`, as far as there is room.
-    pub fn citing(&self, rows: impl Iterator<Item = RowId>) -> Self {
-        let others: Vec<RowId> = self.rows().skip(1).chain(rows).take(MAX_EVIDENCE - 1).collect();
-        Self { first: self.first, others: (!others.is_empty()).then(|| others.into()), branch: self.branch }
-    }
-
-    /// The origin of a pair of rows. Each side keeps at least half of the room.
-    pub fn join(&self, right: &Self) -> Self {
-        let room_on_left = MAX_EVIDENCE - right.rows().count().min(MAX_EVIDENCE / 2);
-        let others = self.rows().take(room_on_left).chain(right.rows()).take(MAX_EVIDENCE).skip(1);
-        let pair = Self { first: self.first, others: Some(others.collect()), branch: self.branch };
-        pair.fork(right.first.sequence).fork(right.branch)
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.others.as_deref().map_or(0, size_of_val)
-    }
-}
-
-/// Gathers the origin of a result that many rows make.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Evidence {
-    first: Origin,
-    others: Vec<RowId>,
-}
-
-impl Evidence {
-    pub fn new(first: &Origin) -> Self {
-        Self { first: first.clone(), others: Vec::new() }
+    pub fn view(&self) -> OriginRef<'_> {
+        OriginRef { first: self.first, others: self.others.as_deref().unwrap_or_default(), branch: self.branch }
     }
 
     #[inline]
-    pub fn add(&mut self, origin: &Origin) {
-        if self.others.len() < MAX_EVIDENCE - 1 {
-            self.others.extend(origin.rows().take(MAX_EVIDENCE - 1 - self.others.len()));
-        }
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(self.view().others)
     }
+}
 
-    pub fn finish(&self) -> Origin {
-        self.first.citing(self.others.iter().copied())
+impl From<OriginRef<'_>> for Origin {
+    #[inline]
+    fn from(OriginRef { first, others, branch }: OriginRef) -> Self {
+        Self { first, others: (!others.is_empty()).then(|| others.into()), branch }
     }
 }
 
@@ -117,14 +92,14 @@ impl Sources {
 
     /// By feed name, then edge, then arrival.
     #[inline]
-    pub fn compare(&self, a: &Origin, b: &Origin) -> Ordering {
+    pub fn compare(&self, a: OriginRef, b: OriginRef) -> Ordering {
         let compare_rows = |a: RowId, b: RowId| {
             let by_source = if a.source == b.source { Ordering::Equal } else { self.get(a).cmp(&self.get(b)) };
             by_source.then(a.sequence.cmp(&b.sequence))
         };
         compare_rows(a.first, b.first).then_with(|| {
             let difference = a.rows().zip(b.rows()).map(|(a, b)| compare_rows(a, b)).find(|order| order.is_ne());
-            difference.unwrap_or_else(|| (a.rows().count(), a.branch).cmp(&(b.rows().count(), b.branch)))
+            difference.unwrap_or_else(|| (a.others.len(), a.branch).cmp(&(b.others.len(), b.branch)))
         })
     }
 }

@@ -57,6 +57,7 @@ impl Value {
         if let Self::Point(lon, lat) = self { Some((*lon, *lat)) } else { None }
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.as_text().map_or(0, |text| text.len() + 2 * size_of::<usize>())
     }
@@ -85,7 +86,7 @@ impl Value {
         match self {
             Self::Null => 0,
             Self::Bool(_) => 1,
-            Self::Int(_) => 2,
+            Self::Int(_) => INT_RANK,
             Self::Float(_) => 3,
             Self::Wide(..) => 4,
             Self::Text(_) => TEXT_RANK,
@@ -94,12 +95,14 @@ impl Value {
     }
 }
 
-const TEXT_RANK: u8 = 5;
+pub(super) const INT_RANK: u8 = 2;
+pub(super) const TEXT_RANK: u8 = 5;
+/// This byte never occurs in UTF-8.
+pub(super) const TEXT_END: u8 = 0xff;
 
 fn write_text(text: &str, key: &mut Vec<u8>) {
     key.extend_from_slice(text.as_bytes());
-    // This byte never occurs in UTF-8.
-    key.push(0xff);
+    key.push(TEXT_END);
 }
 
 /// One zero and one NaN.

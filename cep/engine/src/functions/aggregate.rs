@@ -131,13 +131,15 @@ impl Aggregate {
         }
     }
 
-    /// As [`Self::add`]. A count needs no value, and so makes none.
+    /// As [`Self::add`], keeping `bytes` in step with the state's size. A count needs no value, and so makes none.
     #[inline]
-    pub fn add_cell(&self, state: &mut Accumulator, cells: &Cells, row: usize) {
-        match state {
-            Accumulator::Count(count) => *count += u64::from(!cells.is_null(row)),
-            _ => self.add(state, cells.value(row)),
+    pub fn add_cell(&self, state: &mut Accumulator, cells: &Cells, row: usize, bytes: &mut usize) {
+        if let Accumulator::Count(count) = state {
+            return *count += u64::from(!cells.is_null(row));
         }
+        *bytes -= state.bytes();
+        self.add(state, cells.value(row));
+        *bytes += state.bytes();
     }
 
     /// Takes out the oldest value, for a state that [`Accumulator::can_retract`].

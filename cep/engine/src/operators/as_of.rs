@@ -7,7 +7,7 @@ use super::keyed::{KEY_OVERHEAD_BYTES, KeyMap};
 use super::pairs::{LEFT, RIGHT};
 use super::sort::Sort;
 use super::{Context, Emit, Operator, Progress, positions, types};
-use crate::data::{Batch, Keys, Row, Value, to_array};
+use crate::data::{Batch, Keys, Origins, Row, Value, to_array};
 use crate::plan::{Column, Node};
 
 pub struct AsOf {
@@ -58,13 +58,14 @@ impl Operator for AsOf {
         let watermark = inputs[LEFT].time.min(inputs[RIGHT].time);
         let right = self.waiting[RIGHT].release(watermark, context.sources)?;
         let right = right.unwrap_or_else(|| Batch::from_rows(&self.right_types, Vec::new()));
-        let (mut right_keys, reader) = (Keys::new(&right, &self.keys[RIGHT]), right.reader());
+        let (right_keys, reader) = (Keys::new(&right, &self.keys[RIGHT]), right.reader());
         let mut unread = (0..right.len()).peekable();
 
         if let Some(mut left) = self.waiting[LEFT].release(watermark, context.sources)? {
-            let mut left_keys = Keys::new(&left, &self.keys[LEFT]);
+            let left_keys = Keys::new(&left, &self.keys[LEFT]);
             let mut columns = vec![Vec::with_capacity(left.len()); self.right_types.len()];
-            for (row, (time, origin)) in left.times.iter().zip(&mut left.origins).enumerate() {
+            let mut origins = Origins::with_capacity(left.len(), 1);
+            for (row, time) in left.times.iter().enumerate() {
                 let last = time.saturating_sub(self.is_strict.into());
                 while let Some(row) = unread.next_if(|row| right.times[*row] <= last) {
                     self.remember(right_keys.unless_null(row), reader.row(row));
@@ -73,8 +74,12 @@ impl Operator for AsOf {
                 for (index, column) in columns.iter_mut().enumerate() {
                     column.push(latest.map_or(Value::Null, |latest| latest.values[index].clone()));
                 }
-                latest.inspect(|latest| *origin = origin.join(&latest.origin));
+                match latest {
+                    Some(latest) => origins.push_pair(left.origins.get(row), latest.origin.view()),
+                    None => origins.push(left.origins.get(row)),
+                }
             }
+            left.origins = origins;
             left.columns.extend(
                 self.right_types.iter().zip(&columns).map(|(data_type, values)| to_array(data_type, values.iter())),
             );

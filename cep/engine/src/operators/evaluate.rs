@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use arrow::error::ArrowError;
@@ -16,7 +17,7 @@ use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, ExprSchemable, O
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
 
 use super::{Health, positions};
-use crate::data::{Batch, conform};
+use crate::data::{Batch, ConditionSet, conform};
 use crate::error::cause;
 use crate::plan::{Column, Scalar};
 
@@ -96,26 +97,47 @@ impl Conditions {
 
     /// The rows that pass, in ascending order.
     pub fn passing(&self, columns: &[ArrayRef], rows: usize, health: &mut Health) -> Result<Vec<u32>> {
+        self.passing_rest(0, columns, rows, health)
+    }
+
+    pub fn are_all(&self, some: ConditionSet) -> bool {
+        self.0.len() == some.count_ones() as usize
+    }
+
+    /// As [`Self::passing`], for rows that are known to meet some of the conditions.
+    pub fn passing_rest(
+        &self,
+        met: ConditionSet,
+        columns: &[ArrayRef],
+        rows: usize,
+        health: &mut Health,
+    ) -> Result<Vec<u32>> {
         /// Below this share of rows, copying the survivors costs less than evaluating the rest.
         const SPARSE: usize = 4;
-        let mut passing: Vec<u32> = (0..rows as u32).collect();
-        for condition in &self.0 {
-            let whole = (passing.len() * SPARSE >= rows).then(|| condition.evaluate(columns, rows).ok()).flatten();
-            if let Some(answers) = whole {
-                let answers = truths(&answers);
-                passing.retain(|row| answers.value(*row as usize));
-            } else if !passing.is_empty() {
+        let rest = self.0.iter().zip(0..).filter(|(_, index)| met.unbounded_shr(*index) & 1 == 0);
+        let (mut mask, mut conditions) =
+            (BooleanBuffer::new_set(rows), rest.map(|(condition, _)| condition).peekable());
+        while let Some(condition) = conditions.peek().filter(|_| mask.count_set_bits() * SPARSE >= rows)
+            && let Ok(answers) = condition.evaluate(columns, rows)
+        {
+            mask = &mask & &truths(answers.as_boolean());
+            conditions.next();
+        }
+        let mut passing = Vec::with_capacity(mask.count_set_bits());
+        passing.extend(mask.set_indices_u32());
+        for condition in conditions {
+            if !passing.is_empty() {
                 let survivors = Batch::take_columns(columns, passing.clone().into())?;
-                let answers = truths(&condition.evaluate_each(&survivors, passing.len(), health)?.0);
-                passing = answers.set_indices().map(|index| passing[index]).collect();
+                let answers = condition.evaluate_each(&survivors, passing.len(), health)?.0;
+                passing = truths(answers.as_boolean()).set_indices().map(|index| passing[index]).collect();
             }
         }
         Ok(passing)
     }
 }
 
-fn truths(answers: &ArrayRef) -> arrow::buffer::BooleanBuffer {
-    let answers: &BooleanArray = answers.as_boolean();
+/// A null is not true.
+pub fn truths(answers: &BooleanArray) -> BooleanBuffer {
     answers.nulls().map_or_else(|| answers.values().clone(), |nulls| answers.values() & nulls.inner())
 }
 

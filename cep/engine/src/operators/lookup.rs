@@ -86,7 +86,7 @@ impl Lookup {
                 .filter_map(|(place, row)| Some(GeomWithData::new(widened(place?.bounds()?, metres)?.into(), row)));
             Finder::ByPlace(RTree::bulk_load(boxes.collect()))
         } else {
-            let (mut keys, mut by_key) = (Keys::new(&rows, &self.pairing.keys[RIGHT]), KeyMap::<Vec<u32>>::default());
+            let (keys, mut by_key) = (Keys::new(&rows, &self.pairing.keys[RIGHT]), KeyMap::<Vec<u32>>::default());
             for row in 0..rows.len() {
                 keys.unless_null(row)
                     .into_iter()
@@ -101,7 +101,7 @@ impl Lookup {
     fn join(&mut self, batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
         self.prepare(batch.times[0], context)?;
         let (Self { pairing, .. }, index) = (&*self, &self.indexes[0]);
-        let mut keys = Keys::new(&batch, &pairing.keys[LEFT]);
+        let keys = Keys::new(&batch, &pairing.keys[LEFT]);
         let places =
             pairing.near.map(|(places, _)| read_places(&batch.columns[places[LEFT]])).transpose()?.unwrap_or_default();
         let any_will_do = !pairing.gives_pairs() && pairing.conditions.is_empty();
@@ -127,11 +127,7 @@ impl Lookup {
                 let passing = pairing.conditions.passing(&pairs.columns, pairs.len(), context.health)?;
                 passing.iter().for_each(|pair| has_matched[lefts[*pair as usize] as usize] = true);
                 if pairing.gives_pairs() {
-                    pairs
-                        .origins
-                        .iter_mut()
-                        .zip(rights)
-                        .for_each(|(origin, right)| *origin = origin.fork(right.into()));
+                    pairs.origins.fork(rights.into_iter().map(u64::from));
                     emit(context, pairs.retain(&passing)?);
                 }
             }

@@ -27,9 +27,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_datafusion_err};
 
 pub use self::evaluate::Expression;
-pub use self::keyed::KeyMap;
 pub use self::stage::Stage;
-use crate::data::{Batch, Sources};
+use crate::data::{Batch, Selection, Sources};
 use crate::plan::Column;
 
 /// Takes an operator's output.
@@ -116,8 +115,8 @@ pub struct Arrival<'a> {
     pub batch: &'a RecordBatch,
     pub source: u32,
     pub first_sequence: u64,
-    /// The rows that the rule is to see, in ascending order, if not all.
-    pub selection: Option<&'a [u32]>,
+    /// The rows that the rule is to see, if not all.
+    pub selection: Option<Selection<'a>>,
 }
 
 /// Each replaced table's rows, by the event time from which they apply.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keyed::{KeyState, Keyed};
 use super::{Context, Emit, Operator, Progress, positions};
-use crate::data::{Batch, Cells, Keys, Origin, RowId, Value, to_array};
+use crate::data::{Batch, Cells, Keys, OriginRef, Origins, RowId, Value, same_key, to_array};
 use crate::functions::{Baseline, Overflow, Sliding};
 use crate::limits::MAX_EVIDENCE;
 use crate::plan::{Column, Frame, Over, OverFunction};
@@ -33,6 +33,12 @@ struct Call {
 struct Reach {
     rows: i64,
     micros: Option<i64>,
+}
+
+impl Reach {
+    fn is_some(self) -> bool {
+        self.rows != 0 || self.micros.is_some()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,50 +87,58 @@ impl OverWindow {
 
 impl Operator for OverWindow {
     fn push(&mut self, _: usize, mut batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
-        let (mut keys, mut order) = (Keys::new(&batch, &self.keys), Keys::new(&batch, &self.order));
+        let (keys, order) = (Keys::new(&batch, &self.keys), Keys::new(&batch, &self.order));
         let cells = |call: &Call| call.arguments.iter().map(|column| batch.cells(*column)).collect::<Vec<_>>();
         let arguments: Vec<_> = self.calls.iter().map(cells).collect();
-        let mut results = vec![Vec::with_capacity(batch.len()); self.calls.len()];
+        let mut results: Vec<_> = self.calls.iter().map(|_| Vec::with_capacity(batch.len())).collect();
+        let mut origins = self.reach.is_some().then(|| Origins::with_capacity(batch.len(), MAX_EVIDENCE - 1));
         let has_range = self.calls.iter().any(Call::includes_peers);
+        let are_peers = |a: usize, b: usize| batch.times[a] == batch.times[b] && same_key(order.of(a), order.of(b));
 
         let mut start = 0;
         while start < batch.len() {
-            let (time, ordering) = (batch.times[start], order.of(start).to_vec());
-            let end = (start + 1..batch.len()).find(|row| batch.times[*row] != time || order.of(*row) != ordering);
-            let peers = start..end.unwrap_or(batch.len());
-            for row in peers.clone() {
-                self.partitions.update(keys.of(row), |partition| {
-                    partition.enter(&self.calls, time, &ordering);
-                    partition.deadline = self.retention.map(|retention| time.saturating_add(retention));
-                    for (index, call) in self.calls.iter().enumerate() {
-                        results[index].push(partition.add(index, call, &arguments[index], row));
-                    }
-                    partition.cite(&mut batch.origins[row], self.reach);
-                });
-            }
-            // A frame by time takes in all of a row's peers, so those before the last are answered again.
-            for row in (start..peers.end - 1).filter(|_| has_range) {
-                self.partitions.update(keys.of(row), |partition| {
-                    for (index, call) in self.calls.iter().enumerate().filter(|(_, call)| call.includes_peers()) {
-                        if let (OverFunction::Aggregate(aggregate, _), Memory::Frame(frame)) =
-                            (&call.function, &partition.memories[index])
-                        {
-                            results[index][row] = frame.finish(aggregate);
+            // Either one set of peers, or rows that have none that matter.
+            let has_next_peer = |row: usize| has_range && row + 1 < batch.len() && are_peers(row, row + 1);
+            let is_tied = has_next_peer(start);
+            let change = (start..batch.len()).find(|row| has_next_peer(*row) != is_tied);
+            let rows = start..change.map_or(batch.len(), |row| row + usize::from(is_tied));
+            for (key, rows) in keys.runs(rows.clone()) {
+                self.partitions.update(key, |partition| {
+                    for row in rows {
+                        partition.enter(&self.calls, batch.times[row], order.of(row));
+                        partition.deadline = self.retention.map(|retention| batch.times[row].saturating_add(retention));
+                        for (index, call) in self.calls.iter().enumerate() {
+                            results[index].push(partition.add(index, call, &arguments[index], row));
+                        }
+                        if let Some(origins) = &mut origins {
+                            partition.cite(batch.origins.get(row), self.reach, origins);
                         }
                     }
                 });
             }
-            start = peers.end;
+            // A frame by time takes in all of a row's peers, so those before the last are answered again.
+            for (key, rows) in keys.runs(start..if is_tied { rows.end - 1 } else { start }) {
+                self.partitions.update(key, |partition| {
+                    for (index, call) in self.calls.iter().enumerate().filter(|(_, call)| call.includes_peers()) {
+                        if let (OverFunction::Aggregate(aggregate, _), Memory::Frame(frame)) =
+                            (&call.function, &partition.memories[index])
+                        {
+                            results[index][rows.clone()].fill(frame.finish(aggregate));
+                        }
+                    }
+                });
+            }
+            start = rows.end;
         }
 
         let is_sound = |row: &u32| results.iter().all(|values| values[*row as usize].is_ok());
         let sound: Vec<u32> = (0..batch.len() as u32).filter(is_sound).collect();
         (sound.len()..batch.len()).for_each(|_| context.health.fault(Overflow));
         for (call, values) in self.calls.iter().zip(&results) {
-            batch
-                .columns
-                .push(to_array(&call.data_type, values.iter().map(|value| value.as_ref().unwrap_or(&Value::Null))));
+            let values = values.iter().map(|value| value.as_ref().unwrap_or(&Value::Null));
+            batch.columns.push(to_array(&call.data_type, values));
         }
+        batch.origins = origins.unwrap_or(batch.origins);
         emit(context, batch.retain(&sound)?);
         Ok(())
     }
@@ -139,11 +153,11 @@ impl Operator for OverWindow {
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
-        postcard::to_stdvec(&self.partitions)
+        self.partitions.save(|partition| partition)
     }
 
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
-        postcard::from_bytes(saved).map(|partitions| self.partitions = partitions)
+        self.partitions.restore(saved, |partition| partition)
     }
 }
 
@@ -168,8 +182,11 @@ impl Partition {
             self.memories = calls.iter().map(Call::start).collect();
         }
         self.rows += 1;
-        if self.rows == 1 || self.peers.0 != time || self.peers.1 != ordering {
-            (self.rank, self.dense_rank, self.peers) = (self.rows, self.dense_rank + 1, (time, ordering.to_vec()));
+        if self.rows == 1 || self.peers.0 != time || !same_key(&self.peers.1, ordering) {
+            (self.rank, self.dense_rank, self.peers.0) = (self.rows, self.dense_rank + 1, time);
+            if !ordering.is_empty() {
+                ordering.clone_into(&mut self.peers.1);
+            }
         }
     }
 
@@ -204,10 +221,7 @@ impl Partition {
         })
     }
 
-    fn cite(&mut self, origin: &mut Origin, reach: Reach) {
-        if reach.rows == 0 && reach.micros.is_none() {
-            return;
-        }
+    fn cite(&mut self, origin: OriginRef, reach: Reach, origins: &mut Origins) {
         let time = self.peers.0;
         let is_in_reach = |earlier: i64| reach.micros.is_some_and(|micros| earlier >= time.saturating_sub(micros));
         while self.recent.len() >= MAX_EVIDENCE
@@ -215,9 +229,8 @@ impl Partition {
         {
             self.recent.pop_front();
         }
-        let own = origin.first();
-        *origin = origin.citing(self.recent.iter().rev().map(|(_, row)| *row));
-        self.recent.push_back((time, own));
+        origins.push_citing(origin, self.recent.iter().rev().map(|(_, row)| *row));
+        self.recent.push_back((time, origin.first));
     }
 }
 

@@ -2,11 +2,11 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::TimestampMicrosecondType;
-use citypro_model::schema::timestamp_type;
+use citypro_model::schema::{UTC, timestamp_type};
 use datafusion::common::{Result, exec_datafusion_err};
 
-use super::{Context, Emit, Event, Operator, Progress};
-use crate::data::{Batch, Origin, RowId, conform};
+use super::{Arrival, Context, Emit, Event, Operator, Progress};
+use crate::data::{Batch, Origins, RowId, Selection, conform};
 use crate::plan::Column;
 
 pub struct FeedScan {
@@ -31,30 +31,45 @@ impl Operator for FeedScan {
         if arrival.feed != self.feed {
             return Ok(());
         }
-        let times = arrival.batch.column_by_name(&self.time_field);
+        let Arrival { batch, source, first_sequence, selection, .. } = arrival;
+        let times = batch.column_by_name(&self.time_field);
         let times = times.ok_or_else(|| exec_datafusion_err!("`{}` came without `{}`", self.feed, self.time_field))?;
-        let times = conform(times, &timestamp_type())?;
-        let times = times.as_primitive::<TimestampMicrosecondType>();
-
-        let mut rows = arrival.selection.map_or_else(|| (0..times.len() as u32).collect(), <[u32]>::to_vec);
-        let timely = self.watermark(context)..i64::MAX;
-        // Operators rely on this, so a caller's mistake stops here.
-        rows.retain(|row| {
-            let is_timely = times.is_valid(*row as usize) && timely.contains(&times.value(*row as usize));
-            if !is_timely {
-                context.health.fault(format_args!("a row of `{}` has no time, or one behind the watermark", self.feed));
+        let converted;
+        let times = match times.as_primitive_opt::<TimestampMicrosecondType>() {
+            Some(times) if times.timezone() == Some(UTC) => times,
+            _ => {
+                converted = conform(times, &timestamp_type())?;
+                converted.as_primitive()
             }
-            is_timely
-        });
-        let row_id =
-            |row: u32| RowId { source: arrival.source, sequence: arrival.first_sequence.wrapping_add(row.into()) };
-        let origins = rows.iter().map(|row| Origin::of(row_id(*row))).collect();
-        let times = rows.iter().map(|row| times.value(*row as usize)).collect();
-        let mut columns = columns(arrival.batch, &self.fields)?;
-        if rows.len() < arrival.batch.num_rows() {
-            columns = Batch::take_columns(&columns, rows.into())?;
+        };
+
+        let (columns, values) = (columns(batch, &self.fields, selection)?, times.values());
+        let row_id = |row: u32| RowId { source, sequence: first_sequence.wrapping_add(row.into()) };
+        let rows = match selection {
+            None => {
+                Batch { columns, times: values.to_vec(), origins: Origins::of((0..values.len() as u32).map(row_id)) }
+            }
+            Some(Selection { rows, .. }) => {
+                let times = rows.iter().map(|row| values[*row as usize]).collect();
+                Batch { columns, times, origins: Origins::of(rows.iter().copied().map(row_id)) }
+            }
+        };
+        let timely = self.watermark(context)..i64::MAX;
+        if times.null_count() == 0 && rows.times.iter().all(|time| timely.contains(time)) {
+            emit(context, rows);
+            return Ok(());
         }
-        emit(context, Batch { columns, times, origins });
+
+        // Operators rely on this, so a caller's mistake stops here.
+        let is_timely = |row: &u32| {
+            let row = selection.map_or(*row, |selection| selection.rows[*row as usize]) as usize;
+            times.is_valid(row) && timely.contains(&values[row])
+        };
+        let kept: Vec<u32> = (0..rows.len() as u32).filter(is_timely).collect();
+        for _ in kept.len()..rows.len() {
+            context.health.fault(format_args!("a row of `{}` has no time, or one behind the watermark", self.feed));
+        }
+        emit(context, rows.retain(&kept)?);
         Ok(())
     }
 
@@ -78,18 +93,24 @@ impl Operator for TableScan {
     fn read(&mut self, context: &mut Context, emit: Emit) -> Result<()> {
         let Event::Tables { time } = context.event else { return Ok(()) };
         let Some(table) = context.tables.at(&self.name, time) else { return Ok(()) };
-        let origins = (0..table.num_rows() as u64).map(|row| Origin::of(RowId::unsourced(row))).collect();
-        let batch = Batch { columns: columns(table, &self.fields)?, times: vec![time; table.num_rows()], origins };
+        let origins = Origins::of((0..table.num_rows() as u64).map(RowId::unsourced));
+        let batch =
+            Batch { columns: columns(table, &self.fields, None)?, times: vec![time; table.num_rows()], origins };
         emit(context, batch);
         Ok(())
     }
 }
 
 /// Fields are found by name, so a feed can gain some. Rows from before a field was added have nulls in it.
-fn columns(rows: &RecordBatch, fields: &[(Column, String)]) -> Result<Vec<ArrayRef>> {
-    let columns = fields.iter().map(|(column, name)| match rows.column_by_name(name) {
-        Some(values) => Ok(conform(values, &column.data_type)?),
-        None => Ok(new_null_array(&column.data_type, rows.num_rows())),
-    });
-    columns.collect()
+fn columns(batch: &RecordBatch, fields: &[(Column, String)], selection: Option<Selection>) -> Result<Vec<ArrayRef>> {
+    let mut columns = Vec::with_capacity(fields.len());
+    for (Column { data_type, .. }, name) in fields {
+        let values = match (batch.schema_ref().column_with_name(name), selection) {
+            (None, _) => new_null_array(data_type, selection.map_or(batch.num_rows(), |chosen| chosen.rows.len())),
+            (Some((column, _)), Some(selection)) => selection.of_column(batch, column)?,
+            (Some((column, _)), None) => batch.column(column).clone(),
+        };
+        columns.push(if values.data_type() == data_type { values } else { conform(&values, data_type)? });
+    }
+    Ok(columns)
 }

@@ -49,7 +49,7 @@ impl SessionWindows {
 
 impl Operator for SessionWindows {
     fn push(&mut self, _: usize, batch: Batch, _: &mut Context, _: Emit) -> Result<()> {
-        let (mut keys, reader) = (Keys::new(&batch, &self.keys), batch.reader());
+        let (keys, reader) = (Keys::new(&batch, &self.keys), batch.reader());
         for index in 0..batch.len() {
             let row = reader.row(index);
             self.open.update(keys.of(index), |session| {
@@ -69,7 +69,7 @@ impl Operator for SessionWindows {
         let mut closed = std::mem::take(&mut self.closed);
         self.open.expire(time, |session| closed.push(std::mem::take(session)));
         closed.sort_by(|a, b| {
-            a.end.cmp(&b.end).then_with(|| context.sources.compare(&a.rows[0].origin, &b.rows[0].origin))
+            a.end.cmp(&b.end).then_with(|| context.sources.compare(a.rows[0].origin.view(), b.rows[0].origin.view()))
         });
         let rows = closed.into_iter().flat_map(|Session { rows, end, .. }| {
             let start = rows[0].time;
@@ -91,10 +91,10 @@ impl Operator for SessionWindows {
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
-        postcard::to_stdvec(&self.open)
+        self.open.save(|session| session)
     }
 
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
-        postcard::from_bytes(saved).map(|open| self.open = open)
+        self.open.restore(saved, |session| session)
     }
 }

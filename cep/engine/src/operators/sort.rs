@@ -70,6 +70,9 @@ impl Sort {
             return Ok(None);
         }
         let batch = Batch::concat(fronts)?;
+        if batch.times.is_sorted_by(|a, b| a < b) {
+            return Ok(Some(batch));
+        }
 
         let values = |column: usize| {
             let cells = batch.cells(column);
@@ -82,7 +85,7 @@ impl Sort {
                     .iter()
                     .map(|(values, key)| compare_by(key, &values[a], &values[b]))
                     .find(|order| order.is_ne());
-                by_keys.unwrap_or_else(|| sources.compare(&batch.origins[a], &batch.origins[b]))
+                by_keys.unwrap_or_else(|| sources.compare(batch.origins.get(a), batch.origins.get(b)))
             })
         };
         if (1..batch.len()).all(|row| compare(row - 1, row).is_le()) {

@@ -21,7 +21,7 @@ use crate::plan::{Node, Step};
 pub struct Stage {
     operator: Box<dyn Operator>,
     inputs: Vec<Stage>,
-    /// The operator's columns that are handed on.
+    /// The operator's columns that are handed on. It gives either all of its columns, or just these.
     kept: Vec<usize>,
 }
 
@@ -36,7 +36,7 @@ impl Stage {
         let operator: Box<dyn Operator> = match &node.step {
             Step::Scan { feed, time_field, fields } => Box::new(FeedScan::new(feed, time_field, fields)),
             Step::Table { name, fields } => Box::new(TableScan::new(name, fields)),
-            Step::Filter(conditions) => Box::new(Filter::new(conditions, input)?),
+            Step::Filter(conditions) => Box::new(Filter::new(conditions, node)?),
             Step::Extend(scalars) => Box::new(Extend::new(scalars, input)?),
             Step::Union(columns) => Box::new(Union::new(columns, &node.inputs)?),
             Step::Retime { column, clock } => Box::new(Retime::new(column, *clock, input)?),
@@ -103,9 +103,7 @@ impl Stage {
 }
 
 fn hand_on(kept: &[usize], mut batch: Batch, context: &mut Context, emit: Emit) {
-    if kept.len() < batch.columns.len() {
-        batch.columns = kept.iter().map(|column| batch.columns[*column].clone()).collect();
-    }
+    batch.narrow(kept);
     if !batch.is_empty() {
         emit(context, batch);
     }

@@ -7,23 +7,43 @@ use citypro_model::schema::UTC;
 use datafusion::common::Result;
 
 use super::evaluate::{Conditions, Expression};
-use super::{Context, Emit, Operator, Progress, position, positions, shift};
+use super::{Arrival, Context, Emit, Event, Operator, Progress, position, positions, shift};
 use crate::data::Batch;
 use crate::limits::CHUNK_ROWS;
-use crate::plan::{Clock, Column, Grid, Node, Scalar};
+use crate::plan::{Clock, Column, Grid, Node, Scalar, Step};
 
-pub struct Filter(Conditions);
+pub struct Filter {
+    conditions: Conditions,
+    /// A column that only the conditions read is not worth copying.
+    kept: Vec<usize>,
+    reads_a_feed: bool,
+}
 
 impl Filter {
-    pub fn new(conditions: &[Scalar], input: &[Column]) -> Result<Self> {
-        Conditions::new(conditions, input).map(Self)
+    pub fn new(conditions: &[Scalar], node: &Node) -> Result<Self> {
+        let input = &node.inputs[0].columns;
+        let reads_a_feed = matches!(node.inputs[0].step, Step::Scan { .. });
+        Ok(Self {
+            conditions: Conditions::new(conditions, input)?,
+            kept: positions(input, &node.columns)?,
+            reads_a_feed,
+        })
     }
 }
 
 impl Operator for Filter {
-    fn push(&mut self, _: usize, batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
-        let passing = self.0.passing(&batch.columns, batch.len(), context.health)?;
+    fn push(&mut self, _: usize, mut batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
+        let met = match context.event {
+            Event::Rows(Arrival { selection: Some(selection), .. }) if self.reads_a_feed => selection.met,
+            _ => 0,
+        };
+        if self.conditions.are_all(met) {
+            emit(context, batch);
+            return Ok(());
+        }
+        let passing = self.conditions.passing_rest(met, &batch.columns, batch.len(), context.health)?;
         if !passing.is_empty() {
+            batch.narrow(&self.kept);
             emit(context, batch.retain(&passing)?);
         }
         Ok(())
@@ -72,7 +92,7 @@ impl Union {
 impl Operator for Union {
     fn push(&mut self, input: usize, mut batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
         batch.columns = self.0[input].iter().map(|column| batch.columns[*column].clone()).collect();
-        batch.origins.iter_mut().for_each(|origin| *origin = origin.fork(input as u64));
+        batch.origins.fork(std::iter::repeat(input as u64));
         emit(context, batch);
         Ok(())
     }
@@ -116,13 +136,11 @@ impl Operator for FixedWindows {
         let Grid { size, slide, .. } = self.0;
         let (mut rows, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
         if size == slide {
-            let mut window = (0, 0);
-            for time in &batch.times {
-                if !(window.0..window.1).contains(time) {
-                    window = self.0.latest_window(*time);
-                }
-                starts.push(window.0);
-                ends.push(window.1);
+            while let [first, later @ ..] = &batch.times[starts.len()..] {
+                let (start, end) = self.0.latest_window(*first);
+                let filled = starts.len() + 1 + later.iter().take_while(|time| (start..end).contains(time)).count();
+                starts.resize(filled, start);
+                ends.resize(filled, end);
             }
             batch.columns.extend([starts, ends].map(timestamps));
             emit(context, batch);
@@ -138,9 +156,9 @@ impl Operator for FixedWindows {
             }
             if rows.len() >= CHUNK_ROWS || row + 1 == batch.len() {
                 let mut copies = batch.take(&std::mem::take(&mut rows))?;
-                for ((origin, time), end) in copies.origins.iter_mut().zip(&copies.times).zip(&ends) {
-                    *origin = origin.fork(end.abs_diff(*time) / slide.unsigned_abs());
-                }
+                let indexes =
+                    copies.times.iter().zip(&ends).map(|(time, end)| end.abs_diff(*time) / slide.unsigned_abs());
+                copies.origins.fork(indexes);
                 copies.columns.extend([&mut starts, &mut ends].map(std::mem::take).map(timestamps));
                 emit(context, copies);
             }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stateless::timestamps;
 use super::{Context, Emit, Operator, Progress};
-use crate::data::{Batch, Origin, RowId};
+use crate::data::{Batch, Origins, RowId};
 use crate::limits::{CHUNK_ROWS, MAX_TICKS_AT_ONCE};
 
 pub struct Ticks {
@@ -53,7 +53,7 @@ impl Operator for Ticks {
             let ticks = state.next..=last.min(state.next.saturating_add(CHUNK_ROWS as i64));
             state.next = ticks.end() + 1;
             let times: Vec<i64> = ticks.clone().map(|tick| tick.saturating_mul(self.period)).collect();
-            let origins = ticks.map(|tick| Origin::of(RowId::unsourced(tick.cast_unsigned()))).collect();
+            let origins = Origins::of(ticks.map(|tick| RowId::unsourced(tick.cast_unsigned())));
             emit(context, Batch { columns: vec![timestamps(times.clone())], times, origins });
         }
         Ok(Progress::at(watermark))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Column, JoinKind, Matching, Reading, Scalar, SortKey, Step, Windows};
+use super::{Column, JoinKind, Matching, Scalar, SortKey, Step, Windows};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -187,15 +187,8 @@ impl Step {
             Self::AsOf { keys, .. } => keys.iter().flat_map(|(left, right)| [left, right]).collect(),
             Self::Join(super::Join { matching, .. }) | Self::Lookup(matching) => matching.reads(),
             Self::Recognize(recognize) => {
-                let conditions = recognize.variables.iter().flat_map(|variable| {
-                    variable.flag.iter().chain(variable.comparisons.iter().flat_map(|scalar| &scalar.columns))
-                });
-                let navigations = recognize.registers.iter().chain(&recognize.measures);
-                let navigated = navigations.filter_map(|(_, navigation)| match &navigation.reading {
-                    Reading::Column { column, .. } => Some(column),
-                    _ => None,
-                });
-                recognize.keys.iter().chain(conditions).chain(navigated).collect()
+                let flags = recognize.variables.iter().flat_map(|variable| &variable.flag);
+                recognize.keys.iter().chain(flags).chain(recognize.reads_later()).collect()
             }
         }
     }

@@ -215,6 +215,18 @@ pub struct Recognize {
 }
 
 impl Recognize {
+    /// The columns that are read from a row while it is held.
+    pub fn reads_later(&self) -> impl Iterator<Item = &Column> {
+        let compared =
+            self.variables.iter().flat_map(|variable| &variable.comparisons).flat_map(|scalar| &scalar.columns);
+        let navigated =
+            self.registers.iter().chain(&self.measures).filter_map(|(_, navigation)| match &navigation.reading {
+                Reading::Column { column, .. } => Some(column),
+                _ => None,
+            });
+        compared.chain(navigated)
+    }
+
     pub fn numbers_matches(&self) -> bool {
         self.registers.iter().chain(&self.measures).any(|(_, navigation)| navigation.reading == Reading::MatchNumber)
     }

@@ -24,6 +24,15 @@ impl Votes {
         *(if yes { &mut self.yes } else { &mut self.no }) += 1;
     }
 
+    pub fn vote_against(&mut self, votes: u64) {
+        self.no += votes;
+    }
+
+    /// Whether a verdict has been asked for, and would stand against this many more votes.
+    pub fn withstands(&self, votes: u64) -> bool {
+        self.consulted && self.yes.max(self.no) > (self.yes.min(self.no) + votes) * Self::MAJORITY
+    }
+
     pub fn verdict(&mut self) -> Option<bool> {
         self.consulted = true;
         if self.yes > self.no * Self::MAJORITY {
@@ -48,4 +57,19 @@ impl Votes {
 pub(crate) struct Conventions {
     pub day_first: Votes,
     pub decimal_comma: Votes,
+}
+
+impl Conventions {
+    /// The same votes, which will show whether the next cells depend on them.
+    pub fn unconsulted(mut self) -> Self {
+        (self.day_first.consulted, self.decimal_comma.consulted) = (false, false);
+        self
+    }
+
+    /// Takes over the votes of a copy that was made [`unconsulted`](Self::unconsulted).
+    pub fn adopt(&mut self, copy: Self) {
+        for (own, copy) in [(&mut self.day_first, copy.day_first), (&mut self.decimal_comma, copy.decimal_comma)] {
+            *own = Votes { consulted: own.consulted || copy.consulted, ..copy };
+        }
+    }
 }

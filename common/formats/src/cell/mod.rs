@@ -1,7 +1,9 @@
 //! One cell's text to one typed value.
 
 pub(crate) mod conventions;
+pub(crate) mod minute;
 pub(crate) mod number;
+pub(crate) mod plain;
 pub(crate) mod point;
 pub(crate) mod time;
 mod time_spelling;

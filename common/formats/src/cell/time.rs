@@ -1,17 +1,19 @@
 //! Timestamps: from a cell's text, through the provider's clock, to microseconds since 1970 in UTC.
 
+use std::ops::Range;
+
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use chrono_tz::Tz;
 
-use super::Fault;
 use super::conventions::Votes;
 pub(crate) use super::time_spelling::UNSETTLED_ORDER;
 use super::time_spelling::{Reading, Zone, fraction_in, recognise};
+use super::{Fault, plain};
 use crate::record::Spelling;
 
 /// The years 1 to 9999, which RFC 3339 can spell.
-const SPELLABLE_MICROS: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
+const SPELLABLE_MICROS: Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
 
 enum Format {
     Usual,
@@ -73,6 +75,23 @@ impl TimeReader {
             }
         };
         Ok(Self { format, zone })
+    }
+
+    pub fn takes_usual_spellings(&self) -> bool {
+        matches!(self.format, Format::Usual | Format::Ordered { .. })
+    }
+
+    /// As [`Self::parse`] in microseconds, for a whole count since 1970. `None` leaves the cell to that.
+    #[inline]
+    pub fn plain_count(&self, text: &[u8], cell: Range<usize>) -> Option<i64> {
+        let unit = match (&self.format, &text[cell.clone()]) {
+            (Format::Epoch { places: 3 }, _) => 1_000,
+            (Format::Epoch { places: 6 }, _) => 1_000_000,
+            (Format::Usual, digits @ [b'1', ..]) if digits.len() == 13 => 1_000,
+            (Format::Usual, digits @ [b'1', ..]) if digits.len() == 10 => 1_000_000,
+            _ => return None,
+        };
+        plain::count(text, cell)?.checked_mul(unit).filter(|micros| SPELLABLE_MICROS.contains(micros))
     }
 
     /// `previous` is the time of the row before, which tells the two passes of a repeated hour apart.

@@ -14,7 +14,7 @@ use self::roles::{add_position, choose_time};
 use crate::cell::conventions::Votes;
 use crate::error::FormatError;
 use crate::limits::{MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
-use crate::record::{Record, Spelling};
+use crate::record::{Record, Row, Spelling};
 use crate::source::{Layout, Origin, Wanted};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,12 +1,15 @@
 //! The formats that can be read as their bytes arrive, and the two ways to feed them: from a file, and from a socket.
 
-use std::io::{self, Read};
+use std::io::Read;
+
+use encoding_rs::{Encoding, UTF_8};
 
 use super::avro::{self, AvroDecoder};
 use super::text::{Arrival, TextDecoder};
 use super::{Layout, Source, Wanted, encoding, read_block};
 use crate::error::FormatError;
 use crate::record::Record;
+use crate::run::TakeRun;
 
 pub(crate) trait Decoder: Send {
     fn feed(&mut self, bytes: &[u8]);
@@ -17,35 +20,52 @@ pub(crate) trait Decoder: Send {
     /// Reads the next row into `record`, unless no whole row has arrived.
     fn next(&mut self, record: &mut Record) -> Result<bool, FormatError>;
 
+    /// Offers up to `most` of the next rows as a run, if they can be one, and says how many were taken.
+    fn offer_run(&mut self, _most: usize, _: TakeRun) -> usize {
+        0
+    }
+
     fn layout(&self) -> Layout<'_>;
 }
+
+/// Reads an input from its start.
+type Open = Box<dyn Fn() -> Box<dyn Read + Send> + Send>;
 
 /// A decoder that is fed from a file as it needs more.
 pub(super) struct Decoded {
     input: Box<dyn Read + Send>,
     /// `None` for UTF-8, which passes as it is so that a damaged row is refused and not patched.
     transcoder: Option<encoding_rs::Decoder>,
+    /// For as long as all the text has been ASCII. Telling the encoding takes a pass of its own, which it then spares.
+    undetected: Option<Open>,
     block: Vec<u8>,
     has_ended: bool,
     decoder: Box<dyn Decoder>,
 }
 
 impl Decoded {
-    pub fn text(input: impl Fn() -> Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
-        let encoding = encoding::detect(input())?;
-        let transcoder = (encoding != encoding_rs::UTF_8).then(|| encoding.new_decoder());
+    pub fn text(open: Open, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        let mut block = Vec::new();
+        read_block(&mut open(), &mut block)?;
+        let (input, encoding) = (open(), encoding::from_opening(&block)?);
+        let transcoder = encoding.filter(|encoding| *encoding != UTF_8).map(Encoding::new_decoder);
+        let undetected = encoding.is_none().then_some(open);
         let decoder = Box::new(TextDecoder::new(wanted.clone(), Arrival::Document));
-        Ok(Box::new(Self { input: input(), transcoder, block: Vec::new(), has_ended: false, decoder }))
+        Ok(Box::new(Self { input, transcoder, undetected, block, has_ended: false, decoder }))
     }
 
     pub fn avro(input: Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
         let decoder = Box::new(AvroDecoder::new(wanted)?);
-        Ok(Box::new(Self { input, transcoder: None, block: Vec::new(), has_ended: false, decoder }))
+        Ok(Box::new(Self { input, transcoder: None, undetected: None, block: Vec::new(), has_ended: false, decoder }))
     }
 
-    fn refill(&mut self) -> io::Result<()> {
+    fn refill(&mut self) -> Result<(), FormatError> {
         read_block(&mut self.input, &mut self.block)?;
         self.has_ended = self.block.is_empty();
+        if let Some(open) = self.undetected.take_if(|_| !self.block.is_ascii()) {
+            let encoding = encoding::detect(open())?;
+            self.transcoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
+        }
         match &mut self.transcoder {
             None => self.decoder.feed(&self.block),
             Some(transcoder) => {
@@ -71,6 +91,10 @@ impl Source for Decoded {
             self.refill()?;
         }
         Ok(true)
+    }
+
+    fn offer_run(&mut self, most: usize, take: TakeRun) -> usize {
+        self.decoder.offer_run(most, take)
     }
 
     fn layout(&self) -> Layout<'_> {

@@ -34,6 +34,10 @@ impl Splitter {
         Self { delimiter, cells: Vec::new() }
     }
 
+    pub fn delimiter(&self) -> u8 {
+        self.delimiter
+    }
+
     /// Reads the next row into `record`, unless no whole row has arrived.
     pub fn next(&mut self, pending: &mut Pending, record: &mut Record) -> bool {
         pending.skip_while(|byte| matches!(byte, b'\n' | b'\r'));

@@ -16,15 +16,8 @@ const SAMPLE_BYTES: usize = 32 << 10;
 pub(super) fn detect(mut input: impl Read) -> Result<&'static Encoding, FormatError> {
     let mut block = Vec::new();
     read_block(&mut input, &mut block)?;
-    if let Some(encoding) = Encoding::for_bom(&block).map(|(encoding, _)| encoding).or_else(|| utf16_unmarked(&block)) {
+    if let Some(encoding) = from_opening(&block)? {
         return Ok(encoding);
-    }
-    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25 | 28..=31);
-    if block.iter().take(4096).filter(is_control).count() * 20 > block.len().clamp(100, 4096) {
-        return Err(FormatError::new(
-            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro, Parquet \
-             and GTFS-Realtime",
-        ));
     }
     let sample = lines_beyond_ascii(&mut input, block)?;
     // Other encodings seldom form UTF-8 by chance, so a few bad bytes among many good ones are damage.
@@ -36,6 +29,19 @@ pub(super) fn detect(mut input: impl Read) -> Result<&'static Encoding, FormatEr
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&sample, true);
     Ok(detector.guess(None, Utf8Detection::Deny))
+}
+
+/// The encoding, if a file's first block settles it. Any other is one in which ASCII is spelled as ASCII.
+pub(super) fn from_opening(block: &[u8]) -> Result<Option<&'static Encoding>, FormatError> {
+    let encoding = Encoding::for_bom(block).map(|(encoding, _)| encoding).or_else(|| utf16_unmarked(block));
+    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25 | 28..=31);
+    if encoding.is_none() && block.iter().take(4096).filter(is_control).count() * 20 > block.len().clamp(100, 4096) {
+        return Err(FormatError::new(
+            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro, Parquet \
+             and GTFS-Realtime",
+        ));
+    }
+    Ok(encoding)
 }
 
 /// In UTF-16, every other byte of delimiters and digits is zero.

@@ -7,7 +7,8 @@ use citypro_model::name;
 
 use super::Wanted;
 use crate::error::{FormatError, quoted};
-use crate::record::Record;
+use crate::record::{Record, Row};
+use crate::run::Run;
 
 /// How well a reading of the first rows fits. A greater one is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -106,6 +107,20 @@ impl Header {
     /// Whether a row is the header again, as where exports were joined end to end.
     pub fn is_repeated_by(&self, row: &Record) -> bool {
         row.damage.is_none() && row.cells().eq(self.names.iter().map(String::as_str))
+    }
+
+    /// How many of a run's rows come before any that is blank or the header again.
+    pub fn rows_of_data(&self, run: Run) -> usize {
+        let header_opening = self.names.first().and_then(|name| name.bytes().next());
+        let may_be_skipped = |first_cell: &[u8]| {
+            first_cell.first().is_none_or(|opening| !opening.is_ascii_graphic() || Some(*opening) == header_opening)
+        };
+        let is_skipped = |row: usize| {
+            let row = run.row(row);
+            row.cells().all(str::is_empty) || row.cells().eq(self.names.iter().map(String::as_str))
+        };
+        let mut first_cells = run.column(0, 0).map(|cell| &run.text().as_bytes()[cell.range()]).enumerate();
+        first_cells.position(|(row, cell)| may_be_skipped(cell) && is_skipped(row)).unwrap_or(run.rows())
     }
 
     /// A row of another width has its cells under the wrong names, or was cut short.

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::Wanted;
 use super::header::{no_such_column, same_name};
+use super::json_run::KnownKeys;
 use super::lines::oversize_reason;
 use crate::error::FormatError;
 use crate::record::{Record, Spelling};
@@ -28,6 +29,7 @@ pub(crate) struct Picker {
     /// The columns that the rows have. Gathered from every row only when none is wanted, which is how one asks.
     offered: Vec<String>,
     offered_set: HashSet<String>,
+    pub(super) known_keys: KnownKeys,
 }
 
 impl Picker {
@@ -45,6 +47,7 @@ impl Picker {
             row_limit: wanted.row_limit,
             offered: Vec::new(),
             offered_set: HashSet::new(),
+            known_keys: KnownKeys::default(),
         })
     }
 
@@ -103,6 +106,8 @@ impl Picker {
                 _ => record.set(index, value.get(), Spelling::Typed),
             }
         }
+        let unescaped = members.iter().filter(|(key, _)| matches!(key, Cow::Borrowed(_)));
+        self.known_keys.learn(unescaped.map(|(key, _)| &**key), &self.paths);
         Ok(())
     }
 

@@ -70,6 +70,13 @@ impl Pending {
         self.start += length;
     }
 
+    /// As [`Self::advance`], over whole lines that each end in LF.
+    pub fn pass_lines(&mut self, lines: usize, length: usize) {
+        self.after_carriage_return &= lines == 0;
+        self.line += lines as u64;
+        self.start += length;
+    }
+
     pub fn skip_while(&mut self, skipped: impl Fn(u8) -> bool) {
         let length = self.unread().iter().take_while(|&&byte| skipped(byte)).count();
         self.advance(length);

@@ -3,11 +3,13 @@
 mod avro;
 mod decoder;
 mod delimited;
+mod delimited_run;
 mod encoding;
 mod gtfs_realtime;
 mod header;
 mod json;
 mod json_framing;
+mod json_run;
 mod lines;
 mod parquet;
 mod text;
@@ -32,6 +34,7 @@ use self::json::Picker;
 use crate::error::FormatError;
 use crate::limits::MAX_UNPACKED_BODY_BYTES;
 use crate::record::Record;
+use crate::run::TakeRun;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
@@ -99,6 +102,11 @@ pub(crate) trait Source: Send {
     /// Reads the next row into `record`. False at the end.
     fn next(&mut self, record: &mut Record) -> Result<bool, FormatError>;
 
+    /// Offers up to `most` of the next rows as a run, if they can be one, and says how many were taken.
+    fn offer_run(&mut self, _most: usize, _: TakeRun) -> usize {
+        0
+    }
+
     fn layout(&self) -> Layout<'_>;
 }
 
@@ -153,10 +161,13 @@ impl Origin {
                 let bytes = read_capped(self.reader())?;
                 contain_panic("workbook", || workbook::open(bytes, wanted))?
             }
-            _ if magic.starts_with(GZIP_MAGIC) => {
-                Decoded::text(|| Box::new(MultiGzDecoder::new(self.reader())), wanted)
+            _ => {
+                let (origin, is_packed) = (self.clone(), magic.starts_with(GZIP_MAGIC));
+                let open = move || -> Box<dyn Read + Send> {
+                    if is_packed { Box::new(MultiGzDecoder::new(origin.reader())) } else { origin.reader() }
+                };
+                Decoded::text(Box::new(open), wanted)
             }
-            _ => Decoded::text(|| self.reader(), wanted),
         }
     }
 }
@@ -191,9 +202,22 @@ fn read_capped(input: impl Read) -> Result<Bytes, FormatError> {
 
 /// Replaces `block` with the next part of `input`. It is empty at the end.
 fn read_block(input: &mut impl Read, block: &mut Vec<u8>) -> io::Result<()> {
-    const BLOCK_BYTES: u64 = 256 << 10;
-    block.clear();
-    input.take(BLOCK_BYTES).read_to_end(block).map(drop)
+    const BLOCK_BYTES: usize = 256 << 10;
+    if block.len() < BLOCK_BYTES {
+        block.clear();
+        return input.take(BLOCK_BYTES as u64).read_to_end(block).map(drop);
+    }
+    // Once it has grown, it is filled in place, since `read_to_end` would zero it again each time.
+    let mut filled = 0;
+    while filled < block.len() {
+        match input.read(&mut block[filled..]) {
+            Ok(0) => block.truncate(filled),
+            Ok(length) => filled += length,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 /// Some libraries panic on a damaged file, which must cost that file and not the edge.

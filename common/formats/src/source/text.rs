@@ -1,6 +1,7 @@
 //! Turns UTF-8 text, in whatever pieces it arrives, into records. Files and sockets share it.
 
 use super::delimited::{DELIMITERS, Splitter};
+use super::delimited_run;
 use super::header::{self, Header};
 use super::json::Picker;
 use super::json_framing::{Frame, Framing, is_json, preamble_length};
@@ -9,6 +10,7 @@ use super::{Decoder, Layout, Wanted};
 use crate::error::FormatError;
 use crate::limits::MAX_HEADER_ROW;
 use crate::record::Record;
+use crate::run::{Outline, Run, TakeRun};
 
 /// How much of a document is looked at to tell its layout.
 const PREVIEW_BYTES: usize = 256 << 10;
@@ -35,11 +37,13 @@ pub(super) struct TextDecoder {
     wanted: Wanted,
     arrival: Arrival,
     syntax: Syntax,
+    outline: Outline,
 }
 
 impl TextDecoder {
     pub fn new(wanted: Wanted, arrival: Arrival) -> Self {
-        Self { pending: Pending::new(wanted.row_limit), wanted, arrival, syntax: Syntax::Unknown }
+        let pending = Pending::new(wanted.row_limit);
+        Self { pending, wanted, arrival, syntax: Syntax::Unknown, outline: Outline::default() }
     }
 
     fn detect(&mut self) -> Result<(), FormatError> {
@@ -123,6 +127,34 @@ impl Decoder for TextDecoder {
             Syntax::Delimited(_, header) => Layout::Table(header),
             Syntax::Json(_, picker) => Layout::Objects(picker),
         }
+    }
+
+    fn offer_run(&mut self, most: usize, take: TakeRun) -> usize {
+        let Self { pending, wanted, syntax, outline, .. } = self;
+        if most == 0 || wanted.columns.is_empty() {
+            return 0;
+        }
+        pending.skip_while(|byte| matches!(byte, b'\n' | b'\r'));
+        // No row of a run can then be over the limit.
+        let text = &pending.unread()[..pending.unread().len().min(pending.row_limit)];
+        let run = match syntax {
+            Syntax::Delimited(splitter, header) if DELIMITERS.contains(&splitter.delimiter()) => {
+                outline.start(header.names.len(), false);
+                delimited_run::outline_rows(text, splitter.delimiter(), most, outline);
+                let run = Run::new(text, outline, pending.line());
+                run.first(header.rows_of_data(run))
+            }
+            Syntax::Json(Framing::Lines, picker) => {
+                outline.start(wanted.columns.len(), true);
+                picker.known_keys.outline_rows(text, most, outline);
+                Run::new(text, outline, pending.line())
+            }
+            _ => return 0,
+        };
+        let taken = run.first(take(run));
+        let (rows, length) = (taken.rows(), taken.length());
+        pending.pass_lines(rows, length);
+        rows
     }
 
     fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {

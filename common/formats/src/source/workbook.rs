@@ -10,7 +10,7 @@ use super::header::{self, Header};
 use super::{Layout, Source, Wanted};
 use crate::error::FormatError;
 use crate::limits::{MAX_HEADER_ROW, MAX_SHEET_CELLS, MAX_UNPACKED_PART_BYTES};
-use crate::record::{Record, Spelling};
+use crate::record::{Record, Row, Spelling};
 
 struct Sheet {
     cells: Range<Data>,

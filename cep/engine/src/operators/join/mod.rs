@@ -12,7 +12,7 @@ use self::cubes::{Cubes, set_cube};
 use self::side::{Handle, Side};
 use super::pairs::{LEFT, Pairing, RIGHT};
 use super::{Context, Emit, Operator, Progress, shift};
-use crate::data::{Batch, Cells, Keys, Row, to_array};
+use crate::data::{Batch, Cells, Keys, Origins, Row, to_array};
 use crate::limits::CHUNK_ROWS;
 use crate::plan::{Join, JoinKind, Node};
 
@@ -72,15 +72,14 @@ impl IntervalJoin {
         let passing = self.pairing.conditions.passing(&columns, pairs.len(), context.health)?;
 
         if self.pairing.gives_pairs() {
-            let stamps = passing.iter().map(|pair| {
+            let (mut times, mut origins) =
+                (Vec::with_capacity(passing.len()), Origins::with_capacity(passing.len(), 1));
+            for pair in &passing {
                 let (row, partner) = (pairs[*pair as usize].0 as usize, partners[*pair as usize]);
-                let (own, theirs) = (&batch.origins[row], &partner.origin);
-                (
-                    batch.times[row].max(partner.time),
-                    if probe.input == LEFT { own.join(theirs) } else { theirs.join(own) },
-                )
-            });
-            let (times, origins) = stamps.unzip();
+                let (own, theirs) = (batch.origins.get(row), partner.origin.view());
+                times.push(batch.times[row].max(partner.time));
+                if probe.input == LEFT { origins.push_pair(own, theirs) } else { origins.push_pair(theirs, own) }
+            }
             emit(context, Batch { columns: Batch::take_columns(&columns, passing.clone().into())?, times, origins });
         }
         let mut settled = Vec::new();

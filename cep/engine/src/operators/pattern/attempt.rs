@@ -1,14 +1,15 @@
 //! The search for the preferred match that starts at one row.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 
 use datafusion::common::exec_datafusion_err;
 use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
 use super::Matcher;
+use super::held::Rows;
 use super::navigation::Register;
-use crate::data::{Row, Value};
+use crate::data::Value;
 use crate::error::cause;
 use crate::limits::MAX_PATTERN_THREADS;
 use crate::operators::Health;
@@ -20,7 +21,7 @@ pub type States = u128;
 /// An index into [`Attempt::trail`].
 type Link = Option<u32>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Attempt {
     /// How many rows it has read.
     pub length: usize,
@@ -32,19 +33,30 @@ pub struct Attempt {
     best: Option<Link>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Thread {
     state: u16,
     past: Link,
     registers: Vec<Register>,
 }
 
+/// What a step needs only while it runs. It is kept for its allocations.
+#[derive(Default)]
+pub struct Scratch {
+    threads: Vec<Thread>,
+    seen: Seen,
+}
+
 impl Attempt {
-    pub fn new(matcher: &Matcher, match_number: i64) -> Self {
+    /// Starts again, from a new first row.
+    #[inline]
+    pub fn begin(&mut self, matcher: &Matcher, match_number: i64) {
         let Successors { states, accepts } = &matcher.program.start;
-        let registers: Vec<_> = matcher.registers.iter().map(|navigator| navigator.start(match_number)).collect();
-        let threads = states.iter().map(|state| Thread { state: *state, past: None, registers: registers.clone() });
-        Self { length: 0, threads: threads.collect(), trail: Vec::new(), best: accepts.then_some(None) }
+        let registers = || matcher.registers.iter().map(|navigator| navigator.start(match_number)).collect();
+        self.threads.clear();
+        self.threads.extend(states.iter().map(|state| Thread { state: *state, past: None, registers: registers() }));
+        self.trail.clear();
+        (self.length, self.best) = (0, accepts.then_some(None));
     }
 
     pub fn is_decided(&self) -> bool {
@@ -57,14 +69,26 @@ impl Attempt {
     }
 
     /// Reads the next row, passing over threads in `hopeless` states. Gives the states that were tried.
-    pub fn step(&mut self, matcher: &Matcher, rows: &VecDeque<Row>, hopeless: States, health: &mut Health) -> States {
-        let (threads, mut tried) = (std::mem::take(&mut self.threads), 0);
-        let may_merge = threads.len() > 1;
-        let mut seen = Seen::default();
-        for mut thread in threads {
+    #[inline]
+    pub fn step(
+        &mut self,
+        matcher: &Matcher,
+        rows: Rows,
+        hopeless: States,
+        Scratch { threads, seen }: &mut Scratch,
+        health: &mut Health,
+    ) -> States {
+        std::mem::swap(&mut self.threads, threads);
+        let (fits, mut tried) = (rows.held[self.length].fits, 0);
+        let may_take = |thread: &&Thread| fits >> thread.variable(matcher) & 1 == 1;
+        let may_merge = threads.iter().filter(may_take).count() > 1;
+        if may_merge {
+            seen.clear();
+        }
+        for thread in threads.iter_mut() {
             let bit = States::checked_shl(1, thread.state.into()).unwrap_or(0);
             tried |= bit;
-            if hopeless & bit != 0 || !thread.takes(matcher, rows, self.length, health) {
+            if hopeless & bit != 0 || !may_take(&&*thread) || !thread.takes(matcher, rows, self.length, health) {
                 continue;
             }
             let past = Some(self.trail.len() as u32);
@@ -73,7 +97,8 @@ impl Attempt {
             let future = if may_merge { seen.future(&thread.registers) } else { 0 };
             for state in states {
                 if !may_merge || seen.is_new(&self.threads, *state, future) {
-                    self.threads.push(Thread { state: *state, past, registers: thread.registers.clone() });
+                    let registers = if thread.registers.is_empty() { Vec::new() } else { thread.registers.clone() };
+                    self.threads.push(Thread { state: *state, past, registers });
                 }
             }
             if *accepts {
@@ -84,6 +109,7 @@ impl Attempt {
                 break;
             }
         }
+        threads.clear();
         self.length += 1;
         if self.threads.len() > MAX_PATTERN_THREADS {
             let reason = format!("a match was given up, as it could go on in over {MAX_PATTERN_THREADS} ways");
@@ -94,12 +120,15 @@ impl Attempt {
         tried
     }
 
-    /// The state in which the best match took each of its rows.
-    pub fn best(&self) -> Option<Vec<u16>> {
-        let steps = std::iter::successors(self.best?, |step| self.trail[*step as usize].0);
-        let mut states: Vec<u16> = steps.map(|step| self.trail[step as usize].1).collect();
+    /// Says whether there is a match, and lists the state in which the best one took each of its rows.
+    #[inline]
+    pub fn best(&self, states: &mut Vec<u16>) -> bool {
+        let Some(last) = self.best else { return false };
+        let steps = std::iter::successors(last, |step| self.trail[*step as usize].0);
+        states.clear();
+        states.extend(steps.map(|step| self.trail[step as usize].1));
         states.reverse();
-        Some(states)
+        true
     }
 
     pub fn bytes(&self) -> usize {
@@ -109,13 +138,22 @@ impl Attempt {
 }
 
 impl Thread {
-    /// Whether the row meets this state's condition. The registers take it in first, as the standard has it.
-    fn takes(&mut self, matcher: &Matcher, rows: &VecDeque<Row>, index: usize, health: &mut Health) -> bool {
-        let (row, label) = (&rows[index].values, matcher.program.states[usize::from(self.state)].variable);
+    #[inline]
+    fn variable(&self, matcher: &Matcher) -> u8 {
+        matcher.program.states[usize::from(self.state)].variable
+    }
+
+    /// Whether the row meets the rest of this state's condition.
+    #[inline]
+    fn takes(&mut self, matcher: &Matcher, rows: Rows, index: usize, health: &mut Health) -> bool {
+        let is_unconditional = matcher.variables[usize::from(self.variable(matcher))].comparisons.is_empty();
+        (is_unconditional && self.registers.is_empty()) || self.compares(matcher, rows, index, health)
+    }
+
+    /// The registers take the row in first, as the standard has it.
+    fn compares(&mut self, matcher: &Matcher, rows: Rows, index: usize, health: &mut Health) -> bool {
+        let (row, label) = (rows.values(index), self.variable(matcher));
         let variable = &matcher.variables[usize::from(label)];
-        if variable.flag.is_some_and(|flag| !matches!(row[flag], Value::Bool(true))) {
-            return false;
-        }
         for (navigator, register) in matcher.registers.iter().zip(&mut self.registers) {
             navigator.add(register, matcher, rows, index, label);
         }
@@ -139,6 +177,11 @@ struct Seen {
 }
 
 impl Seen {
+    fn clear(&mut self) {
+        self.futures.clear();
+        self.threads.clear();
+    }
+
     /// A number that equal registers share, or 0 if there are none.
     fn future(&mut self, registers: &[Register]) -> usize {
         if registers.is_empty() {

@@ -6,27 +6,31 @@
 
 mod attempt;
 mod comparison;
+mod held;
 mod navigation;
 mod partition;
+mod results;
 
-use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use self::comparison::Comparison;
+use self::held::{Held, Layout};
 use self::navigation::Navigator;
-use self::partition::Partition;
+use self::partition::{Partition, Workspace};
+use self::results::Results;
 use super::keyed::Keyed;
 use super::{Context, Emit, Operator, Progress, position, positions, types};
-use crate::data::{Batch, Keys, Row};
+use crate::data::{Batch, BatchBuilder, Keys};
 use crate::plan::{Column, Navigation, Node, Program, Reading, Recognize, Variables};
 use crate::syntax::{RowsPerMatch, Skip};
 
 pub struct Recognizer {
     keys: Vec<usize>,
-    types: Vec<DataType>,
+    layout: Layout,
     is_watched: bool,
     matcher: Matcher,
     partitions: Keyed<Partition>,
+    workspace: Workspace,
 }
 
 /// Everything about the pattern that is the same for every partition.
@@ -46,24 +50,28 @@ struct Matcher {
 
 struct Variable {
     name: std::sync::Arc<str>,
-    flag: Option<usize>,
     comparisons: Vec<Comparison>,
 }
 
 impl Recognizer {
     pub fn new(recognize: &Recognize, node: &Node, is_watched: bool) -> Result<Self> {
         let input = &node.inputs[0].columns;
+        let handed_on: Vec<&Column> = node.columns.iter().filter(|column| input.contains(column)).collect();
+        let is_held =
+            |column: &&Column| handed_on.contains(column) || recognize.reads_later().any(|read| read == *column);
+        let held: &[Column] = &input.iter().filter(is_held).cloned().collect::<Vec<_>>();
+        let flags = recognize.variables.iter().map(|variable| variable.flag.as_ref().map(|flag| position(input, flag)));
+        let flags = flags.map(Option::transpose).collect::<Result<_>>()?;
+        let layout = Layout { columns: positions(input, held)?, flags, input_width: input.len() };
+        let results = Results::new(BatchBuilder::new(&types(&node.columns)), positions(held, handed_on)?);
+
         let registers: Vec<Column> = recognize.registers.iter().map(|(column, _)| column.clone()).collect();
         let variables = recognize.variables.iter().map(|variable| {
-            let comparisons = variable.comparisons.iter().map(|scalar| Comparison::new(scalar, input, &registers));
-            Ok(Variable {
-                name: variable.name.as_str().into(),
-                flag: variable.flag.as_ref().map(|flag| position(input, flag)).transpose()?,
-                comparisons: comparisons.collect::<Result<_>>()?,
-            })
+            let comparisons = variable.comparisons.iter().map(|scalar| Comparison::new(scalar, held, &registers));
+            Ok(Variable { name: variable.name.as_str().into(), comparisons: comparisons.collect::<Result<_>>()? })
         });
         let navigators = |list: &[(Column, Navigation)]| -> Result<Vec<_>> {
-            list.iter().map(|(_, navigation)| Navigator::new(navigation, input)).collect()
+            list.iter().map(|(_, navigation)| Navigator::new(navigation, held)).collect()
         };
 
         let ahead = |reading: &Reading| if let Reading::Column { ahead, .. } = reading { *ahead } else { 0 };
@@ -81,54 +89,46 @@ impl Recognizer {
             lookahead: (furthest(&recognize.registers), furthest(&recognize.measures)),
             numbers_matches: recognize.numbers_matches(),
         };
-        let (keys, types) = (positions(input, &recognize.keys)?, types(&node.produced()));
-        Ok(Self { keys, types, is_watched, matcher, partitions: Keyed::default() })
+        let (keys, workspace) = (positions(input, &recognize.keys)?, Workspace::new(results));
+        Ok(Self { keys, layout, is_watched, matcher, partitions: Keyed::default(), workspace })
     }
 
-    fn give(&self, rows: Vec<Row>, context: &mut Context, emit: Emit) {
-        if !rows.is_empty() {
-            emit(context, Batch::from_rows(&self.types, rows));
-        }
+    fn give(&mut self, context: &mut Context, emit: Emit) {
+        self.workspace.results.batch.take().into_iter().for_each(|batch| emit(context, batch));
     }
 }
 
 impl Matcher {
-    /// A row matters to an idle partition only if one of these columns is true for it. `None` if any row may.
-    fn opening_flags(&self) -> Option<Vec<usize>> {
+    /// A row matters to an idle partition only if it fits one of these. `None` if any row may.
+    fn opening_variables(&self) -> Option<Variables> {
         let start = &self.program.start;
-        let flags = start
-            .states
-            .iter()
-            .map(|state| self.variables[usize::from(self.program.states[usize::from(*state)].variable)].flag);
-        flags.collect::<Option<_>>().filter(|_| !start.accepts && self.rows != RowsPerMatch::AllWithUnmatched)
+        let variables = start.states.iter().map(|state| self.program.states[usize::from(*state)].variable);
+        (!start.accepts && self.rows != RowsPerMatch::AllWithUnmatched)
+            .then(|| variables.fold(0, |set, variable| set | 1 << variable))
     }
 }
 
 impl Operator for Recognizer {
     fn push(&mut self, _: usize, batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
-        let (mut keys, reader, mut results) = (Keys::new(&batch, &self.keys), batch.reader(), Vec::new());
-        let flags =
-            self.matcher.opening_flags().map(|flags| flags.iter().map(|flag| batch.cells(*flag)).collect::<Vec<_>>());
-        for (row, time) in batch.times.iter().enumerate() {
-            let key = keys.of(row);
-            if flags.as_ref().is_none_or(|flags| flags.iter().any(|flag| flag.is_true(row)))
-                || self.partitions.contains(key)
-            {
-                self.partitions.update(key, |partition| {
-                    partition.hold(reader.row(row));
-                    partition.run(&self.matcher, *time, &mut results, context.health);
-                });
-            }
+        let (keys, cells) = (Keys::new(&batch, &self.keys), self.layout.cells(&batch));
+        let opening = self.matcher.opening_variables();
+        for (row, fits) in self.layout.fits(&batch.columns, batch.len()).into_iter().enumerate() {
+            self.partitions.update_if(keys.of(row), opening.is_none_or(|opening| opening & fits != 0), |partition| {
+                let (time, origin) = (batch.times[row], batch.origins.get(row).into());
+                partition.rows.push(Held { time, fits, origin }, cells.iter().map(|cells| cells.value(row)));
+                partition.run(&self.matcher, time, &mut self.workspace, context.health);
+            });
         }
-        self.give(results, context, emit);
+        self.give(context, emit);
         Ok(())
     }
 
     fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
-        let (watermark, mut results) = (inputs[0].time, Vec::new());
-        self.partitions
-            .expire(watermark, |partition| partition.run(&self.matcher, watermark, &mut results, context.health));
-        self.give(results, context, emit);
+        let watermark = inputs[0].time;
+        self.partitions.expire(watermark, |partition| {
+            partition.run(&self.matcher, watermark, &mut self.workspace, context.health)
+        });
+        self.give(context, emit);
         // A match may yet be found among the rows that are held.
         let held = self.partitions.states().filter_map(Partition::earliest);
         Ok(Progress::at(if self.is_watched { held.fold(watermark, i64::min) } else { i64::MIN }))
@@ -139,10 +139,10 @@ impl Operator for Recognizer {
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
-        postcard::to_stdvec(&self.partitions)
+        self.partitions.save(|partition| partition.save(&self.layout))
     }
 
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
-        postcard::from_bytes(saved).map(|partitions| self.partitions = partitions)
+        self.partitions.restore(saved, |partition| Partition::restore(partition, &self.layout))
     }
 }

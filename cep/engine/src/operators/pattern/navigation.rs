@@ -6,7 +6,8 @@ use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Matcher;
-use crate::data::{Row, Value};
+use super::held::Rows;
+use crate::data::Value;
 use crate::functions::{Accumulator, Overflow};
 use crate::operators::position;
 use crate::plan::{Column, Navigation, Pick, Reading};
@@ -40,6 +41,7 @@ impl Navigator {
         self.navigation.is_final
     }
 
+    #[inline]
     pub fn start(&self, match_number: i64) -> Register {
         match &self.navigation.pick {
             _ if matches!(self.navigation.reading, Reading::MatchNumber) => Register::Fixed(Value::Int(match_number)),
@@ -51,14 +53,16 @@ impl Navigator {
     }
 
     /// Takes in that `rows[index]` is given to `variable`.
-    pub fn add(&self, register: &mut Register, matcher: &Matcher, rows: &VecDeque<Row>, index: usize, variable: u8) {
+    #[inline]
+    pub fn add(&self, register: &mut Register, matcher: &Matcher, rows: Rows, index: usize, variable: u8) {
         if self.navigation.variables >> variable & 1 == 0 {
             return;
         }
         let value = || match self.navigation.reading {
-            Reading::Column { ahead, .. } => {
-                rows.get(index + ahead).map_or(Value::Null, |row| row.values[self.column].clone())
+            Reading::Column { ahead, .. } if index + ahead < rows.len() => {
+                rows.values(index + ahead)[self.column].clone()
             }
+            Reading::Column { .. } => Value::Null,
             _ => Value::Text(matcher.variables[usize::from(variable)].name.clone()),
         };
         match (&mut *register, &self.navigation.pick) {
@@ -74,6 +78,7 @@ impl Navigator {
         }
     }
 
+    #[inline]
     pub fn value(&self, register: &Register) -> Result<Value, Overflow> {
         Ok(match (register, &self.navigation.pick) {
             (Register::Fixed(value) | Register::Last(value), _) => value.clone(),

@@ -1,31 +1,41 @@
-//! One partition's unsettled rows, and the matches that come of them.
+//! One partition's unsettled rows, and the search for matches among them.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
 use super::Matcher;
-use super::attempt::{Attempt, States};
-use super::navigation::Register;
-use crate::data::{Evidence, Origin, Row, Value};
+use super::attempt::{Attempt, Scratch, States};
+use super::held::{HeldRows, Layout};
+use super::results::Results;
+use crate::data::Row;
 use crate::operators::Health;
 use crate::operators::keyed::KeyState;
 use crate::syntax::{RowsPerMatch, Skip};
 
-#[derive(Default, Serialize, Deserialize)]
+/// Over this many rows or fewer, it is quicker to search again from the start than to keep a search in memory.
+const ROWS_SEARCHED_AFRESH: usize = 3;
+
+#[derive(Default)]
 pub struct Partition {
     /// From the row at which the attempt starts.
-    rows: VecDeque<Row>,
-    /// One for each row.
-    notes: VecDeque<Note>,
-    attempt: Option<Attempt>,
-    /// Whether `WITHIN` ended the attempt, in which case a later start may get further.
-    has_timed_out: bool,
+    pub rows: HeldRows,
+    search: Option<Box<Search>>,
     deadline: Option<i64>,
     matches: i64,
     /// How many of the rows, from the first, are in a match already.
     covered: usize,
-    row_bytes: usize,
+}
+
+/// How far the held rows have been read. All of it follows from them.
+#[derive(Default)]
+struct Search {
+    attempt: Attempt,
+    has_begun: bool,
+    /// Whether `WITHIN` ended the attempt, in which case a later start may get further.
+    has_timed_out: bool,
+    /// One for each row that has been read.
+    notes: VecDeque<Note>,
 }
 
 /// What earlier attempts learnt at a row. Without it, `A+ B` would read a run of A's once for each of its rows.
@@ -35,125 +45,167 @@ struct Note {
     hopeless: States,
 }
 
-impl Partition {
-    pub fn hold(&mut self, row: Row) {
-        self.row_bytes += row.bytes() + size_of::<Note>();
-        self.rows.push_back(row);
-        self.notes.push_back(Note::default());
-    }
+/// What all partitions share while each has its turn.
+pub struct Workspace {
+    pub results: Results,
+    /// Lent to a partition that has no search of its own.
+    search: Option<Box<Search>>,
+    scratch: Scratch,
+    states: Vec<u16>,
+}
 
+impl Workspace {
+    pub fn new(results: Results) -> Self {
+        Self { results, search: None, scratch: Scratch::default(), states: Vec::new() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedPartition {
+    rows: Vec<Row>,
+    notes: VecDeque<Note>,
+    attempt: Option<Attempt>,
+    has_timed_out: bool,
+    deadline: Option<i64>,
+    matches: i64,
+    covered: usize,
+    row_bytes: usize,
+}
+
+impl Partition {
     pub fn earliest(&self) -> Option<i64> {
-        self.rows.front().map(|row| row.time)
+        self.rows.view().held.first().map(|row| row.time)
     }
 
     /// Settles all that can be, given that no row will come before `watermark`.
-    pub fn run(&mut self, matcher: &Matcher, watermark: i64, results: &mut Vec<Row>, health: &mut Health) {
+    pub fn run(&mut self, matcher: &Matcher, watermark: i64, workspace: &mut Workspace, health: &mut Health) {
+        let (is_own, faults) = (self.search.is_some(), health.faults);
+        let mut search = self.search.take().or_else(|| workspace.search.take()).unwrap_or_default();
         self.deadline = None;
-        while let Some(start) = self.earliest() {
-            let expiry = matcher.within.map_or(i64::MAX, |within| start.saturating_add(within));
-            let attempt = self.attempt.get_or_insert_with(|| Attempt::new(matcher, self.matches + 1));
-            while !attempt.is_decided() {
-                let next = self.rows.get(attempt.length);
-                if next.map_or(watermark, |row| row.time) >= expiry {
-                    self.has_timed_out = expiry < i64::MAX;
-                    attempt.stop();
-                } else if next.is_some() {
-                    if attempt.length + matcher.lookahead.0 >= self.rows.len() && watermark < i64::MAX {
-                        return;
-                    }
-                    let note = &mut self.notes[attempt.length];
-                    note.tried = attempt.step(matcher, &self.rows, note.hopeless, health);
-                } else {
-                    self.deadline = matcher.within.map(|_| expiry - 1);
-                    return;
-                }
+        while self.rows.len() > 0 && self.read_on(&mut search, matcher, watermark, &mut workspace.scratch, health) {
+            let is_match = search.attempt.best(&mut workspace.states);
+            if is_match && workspace.states.len() + matcher.lookahead.1 > self.rows.len() && watermark < i64::MAX {
+                break;
             }
-            let (best, length) = (attempt.best(), attempt.length);
-            let settled = match best {
-                Some(states) if states.len() + matcher.lookahead.1 > self.rows.len() && watermark < i64::MAX => return,
-                Some(states) => self.conclude(matcher, &states, results, health),
-                None => self.fail(matcher, length, results),
+            let settled = if is_match {
+                self.conclude(matcher, workspace, health)
+            } else {
+                self.fail(&mut search, matcher, &mut workspace.results)
             };
-            (self.attempt, self.has_timed_out, self.covered) = (None, false, self.covered.saturating_sub(settled));
-            self.row_bytes -= self.rows.drain(..settled).map(|row| row.bytes() + size_of::<Note>()).sum::<usize>();
-            self.notes.drain(..settled);
+            (search.has_begun, self.covered) = (false, self.covered.saturating_sub(settled));
+            self.rows.pass(settled);
+            (0..settled).for_each(|_| _ = search.notes.pop_front());
+        }
+        // A fault must not be met, and counted, a second time.
+        let rows_to_keep_it = if is_own || health.faults > faults { 0 } else { ROWS_SEARCHED_AFRESH };
+        if self.rows.len() > rows_to_keep_it {
+            self.search = Some(search);
+        } else {
+            search.has_begun = false;
+            search.notes.clear();
+            workspace.search = Some(search);
         }
     }
 
+    /// Takes the attempt from the first row as far as it can go, and says whether that has decided it.
+    #[inline]
+    fn read_on(
+        &mut self,
+        search: &mut Search,
+        matcher: &Matcher,
+        watermark: i64,
+        scratch: &mut Scratch,
+        health: &mut Health,
+    ) -> bool {
+        let (Search { attempt, has_begun, has_timed_out, notes }, rows) = (search, self.rows.view());
+        let expiry = matcher.within.map_or(i64::MAX, |within| rows.held[0].time.saturating_add(within));
+        if !std::mem::replace(has_begun, true) {
+            attempt.begin(matcher, self.matches + 1);
+            *has_timed_out = false;
+        }
+        while !attempt.is_decided() {
+            let next = rows.held.get(attempt.length);
+            if next.map_or(watermark, |row| row.time) >= expiry {
+                *has_timed_out = expiry < i64::MAX;
+                attempt.stop();
+            } else if next.is_none() {
+                self.deadline = matcher.within.map(|_| expiry - 1);
+                return false;
+            } else if attempt.length + matcher.lookahead.0 >= rows.len() && watermark < i64::MAX {
+                return false;
+            } else if let Some(note) = notes.get_mut(attempt.length) {
+                note.tried = attempt.step(matcher, rows, note.hopeless, scratch, health);
+            } else {
+                notes.push_back(Note { tried: attempt.step(matcher, rows, 0, scratch, health), hopeless: 0 });
+            }
+        }
+        true
+    }
+
     /// No match starts at the first row. Gives how many rows that settles.
-    fn fail(&mut self, matcher: &Matcher, length: usize, results: &mut Vec<Row>) -> usize {
-        if matcher.registers.is_empty() && !self.has_timed_out {
-            self.notes.range_mut(..length).for_each(|note| note.hopeless |= note.tried);
+    fn fail(&self, search: &mut Search, matcher: &Matcher, results: &mut Results) -> usize {
+        if matcher.registers.is_empty() && !search.has_timed_out {
+            search.notes.iter_mut().take(search.attempt.length).for_each(|note| note.hopeless |= note.tried);
         }
         if matcher.rows == RowsPerMatch::AllWithUnmatched && self.covered == 0 {
-            let mut row = self.rows[0].clone();
-            row.values.extend(matcher.measures.iter().map(|_| Value::Null));
-            results.push(row);
+            results.give_unmatched(matcher, self.rows.view());
         }
         1
     }
 
-    /// Gives a match's results, and how many rows to skip.
-    fn conclude(&mut self, matcher: &Matcher, states: &[u16], results: &mut Vec<Row>, health: &mut Health) -> usize {
+    /// Gives the results of the match whose states are in the workspace, and how many rows to skip.
+    fn conclude(&mut self, matcher: &Matcher, workspace: &mut Workspace, health: &mut Health) -> usize {
+        let states = &workspace.states;
         self.matches += i64::from(matcher.numbers_matches);
         self.covered = self.covered.max(states.len());
-        let states: Vec<_> = states.iter().map(|state| &matcher.program.states[usize::from(*state)]).collect();
-        let start = || matcher.measures.iter().map(|navigator| navigator.start(self.matches)).collect::<Vec<_>>();
-        let add = |registers: &mut [Register], index: usize| {
-            for (navigator, register) in matcher.measures.iter().zip(registers) {
-                navigator.add(register, matcher, &self.rows, index, states[index].variable);
-            }
-        };
-        let mut whole = start();
-        (0..states.len()).for_each(|index| add(&mut whole, index));
-        let mut give = |index: usize, running: &[Register], origin: Origin| {
-            let mut row = Row { origin, ..self.rows[index].clone() };
-            let mut measures = matcher.measures.iter().zip(whole.iter().zip(running));
-            let outcome = measures.try_for_each(|(navigator, (whole, running))| {
-                navigator.value(if navigator.is_final() { whole } else { running }).map(|value| row.values.push(value))
-            });
-            outcome.map_or_else(|overflow| health.fault(overflow), |()| results.push(row));
-        };
+        workspace.results.give_match(matcher, self.rows.view(), states, self.matches, health);
 
-        let first = &self.rows[0].origin;
-        if matcher.rows == RowsPerMatch::One || (states.is_empty() && matcher.rows != RowsPerMatch::AllOmittingEmpty) {
-            // The last row comes second, so that a long match still cites what completed it.
-            let (last, mut evidence) = (states.len().saturating_sub(1), Evidence::new(first));
-            (last..=last)
-                .chain(1..last)
-                .filter(|index| *index > 0)
-                .for_each(|index| evidence.add(&self.rows[index].origin));
-            give(last, &whole, evidence.finish());
-        } else {
-            let mut running = start();
-            for (index, state) in states.iter().enumerate() {
-                add(&mut running, index);
-                if !state.is_excluded {
-                    give(index, &running, self.rows[index].origin.fork(index as u64));
-                }
-            }
-        }
-
-        let rows_of = |variables: u64| -> Vec<usize> {
-            (0..states.len()).filter(|index| variables >> states[*index].variable & 1 == 1).collect()
-        };
+        let is_of =
+            |variables: u64, state: &u16| variables >> matcher.program.states[usize::from(*state)].variable & 1 == 1;
         let target = match matcher.skip {
             _ if states.is_empty() => Some(1),
             Skip::PastLastRow => Some(states.len()),
             Skip::ToNextRow => Some(1),
-            Skip::ToFirst(variables) => rows_of(variables).first().copied(),
-            Skip::ToLast(variables) => rows_of(variables).last().copied(),
+            Skip::ToFirst(variables) => states.iter().position(|state| is_of(variables, state)),
+            Skip::ToLast(variables) => states.iter().rposition(|state| is_of(variables, state)),
         };
         target.filter(|target| *target > 0).unwrap_or_else(|| {
             health.fault("AFTER MATCH SKIP named the match's first row, or no row; the search went on from its second");
             1
         })
     }
+
+    pub fn save(&self, layout: &Layout) -> SavedPartition {
+        let (rows, search) = (self.rows.view(), self.search.as_deref());
+        let mut notes = search.map(|search| search.notes.clone()).unwrap_or_default();
+        notes.resize(rows.len(), Note::default());
+        SavedPartition {
+            rows: (0..rows.len()).map(|row| layout.spread(rows, row)).collect(),
+            notes,
+            attempt: search.filter(|search| search.has_begun).map(|search| search.attempt.clone()),
+            has_timed_out: search.is_some_and(|search| search.has_timed_out),
+            deadline: self.deadline,
+            matches: self.matches,
+            covered: self.covered,
+            row_bytes: self.rows.bytes(),
+        }
+    }
+
+    pub fn restore(saved: SavedPartition, layout: &Layout) -> Self {
+        let SavedPartition { notes, has_timed_out, deadline, matches, covered, .. } = saved;
+        let mut rows = HeldRows::default();
+        saved.rows.into_iter().for_each(|row| layout.gather(row, &mut rows));
+        let search = saved.attempt.map(|attempt| Box::new(Search { attempt, has_begun: true, has_timed_out, notes }));
+        Self { rows, search, deadline, matches, covered }
+    }
 }
 
 impl KeyState for Partition {
+    #[inline]
     fn bytes(&self) -> usize {
-        self.row_bytes + self.attempt.as_ref().map_or(0, Attempt::bytes)
+        let search =
+            |search: &Search| size_of::<Search>() + search.attempt.bytes() + search.notes.len() * size_of::<Note>();
+        self.rows.bytes() + self.search.as_deref().map_or(0, search)
     }
 
     fn deadline(&self) -> Option<i64> {
@@ -161,6 +213,6 @@ impl KeyState for Partition {
     }
 
     fn is_empty(&self) -> bool {
-        self.rows.is_empty() && self.matches == 0
+        self.rows.len() == 0 && self.matches == 0
     }
 }

@@ -1,16 +1,20 @@
 //! Reads one field of a contract from a record's cells.
 
+mod by_column;
+
 use chrono_tz::Tz;
 use citypro_model::contract::{Column, DecimalMark, Field, FieldType, OnError};
 
+pub(crate) use self::by_column::Trial;
 use crate::cell::conventions::{Conventions, Votes};
+use crate::cell::minute::Minute;
 use crate::cell::number::{parse_decimal, parse_float, parse_int};
 use crate::cell::point::{PointReader, Position, parse_one_cell};
 use crate::cell::time::{Instant, TimeReader};
 use crate::cell::{Fault, is_null_word, parse_bool, with_ascii_digits};
 use crate::constraints::Constraints;
 use crate::error::quoted;
-use crate::record::{Record, Spelling};
+use crate::record::{Row, Spelling};
 use crate::source::Layout;
 
 /// The index of a column that the input lacks. Such a cell reads as empty.
@@ -65,6 +69,9 @@ pub(crate) struct FieldReader {
     joined: String,
     /// This field's time in the last accepted row.
     pub previous_time: Option<i64>,
+    /// Whether a row says anything of the time of the next.
+    pub is_in_order: bool,
+    minute: Option<Minute>,
 }
 
 impl FieldReader {
@@ -89,6 +96,8 @@ impl FieldReader {
             cells,
             joined: String::new(),
             previous_time: None,
+            is_in_order: true,
+            minute: None,
         })
     }
 
@@ -98,8 +107,13 @@ impl FieldReader {
         }
     }
 
+    /// Takes in the time of an accepted row.
+    pub fn follow(&mut self, time: i64) {
+        self.previous_time = Some(time).filter(|_| self.is_in_order);
+    }
+
     /// The field's value, or why its row must be refused.
-    pub fn read(&mut self, record: &Record, conventions: &mut Conventions) -> Result<Value, String> {
+    pub fn read(&mut self, record: &impl Row, conventions: &mut Conventions) -> Result<Value, String> {
         let value = self.parse(record, conventions).and_then(|value| match &self.constraints {
             Some(constraints) if !matches!(value, Value::Null) => {
                 constraints.check(value, record.cell(self.cells[0])).map(|()| value)
@@ -131,7 +145,7 @@ impl FieldReader {
             || self.field.nulls.iter().any(|null| null.trim() == text)
     }
 
-    fn parse(&mut self, record: &Record, conventions: &mut Conventions) -> Result<Value, Fault> {
+    fn parse(&mut self, record: &impl Row, conventions: &mut Conventions) -> Result<Value, Fault> {
         let (text, mut spelling) = (record.cell(self.cells[0]), record.spelling(self.cells[0]));
         if self.cells.len() > 1 {
             let nulls = self.cells.iter().filter(|&&cell| self.is_null(record.cell(cell))).count();

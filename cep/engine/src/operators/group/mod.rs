@@ -1,0 +1,189 @@
+//! `GROUP BY`, where one key is a time. A group is final once no later row can have that time.
+
+mod window;
+
+use std::collections::BTreeMap;
+
+use datafusion::common::Result;
+
+use self::window::{SavedWindow, Window};
+use super::{Context, Emit, Operator, Progress, position, positions, shift, types};
+use crate::data::{Batch, BatchBuilder, Keys, Value};
+use crate::functions::Aggregate;
+use crate::limits::CHUNK_ROWS;
+use crate::plan::{Closing, Column, Grid, Group, Node};
+
+pub struct Grouping {
+    keys: Vec<usize>,
+    /// The keys that tell apart the groups of one window.
+    distinguishing: Vec<usize>,
+    closes: Option<(usize, Closing)>,
+    slicing: Option<Slicing>,
+    aggregates: Vec<(Aggregate, usize)>,
+    results: BatchBuilder,
+    /// Windows, or slices of them, by their ends.
+    windows: BTreeMap<i64, Window>,
+    /// The end of the latest window that was put together from slices.
+    assembled: i64,
+}
+
+/// For hopping windows that come in slices: their grid, and the places of their bounds among the keys.
+#[derive(Clone, Copy)]
+struct Slicing {
+    grid: Grid,
+    start: Option<usize>,
+    end: usize,
+}
+
+impl Grouping {
+    pub fn new(group: &Group, node: &Node) -> Result<Self> {
+        let (input, closing) = (&node.inputs[0].columns, group.closes.as_ref());
+        let aggregates =
+            group.aggregates.iter().map(|(_, (aggregate, column))| Ok((aggregate.clone(), position(input, column)?)));
+        let closes = closing.map(|closing| position(input, &closing.key).map(|key| (key, closing.clone())));
+        let slicing = match closing {
+            Some(Closing { key, grid: Some(grid), sliced_start: Some(start), .. }) => Some(Slicing {
+                grid: *grid,
+                start: position(&group.keys, start).ok(),
+                end: position(&group.keys, key)?,
+            }),
+            _ => None,
+        };
+        let is_bound = |key: &Column| {
+            closing.is_some_and(|closing| closing.key == *key || closing.sliced_start.as_ref() == Some(key))
+        };
+        Ok(Self {
+            keys: positions(input, &group.keys)?,
+            distinguishing: positions(input, group.keys.iter().filter(|key| !is_bound(key)))?,
+            closes: closes.transpose()?,
+            slicing,
+            aggregates: aggregates.collect::<Result<_>>()?,
+            results: BatchBuilder::new(&types(&node.produced())),
+            windows: BTreeMap::new(),
+            assembled: i64::MIN,
+        })
+    }
+
+    /// The next window to end before `watermark`, and its end.
+    fn close(&mut self, watermark: i64) -> Option<(i64, Window)> {
+        let earliest = self.windows.first_entry()?;
+        let Some(slicing) = self.slicing else {
+            return (*earliest.key() < watermark).then(|| earliest.remove_entry());
+        };
+        let Grid { size, slide, .. } = slicing.grid;
+        let end = Some(self.assembled.saturating_add(slide).max(*earliest.key())).filter(|end| *end < watermark)?;
+        let window = self.assemble(slicing, end);
+        self.assembled = end;
+        self.windows.remove(&end.saturating_sub(size).saturating_add(slide));
+        Some((end, window))
+    }
+
+    /// Puts together the window that ends at `end`, from its slices.
+    fn assemble(&self, slicing: Slicing, end: i64) -> Window {
+        let with_bounds = |(index, value): (usize, &Value)| match index {
+            _ if index == slicing.end => Value::Int(end),
+            _ if Some(index) == slicing.start => Value::Int(end.saturating_sub(slicing.grid.size)),
+            _ => value.clone(),
+        };
+        let mut whole = Window::default();
+        for (slice_end, slice) in self.windows.range(..=end) {
+            let origins = slice.evidence.origins();
+            for (part, key) in slice.groups.iter().enumerate() {
+                let Some(group) = whole.groups.find(key) else {
+                    let (keys, totals) = (slice.keys(part).iter().enumerate(), slice.totals(part).iter().cloned());
+                    whole.open(key, keys.map(with_bounds), totals, origins.get(part).fork(end.abs_diff(*slice_end)));
+                    continue;
+                };
+                whole.evidence.add(group, origins.get(part));
+                let totals = whole.totals_mut(group).iter_mut().zip(slice.totals(part));
+                self.aggregates
+                    .iter()
+                    .zip(totals)
+                    .for_each(|((aggregate, _), (whole, part))| aggregate.merge(whole, part));
+            }
+        }
+        whole
+    }
+
+    fn finish(&mut self, time: i64, window: &Window, context: &mut Context) {
+        let (origins, mut answers) = (window.evidence.origins(), Vec::new());
+        for group in 0..window.groups.iter().len() {
+            answers.clear();
+            let mut totals = self.aggregates.iter().zip(window.totals(group));
+            let outcome =
+                totals.try_for_each(|((aggregate, _), total)| aggregate.finish(total).map(|it| answers.push(it)));
+            if outcome.map_err(|overflow| context.health.fault(overflow)).is_ok() {
+                let values = window.keys(group).iter().chain(&answers);
+                self.results.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
+                self.results.times.push(time);
+                self.results.origins.push(origins.get(group));
+            }
+        }
+    }
+}
+
+impl Operator for Grouping {
+    fn push(&mut self, _: usize, batch: Batch, _: &mut Context, _: Emit) -> Result<()> {
+        let distinguishing = Keys::new(&batch, &self.distinguishing);
+        let keys: Vec<_> = self.keys.iter().map(|column| batch.cells(*column)).collect();
+        let arguments: Vec<_> =
+            self.aggregates.iter().map(|(aggregate, column)| (aggregate, batch.cells(*column))).collect();
+        let closing_times = self.closes.as_ref().map(|(column, _)| batch.cells(*column));
+        let closing_time =
+            |row| closing_times.as_ref().map_or(Some(batch.times[row]), |times| times.value(row).as_int());
+
+        let mut end = 0;
+        while end < batch.len() {
+            let (start, time) = (end, closing_time(end));
+            end = (start + 1..batch.len()).find(|row| closing_time(*row) != time).unwrap_or(batch.len());
+            let Some(window) = time.map(|time| self.windows.entry(time).or_default()) else { continue };
+            for row in start..end {
+                let (key, origin) = (distinguishing.of(row), batch.origins.get(row));
+                let known = window.groups.find(key).inspect(|group| window.evidence.add(*group, origin));
+                let group = known.unwrap_or_else(|| {
+                    let totals = arguments.iter().map(|(aggregate, _)| aggregate.start());
+                    window.open(key, keys.iter().map(|cells| cells.value(row)), totals, origin)
+                });
+                let mut bytes = window.bytes;
+                for ((aggregate, cells), total) in arguments.iter().zip(window.totals_mut(group)) {
+                    aggregate.add_cell(total, cells, row, &mut bytes);
+                }
+                window.bytes = bytes;
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
+        let (offset, grid) = self.closes.as_ref().map_or((0, None), |(_, closing)| (closing.offset, closing.grid));
+        let watermark = shift(inputs[0].time, offset);
+        while let Some((time, window)) = self.close(watermark) {
+            self.finish(time, &window, context);
+            if self.results.times.len() >= CHUNK_ROWS {
+                self.results.take().into_iter().for_each(|batch| emit(context, batch));
+            }
+        }
+        self.results.take().into_iter().for_each(|batch| emit(context, batch));
+        // Nothing can come before the next end of a window, which lets windows over these results close on time.
+        let time = grid
+            .filter(|_| ![i64::MIN, i64::MAX].contains(&watermark))
+            .map_or(watermark, |grid| grid.next_end(watermark));
+        Ok(Progress { time, earliest: inputs[0].earliest.min(watermark) })
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.windows.values().map(|window| window.bytes).sum()
+    }
+
+    fn save(&self) -> postcard::Result<Vec<u8>> {
+        let windows: Vec<_> = self.windows.iter().map(|(end, window)| (end, window.save())).collect();
+        postcard::to_stdvec(&(windows, self.assembled))
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
+        let windows: Vec<(i64, SavedWindow)>;
+        (windows, self.assembled) = postcard::from_bytes(saved)?;
+        self.windows = windows.into_iter().map(|(end, window)| (end, Window::restore(window))).collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! The groups that close at one time, in the order of their first rows. Each part of them is one list for all.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Evidence, KeySet, Origin, OriginRef, RowId, Value};
+use crate::functions::Accumulator;
+use crate::limits::MAX_EVIDENCE;
+use crate::operators::keyed::KEY_OVERHEAD_BYTES;
+
+#[derive(Default)]
+pub struct Window {
+    /// Each group's keys, but for the window's own bounds.
+    pub groups: KeySet,
+    pub evidence: Evidence,
+    pub bytes: usize,
+    keys: Vec<Value>,
+    accumulators: Vec<Accumulator>,
+    /// How many keys and how many accumulators each group has.
+    widths: (usize, usize),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedWindow<'a> {
+    #[serde(borrow)]
+    groups: Vec<(&'a [u8], SavedGroup)>,
+    bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedGroup {
+    keys: Vec<Value>,
+    accumulators: Vec<Accumulator>,
+    origin: Origin,
+    also_cited: Vec<RowId>,
+}
+
+impl Window {
+    /// Adds a group, and gives its number.
+    pub fn open(
+        &mut self,
+        key: &[u8],
+        keys: impl ExactSizeIterator<Item = Value>,
+        accumulators: impl ExactSizeIterator<Item = Accumulator>,
+        origin: OriginRef,
+    ) -> usize {
+        let group = self.groups.insert(key);
+        self.widths = (keys.len(), accumulators.len());
+        self.keys.extend(keys);
+        self.accumulators.extend(accumulators);
+        self.evidence.open(origin);
+        let parts = self.keys(group).iter().map(Value::bytes).chain(self.totals(group).iter().map(Accumulator::bytes));
+        self.bytes += KEY_OVERHEAD_BYTES + key.len() + MAX_EVIDENCE * size_of::<u64>() + parts.sum::<usize>();
+        group
+    }
+
+    #[inline]
+    pub fn keys(&self, group: usize) -> &[Value] {
+        &self.keys[group * self.widths.0..][..self.widths.0]
+    }
+
+    #[inline]
+    pub fn totals(&self, group: usize) -> &[Accumulator] {
+        &self.accumulators[group * self.widths.1..][..self.widths.1]
+    }
+
+    #[inline]
+    pub fn totals_mut(&mut self, group: usize) -> &mut [Accumulator] {
+        &mut self.accumulators[group * self.widths.1..][..self.widths.1]
+    }
+
+    pub fn save(&self) -> SavedWindow<'_> {
+        let origins = self.evidence.origins();
+        let groups = self.groups.iter().enumerate().map(|(group, key)| {
+            let (keys, accumulators) = (self.keys(group).to_vec(), self.totals(group).to_vec());
+            (key, SavedGroup { keys, accumulators, origin: origins.get(group).into(), also_cited: Vec::new() })
+        });
+        SavedWindow { groups: groups.collect(), bytes: self.bytes }
+    }
+
+    pub fn restore(saved: SavedWindow) -> Self {
+        let mut window = Self::default();
+        for (key, SavedGroup { keys, accumulators, origin, also_cited }) in saved.groups {
+            let group = window.open(key, keys.into_iter(), accumulators.into_iter(), origin.view());
+            also_cited.into_iter().for_each(|row| window.evidence.cite(group, row));
+        }
+        window
+    }
+}
