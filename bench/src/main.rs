@@ -1,5 +1,6 @@
 //! Benchmarks. Each prints its figures and gives its targets. A new one is a module, and a variant of [`Benchmark`].
 
+mod engine;
 mod placement;
 mod platform;
 mod target;
@@ -22,6 +23,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Benchmark {
+    /// Four rules from a CSV file to their results, against Apache Flink
+    Flink(engine::Options),
+    /// The engine on batches in memory, against hand-written Rust
+    Engine(engine::Options),
+    /// The time and memory of many rules
+    Rules(engine::Size),
+    /// The DEBS 2013 queries and a distance join
+    Examples(engine::Size),
+    /// Ten times the rows, keys and rules
+    Growth(engine::Size),
     /// The four placement policies, under shifting and steady input rates
     Placement(placement::Options),
     /// An edge's rate against serde_json, its memory, and the size of its binary
@@ -44,6 +55,11 @@ impl Benchmark {
 
     async fn run(self) -> anyhow::Result<Vec<Target>> {
         match self {
+            Self::Flink(options) => engine::flink::run(&options),
+            Self::Engine(options) => engine::alone::run(&options),
+            Self::Rules(size) => engine::many_rules::run(size),
+            Self::Examples(size) => engine::examples::run(size),
+            Self::Growth(size) => engine::growth::run(size),
             Self::Placement(options) => placement::run(options).await,
             Self::Edge(size) => platform::edge::run(size).await,
             Self::EndToEnd(options) => platform::end_to_end::run(options).await,

@@ -1,0 +1,1 @@
+SELECT ts, symbol, account, kind, price FROM trades WHERE price > 6
