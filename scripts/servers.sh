@@ -138,7 +138,7 @@ start_kafka() {
     port=$(free_port)
     start_server nisshi "$port" "$NISSHI" broker --listener-url "tcp://127.0.0.1:$port" \
         --advertised-listener-url "tcp://127.0.0.1:$port" --storage-engine sqlite://kafka.db
-    export CITYPRO_TEST_KAFKA=127.0.0.1:$port
+    export CITYPRO_TEST_KAFKA=127.0.0.1:$port CITYPRO_TEST_NISSHI=$NISSHI
 }
 
 # A second broker, which takes only TLS and SCRAM. Its user is made first, while it is still open.

@@ -40,22 +40,32 @@ const FORMS: [(&str, &str); 14] = [
 ];
 const ZONES: u64 = 24;
 const LEVELS: [u32; 3] = [92, 94, 96];
-const START: i64 = 1_740_823_200_000;
+pub const START: i64 = 1_740_823_200_000;
 const ROWS_PER_ROUND: u64 = 96;
 const ROW_MILLIS: i64 = 1_000;
 
 /// Plays the agencies, and keeps all that they have sent.
-struct Agencies<'a> {
+pub struct Agencies<'a> {
     city: &'a City,
     /// The police's two, and the fire service's.
     edges: [Server; 3],
-    sent: BTreeMap<&'a String, String>,
+    pub sent: BTreeMap<&'a String, String>,
     next_id: u64,
 }
 
-impl Agencies<'_> {
+impl<'a> Agencies<'a> {
+    pub fn new(city: &'a City, edges: [Server; 3]) -> Self {
+        Self { city, edges, sent: BTreeMap::new(), next_id: 0 }
+    }
+
+    /// Sends rows in a zone that no rule watches, to close every window as the end of a file does.
+    pub async fn end_at(&mut self, end: i64) {
+        self.send([0, 1, 2].map(|id| format!("{}\n", json!({ "id": -id, "at": end + id, "zone": -1, "level": 0 }))))
+            .await;
+    }
+
     /// Gives an event time that every edge has passed.
-    async fn send_round(&mut self) -> i64 {
+    pub async fn send_round(&mut self) -> i64 {
         let ids = self.next_id..self.next_id + ROWS_PER_ROUND;
         self.next_id = ids.end;
         let row = |id: u64, salt: u64| {
@@ -80,12 +90,12 @@ impl Agencies<'_> {
 }
 
 /// Gives the rules' names.
-fn write_rules(city: &City) -> Vec<String> {
+pub fn write_rules(city: &City, zones: u64, levels: &[u32]) -> Vec<String> {
     city.write("watched.csv", "level\n100\n120\n140\n160\n");
     city.append("[[tables]]\nname = 'watched'\nfile = 'watched.csv'");
     let mut names = Vec::new();
     for (form, sql) in FORMS {
-        for (zone, level) in (0..ZONES).flat_map(|zone| LEVELS.map(|level| (zone, level))) {
+        for (zone, level) in (0..zones).flat_map(|zone| levels.iter().map(move |level| (zone, level))) {
             let name = format!("{form}_{zone}_{level}");
             city.add_rule(&name, &sql.replace("{zone}", &zone.to_string()).replace("{level}", &level.to_string()), "");
             names.push(name);
@@ -129,7 +139,7 @@ async fn force_moves(api: &Api, rules: &[String], first: usize, to: &str) {
 }
 
 /// Each as its rule's name and its row, in order.
-async fn stored_alerts(api: &Api) -> Vec<String> {
+pub async fn stored_alerts(api: &Api) -> Vec<String> {
     let (mut alerts, mut cursor) = (Vec::new(), String::new());
     loop {
         let page = api.get(&format!("alerts?limit=1000{cursor}")).await;
@@ -149,10 +159,10 @@ fn is_of_a_form(rule: &Value) -> bool {
     FORMS.iter().any(|(form, _)| rule.as_str().unwrap().starts_with(&format!("{form}_")))
 }
 
-fn replayed(agencies: &Agencies, rules: &[String]) -> Vec<String> {
-    let mut replay = citypro(agencies.city.path(), "replay --output jsonl --table watched=watched.csv");
-    for (feed, rows) in &agencies.sent {
-        agencies.city.write(&format!("{feed}.jsonl"), rows);
+pub fn replayed(city: &City, sent: &BTreeMap<&String, String>, rules: &[String], flags: &str) -> Vec<String> {
+    let mut replay = citypro(city.path(), &format!("replay --output jsonl {flags}"));
+    for (feed, rows) in sent {
+        city.write(&format!("{feed}.jsonl"), rows);
         replay.args(["--input", &format!("{feed}={feed}.jsonl"), "--contract", &format!("{feed}.toml")]);
     }
     let (code, printed, message) = outcome(replay.args(rules.iter().map(|rule| format!("{rule}.sql"))));
@@ -169,13 +179,13 @@ fn replayed(agencies: &Agencies, rules: &[String]) -> Vec<String> {
 #[ignore = "needs Kafka and PostgreSQL"]
 async fn a_thousand_rules_give_replays_alerts_through_moves_kills_a_pause_and_a_new_coordinator() {
     let (city, backend) = (City::new(&["north", "south"], "lateness = '0s'"), Backend::new().await);
-    let rules = write_rules(&city);
+    let rules = write_rules(&city, ZONES, &LEVELS);
     let mut workers = BTreeMap::from(["a", "b", "c"].map(|name| (name.to_owned(), backend.start_worker(&city, name))));
     let core = backend.start_core(&city);
     let api = core.api().await;
     let edge = async |name, agency| start_named_edge(city.path(), &api, name, agency, &backend.broker).await;
     let edges = [edge("north", "police").await, edge("south", "police").await, edge("fire", "fire").await];
-    let mut agencies = Agencies { city: &city, edges, sent: BTreeMap::new(), next_id: 0 };
+    let mut agencies = Agencies::new(&city, edges);
     checkpointed_past(&api, agencies.send_round().await).await;
     assert!(status(&api).await.rule_count >= 1000);
 
@@ -208,12 +218,9 @@ async fn a_thousand_rules_give_replays_alerts_through_moves_kills_a_pause_and_a_
     agencies.send_round().await;
     reaches_state(&api, &coordinator, WorkerState::Gone).await;
 
-    // In a zone that no rule watches, to close every window as the end of a file does.
     let end = START + 3_600_000;
-    agencies
-        .send([0, 1, 2].map(|id| format!("{}\n", json!({ "id": -id, "at": end + id, "zone": -1, "level": 0 }))))
-        .await;
-    let expected = replayed(&agencies, &rules);
+    agencies.end_at(end).await;
+    let expected = replayed(&city, &agencies.sent, &rules, "--table watched=watched.csv");
     for (form, _) in FORMS {
         assert!(
             expected.iter().any(|result| result.starts_with(&format!("\"{form}_"))),

@@ -5,10 +5,9 @@ use std::time::Duration;
 use citypro_model::time;
 use citypro_testing::{Api, settles_at};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use super::{Backend, City, UNANSWERED, alert_rows, checkpointed_past, rows};
+use super::{Backend, City, UNANSWERED, alert_rows, cable, checkpointed_past, rows};
 use crate::process::{Server, start_edge};
 
 const UNREACHABLE: &str = "platform.edge_unreachable";
@@ -17,25 +16,6 @@ const LIVE: &str = "progress = 'clock'\nlateness = '1s'";
 /// Rows are stamped a little ahead, so that a slow machine does not make them late.
 fn soon() -> i64 {
     time::now() / 1000 + 8_000
-}
-
-/// A way to `url` that is cut while the switch is off. Gives its own URL.
-async fn cable(url: &str, switch: &watch::Sender<bool>) -> String {
-    let (listener, switch) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), switch.subscribe());
-    let (own, target) = (format!("http://{}", listener.local_addr().unwrap()), url.replace("http://", ""));
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let (mut far, mut switch) = (TcpStream::connect(&target).await.unwrap(), switch.clone());
-            tokio::spawn(async move {
-                tokio::select! {
-                    biased;
-                    _ = switch.wait_for(|is_on| !is_on) => {}
-                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
-                }
-            });
-        }
-    });
-    own
 }
 
 /// How many of the rule's alerts are unconfirmed, confirmed, withdrawn, and were never in doubt.

@@ -42,6 +42,11 @@ pub fn setting(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run this test through scripts/test"))
 }
 
+pub fn number_or(variable: &str, default: u64) -> u64 {
+    let number = |text: String| text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number"));
+    std::env::var(variable).map_or(default, number)
+}
+
 pub fn any_file_holds(folder: &Path, text: &str) -> bool {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| match fs::read(&path) {
         Ok(bytes) => String::from_utf8_lossy(&bytes).contains(text),
