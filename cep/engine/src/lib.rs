@@ -34,6 +34,7 @@ pub mod limits;
 mod operators;
 mod output;
 mod plan;
+pub mod portable;
 mod rule;
 mod syntax;
 

@@ -5,6 +5,7 @@ mod bench;
 mod forms;
 mod law;
 mod patterns;
+mod portable;
 mod pseudonyms;
 mod refusals;
 mod running;
