@@ -86,7 +86,9 @@ CREATE TABLE rules (
     version   BIGINT NOT NULL,
     settings  TEXT NOT NULL,
     -- Such a rule is deleted when the city file no longer names it.
-    is_from_file BIGINT NOT NULL
+    is_from_file BIGINT NOT NULL,
+    -- The pin in its settings, apart so that placing rules need not read their text.
+    engine    TEXT
 );
 CREATE INDEX rules_by_lower_name ON rules (LOWER(live_name));
 
@@ -122,6 +124,8 @@ CREATE TABLE rule_versions (
     keeps       TEXT,
     -- Its cost for each row as estimated from its plan, where a bare scan is 1.
     weight      BIGINT NOT NULL DEFAULT 1,
+    -- The microseconds of its feeds that a move to another engine reads again. NULL if it cannot move so.
+    replay_span BIGINT,
     PRIMARY KEY (rule, version)
 );
 
@@ -144,6 +148,8 @@ CREATE TABLE workers (
     -- Tells this process from an earlier one of the same name.
     incarnation TEXT NOT NULL,
     engine      TEXT NOT NULL,
+    -- Why its engine is down, if it is.
+    outage      TEXT,
     capacity    TEXT NOT NULL,
     expires_at  BIGINT NOT NULL,
     is_draining BIGINT NOT NULL,
@@ -155,6 +161,8 @@ CREATE TABLE placements (
     rule       TEXT NOT NULL REFERENCES rules,
     version    BIGINT NOT NULL,
     worker     TEXT NOT NULL,
+    -- That worker's when it was given the rule. It may since have joined again with another.
+    engine     TEXT NOT NULL,
     -- Rises whenever the rule changes hands.
     epoch      BIGINT NOT NULL,
     -- Balancing leaves it where it is until then.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use citypro_model::api::Role;
-use citypro_model::load::{FeedLoad, Load, Resources, RuleLoad};
+use citypro_model::load::{FeedLoad, Load, Offer, Resources, RuleLoad};
 use citypro_store::cluster::workers::Identity;
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use crate::harness::TestCore;
 citypro_testing::on_both_databases!(
     an_administrator_steers_the_cluster_and_others_see_only_their_own_rules,
     an_edit_that_would_reset_state_says_so_first,
+    a_pinned_rule_runs_in_the_cluster_and_the_status_says_why_it_waits,
 );
 
 const ACROSS: &str = "SELECT id FROM calls UNION ALL SELECT id FROM reports";
@@ -96,4 +97,40 @@ async fn an_edit_that_would_reset_state_says_so_first(postgres: Option<String>) 
     assert_eq!(core.api.get("rules/count").await["version"], 1);
     assert_eq!(put("rules/odd-calls?reset_state=true", narrower).await, 2);
     assert_eq!(core.api.get("rules/count").await["version"], 2);
+}
+
+async fn a_pinned_rule_runs_in_the_cluster_and_the_status_says_why_it_waits(postgres: Option<String>) {
+    let core = TestCore::with_two_agencies(postgres).await;
+    let (api, [one, _]) = (&core.api, core.with_workers().await);
+    for (rule, cause) in [
+        (json!({ "sql": "SELECT LAG(id) OVER (ORDER BY at) FROM calls", "engine": "flink" }), "has OVER"),
+        (json!({ "sql": "SELECT id FROM calls", "engine": "flink", "go_on_after": "1m" }), "has `go_on_after`"),
+        (json!({ "sql": "SELECT id FROM calls", "engine": "Apache Flink" }), "cannot name an engine"),
+    ] {
+        assert!(api.fail(400, "PUT", "rules/pinned", rule).await.contains(cause));
+    }
+    let rule = api.succeed("PUT", "rules/pinned", json!({ "sql": "SELECT id FROM calls", "engine": "flink" })).await;
+    assert_eq!(rule["edge"], Value::Null);
+    let problem = async || api.get("cluster?rule=pinned").await["rules"][0]["problem"].take();
+    assert_eq!(problem().await, "it is pinned to the flink engine, and no such worker is running");
+
+    let far = Identity { name: "far".into(), engine: "flink".into(), ..one };
+    far.join(&mut core.store.pool().acquire().await.unwrap(), i64::MAX).await.unwrap();
+    let worker = api.get("cluster").await["workers"][0].take();
+    assert_eq!([&worker["state"], &worker["outage"]], ["engine_down", "it is starting"]);
+    let rule = core.assignment(None).await.rules.remove(1).rule;
+    let offer = async |offer| {
+        let load = Load { offer: Some(offer), ..Load::default() };
+        far.report(&mut core.store.pool().acquire().await.unwrap(), &load).await.unwrap();
+    };
+    offer(Offer { refused: vec![(rule.clone(), "it is too hard".into())], slots: 1, ..Offer::default() }).await;
+    assert_eq!(problem().await, "it is too hard");
+    let order = |to| json!({ "rule": "pinned", "to": to });
+    assert!(api.fail(409, "POST", "cluster/moves", order("far")).await.contains("it is too hard"));
+    assert!(api.fail(409, "POST", "cluster/moves", order("one")).await.contains("pinned to the flink engine"));
+
+    offer(Offer { accepted: vec![rule], slots: 1, ..Offer::default() }).await;
+    api.post("cluster/moves", order("far")).await;
+    assert_eq!(problem().await, Value::Null);
+    assert!(api.fail(409, "PUT", "cluster/workers/far/drain", Value::Null).await.contains("could take rule `pinned`"));
 }

@@ -32,6 +32,7 @@ impl LoadedCity {
                     start,
                     reports,
                     go_on_after: rule.go_on_after,
+                    engine: rule.engine.clone(),
                 },
             ))
         });

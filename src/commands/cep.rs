@@ -1,13 +1,17 @@
 //! `citypro cep`
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use citypro_cluster::{Settings, Timing};
+use citypro_cluster::{OtherEngine, Settings, Timing};
+use citypro_model::api::NATIVE_ENGINE;
 use citypro_model::name;
 use citypro_model::time::Span;
+use citypro_runner::external::EngineCommand;
 use clap::{Args, value_parser};
 
 use super::Failure;
@@ -41,7 +45,7 @@ pub struct Cep {
     /// The megabits a second that balancing counts on [default: 1000]
     #[arg(long, value_name = "MBIT", value_parser = value_parser!(u64).range(1..), help_heading = "Capacity")]
     network: Option<u64>,
-    /// How long it may be silent before its rules go elsewhere
+    /// How long it, or its engine, may be silent before its rules go elsewhere
     #[arg(long, value_name = "TIME", value_parser = parse_interval, default_value_t = Span(Timing::default().lease), help_heading = "Timing")]
     lease: Span,
     /// How often rules' state is saved. A move or a failure repeats up to this much work
@@ -50,6 +54,12 @@ pub struct Cep {
     /// How often load is balanced, and over how long it is averaged
     #[arg(long, value_name = "TIME", value_parser = parse_interval, default_value_t = Span(Timing::default().balance_interval), help_heading = "Timing")]
     balance_every: Span,
+    /// Run its rules on another engine, which rules can be pinned to by this name [default: the native one]
+    #[arg(long, value_name = "NAME", value_parser = parse_engine, requires = "command", help_heading = "Another engine")]
+    engine: Option<String>,
+    /// The command that starts that engine, such as scripts/flink-engine
+    #[arg(last = true, requires = "engine", help_heading = "Another engine")]
+    command: Vec<OsString>,
 }
 
 impl Cep {
@@ -60,8 +70,18 @@ impl Cep {
             balance_interval: self.balance_every.0,
         };
         let name = self.name.unwrap_or_default();
-        let settings =
-            Settings { name, cpu: self.cpu, memory_mebibytes: self.memory, network_megabits: self.network, timing };
+        let engine = self.engine.zip(self.command.split_first()).map(|(name, (program, arguments))| {
+            let (program, arguments, scratch) = (program.clone(), arguments.to_vec(), self.data.join("cep/engine"));
+            OtherEngine { name, launcher: Arc::new(EngineCommand { program, arguments, scratch }) }
+        });
+        let settings = Settings {
+            name,
+            cpu: self.cpu,
+            memory_mebibytes: self.memory,
+            network_megabits: self.network,
+            timing,
+            engine,
+        };
         server::run(async {
             let mut server = Server::bind(self.listen, &self.exposure).await?;
             let backend = Backend::open(&self.backend, &self.data).await?;
@@ -74,6 +94,13 @@ impl Cep {
 
 fn parse_name(text: &str) -> Result<String, String> {
     name::check("a worker", text).map(|()| text.into())
+}
+
+fn parse_engine(text: &str) -> Result<String, String> {
+    if text == NATIVE_ENGINE {
+        return Err("the native engine needs no command; leave out --engine".into());
+    }
+    name::check("an engine", text).map(|()| text.into())
 }
 
 fn parse_cores(text: &str) -> Result<f64, &'static str> {

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use citypro_engine::{Catalog, Plan, RuleError};
 use citypro_model::Contract;
+use citypro_model::time::Span;
 use clap::Args;
 
 use super::Failure;
@@ -48,7 +50,15 @@ fn describe(name: &str, plan: &Plan) -> String {
     let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
     let (read, columns, state) =
         ([plan.feeds(), plan.tables()].concat().join(", "), columns.join(", "), plan.describe_state());
-    format!("{name}: valid\n  reads  {read}\n  gives  {columns}\n  runs   {place}\n  state  {state}")
+    let moves = match plan.portable().map(|portable| portable.reach()) {
+        Err(cause) => format!("to no other engine, since {cause}"),
+        Ok(None) => "to no other engine once it has run, since it can depend on rows of any age".into(),
+        Ok(Some(reach)) => {
+            let span = Span(Duration::from_millis(reach.span().unsigned_abs().div_ceil(1_000)));
+            format!("to any engine that accepts it, by reading {span} of its feeds again")
+        }
+    };
+    format!("{name}: valid\n  reads  {read}\n  gives  {columns}\n  runs   {place}\n  state  {state}\n  moves  {moves}")
 }
 
 #[derive(Args)]

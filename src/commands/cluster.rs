@@ -21,7 +21,7 @@ pub enum ClusterCommand {
     Drain(OneWorker),
     /// Let a drained worker take rules again
     Resume(OneWorker),
-    /// Move a rule, with its state. Balancing then leaves it alone for an hour
+    /// Move a rule, with its state, or to another engine by replaying its feeds. Balancing then leaves it alone for an hour
     Move {
         /// The rule's name
         rule: String,
@@ -98,7 +98,7 @@ async fn drain(store: &Store, name: String) -> Result<(), Failure> {
         let cluster = cluster_status(store, &ClusterFilter::default(), |_| false).await.map_err(failure)?;
         match cluster.workers.iter().find(|worker| worker.name == name).filter(|worker| worker.rules > 0) {
             None => return Ok(writeln!(std::io::stdout(), "`{name}` has no rules, and can be stopped")?),
-            Some(worker) if worker.state == WorkerState::Running => {
+            Some(worker) if matches!(worker.state, WorkerState::Running | WorkerState::EngineDown) => {
                 return Err(anyhow::anyhow!("`{name}` has been resumed or restarted, and has rules still").into());
             }
             Some(_) => tokio::time::sleep(Duration::from_millis(500)).await,
@@ -120,10 +120,16 @@ impl Status {
 
 fn tables(cluster: &Cluster) -> String {
     let Cluster { policy, imbalance, workers, rules, rule_count, moves } = cluster;
+    let outages = workers
+        .iter()
+        .filter_map(|worker| Some(format!("The engine of `{}` is down: {}", worker.name, worker.outage.as_ref()?)));
+    let stuck = rules.iter().filter_map(|rule| Some(format!("Rule `{}`: {}", rule.name, rule.problem.as_ref()?)));
+    let problems = Vec::from_iter(outages.chain(stuck)).join("\n");
     let workers = workers.iter().map(|worker| {
         let ([cpu, memory, network], capacity) = (worker.demand.shares_of(worker.capacity), worker.capacity);
         [
             worker.name.clone(),
+            worker.engine.clone(),
             format!("{}{}", worker.state, if worker.is_coordinator { ", coordinator" } else { "" }),
             format!("{:.0}% of {}", cpu * 100.0, cores_in_words(capacity.cpu)),
             format!("{:.0}% of {}", memory * 100.0, bytes_in_words(capacity.memory)),
@@ -137,6 +143,11 @@ fn tables(cluster: &Cluster) -> String {
         let cells = [
             Some(rule.name.clone()),
             rule.worker.clone(),
+            match (&rule.engine, &rule.pinned_to) {
+                (Some(engine), Some(pin)) if engine == pin => Some(format!("{engine}, pinned")),
+                (engine, Some(pin)) => Some(format!("{}, pinned to {pin}", engine.as_deref().unwrap_or("none"))),
+                (engine, None) => engine.clone(),
+            },
             rule.cost.map(|cost| cores_in_words(cost.cpu)),
             rule.cost.map(|cost| bytes_in_words(cost.memory)),
             rule.cost.map(|cost| format!("{}/s", bytes_in_words(cost.network))),
@@ -153,8 +164,9 @@ fn tables(cluster: &Cluster) -> String {
             imbalance * 100.0,
             rules.len()
         ),
-        table(["WORKER", "STATE", "CPU", "MEMORY", "NETWORK", "RULES", "FEEDS", "LAG"], workers),
-        table(["RULE", "WORKER", "CPU", "MEMORY", "NETWORK", "LAG"], shown),
+        table(["WORKER", "ENGINE", "STATE", "CPU", "MEMORY", "NETWORK", "RULES", "FEEDS", "LAG"], workers),
+        table(["RULE", "WORKER", "ENGINE", "CPU", "MEMORY", "NETWORK", "LAG"], shown),
+        problems,
         table(["MOVED (UTC)", "RULE", "FROM", "TO", "BECAUSE"], moves),
     ];
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")

@@ -11,6 +11,7 @@ use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_placement::{Memory, SETTLING_ROUNDS};
 use citypro_store::Store;
 use citypro_store::cluster;
+use citypro_store::cluster::fitness::Fitness;
 use citypro_store::cluster::lease::Lease;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
 use citypro_store::cluster::workers::{self, Member};
@@ -140,13 +141,14 @@ impl Coordinator {
         let is_in_play = |rule: &&ClusterRule| {
             *can_judge_others || rule.placement.as_ref().is_none_or(|at| alive.contains(&at.worker))
         };
-        let survey = Survey::new(members, rules.iter().filter(is_in_play).collect(), &loads, &term.costs, time::now());
+        let (in_play, fitness) = (rules.iter().filter(is_in_play).collect(), Fitness::new(&loads, &rules));
+        let survey = Survey::new(members, in_play, &loads, fitness, &term.costs, time::now());
         let mut moves;
         (moves, term.memory) = citypro_placement::place(policy, &survey.cluster, term.memory);
         if moves.is_empty() && is_balancing {
             (moves, term.memory) = citypro_placement::balance(policy, &survey.cluster, term.memory);
         }
-        self.carry_out(term.lease, &Vec::from_iter(moves.iter().map(|decided| survey.order(decided)))).await
+        self.carry_out(term.lease, &survey.orders(&moves)).await
     }
 
     async fn carry_out(&self, lease: Lease, orders: &[Order<'_>]) -> sqlx::Result<bool> {

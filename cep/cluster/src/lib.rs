@@ -23,10 +23,11 @@ use citypro_broker::gate::Gate;
 use citypro_broker::retry::{Backoff, keep_trying};
 use citypro_broker::signing::{SigningKey, SigningPublisher};
 use citypro_model::link::{Assignment, RuleHealth};
+use citypro_model::load::Offer;
 use citypro_model::result::RuleVersion;
 use citypro_runner::Runner;
 use citypro_store::cluster::{self, placements, workers};
-use citypro_store::{Store, assignments, keys};
+use citypro_store::{Counter, Store, assignments, keys};
 use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -35,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 pub use crate::checkpoints::FencedCheckpoints;
 use crate::coordinator::Coordinator;
 use crate::membership::Membership;
-pub use crate::settings::{Settings, Timing};
+pub use crate::settings::{OtherEngine, Settings, Timing};
 
 /// How soon a change to the registry or to placement is noticed.
 const POLL: Duration = Duration::from_millis(500);
@@ -47,7 +48,16 @@ pub struct Worker {
     coordinator: Coordinator,
     checkpoints: Arc<FencedCheckpoints>,
     runner: Runner,
+    engine: Option<OtherEngine>,
     timing: Timing,
+}
+
+/// What the database has last been told.
+#[derive(Default)]
+struct Told {
+    health: HashMap<RuleVersion, RuleHealth>,
+    declined: Vec<RuleVersion>,
+    offer: Option<Offer>,
 }
 
 impl Worker {
@@ -72,6 +82,7 @@ impl Worker {
             coordinator,
             checkpoints,
             runner: runner.with_settings(settings.for_runner()),
+            engine: settings.engine,
             timing,
         })
     }
@@ -84,7 +95,7 @@ impl Worker {
             tokio::join!(self.follow_placement(&assign), self.keep_reporting(&assign), self.coordinator.run())
         };
         tokio::select! {
-            () = self.runner.run(assignments, stop) => {}
+            () = self.run_rules(assignments, stop) => {}
             superseded = self.membership.keep_renewing(), if !stop.is_cancelled() => return Err(superseded),
             _ = duties, if !stop.is_cancelled() => {}
         }
@@ -94,8 +105,28 @@ impl Worker {
         Ok(())
     }
 
+    async fn run_rules(&self, assignments: watch::Receiver<Option<Arc<Assignment>>>, stop: &CancellationToken) {
+        let Some(engine) = &self.engine else { return self.runner.run(assignments, stop).await };
+        let (list, candidates) = watch::channel(None);
+        let running = self.runner.run_on(&*engine.launcher, assignments, candidates);
+        stop.run_until_cancelled(async { tokio::join!(running, self.follow_registry(&list)) }).await;
+    }
+
+    /// Another engine is shown all of the cluster's rules, so that it can say which it would run.
+    async fn follow_registry(&self, list: &watch::Sender<Option<Arc<Assignment>>>) {
+        let mut backoff = Backoff::new("reading the cluster's rules");
+        loop {
+            let known = list.borrow().as_ref().map(|all| all.revision);
+            match assignments::changed_since(&self.store, None, known).await {
+                Ok(Some(all)) => drop(list.send_replace(Some(Arc::new(all)))),
+                Ok(None) => sleep(POLL).await,
+                Err(error) => backoff.after(error).await,
+            }
+        }
+    }
+
     pub async fn is_ready(&self) -> bool {
-        self.store.is_reachable().await
+        self.runner.load().outage.is_none() && self.store.is_reachable().await
     }
 
     async fn follow_placement(&self, assign: &watch::Sender<Option<Arc<Assignment>>>) {
@@ -119,7 +150,7 @@ impl Worker {
     }
 
     async fn keep_reporting(&self, assigned: &watch::Sender<Option<Arc<Assignment>>>) {
-        let (mut backoff, mut told) = (Backoff::new("reporting this worker's load"), HashMap::new());
+        let (mut backoff, mut told) = (Backoff::new("reporting this worker's load"), Told::default());
         loop {
             let any_goes_on =
                 assigned.borrow().iter().flat_map(|now| &now.rules).any(|rule| rule.go_on_after.is_some());
@@ -130,14 +161,20 @@ impl Worker {
         }
     }
 
-    async fn report(&self, told: &mut HashMap<RuleVersion, RuleHealth>, any_goes_on: bool) -> sqlx::Result<()> {
+    async fn report(&self, told: &mut Told, any_goes_on: bool) -> sqlx::Result<()> {
         let mut connection = self.store.pool().acquire().await?;
-        self.membership.identity.report(&mut connection, &self.runner.load()).await?;
+        let load = self.runner.load();
+        self.membership.identity.report(&mut connection, &load).await?;
+        if (&told.declined, &told.offer) != (&load.declined, &load.offer) {
+            // Has the coordinator look again now, and not at its next round of balancing.
+            Counter::Placement.raise(&mut connection, 1).await?;
+            (told.declined, told.offer) = (load.declined, load.offer);
+        }
         let reports = self.runner.reports();
-        let news = reports.iter().filter(|report| told.get(&report.rule) != Some(&report.health));
+        let news = reports.iter().filter(|report| told.health.get(&report.rule) != Some(&report.health));
         let news = Vec::from_iter(news.filter(|report| self.checkpoints.holds(&report.rule)).cloned());
         assignments::record_health(&mut connection, None, &news).await?;
-        *told = reports.into_iter().map(|report| (report.rule, report.health)).collect();
+        told.health = reports.into_iter().map(|report| (report.rule, report.health)).collect();
         if any_goes_on {
             self.runner.note_heartbeats(workers::edge_heartbeats(&mut connection).await?);
         }

@@ -13,6 +13,7 @@ impl Worker {
         let waiting = load.rules.iter().map(|rule| rule.lag_seconds as u64).max().unwrap_or(0);
         let totals = [
             ("citypro_cep_coordinator", "1 while this worker places the rules", self.coordinator.is_leading().into()),
+            ("citypro_cep_engine_up", "0 while its engine, in another process, is down", load.outage.is_none().into()),
             ("citypro_cep_rules", "Rules on this worker", sum(|_| 1)),
             (
                 "citypro_cep_rules_degraded",

@@ -1,19 +1,21 @@
 //! What a worker is told when it starts.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use citypro_model::api::NATIVE_ENGINE;
 use citypro_model::load::Resources;
+use citypro_runner::external::Launcher;
 use citypro_store::cluster::workers::Identity;
 
-const ENGINE: &str = "native";
 /// For a system that does not say.
 const ASSUMED_MEMORY_BYTES: u64 = 4 << 30;
 const ASSUMED_NETWORK_MEGABITS: u64 = 1000;
 
 /// A capacity that is left out is the machine's.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// The same across restarts, so that a worker need not wait out its own lease.
     pub name: String,
@@ -22,6 +24,16 @@ pub struct Settings {
     pub memory_mebibytes: Option<u64>,
     pub network_megabits: Option<u64>,
     pub timing: Timing,
+    /// With none, its rules run on the native engine.
+    pub engine: Option<OtherEngine>,
+}
+
+/// An engine in another process.
+#[derive(Clone)]
+pub struct OtherEngine {
+    /// What rules are pinned to.
+    pub name: String,
+    pub launcher: Arc<dyn Launcher>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -58,7 +70,8 @@ impl Settings {
                 as f64,
             network: self.network_megabits.unwrap_or(ASSUMED_NETWORK_MEGABITS) as f64 * 1e6 / 8.0,
         };
-        Identity { name: self.name.clone(), incarnation, engine: ENGINE.into(), capacity }
+        let engine = self.engine.as_ref().map_or(NATIVE_ENGINE, |engine| &engine.name).into();
+        Identity { name: self.name.clone(), incarnation, engine, capacity }
     }
 
     pub(crate) fn for_runner(&self) -> citypro_runner::Settings {
@@ -68,6 +81,7 @@ impl Settings {
             cpu_budget: self.cpu,
             checkpoint_interval: self.timing.checkpoint_interval,
             averaging: self.timing.balance_interval,
+            engine_patience: self.timing.lease,
             ..citypro_runner::Settings::default()
         }
     }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod engines;
 mod fencing;
 mod site;
+mod stand_in;
 mod workers;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use citypro_broker::signing::SigningKey;
 use citypro_broker::{EmbeddedBroker, Publisher, Topic, results, signing};
-use citypro_cluster::{Settings, Timing, Worker};
+use citypro_cluster::{OtherEngine, Settings, Timing, Worker};
+use citypro_model::result::RuleResult;
 use citypro_model::time;
 use citypro_store::Store;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
@@ -52,9 +53,13 @@ impl Site {
     }
 
     pub fn start(&self, name: &str, cpu: Option<f64>) -> Started {
+        self.start_with(name, cpu, None)
+    }
+
+    pub fn start_with(&self, name: &str, cpu: Option<f64>, engine: Option<OtherEngine>) -> Started {
         let [lease, checkpoint_interval, balance_interval] = [4000, 200, 1000].map(Duration::from_millis);
         let timing = Timing { lease, checkpoint_interval, balance_interval };
-        let settings = Settings { name: name.into(), cpu, timing, ..Settings::default() };
+        let settings = Settings { name: name.into(), cpu, timing, engine, ..Settings::default() };
         let worker = Arc::new(Worker::new(settings, self.store.clone(), self.broker.clone(), None).unwrap());
         let stop = CancellationToken::new();
         let (running, stopping) = (worker.clone(), stop.clone());
@@ -72,10 +77,14 @@ impl Site {
 
     /// The row of each result, repeats and all.
     pub fn results(&self) -> Vec<String> {
+        self.full_results().iter().map(|result| result.data.text().into()).collect()
+    }
+
+    pub fn full_results(&self) -> Vec<RuleResult> {
         let messages = self.broker.log(&Topic::Alerts).unwrap().reader(0).read().unwrap();
         let opened =
             messages.iter().map(|message| signing::open(&Topic::Alerts.to_string(), &message.payload).unwrap().1);
-        opened.flat_map(|message| results::decode(&message).unwrap()).map(|result| result.data.text().into()).collect()
+        opened.flat_map(|message| results::decode(&message).unwrap()).collect()
     }
 
     pub async fn rules(&self) -> Vec<ClusterRule> {

@@ -1,20 +1,39 @@
-//! A rule's checkpoint: its engine state, and the positions at which that state was true.
+//! A rule's checkpoint: its engine state, the positions at which that state was true, and those from which it could do
+//! without the state.
 //!
-//! One byte of format version, the positions in postcard, and then the state as the engine gave it.
+//! One byte of format version, all but the state in postcard, and then the state as the engine gave it.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use citypro_model::link::AssignedRule;
 use citypro_model::position::FeedPosition;
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
-#[derive(Debug)]
+/// By feed.
+pub type Inputs = BTreeMap<String, SavedInput>;
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
-    pub inputs: BTreeMap<String, SavedInput>,
+    pub inputs: Inputs,
+    /// Results from before this time are dropped. They have been given, and the rule has not read all that they need.
+    pub floor: i64,
+    /// Absent for a rule that cannot leave the native engine.
+    pub replay: Option<Replay>,
+    /// Only the native engine has any.
+    #[serde(skip)]
     pub state: Vec<u8>,
+}
+
+/// Where a rule can start again with no state.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Replay {
+    pub inputs: Inputs,
+    /// Every result from before this time is in the broker.
+    pub given_until: i64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -22,6 +41,8 @@ pub struct SavedInput {
     pub cursor: Cursor,
     /// Rows that the rule should have read, and that the log had lost or expired.
     pub missing_rows: u64,
+    /// The greatest event time of the rows that the rule has read.
+    pub newest: i64,
 }
 
 /// How far rules have read one feed.
@@ -33,23 +54,47 @@ pub struct Cursor {
     pub clock: i64,
 }
 
-impl From<FeedPosition> for SavedInput {
-    fn from(position: FeedPosition) -> Self {
-        Self { cursor: Cursor { position, watermark: i64::MIN, clock: i64::MIN }, missing_rows: 0 }
+impl Replay {
+    /// Of a rule that has never run.
+    pub fn from_start(assigned: &AssignedRule, feeds: Vec<String>) -> Self {
+        let inputs = feeds.into_iter().map(|feed| {
+            let position = assigned.start.get(&feed).cloned().unwrap_or_default();
+            let cursor = Cursor { position, watermark: i64::MIN, clock: i64::MIN };
+            (feed, SavedInput { cursor, missing_rows: 0, newest: i64::MIN })
+        });
+        Self { inputs: inputs.collect(), given_until: i64::MIN }
+    }
+}
+
+impl From<Replay> for Checkpoint {
+    fn from(replay: Replay) -> Self {
+        Self { inputs: replay.inputs.clone(), floor: replay.given_until, replay: Some(replay), state: Vec::new() }
     }
 }
 
 impl Checkpoint {
     pub fn encode(&self) -> anyhow::Result<Bytes> {
-        let mut bytes = postcard::to_extend(&self.inputs, vec![FORMAT])?;
+        let mut bytes = postcard::to_extend(self, vec![FORMAT])?;
         bytes.extend_from_slice(&self.state);
         Ok(bytes.into())
     }
 
-    pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
+    /// One that cannot be read is passed over, and its rule starts from its beginning. One from a newer CityPro is an
+    /// error, since starting over would write over what an upgraded host can still use.
+    pub fn read(name: &str, bytes: &[u8]) -> anyhow::Result<Option<Self>> {
+        let is_known = bytes.first().is_none_or(|format| *format <= FORMAT);
+        ensure!(is_known, "its checkpoint was written by a newer CityPro; upgrade this one");
+        Ok(Self::decode(bytes).inspect_err(|error| warn_unusable(name, error)).ok())
+    }
+
+    fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
         let (&format, rest) = bytes.split_first().context("it is empty")?;
         ensure!(format == FORMAT, "it has format {format}, and this CityPro reads {FORMAT}");
-        let (inputs, state) = postcard::take_from_bytes(rest)?;
-        Ok(Self { inputs, state: state.to_vec() })
+        let (checkpoint, state) = postcard::take_from_bytes(rest)?;
+        Ok(Self { state: state.to_vec(), ..checkpoint })
     }
+}
+
+pub fn warn_unusable(name: &str, error: &anyhow::Error) {
+    tracing::warn!("rule `{name}` cannot use its checkpoint, and starts over: {error:#}");
 }

@@ -1,5 +1,6 @@
 //! From an envelope to what rules are given: the rows that are new to them, and then a watermark.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -10,6 +11,7 @@ use citypro_broker::{Envelope, rows};
 use citypro_engine::{Engine, Output, Rows, Turn};
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
+use citypro_model::link::Definitions;
 use citypro_model::name::changes_feed;
 use citypro_model::timekeeper::Timeliness;
 
@@ -20,6 +22,17 @@ use crate::checkpoint::Cursor;
 pub struct Source {
     pub contract: Contract,
     pub edges: Vec<String>,
+}
+
+/// By feed.
+pub type Sources = BTreeMap<String, Arc<Source>>;
+
+pub fn sources(definitions: &Definitions) -> anyhow::Result<Sources> {
+    let sources = definitions.feeds.iter().map(|(name, feed)| {
+        let source = Source { contract: Contract::parse_feed(&feed.contract)?, edges: feed.edges.clone() };
+        Ok((name.clone(), Arc::new(source)))
+    });
+    sources.collect()
 }
 
 #[derive(Default)]
@@ -38,6 +51,17 @@ struct Part {
     /// Rows that rules must not see go in as late, which keeps the others at their sequence numbers.
     timeliness: Vec<Timeliness>,
     watermark: i64,
+    /// The greatest event time of the rows that rules may see.
+    newest: i64,
+}
+
+impl Part {
+    fn new(feed: String, rows: RecordBatch, time_index: usize, timeliness: Vec<Timeliness>, watermark: i64) -> Self {
+        let times = rows.column(time_index).as_primitive::<TimestampMicrosecondType>().values();
+        let seen = times.iter().zip(&timeliness).filter(|(_, timeliness)| **timeliness != Timeliness::Late);
+        let newest = seen.map(|(time, _)| *time).max().unwrap_or(i64::MIN);
+        Self { feed, rows, timeliness, watermark, newest }
+    }
 }
 
 impl Delivery {
@@ -49,35 +73,48 @@ impl Delivery {
         let admission = cursor.position.admit(&envelope.stamp, envelope.len());
         let fresh = Envelope { rows, ..envelope }.skip(admission.repeated);
 
-        let timeliness = judge_first_versions(contract, &fresh, cursor.watermark)?;
+        let time_index = contract.time_index().context("the contract has no event time")?;
+        let timeliness = judge_first_versions(time_index, &fresh, cursor.watermark);
         cursor.watermark = cursor.watermark.max(cursor.position.watermark(edges));
         let (feed, rows) = (contract.feed.clone(), fresh.rows.clone());
-        let mut parts = vec![Part { feed, rows, timeliness, watermark: cursor.watermark }];
+        let mut parts = vec![Part::new(feed, rows, time_index, timeliness, cursor.watermark)];
 
         if contract.on_repeat == OnRepeat::Update {
             let (rows, timeliness) = revisions(contract, &fresh, cursor.clock)?;
             cursor.clock = cursor.clock.max(cursor.position.clock(edges));
-            parts.push(Part { feed: changes_feed(&contract.feed), rows, timeliness, watermark: cursor.clock });
+            let changed_at = rows.num_columns() - 1;
+            parts.push(Part::new(changes_feed(&contract.feed), rows, changed_at, timeliness, cursor.clock));
         }
         let missing_rows = if was_known { admission.missing } else { 0 };
         Ok(Self { origin: fresh.stamp.origin(), first_sequence: fresh.stamp.first_sequence, parts, missing_rows })
     }
 
+    /// Each of the feed's tables, with its rows and then its watermark.
+    pub fn parts(&self) -> impl Iterator<Item = (&str, Rows<'_>, i64)> {
+        let (edge, first_sequence) = (&*self.origin, self.first_sequence);
+        self.parts.iter().map(move |Part { feed, rows, timeliness, watermark, .. }| {
+            (&**feed, Rows { edge, first_sequence, batch: rows, timeliness: Some(timeliness) }, *watermark)
+        })
+    }
+
+    /// The greatest event time that it brings to a rule which reads these tables.
+    pub fn newest(&self, read: &[String]) -> i64 {
+        self.parts.iter().filter(|part| read.contains(&part.feed)).map(|part| part.newest).max().unwrap_or(i64::MIN)
+    }
+
     pub fn give(&self, engine: &mut Engine, turn: Turn) -> Vec<Output> {
-        let (mut outputs, edge, first_sequence) = (Vec::new(), &*self.origin, self.first_sequence);
-        for Part { feed, rows, timeliness, watermark } in &self.parts {
-            if timeliness.iter().any(|timeliness| *timeliness != Timeliness::Late) {
-                let rows = Rows { edge, first_sequence, batch: rows, timeliness: Some(timeliness) };
+        let mut outputs = Vec::new();
+        for (feed, rows, watermark) in self.parts() {
+            if rows.timeliness.into_iter().flatten().any(|timeliness| *timeliness != Timeliness::Late) {
                 outputs.extend(engine.push_by_turns(feed, rows, turn));
             }
-            outputs.extend(engine.advance_by_turns(feed, *watermark, turn));
+            outputs.extend(engine.advance_by_turns(feed, watermark, turn));
         }
         outputs
     }
 }
 
-fn judge_first_versions(contract: &Contract, envelope: &Envelope, watermark: i64) -> anyhow::Result<Vec<Timeliness>> {
-    let time_index = contract.time_index().context("the contract has no event time")?;
+fn judge_first_versions(time_index: usize, envelope: &Envelope, watermark: i64) -> Vec<Timeliness> {
     let times = envelope.rows.column(time_index).as_primitive::<TimestampMicrosecondType>();
     let timeliness = envelope.marks.iter().zip(times).map(|(mark, time)| match (mark.change, mark.timeliness, time) {
         // An edge with a new cache, or new to the feed, cannot know which windows have closed.
@@ -85,7 +122,7 @@ fn judge_first_versions(contract: &Contract, envelope: &Envelope, watermark: i64
         (Change::Insert, timeliness, Some(_)) => timeliness,
         _ => Timeliness::Late,
     });
-    Ok(timeliness.collect())
+    timeliness.collect()
 }
 
 fn revisions(contract: &Contract, envelope: &Envelope, clock: i64) -> anyhow::Result<(RecordBatch, Vec<Timeliness>)> {

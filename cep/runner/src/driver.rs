@@ -22,9 +22,8 @@ use crate::outbox::Outbox;
 use crate::preparation::{Preparation, Prepared};
 use crate::readers::ReaderId;
 use crate::rule_set::RuleSet;
-use crate::{Runner, Settings, Standing, going_on};
+use crate::{Runner, Settings, Standing, TENDING_INTERVAL, going_on};
 
-const TENDING_INTERVAL: Duration = Duration::from_millis(500);
 /// Checkpoints come less often if they would take more of the time than this. Large state must not starve its rules.
 const CHECKPOINTS_SHARE: f64 = 0.1;
 

@@ -11,8 +11,9 @@ use citypro_engine::{Engine, EngineError, Output};
 use citypro_model::result::RuleResult;
 use citypro_model::time::{self, Span};
 
-use crate::lane::{Lane, Running, Stream};
+use crate::lane::Lane;
 use crate::readers::Readers;
+use crate::running::{Running, Stream};
 
 /// No rule's name can hold it.
 const MARK: char = '?';

@@ -16,6 +16,7 @@ pub mod catalog;
 mod checkpoint;
 mod delivery;
 mod driver;
+pub mod external;
 mod going_on;
 mod lane;
 mod meter;
@@ -25,6 +26,8 @@ mod reader;
 mod readers;
 mod results;
 mod rule_set;
+mod running;
+mod trail;
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
@@ -46,6 +49,7 @@ pub use crate::meter::cpu_seconds_of;
 
 /// How long a stopping runner may spend on its last checkpoint. Going without only repeats some work.
 const STOP_GRACE: Duration = Duration::from_secs(5);
+const TENDING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Where a host keeps its rules' state.
 #[async_trait]
@@ -67,6 +71,8 @@ pub struct Settings {
     pub averaging: Duration,
     /// A rule with more state than this stops reading the feeds that are ahead of its slowest.
     pub holding_bytes: u64,
+    /// An engine in another process that is silent, or takes no rows, for this long has stalled.
+    pub engine_patience: Duration,
 }
 
 impl Default for Settings {
@@ -77,6 +83,7 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(5),
             averaging: Duration::from_secs(10),
             holding_bytes: DEFAULT_STATE_BUDGET_BYTES / 4,
+            engine_patience: Duration::from_secs(10),
         }
     }
 }
@@ -105,6 +112,12 @@ struct Standing {
     offsets: BTreeMap<String, u64>,
     /// The rule's name, and the watermark of its slowest feed.
     reached: Option<(String, i64)>,
+}
+
+impl Standing {
+    fn refused(cause: String) -> Self {
+        Self { health: RuleHealth { degraded: Some(cause), ..RuleHealth::default() }, ..Self::default() }
+    }
 }
 
 impl Runner {

@@ -3,18 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use citypro_broker::blocking;
 use citypro_broker::retry::Backoff;
 use citypro_engine::{Catalog, Engine, Plan};
-use citypro_model::Contract;
 use citypro_model::link::{AssignedRule, Assignment, Definitions};
 use citypro_model::result::RuleVersion;
 
-use crate::checkpoint::{Checkpoint, SavedInput};
-use crate::delivery::Source;
+use crate::checkpoint::{Checkpoint, Replay, warn_unusable};
+use crate::delivery::{self, Sources};
 use crate::{Checkpoints, catalog};
 
 pub struct Preparation {
@@ -26,7 +25,7 @@ pub struct Preparation {
 
 pub struct Prepared {
     pub assignment: Arc<Assignment>,
-    pub sources: BTreeMap<String, Arc<Source>>,
+    pub sources: Sources,
     /// The replacements of each table that is new or has changed, by the event time from which they apply.
     pub tables: BTreeMap<String, Vec<(i64, RecordBatch)>>,
     /// One for each of the assignment's rules.
@@ -46,7 +45,8 @@ pub struct Newcomer {
     /// It holds only this rule.
     pub engine: Engine,
     pub plan: Plan,
-    pub inputs: BTreeMap<String, SavedInput>,
+    /// Its state is in the engine already.
+    pub checkpoint: Checkpoint,
 }
 
 impl Preparation {
@@ -77,11 +77,7 @@ impl Preparation {
                 Step::Refuse(format!("it cannot run: {error:#}"))
             })
         });
-        let (mut sources, mut tables) = (BTreeMap::new(), BTreeMap::new());
-        for (name, feed) in &definitions.feeds {
-            let source = Source { contract: Contract::parse_feed(&feed.contract)?, edges: feed.edges.clone() };
-            sources.insert(name.clone(), Arc::new(source));
-        }
+        let (sources, mut tables) = (delivery::sources(definitions)?, BTreeMap::new());
         for (name, versions) in definitions.tables.iter().filter(|(name, _)| self.has_table_changed(name)) {
             let later = versions.iter().skip(1).map(|later| Ok((later.applies_from, catalog::decode_table(later)?)));
             tables.insert(name.clone(), later.collect::<anyhow::Result<_>>()?);
@@ -101,12 +97,9 @@ impl Preparation {
             return Ok(Step::Renew(plan));
         }
         let start = |checkpoint| Newcomer::new(assigned, &plan, checkpoint, definitions);
-        let restored = saved.and_then(|saved| {
-            let warn = |error: &_| {
-                tracing::warn!("rule `{}` cannot use its checkpoint, and starts over: {error:#}", assigned.name)
-            };
-            Checkpoint::decode(saved).and_then(|checkpoint| start(Some(checkpoint))).inspect_err(warn).ok()
-        });
+        let saved = saved.map(|saved| Checkpoint::read(&assigned.name, saved)).transpose()?.flatten();
+        let restored =
+            saved.and_then(|saved| start(Some(saved)).inspect_err(|error| warn_unusable(&assigned.name, error)).ok());
         Ok(Step::Start(Box::new(restored.map_or_else(|| start(None), Ok)?)))
     }
 
@@ -132,13 +125,12 @@ impl Newcomer {
         checkpoint: Option<Checkpoint>,
         definitions: &Definitions,
     ) -> anyhow::Result<Self> {
-        let mut engine = Engine::new();
-        engine.add_rule(&assigned.name, plan.clone(), checkpoint.as_ref().map(|checkpoint| &checkpoint.state[..]))?;
-        let inputs = catalog::source_feeds(plan, definitions).into_iter().map(|feed| {
-            let saved = checkpoint.as_ref().and_then(|checkpoint| checkpoint.inputs.get(&feed).cloned());
-            let input = saved.unwrap_or_else(|| assigned.start.get(&feed).cloned().unwrap_or_default().into());
-            (feed, input)
-        });
-        Ok(Self { inputs: inputs.collect(), engine, plan: plan.clone() })
+        let from_start = Replay::from_start(assigned, catalog::source_feeds(plan, definitions));
+        let mut checkpoint = checkpoint.unwrap_or_else(|| from_start.clone().into());
+        ensure!(checkpoint.inputs.keys().eq(from_start.inputs.keys()), "it is of other feeds");
+        checkpoint.replay.get_or_insert(from_start);
+        let (mut engine, state) = (Engine::new(), Some(&checkpoint.state[..]).filter(|state| !state.is_empty()));
+        engine.add_rule(&assigned.name, plan.clone(), state)?;
+        Ok(Self { engine, plan: plan.clone(), checkpoint })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use citypro_broker::Subscriber;
 
 use crate::checkpoint::Cursor;
-use crate::delivery::Source;
+use crate::delivery::{Source, Sources};
 use crate::reader::Reader;
 
 /// No reader waits for its rules' slower feeds for longer than this.
@@ -53,6 +53,13 @@ impl Readers {
         };
         let found = self.entries.iter().find(|(_, entry)| is_there(entry)).map(|(id, _)| *id);
         found.unwrap_or_else(|| self.add(Reader::open(log.clone(), source.clone(), cursor.clone()), false))
+    }
+
+    /// Has each reader follow its feed's present contract and edges.
+    pub fn follow(&mut self, sources: &Sources) {
+        for reader in self.iter_mut() {
+            reader.source = sources.get(reader.feed()).unwrap_or(&reader.source).clone();
+        }
     }
 
     /// A held reader at this one's position.
@@ -100,7 +107,7 @@ impl Readers {
         self.entries.values().map(|entry| &entry.reader)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Reader> {
+    fn iter_mut(&mut self) -> impl Iterator<Item = &mut Reader> {
         self.entries.values_mut().map(|entry| &mut entry.reader)
     }
 

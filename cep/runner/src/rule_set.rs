@@ -1,29 +1,30 @@
 //! All of a host's rules, on their lanes and their readers.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use citypro_broker::Subscriber;
 use citypro_engine::{EngineError, Plan};
-use citypro_model::link::{AssignedRule, RuleHealth};
+use citypro_model::link::AssignedRule;
 use citypro_model::load::Load;
 use citypro_model::result::RuleVersion;
 
 use crate::Standing;
-use crate::delivery::Source;
+use crate::delivery::Sources;
 use crate::going_on::copy_of;
-use crate::lane::{Lane, Running};
+use crate::lane::Lane;
 use crate::preparation::{Newcomer, Prepared, Step};
 use crate::readers::{ReaderId, Readers};
+use crate::running::Running;
 
 #[derive(Default)]
 pub struct RuleSet {
     pub lanes: Vec<Lane>,
     pub readers: Readers,
     /// Kept after a rule has gone, so that it is not sent back.
-    declined: HashSet<RuleVersion>,
+    declined: BTreeSet<RuleVersion>,
 }
 
 impl RuleSet {
@@ -45,9 +46,7 @@ impl RuleSet {
         let staying =
             assignment.rules.iter().zip(&steps).filter(|(_, step)| matches!(step, Step::Keep | Step::Renew(_)));
         self.keep_only(&staying.map(|(assigned, _)| &assigned.rule).collect());
-        for reader in self.readers.iter_mut() {
-            reader.source = sources.get(reader.feed()).unwrap_or(&reader.source).clone();
-        }
+        self.readers.follow(&sources);
 
         let mut standings = Vec::new();
         for (assigned, step) in assignment.rules.iter().zip(steps) {
@@ -62,10 +61,7 @@ impl RuleSet {
             self.declined.remove(&assigned.rule);
             let standing = outcome.unwrap_or_else(|cause| {
                 self.declined.insert(assigned.rule.clone());
-                Some(Standing {
-                    health: RuleHealth { degraded: Some(cause), ..RuleHealth::default() },
-                    ..Standing::default()
-                })
+                Some(Standing::refused(cause))
             });
             standings.extend(standing.map(|standing| (assigned.rule.clone(), standing)));
             if let Some(rule) = self.lanes.iter_mut().find_map(|lane| lane.rules.get_mut(&assigned.name)) {
@@ -104,7 +100,7 @@ impl RuleSet {
             engine.remove_rule(name);
             engine.remove_rule(&copy_of(name));
             engine.add_rule(name, plan.clone(), Some(&state?))?;
-            (rule.plan, rule.run_ahead) = (plan.clone(), None);
+            rule.renew(plan.clone());
             rules.insert(name.to_owned(), rule);
         }
         Ok(())
@@ -113,17 +109,20 @@ impl RuleSet {
     fn start(
         &mut self,
         AssignedRule { name, rule, .. }: &AssignedRule,
-        Newcomer { engine, plan, inputs }: Newcomer,
-        sources: &BTreeMap<String, Arc<Source>>,
+        Newcomer { engine, plan, checkpoint }: Newcomer,
+        sources: &Sources,
         log: &Arc<dyn Subscriber>,
     ) -> Result<Standing, EngineError> {
         let lane = self.lanes.iter_mut().min_by_key(|lane| lane.rules.len()).expect("there is at least one lane");
         lane.engine.absorb(engine)?;
-        let inputs = inputs
-            .iter()
-            .map(|(feed, input)| (self.readers.at(log, &sources[feed], &input.cursor), input.missing_rows));
-        let running = Running::new(rule.clone(), plan, inputs);
-        let standing = running.standing(name, &lane.engine, &self.readers);
+        let is_replaying = checkpoint.state.is_empty();
+        let running =
+            Running::new(rule.clone(), plan, checkpoint, |feed, cursor| self.readers.at(log, &sources[feed], cursor));
+        // A feed may say nothing more, and the engine must know how far it had come. With no rows, that gives no result.
+        for (feed, stream) in running.plan.feeds().iter().zip(running.streams(&self.readers)).filter(|_| is_replaying) {
+            lane.engine.advance_rule(name, feed, stream.watermark());
+        }
+        let standing = running.standing(name, lane.engine.status(name).unwrap_or_default(), &self.readers);
         lane.rules.insert(name.clone(), running);
         Ok(standing)
     }
@@ -139,21 +138,13 @@ impl RuleSet {
         self.regroup();
     }
 
-    /// A rule that waits for one feed gathers the rows of its others. Past `limit` it leaves those in the log instead.
-    /// One that is set to go on needs them for its copy.
+    /// A rule that is set to go on is never held back, since its copy needs the rows.
     pub fn hold_the_overgrown(&mut self, limit: u64, log: &Arc<dyn Subscriber>) {
         let mut has_held = false;
         for Lane { engine, rules } in &mut self.lanes {
             for (name, rule) in rules.iter_mut().filter(|(_, rule)| rule.inputs.len() > 1) {
                 let bytes = engine.status(name).filter(|_| rule.go_on_after.is_none()).unwrap_or_default().state_bytes;
-                let slowest = rule.readers(&self.readers).map(|reader| reader.cursor.watermark).min();
-                for input in &mut rule.inputs {
-                    if bytes > limit && Some(self.readers[input.reader].cursor.watermark) > slowest {
-                        (input.reader, has_held) = (self.readers.hold(log, input.reader), true);
-                    } else if bytes <= limit / 2 {
-                        self.readers.release(input.reader);
-                    }
-                }
+                has_held |= rule.hold_back(bytes, limit, &mut self.readers, log);
             }
         }
         if has_held {
@@ -163,7 +154,7 @@ impl RuleSet {
 
     fn regroup(&mut self) {
         let rules = self.lanes.iter().flat_map(|lane| lane.rules.values());
-        self.readers.keep_for(rules.map(|rule| rule.inputs.iter().map(|input| input.reader).collect()));
+        self.readers.keep_for(rules.map(Running::reader_ids));
     }
 
     pub fn plans(&self) -> HashMap<RuleVersion, Plan> {

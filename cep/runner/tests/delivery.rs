@@ -47,6 +47,17 @@ async fn a_rule_whose_checkpoint_is_ruined_reads_again_and_its_results_keep_thei
 }
 
 #[tokio::test]
+async fn a_checkpoint_from_a_newer_citypro_is_not_written_over() {
+    let (bench, rules) = (Bench::new(), [("all", "SELECT id FROM police")]);
+    bench.send("police", 0, &[(1, 10)], 0).await;
+    bench.run(&rules, bench.gives("all", &[1])).await;
+    bench.checkpoints.saved.lock().unwrap().values_mut().for_each(|state| *state = vec![u8::MAX].into());
+    bench.run(&rules, eventually("it is declined", async || !bench.runner.load().declined.is_empty())).await;
+    assert!(bench.runner.reports()[0].health.degraded.as_ref().unwrap().contains("newer CityPro"));
+    assert!(bench.checkpoints.saved.lock().unwrap().values().all(|state| state[..] == [u8::MAX]));
+}
+
+#[tokio::test]
 async fn rules_run_on_while_checkpoints_fail_and_are_saved_once_they_can_be() {
     let bench = Bench::new();
     bench.checkpoints.is_failing.store(true, Ordering::Relaxed);

@@ -5,4 +5,5 @@
 mod bench;
 mod delivery;
 mod going_on;
+mod sessions;
 mod sharing;

@@ -138,6 +138,8 @@ pub struct RuleEntry {
     pub key: Vec<String>,
     /// How long to wait for an unreachable agency before raising unconfirmed alerts. The default is for good.
     pub go_on_after: Option<Span>,
+    /// Pins it to the workers that have this engine.
+    pub engine: Option<String>,
     #[serde(default)]
     pub reports: Vec<ReportLink>,
 }

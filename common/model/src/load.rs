@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::result::RuleVersion;
 
+/// The outage of an engine that has not yet been up.
+pub const STARTING: &str = "it is starting";
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Resources {
@@ -89,6 +92,10 @@ pub struct Load {
     pub feeds: BTreeMap<String, FeedLoad>,
     /// Rules that this host cannot run.
     pub declined: Vec<RuleVersion>,
+    /// What an engine in another process can run. The native one runs whatever it has not declined.
+    pub offer: Option<Offer>,
+    /// Why its engine is down, if it is.
+    pub outage: Option<String>,
     /// Open subscriptions: one for each feed, and more while rules catch up.
     pub readers: u64,
     /// Since the host started.
@@ -97,6 +104,16 @@ pub struct Load {
     pub received_bytes: u64,
     /// How long the last checkpoint took, from its encoding to its commit.
     pub checkpoint_seconds: f64,
+}
+
+/// A rule that is in neither list has yet to be looked at.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub accepted: Vec<RuleVersion>,
+    /// Each with the reason.
+    pub refused: Vec<(RuleVersion, String)>,
+    /// The most rules that it runs at once.
+    pub slots: u64,
 }
 
 impl Load {

@@ -3,6 +3,7 @@
 use citypro_model::api::{ForcedMove, Policy};
 use citypro_model::name::did_you_mean;
 use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_store::cluster::fitness::Fitness;
 use citypro_store::cluster::placements::{self, Order};
 use citypro_store::cluster::workers::{self, Member};
 use citypro_store::{Counter, Store, cluster};
@@ -29,13 +30,14 @@ impl ClusterOrder {
         let members = workers::list(&mut transaction, time::now()).await?;
         let (action, subject) = match self {
             Self::Drain(name) => {
-                find(&members, &name)?;
+                let drained = find(&members, &name)?;
                 if !members.iter().any(|other| other.takes_rules() && other.name != name) {
                     let advice = "start another `citypro cep` first";
                     return Err(ApiError::Conflict(format!(
                         "no other worker could take the rules of `{name}`; {advice}"
                     )));
                 }
+                require_other_homes(&mut transaction, drained, &members).await?;
                 workers::set_draining(&mut transaction, &name, true).await?;
                 ("drain worker", name)
             }
@@ -64,6 +66,20 @@ fn find<'a>(members: &'a [Member], name: &str) -> ApiResult<&'a Member> {
     })
 }
 
+/// A drain that could never end is refused.
+async fn require_other_homes(transaction: &mut AnyConnection, drained: &Member, members: &[Member]) -> ApiResult<()> {
+    let (rules, loads) = (placements::rules(transaction).await?, workers::loads(transaction).await?);
+    let fitness = Fitness::new(&loads, &rules);
+    let others = members.iter().filter(|other| other.name != drained.name);
+    match rules.iter().find(|rule| rule.is_on(drained) && !others.clone().any(|other| fitness.can_take(rule, other))) {
+        None => Ok(()),
+        Some(rule) => Err(ApiError::Conflict(format!(
+            "no other worker could take rule `{}`; start another with the {} engine first",
+            rule.name, drained.engine
+        ))),
+    }
+}
+
 async fn force_move(transaction: &mut AnyConnection, name: &str, to: &Member, actor: &str) -> ApiResult<()> {
     let rules = placements::rules(transaction).await?;
     let rule = rules.iter().find(|rule| rule.name == name).ok_or_else(|| {
@@ -71,11 +87,19 @@ async fn force_move(transaction: &mut AnyConnection, name: &str, to: &Member, ac
         ApiError::NotFound(format!("no rule {name:?} runs in the cluster{hint}"))
     })?;
     if !to.takes_rules() {
-        let state = if to.is_alive { "is being drained" } else { "has gone" };
+        let state = match to {
+            Member { is_alive: false, .. } => "has gone",
+            Member { is_draining: true, .. } => "is being drained",
+            _ => "has its engine down",
+        };
         return Err(ApiError::Conflict(format!("worker `{}` {state}, and takes no rules", to.name)));
     }
-    if rule.placement.as_ref().is_some_and(|placement| placement.worker == to.name) {
+    if rule.is_on(to) {
         return Ok(());
+    }
+    let loads = workers::loads(transaction).await?;
+    if let Some(obstacle) = Fitness::new(&loads, &rules).obstacle(rule, to) {
+        return Err(ApiError::Conflict(format!("rule `{name}` cannot move to `{}`: {obstacle}", to.name)));
     }
     let (order, now) = (Order { rule, to: &to.name, reason: format!("{actor} moved it") }, time::now());
     match placements::carry_out(transaction, &[order], now, now + FORCED_STAY).await? {

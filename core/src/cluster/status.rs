@@ -6,6 +6,7 @@ use citypro_model::api::{Cluster, ClusterFilter, PlacedRule, Worker, WorkerState
 use citypro_model::load::{self, Load, Resources, RuleLoad};
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
+use citypro_store::cluster::fitness::{Fitness, Obstacle};
 use citypro_store::cluster::lease::Lease;
 use citypro_store::cluster::placements::{self, ClusterRule};
 use citypro_store::cluster::workers::{self, Member};
@@ -25,9 +26,9 @@ pub async fn cluster_status(
     let (all_rules, coordinator) = (placements::rules(&mut snapshot).await?, Lease::holder(&mut snapshot, now).await?);
     loads.retain(|name, _| members.iter().any(|member| member.is_alive && member.name == *name));
 
-    let workers = Vec::from_iter(members.into_iter().map(|member| {
+    let workers = Vec::from_iter(members.iter().map(|member| {
         let held = all_rules.iter().filter(|rule| rule.placement.as_ref().is_some_and(|at| at.worker == member.name));
-        describe_worker(&member, loads.get(&member.name), held.count(), coordinator.as_ref() == Some(&member.name))
+        describe_worker(member, loads.get(&member.name), held.count(), coordinator.as_ref() == Some(&member.name))
     }));
     let running = workers.iter().filter(|worker| worker.state == WorkerState::Running);
     let imbalance = load::imbalance(&Vec::from_iter(running.map(|worker| worker.demand.shares_of(worker.capacity))));
@@ -39,7 +40,8 @@ pub async fn cluster_status(
             && (filter.worker.is_none() || workers.contains(&filter.worker.as_ref()))
     };
     let measured = HashMap::from_iter(loads.iter().map(|(name, load)| (name.as_str(), Measured::new(load))));
-    let mut rules = Vec::from_iter(all_rules.into_iter().map(|rule| describe_rule(rule, &measured)));
+    let fitness = Fitness::new(&loads, &all_rules);
+    let mut rules = Vec::from_iter(all_rules.iter().map(|rule| describe_rule(rule, &members, &fitness, &measured)));
     rules.retain(|rule| is_shown(&rule.name, &rule.feeds, &[rule.worker.as_ref()]));
     let cpu = |rule: &PlacedRule| rule.cost.unwrap_or_default().cpu;
     rules.sort_by(|a, b| a.worker.is_some().cmp(&b.worker.is_some()).then(cpu(b).total_cmp(&cpu(a))));
@@ -58,10 +60,12 @@ fn describe_worker(member: &Member, load: Option<&Load>, rules: usize, is_coordi
         engine: member.engine.clone(),
         state: match member {
             Member { is_alive: false, .. } => WorkerState::Gone,
+            Member { is_draining: false, outage: Some(_), .. } => WorkerState::EngineDown,
             Member { is_draining: false, .. } => WorkerState::Running,
             _ if rules > 0 => WorkerState::Draining,
             _ => WorkerState::Drained,
         },
+        outage: member.outage.clone().filter(|_| member.is_alive),
         is_coordinator,
         capacity: member.capacity,
         demand: load.map(Load::demand).unwrap_or_default(),
@@ -92,20 +96,50 @@ impl<'a> Measured<'a> {
     }
 }
 
-fn describe_rule(
-    ClusterRule { name, rule, feeds, placement, .. }: ClusterRule,
+fn describe_rule<'a>(
+    rule: &'a ClusterRule,
+    members: &[Member],
+    fitness: &Fitness<'a>,
     live: &HashMap<&str, Measured>,
 ) -> PlacedRule {
-    let worker = placement.map(|placement| placement.worker).filter(|worker| live.contains_key(worker.as_str()));
-    let measured = worker.as_deref().and_then(|worker| live.get(worker));
-    let own = measured.and_then(|measured| measured.rules.get(&rule));
-    let reading = feeds.iter().filter_map(|feed| measured?.feeds.get(feed).copied()).sum();
+    let worker = members.iter().find(|member| member.is_alive && member.outage.is_none() && rule.is_on(member));
+    let measured = worker.and_then(|worker| live.get(worker.name.as_str()));
+    let own = measured.and_then(|measured| measured.rules.get(&rule.rule));
+    let reading = rule.feeds.iter().filter_map(|feed| measured?.feeds.get(feed).copied()).sum();
     PlacedRule {
+        name: rule.name.clone(),
+        feeds: rule.feeds.clone(),
+        worker: worker.map(|worker| worker.name.clone()),
+        engine: worker.map(|worker| worker.engine.clone()),
+        pinned_to: rule.pinned_to.clone(),
+        problem: problem(rule, worker, members, fitness),
         cost: own.and_then(|own| own.cost).map(|cost| cost + reading),
         lag_seconds: own.map(|own| own.lag_seconds),
         reached: own.map(|own| own.reached).filter(|time| ![i64::MIN, i64::MAX].contains(time)).map(time::instant),
-        name,
-        feeds,
-        worker,
     }
+}
+
+/// Nothing for a rule that is where it should be, or is about to be moved there.
+fn problem<'a>(
+    rule: &'a ClusterRule,
+    at: Option<&Member>,
+    members: &[Member],
+    fitness: &Fitness<'a>,
+) -> Option<String> {
+    let required = rule.required_engine();
+    if at.is_some_and(|worker| fitness.obstacle(rule, worker).is_none()) {
+        return required
+            .filter(|bond| rule.pinned_to.is_some() && matches!(bond, Obstacle::BoundTo(_)))
+            .map(|bond| bond.to_string());
+    } else if members.iter().any(|member| fitness.can_take(rule, member)) {
+        return None;
+    }
+    let mut obstacles =
+        members.iter().filter(|member| member.takes_rules()).filter_map(|member| fitness.obstacle(rule, member));
+    let telling = obstacles.find(|obstacle| Some(*obstacle) != required);
+    Some(match (telling, required) {
+        (Some(obstacle), _) => obstacle.to_string(),
+        (None, Some(required)) => format!("{required}, and no such worker is running"),
+        (None, None) => "no worker is running".into(),
+    })
 }

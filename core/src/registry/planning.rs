@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use citypro_broker::{Topic, blocking};
-use citypro_model::api::{RuleSettings, RuleStart};
+use citypro_engine::portable::{NotPortable, Reach};
+use citypro_model::api::{NATIVE_ENGINE, RuleSettings, RuleStart};
 use citypro_model::link::Definitions;
 use citypro_model::position::FeedPosition;
 use citypro_model::{Contract, name, time};
@@ -21,6 +22,7 @@ pub struct Planned {
     columns: Vec<String>,
     keeps: Option<String>,
     weight: u32,
+    reach: Result<Option<Reach>, NotPortable>,
 }
 
 /// By rule.
@@ -56,7 +58,10 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
         check_columns(&settings, &planned.columns).map_err(in_rule)?;
         crate::federation::check_links(&settings.reports, &planned.columns).map_err(in_rule)?;
 
-        let sites = Sites::load(connection, &planned.feeds, &definitions).await?;
+        let mut sites = Sites::load(connection, &planned.feeds, &definitions).await?;
+        if needs_another_engine(&settings, &planned).map_err(in_rule)? && sites.withheld.is_none() {
+            sites.sole_edge = None;
+        }
         let is_same_plan = fingerprint.as_ref() == Some(&planned.fingerprint);
         if is_same_plan && sites.allow(edge.as_deref()) {
             continue;
@@ -67,12 +72,13 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
         effects.on_edges.extend(edge.clone().map(|edge| (name.clone(), edge)));
         effects.resets.extend(kept.map(|kept| (name.clone(), kept)));
         let sql =
-            "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at, keeps, weight)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+            "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at, keeps, weight,
+                   replay_span) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
         let insert =
             sqlx::query(sql).bind(&id).bind(version + 1).bind(planned.fingerprint).bind(json::to_text(&planned.feeds)?);
         let insert = insert.bind(edge).bind(json::to_text(&positions)?).bind(time::now());
-        insert.bind(planned.keeps).bind(i64::from(planned.weight)).execute(&mut *connection).await?;
+        let insert = insert.bind(planned.keeps).bind(i64::from(planned.weight));
+        insert.bind(planned.reach.ok().flatten().map(Reach::span)).execute(&mut *connection).await?;
         sqlx::query("UPDATE rules SET version = $2 WHERE id = $1")
             .bind(&id)
             .bind(version + 1)
@@ -115,6 +121,7 @@ pub async fn plan_users_of(
                 columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
                 keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
                 weight: plan.weight(),
+                reach: plan.portable().map(|portable| portable.reach()),
             })
         };
         let plans = users.into_iter().filter_map(|name| Some((name.clone(), plan(definitions.rules.get(&name)?))));
@@ -133,6 +140,18 @@ fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), Stri
             Err(format!("`{setting}` names `{wanted}`, which is not a column of its results{hint}"))
         }
         None => Ok(()),
+    }
+}
+
+/// Only the cluster has other engines. Whether one will take the rule is for its worker to say, but some none can take.
+fn needs_another_engine(settings: &RuleSettings, planned: &Planned) -> Result<bool, String> {
+    let Some(engine) = settings.engine.as_deref().filter(|engine| *engine != NATIVE_ENGINE) else { return Ok(false) };
+    name::check("an engine", engine)?;
+    let refuse = |cause: &dyn std::fmt::Display| Err(format!("it cannot be pinned to `{engine}`, since {cause}"));
+    match &planned.reach {
+        Err(cause) => refuse(cause),
+        Ok(_) if settings.go_on_after.is_some() => refuse(&"only the native engine has `go_on_after`"),
+        Ok(_) => Ok(true),
     }
 }
 

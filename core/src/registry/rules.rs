@@ -30,12 +30,13 @@ pub fn routes() -> Routes {
 
 pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, is_from_file: bool) -> ApiResult<()> {
     change.claim_name("a rule", name).await?;
-    let sql = "INSERT INTO rules (id, name, live_name, version, settings, is_from_file) VALUES ($1, $2, $2, 0, $3, $4)
-               ON CONFLICT (live_name) DO UPDATE SET settings = $3, is_from_file = $4
+    let sql = "INSERT INTO rules (id, name, live_name, version, settings, is_from_file, engine)
+               VALUES ($1, $2, $2, 0, $3, $4, $5)
+               ON CONFLICT (live_name) DO UPDATE SET settings = $3, is_from_file = $4, engine = $5
                WHERE rules.settings <> $3 OR rules.is_from_file <> $4";
     let upsert =
         sqlx::query(sql).bind(random_hex(8)?).bind(name).bind(json::to_text(settings)?).bind(i64::from(is_from_file));
-    if upsert.execute(change.connection()).await?.rows_affected() == 1 {
+    if upsert.bind(settings.engine.as_deref().map(storable)).execute(change.connection()).await?.rows_affected() == 1 {
         let sql = "INSERT INTO rule_revisions (rule, number, actor, at, settings)
                    SELECT id, (SELECT COUNT(*) + 1 FROM rule_revisions WHERE rule = rules.id), $2, $3, settings FROM rules WHERE live_name = $1";
         sqlx::query(sql).bind(name).bind(change.actor).bind(time::now()).execute(change.connection()).await?;

@@ -38,3 +38,8 @@ pub async fn add_rule(connection: &mut AnyConnection, name: &str, sql: &str, fee
     run(connection, insert, &[name, &json!(feeds).to_string(), &weight.to_string()]).await;
     announce(connection).await;
 }
+
+pub async fn pin_rule(connection: &mut AnyConnection, name: &str, engine: Option<&str>) {
+    run(connection, "UPDATE rules SET engine = NULLIF($2, '') WHERE name = $1", &[name, engine.unwrap_or("")]).await;
+    announce(connection).await;
+}

@@ -78,6 +78,7 @@ impl Fields {
             severity_column: self.severity_column.get(),
             start: if self.from_earliest.get() { RuleStart::Earliest } else { RuleStart::Latest },
             go_on_after: stated(self.go_on_after).map(Span::try_from).transpose()?,
+            engine: self.loaded.get_value().and_then(|loaded| loaded.engine),
             reports: self.reports.get().into_iter().map(link).collect(),
             key,
         })

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::load::Resources;
 
+/// The engine that is part of every worker and edge.
+pub const NATIVE_ENGINE: &str = "native";
+
 /// How rules are given their workers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -83,6 +86,8 @@ pub struct Worker {
     pub name: String,
     pub engine: String,
     pub state: WorkerState,
+    /// Why its engine is down, if it is.
+    pub outage: Option<String>,
     pub is_coordinator: bool,
     pub capacity: Resources,
     /// What its rules and their feeds need. It is over the capacity while the worker is overloaded.
@@ -98,6 +103,8 @@ pub struct Worker {
 #[serde(rename_all = "snake_case")]
 pub enum WorkerState {
     Running,
+    /// Its engine, which is another process, has ended, stalled or yet to start. It takes no rules meanwhile.
+    EngineDown,
     /// It takes no rules, and has some yet to give up.
     Draining,
     /// It has no rules, and can be stopped.
@@ -110,6 +117,7 @@ impl fmt::Display for WorkerState {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(match self {
             Self::Running => "running",
+            Self::EngineDown => "engine down",
             Self::Draining => "draining",
             Self::Drained => "drained",
             Self::Gone => "gone",
@@ -122,8 +130,14 @@ impl fmt::Display for WorkerState {
 pub struct PlacedRule {
     pub name: String,
     pub feeds: Vec<String>,
-    /// Absent while no live worker has it.
+    /// Absent while no live worker runs it.
     pub worker: Option<String>,
+    /// That worker's.
+    pub engine: Option<String>,
+    /// The engine that its settings name.
+    pub pinned_to: Option<String>,
+    /// Why it is not running, or is not where it should be.
+    pub problem: Option<String>,
     /// With an equal part of the cost of reading each of its feeds. Absent until it has been measured there.
     pub cost: Option<Resources>,
     /// How long its oldest unread message has waited. Absent until its worker has started it.

@@ -153,6 +153,9 @@ pub struct RuleSettings {
     #[serde(default)]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub go_on_after: Option<Span>,
+    /// Run it only on workers with this engine, such as `"native"` or `"flink"`. The default is any that can run it.
+    #[serde(default)]
+    pub engine: Option<String>,
 }
 
 /// The query of `PUT /rules/{name}`.

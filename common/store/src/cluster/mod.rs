@@ -4,6 +4,7 @@
 //! placement's, and a coordinator's decision only under its lease's.
 
 pub mod checkpoints;
+pub mod fitness;
 pub mod lease;
 pub mod placements;
 pub mod workers;

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use citypro_model::api::RuleMove;
+use citypro_model::api::{NATIVE_ENGINE, RuleMove};
 use citypro_model::link::Assignment;
 use citypro_model::result::RuleVersion;
 use citypro_model::time::instant;
-use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 
-use super::workers::Identity;
+use super::workers::{self, Identity};
 use crate::assignments::{self, rule_version};
 use crate::{Counter, bulk, json};
 
@@ -22,12 +23,17 @@ pub struct ClusterRule {
     pub rule: RuleVersion,
     pub feeds: Vec<String>,
     pub weight: i64,
+    pub pinned_to: Option<String>,
+    /// It depends on a bounded span of its feeds, so it can start again on another engine.
+    pub is_bounded: bool,
     pub placement: Option<Placement>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Placement {
     pub worker: String,
+    pub engine: String,
+    pub has_checkpoint: bool,
     pub epoch: i64,
     pub stays_until: i64,
 }
@@ -42,23 +48,33 @@ pub struct Order<'a> {
 
 /// In order of name.
 pub async fn rules(connection: &mut AnyConnection) -> sqlx::Result<Vec<ClusterRule>> {
-    let sql =
-        "SELECT r.name, r.id, r.version, v.feeds, v.weight, p.worker, COALESCE(p.epoch, 0), COALESCE(p.stays_until, 0)
+    let sql = "SELECT r.name, r.id, r.version, r.engine AS pinned_to, v.feeds, v.weight, v.replay_span, p.worker, p.engine,
+                      p.epoch, p.stays_until, CAST(CASE WHEN p.state IS NULL THEN 0 ELSE 1 END AS BIGINT) AS has_checkpoint
                FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
                LEFT JOIN placements p ON p.rule = r.id AND p.version = r.version
                WHERE r.live_name IS NOT NULL AND v.edge IS NULL ORDER BY r.name";
-    let rule =
-        |(name, id, version, feeds, weight, worker, epoch, stays_until): (_, _, _, String, _, Option<_>, _, _)| {
-            let placement = worker.map(|worker| Placement { worker, epoch, stays_until });
-            Ok(ClusterRule {
-                name,
-                rule: rule_version(id, version),
-                feeds: json::from_text(&feeds)?,
-                weight,
-                placement,
-            })
-        };
-    sqlx::query_as(sql).fetch_all(connection).await?.into_iter().map(rule).collect()
+    sqlx::query(sql).try_map(|row| cluster_rule(&row)).fetch_all(connection).await
+}
+
+fn cluster_rule(row: &AnyRow) -> sqlx::Result<ClusterRule> {
+    let placement = |worker| -> sqlx::Result<_> {
+        Ok(Placement {
+            worker,
+            engine: row.try_get("engine")?,
+            has_checkpoint: row.try_get::<i64, _>("has_checkpoint")? != 0,
+            epoch: row.try_get("epoch")?,
+            stays_until: row.try_get("stays_until")?,
+        })
+    };
+    Ok(ClusterRule {
+        name: row.try_get("name")?,
+        rule: rule_version(row.try_get("id")?, row.try_get("version")?),
+        feeds: json::from_text(&row.try_get::<String, _>("feeds")?)?,
+        weight: row.try_get("weight")?,
+        pinned_to: row.try_get("pinned_to")?,
+        is_bounded: row.try_get::<Option<i64>, _>("replay_span")?.is_some(),
+        placement: row.try_get::<Option<String>, _>("worker")?.map(placement).transpose()?,
+    })
 }
 
 /// A worker's rules, and the epoch under which it holds each.
@@ -68,7 +84,7 @@ pub async fn held_by(
 ) -> sqlx::Result<(Assignment, HashMap<RuleVersion, i64>)> {
     let revision = super::revision(snapshot).await?;
     let sql = "SELECT r.name, r.id, r.version, v.start, r.settings, p.epoch FROM placements p
-               JOIN workers w ON w.name = p.worker AND w.incarnation = $2
+               JOIN workers w ON w.name = p.worker AND w.engine = p.engine AND w.incarnation = $2
                JOIN rules r ON r.id = p.rule AND r.version = p.version AND r.live_name IS NOT NULL
                JOIN rule_versions v ON v.rule = p.rule AND v.version = p.version
                WHERE p.worker = $1 ORDER BY r.name";
@@ -89,14 +105,18 @@ pub async fn carry_out(
     stays_until: i64,
 ) -> sqlx::Result<usize> {
     let last = Counter::Placement.raise(transaction, orders.len() as i64).await?;
-    let sql = "INSERT INTO placements AS p (rule, version, worker, epoch, stays_until) VALUES {rows}
+    let members = workers::list(transaction, now).await?;
+    let engines =
+        HashMap::<_, _>::from_iter(members.iter().map(|member| (member.name.as_str(), member.engine.as_str())));
+    let sql = "INSERT INTO placements AS p (rule, version, worker, engine, epoch, stays_until) VALUES {rows}
                ON CONFLICT (rule, version) DO UPDATE
-               SET worker = excluded.worker, epoch = excluded.epoch, stays_until = excluded.stays_until
+               SET worker = excluded.worker, engine = excluded.engine, epoch = excluded.epoch, stays_until = excluded.stays_until
                WHERE p.epoch + 1 = excluded.epoch
                RETURNING rule";
-    let done: Vec<(String,)> = bulk::fetch(transaction, sql, 5, orders, |row, Order { rule, to, .. }| {
+    let done: Vec<(String,)> = bulk::fetch(transaction, sql, 6, orders, |row, Order { rule, to, .. }| {
         let (epoch, stays_until) = rule.placement.as_ref().map_or((1, now), |place| (place.epoch + 1, stays_until));
-        row.bind(&rule.rule.id).bind(i64::from(rule.rule.version)).bind(*to).bind(epoch).bind(stays_until)
+        let row = row.bind(&rule.rule.id).bind(i64::from(rule.rule.version)).bind(*to);
+        row.bind(engines.get(to).copied().unwrap_or(NATIVE_ENGINE)).bind(epoch).bind(stays_until)
     })
     .await?;
     let done = HashSet::<String>::from_iter(done.into_iter().map(|(id,)| id));

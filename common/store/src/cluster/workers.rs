@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use citypro_model::load::{Load, Resources};
+use citypro_model::api::NATIVE_ENGINE;
+use citypro_model::load::{Load, Resources, STARTING};
 use sqlx::AnyConnection;
 
 use crate::{Counter, json};
@@ -23,11 +24,13 @@ pub struct Member {
     pub capacity: Resources,
     pub is_alive: bool,
     pub is_draining: bool,
+    /// Why its engine is down, if it is.
+    pub outage: Option<String>,
 }
 
 impl Member {
     pub fn takes_rules(&self) -> bool {
-        self.is_alive && !self.is_draining
+        self.is_alive && !self.is_draining && self.outage.is_none()
     }
 }
 
@@ -44,27 +47,30 @@ impl Identity {
 
     /// False if another process has joined under this name.
     pub async fn renew(&self, connection: &mut AnyConnection, until: i64) -> sqlx::Result<bool> {
-        let sql = "INSERT INTO workers (name, incarnation, engine, capacity, expires_at, is_draining, measured)
-                   VALUES ($1, $2, $3, $4, $5, 0, $6)
+        let sql = "INSERT INTO workers (name, incarnation, engine, capacity, expires_at, is_draining, measured, outage)
+                   VALUES ($1, $2, $3, $4, $5, 0, $6, $7)
                    ON CONFLICT (name) DO UPDATE SET expires_at = $5 WHERE workers.incarnation = $2";
         let upsert = sqlx::query(sql).bind(&self.name).bind(&self.incarnation).bind(&self.engine);
         let upsert = upsert.bind(json::to_text(&self.capacity)?).bind(until).bind(json::to_text(&Load::default())?);
-        Ok(upsert.execute(connection).await?.rows_affected() == 1)
+        let outage = (self.engine != NATIVE_ENGINE).then_some(STARTING);
+        Ok(upsert.bind(outage).execute(connection).await?.rows_affected() == 1)
     }
 
     pub async fn report(&self, connection: &mut AnyConnection, load: &Load) -> sqlx::Result<()> {
-        let update = sqlx::query("UPDATE workers SET measured = $3 WHERE name = $1 AND incarnation = $2");
-        update.bind(&self.name).bind(&self.incarnation).bind(json::to_text(load)?).execute(connection).await.map(drop)
+        let update = sqlx::query("UPDATE workers SET measured = $3, outage = $4 WHERE name = $1 AND incarnation = $2");
+        let update = update.bind(&self.name).bind(&self.incarnation).bind(json::to_text(load)?);
+        update.bind(load.outage.as_ref().map(|cause| cause.replace('\0', ""))).execute(connection).await.map(drop)
     }
 }
 
 /// In order of name.
 pub async fn list(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Member>> {
-    let sql = "SELECT name, engine, capacity, expires_at, is_draining FROM workers ORDER BY name";
-    let rows: Vec<(String, String, String, i64, i64)> = sqlx::query_as(sql).fetch_all(connection).await?;
-    let member = |(name, engine, capacity, expires_at, is_draining): (_, _, String, i64, i64)| {
+    let sql = "SELECT name, engine, capacity, expires_at, is_draining, outage FROM workers ORDER BY name";
+    let rows: Vec<(String, String, String, i64, i64, Option<String>)> =
+        sqlx::query_as(sql).fetch_all(connection).await?;
+    let member = |(name, engine, capacity, expires_at, is_draining, outage): (_, _, String, i64, i64, _)| {
         let capacity = json::from_text(&capacity)?;
-        Ok(Member { name, engine, capacity, is_alive: expires_at > now, is_draining: is_draining != 0 })
+        Ok(Member { name, engine, capacity, is_alive: expires_at > now, is_draining: is_draining != 0, outage })
     };
     rows.into_iter().map(member).collect()
 }

@@ -1,0 +1,193 @@
+//! Runs rules on an engine in another process.
+//!
+//! ```text
+//! topic ─► reader ─► relay ─► session ═► engine ═► session ─► relay ─► outbox ─► alerts topic
+//! ```
+//!
+//! The engine is given plans and rows, and gives results. Reading, ids, publishing and checkpoints stay here. It keeps
+//! no state that outlives it: a rule always starts on it by reading again the span of time that it depends on.
+
+mod offers;
+mod process;
+mod protocol;
+mod relay;
+mod session;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use citypro_broker::retry::Backoff;
+use citypro_model::link::{AssignedRule, Assignment};
+use citypro_model::load::{Load, Offer, STARTING};
+use citypro_model::result::RuleVersion;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use self::offers::{Assessor, Verdicts};
+pub use self::process::{Connection, EngineCommand, Launcher};
+pub use self::protocol::{Event, Hello, PROTOCOL, Usage};
+use self::relay::{Relay, Report};
+pub use self::session::{Feeder, Run, Session};
+use crate::{Runner, Standing, TENDING_INTERVAL};
+
+/// A rule that the engine has failed is refused for this many times its patience, so that it can go elsewhere.
+const REST_AFTER_FAILURE: u32 = 3;
+
+type Assignments = watch::Receiver<Option<Arc<Assignment>>>;
+
+impl Runner {
+    /// As [`Self::run`], on another engine, and until it is dropped. [`Self::load`] says which of `candidates` the
+    /// engine can run, and whether it is down.
+    pub async fn run_on(&self, engine: &dyn Launcher, assignments: Assignments, candidates: Assignments) {
+        let mut backoff = Backoff::new("running the engine");
+        self.note_outage(STARTING);
+        loop {
+            let opened = async { Session::open(engine.launch()?, self.settings.engine_patience).await };
+            let cause = match opened.await {
+                Ok(session) => Host::new(self, session).serve(assignments.clone(), candidates.clone()).await,
+                Err(error) => format!("{error:#}"),
+            };
+            self.note_outage(&cause);
+            backoff.after(cause).await;
+        }
+    }
+
+    fn note_outage(&self, cause: &str) {
+        let mut board = self.board();
+        let Load { cpu_seconds, received_bytes, .. } = board.load;
+        board.load = Load { outage: Some(cause.into()), cpu_seconds, received_bytes, ..Load::default() };
+        board.standings = None;
+    }
+}
+
+/// One engine process, and the rules on it.
+struct Host<'a> {
+    runner: &'a Runner,
+    session: Session,
+    news: Mutex<News>,
+}
+
+#[derive(Default)]
+struct News {
+    /// `None` until the engine has been asked about every rule.
+    verdicts: Option<Verdicts>,
+    reports: BTreeMap<RuleVersion, Report>,
+    failures: BTreeMap<RuleVersion, String>,
+}
+
+impl<'a> Host<'a> {
+    fn new(runner: &'a Runner, session: Session) -> Self {
+        tracing::info!("the engine is {}", session.hello.description);
+        Self { runner, session, news: Mutex::default() }
+    }
+
+    /// Gives why the engine has ended.
+    async fn serve(&self, assignments: Assignments, candidates: Assignments) -> String {
+        let duties = async {
+            tokio::join!(self.keep_assessing(candidates), self.keep_running(assignments), self.keep_posting())
+        };
+        tokio::select! {
+            cause = self.session.ended() => cause,
+            _ = duties => "its worker is stopping".into(),
+        }
+    }
+
+    async fn keep_assessing(&self, mut candidates: Assignments) {
+        let mut assessor = Assessor::default();
+        candidates.mark_changed();
+        while candidates.changed().await.is_ok() {
+            let Some(all) = candidates.borrow_and_update().clone() else { continue };
+            match assessor.assess(&self.session, all).await {
+                Ok(verdicts) => self.news().verdicts = Some(verdicts),
+                Err(error) => tracing::error!("the engine cannot be offered new rules: {error:#}"),
+            }
+        }
+    }
+
+    async fn keep_running(&self, mut assignments: Assignments) {
+        let (mut relays, mut stops) = (FuturesUnordered::new(), HashMap::<RuleVersion, CancellationToken>::new());
+        assignments.mark_changed();
+        loop {
+            tokio::select! {
+                Some(()) = relays.next() => continue,
+                changed = assignments.changed() => if changed.is_err() { return },
+            }
+            let assignment = assignments.borrow_and_update().clone().unwrap_or_default();
+            let has_left = |rule: &RuleVersion| assignment.rules.iter().all(|assigned| assigned.rule != *rule);
+            for (rule, stop) in stops.extract_if(|rule, _| has_left(rule)) {
+                stop.cancel();
+                self.news().reports.remove(&rule);
+            }
+            for assigned in &assignment.rules {
+                stops.entry(assigned.rule.clone()).or_insert_with(|| {
+                    let stop = CancellationToken::new();
+                    relays.push(self.keep_relaying(assigned.clone(), assignments.clone(), stop.clone()));
+                    stop
+                });
+            }
+        }
+    }
+
+    async fn keep_relaying(&self, assigned: AssignedRule, assignments: Assignments, stop: CancellationToken) {
+        let rule = &assigned.rule;
+        loop {
+            let relaying = async {
+                let assignment = assignments.borrow().clone().unwrap_or_default();
+                let relay = Relay::start(self.runner, &self.session, &assigned, assignment).await?;
+                relay.run(assignments.clone(), |report| self.note(rule, report)).await
+            };
+            let Some(outcome) = stop.run_until_cancelled(relaying).await else { break };
+            let Err(error) = outcome else { continue };
+            tracing::error!("the engine has failed rule `{}`: {error:#}", assigned.name);
+            self.news().reports.remove(rule);
+            self.news().failures.insert(rule.clone(), format!("{error:#}"));
+            sleep(self.runner.settings.engine_patience * REST_AFTER_FAILURE).await;
+            self.news().failures.remove(rule);
+        }
+    }
+
+    fn note(&self, rule: &RuleVersion, report: Report) {
+        let load = &mut self.runner.board().load;
+        load.cpu_seconds += report.cpu_seconds;
+        load.received_bytes += report.received_bytes;
+        self.news().reports.insert(rule.clone(), report);
+    }
+
+    async fn keep_posting(&self) {
+        loop {
+            self.post();
+            sleep(TENDING_INTERVAL).await;
+        }
+    }
+
+    fn post(&self) {
+        let (mut board, news) = (self.runner.board(), self.news());
+        let News { verdicts: Some(verdicts), reports, failures } = &*news else { return };
+        let mut offer = Offer { slots: self.session.hello.slots, ..Offer::default() };
+        for (rule, verdict) in verdicts {
+            match failures.get(rule).or(verdict.as_ref().err()) {
+                Some(reason) => offer.refused.push((rule.clone(), reason.clone())),
+                None => offer.accepted.push(rule.clone()),
+            }
+        }
+        let running = reports.iter().map(|(rule, report)| (rule.clone(), report.standing.clone()));
+        let failed =
+            failures.iter().map(|(rule, cause)| (rule.clone(), Standing::refused(format!("it cannot run: {cause}"))));
+        board.standings = Some(running.chain(failed).collect());
+        board.load = Load {
+            rules: reports.values().filter_map(|report| report.rule.clone()).collect(),
+            feeds: reports.values().flat_map(|report| report.feeds.clone()).collect(),
+            readers: reports.values().map(|report| report.feeds.len() as u64).sum(),
+            offer: Some(offer),
+            outage: None,
+            ..std::mem::take(&mut board.load)
+        };
+    }
+
+    fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

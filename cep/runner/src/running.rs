@@ -1,0 +1,215 @@
+//! What a host keeps of one rule, whichever engine runs it: its readers, its costs and its trail.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use citypro_broker::Subscriber;
+use citypro_engine::portable::Reach;
+use citypro_engine::{Output, Plan, RuleStatus};
+use citypro_model::link::RuleHealth;
+use citypro_model::load::{Resources, RuleLoad};
+use citypro_model::name::changes_feed;
+use citypro_model::result::{RuleResult, RuleVersion};
+use tokio::time::Instant;
+
+use crate::checkpoint::{Checkpoint, Cursor, Inputs, Replay, SavedInput};
+use crate::going_on::RunAhead;
+use crate::meter::{Rate, cpu_seconds_of};
+use crate::reader::{Reader, Taken};
+use crate::readers::{ReaderId, Readers};
+use crate::trail::Trail;
+use crate::{Standing, results};
+
+pub struct Running {
+    pub version: RuleVersion,
+    pub plan: Plan,
+    pub inputs: Vec<Input>,
+    pub go_on_after: Option<Duration>,
+    pub run_ahead: Option<RunAhead>,
+    /// It has read something since its last checkpoint.
+    pub is_unsaved: bool,
+    /// Since it last took a message.
+    pub spent: Resources,
+    /// As [`Checkpoint::floor`].
+    floor: i64,
+    trail: Trail,
+    started_at: Instant,
+    lost_results: Option<String>,
+}
+
+pub struct Input {
+    pub reader: ReaderId,
+    missing_rows: u64,
+    newest: i64,
+    cpu: Rate,
+    result_bytes: Rate,
+}
+
+/// One of the tables that a plan reads: a feed's rows, or its revisions, which are timed by when they came.
+pub struct Stream<'a> {
+    pub reader: &'a Reader,
+    pub is_revisions: bool,
+}
+
+impl Stream<'_> {
+    pub fn watermark(&self) -> i64 {
+        if self.is_revisions { self.reader.cursor.clock } else { self.reader.cursor.watermark }
+    }
+}
+
+impl Running {
+    /// `open` gives a reader of a feed at a position.
+    pub fn new(
+        version: RuleVersion,
+        plan: Plan,
+        Checkpoint { inputs, floor, replay, .. }: Checkpoint,
+        mut open: impl FnMut(&str, &Cursor) -> ReaderId,
+    ) -> Self {
+        let input = |(feed, SavedInput { cursor, missing_rows, newest }): (String, _)| Input {
+            reader: open(&feed, &cursor),
+            missing_rows,
+            newest,
+            cpu: Rate::default(),
+            result_bytes: Rate::default(),
+        };
+        let trail =
+            Trail::new(reach_of(&plan), replay.unwrap_or(Replay { inputs: Inputs::new(), given_until: i64::MIN }));
+        let (inputs, started_at) = (inputs.into_iter().map(input).collect(), Instant::now());
+        let (go_on_after, run_ahead, is_unsaved, spent, lost_results) = Default::default();
+        Self {
+            version,
+            plan,
+            inputs,
+            go_on_after,
+            run_ahead,
+            is_unsaved,
+            spent,
+            floor,
+            trail,
+            started_at,
+            lost_results,
+        }
+    }
+
+    /// The same plan over another contract may take rows that are later, and so reach further.
+    pub fn renew(&mut self, plan: Plan) {
+        (self.trail.reach, self.plan, self.run_ahead) = (reach_of(&plan), plan, None);
+    }
+
+    pub fn reader_ids(&self) -> Vec<ReaderId> {
+        self.inputs.iter().map(|input| input.reader).collect()
+    }
+
+    pub fn readers<'a>(&'a self, readers: &'a Readers) -> impl Iterator<Item = &'a Reader> {
+        self.inputs.iter().map(|input| &readers[input.reader])
+    }
+
+    /// In the order of the plan's feeds.
+    pub fn streams<'a>(&'a self, readers: &'a Readers) -> impl Iterator<Item = Stream<'a>> {
+        self.plan.feeds().iter().filter_map(|name| {
+            let own = self.readers(readers).find(|reader| reader.feed() == name);
+            let reader = own.or_else(|| self.readers(readers).find(|reader| changes_feed(reader.feed()) == *name))?;
+            Some(Stream { reader, is_revisions: own.is_none() })
+        })
+    }
+
+    fn watermark(&self, readers: &Readers) -> Option<i64> {
+        self.streams(readers).map(|stream| stream.watermark()).min()
+    }
+
+    /// Does nothing unless `reader` is one of its own.
+    pub fn note_taken(&mut self, reader: ReaderId, taken: &Taken) {
+        let Some(input) = self.inputs.iter_mut().find(|input| input.reader == reader) else { return };
+        let spent = std::mem::take(&mut self.spent);
+        input.cpu.add(spent.cpu, taken.pace);
+        input.result_bytes.add(spent.network, taken.pace);
+        input.missing_rows += taken.delivery.missing_rows;
+        input.newest = input.newest.max(taken.delivery.newest(self.plan.feeds()));
+        self.is_unsaved = true;
+    }
+
+    pub fn results(&mut self, output: &Output, unconfirmed_until: Option<i64>) -> Vec<RuleResult> {
+        let (results, cpu) = cpu_seconds_of(|| results::from_output(&self.version, output, unconfirmed_until));
+        let mut results = results.unwrap_or_else(|error| {
+            self.lost_results = Some(format!("some results could not be written: {error:#}"));
+            Vec::new()
+        });
+        results.retain(|result| result.time >= self.floor);
+        self.spent.cpu += cpu;
+        self.spent.network += results.iter().map(|result| result.data.text().len()).sum::<usize>() as f64;
+        results
+    }
+
+    /// A rule that waits for one feed gathers the rows of its others. Past `limit` it leaves those in the log instead.
+    /// Gives whether its readers may have changed.
+    pub fn hold_back(&mut self, bytes: u64, limit: u64, readers: &mut Readers, log: &Arc<dyn Subscriber>) -> bool {
+        let (slowest, mut has_held) = (self.readers(readers).map(|reader| reader.cursor.watermark).min(), false);
+        for input in &mut self.inputs {
+            if bytes > limit && Some(readers[input.reader].cursor.watermark) > slowest {
+                (input.reader, has_held) = (readers.hold(log, input.reader), true);
+            } else if bytes <= limit / 2 {
+                readers.release(input.reader);
+            }
+        }
+        has_held
+    }
+
+    /// With the native engine's state.
+    pub fn checkpoint(&mut self, readers: &Readers, state: Vec<u8>) -> Checkpoint {
+        let inputs = self.saved_inputs(readers);
+        let given_until = self.watermark(readers).and_then(|watermark| self.trail.given_natively(watermark));
+        let replay = given_until.map(|given_until| self.trail.advance(&inputs, given_until));
+        Checkpoint { inputs, floor: self.floor, replay, state }
+    }
+
+    /// Where it could start again, now that it has given every result from before `given_until`.
+    pub fn replay(&mut self, readers: &Readers, given_until: i64) -> Replay {
+        self.trail.advance(&self.saved_inputs(readers), given_until)
+    }
+
+    fn saved_inputs(&self, readers: &Readers) -> Inputs {
+        let saved = |&Input { reader, missing_rows, newest, .. }: &Input| {
+            let reader = &readers[reader];
+            (reader.feed().to_owned(), SavedInput { cursor: reader.cursor.clone(), missing_rows, newest })
+        };
+        self.inputs.iter().map(saved).collect()
+    }
+
+    fn offsets(&self, readers: &Readers) -> BTreeMap<String, u64> {
+        self.readers(readers).map(|reader| (reader.feed().to_owned(), reader.cursor.position.offset)).collect()
+    }
+
+    pub fn standing(&self, name: &str, status: RuleStatus, readers: &Readers) -> Standing {
+        let gap = self.inputs.iter().find(|input| input.missing_rows > 0).map(|input| {
+            let feed = readers[input.reader].feed();
+            format!("{} rows of `{feed}` were lost or had expired before it read them", input.missing_rows)
+        });
+        let degraded = status.degraded.or(gap).or_else(|| self.lost_results.clone());
+        Standing {
+            health: RuleHealth { state_bytes: status.state_bytes, faults: status.faults, degraded },
+            offsets: self.offsets(readers),
+            reached: self.watermark(readers).map(|time| (name.to_owned(), time)),
+        }
+    }
+
+    /// `reached` is left for the caller, who knows which checkpoints are durable.
+    pub fn load(&self, state_bytes: u64, readers: &Readers, averaging: Duration) -> RuleLoad {
+        let costs = self.inputs.iter().map(|input| {
+            let (cpu, network) = (input.cpu.per_second(), input.result_bytes.per_second());
+            Resources { cpu, memory: 0.0, network } * readers[input.reader].liveliness(averaging)
+        });
+        let is_measured = self.started_at.elapsed() >= averaging;
+        RuleLoad {
+            rule: self.version.clone(),
+            cost: is_measured.then(|| Resources { memory: state_bytes as f64, ..costs.sum() }),
+            lag_seconds: self.readers(readers).map(Reader::lag_seconds).fold(0.0, f64::max),
+            offsets: self.offsets(readers),
+            reached: i64::MIN,
+        }
+    }
+}
+
+fn reach_of(plan: &Plan) -> Option<Reach> {
+    plan.portable().ok()?.reach()
+}
