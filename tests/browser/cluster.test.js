@@ -7,7 +7,7 @@ import { fileURLToPath } from "node:url";
 
 import { Server, inspect, launchBrowser, signIn, visit } from "./stack.js";
 
-let browser, server, spare;
+let browser, server, spare, broken;
 
 before(async () => {
   const { CITYPRO_TEST_KAFKA: kafka, CITYPRO_TEST_POSTGRES: postgres, CITYPRO_TEST_PSQL: psql } = process.env;
@@ -17,11 +17,13 @@ before(async () => {
   const backend = ["--broker", `kafka://${kafka}`, "--database", new URL(name, postgres).href];
   server = new Server("up", fileURLToPath(new URL("city/city.toml", import.meta.url)), ...backend);
   spare = new Server("cep", "--name", "spare", "--cpu", "0.5", ...backend);
+  const engine = ["sh", "-c", "echo 'error: the cluster at flink:8081 does not answer' >&2; exit 1"];
+  broken = new Server("cep", "--name", "broken", ...backend, "--engine", "flink", "--", ...engine);
   await server.start();
   browser = await launchBrowser();
 });
 
-after(() => Promise.all([browser?.close(), server?.remove(), spare?.remove()]));
+after(() => Promise.all([browser?.close(), server?.remove(), spare?.remove(), broken?.remove()]));
 
 test("an administrator sees the workers and their rules, moves a rule, drains a worker and changes the policy", async () => {
   const { page, faults } = await visit(browser, server.url);
@@ -46,6 +48,10 @@ test("an administrator sees the workers and their rules, moves a rule, drains a 
   await page.getByRole("button", { name: "Move it" }).click();
   await page.getByRole("row", { name: /All reports.*spare.*admin moved it/ }).waitFor();
   await second.getByText("Rules: 1. Feeds: 1.").waitFor();
+  await broken.start();
+  await page.getByRole("article", { name: "broken" }).getByText("down: the cluster at flink:8081 does not answer").waitFor();
+  await server.call("PUT", "rules/pinned", { sql: "SELECT * FROM reports", engine: "flink" });
+  await page.getByRole("row", { name: /Pinned.*Not running.*pinned to the flink engine/ }).waitFor();
   await inspect(page, "cluster");
 
   await second.getByRole("button", { name: "Drain" }).click();

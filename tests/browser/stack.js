@@ -30,14 +30,16 @@ export class Server {
 
   /** @param {...string} command */
   constructor(...command) {
-    this.#arguments = [...command, "--data", this.#data];
+    this.#arguments = command;
   }
 
   /** Started again, it keeps its data and its address. */
   async start() {
     assert.ok(process.env.CITYPRO_BIN, "set CITYPRO_BIN to the citypro binary, or use scripts/test");
     const listen = this.url ? new URL(this.url).host : "127.0.0.1:0";
-    this.#process = spawn(process.env.CITYPRO_BIN, [...this.#arguments, "--listen", listen], {
+    const end = this.#arguments.includes("--") ? this.#arguments.indexOf("--") : this.#arguments.length;
+    const command = this.#arguments.toSpliced(end, 0, "--data", this.#data, "--listen", listen);
+    this.#process = spawn(process.env.CITYPRO_BIN, command, {
       env: { ...process.env, CITYPRO_ADMIN_PASSWORD: PASSWORD },
       stdio: ["ignore", "pipe", "inherit"],
     });

@@ -117,8 +117,7 @@ fn PolicyChooser(status: Status) -> impl IntoView {
 #[component]
 fn Moves(moves: Vec<RuleMove>) -> impl IntoView {
     if moves.is_empty() {
-        let hint =
-            "A rule moves when load is uneven, when its worker is drained or goes, or when an administrator moves it.";
+        let hint = "A rule moves when load is uneven, when its worker is drained or goes, when its engine fails, or when an administrator moves it.";
         return view! { <Empty title="No moves" hint /> }.into_any();
     }
     let city = expect_context::<City>();

@@ -58,7 +58,7 @@ fn RuleRow(status: Status, name: String, start_moving: UnsyncCallback<PlacedRule
     view! {
         <tr>
             <th scope="row">{label}<small>{text(|rule| Some(rule.feeds.join(", ")))}</small></th>
-            <td>{worker}</td>
+            <td class="wrap">{worker}<small dir="auto">{text(whereabouts)}</small></td>
             {cell(|rule| Some(cores_in_words(rule.cost?.cpu)))}
             {cell(|rule| Some(bytes_in_words(rule.cost?.memory)))}
             {cell(|rule| Some(format!("{}/s", bytes_in_words(rule.cost?.network))))}
@@ -68,12 +68,23 @@ fn RuleRow(status: Status, name: String, start_moving: UnsyncCallback<PlacedRule
     }
 }
 
+/// Its engine and its pin, or else what is wrong with where it is.
+fn whereabouts(rule: &PlacedRule) -> Option<String> {
+    let usual = || {
+        let pin = if rule.pinned_to.is_some() && rule.pinned_to == rule.engine { ", pinned" } else { "" };
+        Some(format!("{} engine{pin}", wording::name(rule.engine.as_ref()?)))
+    };
+    rule.problem.as_deref().map(wording::capitalised).or_else(usual)
+}
+
 #[component]
 fn MoveForm(status: Status, rule: PlacedRule, is_open: RwSignal<bool>) -> impl IntoView {
     let workers = status.fetched.value.get_untracked().into_iter().flat_map(|cluster| cluster.workers);
     let others =
         workers.filter(|worker| worker.state == WorkerState::Running && rule.worker.as_ref() != Some(&worker.name));
-    let options = Vec::from_iter(others.map(|worker| (worker.name.clone(), worker.name)));
+    let options = Vec::from_iter(
+        others.map(|worker| (worker.name.clone(), format!("{} ({} engine)", worker.name, worker.engine))),
+    );
     let Some((first, _)) = options.first() else {
         return view! { <p>"No other worker is running."</p> }.into_any();
     };
@@ -87,7 +98,7 @@ fn MoveForm(status: Status, rule: PlacedRule, is_open: RwSignal<bool>) -> impl I
     view! {
         <Form task submit="Move it" on_submit=send>
             <SelectField label="To" value=to options />
-            <p class="hint">"It takes its state along. Balancing then leaves it alone for an hour."</p>
+            <p class="hint">"It takes its state along, or for another engine reads its recent rows again. Balancing then leaves it alone for an hour."</p>
         </Form>
     }
     .into_any()

@@ -5,7 +5,7 @@ use citypro_model::load::{Resources, bytes_in_words, cores_in_words};
 use leptos::prelude::*;
 
 use super::{Status, lag, percent};
-use crate::ui::{Badge, Empty, Problem, Task};
+use crate::ui::{Badge, Empty, Notice, Problem, Task};
 use crate::{api, wording};
 
 #[component]
@@ -26,7 +26,7 @@ fn WorkerCard(status: Status, name: String) -> impl IntoView {
     let (own, path) = (name.clone(), StoredValue::new(format!("cluster/workers/{}/drain", api::segment(&name))));
     let worker = status.part(move |cluster| cluster.workers.iter().find(|worker| worker.name == own).cloned());
     let (state, task) = (Memo::new(move |_| worker.read().as_ref().map(|worker| worker.state)), Task::default());
-    let is_running = move || state.get() == Some(WorkerState::Running);
+    let is_running = move || matches!(state.get(), Some(WorkerState::Running | WorkerState::EngineDown));
     let toggle = move |_| match is_running() {
         true => task.run(api::put(path.get_value(), ()), move |()| status.fetched.reload()),
         false => task.run(api::delete(path.get_value()), move |()| status.fetched.reload()),
@@ -49,12 +49,12 @@ fn WorkerCard(status: Status, name: String) -> impl IntoView {
 
 #[component]
 fn Figures(worker: Worker) -> impl IntoView {
-    let Worker { engine, state, is_coordinator, capacity, demand, rules, feeds, lag_seconds, .. } = worker;
+    let Worker { engine, state, outage, is_coordinator, capacity, demand, rules, feeds, lag_seconds, .. } = worker;
     let tone = match state {
         WorkerState::Running => "good",
         WorkerState::Draining => "warning",
         WorkerState::Drained => "plain",
-        WorkerState::Gone => "critical",
+        WorkerState::EngineDown | WorkerState::Gone => "critical",
     };
     let shares = demand.shares_of(capacity);
     let sizes = [
@@ -87,6 +87,9 @@ fn Figures(worker: Worker) -> impl IntoView {
             {is_coordinator.then(|| view! { <Badge tone="accent" text="Coordinator" /> })}
             <Badge tone="plain" text=format!("{} engine", wording::name(&engine)) />
         </p>
+        {outage.map(|cause| view! {
+            <Notice tone="critical">{format!("Its engine is down: {cause}. Rules that can run elsewhere go there.")}</Notice>
+        })}
         <dl class="uses">{meters.collect_view()}</dl>
         <p class="hint">{format!("Rules: {}. Feeds: {feeds}. Lag: {}.", wording::count(rules), lag(lag_seconds).to_lowercase())}</p>
     }
