@@ -19,6 +19,12 @@ fail() {
     exit 1
 }
 
+# Prints the comment that the running script opens with, and ends it.
+usage() {
+    awk 'NR > 1 { if (!sub(/^# ?/, "")) exit; print }' "$0"
+    exit
+}
+
 has() { command -v "$1" >/dev/null 2>&1; }
 
 # Installs those of these Debian packages that are missing.
@@ -112,11 +118,15 @@ need_browser() {
     export CITYPRO_CHROMIUM
 }
 
-need_node_modules() {
+need_node() {
     if ! has npm || ! node -e 'process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)'; then
         need_conda "$CACHE/node" nodejs=22
         PATH=$CACHE/node/bin:$PATH
     fi
+}
+
+need_node_modules() {
+    need_node
     if [ ! "$ROOT/tests/browser/node_modules" -nt "$ROOT/tests/browser/package-lock.json" ]; then
         say "Installing with npm: the browser tests' packages"
         npm --prefix "$ROOT/tests/browser" ci --no-audit --no-fund --loglevel error >&2

@@ -2,6 +2,7 @@
 
 mod crowd;
 mod faults;
+mod flink;
 mod night;
 mod outages;
 mod state;
