@@ -10,6 +10,11 @@ if [ "$(id -u)" = 0 ]; then PROGRAMS=/var/cache/citypro/servers; else PROGRAMS=$
 # And Mosquitto, which shares its folder. Debian's packages of these two would also start them as services.
 need_postgres() { need_conda "$PROGRAMS" postgresql mosquitto; }
 
+need_clients() {
+    need_conda "$PROGRAMS-clients" python=3.12 psycopg psycopg2 pandas sqlalchemy python-duckdb
+    export CITYPRO_TEST_PYTHON=$PROGRAMS-clients/bin/python
+}
+
 need_servers() {
     need_postgres
     if ! has mariadbd; then
@@ -22,7 +27,7 @@ need_servers() {
     fi
     need_conda "$PROGRAMS-mail" mailpit
     need_conda "$PROGRAMS-stores" mongodb seaweedfs
-    need_conda "$PROGRAMS-clients" python=3.12 psycopg psycopg2 pandas sqlalchemy python-duckdb
+    need_clients
     has xmllint || need_packages libxml2-utils
     has curl || need_packages curl
     has jq || need_packages jq
@@ -169,7 +174,6 @@ stop_servers() {
 start_servers() {
     SERVERS=$(mktemp -d)
     trap stop_servers EXIT
-    export CITYPRO_TEST_PSQL=$PROGRAMS/bin/psql CITYPRO_TEST_PYTHON=$PROGRAMS-clients/bin/python
     start_postgres
     start_mariadb
     start_mosquitto

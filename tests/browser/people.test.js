@@ -111,7 +111,7 @@ test("an auditor is shown no control room", async (context) => {
 test("a name at the provider is nobody's here until an administrator links it", async (context) => {
   const { page, signInAs } = await atProvider(context);
   await signInAs("admin");
-  await page.getByText(`whose \`openid\` is ${issuer}#admin`).waitFor();
+  await page.getByText(`whose openid is ${issuer}#admin`).waitFor();
   await page.getByLabel("Password").waitFor();
   await inspect(page, "sign-in-refused");
 });
