@@ -119,7 +119,7 @@ impl Core {
                 retention::keep_enforcing(&self)
             )
         };
-        self.in_turn_with_peers(|| storing()).await;
+        self.in_turn_with_peers(storing).await;
     }
 
     /// The latest stored event time, of any feed.

@@ -117,7 +117,7 @@ impl Expression {
         if is_negated { Operator::Not.tests([self]) } else { self }
     }
 
-    fn is_same_as(self, other: Self) -> Self {
+    fn not_distinct_from(self, other: Self) -> Self {
         let [left_is_null, right_is_null] = [&self, &other].map(|side| Operator::IsNull.tests([side.clone()]));
         let equal = Operator::Equal.tests([self, other]);
         Operator::Case.tests([left_is_null, right_is_null.clone(), right_is_null, Self::truth(false), equal])
@@ -162,7 +162,7 @@ impl Exporter<'_> {
     fn export(&self, expr: &Expr) -> Result<Expression> {
         let data_type = self.data_type(expr)?;
         let kind = type_of(&data_type)?;
-        let is = |inner: &Expr, truth| Ok(self.export(inner)?.is_same_as(Expression::truth(truth)));
+        let is = |inner: &Expr, truth| Ok(self.export(inner)?.not_distinct_from(Expression::truth(truth)));
         Ok(match expr {
             Expr::Column(column) => Column { name: column.name.clone(), kind }.into(),
             Expr::Literal(value, _) => Expression::literal(kind, constant(value)?),
@@ -213,7 +213,7 @@ impl Exporter<'_> {
             GtEq => return self.comparison(Operator::LessOrEqual, right, left),
             IsDistinctFrom | IsNotDistinctFrom => {
                 self.comparison(Operator::Equal, left, right)?;
-                return Ok(self.export(left)?.is_same_as(self.export(right)?).negated_if(*op == IsDistinctFrom));
+                return Ok(self.export(left)?.not_distinct_from(self.export(right)?).negated_if(*op == IsDistinctFrom));
             }
             And => Operator::And,
             Or => Operator::Or,
