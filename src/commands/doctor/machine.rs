@@ -40,7 +40,9 @@ pub fn disk(data: &Path) -> Check {
     let facts = format!("{} has {} free, and a sync takes {sync:.1?}", folder.display(), bytes_in_words(free as f64));
     match free {
         ..TOO_LITTLE_BYTES => Err(Failure::wrong(format!("{facts}; make room"))),
-        ..LITTLE_BYTES => Ok(Finding::Doubtful(format!("{facts}; that leaves little for an outage's backlog"))),
+        TOO_LITTLE_BYTES..LITTLE_BYTES => {
+            Ok(Finding::Doubtful(format!("{facts}; that leaves little for an outage's backlog")))
+        }
         _ if sync > SLOW_SYNC => Ok(Finding::Doubtful(format!("{facts}; an alert waits for four of those"))),
         _ => Ok(Finding::Sound(facts)),
     }
