@@ -5,6 +5,7 @@ pub mod backend;
 mod kafka;
 #[cfg(feature = "city")]
 pub mod mail;
+#[cfg(feature = "city")]
 pub mod openid;
 #[cfg(feature = "city")]
 pub mod platform;
