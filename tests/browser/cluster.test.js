@@ -49,7 +49,10 @@ test("an administrator sees the workers and their rules, moves a rule, drains a 
   await page.getByRole("row", { name: /All reports.*spare.*admin moved it/ }).waitFor();
   await second.getByText("Rules: 1. Feeds: 1.").waitFor();
   await broken.start();
-  await page.getByRole("article", { name: "broken" }).getByText("down: the cluster at flink:8081 does not answer").waitFor();
+  await page
+    .getByRole("article", { name: "broken" })
+    .getByText("down: the cluster at flink:8081 does not answer")
+    .waitFor();
   await server.call("PUT", "rules/pinned", { sql: "SELECT * FROM reports", engine: "flink" });
   await page.getByRole("row", { name: /Pinned.*Not running.*pinned to the flink engine/ }).waitFor();
   await inspect(page, "cluster");
