@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use indexmap::IndexMap;
 
-use crate::data::{Selection, conform, storable};
+use crate::data::{conform, storable};
+use crate::family::{Families, Round};
 use crate::index::ConditionIndex;
 use crate::limits::DEFAULT_STATE_BUDGET_BYTES;
 use crate::plan::Step;
@@ -24,6 +25,7 @@ pub struct Engine {
 /// The rules that read one feed, by their places in [`Engine::rules`].
 struct Readers {
     index: ConditionIndex,
+    families: Families,
     /// The others have no use for a watermark.
     stateful: Vec<usize>,
 }
@@ -111,27 +113,13 @@ impl Engine {
 
     /// As [`Self::push`], for the rules whose work `turn` calls.
     pub fn push_by_turns(&mut self, feed: &str, rows: Rows, turn: Turn) -> Vec<Output> {
-        let late = rows.timeliness.filter(|marks| marks.iter().any(|mark| *mark != Timeliness::OnTime));
-        let mut outputs = Vec::new();
-        let index = &mut readers(&mut self.readers, &self.rules, feed).index;
-        index.select(rows.batch, |rule, selection| {
-            let Some((name, rule)) = self.rules.get_index_mut(rule) else { return };
-            turn(name, &mut || {
-                let Some(marks) = late else { return rule.push(feed, rows, selection, &self.setting, &mut outputs) };
-                let takes_late_rows = rule.plan.late_horizons.contains_key(feed);
-                let mut timely = selection
-                    .map_or_else(|| (0..rows.batch.num_rows() as u32).collect(), |chosen| chosen.rows.to_vec());
-                timely.retain(|row| match marks.get(*row as usize) {
-                    Some(Timeliness::Late) => false,
-                    Some(Timeliness::WithinHorizon) => takes_late_rows,
-                    Some(Timeliness::OnTime) | None => true,
-                });
-                let selection =
-                    Selection { rows: &timely, met: selection.map_or(0, |chosen| chosen.met), pooled: None };
-                rule.push(feed, rows, Some(selection), &self.setting, &mut outputs);
-            });
-        });
-        outputs
+        let timeliness = rows.timeliness.filter(|marks| marks.iter().any(|mark| *mark != Timeliness::OnTime));
+        let Readers { index, families, .. } = readers(&mut self.readers, &self.rules, feed);
+        let (rows, rules, setting) = (Rows { timeliness, ..rows }, &mut self.rules, &self.setting);
+        let mut round = Round { feed, rows, rules, setting, turn, outputs: Vec::new() };
+        index.select(rows.batch, |rule, selection| families.run(rule, selection, &mut round));
+        families.finish(&mut round);
+        round.outputs
     }
 
     /// Promises that no later on-time row of `feed` is earlier than `watermark`. `i64::MAX` ends the feed.
@@ -194,7 +182,8 @@ fn readers<'a>(
         let plans = rules.values().map(|rule| &rule.plan).enumerate();
         let plans: Vec<_> = plans.filter(|(_, plan)| plan.feeds().iter().any(|read| read == feed)).collect();
         let stateful = plans.iter().filter(|(_, plan)| !plan.is_stateless()).map(|(rule, _)| *rule).collect();
-        Readers { index: ConditionIndex::new(feed, &plans), stateful }
+        let index = ConditionIndex::new(feed, &plans);
+        Readers { families: Families::new(&plans, &index), index, stateful }
     })
 }
 

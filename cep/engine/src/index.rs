@@ -88,6 +88,11 @@ impl ConditionIndex {
         index
     }
 
+    /// The conditions that a rule's rows are sure to meet, if they are found by value.
+    pub fn met(&self, rule: usize) -> ConditionSet {
+        self.met[rule]
+    }
+
     /// Rules that are too few to index are given every row.
     fn is_worthwhile<T>(&mut self, rules: &[(usize, T)]) -> bool {
         if rules.len() < FEWEST_RULES_TO_INDEX {

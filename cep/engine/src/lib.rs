@@ -28,6 +28,7 @@ mod catalog;
 mod data;
 mod engine;
 mod error;
+mod family;
 mod functions;
 mod index;
 pub mod limits;

@@ -1,5 +1,6 @@
 //! A rule's results.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -15,8 +16,9 @@ pub struct Output {
     pub rule: Arc<str>,
     /// In the plan's [`schema`](crate::Plan::schema).
     pub rows: RecordBatch,
-    /// The same rows, as operators hold them.
-    pub(crate) batch: Batch,
+    /// The same rows, as operators hold them, from `start` on. Other rules' results may lie around them.
+    pub(crate) batch: Arc<Batch>,
+    pub(crate) start: usize,
     pub(crate) sources: Sources,
 }
 
@@ -35,7 +37,7 @@ impl Output {
     /// When it happened: a row's time, a pair's later time, a window's end, an absence's deadline, or the time of a
     /// match's last row.
     pub fn time(&self, row: usize) -> i64 {
-        self.batch.times[row]
+        self.batch.times[self.place_in_batch(row)]
     }
 
     /// The longitude and latitude of its first point that is not null, or else of its columns `lon` and `lat`.
@@ -51,7 +53,7 @@ impl Output {
     /// Up to [`MAX_EVIDENCE`](crate::limits::MAX_EVIDENCE) of the rows that caused it.
     pub fn evidence(&self, row: usize) -> Vec<RowRef> {
         let mut evidence = Vec::new();
-        for id in self.batch.origins.get(row).rows() {
+        for id in self.batch.origins.get(self.place_in_batch(row)).rows() {
             let Some((feed, edge)) = self.sources.get(id).cloned() else { continue };
             let row = RowRef { feed, edge, sequence: id.sequence };
             if !evidence.contains(&row) {
@@ -64,9 +66,9 @@ impl Output {
     /// Identifies the result, the same under any batching, interleaving or restore. Results that are equal in time and
     /// values are told apart by the rows that caused them, which needs no state.
     pub fn digest(&self, row: usize) -> [u8; 16] {
-        let origin = self.batch.origins.get(row);
+        let origin = self.batch.origins.get(self.place_in_batch(row));
         let mut bytes = [self.time(row).to_le_bytes(), origin.branch.to_le_bytes()].concat();
-        self.batch.columns.iter().for_each(|column| Cells::new(column).write_key(row, &mut bytes));
+        self.batch.columns.iter().for_each(|column| Cells::new(column).write_key(self.start + row, &mut bytes));
         for id in origin.rows() {
             bytes.extend(id.sequence.to_le_bytes());
             for name in self.sources.get(id).into_iter().flat_map(|(feed, edge)| [feed, edge]) {
@@ -75,5 +77,21 @@ impl Output {
         }
         let hash = blake3::hash(&bytes);
         std::array::from_fn(|index| hash.as_bytes()[index])
+    }
+
+    fn place_in_batch(&self, row: usize) -> usize {
+        assert!(row < self.rows.num_rows(), "row {row} is beyond the last");
+        self.start + row
+    }
+
+    /// The sequence number of the first row that a result cites, if there is such a result.
+    pub(crate) fn first_cited(&self, row: usize) -> Option<u64> {
+        (row < self.rows.num_rows()).then(|| self.batch.origins.get(self.start + row).first.sequence)
+    }
+
+    /// Some of its rows, as another rule's.
+    pub(crate) fn slice_for(&self, rule: &Arc<str>, rows: Range<usize>) -> Self {
+        let (rule, batch, sources) = (rule.clone(), self.batch.clone(), self.sources.clone());
+        Self { rule, rows: self.rows.slice(rows.start, rows.len()), batch, start: self.start + rows.start, sources }
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::data::{Batch, Selection, Sources, conform};
 use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, Tables, shift};
-use crate::{EngineError, Output, Plan, Rows, RuleStatus};
+use crate::{EngineError, Output, Plan, Rows, RuleStatus, Timeliness};
 
 const MAGIC: &[u8; 4] = b"CPRS";
 const FORMAT: u16 = 1;
@@ -71,7 +71,28 @@ impl Rule {
         outputs: &mut Vec<Output>,
     ) {
         let (Rows { batch, first_sequence, .. }, source) = (rows, self.shared.sources.intern(feed, rows.edge));
+        let timely = rows.timeliness.map(|marks| {
+            let takes_late_rows = self.plan.late_horizons.contains_key(feed);
+            let mut timely =
+                selection.map_or_else(|| (0..batch.num_rows() as u32).collect(), |chosen| chosen.rows.to_vec());
+            timely.retain(|row| match marks.get(*row as usize) {
+                Some(Timeliness::Late) => false,
+                Some(Timeliness::WithinHorizon) => takes_late_rows,
+                Some(Timeliness::OnTime) | None => true,
+            });
+            timely
+        });
+        let met = selection.map_or(0, |chosen| chosen.met);
+        let selection = timely.as_ref().map(|rows| Selection { rows, met, pooled: None }).or(selection);
         self.handle(Event::Rows(Arrival { feed, batch, source, first_sequence, selection }), setting, outputs);
+    }
+
+    pub fn has_watermarks(&self) -> bool {
+        !self.shared.watermarks.is_empty()
+    }
+
+    pub fn faults(&self) -> u64 {
+        self.shared.health.faults
     }
 
     pub fn advance(&mut self, feed: &str, watermark: i64, setting: &Setting, outputs: &mut Vec<Output>) {
@@ -154,5 +175,5 @@ fn output(rule: &Arc<str>, plan: &Plan, mut batch: Batch, sources: &Sources) -> 
     let (columns, options) =
         (columns.collect::<Result<_, _>>()?, RecordBatchOptions::new().with_row_count(Some(batch.len())));
     let rows = RecordBatch::try_new_with_options(schema, columns, &options)?;
-    Ok(Output { rule: rule.clone(), rows, batch, sources: sources.clone() })
+    Ok(Output { rule: rule.clone(), rows, batch: Arc::new(batch), start: 0, sources: sources.clone() })
 }

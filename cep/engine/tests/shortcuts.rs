@@ -158,3 +158,28 @@ fn indexed_rules_give_the_results_ids_and_evidence_that_each_would_alone() {
     }
     assert!(compared > 1_000, "only {compared} results were compared");
 }
+
+#[test]
+fn rules_that_share_their_work_keep_their_own_results_and_faults() {
+    let rule =
+        |number: i64| format!("SELECT name, 6 / opens FROM calls WHERE number IN ({number}, 9) AND share > -9.5");
+    let mut bench = (0..5).fold(calls(), |bench, number| bench.rule(&number.to_string(), &rule(number)));
+    let mut time = 0;
+    let mut results = |bench: &mut Bench, calls: &[(i64, bool)]| {
+        let calls = calls.iter().map(|&(key, is_opening)| {
+            time += SECOND;
+            Call { time, key: Some(key), is_opening }
+        });
+        let outputs = send(bench, &calls.collect::<Vec<_>>());
+        let of_rule = |output: &Output| (output.rule.to_string(), lines(std::slice::from_ref(output)));
+        outputs.iter().map(of_rule).collect::<BTreeMap<_, _>>()
+    };
+    let line = |key| format!("{},6", text_of(key));
+
+    let given = results(&mut bench, &[(1, true), (9, true), (7, true), (1, true)]);
+    assert_eq!((given.len(), &given["0"], &given["1"]), (5, &vec![line(9)], &vec![line(1), line(1), line(9)]));
+
+    let given = results(&mut bench, &[(2, false), (3, true)]);
+    assert_eq!(given, BTreeMap::from([("3".into(), vec![line(3)])]));
+    assert_eq!([1, 2, 3].map(|rule| bench.engine.status(&rule.to_string()).unwrap().faults), [0, 1, 0]);
+}

@@ -79,8 +79,8 @@ impl Binder<'_> {
             _ if relation.is_table => None,
             Some(key) => {
                 let arguments: Vec<_> = aggregates.iter().map(|(_, (_, argument))| argument).collect();
-                let sliced_start = relation.node.slice_windows(&key, &arguments);
-                Some(Closing { sliced_start, ..self.close_by(relation, key) })
+                let is_sliced = relation.node.slice_windows(&key, &arguments);
+                Some(Closing { is_sliced, ..self.close_by(relation, key) })
             }
             None => {
                 let time = relation.time_names().first().copied().unwrap_or("time");
@@ -113,7 +113,8 @@ impl Binder<'_> {
             relation.node.sort_within_windows();
             self.rebase(relation, &key);
         }
-        let grid = self.windows.iter().find(|window| window.end == key).and_then(|window| window.grid);
-        Closing { key, offset, grid, sliced_start: None }
+        let window = self.windows.iter().find(|window| window.end == key && window.grid.is_some());
+        let (grid, start) = (window.and_then(|window| window.grid), window.map(|window| window.start.clone()));
+        Closing { key, offset, grid, start, is_sliced: false }
     }
 }

@@ -99,6 +99,17 @@ impl Cells {
         }
     }
 
+    /// As [`Self::value`], into a place that holds a null.
+    #[inline(always)]
+    pub fn read_into(&self, row: usize, place: &mut Value) {
+        match &self.values {
+            _ if self.is_null(row) => {}
+            Values::Int(values) => *place = Value::Int(values.values()[row]),
+            Values::Float(values) => *place = Value::Float(values.values()[row]),
+            _ => *place = self.present_value(row),
+        }
+    }
+
     fn present_value(&self, row: usize) -> Value {
         match &self.values {
             Values::Bool(values) => Value::Bool(values.value(row)),
@@ -112,6 +123,17 @@ impl Cells {
             Values::Text(values) => Value::Text(values.value(row).into()),
             Values::Shape(values) => Value::Text(values.value(row).into()),
             Values::Point(lons, lats) => Value::Point(lons.value(row), lats.value(row)),
+        }
+    }
+
+    /// How many rows, from `row` on, are known to have its value. Only whole numbers and times are compared.
+    pub fn run_from(&self, row: usize) -> usize {
+        match (&self.values, &self.nulls) {
+            (Values::Int(values), None) => run_length(&values.values()[row..]),
+            (Values::Int(values), _) => {
+                (row..values.len()).take_while(|other| self.value(*other) == self.value(row)).count()
+            }
+            _ => 1,
         }
     }
 
@@ -138,6 +160,11 @@ impl Cells {
             _ => None,
         }
     }
+}
+
+/// How many values, from the first on, are equal to it.
+pub fn run_length(values: &[i64]) -> usize {
+    values.iter().take_while(|value| **value == values[0]).count()
 }
 
 fn text_keys(texts: &[u8], offsets: &[i32]) -> (Vec<u8>, Vec<usize>) {

@@ -71,7 +71,7 @@ impl Keys {
         })
     }
 
-    fn push(&mut self, key: &[u8]) {
+    pub(super) fn push(&mut self, key: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.offsets.push(self.bytes.len());
     }
@@ -135,30 +135,5 @@ impl KeyIndex {
         if let Ok(entry) = self.entries.find_entry(hash.wide(), |(_, own)| *own as usize == number) {
             entry.remove();
         }
-    }
-}
-
-/// Distinct keys, numbered in the order in which they came.
-#[derive(Default)]
-pub struct KeySet {
-    keys: Keys,
-    index: KeyIndex,
-}
-
-impl KeySet {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        (0..self.keys.len()).map(|number| self.keys.of(number))
-    }
-
-    #[inline]
-    pub fn find(&self, key: &[u8]) -> Option<usize> {
-        self.index.find(self.index.hash(key), |number| same_key(self.keys.of(number), key))
-    }
-
-    /// Adds a key that is not yet here, and gives its number.
-    pub fn insert(&mut self, key: &[u8]) -> usize {
-        self.index.insert(self.index.hash(key), self.keys.len());
-        self.keys.push(key);
-        self.keys.len() - 1
     }
 }

@@ -3,16 +3,19 @@
 mod batch;
 mod builder;
 mod cells;
+mod key_set;
 mod keys;
 mod origin;
 mod origins;
+mod row_ids;
 mod selection;
 mod value;
 
 pub use batch::{Batch, Row};
 pub use builder::{BatchBuilder, to_array};
-pub use cells::{Cells, conform, storable};
-pub use keys::{KeyHash, KeyIndex, KeySet, Keys, same_key};
+pub use cells::{Cells, conform, run_length, storable};
+pub use key_set::KeySet;
+pub use keys::{KeyHash, KeyIndex, Keys, same_key};
 pub use origin::{Origin, OriginRef, RowId, Sources};
 pub use origins::{Evidence, Origins};
 pub use selection::{ConditionSet, Pool, Selection};

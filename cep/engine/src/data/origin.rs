@@ -19,6 +19,12 @@ impl RowId {
     pub fn unsourced(sequence: u64) -> Self {
         Self { source: u32::MAX, sequence }
     }
+
+    /// The row that comes this many after it from the same source.
+    #[inline]
+    pub fn after(self, rows: usize) -> Self {
+        Self { sequence: self.sequence.wrapping_add(rows as u64), ..self }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

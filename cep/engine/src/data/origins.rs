@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::origin::{OriginRef, RowId, forked};
+use super::row_ids::RowIds;
 use crate::limits::MAX_EVIDENCE;
 
 #[derive(Debug, Clone, Default)]
 pub struct Origins {
-    firsts: Vec<RowId>,
+    firsts: RowIds,
     /// Rows beyond its end are as a feed gave them, which most are.
     details: Vec<Detail>,
     cited: Vec<RowId>,
@@ -21,20 +22,25 @@ struct Detail {
 }
 
 impl Origins {
-    /// Of rows as a feed or a table gives them.
+    /// Of rows that cite no others.
     pub fn of(rows: impl Iterator<Item = RowId>) -> Self {
-        Self { firsts: rows.collect(), ..Self::default() }
+        Self { firsts: RowIds::Listed(rows.collect()), ..Self::default() }
+    }
+
+    /// Of rows as a feed or a table gives them.
+    pub fn consecutive(first: RowId, count: usize) -> Self {
+        Self { firsts: RowIds::Consecutive { first, count }, ..Self::default() }
     }
 
     /// With room for this many rows, which each cite this many others.
     pub fn with_capacity(rows: usize, others: usize) -> Self {
-        let (firsts, details) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+        let (firsts, details) = (RowIds::Listed(Vec::with_capacity(rows)), Vec::with_capacity(rows));
         Self { firsts, details, cited: Vec::with_capacity(rows * others) }
     }
 
     #[inline]
     pub fn get(&self, row: usize) -> OriginRef<'_> {
-        let first = self.firsts[row];
+        let first = self.firsts.get(row);
         self.details.get(row).map_or(OriginRef { first, others: &[], branch: 0 }, |Detail { branch, others }| {
             OriginRef { first, others: &self.cited[others.start as usize..others.end as usize], branch: *branch }
         })
@@ -73,7 +79,7 @@ impl Origins {
             }
             self.details.push(Detail { branch: origin.branch, others });
         }
-        self.firsts.push(origin.first);
+        self.firsts.list().push(origin.first);
     }
 
     /// Makes each row the copy of itself that has its index.
@@ -84,14 +90,14 @@ impl Origins {
 
     pub fn take(&self, rows: &[u32]) -> Self {
         if self.details.is_empty() {
-            return Self::of(rows.iter().map(|row| self.firsts[*row as usize]));
+            return Self { firsts: self.firsts.take(rows), ..Self::default() };
         }
         rows.iter().map(|row| self.get(*row as usize)).collect()
     }
 
     pub fn append(&mut self, other: &Self) {
         (0..other.details.len()).for_each(|row| self.push(other.get(row)));
-        self.firsts.extend_from_slice(&other.firsts[other.details.len()..]);
+        self.firsts.append(&other.firsts, other.details.len());
     }
 
     pub fn split_off(&mut self, at: usize) -> Self {
@@ -99,13 +105,13 @@ impl Origins {
             return Self { firsts: self.firsts.split_off(at), ..Self::default() };
         }
         let rest = (at..self.firsts.len()).map(|row| self.get(row)).collect();
-        self.firsts.truncate(at);
+        self.firsts.list().truncate(at);
         self.details.truncate(at);
         rest
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.firsts[..]) + size_of_val(&self.details[..]) + size_of_val(&self.cited[..])
+        self.firsts.len() * size_of::<RowId>() + size_of_val(&self.details[..]) + size_of_val(&self.cited[..])
     }
 }
 
@@ -150,7 +156,7 @@ impl Evidence {
     }
 
     #[inline]
-    pub fn cite(&mut self, result: usize, RowId { source, sequence }: RowId) {
+    fn cite(&mut self, result: usize, RowId { source, sequence }: RowId) {
         if usize::from(self.counts[result]) < MAX_EVIDENCE - 1 {
             self.counts[result] += 1;
             self.citations.push(Citation { result: result as u32, source, sequence });
@@ -172,6 +178,6 @@ impl Evidence {
             cited[*end as usize] = RowId { source, sequence };
             *end += 1;
         }
-        Origins { firsts: self.firsts.iter().map(|(first, _)| *first).collect(), details, cited }
+        Origins { firsts: RowIds::Listed(self.firsts.iter().map(|(first, _)| *first).collect()), details, cited }
     }
 }

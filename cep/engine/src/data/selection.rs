@@ -11,7 +11,6 @@ pub type ConditionSet = u64;
 
 #[derive(Clone, Copy)]
 pub struct Selection<'a> {
-    /// In ascending order.
     pub rows: &'a [u32],
     /// The conditions that every one of them is known to meet.
     pub met: ConditionSet,

@@ -66,12 +66,13 @@ pub enum Accumulator {
 const ENTRY_BYTES: usize = 24;
 
 impl Aggregate {
+    #[inline]
     pub fn start(&self) -> Accumulator {
         use AggregateKind::*;
-        let bag = Accumulator::Bag { counts: BTreeMap::new(), bytes: 0 };
+        let bag = || Accumulator::Bag { counts: BTreeMap::new(), bytes: 0 };
         match self.kind {
-            _ if self.is_distinct => bag,
-            Percentile { .. } => bag,
+            _ if self.is_distinct => bag(),
+            Percentile { .. } => bag(),
             Count => Accumulator::Count(0),
             IntSum | DecimalSum => Accumulator::Whole { count: 0, sum: Box::default() },
             FloatSum | Mean => Accumulator::Float { count: 0, sum: 0.0 },
@@ -92,7 +93,7 @@ impl Aggregate {
         value.is_null() && !matches!(self.kind, First { ignores_nulls: false } | Last { ignores_nulls: false })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, state: &mut Accumulator, value: Value) {
         if self.skips(&value) {
             return;
@@ -203,17 +204,25 @@ impl Aggregate {
         }
     }
 
+    #[inline]
+    pub fn finish_floats(&self, count: u64, sum: f64) -> Value {
+        match self.kind {
+            _ if count == 0 => Value::Null,
+            AggregateKind::Mean => Value::Float(sum / count as f64),
+            _ => Value::Float(sum),
+        }
+    }
+
     pub fn finish(&self, state: &Accumulator) -> Result<Value, Overflow> {
         const DECIMAL_LIMIT: u128 = 10_u128.pow(38);
         use Accumulator::*;
         Ok(match (state, &self.kind) {
             (Count(count), _) => Value::Int(count.cast_signed()),
-            (Whole { count: 0, .. } | Float { count: 0, .. }, _) => Value::Null,
+            (Float { count, sum }, _) => self.finish_floats(*count, *sum),
+            (Whole { count: 0, .. }, _) => Value::Null,
             (Whole { sum, .. }, _) if sum.1 != 0 || sum.0.unsigned_abs() >= DECIMAL_LIMIT => return Err(Overflow),
             (Whole { sum, .. }, AggregateKind::DecimalSum) => Value::wide(sum.0),
             (Whole { sum, .. }, _) => Value::Int(sum.0.try_into().map_err(|_| Overflow)?),
-            (Float { count, sum }, AggregateKind::Mean) => Value::Float(sum / *count as f64),
-            (Float { sum, .. }, _) => Value::Float(*sum),
             (Moments { count, squares, .. }, AggregateKind::Variance { is_sample, is_rooted })
                 if *count > u64::from(*is_sample) =>
             {

@@ -29,6 +29,7 @@ impl Sliding {
         Self { values: VecDeque::new(), framed: 0, older: Vec::new(), newer: aggregate.start(), value_bytes: 0 }
     }
 
+    #[inline]
     pub fn push(&mut self, aggregate: &Aggregate, frame: Frame, position: i64, value: Value) {
         self.value_bytes += value.bytes() + size_of::<i64>();
         self.values.push_back((position, value));
@@ -46,6 +47,7 @@ impl Sliding {
         }
     }
 
+    #[inline]
     fn pop(&mut self) -> Value {
         let value = self.values.pop_front().map(|(_, value)| value).unwrap_or_default();
         self.value_bytes -= value.bytes() + size_of::<i64>();
@@ -71,8 +73,15 @@ impl Sliding {
         }
     }
 
+    #[inline]
     pub fn finish(&self, aggregate: &Aggregate) -> Result<Value, Overflow> {
-        let Some(mut total) = self.older.last().cloned() else { return aggregate.finish(&self.newer) };
+        let mut total = match (self.older.last(), &self.newer) {
+            (None, newer) => return aggregate.finish(newer),
+            (Some(Accumulator::Float { count, sum }), Accumulator::Float { count: more, sum: extra }) => {
+                return Ok(aggregate.finish_floats(count + more, sum + extra));
+            }
+            (Some(older), _) => older.clone(),
+        };
         aggregate.merge(&mut total, &self.newer);
         aggregate.finish(&total)
     }

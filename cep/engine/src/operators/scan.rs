@@ -44,14 +44,12 @@ impl Operator for FeedScan {
         };
 
         let (columns, values) = (columns(batch, &self.fields, selection)?, times.values());
-        let row_id = |row: u32| RowId { source, sequence: first_sequence.wrapping_add(row.into()) };
+        let origins = Origins::consecutive(RowId { source, sequence: first_sequence }, values.len());
         let rows = match selection {
-            None => {
-                Batch { columns, times: values.to_vec(), origins: Origins::of((0..values.len() as u32).map(row_id)) }
-            }
+            None => Batch { columns, times: values.to_vec(), origins },
             Some(Selection { rows, .. }) => {
                 let times = rows.iter().map(|row| values[*row as usize]).collect();
-                Batch { columns, times, origins: Origins::of(rows.iter().copied().map(row_id)) }
+                Batch { columns, times, origins: origins.take(rows) }
             }
         };
         let timely = self.watermark(context)..i64::MAX;
@@ -93,7 +91,7 @@ impl Operator for TableScan {
     fn read(&mut self, context: &mut Context, emit: Emit) -> Result<()> {
         let Event::Tables { time } = context.event else { return Ok(()) };
         let Some(table) = context.tables.at(&self.name, time) else { return Ok(()) };
-        let origins = Origins::of((0..table.num_rows() as u64).map(RowId::unsourced));
+        let origins = Origins::consecutive(RowId::unsourced(0), table.num_rows());
         let batch =
             Batch { columns: columns(table, &self.fields, None)?, times: vec![time; table.num_rows()], origins };
         emit(context, batch);

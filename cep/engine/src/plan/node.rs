@@ -106,21 +106,22 @@ impl Node {
     }
 
     /// If this node gives the hopping windows that end at `end` and nothing on the way reads their bounds, makes it give
-    /// each row once instead, in a slice as long as the slide. Gives the column of the windows' start.
-    pub fn slice_windows(&mut self, end: &Column, also_read: &[&Column]) -> Option<Column> {
+    /// each row once instead, in a slice as long as the slide. Says whether it did.
+    pub fn slice_windows(&mut self, end: &Column, also_read: &[&Column]) -> bool {
         match &mut self.step {
             Step::Windows(Windows { start, end: own, grid }) => {
                 let is_read = also_read.iter().any(|column| *column == start || *column == own);
                 let divides = grid.size > grid.slide && grid.size % grid.slide == 0;
-                (own == end && divides && !is_read).then(|| {
+                let is_sliced = own == end && divides && !is_read;
+                if is_sliced {
                     grid.size = grid.slide;
-                    start.clone()
-                })
+                }
+                is_sliced
             }
             step @ (Step::Filter(_) | Step::Extend(_)) => {
                 self.inputs[0].slice_windows(end, &[also_read, &step.reads()].concat())
             }
-            _ => None,
+            _ => false,
         }
     }
 

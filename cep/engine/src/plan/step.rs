@@ -120,9 +120,11 @@ pub struct Closing {
     pub offset: i64,
     /// The grid whose windows end at the key, if there is one.
     pub grid: Option<Grid>,
-    /// If the input has each row once, in a slice as long as the grid's slide: the column for its window's start. Each
-    /// window is then put together from its slices.
-    pub sliced_start: Option<Column>,
+    /// The column for the start of those windows.
+    pub start: Option<Column>,
+    /// The input has each row once, in a slice as long as the grid's slide, and each window is put together from its
+    /// slices.
+    pub is_sliced: bool,
 }
 
 #[derive(Debug, Clone)]

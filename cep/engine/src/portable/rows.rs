@@ -116,7 +116,7 @@ impl PortablePlan {
             Batch::from_rows(&Vec::from_iter(schema.fields().iter().map(|field| field.data_type().clone())), rows);
         let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
         let rows = RecordBatch::try_new_with_options(schema, batch.columns.clone(), &options)?;
-        Ok(Output { rule: rule.into(), rows, batch, sources })
+        Ok(Output { rule: rule.into(), rows, batch: batch.into(), start: 0, sources })
     }
 }
 
@@ -124,7 +124,7 @@ impl Output {
     /// These results as another engine must give them. The rule's plan must be portable.
     pub fn portable_rows(&self) -> Vec<Row> {
         let reader = self.batch.reader();
-        let rows = (0..self.batch.len()).map(|row| reader.row(row)).map(|row| {
+        let rows = (0..self.rows.num_rows()).map(|row| reader.row(self.start + row)).map(|row| {
             let cited =
                 row.origin.view().rows().filter_map(|id| {
                     self.sources.get(id).map(|(feed, edge)| (feed.as_str(), edge.as_str(), id.sequence))

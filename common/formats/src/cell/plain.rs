@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 /// Up to 16 digits.
-#[inline]
+#[inline(always)]
 pub(crate) fn count(text: &[u8], cell: Range<usize>) -> Option<i64> {
     match cell.len() {
         length @ 1..=8 => digits(text, cell.start, length),
@@ -14,7 +14,7 @@ pub(crate) fn count(text: &[u8], cell: Range<usize>) -> Option<i64> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn int(text: &[u8], cell: Range<usize>) -> Option<i64> {
     match text.get(cell.start)? {
         b'-' => count(text, cell.start + 1..cell.end).map(|size| -size),
@@ -23,7 +23,7 @@ pub(crate) fn int(text: &[u8], cell: Range<usize>) -> Option<i64> {
 }
 
 /// From one to eight digits, which are checked and summed side by side in one word.
-#[inline]
+#[inline(always)]
 fn digits(text: &[u8], start: usize, length: usize) -> Option<i64> {
     const EACH_BYTE: u64 = u64::MAX / 0xff;
     let word = u64::from_le_bytes(*text.get(start..)?.first_chunk()?);

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 
 use self::window::{SavedWindow, Window};
 use super::{Context, Emit, Operator, Progress, position, positions, shift, types};
-use crate::data::{Batch, BatchBuilder, Keys, Value};
+use crate::data::{Batch, BatchBuilder, Keys, Value, run_length};
 use crate::functions::Aggregate;
 use crate::limits::CHUNK_ROWS;
 use crate::plan::{Closing, Column, Grid, Group, Node};
@@ -42,16 +42,15 @@ impl Grouping {
             group.aggregates.iter().map(|(_, (aggregate, column))| Ok((aggregate.clone(), position(input, column)?)));
         let closes = closing.map(|closing| position(input, &closing.key).map(|key| (key, closing.clone())));
         let slicing = match closing {
-            Some(Closing { key, grid: Some(grid), sliced_start: Some(start), .. }) => Some(Slicing {
+            Some(Closing { key, grid: Some(grid), start: Some(start), is_sliced: true, .. }) => Some(Slicing {
                 grid: *grid,
                 start: position(&group.keys, start).ok(),
                 end: position(&group.keys, key)?,
             }),
             _ => None,
         };
-        let is_bound = |key: &Column| {
-            closing.is_some_and(|closing| closing.key == *key || closing.sliced_start.as_ref() == Some(key))
-        };
+        let is_bound =
+            |key: &Column| closing.is_some_and(|closing| closing.key == *key || closing.start.as_ref() == Some(key));
         Ok(Self {
             keys: positions(input, &group.keys)?,
             distinguishing: positions(input, group.keys.iter().filter(|key| !is_bound(key)))?,
@@ -129,27 +128,35 @@ impl Operator for Grouping {
         let arguments: Vec<_> =
             self.aggregates.iter().map(|(aggregate, column)| (aggregate, batch.cells(*column))).collect();
         let closing_times = self.closes.as_ref().map(|(column, _)| batch.cells(*column));
-        let closing_time =
-            |row| closing_times.as_ref().map_or(Some(batch.times[row]), |times| times.value(row).as_int());
-
-        let mut end = 0;
+        let (mut end, mut groups) = (0, Vec::with_capacity(batch.len()));
         while end < batch.len() {
-            let (start, time) = (end, closing_time(end));
-            end = (start + 1..batch.len()).find(|row| closing_time(*row) != time).unwrap_or(batch.len());
+            let (time, length) = match &closing_times {
+                Some(times) => (times.value(end).as_int(), times.run_from(end)),
+                None => (Some(batch.times[end]), run_length(&batch.times[end..])),
+            };
+            let rows = end..end + length;
+            end = rows.end;
             let Some(window) = time.map(|time| self.windows.entry(time).or_default()) else { continue };
-            for row in start..end {
-                let (key, origin) = (distinguishing.of(row), batch.origins.get(row));
-                let known = window.groups.find(key).inspect(|group| window.evidence.add(*group, origin));
-                let group = known.unwrap_or_else(|| {
+            // In short loops, the processor waits for several rows' memory at once.
+            groups.clear();
+            groups.extend(rows.clone().map(|row| window.groups.find(distinguishing.of(row))));
+            for (row, group) in rows.clone().zip(&mut groups) {
+                let (key, origin) = (|| distinguishing.of(row), batch.origins.get(row));
+                *group = group.or_else(|| window.groups.find(key()));
+                if let Some(group) = *group {
+                    window.evidence.add(group, origin);
+                } else {
                     let totals = arguments.iter().map(|(aggregate, _)| aggregate.start());
-                    window.open(key, keys.iter().map(|cells| cells.value(row)), totals, origin)
-                });
-                let mut bytes = window.bytes;
-                for ((aggregate, cells), total) in arguments.iter().zip(window.totals_mut(group)) {
-                    aggregate.add_cell(total, cells, row, &mut bytes);
+                    *group = Some(window.open(key(), keys.iter().map(|cells| cells.value(row)), totals, origin));
                 }
-                window.bytes = bytes;
             }
+            let mut bytes = window.bytes;
+            for (index, (aggregate, cells)) in arguments.iter().enumerate() {
+                for (row, group) in rows.clone().zip(groups.iter().flatten()) {
+                    aggregate.add_cell(&mut window.totals_mut(*group)[index], cells, row, &mut bytes);
+                }
+            }
+            window.bytes = bytes;
         }
         Ok(())
     }

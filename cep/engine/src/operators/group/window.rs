@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Evidence, KeySet, Origin, OriginRef, RowId, Value};
+use crate::data::{Evidence, KeySet, Origin, OriginRef, Value};
 use crate::functions::Accumulator;
 use crate::limits::MAX_EVIDENCE;
 use crate::operators::keyed::KEY_OVERHEAD_BYTES;
@@ -20,18 +20,13 @@ pub struct Window {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct SavedWindow<'a> {
-    #[serde(borrow)]
-    groups: Vec<(&'a [u8], SavedGroup)>,
-    bytes: usize,
-}
+pub struct SavedWindow<'a>(#[serde(borrow)] Vec<(&'a [u8], SavedGroup)>);
 
 #[derive(Serialize, Deserialize)]
 struct SavedGroup {
     keys: Vec<Value>,
     accumulators: Vec<Accumulator>,
     origin: Origin,
-    also_cited: Vec<RowId>,
 }
 
 impl Window {
@@ -72,16 +67,15 @@ impl Window {
         let origins = self.evidence.origins();
         let groups = self.groups.iter().enumerate().map(|(group, key)| {
             let (keys, accumulators) = (self.keys(group).to_vec(), self.totals(group).to_vec());
-            (key, SavedGroup { keys, accumulators, origin: origins.get(group).into(), also_cited: Vec::new() })
+            (key, SavedGroup { keys, accumulators, origin: origins.get(group).into() })
         });
-        SavedWindow { groups: groups.collect(), bytes: self.bytes }
+        SavedWindow(groups.collect())
     }
 
     pub fn restore(saved: SavedWindow) -> Self {
         let mut window = Self::default();
-        for (key, SavedGroup { keys, accumulators, origin, also_cited }) in saved.groups {
-            let group = window.open(key, keys.into_iter(), accumulators.into_iter(), origin.view());
-            also_cited.into_iter().for_each(|row| window.evidence.cite(group, row));
+        for (key, SavedGroup { keys, accumulators, origin }) in saved.0 {
+            window.open(key, keys.into_iter(), accumulators.into_iter(), origin.view());
         }
         window
     }

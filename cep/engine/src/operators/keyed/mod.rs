@@ -1,23 +1,29 @@
 //! State by key, with its size and its deadlines.
 
+mod prefetch;
 mod timers;
 
 use std::collections::HashMap;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub use self::prefetch::prefetch;
 use self::timers::Timers;
-use crate::data::{KeyHash, KeyIndex, same_key};
+use crate::data::{KeyHash, KeyIndex, Keys, same_key};
 
 pub type Key = Arc<[u8]>;
 pub type KeyMap<T> = HashMap<Key, T, RandomState>;
 
 /// What a map and a timer spend on each key, beyond its bytes.
 pub const KEY_OVERHEAD_BYTES: usize = 96;
+
+/// States are fetched from memory this many at a time, and then all stay in the nearest cache until their turns.
+const FETCHED_AT_ONCE: usize = 32;
 
 pub trait KeyState: Default {
     /// Must take constant time.
@@ -26,6 +32,8 @@ pub trait KeyState: Default {
     fn deadline(&self) -> Option<i64>;
     /// Whether it is as good as a new one, and so can be dropped.
     fn is_empty(&self) -> bool;
+    /// Asks for the memory that it points to, which it is about to need.
+    fn prefetch(&self) {}
 }
 
 /// States lie in numbered slots, and a new key takes the slot that was last freed, which is likely to be in cache.
@@ -44,24 +52,9 @@ struct Slot<S> {
     hash: KeyHash,
     /// 0 while the slot is free.
     bytes: usize,
+    /// The time of the one of its timers that counts, or `i64::MAX`, which no watermark passes.
+    timer: i64,
     state: S,
-}
-
-/// The saved form. Only the entries' keys and states are read back.
-#[derive(Serialize, Deserialize)]
-struct Saved<'a, T> {
-    #[serde(borrow)]
-    entries: Vec<(&'a [u8], SavedEntry<'a, T>)>,
-    timers: Vec<(i64, &'a [u8])>,
-    bytes: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-struct SavedEntry<'a, T> {
-    key: &'a [u8],
-    state: T,
-    timer: Option<i64>,
-    bytes: usize,
 }
 
 impl<S: KeyState> Keyed<S> {
@@ -79,13 +72,39 @@ impl<S: KeyState> Keyed<S> {
 
     #[inline]
     pub fn update(&mut self, key: &[u8], change: impl FnOnce(&mut S)) {
-        self.update_if(key, true, change);
+        self.update_if(key, self.index.hash(key), true, change);
     }
 
-    /// Does nothing for a key that has no state, unless it `may_begin` one.
+    /// Takes each row in turn to its key's state. A row whose key has none is passed over, unless it `may_begin` one.
     #[inline]
-    pub fn update_if(&mut self, key: &[u8], may_begin: bool, change: impl FnOnce(&mut S)) {
-        let hash = self.index.hash(key);
+    pub fn update_each(
+        &mut self,
+        keys: &Keys,
+        may_begin: impl Fn(usize) -> bool,
+        mut change: impl FnMut(usize, &mut S),
+    ) {
+        let hashes = Vec::from_iter((0..keys.len()).map(|row| self.index.hash(keys.of(row))));
+        let mut likely = Vec::with_capacity(FETCHED_AT_ONCE);
+        for (hashes, first) in hashes.chunks(FETCHED_AT_ONCE).zip((0..).step_by(FETCHED_AT_ONCE)) {
+            likely.clear();
+            likely.extend(hashes.iter().filter_map(|hash| self.index.find(*hash, |_| true)));
+            self.free.iter().rev().take(FETCHED_AT_ONCE / 2).for_each(|slot| prefetch(&self.slots[*slot]));
+            self.fetch(likely.iter().copied());
+            for (hash, row) in hashes.iter().zip(first..) {
+                self.update_if(keys.of(row), *hash, may_begin(row), |state| change(row, state));
+            }
+        }
+    }
+
+    /// In short loops, the processor waits for the memory of all of them at once.
+    #[inline]
+    fn fetch(&self, slots: impl Iterator<Item = usize> + Clone) {
+        slots.clone().for_each(|slot| prefetch(&self.slots[slot]));
+        slots.for_each(|slot| self.slots[slot].state.prefetch());
+    }
+
+    #[inline]
+    fn update_if(&mut self, key: &[u8], hash: KeyHash, may_begin: bool, change: impl FnOnce(&mut S)) {
         let slot = match self.index.find(hash, |slot| same_key(&self.slots[slot].key, key)) {
             Some(slot) => slot,
             None if may_begin => self.occupy(key, hash),
@@ -97,7 +116,7 @@ impl<S: KeyState> Keyed<S> {
 
     fn occupy(&mut self, key: &[u8], hash: KeyHash) -> usize {
         let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { key: SmallVec::new(), hash, bytes: 0, state: S::default() });
+            self.slots.push(Slot { key: SmallVec::new(), hash, bytes: 0, timer: i64::MAX, state: S::default() });
             self.slots.len() - 1
         });
         (self.slots[slot].key, self.slots[slot].hash) = (SmallVec::from_slice(key), hash);
@@ -113,14 +132,14 @@ impl<S: KeyState> Keyed<S> {
         if slot.state.is_empty() {
             slot.state = S::default();
             self.index.remove(slot.hash, number);
-            self.timers.set(number, None);
+            slot.timer = i64::MAX;
             return self.free.push(number);
         }
         slot.bytes = KEY_OVERHEAD_BYTES + slot.key.len() + size_of::<S>() + slot.state.bytes();
         self.bytes += slot.bytes;
-        let deadline = slot.state.deadline();
-        if deadline.is_some_and(|deadline| self.timers.get(number).is_none_or(|timer| deadline < timer)) {
-            self.timers.set(number, deadline);
+        if let Some(deadline) = slot.state.deadline().filter(|deadline| *deadline < slot.timer) {
+            slot.timer = deadline;
+            self.timers.push((deadline, number as u32));
         }
     }
 
@@ -133,14 +152,32 @@ impl<S: KeyState> Keyed<S> {
             live.sort_unstable_by(|a, b| a.key.cmp(&b.key));
             return live.into_iter().for_each(|slot| expire(&mut slot.state));
         }
-        while let Some(slot) = self.timers.pop(watermark) {
-            let state = &mut self.slots[slot].state;
-            if state.deadline().is_some_and(|deadline| deadline < watermark) {
-                expire(state);
+        let mut due = Vec::new();
+        loop {
+            due.extend(std::iter::from_fn(|| self.timers.pop(watermark)).take(FETCHED_AT_ONCE));
+            if due.is_empty() {
+                break;
             }
-            self.account_for(slot);
+            let slots = due.iter().map(|(_, slot)| *slot as usize);
+            self.fetch(slots.clone());
+            // Most are about to leave the index.
+            slots.for_each(|slot| _ = black_box(self.index.find(self.slots[slot].hash, |_| true)));
+            for (time, number) in due.drain(..) {
+                let slot = &mut self.slots[number as usize];
+                if slot.timer == time {
+                    slot.timer = i64::MAX;
+                    if slot.state.deadline().is_some_and(|deadline| deadline < watermark) {
+                        expire(&mut slot.state);
+                    }
+                    self.account_for(number as usize);
+                }
+            }
         }
-        self.timers.tidy();
+        // Distant deadlines could otherwise pile up timers that no longer count.
+        if is_oversized(self.timers.len(), self.slots.len()) {
+            let timers = self.slots.iter().map(|slot| slot.timer).zip(0..);
+            self.timers = timers.filter(|(time, _)| *time < i64::MAX).collect();
+        }
         if is_oversized(self.slots.len(), self.slots.len() - self.free.len()) {
             let live = std::mem::take(self).slots.into_iter().filter(|slot| slot.bytes > 0);
             live.for_each(|slot| self.update(&slot.key, |state| *state = slot.state));
@@ -148,16 +185,12 @@ impl<S: KeyState> Keyed<S> {
     }
 
     pub fn save<'a, T: Serialize>(&'a self, saved_form: impl Fn(&'a S) -> T) -> postcard::Result<Vec<u8>> {
-        let entries = self.live_slots().map(|Slot { key, bytes, state, .. }| {
-            (&key[..], SavedEntry { key, state: saved_form(state), timer: state.deadline(), bytes: *bytes })
-        });
-        let timers = self.live_slots().filter_map(|slot| Some((slot.state.deadline()?, &slot.key[..])));
-        postcard::to_stdvec(&Saved { entries: entries.collect(), timers: timers.collect(), bytes: self.bytes })
+        postcard::to_stdvec(&Vec::from_iter(self.live_slots().map(|slot| (&slot.key[..], saved_form(&slot.state)))))
     }
 
     pub fn restore<T: DeserializeOwned>(&mut self, saved: &[u8], state_of: impl Fn(T) -> S) -> postcard::Result<()> {
-        let saved: Saved<T> = postcard::from_bytes(saved)?;
-        saved.entries.into_iter().for_each(|(key, entry)| self.update(key, |state| *state = state_of(entry.state)));
+        let entries: Vec<(&[u8], T)> = postcard::from_bytes(saved)?;
+        entries.into_iter().for_each(|(key, saved)| self.update(key, |state| *state = state_of(saved)));
         Ok(())
     }
 }

@@ -5,7 +5,11 @@ use smallvec::SmallVec;
 
 use crate::data::{Batch, Cells, Origin, Row, Value};
 use crate::operators::evaluate::truths;
+use crate::operators::keyed::prefetch;
 use crate::plan::Variables;
+
+/// A partition that outgrows one row often holds a few.
+const FEW: usize = 4;
 
 pub struct Held {
     pub time: i64,
@@ -64,19 +68,20 @@ impl HeldRows {
     }
 
     #[inline]
-    pub fn push(&mut self, row: Held, values: impl ExactSizeIterator<Item = Value>) {
-        /// A partition that outgrows one row often holds a few.
-        const FEW: usize = 4;
-        self.width = values.len() as u32;
+    pub fn push(&mut self, row: Held, width: usize, fill: impl Fn(usize, &mut Value)) {
+        self.width = width as u32;
         if self.rows.len() == 1 {
             self.rows.reserve_exact(FEW - 1);
-            self.values.reserve_exact((FEW - 1) * values.len());
+            self.values.reserve_exact((FEW - 1) * width);
         }
         self.bytes += size_of::<(i64, Variables)>() + row.origin.bytes();
         self.rows.push(row);
-        for value in values {
+        let start = self.values.len();
+        // A value that is made in its place is not written piece by piece and then read whole, which stalls.
+        self.values.resize_with(start + width, Value::default);
+        for (column, value) in self.values[start..].iter_mut().enumerate() {
+            fill(column, value);
             self.bytes += value.bytes();
-            self.values.push(value);
         }
     }
 
@@ -92,6 +97,15 @@ impl HeldRows {
             let passed = std::mem::take(&mut self.passed) as usize;
             self.rows.drain(..passed);
             self.values.drain(..passed * self.width as usize);
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        if self.rows.spilled() {
+            let Rows { held, values, .. } = self.view();
+            held.iter().take(FEW).for_each(prefetch);
+            values.iter().step_by(2).take(2 * FEW).for_each(prefetch);
         }
     }
 
@@ -143,6 +157,8 @@ impl Layout {
     /// Undoes [`Self::spread`].
     pub fn gather(&self, Row { time, origin, values }: Row, into: &mut HeldRows) {
         let fits = self.variables_where(|flag| flag.is_none_or(|flag| values[flag].as_bool() == Some(true)));
-        into.push(Held { time, fits, origin }, self.columns.iter().map(|column| values[*column].clone()));
+        into.push(Held { time, fits, origin }, self.columns.len(), |held, value| {
+            value.clone_from(&values[self.columns[held]])
+        });
     }
 }

@@ -7,6 +7,7 @@
 mod attempt;
 mod comparison;
 mod held;
+mod memo;
 mod navigation;
 mod partition;
 mod results;
@@ -14,7 +15,7 @@ mod results;
 use datafusion::common::Result;
 
 use self::comparison::Comparison;
-use self::held::{Held, Layout};
+use self::held::{Held, Layout, Rows};
 use self::navigation::Navigator;
 use self::partition::{Partition, Workspace};
 use self::results::Results;
@@ -89,7 +90,7 @@ impl Recognizer {
             lookahead: (furthest(&recognize.registers), furthest(&recognize.measures)),
             numbers_matches: recognize.numbers_matches(),
         };
-        let (keys, workspace) = (positions(input, &recognize.keys)?, Workspace::new(results));
+        let (keys, workspace) = (positions(input, &recognize.keys)?, Workspace::new(results, &matcher));
         Ok(Self { keys, layout, is_watched, matcher, partitions: Keyed::default(), workspace })
     }
 
@@ -99,6 +100,17 @@ impl Recognizer {
 }
 
 impl Matcher {
+    /// No row of this time or later can join a match that starts at the first of `rows`.
+    #[inline]
+    fn expiry(&self, rows: Rows) -> i64 {
+        self.within.map_or(i64::MAX, |within| rows.held[0].time.saturating_add(within))
+    }
+
+    #[inline]
+    fn deadline(&self, rows: Rows) -> Option<i64> {
+        self.within.map(|_| self.expiry(rows) - 1)
+    }
+
     /// A row matters to an idle partition only if it fits one of these. `None` if any row may.
     fn opening_variables(&self) -> Option<Variables> {
         let start = &self.program.start;
@@ -111,14 +123,15 @@ impl Matcher {
 impl Operator for Recognizer {
     fn push(&mut self, _: usize, batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
         let (keys, cells) = (Keys::new(&batch, &self.keys), self.layout.cells(&batch));
-        let opening = self.matcher.opening_variables();
-        for (row, fits) in self.layout.fits(&batch.columns, batch.len()).into_iter().enumerate() {
-            self.partitions.update_if(keys.of(row), opening.is_none_or(|opening| opening & fits != 0), |partition| {
-                let (time, origin) = (batch.times[row], batch.origins.get(row).into());
-                partition.rows.push(Held { time, fits, origin }, cells.iter().map(|cells| cells.value(row)));
-                partition.run(&self.matcher, time, &mut self.workspace, context.health);
+        let (opening, fits) = (self.matcher.opening_variables(), self.layout.fits(&batch.columns, batch.len()));
+        let may_begin = |row: usize| opening.is_none_or(|opening| opening & fits[row] != 0);
+        self.partitions.update_each(&keys, may_begin, |row, partition| {
+            let (time, origin) = (batch.times[row], batch.origins.get(row).into());
+            partition.rows.push(Held { time, fits: fits[row], origin }, cells.len(), |held, value| {
+                cells[held].read_into(row, value)
             });
-        }
+            partition.run(&self.matcher, time, &mut self.workspace, context.health);
+        });
         self.give(context, emit);
         Ok(())
     }

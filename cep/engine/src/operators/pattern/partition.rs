@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Matcher;
 use super::attempt::{Attempt, Scratch, States};
 use super::held::{HeldRows, Layout};
+use super::memo::{Memo, Outcome};
 use super::results::Results;
 use crate::data::Row;
 use crate::operators::Health;
@@ -48,6 +49,7 @@ struct Note {
 /// What all partitions share while each has its turn.
 pub struct Workspace {
     pub results: Results,
+    memo: Memo,
     /// Lent to a partition that has no search of its own.
     search: Option<Box<Search>>,
     scratch: Scratch,
@@ -55,8 +57,8 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(results: Results) -> Self {
-        Self { results, search: None, scratch: Scratch::default(), states: Vec::new() }
+    pub fn new(results: Results, matcher: &Matcher) -> Self {
+        Self { results, memo: Memo::new(matcher), search: None, scratch: Scratch::default(), states: Vec::new() }
     }
 }
 
@@ -69,7 +71,6 @@ pub struct SavedPartition {
     deadline: Option<i64>,
     matches: i64,
     covered: usize,
-    row_bytes: usize,
 }
 
 impl Partition {
@@ -78,22 +79,33 @@ impl Partition {
     }
 
     /// Settles all that can be, given that no row will come before `watermark`.
+    #[inline]
     pub fn run(&mut self, matcher: &Matcher, watermark: i64, workspace: &mut Workspace, health: &mut Health) {
+        self.deadline = None;
+        while self.rows.len() > 0 {
+            let (rows, memo) = (self.rows.view(), Some(&mut workspace.memo).filter(|_| self.search.is_none()));
+            match memo.and_then(|memo| memo.search(matcher, rows, watermark)) {
+                None => return self.search_at_length(matcher, watermark, workspace, health),
+                Some(Outcome::Open) => return self.deadline = matcher.deadline(rows),
+                Some(Outcome::Decided(found)) => {
+                    if self.settle(found, matcher, watermark, &mut workspace.results, health).is_none() {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    fn search_at_length(&mut self, matcher: &Matcher, watermark: i64, workspace: &mut Workspace, health: &mut Health) {
         let (is_own, faults) = (self.search.is_some(), health.faults);
         let mut search = self.search.take().or_else(|| workspace.search.take()).unwrap_or_default();
-        self.deadline = None;
         while self.rows.len() > 0 && self.read_on(&mut search, matcher, watermark, &mut workspace.scratch, health) {
-            let is_match = search.attempt.best(&mut workspace.states);
-            if is_match && workspace.states.len() + matcher.lookahead.1 > self.rows.len() && watermark < i64::MAX {
-                break;
+            let found = search.attempt.best(&mut workspace.states).then_some(&workspace.states[..]);
+            let Some(settled) = self.settle(found, matcher, watermark, &mut workspace.results, health) else { break };
+            if found.is_none() && matcher.registers.is_empty() && !search.has_timed_out {
+                search.notes.iter_mut().take(search.attempt.length).for_each(|note| note.hopeless |= note.tried);
             }
-            let settled = if is_match {
-                self.conclude(matcher, workspace, health)
-            } else {
-                self.fail(&mut search, matcher, &mut workspace.results)
-            };
-            (search.has_begun, self.covered) = (false, self.covered.saturating_sub(settled));
-            self.rows.pass(settled);
+            search.has_begun = false;
             (0..settled).for_each(|_| _ = search.notes.pop_front());
         }
         // A fault must not be met, and counted, a second time.
@@ -118,7 +130,7 @@ impl Partition {
         health: &mut Health,
     ) -> bool {
         let (Search { attempt, has_begun, has_timed_out, notes }, rows) = (search, self.rows.view());
-        let expiry = matcher.within.map_or(i64::MAX, |within| rows.held[0].time.saturating_add(within));
+        let expiry = matcher.expiry(rows);
         if !std::mem::replace(has_begun, true) {
             attempt.begin(matcher, self.matches + 1);
             *has_timed_out = false;
@@ -129,7 +141,7 @@ impl Partition {
                 *has_timed_out = expiry < i64::MAX;
                 attempt.stop();
             } else if next.is_none() {
-                self.deadline = matcher.within.map(|_| expiry - 1);
+                self.deadline = matcher.deadline(rows);
                 return false;
             } else if attempt.length + matcher.lookahead.0 >= rows.len() && watermark < i64::MAX {
                 return false;
@@ -142,23 +154,38 @@ impl Partition {
         true
     }
 
-    /// No match starts at the first row. Gives how many rows that settles.
-    fn fail(&self, search: &mut Search, matcher: &Matcher, results: &mut Results) -> usize {
-        if matcher.registers.is_empty() && !search.has_timed_out {
-            search.notes.iter_mut().take(search.attempt.length).for_each(|note| note.hopeless |= note.tried);
-        }
-        if matcher.rows == RowsPerMatch::AllWithUnmatched && self.covered == 0 {
-            results.give_unmatched(matcher, self.rows.view());
-        }
-        1
+    /// Gives the results of a decided search, lets go of the rows that it settles, and says how many those are. `None`
+    /// if the measures must wait for further rows.
+    #[inline]
+    fn settle(
+        &mut self,
+        found: Option<&[u16]>,
+        matcher: &Matcher,
+        watermark: i64,
+        results: &mut Results,
+        health: &mut Health,
+    ) -> Option<usize> {
+        let settled = match found {
+            Some(states) if states.len() + matcher.lookahead.1 > self.rows.len() && watermark < i64::MAX => {
+                return None;
+            }
+            Some(states) => self.conclude(states, matcher, results, health),
+            None if matcher.rows == RowsPerMatch::AllWithUnmatched && self.covered == 0 => {
+                results.give_unmatched(matcher, self.rows.view());
+                1
+            }
+            None => 1,
+        };
+        self.covered = self.covered.saturating_sub(settled);
+        self.rows.pass(settled);
+        Some(settled)
     }
 
-    /// Gives the results of the match whose states are in the workspace, and how many rows to skip.
-    fn conclude(&mut self, matcher: &Matcher, workspace: &mut Workspace, health: &mut Health) -> usize {
-        let states = &workspace.states;
+    /// Gives the results of a match, and how many rows to skip.
+    fn conclude(&mut self, states: &[u16], matcher: &Matcher, results: &mut Results, health: &mut Health) -> usize {
         self.matches += i64::from(matcher.numbers_matches);
         self.covered = self.covered.max(states.len());
-        workspace.results.give_match(matcher, self.rows.view(), states, self.matches, health);
+        results.give_match(matcher, self.rows.view(), states, self.matches, health);
 
         let is_of =
             |variables: u64, state: &u16| variables >> matcher.program.states[usize::from(*state)].variable & 1 == 1;
@@ -187,7 +214,6 @@ impl Partition {
             deadline: self.deadline,
             matches: self.matches,
             covered: self.covered,
-            row_bytes: self.rows.bytes(),
         }
     }
 
@@ -214,5 +240,10 @@ impl KeyState for Partition {
 
     fn is_empty(&self) -> bool {
         self.rows.len() == 0 && self.matches == 0
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        self.rows.prefetch();
     }
 }
