@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use citypro_broker::embedded::LogReader;
 use citypro_broker::retry::Backoff;
-use citypro_broker::{Envelope, Message, Publisher, Topic, blocking};
+use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic, blocking};
 use futures::future::join_all;
 use tokio::time::timeout;
 
@@ -164,8 +164,12 @@ impl Batch {
     fn pack(records: &[Message], mut expected: Option<u64>) -> anyhow::Result<Self> {
         let (mut payloads, mut lost, mut records) = (Vec::new(), Vec::new(), records.iter().peekable());
         while records.peek().is_some() {
-            let (mut envelopes, mut bytes) = (Vec::new(), 0);
-            while let Some(record) = records.next_if(|_| bytes < PACKED_AT_ONCE_BYTES) {
+            let (mut envelopes, mut bytes, mut encoded) = (Vec::new(), 0, 0);
+            // What took less room than a message in the cache is likely to fit in one, and is then compressed only once.
+            while let Some(record) = records.next_if(|record| {
+                encoded == 0 || (bytes < PACKED_AT_ONCE_BYTES && encoded + record.payload.len() < MAX_MESSAGE_BYTES)
+            }) {
+                encoded += record.payload.len();
                 let envelope = Envelope::decode(&record.payload)?;
                 bytes += envelope
                     .rows

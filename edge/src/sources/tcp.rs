@@ -3,6 +3,7 @@
 //! If the source has a token, the first line is `Bearer TOKEN`. With `acknowledge`, the edge writes `ok N` each time
 //! the connection's first N rows are on disk. It writes `error: CAUSE` before it closes a connection.
 
+use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +24,8 @@ use super::pulse::{Presence, Pulse};
 use crate::delivery::Delivery;
 use crate::feed::Feed;
 
-const READ_BYTES: usize = 256 << 10;
+/// Each delivery costs a sync and several changes of thread, whatever its size.
+const READ_BYTES: usize = 1 << 20;
 const MAX_TOKEN_LINE_BYTES: u64 = 4096;
 
 type Socket = BufReader<Box<dyn Connection>>;
@@ -90,7 +92,7 @@ impl Tcp {
             bytes.clear();
             bytes.reserve(READ_BYTES);
             let has_ended = incoming.read_buf(&mut bytes).await? == 0;
-            let arriving = pulse.arriving();
+            let (arriving, gathered) = (pulse.arriving(), gather(&mut incoming, &mut bytes));
             let chunk;
             (chunk, reader, bytes) =
                 blocking(move || (if has_ended { reader.finish() } else { reader.push(&bytes) }, reader, bytes)).await;
@@ -100,6 +102,7 @@ impl Tcp {
                 ensure!(!(has_ended && self.acknowledges), "the last row has no line end, and was not saved");
                 room.send((delivery, arriving));
             }
+            gathered?;
             if has_ended {
                 break;
             }
@@ -126,6 +129,14 @@ impl Source for Tcp {
     fn address(&self) -> Option<SocketAddr> {
         Some(self.listener.address)
     }
+}
+
+/// Adds what has already come. One read may give only a part of that, and under TLS always does.
+fn gather(incoming: &mut (impl AsyncRead + Unpin), bytes: &mut Vec<u8>) -> io::Result<()> {
+    while (1..READ_BYTES).contains(&bytes.len())
+        && let Some(1..) = incoming.read_buf(bytes).now_or_never().transpose()?
+    {}
+    Ok(())
 }
 
 async fn say(socket: &mut (impl AsyncWrite + Unpin), line: &str) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod enroll;
 mod join;
+mod memory;
 mod mending;
 mod privacy;
 mod requests;
@@ -84,7 +85,10 @@ impl EdgeCommand {
             Some(Tool::Pseudonyms(tool)) => tool.run(),
             Some(Tool::Log(tool)) => tool.run(),
             Some(Tool::Requests(tool)) => tool.run(),
-            None => server::run(self.serve()),
+            None => {
+                memory::share_one_heap();
+                server::run(self.serve())
+            }
         }
     }
 
