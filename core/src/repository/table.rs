@@ -21,6 +21,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -101,6 +102,13 @@ impl StoredFeed {
     }
 }
 
+fn names_values(filter: &Expr) -> bool {
+    matches!(
+        filter,
+        Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) | Expr::InList(InList { negated: false, .. })
+    )
+}
+
 #[async_trait]
 impl TableProvider for StoredFeed {
     fn schema(&self) -> SchemaRef {
@@ -134,11 +142,12 @@ impl TableProvider for StoredFeed {
             return Ok(Arc::new(EmptyExec::new(schema)));
         }
         let files = listed.into_iter().map(|(path, bytes)| PartitionedFile::new(path, bytes.cast_unsigned()));
-        let scan =
-            FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(ParquetSource::new(self.schema())))
-                .with_file_groups(FileGroup::new(files.collect()).split_files(state.config().target_partitions()))
-                .with_projection_indices(projection.map(<[usize]>::to_vec))?
-                .with_limit(limit);
+        // Reading the other columns only for the rows that pass repays its cost if those are few.
+        let source = ParquetSource::new(self.schema()).with_pushdown_filters(filters.iter().any(names_values));
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(source))
+            .with_file_groups(FileGroup::new(files.collect()).split_files(state.config().target_partitions()))
+            .with_projection_indices(projection.map(<[usize]>::to_vec))?
+            .with_limit(limit);
         Ok(DataSourceExec::from_data_source(scan.build()))
     }
 }
