@@ -98,8 +98,8 @@ async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Resul
     let in_cluster = Layout { edges: 2, batch_interval: "10ms", ..Layout::default() };
     let site = Site::start(if setting == Setting::Cluster { in_cluster } else { Layout::default() }).await?;
     let provider = site.provider(0)?;
-    // With half of the machine to spare, the core works off as many rows as the schedule brings.
-    let backlog = if setting == Setting::Backlog { 1.5 * rate * length.as_secs_f64() } else { rate };
+    // With half of the machine to spare, the core works off up to twice as many rows as the schedule brings.
+    let backlog = rate * if setting == Setting::Backlog { 2.0 * length.as_secs_f64() + 10.0 } else { 1.0 };
     site.core.signal("STOP");
     let provider = blocking(move || provider.flood(backlog as u64)).await?;
     site.core.signal("CONT");
