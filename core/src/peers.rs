@@ -9,8 +9,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use bytes::Bytes;
 use citypro_broker::retry::Backoff;
-use citypro_model::time::MICROS_PER_SECOND;
-use citypro_store::claims;
+use citypro_store::leases;
 use futures::future::select_ok;
 use reqwest::Client;
 use tokio::sync::watch;
@@ -21,7 +20,7 @@ use crate::{Core, outbound};
 /// Followed by a core's URL. Its holder is the core's public key.
 const CORE: &str = "core ";
 const STORING: &str = "storing";
-const CLAIM: i64 = 5 * MICROS_PER_SECOND;
+const LEASE: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// Longer than a poll waits.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -47,7 +46,8 @@ pub fn is_asked_by(cores: &[String], question: &str) -> bool {
 impl Core {
     /// Has this core work beside others, which reach it at `url`. It must come before [`Self::run`].
     pub async fn join_peers(&self, url: &Url) -> anyhow::Result<()> {
-        for (other, key) in claims::standing(self.store.pool(), CORE).await? {
+        let cores = leases::standing(&mut *self.store.pool().acquire().await?, CORE).await?;
+        for (other, key) in cores {
             ensure!(
                 key == self.key.public(),
                 "the core at {other} has another identity; copy its identity.v1.key here"
@@ -55,15 +55,16 @@ impl Core {
         }
         let (own_url, client) = (url.as_str().trim_end_matches('/').to_owned(), outbound::client_for(url, PATIENCE)?);
         self.peers.get_or_init(|| Peers { own_url, client, others: watch::Sender::default() });
-        self.renew_claims().await.map(drop)
+        self.renew_leases().await.map(drop)
     }
 
     /// Gives whether this core is the one that stores.
-    async fn renew_claims(&self) -> anyhow::Result<bool> {
+    async fn renew_leases(&self) -> anyhow::Result<bool> {
         let Some(Peers { own_url, .. }) = self.peers.get() else { return Ok(true) };
-        claims::hold(self.store.pool(), &format!("{CORE}{own_url}"), &self.key.public(), CLAIM).await?;
         self.other_cores().await?;
-        Ok(claims::hold(self.store.pool(), STORING, own_url, CLAIM).await?)
+        let mut connection = self.store.pool().acquire().await?;
+        leases::hold(&mut connection, &format!("{CORE}{own_url}"), &self.key.public(), LEASE).await?;
+        Ok(leases::hold(&mut connection, STORING, own_url, LEASE).await?.is_some())
     }
 
     /// Runs `storing` whenever it is this core's turn. Two may overlap for a moment, and then only one's commits hold.
@@ -72,7 +73,7 @@ impl Core {
         let (turn, mut backoff) = (watch::Sender::new(false), Backoff::new("keeping in touch with other cores"));
         let renewing = async {
             loop {
-                match self.renew_claims().await {
+                match self.renew_leases().await {
                     Ok(is_own) => _ = turn.send_replace(is_own),
                     Err(error) => backoff.after(error).await,
                 }
@@ -91,13 +92,16 @@ impl Core {
             }
         };
         self.stop.run_until_cancelled(futures::future::join(renewing, taking_turns)).await;
-        claims::release(self.store.pool(), STORING, &peers.own_url).await.ok();
+        if let Ok(mut connection) = self.store.pool().acquire().await {
+            leases::release(&mut connection, STORING, &peers.own_url).await.ok();
+        }
     }
 
     /// Their URLs, as the database has them now.
     pub(crate) async fn other_cores(&self) -> sqlx::Result<Vec<String>> {
         let Some(peers) = self.peers.get() else { return Ok(Vec::new()) };
-        let cores = claims::standing(self.store.pool(), CORE).await?.into_iter().map(|(url, _)| url);
+        let cores =
+            leases::standing(&mut *self.store.pool().acquire().await?, CORE).await?.into_iter().map(|(url, _)| url);
         let others = Vec::from_iter(cores.filter(|url| *url != peers.own_url));
         peers.others.send_replace(others.clone());
         Ok(others)

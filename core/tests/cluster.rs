@@ -1,6 +1,7 @@
 //! The cluster's status and orders, with workers that are only rows.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use citypro_model::api::Role;
 use citypro_model::load::{FeedLoad, Load, Offer, Resources, RuleLoad};
@@ -30,7 +31,7 @@ impl TestCore {
             capacity,
         });
         for worker in &workers {
-            worker.join(&mut self.store.pool().acquire().await.unwrap(), i64::MAX).await.unwrap();
+            worker.join(&mut self.store.pool().acquire().await.unwrap(), Duration::MAX).await.unwrap();
         }
         workers
     }
@@ -115,7 +116,7 @@ async fn a_pinned_rule_runs_in_the_cluster_and_the_status_says_why_it_waits(post
     assert_eq!(problem().await, "it is pinned to the flink engine, and no such worker is running");
 
     let far = Identity { name: "far".into(), engine: "flink".into(), ..one };
-    far.join(&mut core.store.pool().acquire().await.unwrap(), i64::MAX).await.unwrap();
+    far.join(&mut core.store.pool().acquire().await.unwrap(), Duration::MAX).await.unwrap();
     let worker = api.get("cluster").await["workers"][0].take();
     assert_eq!([&worker["state"], &worker["outage"]], ["engine_down", "it is starting"]);
     let rule = core.assignment(None).await.rules.remove(1).rule;

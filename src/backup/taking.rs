@@ -12,9 +12,9 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use citypro_edge::Pause;
 use citypro_model::result::RuleVersion;
-use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_model::time;
 use citypro_store::cluster::checkpoints::{self, Saved};
-use citypro_store::{Store, claims, files};
+use citypro_store::{Store, files, leases};
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio_util::task::AbortOnDropHandle;
@@ -25,7 +25,7 @@ use crate::failure::Failure;
 use crate::server::backend::{Installation, OPERATOR};
 use crate::server::platform::{AUDIT_CHECKPOINT_FILE, KEY_FILE};
 
-const CLAIM: i64 = 60 * MICROS_PER_SECOND;
+const LEASE: Duration = Duration::from_secs(60);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// A worker may replace a checkpoint between its being looked up and being read.
 const CHECKPOINT_ATTEMPTS: usize = 10;
@@ -51,8 +51,8 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
     let store = from.connect().await?;
     archive.manifest.schema = Some(store.schema_version().await?.context("no core has used this database")?);
     citypro_core::audit_upkeep(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
-    let claim = format!("{} {}", claims::BACKUP, time::now());
-    let renewing = keep_claiming(store.clone(), claim.clone()).await?;
+    let lease = format!("{} {}", leases::BACKUP, time::now());
+    let renewing = keep_holding(store.clone(), lease.clone()).await?;
     let own_files = [KEY_FILE, AUDIT_CHECKPOINT_FILE].map(|file| (format!("core/{file}"), u64::MAX));
     copy_from_data(&archive, data, own_files.into())?;
     let (events, large_states) = copy_database(&archive, &store).await?;
@@ -73,20 +73,24 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
         archive.add(&format!("{EVENTS}{path}"), &fetching.await.with_context(advice)?[..])?;
     }
     drop(renewing);
-    claims::release(store.pool(), &claim, OPERATOR).await?;
+    leases::release(&mut *store.pool().acquire().await?, &lease, OPERATOR).await?;
     Ok(archive.finish()?)
 }
 
 /// Has the core keep the files that it replaces.
-async fn keep_claiming(store: Store, claim: String) -> anyhow::Result<AbortOnDropHandle<()>> {
-    claims::hold(store.pool(), &claim, OPERATOR, CLAIM).await?;
+async fn keep_holding(store: Store, lease: String) -> anyhow::Result<AbortOnDropHandle<()>> {
+    hold(&store, &lease).await?;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
             // If it lapses and a file goes, copying that file fails.
-            claims::hold(store.pool(), &claim, OPERATOR, CLAIM).await.ok();
+            hold(&store, &lease).await.ok();
         }
     })))
+}
+
+async fn hold(store: &Store, lease: &str) -> anyhow::Result<()> {
+    Ok(leases::hold(&mut *store.pool().acquire().await?, lease, OPERATOR, LEASE).await.map(drop)?)
 }
 
 /// Gives the event files that it lists, and the rules whose state is in a file.

@@ -7,36 +7,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use citypro_broker::retry::Backoff;
-use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_placement::{Memory, SETTLING_ROUNDS};
-use citypro_store::Store;
-use citypro_store::cluster;
 use citypro_store::cluster::fitness::Fitness;
-use citypro_store::cluster::lease::Lease;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
 use citypro_store::cluster::workers::{self, Member};
+use citypro_store::leases::{self, COORDINATOR, Epoch};
+use citypro_store::{Store, clock, cluster};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::membership::{Membership, from_now};
+use crate::membership::Membership;
 use crate::survey::{Costs, Survey};
 use crate::{FencedCheckpoints, POLL, Timing};
 
 const TIDYING_INTERVAL: Duration = Duration::from_secs(600);
 /// A worker that has gone is shown for this long.
-const MOURNING: i64 = 3600 * MICROS_PER_SECOND;
+const MOURNING: Duration = Duration::from_secs(3600);
 
 pub struct Coordinator {
     store: Store,
     membership: Arc<Membership>,
     checkpoints: Arc<FencedCheckpoints>,
     timing: Timing,
-    lease: watch::Sender<Option<Lease>>,
+    lease: watch::Sender<Option<Epoch>>,
 }
 
 /// What a coordinator remembers while it holds the lease.
 struct Term {
-    lease: Lease,
+    lease: Epoch,
     memory: Memory,
     costs: Costs,
     /// The circumstances of its last round.
@@ -74,13 +72,13 @@ impl Coordinator {
 
     pub async fn resign(&self) -> sqlx::Result<()> {
         let Some(lease) = self.lease.send_replace(None) else { return Ok(()) };
-        lease.extend(&mut *self.store.pool().acquire().await?, 0).await.map(drop)
+        leases::extend(&mut *self.store.pool().acquire().await?, COORDINATOR, lease, Duration::ZERO).await.map(drop)
     }
 
     /// Takes the lease if it is free, and serves until it is lost.
     async fn stand(&self) -> anyhow::Result<()> {
-        let (name, until) = (&self.membership.identity.name, from_now(self.timing.lease));
-        let lease = Lease::acquire(&mut *self.store.pool().acquire().await?, name, time::now(), until).await?;
+        let (name, span) = (&self.membership.identity.name, self.timing.lease);
+        let lease = leases::hold(&mut *self.store.pool().acquire().await?, COORDINATOR, name, span).await?;
         self.lease.send_replace(lease);
         let Some(lease) = lease else { return Ok(()) };
         let (now, (memory, costs, seen)) = (Instant::now(), Default::default());
@@ -97,14 +95,14 @@ impl Coordinator {
     async fn serve(&self, term: &mut Term) -> anyhow::Result<bool> {
         let mut connection = self.store.pool().acquire().await?;
         if has_come(&mut term.renewal_due, self.timing.renewal_interval())
-            && !term.lease.extend(&mut connection, from_now(self.timing.lease)).await?
+            && !leases::extend(&mut connection, COORDINATOR, term.lease, self.timing.lease).await?
         {
             return Ok(false);
         }
         let circumstances = Circumstances {
             can_judge_others: self.membership.can_judge_others(),
             revision: cluster::revision(&mut connection).await?,
-            members: workers::list(&mut connection, time::now()).await?,
+            members: workers::list(&mut connection).await?,
         };
         let retired = match &term.seen {
             Some(seen) if seen.revision == circumstances.revision => Vec::new(),
@@ -121,9 +119,10 @@ impl Coordinator {
         }
         term.seen = Some(circumstances);
         if has_come(&mut term.tidying_due, TIDYING_INTERVAL) {
-            workers::forget_gone(&mut *self.store.pool().acquire().await?, time::now() - MOURNING).await?;
+            workers::forget_gone(&mut *self.store.pool().acquire().await?, MOURNING).await?;
+            let now = clock::now(&mut *self.store.pool().acquire().await?).await?;
             // Rules must be placed even while the files cannot be reached.
-            let swept = self.checkpoints.sweep(time::now()).await;
+            let swept = self.checkpoints.sweep(now).await;
             swept.unwrap_or_else(|error| tracing::warn!("clearing away old checkpoints: {error:#}"));
         }
         Ok(true)
@@ -133,7 +132,7 @@ impl Coordinator {
         let Circumstances { members, can_judge_others, .. } = circumstances;
         let mut connection = self.store.pool().acquire().await?;
         let (rules, loads) = (placements::rules(&mut connection).await?, workers::loads(&mut connection).await?);
-        let policy = cluster::policy(&mut connection).await?;
+        let (policy, now) = (cluster::policy(&mut connection).await?, clock::now(&mut connection).await?);
         drop(connection);
 
         term.costs.update(members, &rules, &loads);
@@ -142,7 +141,7 @@ impl Coordinator {
             *can_judge_others || rule.placement.as_ref().is_none_or(|at| alive.contains(&at.worker))
         };
         let (in_play, fitness) = (rules.iter().filter(is_in_play).collect(), Fitness::new(&loads, &rules));
-        let survey = Survey::new(members, in_play, &loads, fitness, &term.costs, time::now());
+        let survey = Survey::new(members, in_play, &loads, fitness, &term.costs, now);
         let mut moves;
         (moves, term.memory) = citypro_placement::place(policy, &survey.cluster, term.memory);
         if moves.is_empty() && is_balancing {
@@ -151,16 +150,16 @@ impl Coordinator {
         self.carry_out(term.lease, &survey.orders(&moves)).await
     }
 
-    async fn carry_out(&self, lease: Lease, orders: &[Order<'_>]) -> sqlx::Result<bool> {
+    async fn carry_out(&self, lease: Epoch, orders: &[Order<'_>]) -> sqlx::Result<bool> {
         if orders.is_empty() {
             return Ok(true);
         }
         let mut transaction = self.store.write_briefly().await?;
-        if !lease.extend(&mut transaction, from_now(self.timing.lease)).await? {
+        if !leases::extend(&mut transaction, COORDINATOR, lease, self.timing.lease).await? {
             return Ok(false);
         }
-        let stays_until = from_now(self.timing.balance_interval * SETTLING_ROUNDS);
-        let done = placements::carry_out(&mut transaction, orders, time::now(), stays_until).await?;
+        let done =
+            placements::carry_out(&mut transaction, orders, self.timing.balance_interval * SETTLING_ROUNDS).await?;
         transaction.commit().await?;
         tracing::debug!("placed or moved {done} rules");
         Ok(true)

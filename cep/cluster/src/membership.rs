@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use citypro_broker::retry::Backoff;
-use citypro_model::time::{self, Span};
 use citypro_store::cluster::workers::Identity;
 use citypro_store::{Store, keys};
 use tokio::sync::watch;
@@ -20,10 +19,6 @@ pub struct Membership {
     run: watch::Sender<(Instant, Instant)>,
 }
 
-pub fn from_now(span: Duration) -> i64 {
-    time::now().saturating_add(Span(span).micros())
-}
-
 impl Membership {
     pub fn new(store: Store, identity: Identity, timing: Timing) -> Self {
         Self { identity, store, timing, run: watch::Sender::new((Instant::now(), Instant::now())) }
@@ -33,14 +28,14 @@ impl Membership {
     pub async fn join(&self) -> sqlx::Result<()> {
         let mut transaction = self.store.write_briefly().await?;
         keys::register(&mut transaction, &self.identity.incarnation, None).await?;
-        self.identity.join(&mut transaction, from_now(self.timing.lease)).await?;
+        self.identity.join(&mut transaction, self.timing.lease).await?;
         transaction.commit().await
     }
 
     pub async fn keep_renewing(&self) -> anyhow::Error {
         let mut backoff = Backoff::new("renewing this worker's lease");
         loop {
-            match self.renew_until(from_now(self.timing.lease)).await {
+            match self.renew_for(self.timing.lease).await {
                 Ok(true) => {
                     let (now, lease) = (Instant::now(), self.timing.lease);
                     self.run.send_modify(|(first, last)| {
@@ -65,10 +60,10 @@ impl Membership {
     }
 
     pub async fn leave(&self) -> sqlx::Result<()> {
-        self.renew_until(time::now()).await.map(drop)
+        self.renew_for(Duration::ZERO).await.map(drop)
     }
 
-    async fn renew_until(&self, time: i64) -> sqlx::Result<bool> {
-        self.identity.renew(&mut *self.store.pool().acquire().await?, time).await
+    async fn renew_for(&self, span: Duration) -> sqlx::Result<bool> {
+        self.identity.renew(&mut *self.store.pool().acquire().await?, span).await
     }
 }

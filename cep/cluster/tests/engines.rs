@@ -83,7 +83,7 @@ impl Pair {
     async fn obstacles(&self) -> Vec<String> {
         let (loads, rules) = (self.loads().await, self.site.rules().await);
         let (fitness, members) =
-            (Fitness::new(&loads, &rules), workers::list(&mut *self.site.connection().await, 0).await.unwrap());
+            (Fitness::new(&loads, &rules), workers::list(&mut *self.site.connection().await).await.unwrap());
         rules
             .iter()
             .map(|rule| fitness.obstacle(rule, &members[0]).map_or("none".into(), |obstacle| obstacle.to_string()))

@@ -5,7 +5,6 @@ use citypro_cluster::FencedCheckpoints;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
 use citypro_runner::Checkpoints;
-use citypro_store::cluster::lease::Lease;
 use citypro_store::files;
 
 use crate::site::Site;
@@ -13,7 +12,6 @@ use crate::site::Site;
 citypro_testing::on_both_databases!(
     a_worker_that_has_lost_a_rule_cannot_write_over_its_successor,
     a_large_checkpoint_leaves_one_file_and_strays_are_swept,
-    a_lease_passes_on_only_once_it_has_lapsed,
 );
 
 /// Moves the rule of this index, and gives the checkpoints of its new worker, which believes that it has every rule.
@@ -69,15 +67,4 @@ async fn a_large_checkpoint_leaves_one_file_and_strays_are_swept(postgres: Optio
     assert!(second.load(&rule).await.unwrap() == Some(state(2)) && files() == 1);
     second.save(vec![(rule.clone(), "small".into())]).await.unwrap();
     assert_eq!(files(), 0);
-}
-
-async fn a_lease_passes_on_only_once_it_has_lapsed(postgres: Option<String>) {
-    let site = Site::new(postgres).await;
-    let connection = &mut *site.connection().await;
-    let first = Lease::acquire(connection, "first", 0, 10).await.unwrap().unwrap();
-    assert!(first.extend(connection, 20).await.unwrap());
-    assert_eq!(Lease::acquire(connection, "second", 15, 25).await.unwrap(), None);
-    assert!(Lease::acquire(connection, "second", 21, 31).await.unwrap().is_some());
-    assert!(!first.extend(connection, 40).await.unwrap());
-    assert_eq!(Lease::holder(connection, 30).await.unwrap().unwrap(), "second");
 }

@@ -7,7 +7,6 @@ use citypro_broker::signing::SigningKey;
 use citypro_broker::{EmbeddedBroker, Publisher, Topic, results, signing};
 use citypro_cluster::{OtherEngine, Settings, Timing, Worker};
 use citypro_model::result::RuleResult;
-use citypro_model::time;
 use citypro_store::Store;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
 use citypro_testing::{envelope, id_and_time_contract, registry};
@@ -98,7 +97,7 @@ impl Site {
     /// Gives whether it was carried out.
     pub async fn order(&self, rule: &ClusterRule, to: &str) -> bool {
         let order = [Order { rule, to, reason: "a test".into() }];
-        placements::carry_out(&mut *self.connection().await, &order, time::now(), 0).await.unwrap() == 1
+        placements::carry_out(&mut *self.connection().await, &order, Duration::ZERO).await.unwrap() == 1
     }
 
     /// Latest first.

@@ -1,6 +1,6 @@
 //! Whether the database can be relied on.
 
-use crate::Store;
+use crate::{Store, clock};
 
 impl Store {
     pub async fn is_reachable(&self) -> bool {
@@ -9,8 +9,7 @@ impl Store {
 
     /// In microseconds since the Unix epoch.
     pub async fn postgres_time(&self) -> sqlx::Result<i64> {
-        let sql = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)";
-        sqlx::query_scalar(sql).fetch_one(&self.pool).await
+        clock::now(&mut *self.pool.acquire().await?).await
     }
 
     /// The gravest of the server's settings that CityPro would advise against.

@@ -4,7 +4,7 @@
 
 pub mod assignments;
 mod bulk;
-pub mod claims;
+pub mod clock;
 pub mod cluster;
 pub mod definitions;
 pub mod dump;
@@ -12,6 +12,7 @@ pub mod files;
 mod health;
 pub mod json;
 pub mod keys;
+pub mod leases;
 mod schema;
 
 use std::path::Path;

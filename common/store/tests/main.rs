@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod leases;
+
 use citypro_store::{Counter, Store, StoreError};
 
 citypro_testing::on_both_databases!(

@@ -1,8 +1,9 @@
 //! What an administrator can tell the cluster to do.
 
+use std::time::Duration;
+
 use citypro_model::api::{ForcedMove, Policy};
 use citypro_model::name::did_you_mean;
-use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_store::cluster::fitness::Fitness;
 use citypro_store::cluster::placements::{self, Order};
 use citypro_store::cluster::workers::{self, Member};
@@ -13,7 +14,7 @@ use crate::audit;
 use crate::error::{ApiError, ApiResult};
 
 /// Long enough that balancing does not seem to undo the order, and short enough that a forgotten one does no harm.
-const FORCED_STAY: i64 = 3600 * MICROS_PER_SECOND;
+const FORCED_STAY: Duration = Duration::from_secs(3600);
 
 pub enum ClusterOrder {
     Drain(String),
@@ -27,7 +28,7 @@ impl ClusterOrder {
         let mut transaction = store.write_briefly().await?;
         // Holds off the coordinator, and other orders.
         Counter::Placement.raise(&mut transaction, 0).await?;
-        let members = workers::list(&mut transaction, time::now()).await?;
+        let members = workers::list(&mut transaction).await?;
         let (action, subject) = match self {
             Self::Drain(name) => {
                 let drained = find(&members, &name)?;
@@ -101,8 +102,8 @@ async fn force_move(transaction: &mut AnyConnection, name: &str, to: &Member, ac
     if let Some(obstacle) = Fitness::new(&loads, &rules).obstacle(rule, to) {
         return Err(ApiError::Conflict(format!("rule `{name}` cannot move to `{}`: {obstacle}", to.name)));
     }
-    let (order, now) = (Order { rule, to: &to.name, reason: format!("{actor} moved it") }, time::now());
-    match placements::carry_out(transaction, &[order], now, now + FORCED_STAY).await? {
+    let order = Order { rule, to: &to.name, reason: format!("{actor} moved it") };
+    match placements::carry_out(transaction, &[order], FORCED_STAY).await? {
         0 => Err(ApiError::Conflict(format!("rule `{name}` has just changed hands; ask again"))),
         _ => Ok(()),
     }

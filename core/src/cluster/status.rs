@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use citypro_model::api::{Cluster, ClusterFilter, PlacedRule, Worker, WorkerState};
 use citypro_model::load::{self, Load, Resources, RuleLoad};
 use citypro_model::result::RuleVersion;
-use citypro_model::time;
 use citypro_store::cluster::fitness::{Fitness, Obstacle};
-use citypro_store::cluster::lease::Lease;
 use citypro_store::cluster::placements::{self, ClusterRule};
 use citypro_store::cluster::workers::{self, Member};
+use citypro_store::leases::{self, COORDINATOR};
 use citypro_store::{Store, cluster};
 
 use crate::error::ApiResult;
@@ -21,9 +20,10 @@ pub async fn cluster_status(
     filter: &ClusterFilter,
     may_see: impl Fn(&[String]) -> bool,
 ) -> ApiResult<Cluster> {
-    let (limit, now, mut snapshot) = (page_size(filter.limit, 100, 10_000)?, time::now(), store.snapshot().await?);
-    let (members, mut loads) = (workers::list(&mut snapshot, now).await?, workers::loads(&mut snapshot).await?);
-    let (all_rules, coordinator) = (placements::rules(&mut snapshot).await?, Lease::holder(&mut snapshot, now).await?);
+    let (limit, mut snapshot) = (page_size(filter.limit, 100, 10_000)?, store.snapshot().await?);
+    let (members, mut loads) = (workers::list(&mut snapshot).await?, workers::loads(&mut snapshot).await?);
+    let all_rules = placements::rules(&mut snapshot).await?;
+    let coordinator = leases::standing(&mut snapshot, COORDINATOR).await?.pop().map(|(_, holder)| holder);
     loads.retain(|name, _| members.iter().any(|member| member.is_alive && member.name == *name));
 
     let workers = Vec::from_iter(members.iter().map(|member| {

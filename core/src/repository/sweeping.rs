@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use citypro_model::time::{self, MICROS_PER_SECOND};
-use citypro_store::claims;
+use citypro_store::leases;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -16,7 +16,7 @@ pub const RETIRED_GRACE: i64 = 120 * MICROS_PER_SECOND;
 const STRAY_GRACE: i64 = 86_400 * MICROS_PER_SECOND;
 
 pub async fn remove_retired(core: &Core) -> anyhow::Result<()> {
-    if !claims::standing(core.store.pool(), claims::BACKUP).await?.is_empty() {
+    if !leases::standing(&mut *core.store.pool().acquire().await?, leases::BACKUP).await?.is_empty() {
         return Ok(());
     }
     let query = sqlx::query_scalar::<_, String>("SELECT path FROM event_files WHERE retired_at < $1");

@@ -1,11 +1,10 @@
 //! The cluster's tables. Workers keep them; the core shows them, and passes on an administrator's orders.
 //!
-//! Clocks decide only when a successor may step in. Safety comes from epochs: a checkpoint is written only under its
-//! placement's, and a coordinator's decision only under its lease's.
+//! The database's clock decides when a successor may step in. Safety comes from epochs: a checkpoint is written only
+//! under its placement's, and a coordinator's decision only under its lease's.
 
 pub mod checkpoints;
 pub mod fitness;
-pub mod lease;
 pub mod placements;
 pub mod workers;
 

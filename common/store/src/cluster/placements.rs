@@ -1,6 +1,7 @@
 //! Which worker has which rule, and the record of moves.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use citypro_model::api::{NATIVE_ENGINE, RuleMove};
 use citypro_model::link::Assignment;
@@ -11,7 +12,7 @@ use sqlx::{AnyConnection, Row};
 
 use super::workers::{self, Identity};
 use crate::assignments::{self, rule_version};
-use crate::{Counter, bulk, json};
+use crate::{Counter, bulk, clock, json};
 
 /// About this many are kept.
 const MOVES_KEPT: i64 = 10_000;
@@ -35,6 +36,7 @@ pub struct Placement {
     pub engine: String,
     pub has_checkpoint: bool,
     pub epoch: i64,
+    /// By the database's clock.
     pub stays_until: i64,
 }
 
@@ -98,14 +100,11 @@ pub async fn held_by(
 }
 
 /// Gives how many were carried out. One whose rule has changed hands since it was read is not.
-pub async fn carry_out(
-    transaction: &mut AnyConnection,
-    orders: &[Order<'_>],
-    now: i64,
-    stays_until: i64,
-) -> sqlx::Result<usize> {
+/// Balancing leaves a rule that has moved alone for `stay`.
+pub async fn carry_out(transaction: &mut AnyConnection, orders: &[Order<'_>], stay: Duration) -> sqlx::Result<usize> {
     let last = Counter::Placement.raise(transaction, orders.len() as i64).await?;
-    let members = workers::list(transaction, now).await?;
+    let (members, now) = (workers::list(transaction).await?, clock::now(transaction).await?);
+    let stays_until = clock::after(now, stay);
     let engines =
         HashMap::<_, _>::from_iter(members.iter().map(|member| (member.name.as_str(), member.engine.as_str())));
     let sql = "INSERT INTO placements AS p (rule, version, worker, engine, epoch, stays_until) VALUES {rows}

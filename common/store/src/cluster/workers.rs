@@ -1,12 +1,14 @@
 //! Who is in the cluster, and what each has measured.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use citypro_model::api::NATIVE_ENGINE;
 use citypro_model::load::{Load, Resources, STARTING};
+use citypro_model::time::Span;
 use sqlx::AnyConnection;
 
-use crate::{Counter, json};
+use crate::{Counter, clock, json};
 
 /// A worker's process, as it introduces itself.
 #[derive(Debug, Clone)]
@@ -36,20 +38,21 @@ impl Member {
 
 impl Identity {
     /// Takes over this name and its rules, and fences out any earlier process that had them. A drain ends here.
-    pub async fn join(&self, transaction: &mut AnyConnection, until: i64) -> sqlx::Result<()> {
+    pub async fn join(&self, transaction: &mut AnyConnection, lease: Duration) -> sqlx::Result<()> {
         Counter::Placement.raise(transaction, 1).await?;
         for sql in ["DELETE FROM workers WHERE name = $1", "UPDATE placements SET epoch = epoch + 1 WHERE worker = $1"]
         {
             sqlx::query(sql).bind(&self.name).execute(&mut *transaction).await?;
         }
-        self.renew(transaction, until).await.map(drop)
+        self.renew(transaction, lease).await.map(drop)
     }
 
     /// False if another process has joined under this name.
-    pub async fn renew(&self, connection: &mut AnyConnection, until: i64) -> sqlx::Result<bool> {
+    pub async fn renew(&self, connection: &mut AnyConnection, lease: Duration) -> sqlx::Result<bool> {
         let sql = "INSERT INTO workers (name, incarnation, engine, capacity, expires_at, is_draining, measured, outage)
                    VALUES ($1, $2, $3, $4, $5, 0, $6, $7)
                    ON CONFLICT (name) DO UPDATE SET expires_at = $5 WHERE workers.incarnation = $2";
+        let until = clock::after(clock::now(connection).await?, lease);
         let upsert = sqlx::query(sql).bind(&self.name).bind(&self.incarnation).bind(&self.engine);
         let upsert = upsert.bind(json::to_text(&self.capacity)?).bind(until).bind(json::to_text(&Load::default())?);
         let outage = (self.engine != NATIVE_ENGINE).then_some(STARTING);
@@ -64,7 +67,8 @@ impl Identity {
 }
 
 /// In order of name.
-pub async fn list(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Member>> {
+pub async fn list(connection: &mut AnyConnection) -> sqlx::Result<Vec<Member>> {
+    let now = clock::now(connection).await?;
     let sql = "SELECT name, engine, capacity, expires_at, is_draining, outage FROM workers ORDER BY name";
     let rows: Vec<(String, String, String, i64, i64, Option<String>)> =
         sqlx::query_as(sql).fetch_all(connection).await?;
@@ -87,10 +91,11 @@ pub async fn set_draining(connection: &mut AnyConnection, name: &str, is_drainin
     update.bind(name).bind(i64::from(is_draining)).execute(connection).await.map(drop)
 }
 
-/// Forgets the workers that were gone by `time` and have no rules left.
-pub async fn forget_gone(connection: &mut AnyConnection, time: i64) -> sqlx::Result<()> {
+/// Forgets the workers that have been gone for `span` and have no rules left.
+pub async fn forget_gone(connection: &mut AnyConnection, span: Duration) -> sqlx::Result<()> {
     let sql = "DELETE FROM workers WHERE expires_at < $1 AND name NOT IN (SELECT worker FROM placements)";
-    sqlx::query(sql).bind(time).execute(connection).await.map(drop)
+    let gone_by = clock::now(connection).await?.saturating_sub(Span(span).micros());
+    sqlx::query(sql).bind(gone_by).execute(connection).await.map(drop)
 }
 
 /// When the core last heard from each edge that has a feed, or 0 if it never has.
