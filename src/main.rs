@@ -5,16 +5,15 @@ mod backup;
 mod city;
 mod commands;
 mod failure;
+mod log;
 #[cfg(feature = "city")]
 mod progress;
 mod server;
 mod settings;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use tracing_subscriber::EnvFilter;
 
 use crate::commands::Command;
 use crate::failure::Failure;
@@ -37,17 +36,9 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), Failure> {
     let matches = settings::parse(command_line())?;
-    start_log(settings::wants_json_log(&matches));
+    let is_preview =
+        matches.subcommand().is_some_and(|(name, rest)| (name, rest.subcommand_name()) == ("edge", Some("test")));
+    log::start(settings::wants_json_log(&matches), is_preview);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     arguments.command.map_or_else(commands::run_default, Command::run)
-}
-
-fn start_log(as_json: bool) {
-    let filter = EnvFilter::try_from_env("CITYPRO_LOG").unwrap_or_else(|_| EnvFilter::new("error,citypro=info"));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    if as_json {
-        log.json().flatten_event(true).init();
-    } else {
-        log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init();
-    }
 }

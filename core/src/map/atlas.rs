@@ -38,7 +38,7 @@ impl Atlas {
             let shape = Shape::shared(&json!({ "type": "GeometryCollection", "geometries": parts }).to_string());
             Some((
                 name.clone(),
-                shape.inspect_err(|cause| tracing::warn!("the zone {name:?} is left out: {cause}")).ok()?,
+                shape.inspect_err(|cause| tracing::warn!("the zone `{name}` is left out: {cause}")).ok()?,
             ))
         });
         let map_hosts = match &city.base_map {

@@ -105,7 +105,7 @@ impl Find {
             .filter(doc! { "name": &self.collection })
             .authorized_collections(true)
             .await?;
-        anyhow::ensure!(!existing.is_empty(), "there is no collection {:?}", self.collection);
+        anyhow::ensure!(!existing.is_empty(), "there is no collection `{}`", self.collection);
         let members = self.paths.iter().filter_map(|path| Some((path.split('.').next()?.to_owned(), Bson::Int32(1))));
         let collection = database.collection::<Document>(&self.collection);
         let find = collection.find(self.filter.clone()).projection(members.collect()).limit(self.limit);

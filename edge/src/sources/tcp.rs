@@ -118,7 +118,8 @@ impl Source for Tcp {
         let serving = self.listener.serve("error: too many connections\n", |connection, peer| async move {
             let mut socket = BufReader::new(connection);
             if let Err(error) = self.receive(&mut socket, peer, feed, pulse).await {
-                tracing::warn!("`{}` closed the connection from {peer}: {error:#}", feed.name());
+                tracing::warn!("`{}` closed a connection: {error:#}", feed.name());
+                tracing::debug!("that connection was from {peer}");
                 say(&mut socket, &format!("error: {error:#}")).await.ok();
             }
             timeout(GREETING_TIMEOUT, socket.shutdown()).await.ok();

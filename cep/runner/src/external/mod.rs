@@ -141,7 +141,9 @@ impl<'a> Host<'a> {
             };
             let Some(outcome) = stop.run_until_cancelled(relaying).await else { break };
             let Err(error) = outcome else { continue };
-            tracing::error!("the engine has failed rule `{}`: {error:#}", assigned.name);
+            // The cause may print a row in any form.
+            tracing::error!("the engine has failed rule `{}`; `citypro cluster status` says why", assigned.name);
+            tracing::debug!("it failed with: {error:#}");
             self.news().reports.remove(rule);
             self.news().failures.insert(rule.clone(), format!("{error:#}"));
             sleep(self.runner.settings.engine_patience * REST_AFTER_FAILURE).await;

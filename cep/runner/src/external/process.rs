@@ -65,7 +65,8 @@ async fn pass_on_log(log: ChildStderr) -> io::Result<String> {
     while (&mut log).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await? > 0 {
         if !line.trim_ascii().is_empty() {
             last = String::from_utf8_lossy(line.trim_ascii()).into_owned();
-            tracing::info!("the engine says: {last}");
+            // Its exceptions may print a row in any form.
+            tracing::debug!("the engine says: {last}");
         }
         line.clear();
     }

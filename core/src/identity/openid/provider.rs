@@ -135,7 +135,7 @@ impl OpenIdProvider {
     async fn discover(&self) -> anyhow::Result<Metadata> {
         let url = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
         let metadata: Metadata = fetch(self.http.get(&url)).await.context(url)?;
-        ensure!(metadata.issuer == self.issuer, "it calls itself {:?}; give that as --openid-issuer", metadata.issuer);
+        ensure!(metadata.issuer == self.issuer, "it calls itself `{}`; give that as --openid-issuer", metadata.issuer);
         Ok(metadata)
     }
 }
@@ -148,7 +148,8 @@ async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> anyhow::Result<T
     }
     if !response.status().is_success() {
         let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        bail!("it answered {} with the error {}", response.status(), reply["error"]);
+        let code = reply["error"].as_str().unwrap_or_default();
+        bail!("it answered {} with the error `{:.64}`", response.status(), code.escape_debug().to_string());
     }
     Ok(serde_json::from_slice(&body)?)
 }

@@ -64,7 +64,7 @@ fn provided(table: &Table, reading: &Reading) -> anyhow::Result<SelectList> {
             let within = || name.find('.').and_then(|dot| Some((table.column(&name[..dot])?, &name[dot..])));
             let found = table.column(&name).map(|column| (column, "")).or_else(within);
             let ((column, storage), path) =
-                found.with_context(|| format!("field `{}`: there is no column {name:?}", field.name))?;
+                found.with_context(|| format!("field `{}`: there is no column `{name}`", field.name))?;
             from.push(Column::Name(cell_name(list.values.len()) + path));
             list.values.push(table.readable(&column, storage));
         }
