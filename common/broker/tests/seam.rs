@@ -69,5 +69,6 @@ async fn a_topic_is_made_with_its_retention() {
             admin.describe_configs([&ResourceSpecifier::Topic(&topic.to_string())], &AdminOptions::new()).await;
         let settings = described.unwrap().remove(0).unwrap();
         assert_eq!(settings.get("retention.ms").unwrap().value, Some("3600000".into()));
+        assert_eq!(settings.get("message.timestamp.type").unwrap().value, Some("LogAppendTime".into()));
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use citypro_broker::blocking;
-use citypro_broker::kafka::Quiet;
+use citypro_broker::kafka::{Quiet, receive};
 use citypro_formats::AvroDatums;
 use citypro_model::source;
 use rdkafka::consumer::{Consumer, StreamConsumer};
@@ -113,7 +113,7 @@ impl Kafka {
         while is_behind(offsets, ends) && !sweep.has_enough() {
             let (mut messages, mut bytes) = (Vec::new(), 0);
             while bytes < PART_BYTES && is_behind(offsets, ends) {
-                let Ok(message) = timeout(POLL, consumer.recv()).await else {
+                let Ok(message) = timeout(POLL, receive(consumer)).await else {
                     // Transaction markers take offsets and are never handed over, but the consumer's position passes them.
                     for entry in consumer.position()?.elements() {
                         let offset = offsets.entry(entry.partition()).or_default();
@@ -178,7 +178,7 @@ impl Kafka {
 #[async_trait]
 impl Source for Kafka {
     async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
-        self.consume(feed).await.with_context(|| format!("topic {:?} of Kafka at {}", self.topic, self.servers))
+        self.consume(feed).await.with_context(|| format!("topic `{}` of Kafka at {}", self.topic, self.servers))
     }
 }
 

@@ -9,7 +9,7 @@ use citypro_broker::blocking;
 use citypro_model::source;
 use reqwest::Url;
 use rumqttc::{AsyncClient, Event, EventLoop, MqttOptions, Packet, Publish, QoS, SubscribeReasonCode, Transport};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::Source;
 use super::pulse::Pulse;
@@ -23,10 +23,18 @@ const MAX_PACKET_BYTES: usize = 256 << 20;
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// Messages that wait share one sync.
 const MESSAGES_PER_DELIVERY: usize = 128;
+/// The filter that the broker's session holds.
+const POSITION: &str = "mqtt/topic";
 
 pub struct Mqtt {
     options: MqttOptions,
     topic: String,
+}
+
+struct Session {
+    /// What the edge had subscribed to before this connection.
+    topic: Option<String>,
+    subscribed: Notify,
 }
 
 impl Mqtt {
@@ -62,16 +70,25 @@ impl Mqtt {
         messages: mpsc::Sender<Publish>,
         feed: &Feed,
         pulse: &Pulse,
+        session: &Session,
     ) -> anyhow::Result<()> {
         let mut connected = None;
         loop {
             match events.poll().await? {
+                Event::Incoming(Packet::ConnAck(reply)) if session.topic.is_some() && !reply.session_present => {
+                    let problem = "Its MQTT broker had lost the edge's session, so messages may be missing.";
+                    feed.set_problem(Problem::InputSkipped, Some(problem.into()));
+                }
                 Event::Incoming(Packet::SubAck(reply))
                     if reply.return_codes.contains(&SubscribeReasonCode::Failure) =>
                 {
-                    bail!("the broker refuses a subscription to {:?}", self.topic);
+                    bail!("the broker refuses a subscription to `{}`", self.topic);
                 }
-                Event::Incoming(Packet::SubAck(_)) => {
+                Event::Incoming(Packet::SubAck(reply)) => {
+                    if reply.return_codes.contains(&SubscribeReasonCode::Success(QoS::AtMostOnce)) {
+                        tracing::warn!("the MQTT broker grants `{}` only QoS 0, so messages can be lost", feed.name());
+                    }
+                    session.subscribed.notify_one();
                     connected.get_or_insert_with(|| pulse.connected());
                     feed.set_problem(Problem::SourceFailed, None);
                 }
@@ -79,6 +96,14 @@ impl Mqtt {
                 _ => {}
             }
         }
+    }
+
+    async fn note_subscription(&self, feed: &Arc<Feed>, session: &Session) -> anyhow::Result<()> {
+        if session.topic.as_ref() != Some(&self.topic) {
+            session.subscribed.notified().await;
+            feed.deliver(Delivery::empty(feed.contract()).at(POSITION, &self.topic)?).await;
+        }
+        Ok(())
     }
 }
 
@@ -91,10 +116,16 @@ impl Source for Mqtt {
         }
         // Room for the acknowledgements of all that can be waiting, so that neither half blocks the other.
         let (client, events) = AsyncClient::new(options, 4 * MESSAGES_PER_DELIVERY);
+        let session = Session { topic: feed.position(POSITION).await?, subscribed: Notify::new() };
+        // Or the broker would go on sending what the agency has since chosen to leave out.
+        if let Some(earlier) = session.topic.as_ref().filter(|earlier| **earlier != self.topic) {
+            client.unsubscribe(earlier).await?;
+        }
         client.subscribe(&self.topic, QoS::AtLeastOnce).await?;
         let (pulse, (sender, messages)) = (Pulse::new(feed), mpsc::channel(MESSAGES_PER_DELIVERY));
         let outcome = tokio::try_join!(
-            self.listen(events, sender, feed, &pulse),
+            self.listen(events, sender, feed, &pulse, &session),
+            self.note_subscription(feed, &session),
             save(messages, &client, feed, &pulse),
             pulse.beat()
         );

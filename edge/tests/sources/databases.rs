@@ -191,6 +191,22 @@ async fn a_query_cannot_write_to_the_agencys_database() {
     assert!(format!("{error:#}").contains("read-only transaction"), "{error:#}");
 }
 
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_mysql_timestamp_is_an_instant_in_any_zone_and_a_bit_is_a_number() {
+    let mut database = Database::mariadb().await;
+    database.run("CREATE TABLE units (id INT, at TIMESTAMP NULL, crew BIT(10), gone BIT(1))").await;
+    database.run("SET time_zone = '+02:00'; INSERT INTO units VALUES (1, '2025-03-01 12:00:00', 513, 0)").await;
+    let contract = "timezone = 'Asia/Beirut'\nkey = ['id']\non_repeat = 'update'
+        fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' }, { name = 'speed', from = 'crew', type = 'int' }]";
+    let site = database.polled(contract, "modified = 'at', deleted = 'gone', query = 'SELECT * FROM units'").started();
+    settles_at([(json!(1), json!(513), Insert)], async || versions(&site)).await;
+    let time = site.city.column("at").remove(0);
+    assert_eq!(crate::harness::at(time.as_str().unwrap()), crate::harness::at("10:00:00"));
+    database.run("UPDATE units SET gone = 1, at = '2025-03-01 12:30:00'").await;
+    settles_at([Insert, Delete], async || Vec::from_iter(versions(&site).into_iter().map(|(.., change)| change))).await;
+}
+
 #[test]
 fn settings_that_cannot_work_are_refused_before_any_connection() {
     for (settings, cause) in [

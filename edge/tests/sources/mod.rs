@@ -6,6 +6,7 @@ mod kafka;
 mod mqtt;
 mod postgres_changes;
 mod sockets;
+mod sql_server;
 mod tail;
 mod url;
 

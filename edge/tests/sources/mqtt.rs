@@ -1,5 +1,6 @@
 //! MQTT, against Mosquitto.
 
+use citypro_model::source::Source;
 use citypro_testing::{setting, settles_at, unique_name};
 use rumqttc::{AsyncClient, Event, MqttOptions, Packet, QoS};
 use serde_json::Value;
@@ -61,4 +62,46 @@ async fn a_message_that_is_not_rows_blocks_nothing_and_one_that_was_not_saved_co
     site.start();
     site.city.gets_ids([1]).await;
     settles_at(1, async || site.progress().tally.refused).await;
+}
+
+/// Once it has noted its subscription, which it does before it takes a second message.
+async fn subscribed_and_killed() -> (Sensors, Site) {
+    let (sensors, mut site) = Sensors::with_site("key = ['id']").await;
+    site.start();
+    for last in 1..=2 {
+        sensors.publish(vec![row(last, "80").to_string()]).await;
+        site.city.gets_ids(1..=last).await;
+    }
+    site.kill();
+    (sensors, site)
+}
+
+#[tokio::test]
+#[ignore = "needs Mosquitto"]
+async fn a_topic_that_the_file_no_longer_names_is_no_longer_read() {
+    let (sensors, mut site) = subscribed_and_killed().await;
+    let Source::Mqtt(settings) = &mut site.settings.feeds[0].source else { unreachable!() };
+    settings.topic = format!("{}-new/+", sensors.0);
+    site.start();
+    let others = Sensors(format!("{}-new", sensors.0));
+    citypro_testing::eventually("it has subscribed", async || {
+        others.publish(vec![row(3, "80").to_string()]).await;
+        site.city.column("id").len() == 3
+    })
+    .await;
+    sensors.publish(vec![row(4, "80").to_string()]).await;
+    others.publish(vec![row(5, "80").to_string()]).await;
+    site.city.gets_ids([1, 2, 3, 5]).await;
+    assert_eq!(site.progress().problems, [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs Mosquitto"]
+async fn a_session_that_the_broker_has_lost_is_reported() {
+    let (sensors, mut site) = subscribed_and_killed().await;
+    let (_client, mut clean_session) = AsyncClient::new(options(&sensors.0), 4);
+    clean_session.poll().await.unwrap();
+    drop(clean_session);
+    site.start();
+    site.has_problem("lost the edge's session").await;
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use citypro_broker::envelope::Change::{Delete, Insert, Update};
 use citypro_edge::{pgoutput, try_source};
+use citypro_model::source::Source;
 use citypro_testing::{eventually, settles_at};
 use serde_json::json;
 
@@ -101,12 +102,58 @@ async fn the_slot_advances_while_only_other_tables_are_written_and_goes_with_its
 #[ignore = "needs PostgreSQL"]
 async fn a_trial_leaves_no_slot_and_a_table_that_capture_would_break_is_refused() {
     let mut database = Database::postgres().await;
-    database.run("CREATE TABLE keyless (id INT)").await;
+    let tables = "CREATE TABLE keyless (id INT); CREATE TABLE deferred (id INT PRIMARY KEY DEFERRABLE);
+        CREATE TABLE split (id INT) PARTITION BY LIST (id); ALTER TABLE split REPLICA IDENTITY FULL;
+        CREATE TABLE part PARTITION OF split DEFAULT;
+        CREATE TABLE parent (id INT PRIMARY KEY); CREATE TABLE heir () INHERITS (parent)";
+    database.run(tables).await;
     let trial = async |table| try_source(&capturing(&database, table).settings.feeds[0], Duration::from_secs(60)).await;
     trial("calls").await.unwrap();
-    assert!(format!("{:#}", trial("keyless").await.unwrap_err()).contains("it has no primary key"));
+    for table in ["keyless", "deferred", "split"] {
+        assert!(format!("{:#}", trial(table).await.unwrap_err()).contains("it has no primary key"), "{table}");
+    }
+    assert!(format!("{:#}", trial("parent").await.unwrap_err()).contains("other tables inherit from it"));
     assert!(format!("{:#}", trial("absent").await.unwrap_err()).contains("there is no such table"));
     assert_eq!(database.number(&format!("SELECT count(*) {SLOTS}")).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_publication_that_lacks_the_table_is_refused() {
+    let mut database = Database::postgres().await;
+    database.run("CREATE PUBLICATION shared").await;
+    let mut feed = capturing(&database, "calls").settings.feeds[0].clone();
+    let Source::PostgresChanges(settings) = &mut feed.source else { unreachable!() };
+    settings.publication = Some("shared".into());
+    let error = try_source(&feed, Duration::from_secs(60)).await.unwrap_err();
+    assert!(format!("{error:#}").contains("no publication `shared` that has it"), "{error:#}");
+    database.run("ALTER PUBLICATION shared ADD TABLE calls").await;
+    try_source(&feed, Duration::from_secs(60)).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn after_its_slot_is_dropped_or_its_table_replaced_it_says_so_and_reads_the_table_again() {
+    let mut database = Database::postgres().await;
+    let mut site = following(&database).await;
+    site.kill();
+    eventually("the edge's connection has ended", async || {
+        database.number(&format!("SELECT count(*) {SLOTS} AND active")).await == 0
+    })
+    .await;
+    database.run(&format!("SELECT pg_drop_replication_slot(slot_name) {SLOTS}")).await;
+    database.insert(1, "11:00:00").await;
+    site.start();
+    site.city.gets_ids([1]).await;
+    site.has_problem("some changes may be missing").await;
+
+    let replacing =
+        "CREATE TABLE next (LIKE calls INCLUDING ALL); INSERT INTO next (id, at) VALUES (2, '2025-03-01 10:00:00');
+                     DROP TABLE calls; ALTER TABLE next RENAME TO calls";
+    database.run(replacing).await;
+    site.city.gets_ids([1, 2]).await;
+    database.insert(3, "11:00:00").await;
+    site.city.gets_ids([1, 2, 3]).await;
 }
 
 #[test]

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use sqlx::mysql::MySqlConnection;
+use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::PgConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{
-    AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Connection as _, Decode, Executor, SqlSafeStr, Statement,
-    TypeInfo, ValueRef, raw_sql,
+    AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Connection as _, Decode, Executor, Row as _, SqlSafeStr,
+    Statement, TypeInfo, ValueRef, raw_sql,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -89,7 +89,9 @@ impl Connection {
             }
             Dialect::MySql => {
                 let mut connection = MySqlConnection::connect(url).await?;
-                raw_sql("SET SESSION TRANSACTION READ ONLY").execute(&mut connection).await?;
+                // On a server with autocommit off, every poll would see the table as the first one did.
+                let settings = "SET autocommit = 1, time_zone = '+00:00'; SET SESSION TRANSACTION READ ONLY";
+                raw_sql(settings).execute(&mut connection).await?;
                 Self::MySql(connection)
             }
             Dialect::Sqlite => {
@@ -144,7 +146,9 @@ impl Connection {
             Self::Postgres(connection) => {
                 statement.fetch(connection).map_ok(|row| as_text(&row)).map_err(plainly).boxed()
             }
-            Self::MySql(connection) => statement.fetch(connection).map_ok(|row| as_text(&row)).map_err(plainly).boxed(),
+            Self::MySql(connection) => {
+                statement.fetch(connection).map_ok(|row| mysql_as_text(&row)).map_err(plainly).boxed()
+            }
             Self::Sqlite(connection) => {
                 statement.fetch(connection).map_ok(|row| as_text(&row)).map_err(plainly).boxed()
             }
@@ -179,6 +183,23 @@ pub fn plainly(error: sqlx::Error) -> anyhow::Error {
         "{}",
         error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned())
     )
+}
+
+fn mysql_as_text(row: &MySqlRow) -> Row {
+    let mut text = as_text(row);
+    for (column, (_, cell)) in row.columns().iter().zip(&mut text.0) {
+        match (column.type_info().name(), cell) {
+            // It comes in the connection's zone, and does not say so.
+            ("TIMESTAMP", Cell::Text(time)) => time.push('Z'),
+            ("BIT", cell) => {
+                let bytes = row.try_get_unchecked::<&[u8], _>(column.ordinal()).ok();
+                let bits = bytes.map(|bytes| bytes.iter().fold(0, |bits, byte| (bits << 8) | u64::from(*byte)));
+                *cell = Cell::new("INT", bits.map(|bits| bits.to_string()));
+            }
+            _ => {}
+        }
+    }
+    text
 }
 
 pub fn as_text<R: sqlx::Row>(row: &R) -> Row

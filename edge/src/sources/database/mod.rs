@@ -110,13 +110,15 @@ impl PolledDatabase {
         while let Some(row) =
             tokio::time::timeout(ROW_TIMEOUT, rows.try_next()).await.context("it does not answer")??
         {
-            let cell = |column: &str| row.get(column).with_context(|| format!("there is no column {column:?}"));
+            let cell = |column: &str| row.get(column).with_context(|| format!("there is no column `{column}`"));
             let next_value = cell(&self.column)?.text().unwrap_or_default();
+            // It goes back into SQL, where MySQL takes no `Z`.
+            let next_value = if self.dialect == Dialect::MySql { next_value.trim_end_matches('Z') } else { next_value };
             if next_value != value {
                 value = next_value.to_owned();
                 occurrences.clear();
             }
-            moved.pass(&value, poll).with_context(|| format!("column {:?}", self.column))?;
+            moved.pass(&value, poll).with_context(|| format!("column `{}`", self.column))?;
             let line = row.to_json_line();
             let occurrence = occurrences.entry(row_id(&[line.as_bytes()])).and_modify(|count| *count += 1).or_insert(0);
             let id = row_id(&[line.as_bytes(), &occurrence.to_le_bytes()]);
@@ -125,9 +127,7 @@ impl PolledDatabase {
             }
             if bookmark.wants(&value) && !earlier.contains(&id) {
                 let mark = self.deleted.as_deref().map(cell).transpose()?.and_then(row::Cell::text);
-                let is_deleted =
-                    mark.is_some_and(|mark| !["", "0", "false", "f", "n", "no"].contains(&&*mark.to_lowercase()));
-                if !gathering.add(&row, Some(id), is_deleted).await? {
+                if !gathering.add(&row, Some(id), mark.is_some_and(means_deleted)).await? {
                     break;
                 }
             }
@@ -142,6 +142,11 @@ impl Source for PolledDatabase {
     async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
         self.keep_polling(feed).await.with_context(|| self.name.clone())
     }
+}
+
+fn means_deleted(mark: &str) -> bool {
+    let is_mysql_zero_date = mark.starts_with("0000-00-00");
+    !is_mysql_zero_date && !["", "0", "false", "f", "n", "no"].contains(&&*mark.trim().to_lowercase())
 }
 
 /// Reads a query's rows into a sweep, a part at a time.

@@ -1,8 +1,10 @@
 //! SQL Server, through tiberius.
 
+use anyhow::ensure;
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tiberius::error::Error;
 use tiberius::{Client, ColumnData, Config, FromSql};
 use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
@@ -14,10 +16,22 @@ pub struct SqlServer(Client<Compat<TcpStream>>);
 impl SqlServer {
     /// `url` is a JDBC one without its prefix: `sqlserver://HOST:PORT;databaseName=NAME;user=USER;password=PASSWORD`.
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
-        let config = Config::from_jdbc_string(&format!("jdbc:{url}"))?;
-        let socket = TcpStream::connect(config.get_addr()).await?;
-        socket.set_nodelay(true)?;
-        Ok(Self(Client::connect(config, socket.compat_write()).await?))
+        let mut config = Config::from_jdbc_string(&format!("jdbc:{url}"))?;
+        let server = url.split(';').next().unwrap_or_default().trim_start_matches("sqlserver://");
+        ensure!(!server.contains('\\') || server.contains(':'), "name the instance by its port, as in HOST:1433");
+        // Its own 30 s would cut off the first poll of a large table. Callers have limits of their own.
+        config.command_timeout(None);
+        // The server stores half a surrogate pair as readily as a whole one, and one such row would stop every poll.
+        config.lossy_utf16_decoding(true);
+        match log_in(config.clone()).await {
+            // Azure's gateway does this, and so does an availability group.
+            Err(Error::Routing { host, port }) => {
+                config.host(host.split('\\').next().unwrap_or_default());
+                config.port(port);
+                Ok(log_in(config).await?)
+            }
+            outcome => Ok(outcome?),
+        }
     }
 
     pub async fn columns(&mut self, sql: String) -> anyhow::Result<Vec<(String, String)>> {
@@ -32,6 +46,12 @@ impl SqlServer {
         };
         Ok(self.0.simple_query(sql).await?.into_row_stream().map_ok(as_text).err_into().boxed())
     }
+}
+
+async fn log_in(config: Config) -> Result<SqlServer, Error> {
+    let socket = TcpStream::connect(config.get_addr()).await?;
+    socket.set_nodelay(true)?;
+    Client::connect(config, socket.compat_write()).await.map(SqlServer)
 }
 
 fn cell(value: &ColumnData<'static>) -> Cell {
@@ -49,7 +69,9 @@ fn cell(value: &ColumnData<'static>) -> Cell {
         ColumnData::F32(value) => number(value),
         ColumnData::F64(value) => number(value),
         ColumnData::Bit(value) => number(value),
-        ColumnData::Numeric(value) => number(&value.map(|value| format!("{}e-{}", value.value(), value.scale()))),
+        // An identity column is often one of these, and must read as an integer.
+        ColumnData::Numeric(Some(whole)) if whole.scale() == 0 => number(&Some(whole.value())),
+        ColumnData::Numeric(value) => number(value),
         ColumnData::String(text) => Cell::new("TEXT", text.as_ref().map(ToString::to_string)),
         ColumnData::Guid(id) => Cell::new("TEXT", id.map(|id| id.to_string())),
         ColumnData::Xml(xml) => Cell::new("TEXT", xml.as_ref().map(ToString::to_string)),

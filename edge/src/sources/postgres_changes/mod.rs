@@ -16,7 +16,7 @@ use citypro_model::{Contract, source};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgConnection;
-use sqlx::{AssertSqlSafe, query, query_scalar, raw_sql};
+use sqlx::{AssertSqlSafe, query, query_as, query_scalar, raw_sql};
 
 use self::pgoutput::{Column, Message, Value};
 pub use self::slot::release_removed;
@@ -65,9 +65,15 @@ impl PostgresChanges {
         let slot = self.capture.inspect(&mut connection).await?;
         let name = format!("postgres/{}", slot.name);
         let mut position: Option<Position> = feed.position(&name).await?;
-        if !feed.is_trial() && self.capture.establish(&mut connection, &slot).await? && position.take().is_some() {
-            let problem = "Its replication slot was dropped, so changes made before the new one may be missing.";
-            feed.set_problem(Problem::InputSkipped, Some(problem.into()));
+        if !self.capture.is_intact(&mut connection, &slot).await? && !feed.is_trial() {
+            if position.take().is_some() {
+                let problem = "Its replication slot was lost, or its table replaced, so some changes may be missing.";
+                feed.set_problem(Problem::InputSkipped, Some(problem.into()));
+                // First, so that the table is read again even if the edge stops once the new slot is there.
+                feed.deliver(Delivery { positions: [(name.clone(), None)].into(), ..Delivery::empty(feed.contract()) })
+                    .await;
+            }
+            self.capture.establish(&mut connection, &slot).await?;
         }
         if position.is_none() {
             // The slot is older than this reading, so its changes replay over it and end at the same rows.
@@ -77,13 +83,22 @@ impl PostgresChanges {
         if feed.is_trial() {
             return Ok(());
         }
-        let mut changes =
-            Changes { source: self, feed, name, delivered: position.unwrap_or_default(), runs: Vec::new() };
+        let mut changes = Changes {
+            source: self,
+            feed,
+            name,
+            delivered: position.unwrap_or_default(),
+            runs: Vec::new(),
+            lookups: None,
+        };
         loop {
             let started = feed.now();
             let has_caught_up = changes.take_next(&mut connection, &slot).await?;
-            let sql = "SELECT pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn)::int8 FROM pg_replication_slots WHERE slot_name = $1::name";
-            let retained: Option<i64> = query_scalar(sql).bind(&slot.name).fetch_one(&mut connection).await?;
+            let sql = "SELECT pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn)::int8, to_regclass($2)::oid::int8
+                       FROM pg_replication_slots WHERE slot_name = $1::name";
+            let asking = query_as(sql).bind(&slot.name).bind(self.capture.table());
+            let (retained, relation): (Option<i64>, Option<i64>) = asking.fetch_one(&mut connection).await?;
+            ensure!(relation == Some(slot.relation.into()), "it has been dropped or replaced");
             feed.set_retained_bytes(retained.unwrap_or(0).max(0).cast_unsigned());
             if has_caught_up {
                 feed.caught_up(started).await?;
@@ -104,34 +119,6 @@ impl PostgresChanges {
         }
         Ok(gathering)
     }
-
-    /// The row after an update. A large value that the update left alone is not in the log, so the table is asked.
-    async fn whole_row(&self, columns: &[Column], old: Option<&[Value]>, mut new: Vec<Value>) -> anyhow::Result<Row> {
-        for (value, old) in new.iter_mut().zip(old.unwrap_or_default()) {
-            if *value == Value::Unchanged && *old != Value::Null {
-                *value = old.clone();
-            }
-        }
-        let mut whole = row(columns, &new);
-        if !new.contains(&Value::Unchanged) {
-            return Ok(whole);
-        }
-        let keys = columns.iter().zip(&whole.0).filter(|(column, _)| column.is_key).filter_map(|(_, (name, cell))| {
-            Some(format!(
-                " AND {} = E'{}'",
-                Dialect::Postgres.quote(name),
-                cell.text()?.replace('\\', "\\\\").replace('\'', "''")
-            ))
-        });
-        let sql = format!("SELECT * FROM {} WHERE true{} LIMIT 1", self.capture.table(), keys.collect::<String>());
-        let current =
-            raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.capture.connect().await?).await.map_err(plainly)?;
-        let current = current.first().map(as_text).unwrap_or_default();
-        for ((name, cell), _) in whole.0.iter_mut().zip(&new).filter(|(_, value)| **value == Value::Unchanged) {
-            *cell = current.get(name).cloned().unwrap_or(Cell::Null);
-        }
-        Ok(whole)
-    }
 }
 
 #[async_trait]
@@ -148,6 +135,8 @@ struct Changes<'a> {
     delivered: Position,
     /// JSON Lines in order of commit, each run marked with whether it is of deleted rows.
     runs: Vec<(bool, String)>,
+    /// For values that are not in the log. The other connection is busy with the changes.
+    lookups: Option<PgConnection>,
 }
 
 impl Changes<'_> {
@@ -199,7 +188,7 @@ impl Changes<'_> {
             Message::Insert { relation, new } if relation == table => self.push(false, &row(columns, &new)),
             Message::Delete { relation, old } if relation == table => self.push(true, &row(columns, &old)),
             Message::Update { relation, old, new } if relation == table => {
-                let new = self.source.whole_row(columns, old.as_deref(), new).await?;
+                let new = self.whole_row(columns, old.as_deref(), new).await?;
                 if let Some(old) = old.map(|old| row(columns, &old)).filter(|old| self.has_other_key(old, &new)) {
                     self.push(true, &old);
                 }
@@ -215,6 +204,43 @@ impl Changes<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The row after an update. A large value that the update left alone is not in the log, so the table is asked.
+    async fn whole_row(
+        &mut self,
+        columns: &[Column],
+        old: Option<&[Value]>,
+        mut new: Vec<Value>,
+    ) -> anyhow::Result<Row> {
+        for (value, old) in new.iter_mut().zip(old.unwrap_or_default()) {
+            if *value == Value::Unchanged && *old != Value::Null {
+                *value = old.clone();
+            }
+        }
+        let mut whole = row(columns, &new);
+        if !new.contains(&Value::Unchanged) {
+            return Ok(whole);
+        }
+        let keys = columns.iter().zip(&whole.0).filter(|(column, _)| column.is_key).filter_map(|(_, (name, cell))| {
+            Some(format!(
+                " AND {} = E'{}'",
+                Dialect::Postgres.quote(name),
+                cell.text()?.replace('\\', "\\\\").replace('\'', "''")
+            ))
+        });
+        let capture = &self.source.capture;
+        let sql = format!("SELECT * FROM {} WHERE true{} LIMIT 1", capture.table(), keys.collect::<String>());
+        let connection = match self.lookups.take() {
+            Some(open) => open,
+            None => capture.connect().await?,
+        };
+        let current = raw_sql(AssertSqlSafe(sql)).fetch_all(self.lookups.insert(connection)).await.map_err(plainly)?;
+        let current = current.first().map(as_text).unwrap_or_default();
+        for ((name, cell), _) in whole.0.iter_mut().zip(&new).filter(|(_, value)| **value == Value::Unchanged) {
+            *cell = current.get(name).cloned().unwrap_or(Cell::Null);
+        }
+        Ok(whole)
     }
 
     fn has_other_key(&self, old: &Row, new: &Row) -> bool {

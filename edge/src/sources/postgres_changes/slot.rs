@@ -65,24 +65,51 @@ impl Capture {
             level == "logical",
             "the server has wal_level = {level}; set it to logical, or poll with type = \"database\""
         );
-        let sql = "SELECT oid::int8, relreplident = 'f' OR EXISTS (
-                       SELECT FROM pg_index WHERE indrelid = pg_class.oid
-                       AND (indisreplident OR (indisprimary AND relreplident = 'd')))
-                   FROM pg_class WHERE oid = to_regclass($1)";
-        let found: Option<(i64, bool)> = query_as(sql).bind(self.table()).fetch_optional(&mut *connection).await?;
-        let (relation, has_identity) = found.context("there is no such table")?;
+        let relation: Option<i64> =
+            query_scalar("SELECT to_regclass($1)::oid::int8").bind(self.table()).fetch_one(&mut *connection).await?;
+        let relation = relation.context("there is no such table")?;
+        let sql = "WITH RECURSIVE family (id) AS (
+                       SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id)
+                   SELECT bool_or(id <> $1::oid AND NOT relispartition),
+                       bool_and(relkind = 'p' OR relreplident = 'f' OR EXISTS (
+                           SELECT FROM pg_index WHERE indrelid = id AND indisvalid AND indimmediate
+                           AND (indisreplident OR (indisprimary AND relreplident = 'd'))))
+                   FROM family JOIN pg_class ON pg_class.oid = id";
+        let (has_heirs, has_identity): (bool, bool) = query_as(sql).bind(relation).fetch_one(&mut *connection).await?;
+        ensure!(!has_heirs, "other tables inherit from it, and their changes would be missed; capture each by itself");
         // Published without one, the table would refuse the agency's own updates.
-        ensure!(has_identity, "it has no primary key; add one, or set its REPLICA IDENTITY to FULL");
+        ensure!(
+            has_identity,
+            "it has no primary key that is not deferrable; add one, or set its REPLICA IDENTITY to FULL, on each partition too"
+        );
         let name = self.name(connection).await?;
         let publication = self.settings.publication.clone().unwrap_or_else(|| name.clone());
         Ok(Slot { name, publication, relation: relation as u32 })
     }
 
-    /// Gives whether the slot had to be made.
-    pub async fn establish(&self, connection: &mut PgConnection, slot: &Slot) -> anyhow::Result<bool> {
-        let sql = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)";
-        if !query_scalar::<_, bool>(sql).bind(&slot.publication).fetch_one(&mut *connection).await? {
-            ensure!(self.settings.publication.is_none(), "there is no publication {:?}", slot.publication);
+    /// Whether the slot has kept every change. A server gives up one that holds more than `max_slot_wal_keep_size`,
+    /// and a table that is dropped and made again is no longer published.
+    pub async fn is_intact(&self, connection: &mut PgConnection, slot: &Slot) -> anyhow::Result<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_publication_tables JOIN pg_namespace n ON nspname = schemaname
+                                  JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
+                                  WHERE pubname = $1 AND c.oid = $2::oid),
+                          EXISTS (SELECT FROM pg_replication_slots
+                                  WHERE slot_name = $3::name AND wal_status IS DISTINCT FROM 'lost')";
+        let asking = query_as(sql).bind(&slot.publication).bind(i64::from(slot.relation)).bind(&slot.name);
+        let (is_published, has_slot): (bool, bool) = asking.fetch_one(connection).await?;
+        ensure!(
+            is_published || self.settings.publication.is_none(),
+            "there is no publication `{}` that has it; for a partitioned table, it needs publish_via_partition_root",
+            slot.publication
+        );
+        Ok(is_published && has_slot)
+    }
+
+    /// Makes the slot anew. It comes last, since it cannot read changes that are older than its publication.
+    pub async fn establish(&self, connection: &mut PgConnection, slot: &Slot) -> anyhow::Result<()> {
+        drop_slot(connection, &slot.name).await?;
+        if self.settings.publication.is_none() {
+            drop_publication(connection, &slot.name).await?;
             let sql = format!(
                 "CREATE PUBLICATION {} FOR TABLE {} WITH (publish_via_partition_root)",
                 slot.name,
@@ -91,20 +118,15 @@ impl Capture {
             let made = raw_sql(AssertSqlSafe(sql)).execute(&mut *connection).await.map_err(plainly);
             made.context("cannot publish it; have its owner do so, and name that as `publication`")?;
         }
-        let sql = "SELECT pg_create_logical_replication_slot($1::name, 'pgoutput')::text
-                   WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::name)";
-        Ok(query(sql).bind(&slot.name).fetch_optional(connection).await.map_err(plainly)?.is_some())
+        let create = query("SELECT pg_create_logical_replication_slot($1::name, 'pgoutput')::text");
+        create.bind(&slot.name).execute(connection).await.map(drop).map_err(plainly)
     }
 
     async fn release(&self) -> anyhow::Result<()> {
         let mut connection = self.connect().await?;
         let name = self.name(&mut connection).await?;
-        let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1::name";
-        query(sql).bind(&name).execute(&mut connection).await.map_err(plainly)?;
-        raw_sql(AssertSqlSafe(format!("DROP PUBLICATION IF EXISTS {name}")))
-            .execute(&mut connection)
-            .await
-            .map_err(plainly)?;
+        drop_slot(&mut connection, &name).await?;
+        drop_publication(&mut connection, &name).await?;
         tracing::info!(
             "dropped replication slot {name}, since `{}` no longer captures {}",
             self.feed,
@@ -112,6 +134,16 @@ impl Capture {
         );
         Ok(())
     }
+}
+
+async fn drop_slot(connection: &mut PgConnection, name: &str) -> anyhow::Result<()> {
+    let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1::name";
+    query(sql).bind(name).execute(connection).await.map(drop).map_err(plainly)
+}
+
+async fn drop_publication(connection: &mut PgConnection, name: &str) -> anyhow::Result<()> {
+    let sql = format!("DROP PUBLICATION IF EXISTS {name}");
+    raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop).map_err(plainly)
 }
 
 pub async fn release_removed(edge: &EdgeSettings, notebook: &Notebook) {

@@ -1,0 +1,253 @@
+//! Kafka, through librdkafka.
+//!
+//! Each topic is written and read at partition 0, which gives every consumer one order of a feed's edges.
+
+mod topics;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_model::host;
+use futures::{StreamExt, stream};
+use rdkafka::client::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
+
+use self::topics::TopicAdmin;
+use crate::{Broker, BrokerError, Message, Publisher, Subscriber, Subscription, Topic, blocking};
+
+const PARTITION: i32 = 0;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A client whose password or certificate is wrong is refused several times a second.
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+
+/// Connects on first use, so that a tier can start while Kafka is down.
+pub struct KafkaBroker {
+    servers: String,
+    /// librdkafka's own settings, such as those for TLS and SCRAM.
+    settings: ClientConfig,
+    /// Rows and alerts have a connection each, so that alerts never queue behind a batch.
+    row_producer: Mutex<Option<FutureProducer<Quiet>>>,
+    alert_producer: Mutex<Option<FutureProducer<Quiet>>>,
+    known_topics: Mutex<HashSet<Topic>>,
+}
+
+/// librdkafka reports an outage several times a second. Callers report it once, as the error of what they asked.
+#[derive(Clone)]
+pub struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+        // A caller is told only that no broker answers.
+        let is_refusal =
+            matches!(error.rdkafka_error_code(), Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL));
+        let mut warned_at = lock(&WARNED_AT);
+        if is_refusal && warned_at.is_none_or(|at| at.elapsed() > BETWEEN_WARNINGS) {
+            *warned_at = Some(Instant::now());
+            tracing::warn!("cannot sign in to Kafka: {reason}");
+        } else {
+            tracing::debug!("librdkafka: {error}: {reason}");
+        }
+    }
+}
+
+impl ConsumerContext for Quiet {}
+
+/// For a consumer that joins no group. librdkafka looks for the group's coordinator all the same, and reports a denial.
+pub async fn receive(consumer: &StreamConsumer<Quiet>) -> Result<BorrowedMessage<'_>, KafkaError> {
+    loop {
+        match consumer.recv().await {
+            Err(KafkaError::MessageConsumption(RDKafkaErrorCode::GroupAuthorizationFailed)) => {}
+            received => return received,
+        }
+    }
+}
+
+/// Closing a consumer waits for its threads, which must not hold up one that serves sockets.
+struct ClosedAside(Option<StreamConsumer<Quiet>>);
+
+impl Drop for ClosedAside {
+    fn drop(&mut self) {
+        if let (Some(consumer), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn_blocking(move || drop(consumer));
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn failure(servers: &str, cause: impl std::fmt::Display) -> BrokerError {
+    BrokerError::Remote(format!("Kafka at {servers}: {cause}"))
+}
+
+impl KafkaBroker {
+    /// `servers` is `HOST:PORT`, or several with commas between.
+    pub fn new(servers: &str) -> Self {
+        Self {
+            servers: servers.into(),
+            settings: ClientConfig::new(),
+            row_producer: Mutex::default(),
+            alert_producer: Mutex::default(),
+            known_topics: Mutex::default(),
+        }
+    }
+
+    /// `properties` are `NAME=VALUE` lines, as for any client that is built on librdkafka. An error never quotes a value.
+    pub fn with_properties(mut self, properties: &str) -> Result<Self, String> {
+        let lines =
+            properties.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+        for (line, number) in lines {
+            let (name, value) = line.split_once('=').ok_or_else(|| format!("line {number}: write NAME=VALUE"))?;
+            if self.settings.set(name.trim(), value.trim()).create_native_config().is_err() {
+                return Err(format!("line {number}: librdkafka has no such setting, or takes no such value for it"));
+            }
+        }
+        Ok(self)
+    }
+
+    /// Whether rows would cross a network unencrypted, with nobody having chosen that.
+    pub fn is_exposed_by_default(&self) -> bool {
+        let is_local =
+            |server: &str| host::is_loopback(server.trim().rsplit_once(':').map_or(server, |(host, _)| host));
+        self.settings.get("security.protocol").is_none() && !self.servers.split(',').all(is_local)
+    }
+
+    /// How many brokers there are, and how many replicas each of CityPro's topics has. It changes nothing.
+    pub async fn survey(&self) -> Result<(usize, BTreeMap<String, usize>), BrokerError> {
+        let ask = async {
+            let producer = self.producer(&Topic::Alerts)?;
+            blocking(move || producer.client().fetch_metadata(None, REQUEST_TIMEOUT)).await
+        };
+        let metadata = ask.await.map_err(|error| failure(&self.servers, error))?;
+        let own = metadata.topics().iter().filter(|topic| topic.name().starts_with("citypro."));
+        let replicas =
+            own.filter_map(|topic| Some((topic.name().into(), topic.partitions().first()?.replicas().len())));
+        Ok((metadata.brokers().len(), replicas.collect()))
+    }
+
+    fn config(&self) -> ClientConfig {
+        let mut config = self.settings.clone();
+        config
+            .set("bootstrap.servers", &self.servers)
+            .set("client.id", "citypro")
+            .set("reconnect.backoff.max.ms", "2000");
+        config
+    }
+
+    fn producer_slot(&self, topic: &Topic) -> MutexGuard<'_, Option<FutureProducer<Quiet>>> {
+        lock(if *topic == Topic::Alerts { &self.alert_producer } else { &self.row_producer })
+    }
+
+    fn producer(&self, topic: &Topic) -> Result<FutureProducer<Quiet>, KafkaError> {
+        let mut slot = self.producer_slot(topic);
+        if let Some(producer) = slot.as_ref().filter(|producer| producer.client().fatal_error().is_none()) {
+            return Ok(producer.clone());
+        }
+        let mut config = self.config();
+        config
+            .set("enable.idempotence", "true")
+            .set("acks", "all")
+            .set("linger.ms", "0")
+            .set("message.timeout.ms", "15000");
+        Ok(slot.insert(config.create_with_context(Quiet)?).clone())
+    }
+
+    async fn ensure_topic(&self, topic: &Topic) -> Result<(), KafkaError> {
+        if lock(&self.known_topics).contains(topic) {
+            return Ok(());
+        }
+        let (producer, name) = (self.producer(topic)?, topic.to_string());
+        let metadata = blocking(move || producer.client().fetch_metadata(Some(&name), REQUEST_TIMEOUT)).await?;
+        // Look first: a city may make its topics itself, and deny CityPro the right to.
+        if !metadata.topics().iter().any(|found| found.error().is_none() && !found.partitions().is_empty()) {
+            TopicAdmin::new(&self.config(), topic.to_string())?.create(&[]).await?;
+        }
+        lock(&self.known_topics).insert(topic.clone());
+        Ok(())
+    }
+
+    fn consumer(&self, topic: &Topic, offset: u64) -> Result<StreamConsumer<Quiet>, KafkaError> {
+        let mut config = self.config();
+        // librdkafka wants a group's name even to assign by hand. No group is joined, and no offset committed.
+        config.set("group.id", "citypro").set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
+        config
+            .set("fetch.wait.max.ms", "100")
+            .set("queued.max.messages.kbytes", "16384")
+            .set("fetch.queue.backoff.ms", "50");
+        let consumer: StreamConsumer<Quiet> = config.create_with_context(Quiet)?;
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_offset(&topic.to_string(), PARTITION, Offset::Offset(offset.cast_signed()))?;
+        consumer.assign(&partitions)?;
+        Ok(consumer)
+    }
+}
+
+#[async_trait]
+impl Publisher for KafkaBroker {
+    fn is_kafka(&self) -> bool {
+        true
+    }
+
+    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
+        let send = async {
+            self.ensure_topic(topic).await?;
+            let name = topic.to_string();
+            let record = FutureRecord::<(), [u8]>::to(&name).partition(PARTITION).payload(&payload);
+            self.producer(topic)?.send(record, REQUEST_TIMEOUT).await.map_err(|(error, _)| error)
+        };
+        send.await.map(drop).map_err(|error| {
+            lock(&self.known_topics).remove(topic);
+            failure(&self.servers, error)
+        })
+    }
+}
+
+#[async_trait]
+impl Subscriber for KafkaBroker {
+    async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
+        let consumer = self.ensure_topic(topic).await.and_then(|()| self.consumer(topic, offset));
+        let consumer = consumer.map_err(|error| failure(&self.servers, error))?;
+        let state = (ClosedAside(Some(consumer)), self.servers.clone());
+        let messages = stream::try_unfold(state, async |(consumer, servers)| {
+            let Some(open) = &consumer.0 else { return Ok(None) };
+            let received = receive(open).await.map(|message| Message {
+                offset: message.offset().cast_unsigned(),
+                payload: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
+            });
+            let message = received.map_err(|error| failure(&servers, error))?;
+            Ok(Some((message, (consumer, servers))))
+        });
+        Ok(messages.boxed())
+    }
+}
+
+#[async_trait]
+impl Broker for KafkaBroker {
+    async fn end(&self, topic: &Topic) -> Result<u64, BrokerError> {
+        let ask = async {
+            self.ensure_topic(topic).await?;
+            let (producer, name) = (self.producer(topic)?, topic.to_string());
+            blocking(move || producer.client().fetch_watermarks(&name, PARTITION, REQUEST_TIMEOUT)).await
+        };
+        ask.await.map(|(_, end)| end.cast_unsigned()).map_err(|error| failure(&self.servers, error))
+    }
+
+    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError> {
+        let alter = async { TopicAdmin::new(&self.config(), topic.to_string())?.set_retention(retention).await };
+        alter.await.map_err(|error| failure(&self.servers, error))
+    }
+}
