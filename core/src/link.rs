@@ -9,14 +9,15 @@ use axum::extract::{Path, State};
 use axum::routing::post;
 use bytes::Bytes;
 use citypro_broker::gate::{self, Rejection};
-use citypro_broker::{Topic, signing};
-use citypro_broker::{answers, blocking};
+use citypro_broker::signing::{self, BadSignature};
+use citypro_broker::{Topic, answers, blocking};
 use citypro_model::link::{FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_model::trust::{Enrolment, LinkReply, LinkRequest};
 use citypro_model::{Contract, name};
 use citypro_store::{assignments, json};
+use serde::Deserialize;
 
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
@@ -43,6 +44,24 @@ fn check_clock(sent_at: i64) -> ApiResult<()> {
     Ok(())
 }
 
+fn newer_edge() -> ApiError {
+    ApiError::invalid("this edge is of a newer CityPro than the core; upgrade the core first")
+}
+
+/// It reads nothing else, since a later heartbeat may have any shape.
+fn check_format(request: &[u8]) -> ApiResult<()> {
+    #[derive(Deserialize)]
+    struct Request {
+        heartbeat: Head,
+    }
+    #[derive(Deserialize)]
+    struct Head {
+        format: u32,
+    }
+    let Request { heartbeat } = serde_json::from_slice(request).map_err(ApiError::invalid)?;
+    if heartbeat.format > LINK_FORMAT { Err(newer_edge()) } else { Ok(()) }
+}
+
 impl Core {
     pub async fn answer_edge(&self, route: &str, request: Bytes) -> ApiResult<Bytes> {
         if let Some(feed) = route.strip_prefix("feeds/").filter(|feed| name::check("a feed", feed).is_ok()) {
@@ -51,8 +70,10 @@ impl Core {
             return self.pass_on(&Topic::Alerts, request).await;
         }
         let (route, is_passed_on) = route.strip_prefix(PASSED_ON).map_or((route, false), |route| (route, true));
-        let (key, body) =
-            signing::open(route, &request).map_err(|_| ApiError::NotSignedIn("an edge's request must be signed"))?;
+        let (key, body) = signing::open(route, &request).map_err(|fault| match fault {
+            BadSignature::NewerFormat => newer_edge(),
+            _ => ApiError::NotSignedIn("an edge's request must be signed"),
+        })?;
         let reply = match route {
             "enroll" => {
                 let Enrolment { secret } = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
@@ -106,6 +127,7 @@ impl Core {
     async fn signed_heartbeat(&self, key: &str, body: &[u8]) -> ApiResult<LinkReply> {
         let keyring = self.gate.keyring(Duration::ZERO).await?;
         let edge = keyring.signers.get(key).and_then(|signer| signer.edge.as_ref()).ok_or(REVOKED)?;
+        check_format(body)?;
         let LinkRequest { sent_at, next_key, heartbeat } = serde_json::from_slice(body).map_err(ApiError::invalid)?;
         if heartbeat.edge != *edge {
             return Err(ApiError::Forbidden(format!("the key is that of edge `{edge}`, not {:?}", heartbeat.edge)));
@@ -116,9 +138,6 @@ impl Core {
     }
 
     async fn heartbeat(&self, heartbeat: Heartbeat) -> ApiResult<HeartbeatReply> {
-        if heartbeat.format > LINK_FORMAT {
-            return Err(ApiError::invalid("this edge is of a newer CityPro than the core; upgrade the core first"));
-        }
         if heartbeat.uses_kafka && !self.broker.is_kafka() {
             return Err(ApiError::invalid(
                 "the core does not read Kafka; start the edge without --broker, or the core with it",
@@ -224,6 +243,7 @@ impl Core {
         };
         match gate::judge(&keyring, topic, u64::MAX, &signed).inspect_err(count) {
             Ok(_) => {}
+            Err(Rejection::NewerFormat | Rejection::AwaitsUpgrade) => return Err(newer_edge()),
             // Results that will never be taken are dropped, since refusing them would block those behind them.
             Err(Rejection::NotTheOwner | Rejection::Malformed) if *topic == Topic::Alerts => return Ok(Bytes::new()),
             Err(Rejection::NotTheOwner | Rejection::Malformed) => {

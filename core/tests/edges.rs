@@ -5,7 +5,8 @@ use std::sync::Arc;
 use citypro_broker::envelope::Change::Insert;
 use citypro_broker::signing::SigningKey;
 use citypro_broker::{KafkaBroker, Topic, results};
-use citypro_testing::{setting, settles_at};
+use citypro_model::result::RuleVersion;
+use citypro_testing::{of_next_format, setting, settles_at};
 use serde_json::{Value, json};
 
 use crate::alerts::result;
@@ -15,6 +16,7 @@ citypro_testing::on_both_databases!(
     a_token_works_once_and_not_after_it_expires_and_a_new_enrolment_ends_the_old_key,
     over_the_link_an_edge_speaks_only_for_itself_and_its_agency,
     a_key_is_replaced_on_request_and_the_old_one_is_then_cut_off,
+    an_edge_of_a_later_release_is_told_so_and_keeps_its_rows,
     what_was_taken_before_a_revocation_stays_valid_for_a_consumer_that_reads_it_later,
 );
 
@@ -100,6 +102,23 @@ async fn over_the_link_an_edge_speaks_only_for_itself_and_its_agency(postgres: O
         bank.beat(heartbeat("bank", &[])).await["assignment"]["definitions"],
         json!({ "feeds": {}, "tables": {}, "rules": {} })
     );
+}
+
+async fn an_edge_of_a_later_release_is_told_so_and_keeps_its_rows(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    let (status, answer) = core.fire.try_beat(json!({ "format": 2, "edge": ["another shape"] }), None).await;
+    assert!(status == 400 && answer["error"].as_str().unwrap().contains("upgrade the core"), "{answer}");
+    let rule = RuleVersion { id: "any".into(), version: 1 };
+    let alerts = results::encode(&[result(&rule, 1, json!({}))]).unwrap().remove(0);
+    for (route, request) in [
+        ("feeds/calls", core.fire.sign(&calls(), &of_next_format(&row("fire", 0)))),
+        ("alerts", core.fire.sign(&Topic::Alerts, &of_next_format(&alerts))),
+        ("questions", of_next_format(&core.fire.key.sign("questions", b"{}"))),
+    ] {
+        let response = core.fire.api.request("POST", &format!("link/{route}")).body(request).send().await.unwrap();
+        assert_eq!(response.status(), 400, "{route}");
+        assert!(response.text().await.unwrap().contains("upgrade the core"), "{route}");
+    }
 }
 
 async fn a_key_is_replaced_on_request_and_the_old_one_is_then_cut_off(postgres: Option<String>) {

@@ -40,6 +40,7 @@ async fn a_webhook_is_signed_and_is_called_once_however_often_a_key_matches(post
     let (headers, body) = receiver.calls.lock().unwrap()[0].clone();
     let header = |name: &str| headers[name].to_str().unwrap();
     let secret = BASE64_STANDARD.decode(route["secret"].as_str().unwrap().strip_prefix("whsec_").unwrap()).unwrap();
+    assert_eq!(header("citypro-format"), "1");
     let signed = format!("{}.{}.{body}", header("webhook-id"), header("webhook-timestamp"));
     let signature = BASE64_STANDARD.decode(header("webhook-signature").strip_prefix("v1,").unwrap()).unwrap();
     hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, &secret), signed.as_bytes(), &signature).unwrap();

@@ -4,8 +4,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, anyhow};
-use citypro_broker::signing::{self, SigningKey};
+use anyhow::{Context, anyhow, ensure};
+use citypro_broker::file_formats;
+use citypro_broker::signing::{self, BadSignature, SigningKey};
 use citypro_model::name;
 use citypro_model::trust::{Enrolment, Welcome, split_enrolment_token};
 use serde::de::DeserializeOwned;
@@ -32,6 +33,7 @@ pub struct Credentials {
 impl Credentials {
     /// Nothing if the edge has not enrolled.
     pub fn load(edge_folder: &Path) -> anyhow::Result<Option<Self>> {
+        file_formats::check(edge_folder)?;
         let path = edge_folder.join(FILE);
         match fs::read(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -84,7 +86,9 @@ pub(crate) async fn ask<T: DeserializeOwned>(
 ) -> anyhow::Result<T> {
     let request = key.sign(route, &serde_json::to_vec(request)?);
     let reply = core.post(route, request.clone()).await?;
-    let reply = signing::open(&signing::reply_to(&request), &reply).ok().filter(|(signer, _)| signer == core_key);
+    let reply = signing::open(&signing::reply_to(&request), &reply);
+    ensure!(reply != Err(BadSignature::NewerFormat), "the answer was written by a newer CityPro; upgrade this edge");
+    let reply = reply.ok().filter(|(signer, _)| signer == core_key);
     let (_, reply) = reply.context("the answer is not signed by the core that this edge's token named")?;
     Ok(serde_json::from_slice(&reply)?)
 }

@@ -34,17 +34,6 @@ fn is_damage(error: &DatabaseError) -> bool {
     }
 }
 
-/// Refuses a folder in which a later release has left a file of its own format.
-pub fn check_format(folder: &Path) -> anyhow::Result<()> {
-    for entry in fs::read_dir(folder).with_context(|| folder.display().to_string())? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        if name.ends_with(".redb") && !name.ends_with(".v1.redb") {
-            bail!("{} was written by a newer CityPro; upgrade this one", folder.join(name).display());
-        }
-    }
-    Ok(())
-}
-
 /// Under another key every record would look damaged, and would be passed over.
 pub fn check_cipher(folder: &Path, cipher: Cipher) -> anyhow::Result<()> {
     let (path, mark) = (folder.join("cipher.v1"), cipher.blind([0; 16]));

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
+use citypro_broker::file_formats;
 use citypro_model::time::{self, instant};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,7 @@ impl Journal {
 
     /// Returns once it is synced. Another process may be writing too.
     pub fn record(&self, action: &str, subject: &str, detail: &str) -> anyhow::Result<()> {
+        self.check_format()?;
         let append = || {
             let mut file = File::options().create(true).read(true).append(true).open(&self.path)?;
             file.lock()?;
@@ -52,6 +54,7 @@ impl Journal {
 
     /// Fails at the first line that does not follow from the one before.
     pub fn read(&self) -> anyhow::Result<Vec<JournalEntry>> {
+        self.check_format()?;
         let text = match fs::read(&self.path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
             text => text.with_context(|| self.path.display().to_string())?,
@@ -71,6 +74,11 @@ impl Journal {
             previous = line;
         }
         Ok(entries)
+    }
+
+    /// Commands use it without opening the edge.
+    fn check_format(&self) -> anyhow::Result<()> {
+        Ok(self.path.parent().map_or(Ok(()), file_formats::check)?)
     }
 }
 

@@ -38,7 +38,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use citypro_broker::embedded::{DEFAULT_SEGMENT_BYTES, Log};
-use citypro_broker::{EmbeddedBroker, Publisher, Topic};
+use citypro_broker::{EmbeddedBroker, Publisher, Topic, file_formats};
 use citypro_model::link::FeedProgress;
 use citypro_model::metrics::Sample;
 use citypro_model::source::Sending;
@@ -89,6 +89,7 @@ pub struct Edge {
 impl Edge {
     /// Recovers the cache in `folder`, and binds the sources that listen. It connects to nothing.
     pub fn open(settings: EdgeSettings, folder: &Path, machine: Arc<dyn Machine>) -> anyhow::Result<Self> {
+        file_formats::check(folder)?;
         // Space is freed a segment at a time, so a small cache needs small segments.
         let segment_bytes =
             settings.feeds.iter().map(|feed| feed.cache_bytes / 8).fold(DEFAULT_SEGMENT_BYTES, u64::min);

@@ -35,7 +35,6 @@ impl Notebook {
     pub fn open(folder: &Path, edge: &str, cipher: Cipher) -> anyhow::Result<Self> {
         // The folder holds rows that the agency has not let out.
         fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).with_context(|| folder.display().to_string())?;
-        database::check_format(folder)?;
         let gate = Arc::new(Gate::open(folder)?);
         let notebook = Self { path: folder.join("notebook.v1.redb"), cipher, database: Arc::default(), gate };
         let owner = notebook.recall::<String>("name")?.unwrap_or_else(|| edge.to_owned());

@@ -98,8 +98,20 @@ async fn a_second_edge_on_the_folder_is_refused() {
 async fn files_of_a_later_release_are_left_alone() {
     let mut site = Site::new("", HTTP).started();
     site.kill();
-    fs::write(site.data().join("feeds/calls/ledger.v2.redb"), "").unwrap();
-    assert!(format!("{:#}", site.open().err().unwrap()).contains("written by a newer CityPro"));
+    let own = ["credentials.v2.json", "cipher.v2", "notebook.v2.redb", "log.v2.jsonl", "cache/citypro.alerts/0.v2.log"];
+    let of_feed = ["feeds/calls/ledger.v2.redb", "feeds/calls/refused.older.v10.jsonl", "feeds/calls/contract.v2.toml"];
+    for name in own.into_iter().chain(of_feed) {
+        fs::write(site.data().join(name), "").unwrap();
+        let error = format!("{:#}", site.open().err().unwrap());
+        assert!(error.contains(&format!("{name} was written by a newer CityPro")), "{error}");
+        fs::remove_file(site.data().join(name)).unwrap();
+    }
+    fs::create_dir(site.data().join("cache/citypro.feed.v2")).unwrap();
+    site.open().unwrap();
+
+    fs::create_dir(site.data().join("requests")).unwrap();
+    fs::write(site.data().join("requests/a.v2.json"), "").unwrap();
+    assert!(citypro_edge::Requests::in_folder(&site.data()).list().unwrap_err().to_string().contains("newer CityPro"));
 }
 
 /// Offers 2 MB with the broker down and room for less, then lets the broker return.

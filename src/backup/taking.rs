@@ -14,7 +14,7 @@ use citypro_edge::Pause;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
 use citypro_store::cluster::checkpoints::{self, Saved};
-use citypro_store::{Store, files, leases};
+use citypro_store::{SCHEMA_VERSION, Store, StoreError, files, leases};
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio_util::task::AbortOnDropHandle;
@@ -49,7 +49,11 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
     }
 
     let store = from.connect().await?;
-    archive.manifest.schema = Some(store.schema_version().await?.context("no core has used this database")?);
+    let schema = store.schema_version().await?.context("no core has used this database")?;
+    if schema > SCHEMA_VERSION {
+        return Err(StoreError::NewerSchema(schema).into());
+    }
+    archive.manifest.schema = Some(schema);
     citypro_core::audit_upkeep(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
     let lease = format!("{} {}", leases::BACKUP, time::now());
     let renewing = keep_holding(store.clone(), lease.clone()).await?;

@@ -3,6 +3,8 @@
 mod backup;
 mod cores;
 mod doctor;
+mod formats;
+mod log;
 mod settings;
 mod topology;
 

@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use citypro_broker::blocking;
 use citypro_broker::retry::Backoff;
-use citypro_engine::{Catalog, Engine, Plan};
+use citypro_engine::{Catalog, Engine, EngineError, Plan};
 use citypro_model::link::{AssignedRule, Assignment, Definitions};
 use citypro_model::result::RuleVersion;
 
@@ -98,8 +98,13 @@ impl Preparation {
         }
         let start = |checkpoint| Newcomer::new(assigned, &plan, checkpoint, definitions);
         let saved = saved.map(|saved| Checkpoint::read(&assigned.name, saved)).transpose()?.flatten();
-        let restored =
-            saved.and_then(|saved| start(Some(saved)).inspect_err(|error| warn_unusable(&assigned.name, error)).ok());
+        let restored = match saved.map(|saved| start(Some(saved))).transpose() {
+            // Starting over would write over what an upgraded host can still use.
+            Err(error) if matches!(error.downcast_ref(), Some(EngineError::UnknownFormat(_))) => {
+                return Err(error.context("its state was written by a newer CityPro; upgrade this one"));
+            }
+            restored => restored.inspect_err(|error| warn_unusable(&assigned.name, error)).ok().flatten(),
+        };
         Ok(Step::Start(Box::new(restored.map_or_else(|| start(None), Ok)?)))
     }
 

@@ -73,3 +73,17 @@ async fn rules_run_on_while_checkpoints_fail_and_are_saved_once_they_can_be() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn state_from_a_newer_engine_is_not_written_over() {
+    let (bench, rules) = (Bench::new(), [("all", "SELECT id FROM police")]);
+    bench.send("police", 0, &[(1, 10)], 0).await;
+    bench.run(&rules, bench.gives("all", &[1])).await;
+    let (rule, saved) = bench.checkpoints.saved.lock().unwrap().drain().next().unwrap();
+    let (mut newer, magic) = (saved.to_vec(), b"CPRS");
+    newer[saved.windows(magic.len()).position(|bytes| bytes == magic).unwrap() + magic.len()] += 1;
+    bench.checkpoints.saved.lock().unwrap().insert(rule.clone(), newer.clone().into());
+    bench.run(&rules, eventually("it is declined", async || !bench.runner.load().declined.is_empty())).await;
+    assert!(bench.runner.reports()[0].health.degraded.as_ref().unwrap().contains("newer CityPro"));
+    assert_eq!(bench.checkpoints.saved.lock().unwrap()[&rule], newer);
+}

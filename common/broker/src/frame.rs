@@ -8,6 +8,8 @@
 //! | | The header, in JSON |
 //! | | The body |
 //! | 4 | CRC-32 of all before it, little-endian |
+//!
+//! Every version must keep the kind, the version and the checksum where they are, so that it is told from damage.
 
 use bytes::{BufMut, Bytes};
 use serde::Serialize;

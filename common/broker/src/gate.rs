@@ -1,6 +1,7 @@
 //! Stands between a broker and its consumer, and lets through only what its signer was entitled to say.
 //!
 //! The broker's own access control is not relied on. What is rejected is counted and passed over, so it blocks nothing.
+//! Only a message of a later format is waited at, and only if its signer is one that the whole topic rests on.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,7 +15,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use crate::signing::{self, BadSignature};
-use crate::{Broker, BrokerError, Envelope, Message, Subscriber, Subscription, Topic, results};
+use crate::{Broker, BrokerError, Envelope, Message, Subscriber, Subscription, Topic, WireError, results};
 
 /// The longest that a revocation goes unnoticed.
 const KEYRING_LIFE: Duration = Duration::from_millis(500);
@@ -27,6 +28,10 @@ pub enum Rejection {
     Revoked,
     NotTheOwner,
     Malformed,
+    /// Of a later format, from someone who must not be able to hold up the topic.
+    NewerFormat,
+    /// Of a later format, from the feed's own agency or from a worker. Passing over it would lose it for good.
+    AwaitsUpgrade,
     /// Found by the consumer, from its own positions. An honest edge does this too, when an acknowledgement is lost.
     Replayed,
 }
@@ -40,6 +45,7 @@ impl Rejection {
             Self::Revoked => "revoked",
             Self::NotTheOwner => "not_the_owner",
             Self::Malformed => "malformed",
+            Self::NewerFormat | Self::AwaitsUpgrade => "newer_format",
             Self::Replayed => "replayed",
         }
     }
@@ -50,19 +56,26 @@ pub fn judge(keyring: &Keyring, topic: &Topic, offset: u64, signed: &Bytes) -> R
     let (key, message) = signing::open(&topic.to_string(), signed).map_err(|fault| match fault {
         BadSignature::Unsigned => Rejection::Unsigned,
         BadSignature::Altered => Rejection::Altered,
+        BadSignature::NewerFormat => Rejection::NewerFormat,
     })?;
     let signer = keyring.signers.get(&key).ok_or(Rejection::UnknownKey)?;
     if signer.cut_offs.as_ref().is_some_and(|cut_offs| offset >= cut_offs.get(&topic.to_string()).copied().unwrap_or(0))
     {
         return Err(Rejection::Revoked);
     }
+    let unreadable = |error, is_awaited| match error {
+        WireError::NewerFormat(_) if is_awaited => Rejection::AwaitsUpgrade,
+        WireError::NewerFormat(_) => Rejection::NewerFormat,
+        WireError::Malformed(_) => Rejection::Malformed,
+    };
     let is_own = match topic {
         Topic::Feed(feed) => {
-            let stamp = Envelope::stamp_of(&message).map_err(|_| Rejection::Malformed)?;
-            signer.edge == Some(stamp.edge) && keyring.feed_owners.get(feed) == signer.agency.as_ref()
+            let is_owner = signer.agency.is_some() && keyring.feed_owners.get(feed) == signer.agency.as_ref();
+            let stamp = Envelope::stamp_of(&message).map_err(|error| unreadable(error, is_owner))?;
+            is_owner && signer.edge == Some(stamp.edge)
         }
         Topic::Alerts => {
-            let results = results::decode(&message).map_err(|_| Rejection::Malformed)?;
+            let results = results::decode(&message).map_err(|error| unreadable(error, signer.edge.is_none()))?;
             results.iter().all(|result| keyring.rule_hosts.get(&result.rule) == Some(&signer.edge))
         }
     };
@@ -94,16 +107,19 @@ impl Gate {
         Self(Arc::new(Shared { broker, source, keyring: Mutex::default(), rejected: Mutex::default() }))
     }
 
-    /// The outer error is that the keyring cannot be read, which says nothing of the message.
+    /// The outer error is that it cannot be judged yet.
     async fn check(&self, topic: &Topic, offset: u64, signed: &Bytes) -> Result<Result<Bytes, Rejection>, BrokerError> {
         let verdict = match judge(&*self.keyring(KEYRING_LIFE).await?, topic, offset, signed) {
             // The key, the feed or the rule may be newer than the keyring.
-            Err(Rejection::UnknownKey | Rejection::NotTheOwner) => {
+            Err(Rejection::UnknownKey | Rejection::NotTheOwner | Rejection::NewerFormat) => {
                 judge(&*self.keyring(Duration::ZERO).await?, topic, offset, signed)
             }
             verdict => verdict,
         };
-        Ok(verdict)
+        match verdict {
+            Err(Rejection::AwaitsUpgrade) => Err(BrokerError::NewerMessage { topic: topic.clone(), offset }),
+            verdict => Ok(verdict),
+        }
     }
 
     pub fn count(&self, topic: &Topic, rejection: Rejection) {

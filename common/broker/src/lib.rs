@@ -7,6 +7,7 @@ pub mod answers;
 pub mod cipher;
 pub mod embedded;
 pub mod envelope;
+pub mod file_formats;
 pub mod folder_lock;
 mod frame;
 pub mod gate;
@@ -66,6 +67,8 @@ pub enum BrokerError {
     NewerFormat(PathBuf),
     #[error("{} is in use by another CityPro process; stop that one, or choose another folder with --data", .0.display())]
     InUse(PathBuf),
+    #[error("message {offset} of {topic} was written by a newer CityPro; upgrade this one")]
+    NewerMessage { topic: Topic, offset: u64 },
     #[error("{0}")]
     Remote(String),
 }

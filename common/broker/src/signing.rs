@@ -1,6 +1,7 @@
 //! Ed25519 signatures on messages. A signed message is a frame whose body is the message itself.
 //!
 //! What is signed includes a context, such as the topic's name, so that a message cannot be moved to another.
+//! The link's requests and replies are bare JSON inside it, so its version is theirs too.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -12,7 +13,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{BrokerError, Publisher, Topic, frame};
+use crate::{BrokerError, Publisher, Topic, WireError, frame};
 
 const KIND: &[u8; 4] = b"CPSG";
 
@@ -90,6 +91,7 @@ pub fn is_signature_of(public_key: &str, context: &str, bytes: &[u8], signature:
 pub enum BadSignature {
     Unsigned,
     Altered,
+    NewerFormat,
 }
 
 /// The public key that signed it, and the message. Whether that key is trusted is the caller's question.
@@ -101,6 +103,7 @@ pub fn open(context: &str, signed: &Bytes) -> Result<(String, Bytes), BadSignatu
         Ok((Header { key, signature }, message)) if is_signature_of(&key, context, message, &signature) => {
             Ok((key, signed.slice_ref(message)))
         }
+        Err(WireError::NewerFormat(_)) => Err(BadSignature::NewerFormat),
         _ => Err(BadSignature::Altered),
     }
 }

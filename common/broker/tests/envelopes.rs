@@ -55,9 +55,7 @@ fn any_damage_is_found_and_a_later_format_is_told_from_damage() {
                 && Envelope::decode(&message[..place]).is_err()
         );
     }
-    let mut later = message[..message.len() - 4].to_vec();
-    later[4] = 2;
-    later.extend(crc32fast::hash(&later).to_le_bytes());
+    let later = citypro_testing::of_next_format(&message);
     assert!(matches!(Envelope::decode(&later), Err(WireError::NewerFormat(2))));
 }
 

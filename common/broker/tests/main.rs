@@ -3,5 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod envelopes;
+mod gate;
+mod kafka;
 mod log;
 mod seam;

@@ -115,7 +115,8 @@ async fn has_stored_up_to(core: &Core, end: u64) -> anyhow::Result<bool> {
         (core.gate.keyring(Duration::ZERO).await?, core.broker.subscribe(&Topic::Alerts, offset).await?);
     while offset < end {
         let message = rest.try_next().await?.context("the broker stopped sending")?;
-        if message.offset < end && gate::judge(&keyring, &Topic::Alerts, message.offset, &message.payload).is_ok() {
+        let verdict = gate::judge(&keyring, &Topic::Alerts, message.offset, &message.payload);
+        if message.offset < end && matches!(verdict, Ok(_) | Err(gate::Rejection::AwaitsUpgrade)) {
             return Ok(false);
         }
         offset = message.offset + 1;

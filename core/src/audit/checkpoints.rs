@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use citypro_broker::blocking;
 use citypro_broker::retry::keep_trying;
 use citypro_broker::signing::{is_signature_of, write_private};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::chain::{self, VerifiedAudit};
 use crate::Core;
 
+const FORMAT: u32 = 1;
 const SIGN_EVERY: Duration = Duration::from_secs(1);
 
 /// The core's word that the log had this hash at this entry.
@@ -26,9 +27,21 @@ pub struct AuditCheckpoint {
     pub signature: String,
 }
 
+/// The version is inside the file, since auditors keep copies under names of their own.
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
 impl AuditCheckpoint {
     pub fn read(file: &Path) -> anyhow::Result<Self> {
-        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
+        let read = || {
+            let Versioned { format, content } = serde_json::from_slice(&std::fs::read(file)?)?;
+            ensure!(format <= FORMAT, "it was written by a newer CityPro; upgrade this one");
+            Ok(serde_json::from_value(content)?)
+        };
         read().with_context(|| format!("the audit checkpoint {}", file.display()))
     }
 
@@ -73,7 +86,8 @@ impl Core {
         let signature = self.key.signature(&context(sound.last_entry), sound.hash.as_bytes());
         let update = sqlx::query("UPDATE audit SET signature = $2 WHERE sequence = $1");
         update.bind(sound.last_entry).bind(&signature).execute(self.store.pool()).await?;
-        let text = serde_json::to_vec(&AuditCheckpoint { sequence: sound.last_entry, hash: sound.hash, signature })?;
+        let content = AuditCheckpoint { sequence: sound.last_entry, hash: sound.hash, signature };
+        let text = serde_json::to_vec(&Versioned { format: FORMAT, content })?;
         let path = file.to_owned();
         blocking(move || write_private(&path, &text)).await.with_context(|| file.display().to_string())
     }

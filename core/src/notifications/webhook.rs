@@ -11,6 +11,9 @@ use ring::hmac;
 use super::{Failure, PATIENCE};
 use crate::outbound::{client_for, private_url};
 
+/// Of the body. It rises when a receiver could misread it, and not for a new member.
+const FORMAT: u32 = 1;
+
 /// As a receiver's library takes it.
 pub fn spell_secret(secret: &[u8]) -> String {
     format!("whsec_{}", BASE64_STANDARD.encode(secret))
@@ -33,6 +36,7 @@ async fn post(url: &str, secret: &[u8], id: &str, notification: &Notification) -
     let request = client_for(&url, PATIENCE)?
         .post(url)
         .header(CONTENT_TYPE, "application/json")
+        .header("citypro-format", FORMAT)
         .header("webhook-id", id)
         .header("webhook-timestamp", now)
         .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));

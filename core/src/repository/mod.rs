@@ -62,6 +62,11 @@ pub async fn days(store: &Store, feed: &str, span: Range<i64>) -> sqlx::Result<V
 
 /// Started on other storage than before, the core would split the repository in two.
 pub async fn check_files(core: &Core) -> anyhow::Result<()> {
+    let newer =
+        sqlx::query_scalar::<_, String>("SELECT path FROM event_files WHERE path NOT LIKE '%.v1.parquet' LIMIT 1");
+    if let Some(path) = newer.fetch_optional(core.store.pool()).await? {
+        return Err(citypro_broker::BrokerError::NewerFormat(path.into()).into());
+    }
     let sql = "SELECT path FROM event_files WHERE retired_at IS NULL ORDER BY latest DESC LIMIT 10";
     let listed: Vec<String> = sqlx::query_scalar(sql).fetch_all(core.store.pool()).await?;
     for path in &listed {

@@ -34,15 +34,14 @@ pub use self::ledger::Account;
 use self::recent::Recent;
 use self::refused::RefusedRows;
 pub use self::refused::{KeptRefusal, kept_refusals};
-use crate::database;
 use crate::delivery::{Delivery, NotSaved, Receipt};
 use crate::machine::Machine;
 use crate::pause::Gate;
 use crate::settings::FeedSettings;
 use crate::shape::Shaper;
 
-const CONTRACT_FILE: &str = "contract.toml";
-const KEYS_FILE: &str = "key-fingerprints.json";
+const CONTRACT_FILE: &str = "contract.v1.toml";
+const KEYS_FILE: &str = "key-fingerprints.v1.json";
 const ROOM_POLL: Duration = Duration::from_millis(250);
 
 pub struct Feed {
@@ -94,10 +93,10 @@ impl Feed {
         machine: Arc<dyn Machine>,
     ) -> anyhow::Result<Self> {
         let folder = folder(edge_folder, &settings.contract.feed);
+        citypro_broker::file_formats::check(&folder)?;
         // Only a crash leaves anything there.
         fs::remove_dir_all(folder.join("scratch")).ok();
         fs::create_dir_all(folder.join("scratch")).with_context(|| folder.display().to_string())?;
-        database::check_format(&folder)?;
         let mut intake = Intake {
             edge: edge.to_owned(),
             contract: settings.contract.clone(),

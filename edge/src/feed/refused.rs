@@ -40,7 +40,9 @@ pub struct KeptRefusal {
 
 /// A feed's kept refusals, oldest first. `edge_folder` may be in use.
 pub fn kept_refusals(edge_folder: &Path, feed: &str, cipher: Cipher) -> anyhow::Result<Vec<KeptRefusal>> {
-    RefusedRows { folder: super::folder(edge_folder, feed), cipher }.list()
+    let folder = super::folder(edge_folder, feed);
+    citypro_broker::file_formats::check(&folder)?;
+    RefusedRows { folder, cipher }.list()
 }
 
 pub struct RefusedRows {

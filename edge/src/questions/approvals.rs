@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use anyhow::Context;
 use citypro_broker::answers::request_id;
+use citypro_broker::file_formats;
 use citypro_broker::signing::write_private;
 use citypro_model::api::{DataRequest, Verdict};
 use citypro_model::dataset::Approver;
@@ -28,6 +29,7 @@ impl Requests {
 
     /// Oldest first. Those that have lapsed are removed.
     pub fn list(&self) -> anyhow::Result<Vec<DataRequest>> {
+        file_formats::check(&self.folder)?;
         let entries = match fs::read_dir(&self.folder) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.with_context(|| self.folder.display().to_string())?,

@@ -23,3 +23,11 @@ pub fn envelope(edge: &str, first_sequence: u64, rows: &[(i64, i64)], watermark_
         vec![Mark { timeliness: Timeliness::OnTime, change: Change::Insert, received_at: 0, load: 0 }; rows.len()];
     Envelope { rows: chunks.remove(0).rows, marks, ..Envelope::empty(stamp) }
 }
+
+/// An undamaged frame that says it is of the next version.
+pub fn of_next_format(frame: &[u8]) -> Vec<u8> {
+    let mut later = frame[..frame.len() - 4].to_vec();
+    later[4] += 1;
+    later.extend(crc32fast::hash(&later).to_le_bytes());
+    later
+}

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 pub use crate::api::{Api, web_client};
-pub use crate::feeds::{envelope, id_and_time_contract};
+pub use crate::feeds::{envelope, id_and_time_contract, of_next_format};
 
 /// Long enough for a loaded machine. A test that passes never waits it out.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -20,7 +20,7 @@ use tokio::sync::watch;
 
 use super::record;
 use crate::cipher::Cipher;
-use crate::{BrokerError, Message, Subscription, blocking};
+use crate::{BrokerError, Message, Subscription, blocking, file_formats};
 
 const SUFFIX: &str = ".v1.log";
 
@@ -195,14 +195,13 @@ fn segment_path(folder: &Path, base: u64) -> PathBuf {
 
 fn list_segments(folder: &Path) -> Result<BTreeMap<u64, u64>, BrokerError> {
     fs::create_dir_all(folder).map_err(BrokerError::at(folder))?;
+    file_formats::check(folder)?;
     let mut segments = BTreeMap::new();
     for entry in fs::read_dir(folder).map_err(BrokerError::at(folder))? {
         let path = entry.map_err(BrokerError::at(folder))?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        match name.strip_suffix(SUFFIX).and_then(|base| base.parse().ok()) {
-            Some(base) => _ = segments.insert(base, fs::metadata(&path).map_err(BrokerError::at(&path))?.len()),
-            None if name.contains(".v") && name.ends_with(".log") => return Err(BrokerError::NewerFormat(path)),
-            None => {}
+        if let Some(base) = name.strip_suffix(SUFFIX).and_then(|base| base.parse().ok()) {
+            segments.insert(base, fs::metadata(&path).map_err(BrokerError::at(&path))?.len());
         }
     }
     Ok(segments)
