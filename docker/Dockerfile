@@ -3,7 +3,7 @@ FROM rust:1.95-bookworm AS build
 RUN rustup target add wasm32-unknown-unknown
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --bin citypro
+RUN cargo build --locked --release --bin citypro && scripts/notices > THIRD-PARTY-NOTICES.txt
 
 FROM debian:bookworm-slim
 # curl and jq are for health checks and enrolment.
@@ -13,6 +13,7 @@ RUN apt-get update \
     && useradd --system --uid 10001 citypro \
     && install -d -o citypro -m 700 /var/lib/citypro
 COPY --from=build /source/target/release/citypro /usr/local/bin/
+COPY --from=build /source/LICENSE /source/THIRD-PARTY-NOTICES.txt /usr/share/doc/citypro/
 COPY docker/enrol /usr/local/bin/citypro-enrol
 USER 10001
 ENV CITYPRO_DATA=/var/lib/citypro CITYPRO_LOG_FORMAT=json
