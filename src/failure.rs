@@ -1,6 +1,7 @@
 //! How a command fails, which decides its exit status.
 
 use std::fmt::{self, Display};
+use std::io::Write;
 use std::process::ExitCode;
 
 #[derive(Debug)]
@@ -17,7 +18,7 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        eprintln!("error: {self}");
+        writeln!(std::io::stderr(), "error: {self}").ok();
         ExitCode::from(if matches!(self, Self::Wrong(_)) { 2 } else { 1 })
     }
 }

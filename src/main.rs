@@ -6,7 +6,6 @@ mod city;
 mod commands;
 mod failure;
 mod log;
-#[cfg(feature = "city")]
 mod progress;
 mod server;
 mod settings;
@@ -21,6 +20,10 @@ use crate::failure::Failure;
 /// A public-safety data platform for cities. With no command, it runs the demo.
 #[derive(Parser)]
 #[command(version, max_term_width = 110, arg_required_else_help = cfg!(not(feature = "city")))]
+#[command(
+    after_help = "Exit status is 0 when done, 1 for a failure, and 2 when the call, a contract or a rule is wrong.\n\
+    CITYPRO_LOG=citypro=debug makes the log fuller."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -31,7 +34,9 @@ fn command_line() -> clap::Command {
 }
 
 fn main() -> ExitCode {
-    run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let outcome = run();
+    progress::end_rows();
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
 fn run() -> Result<(), Failure> {

@@ -2,16 +2,14 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+
+use crate::process::{self, outcome};
 
 const CONTRACT: &str = "key = ['id']\nfields = [{ name = 'id', type = 'int' }, { name = 'speed', type = 'int' }]";
 
 /// The exit status, standard output and standard error.
 fn citypro(folder: &Path, arguments: &str) -> (i32, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_citypro"));
-    let output = command.current_dir(folder).args(arguments.split(' ')).output().expect("citypro runs");
-    let text = |bytes| String::from_utf8(bytes).expect("citypro prints UTF-8");
-    (output.status.code().expect("citypro exits"), text(output.stdout), text(output.stderr))
+    outcome(&mut process::citypro(folder, arguments))
 }
 
 fn folder_with(rows: &str) -> std::io::Result<tempfile::TempDir> {
@@ -51,6 +49,30 @@ fn an_inferred_contract_reads_its_own_sample() {
     fs::write(folder.path().join("c.toml"), contract).unwrap();
     let (status, rows, _) = citypro(folder.path(), "read rows.csv --contract c.toml --output csv");
     assert_eq!((status, rows.as_str()), (0, "phone,called_at\n03123456,2024-12-25T08:00:00Z\n"));
+}
+
+/// What a terminal is sent, which `script` stands in for.
+#[cfg(target_os = "linux")]
+fn on_a_terminal(folder: &Path, line: &str) -> String {
+    let mut script = std::process::Command::new("script");
+    script.args(["--quiet", "--return", "--command", &format!("\"$CITYPRO\" {line}"), "/dev/null"]).current_dir(folder);
+    let (status, shown, _) = outcome(script.env("CITYPRO", env!("CARGO_BIN_EXE_citypro")).env("TERM", "xterm"));
+    assert_eq!(status, 0, "{shown}");
+    shown
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn progress_shows_on_a_terminal_and_is_wiped_unless_another_program_may_be_writing_there() {
+    let folder = folder_with("id,at\n1,2025-03-01T10:00:00Z\n2,2025-03-01T10:00:01Z\n").unwrap();
+    fs::write(folder.path().join("all.sql"), "SELECT id FROM calls").unwrap();
+    for (line, progress) in [("read rows.csv", "2 rows read"), ("replay all.sql --input calls=rows.csv", "2 replayed")]
+    {
+        let shown = on_a_terminal(folder.path(), &format!("{line} --output count"));
+        let (before, after) = shown.rsplit_once("\x1b[2K").unwrap();
+        assert!(before.contains(progress) && after.starts_with("2\r\n") && !after.contains("rows read"), "{shown:?}");
+        assert!(!on_a_terminal(folder.path(), &format!("{line} | cat")).contains("rows read"));
+    }
 }
 
 mod public_data {

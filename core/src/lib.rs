@@ -35,7 +35,9 @@ use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::audit::{AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, audit_upkeep, verify_audit};
+pub use crate::audit::{
+    AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, record_alone as record_in_audit, verify_audit,
+};
 pub use crate::city::{City, CityFeed, CityOffers, MapLayer};
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::error::ApiError;

@@ -1,11 +1,11 @@
 //! The edge's key, which never leaves it, and the core that it has pinned.
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, anyhow, ensure};
 use citypro_broker::file_formats;
+use citypro_broker::folder_lock::make_private_folder;
 use citypro_broker::signing::{self, BadSignature, SigningKey};
 use citypro_model::name;
 use citypro_model::trust::{Enrolment, Welcome, split_enrolment_token};
@@ -52,8 +52,7 @@ impl Credentials {
     pub async fn enrol(core: &dyn Transport, token: &str, edges_folder: &Path) -> anyhow::Result<(Self, Welcome)> {
         let parts = split_enrolment_token(token);
         let (secret, core_key) = parts.context("that is not a whole enrolment token; copy it again")?;
-        let private_folder = |folder: &Path| fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        private_folder(edges_folder).with_context(|| edges_folder.display().to_string())?;
+        make_private_folder(edges_folder)?;
 
         let key = SigningKey::generate()?;
         let welcome: Welcome = ask(core, "enroll", &Enrolment { secret: secret.into() }, &key, core_key).await?;
@@ -61,7 +60,7 @@ impl Credentials {
             name::check("a file", given).map_err(|cause| anyhow!(cause))?;
         }
         let folder = edges_folder.join(&welcome.edge);
-        private_folder(&folder).with_context(|| folder.display().to_string())?;
+        make_private_folder(&folder)?;
         let (core_url, authorities) = core.whereabouts().unzip();
         let (authorities, path) = (authorities.flatten(), folder.join(FILE));
         let credentials =

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
+use citypro_broker::folder_lock::make_private_folder;
 use citypro_broker::signing::write_private;
 use citypro_model::time;
 use indicatif::ProgressBar;
@@ -47,11 +47,6 @@ pub struct Archive {
     pub progress: ProgressBar,
 }
 
-/// Only this user can read it, since a backup holds keys and rows.
-pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(|| folder.display().to_string())
-}
-
 pub fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none())
 }
@@ -66,7 +61,7 @@ pub fn sync_folders(folder: &Path) -> anyhow::Result<()> {
 
 impl Archive {
     pub fn begin(folder: &Path) -> anyhow::Result<Self> {
-        private_folder(folder)?;
+        make_private_folder(folder)?;
         let (release, made_at) = (env!("CARGO_PKG_VERSION").into(), time::instant(time::now()));
         let manifest = Manifest { format: FORMAT, release, made_at, schema: None, files: BTreeMap::new() };
         Ok(Self { folder: folder.into(), manifest, progress: crate::progress::of_bytes("Backing up") })
@@ -74,7 +69,7 @@ impl Archive {
 
     pub fn create(&self, name: &str) -> anyhow::Result<BufWriter<File>> {
         let path = self.path(name);
-        private_folder(path.parent().unwrap_or(&self.folder))?;
+        make_private_folder(path.parent().unwrap_or(&self.folder))?;
         Ok(BufWriter::new(File::create(&path).with_context(|| path.display().to_string())?))
     }
 

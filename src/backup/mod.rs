@@ -12,11 +12,27 @@ mod archive;
 mod restoring;
 mod taking;
 
+use clap::Args;
+
 pub use self::archive::Manifest;
 pub use self::restoring::restore;
 pub use self::taking::take;
+use crate::server::KafkaOptions;
+use crate::server::database::Location;
+use crate::server::storage::StorageOptions;
 
 const TABLES: &str = "tables/";
 const EVENTS: &str = "events/";
 const CHECKPOINTS: &str = "checkpoints/";
 const DATA: &str = "data/";
+
+/// All the places where a city keeps something.
+#[derive(Args)]
+pub struct Installation {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    kafka: KafkaOptions,
+    #[command(flatten)]
+    storage: StorageOptions,
+}

@@ -5,16 +5,17 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::Context;
+use citypro_broker::folder_lock::make_private_folder;
 use citypro_model::result::RuleVersion;
 use citypro_store::cluster::checkpoints;
 use citypro_store::dump::{Row, Table};
 use citypro_store::{SCHEMA_VERSION, Store, StoreError, Transaction};
 use object_store::ObjectStoreExt;
 
-use super::archive::{Archive, Manifest, is_empty, private_folder, sync_folders};
-use super::{CHECKPOINTS, DATA, EVENTS, TABLES};
+use super::archive::{Archive, Manifest, is_empty, sync_folders};
+use super::{CHECKPOINTS, DATA, EVENTS, Installation, TABLES};
 use crate::failure::Failure;
-use crate::server::backend::{Installation, OPERATOR};
+use crate::server::database::OPERATOR;
 
 const BYTES_AT_ONCE: usize = 4 << 20;
 const ERASURES: &str = "erasures";
@@ -24,9 +25,15 @@ pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -
     let (archive, later) = (Archive::open(folder)?, later.map(Archive::open).transpose()?);
     if let Some(newer) = archive.manifest.schema.filter(|schema| *schema > SCHEMA_VERSION) {
         return Err(StoreError::NewerSchema(newer).into());
-    } else if !is_empty(&into.data) {
-        return Err(Failure::wrong(format!("{} is not empty; restore into a new --data", into.data.display())));
-    } else if archive.manifest.schema.is_some() && into.has_database() && into.connect().await?.is_in_use().await? {
+    } else if !is_empty(&into.location.data) {
+        return Err(Failure::wrong(format!(
+            "{} is not empty; restore into a new --data",
+            into.location.data.display()
+        )));
+    } else if archive.manifest.schema.is_some()
+        && into.location.has_database()
+        && into.location.connect().await?.is_in_use().await?
+    {
         return Err(Failure::wrong("a core has used this database; restore into a new one"));
     }
     archive.verify("")?;
@@ -35,7 +42,7 @@ pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -
     archive.progress.reset();
     archive.progress.set_message("Restoring");
     let restoring = async {
-        restore_data(&archive, &into.data)?;
+        restore_data(&archive, &into.location.data)?;
         match archive.manifest.schema {
             Some(schema) => restore_core(&archive, schema, into, later.as_ref()).await,
             None => Ok(()),
@@ -44,7 +51,7 @@ pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -
     if let Err(failure) = restoring.await {
         // It was empty, and a core must not start on half of it.
         for part in ["core", "edges"] {
-            fs::remove_dir_all(into.data.join(part)).ok();
+            fs::remove_dir_all(into.location.data.join(part)).ok();
         }
         return Err(failure);
     }
@@ -54,7 +61,7 @@ pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -
 fn restore_data(archive: &Archive, data: &Path) -> anyhow::Result<()> {
     for (name, source) in archive.under(DATA) {
         let target = data.join(name);
-        private_folder(target.parent().unwrap_or(data))?;
+        make_private_folder(target.parent().unwrap_or(data))?;
         let copied = fs::copy(source, &target).and_then(|bytes| File::open(&target)?.sync_all().map(|()| bytes));
         archive.progress.inc(copied.with_context(|| target.display().to_string())?);
     }
@@ -67,14 +74,14 @@ async fn restore_core(
     into: &Installation,
     later: Option<&Archive>,
 ) -> Result<(), Failure> {
-    let repository = into.backend.event_files(&into.core_folder()).await?;
+    let repository = into.storage.event_files(&into.location.core_folder()).await?;
     for (name, source) in archive.under(EVENTS) {
         let bytes = fs::read(source)?;
         archive.progress.inc(bytes.len() as u64);
         repository.put(&name.into(), bytes.into()).await?;
     }
 
-    let (store, kafka) = (into.connect().await?, into.backend.kafka.connect()?);
+    let (store, kafka) = (into.location.connect().await?, into.kafka.connect()?);
     store.migrate_to(schema).await?;
     let mut transaction = load_tables(archive, &store, later).await?;
     for (name, source) in archive.under(CHECKPOINTS) {
@@ -90,7 +97,7 @@ async fn restore_core(
     transaction.commit().await?;
     store.migrate_to(SCHEMA_VERSION).await?;
     let subject = format!("the backup of {}", archive.manifest.made_at.format("%F %T UTC"));
-    Ok(citypro_core::audit_upkeep(&store, OPERATOR, "restore", &subject).await?)
+    Ok(citypro_core::record_in_audit(&store, OPERATOR, "restore", &subject).await?)
 }
 
 async fn load_tables(archive: &Archive, store: &Store, later: Option<&Archive>) -> anyhow::Result<Transaction> {

@@ -20,9 +20,9 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::archive::{Archive, Manifest, files_under, is_empty};
-use super::{CHECKPOINTS, DATA, EVENTS, TABLES};
+use super::{CHECKPOINTS, DATA, EVENTS, Installation, TABLES};
 use crate::failure::Failure;
-use crate::server::backend::{Installation, OPERATOR};
+use crate::server::database::OPERATOR;
 use crate::server::platform::{AUDIT_CHECKPOINT_FILE, KEY_FILE};
 
 const LEASE: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(10);
 const CHECKPOINT_ATTEMPTS: usize = 10;
 
 pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failure> {
-    let (data, has_core) = (&from.data, from.has_database());
+    let (data, has_core) = (&from.location.data, from.location.has_database());
     if !is_empty(folder) {
         return Err(Failure::wrong(format!(
             "{} is not empty; each backup needs a folder of its own",
@@ -39,7 +39,7 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
         )));
     } else if !has_core && is_empty(&data.join("edges")) {
         return Err(Failure::wrong(format!("{} holds no core and no edge; give --data", data.display())));
-    } else if has_core && !from.core_folder().join(KEY_FILE).exists() {
+    } else if has_core && !from.location.core_folder().join(KEY_FILE).exists() {
         return Err(Failure::wrong(format!("{} lacks the core's key; give the core's own --data", data.display())));
     }
     let mut archive = Archive::begin(folder)?;
@@ -48,13 +48,13 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
         return Ok(archive.finish()?);
     }
 
-    let store = from.connect().await?;
+    let store = from.location.connect().await?;
     let schema = store.schema_version().await?.context("no core has used this database")?;
     if schema > SCHEMA_VERSION {
         return Err(StoreError::NewerSchema(schema).into());
     }
     archive.manifest.schema = Some(schema);
-    citypro_core::audit_upkeep(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
+    citypro_core::record_in_audit(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
     let lease = format!("{} {}", leases::BACKUP, time::now());
     let renewing = keep_holding(store.clone(), lease.clone()).await?;
     let own_files = [KEY_FILE, AUDIT_CHECKPOINT_FILE].map(|file| (format!("core/{file}"), u64::MAX));
@@ -63,14 +63,14 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
 
     let own = || files::in_folder(&data.join("cep/checkpoints"));
     for rule in large_states {
-        let files = from.backend.shared_files("checkpoints").await?.map_or_else(own, Ok)?;
+        let files = from.storage.shared_files("checkpoints").await?.map_or_else(own, Ok)?;
         archive.add(
             &format!("{CHECKPOINTS}{}/{}", rule.id, rule.version),
             &read_state(&store, &files, &rule).await?[..],
         )?;
     }
     copy_edges_and_log(&archive, data)?;
-    let repository = from.backend.event_files(&from.core_folder()).await?;
+    let repository = from.storage.event_files(&from.location.core_folder()).await?;
     for path in events {
         let fetching = async { repository.get(&path.as_str().into()).await?.bytes().await };
         let advice = || format!("the database lists the file {path}; check --storage and --data");

@@ -8,12 +8,11 @@ use chrono::{Days, NaiveDate};
 use citypro_broker::signing::SigningKey;
 use citypro_core::{AuditCheckpoint, TransparencyReport, verify_audit};
 use citypro_model::time;
-
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::Failure;
 use crate::server;
-use crate::server::backend::Location;
+use crate::server::database::Location;
 use crate::server::platform::{AUDIT_CHECKPOINT_FILE, KEY_FILE};
 
 #[derive(Subcommand)]
@@ -68,7 +67,7 @@ impl AuditCommand {
 }
 
 fn public_key(location: &Location) -> anyhow::Result<String> {
-    let file = location.folder().join(KEY_FILE);
+    let file = location.core_folder().join(KEY_FILE);
     let key = std::fs::read_to_string(&file).and_then(|secret| SigningKey::from_secret(&secret));
     Ok(key.with_context(|| format!("without --key, the core's key is needed: {}", file.display()))?.public())
 }
@@ -77,7 +76,7 @@ impl Verify {
     async fn verdict(self) -> Result<String, Failure> {
         let store = self.location.store().await?;
         let key = self.key.map_or_else(|| public_key(&self.location), Ok)?;
-        let file = self.checkpoint.unwrap_or_else(|| self.location.folder().join(AUDIT_CHECKPOINT_FILE));
+        let file = self.checkpoint.unwrap_or_else(|| self.location.core_folder().join(AUDIT_CHECKPOINT_FILE));
         let sound = verify_audit(&store, &key, &AuditCheckpoint::read(&file)?).await?;
         Ok(format!(
             "The audit log is intact: {} entries, signed up to entry {} by the key {key}",

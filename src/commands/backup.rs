@@ -6,9 +6,8 @@ use citypro_model::load::bytes_in_words;
 use clap::Args;
 
 use super::Failure;
-use crate::backup::{self, Manifest};
+use crate::backup::{self, Installation, Manifest};
 use crate::server;
-use crate::server::backend::Installation;
 
 #[derive(Args)]
 pub struct Backup {

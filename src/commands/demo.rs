@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use citypro_broker::folder_lock::FolderLock;
 use citypro_broker::signing::SigningKey;
 use citypro_core::Outlets;
 use clap::Parser;
 
 use super::Failure;
 use crate::city::LoadedCity;
-use crate::server::backend::{BackendOptions, claim_folder};
+use crate::server::backend::BackendOptions;
 use crate::server::platform::{DEFAULT_LISTEN, PASSWORD_VARIABLE, Platform, given_password};
 use crate::server::{self, Exposure};
 
@@ -44,7 +45,7 @@ impl Demo {
             )));
         }
         server::run(async {
-            let (demo, _lock) = (citypro_demo::Demo::new(self.seed), claim_folder(&data.join("demo"))?);
+            let (demo, _lock) = (citypro_demo::Demo::new(self.seed), FolderLock::take(&data.join("demo"))?);
             SigningKey::load_or_generate(&data.join("demo/phones.key"))?;
             let city = LoadedCity::load(&demo.write_city(data.join("demo"))?)?;
             demo.write_databases(data.join("demo")).await?;

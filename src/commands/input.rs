@@ -12,6 +12,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Failure;
+use crate::progress;
 
 /// After this many, a file's refused rows are only counted, unless standard error is being kept.
 const REFUSALS_SHOWN_ON_A_TERMINAL: u64 = 20;
@@ -32,26 +33,34 @@ fn output_format() -> impl TypedValueParser<Value = OutputFormat> {
 
 impl RowOptions {
     pub fn printer(&self) -> Printer {
-        let default = if io::stdout().is_terminal() { OutputFormat::Table } else { OutputFormat::Jsonl };
-        Printer(RowWriter::new(BufWriter::new(io::stdout().lock()), self.output.unwrap_or(default)))
+        let is_terminal = io::stdout().is_terminal();
+        let format = self.output.unwrap_or(if is_terminal { OutputFormat::Table } else { OutputFormat::Jsonl });
+        let rows = RowWriter::new(BufWriter::new(io::stdout().lock()), format);
+        Printer { rows, shows_rows: is_terminal && format != OutputFormat::Count }
     }
 }
 
 /// Standard output, for rows.
-pub struct Printer(RowWriter<BufWriter<StdoutLock<'static>>>);
+pub struct Printer {
+    rows: RowWriter<BufWriter<StdoutLock<'static>>>,
+    /// On the terminal, which the line of progress is on too.
+    shows_rows: bool,
+}
 
 impl Printer {
     pub fn print(&mut self, rows: &RecordBatch) -> Result<(), Failure> {
-        self.0.write(rows).map_err(output_failure)
+        let mut write = || self.rows.write(rows).map_err(output_failure);
+        if self.shows_rows { progress::aside(write) } else { write() }
     }
 
     /// Gives the number of rows printed.
     pub fn finish(self) -> Result<u64, Failure> {
-        self.0.finish().map_err(output_failure)
+        progress::end_rows();
+        self.rows.finish().map_err(output_failure)
     }
 }
 
-fn output_failure(error: io::Error) -> Failure {
+pub fn output_failure(error: io::Error) -> Failure {
     // A reader such as `head` has all that it wants.
     if error.kind() == io::ErrorKind::BrokenPipe {
         std::process::exit(0);
@@ -107,13 +116,14 @@ impl AcceptedRows {
     /// The next of them, or `None` at the end of the file.
     pub fn next(&mut self, keys: &mut KeyFilter) -> Result<Option<RecordBatch>, Failure> {
         let (Some(mut chunk), account) = (self.chunks.next().transpose()?, &mut self.account) else { return Ok(None) };
+        progress::add_rows_read(chunk.rows.num_rows() + chunk.refused.len());
         let shaped = self.shaper.apply(&chunk.rows, |_| false)?;
         for (row, field, reason) in shaped.refused {
             chunk.refused.push(Refusal { line: chunk.lines[row], field, reason, raw: String::new(), header: None });
         }
         chunk.refused.iter().for_each(|refusal| account.report(refusal));
         for warning in &chunk.warnings {
-            eprintln!("warning: {}: {warning} (its field is empty in every row)", account.file);
+            progress::aside(|| eprintln!("warning: {}: {warning} (its field is empty in every row)", account.file));
         }
         let new_rows = keys.retain_new(&shaped.rows);
         account.accepted += new_rows.num_rows() as u64;
@@ -129,9 +139,9 @@ impl Account {
         self.refused += 1;
         if self.refused <= REFUSALS_SHOWN_ON_A_TERMINAL || !io::stderr().is_terminal() {
             let field = refusal.field.as_ref().map(|field| format!(", field {field}")).unwrap_or_default();
-            eprintln!("refused: {}, line {}{field}: {}", self.file, refusal.line, refusal.reason);
+            progress::aside(|| eprintln!("refused: {}, line {}{field}: {}", self.file, refusal.line, refusal.reason));
         } else if self.refused == REFUSALS_SHOWN_ON_A_TERMINAL + 1 {
-            eprintln!("more rows were refused; to list them all, add `2> refused.txt`");
+            progress::aside(|| eprintln!("more rows were refused; to list them all, add `2> refused.txt`"));
         }
     }
 

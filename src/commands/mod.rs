@@ -21,6 +21,7 @@ mod input;
 mod query;
 mod read;
 mod replay;
+mod rule_files;
 #[cfg(feature = "city")]
 mod serve;
 
@@ -51,8 +52,8 @@ pub enum Command {
     #[cfg(feature = "city")]
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
-    /// Run an agency's edge, or try its sources
-    Edge(edge::EdgeCommand),
+    /// Run an agency's edge; or enrol it, try its sources, or mend what it read
+    Edge(Box<edge::EdgeCommand>),
     /// Ask a running core a question in SQL
     #[cfg(feature = "city")]
     Query(query::Query),
@@ -60,7 +61,7 @@ pub enum Command {
     #[cfg(feature = "city")]
     #[command(subcommand)]
     Audit(audit::AuditCommand),
-    /// Print the rows of a file that an edge would accept
+    /// Check a file against a contract, and print the rows that an edge would accept
     Read(read::Read),
     /// Run rules over files, with no server, and print their results
     Replay(replay::Replay),
@@ -69,12 +70,12 @@ pub enum Command {
     /// Print the Kafka ACLs that give each tier only what it needs
     #[cfg(feature = "city")]
     Acls(acls::Acls),
-    /// Work with schema contracts
+    /// Propose a contract from a sample file
     #[command(subcommand)]
     Contract(contract::ContractCommand),
     /// Check the disk, broker, database, storage, clock and certificate that a server would use
     Doctor(doctor::Doctor),
-    /// Copy the core and the edges of a data folder, while they run
+    /// Back up the database, stored rows and data folder, even while they are in use
     #[cfg(feature = "city")]
     Backup(backup::Backup),
     /// Put a backup into an empty data folder and database
@@ -82,6 +83,7 @@ pub enum Command {
     Restore(backup::Restore),
     /// Print a shell's completion script
     Completions {
+        /// The shell. For bash, put `source <(citypro completions bash)` in ~/.bashrc
         #[arg(value_name = "SHELL")]
         shell: clap_complete::Shell,
     },

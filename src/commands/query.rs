@@ -14,6 +14,7 @@ use reqwest::{Response, StatusCode};
 use serde::Serialize;
 
 use super::Failure;
+use super::input::output_failure;
 use crate::server;
 
 const TOKEN_VARIABLE: &str = "CITYPRO_TOKEN";
@@ -38,7 +39,7 @@ pub struct Query {
     /// Say what would run where, and run nothing
     #[arg(long)]
     explain: bool,
-    /// [default: table on a terminal, and jsonl otherwise]
+    /// How to give the answer [default: table on a terminal, otherwise jsonl]
     #[arg(long, value_name = "FORMAT")]
     output: Option<Output>,
     /// Take an answer that an agency has capped, with a warning
@@ -151,7 +152,7 @@ impl Query {
         match output {
             Output::Table => print_rows(file, OutputFormat::Table)?,
             Output::Jsonl => print_rows(file, OutputFormat::Jsonl)?,
-            _ => std::io::stdout().write_all(&file)?,
+            _ => std::io::stdout().write_all(&file).map_err(output_failure)?,
         }
         reasons.inspect(|reasons| eprintln!("warning: this answer is incomplete. {reasons}"));
         Ok(())
@@ -161,9 +162,9 @@ impl Query {
 fn print_rows(parquet: Bytes, format: OutputFormat) -> Result<(), Failure> {
     let mut writer = RowWriter::new(std::io::stdout().lock(), format);
     for batch in ParquetRecordBatchReaderBuilder::try_new(parquet)?.build()? {
-        writer.write(&batch?)?;
+        writer.write(&batch?).map_err(output_failure)?;
     }
-    let rows = writer.finish()?;
+    let rows = writer.finish().map_err(output_failure)?;
     eprintln!("{rows} {}", if rows == 1 { "row" } else { "rows" });
     Ok(())
 }

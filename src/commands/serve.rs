@@ -15,6 +15,9 @@ use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
 use crate::server::{self, DEFAULT_DATA, Exposure};
 
 #[derive(Args)]
+#[command(
+    after_help = "At a first start, `admin` gets the password in $CITYPRO_ADMIN_PASSWORD, or else one that is printed once."
+)]
 pub struct CoreOptions {
     /// Names the city's feeds, rules, reference tables and map layers
     #[arg(value_name = "CITY.toml")]
@@ -39,7 +42,7 @@ pub struct CoreOptions {
     /// URL/api/v1/openid/callback [default: the address that it listens on]
     #[arg(long, value_name = "URL", env = "CITYPRO_PUBLIC_URL", help_heading = None)]
     public_url: Option<String>,
-    /// Work beside other cores, which reach this one here. All need the same identity.v1.key
+    /// To run beside other cores: where they reach this one. Each needs a copy of the first's core/identity.v1.key
     #[arg(long, value_name = "URL", requires_all = ["broker", "database", "storage"], help_heading = None)]
     peer_url: Option<reqwest::Url>,
     #[command(flatten)]

@@ -9,7 +9,7 @@ use crate::failure::Failure;
 
 #[derive(Args, Default)]
 pub struct KafkaOptions {
-    /// Kafka [default: the core's embedded log]
+    /// The city's Kafka [default: a log embedded in the core]
     #[arg(long, value_name = "kafka://HOST:PORT", value_parser = parse_servers, env = "CITYPRO_BROKER")]
     pub broker: Option<String>,
     /// librdkafka's settings for TLS and SCRAM or a client certificate, as NAME=VALUE lines

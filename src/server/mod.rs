@@ -2,6 +2,8 @@
 
 #[cfg(feature = "city")]
 pub mod backend;
+#[cfg(feature = "city")]
+pub mod database;
 mod kafka;
 #[cfg(feature = "city")]
 pub mod mail;
@@ -9,6 +11,8 @@ pub mod mail;
 pub mod openid;
 #[cfg(feature = "city")]
 pub mod platform;
+#[cfg(feature = "city")]
+pub mod storage;
 mod tls;
 
 use std::io::Write;

@@ -14,7 +14,7 @@ use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_model::metrics::Sample;
 use futures::FutureExt;
 
-use super::backend::{Backend, BackendOptions, claim_folder};
+use super::backend::{Backend, BackendOptions};
 use super::{Exposure, Server, Tier, announce, announce_sources};
 use crate::city::LoadedCity;
 use crate::failure::Failure;
@@ -46,11 +46,11 @@ impl Platform {
     ) -> Result<Self, Failure> {
         let described = city.map_or(Ok(City::default()), LoadedCity::for_the_core)?;
         let folder = data.join("core");
-        let lock = claim_folder(&folder)?;
+        let lock = FolderLock::take(&folder)?;
         let mut server = Server::bind(listen, exposure).await?;
         let backend = Backend::open(options, &folder).await?;
         let (store, broker) = (backend.store.clone(), backend.broker.clone());
-        let events = options.event_files(&folder).await?;
+        let events = options.storage.event_files(&folder).await?;
         let key = SigningKey::load_or_generate(&folder.join(KEY_FILE))?;
         // On a worker's stack, since planning rules needs more than this thread may have.
         let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));

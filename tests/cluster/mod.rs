@@ -11,11 +11,10 @@ use std::fs;
 use std::path::Path;
 
 use citypro_model::api::Cluster;
+use citypro_testing::proxy::cable;
 use citypro_testing::{Api, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
 
 use crate::process::Server;
 
@@ -88,25 +87,6 @@ impl Backend {
         let (Self { broker, database }, timing) = (self, "--lease 5s --checkpoint-every 1s --balance-every 2s");
         Server::start(city.path(), &format!("cep {broker} {database} --name {name} --data {name} {timing}"))
     }
-}
-
-/// A way to `url` that is cut while the switch is off. Gives its own URL.
-async fn cable(url: &str, switch: &watch::Sender<bool>) -> String {
-    let (listener, switch) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), switch.subscribe());
-    let (own, target) = (format!("http://{}", listener.local_addr().unwrap()), url.replace("http://", ""));
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let (Ok(mut far), mut switch) = (TcpStream::connect(&target).await, switch.clone()) else { continue };
-            tokio::spawn(async move {
-                tokio::select! {
-                    biased;
-                    _ = switch.wait_for(|is_on| !is_on) => {}
-                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
-                }
-            });
-        }
-    });
-    own
 }
 
 fn rows(ids: impl IntoIterator<Item = i64>, at_millis: i64) -> String {

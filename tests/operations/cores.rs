@@ -2,28 +2,13 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
+use citypro_testing::proxy::balancer;
 use citypro_testing::{Api, settles_at, unique_name};
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
 
 use super::{backend, with};
 use crate::process::{Server, citypro, outcome, start_edge};
-
-/// Gives each connection to the first of `cores` that takes it.
-async fn balancer(cores: [SocketAddr; 2]) -> String {
-    let listener = Arc::new(TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(&cores[..]).await?).await
-            });
-        }
-    });
-    url
-}
 
 async fn hears_of(stream: &mut reqwest::Response, text: &str) {
     let mut heard = String::new();
@@ -69,7 +54,8 @@ async fn either_core_streams_alerts_and_asks_an_edge_whose_link_the_other_holds_
 
     let at_first = first.api().await;
     let at_second = Api { url: second.url().into(), ..at_first.clone() };
-    let edge = start_edge(folder.path(), &Api { url: balancer(addresses).await, ..at_first.clone() }, "fire", "").await;
+    let edge =
+        start_edge(folder.path(), &Api { url: balancer(&addresses).await, ..at_first.clone() }, "fire", "").await;
     let mut stream = at_second.request("GET", "alerts/stream").send().await.unwrap();
     let asking =
         json!({ "sql": format!("SELECT id FROM fire.units JOIN {feed} USING (id) ORDER BY id"), "purpose": "a test" });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use citypro_model::api::{Alert, Incident, NewIncident, Step};
 use citypro_store::Counter;
 use sqlx::Row;
@@ -12,7 +12,8 @@ use utoipa_axum::routes;
 
 use super::desk::Desk;
 use super::find;
-use super::handling::Request;
+use super::handling::Target;
+use super::request::Request;
 use super::selection::Selection;
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
@@ -60,6 +61,6 @@ async fn gather(State(core): State<Arc<Core>>, user: User, Body(body): Body<NewI
 /// Take an alert out of its incident
 #[utoipa::path(delete, path = "/alerts/{id}/incident", tag = "alerts", security(("token" = ["operator"])),
     params(("id" = String, Path)), responses((status = OK, body = Alert)))]
-async fn separate(State(core): State<Arc<Core>>, user: User, Path(id): Path<String>) -> ApiResult<Json<Alert>> {
-    Request::new("separate", Step::Separated).make(&core, &user, &id).await
+async fn separate(target: Target) -> ApiResult<Json<Alert>> {
+    target.make(Request::new("separate", Step::Separated)).await
 }

@@ -12,6 +12,7 @@ mod listing;
 mod overview;
 mod raising;
 mod record;
+mod request;
 mod results;
 pub mod scrubbing;
 mod selection;

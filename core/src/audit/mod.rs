@@ -65,25 +65,11 @@ pub async fn record(
         .map(drop)
 }
 
-/// For what is done to an installation from outside its core.
-pub async fn audit_upkeep(store: &Store, actor: &str, action: &str, subject: &str) -> sqlx::Result<()> {
+/// For a deed that changes nothing else in the store, and so has no transaction to share.
+pub async fn record_alone(store: &Store, actor: &str, action: &str, subject: &str) -> sqlx::Result<()> {
     let mut transaction = store.write().await?;
     record(&mut transaction, actor, action, subject, None).await?;
     transaction.commit().await
-}
-
-impl Core {
-    pub(crate) async fn audit(
-        &self,
-        actor: &str,
-        action: &str,
-        subject: &str,
-        purpose: Option<&str>,
-    ) -> sqlx::Result<()> {
-        let mut transaction = self.store.write().await?;
-        record(&mut transaction, actor, action, subject, purpose).await?;
-        transaction.commit().await
-    }
 }
 
 /// The audit log, latest first

@@ -1,26 +1,15 @@
-//! Users, as an administrator manages them. None is ever deleted, so a name in the audit log stays one person's.
+//! Users' accounts. None is ever deleted, so a name in the audit log stays one person's.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use citypro_model::api::{Account, AccountChange, List, PasswordChange};
+use citypro_model::api::Account;
 use citypro_store::json;
 use sqlx::AnyConnection;
-use utoipa_axum::routes;
 
-use super::{Role, User, passwords, sessions};
+use super::{Role, sessions};
+use crate::audit;
 use crate::error::{ApiError, ApiResult};
-use crate::http::{Body, Routes, storable};
-use crate::{Core, audit};
-
-const MAX_USERNAME_BYTES: usize = 128;
-
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_users)).routes(routes!(put_user)).routes(routes!(change_password))
-}
+use crate::http::storable;
 
 pub async fn find(connection: &mut AnyConnection, username: &str) -> sqlx::Result<Option<Account>> {
     let username = storable(username);
@@ -84,7 +73,7 @@ impl Editor<'_> {
         self.write(sql, i64::from(is_disabled), action, "").await.map(drop)
     }
 
-    async fn set_openid(&mut self, identity: &str) -> ApiResult<()> {
+    pub async fn set_openid(&mut self, identity: &str) -> ApiResult<()> {
         let sql = "UPDATE users SET openid = NULLIF($2, '') WHERE username = $1 AND COALESCE(openid, '') <> $2";
         match self.write(sql, storable(identity), "set OpenID identity", &format!(": {identity:?}")).await {
             Ok(true) => Ok(sessions::end_all(self.connection, self.username, None).await?),
@@ -95,7 +84,7 @@ impl Editor<'_> {
         }
     }
 
-    async fn set_agencies(&mut self, agencies: &BTreeSet<String>) -> ApiResult<()> {
+    pub async fn set_agencies(&mut self, agencies: &BTreeSet<String>) -> ApiResult<()> {
         let known: Vec<String> =
             sqlx::query_scalar("SELECT name FROM agencies").fetch_all(&mut *self.connection).await?;
         if let Some(unknown) = agencies.iter().find(|agency| !known.contains(agency)) {
@@ -123,92 +112,4 @@ impl Editor<'_> {
         }
         Ok(changed.rows_affected() > 0)
     }
-}
-
-/// No spaces, so that no user can pass for "the city file" in the audit log, and no capitals, so none for another.
-fn check_username(name: &str) -> ApiResult<()> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    if name.starts_with(is_plain)
-        && name.len() <= MAX_USERNAME_BYTES
-        && name.chars().all(|c| is_plain(c) || "._-@".contains(c))
-    {
-        return Ok(());
-    }
-    Err(ApiError::invalid(format!(
-        "{name:?} cannot name a user: use up to {MAX_USERNAME_BYTES} small letters, digits, `.`, `_`, `-` or `@`, \
-         starting with a letter or digit"
-    )))
-}
-
-/// Every user, with their rights
-#[utoipa::path(get, path = "/users", tag = "people", security(("token" = ["administrator"]), ("token" = ["auditor"])),
-    responses((status = OK, body = List<Account>)))]
-async fn list_users(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Account>>> {
-    let (mut snapshot, mut items) = (core.store.snapshot().await?, Vec::new());
-    let names = sqlx::query_scalar::<_, String>("SELECT username FROM users ORDER BY username");
-    for username in names.fetch_all(&mut *snapshot).await? {
-        items.extend(find(&mut snapshot, &username).await?);
-    }
-    Ok(Json(List { items }))
-}
-
-/// Add or change a user. Feeds are not given here, but by their agencies
-#[utoipa::path(put, path = "/users/{name}", tag = "people", security(("token" = ["administrator"])),
-    params(("name" = String, Path)), request_body = AccountChange, responses((status = OK, body = Account)))]
-async fn put_user(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(name): Path<String>,
-    Body(change): Body<AccountChange>,
-) -> ApiResult<Json<Option<Account>>> {
-    check_username(&name)?;
-    let is_demotion = change.roles.as_ref().is_some_and(|roles| !roles.contains(&Role::Administrator));
-    if name == user.name && (is_demotion || change.disabled == Some(true)) {
-        return Err(ApiError::Conflict("you cannot disable or demote yourself; ask another administrator".into()));
-    }
-    let password_hash = match change.password {
-        Some(password) => Some(passwords::vet_and_hash(password).await?),
-        None => None,
-    };
-    let mut transaction = core.store.write().await?;
-    let mut editor = Editor { connection: &mut transaction, actor: &user.name, username: &name };
-    editor.add().await?;
-    if let Some(roles) = &change.roles {
-        editor.set_roles(roles).await?;
-    }
-    if let Some(agencies) = &change.agencies {
-        editor.set_agencies(agencies).await?;
-    }
-    if let Some(hash) = password_hash {
-        editor.set_password(hash, None).await?;
-    }
-    if let Some(identity) = &change.openid {
-        editor.set_openid(identity).await?;
-    }
-    if let Some(is_disabled) = change.disabled {
-        editor.set_disabled(is_disabled).await?;
-    }
-    let account = find(&mut transaction, &name).await?;
-    transaction.commit().await?;
-    Ok(Json(account))
-}
-
-/// Change your own password, and end your other sessions
-#[utoipa::path(put, path = "/password", tag = "identity", security(("token" = [])), request_body = PasswordChange,
-    responses((status = NO_CONTENT)))]
-async fn change_password(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Body(change): Body<PasswordChange>,
-) -> ApiResult<StatusCode> {
-    let session = user.require_session()?;
-    if !core.is_password_of(&user.name, change.current).await? {
-        return Err(ApiError::invalid("`current` is not your password"));
-    }
-    let hash = passwords::vet_and_hash(change.new).await?;
-    let mut transaction = core.store.write().await?;
-    let mut editor = Editor { connection: &mut transaction, actor: &user.name, username: &user.name };
-    editor.set_password(hash, Some(session)).await?;
-    transaction.commit().await?;
-    Ok(StatusCode::NO_CONTENT)
 }

@@ -5,6 +5,7 @@
 
 mod access;
 mod accounts;
+mod administration;
 mod api_tokens;
 mod credentials;
 mod first_user;
@@ -21,6 +22,7 @@ pub use citypro_model::api::Role;
 
 pub use self::access::AccessRules;
 pub use self::accounts::{appoint, find as find_account};
+pub use self::api_tokens::hash as token_hash;
 pub use self::openid::OpenIdProvider;
 pub use self::user::{Credential, User};
 use crate::http::Routes;
@@ -42,6 +44,6 @@ impl Identity {
 }
 
 pub fn routes() -> Routes {
-    let routes = [accounts::routes(), api_tokens::routes(), grants::routes(), openid::routes()];
+    let routes = [administration::routes(), api_tokens::routes(), grants::routes(), openid::routes()];
     routes.into_iter().fold(sessions::routes(), Routes::merge)
 }

@@ -8,9 +8,9 @@ use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_store::Store;
 use tokio::sync::Semaphore;
 
-use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::storable;
+use crate::{Core, audit};
 
 const FEWEST_CHARACTERS: usize = 12;
 const MOST_GUESSES: i64 = 10;
@@ -47,7 +47,7 @@ impl Core {
             let forget = sqlx::query("DELETE FROM password_guesses WHERE name_hash = $1").bind(name_hash);
             forget.execute(self.store.pool()).await?;
         } else {
-            self.audit(actor, "fail to sign in", "with a password", None).await?;
+            audit::record_alone(&self.store, actor, "fail to sign in", "with a password").await?;
         }
         Ok(is_right)
     }

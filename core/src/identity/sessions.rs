@@ -79,7 +79,7 @@ pub async fn end_all(connection: &mut AnyConnection, username: &str, except: Opt
 /// The session ends even if the audit log cannot be written.
 async fn end(core: &Core, id: &str, username: &str, action: &str) -> sqlx::Result<()> {
     sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id).execute(core.store.pool()).await?;
-    core.audit(username, action, "", None).await
+    audit::record_alone(&core.store, username, action, "").await
 }
 
 impl Core {

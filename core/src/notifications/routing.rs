@@ -178,7 +178,7 @@ async fn delete_route(State(core): State<Arc<Core>>, user: User, Path(name): Pat
     params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 async fn test_route(State(core): State<Arc<Core>>, user: User, Path(name): Path<String>) -> ApiResult<StatusCode> {
     let route = Route::find(&core, &name).await?.ok_or_else(|| no_such_route(&name))?;
-    core.audit(&user.name, "test notification route", &name, None).await?;
+    audit::record_alone(&core.store, &user.name, "test notification route", &name).await?;
     match super::send(&core, &route, &random_hex(16)?, CallReason::Test, None).await {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(failure) => Err(ApiError::Unavailable(format!("the test did not arrive: {}", failure.cause()))),

@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::{Change, agencies};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
-use crate::identity::{Role, User};
+use crate::identity::{Role, User, token_hash};
 use crate::{Core, random_hex, topics};
 
 const TOKEN_LIFE: i64 = 24 * 3600 * MICROS_PER_SECOND;
@@ -26,11 +26,6 @@ const KEY_OVERLAP: i64 = 30 * MICROS_PER_SECOND;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_edges, create_edge)).routes(routes!(rotate_edge)).routes(routes!(revoke_edge))
-}
-
-/// A token is random and long, so a fast hash is enough to keep it from whoever reads the database.
-fn token_hash(secret: &str) -> String {
-    blake3::hash(secret.as_bytes()).to_string()
 }
 
 impl Core {

@@ -6,19 +6,20 @@ use citypro_store::{SCHEMA_VERSION, Store, StoreError};
 use object_store::ObjectStoreExt;
 
 use super::{Check, Failure, Finding, Report, clock};
-use crate::server::backend::{BackendOptions, SQLITE_FILE, connect_store};
+use crate::server::backend::BackendOptions;
+use crate::server::storage::StorageOptions;
 
 pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions) {
     let (folder, mut opened) = (data.join("core"), None);
-    if options.database.is_some() || folder.join(SQLITE_FILE).exists() {
-        let connecting = connect_store(options.database.as_deref(), &folder);
+    if options.database.exists(&folder) {
+        let connecting = options.database.connect(&folder);
         report.add("database", async { database(opened.insert(connecting.await?)).await }).await;
     }
-    if let Some(store) = opened.filter(|_| options.database.is_some()) {
+    if let Some(store) = opened.filter(|_| options.database.is_postgres()) {
         report.add("clock", async { clock("PostgreSQL's", store.postgres_time().await?) }).await;
     }
-    if options.storage.is_some() {
-        report.add("storage", storage(options, &folder)).await;
+    if options.storage.is_s3() {
+        report.add("storage", storage(&options.storage, &folder)).await;
     }
 }
 
@@ -34,7 +35,7 @@ async fn database(store: &Store) -> Check {
     })
 }
 
-async fn storage(options: &BackendOptions, folder: &Path) -> Check {
+async fn storage(options: &StorageOptions, folder: &Path) -> Check {
     let (files, path) = (options.event_files(folder).await?, format!("doctor-{}", std::process::id()).into());
     files.put(&path, "a trial".into()).await?;
     let read = files.get(&path).await?.bytes().await?;

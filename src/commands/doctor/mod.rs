@@ -18,6 +18,8 @@ use crate::server::{self, DEFAULT_DATA, Exposure, KafkaOptions};
 const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
+#[command(after_help = "Give it the settings of the server to check. It exits with 1 on a fault.")]
+#[command(mut_arg("tls_certificate", |flag| flag.help("The server's PEM certificate chain")))]
 pub struct Doctor {
     /// The data folder
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]

@@ -14,14 +14,14 @@ use crate::server::DEFAULT_DATA;
 
 #[derive(Args)]
 pub struct Enroll {
-    /// The core's address
+    /// The core's address, such as https://citypro.example.org
     url: String,
     /// The one-time token from the agency's administrator
     token: String,
     /// Trust these PEM certificates for the core, in place of the system's authorities
     #[arg(long, value_name = "FILE")]
     authorities: Option<PathBuf>,
-    /// Where to keep the edge's key
+    /// Where to keep the edge's key, and later its cache
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     pub data: PathBuf,
 }

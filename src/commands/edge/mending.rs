@@ -2,50 +2,12 @@
 
 use std::path::PathBuf;
 
-use citypro_edge::{Edge, EdgeSettings, kept_refusals};
+use citypro_edge::kept_refusals;
 use clap::Args;
 
-use super::{Failure, choose_edge, edge_folder, open_edge};
-use crate::city::LoadedCity;
-use crate::server::{DEFAULT_DATA, announce};
-
-#[derive(Args)]
-pub struct OneFeed {
-    /// Names the edge's feeds and their sources
-    #[arg(value_name = "EDGE.toml")]
-    file: PathBuf,
-    /// The feed's name
-    pub feed: String,
-    /// Which edge, if several have the feed
-    #[arg(long)]
-    name: Option<String>,
-    /// The edge's data folder
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    pub data: PathBuf,
-}
-
-impl OneFeed {
-    pub fn find(&self) -> Result<(LoadedCity, EdgeSettings), Failure> {
-        let city = LoadedCity::load(&self.file)?;
-        let edge = choose_edge(&city, |edge| {
-            self.name.as_ref().is_none_or(|name| *name == edge.name)
-                && edge.feeds.iter().any(|feed| feed.contract.feed == self.feed)
-        })?;
-        if !edge_folder(&self.data, &edge).exists() {
-            return Err(Failure::wrong(format!(
-                "edge `{}` has not run in {}; give its folder with --data",
-                edge.name,
-                self.data.display()
-            )));
-        }
-        Ok((city, edge))
-    }
-
-    fn open(&self) -> Result<Edge, Failure> {
-        let (city, edge) = self.find()?;
-        open_edge(&city, edge, &self.data)
-    }
-}
+use super::Failure;
+use super::choosing::{Found, OneFeed};
+use crate::server::announce;
 
 #[derive(Args)]
 pub struct Refused {
@@ -55,8 +17,8 @@ pub struct Refused {
 
 impl Refused {
     pub fn run(&self) -> Result<(), Failure> {
-        let (_, edge) = self.of.find()?;
-        let kept = kept_refusals(&edge_folder(&self.of.data, &edge), &self.of.feed, edge.cipher)?;
+        let Found { edge, folder, .. } = self.of.find()?;
+        let kept = kept_refusals(&folder, &self.of.feed, edge.cipher)?;
         for refusal in &kept {
             announce(serde_json::to_string(refusal)?);
         }

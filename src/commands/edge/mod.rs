@@ -1,5 +1,6 @@
 //! `citypro edge`
 
+mod choosing;
 mod enroll;
 mod join;
 mod memory;
@@ -23,6 +24,7 @@ use crate::server::{self, DEFAULT_DATA, Exposure, KafkaOptions, Server, announce
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+#[command(mut_arg("broker", |flag| flag.help("Send straight to the city's Kafka [default: send through the core]")))]
 pub struct EdgeCommand {
     #[command(subcommand)]
     tool: Option<Tool>,
@@ -38,7 +40,7 @@ pub struct EdgeCommand {
     /// Where to answer /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     listen: SocketAddr,
-    /// Where to keep the cache
+    /// Where it enrolled, and keeps its key and its cache
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
     #[command(flatten)]
@@ -94,7 +96,7 @@ impl EdgeCommand {
 
     async fn serve(&self) -> Result<(), Failure> {
         let city = LoadedCity::load(self.file.as_deref().unwrap_or(Path::new("")))?;
-        let settings = choose_edge(&city, |edge| self.name.as_ref().is_none_or(|name| *name == edge.name))?;
+        let settings = choosing::choose_edge(&city, self.name.as_deref(), |_| true)?;
         let folder = edge_folder(&self.data, &settings);
         let not_enrolled = || {
             let (edge, data) = (&settings.name, self.data.display());
@@ -117,46 +119,6 @@ impl EdgeCommand {
         announce(format_args!("Edge {}: {}", edge.name(), server.url()?));
         server.host(edge.clone(), edge.run(uplink.clone(), uplink, server.stop.clone()));
         server.serve(Router::new()).await
-    }
-}
-
-#[derive(Args)]
-struct OneEdge {
-    /// Names the edge's feeds and their sources
-    #[arg(value_name = "EDGE.toml")]
-    file: PathBuf,
-    /// Which edge, if the file has several
-    #[arg(long)]
-    name: Option<String>,
-    /// The edge's data folder
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
-    data: PathBuf,
-}
-
-impl OneEdge {
-    /// Its name and its folder.
-    fn find(&self) -> Result<(String, PathBuf), Failure> {
-        let is_wanted = |edge: &EdgeSettings| self.name.as_ref().is_none_or(|name| *name == edge.name);
-        let edge = choose_edge(&LoadedCity::load(&self.file)?, is_wanted)?;
-        Ok((edge.name.clone(), edge_folder(&self.data, &edge)))
-    }
-}
-
-fn choose_edge(city: &LoadedCity, is_wanted: impl Fn(&EdgeSettings) -> bool) -> Result<EdgeSettings, Failure> {
-    let mut edges = city.edges()?;
-    let describe = |edge: &EdgeSettings| {
-        let contracts =
-            edge.feeds.iter().map(|feed| &feed.contract).chain(edge.datasets.iter().map(|dataset| &dataset.contract));
-        let feeds: Vec<_> = contracts.map(|contract| contract.feed.as_str()).collect();
-        format!("`{}` (with {})", edge.name, feeds.join(", "))
-    };
-    let all = edges.iter().map(describe).collect::<Vec<_>>().join(", ");
-    edges.retain(is_wanted);
-    match edges.pop() {
-        Some(edge) if edges.is_empty() => Ok(edge),
-        Some(_) => Err(city.wrong(format!("choose an edge with --name; it has {all}"))),
-        None if all.is_empty() => Err(city.wrong("no feed has a `source`, and there is no dataset")),
-        None => Err(city.wrong(format!("no edge is the one asked for; it has {all}"))),
     }
 }
 

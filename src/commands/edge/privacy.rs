@@ -6,8 +6,8 @@ use citypro_edge::{Journal, Pseudonyms};
 use citypro_model::name::did_you_mean;
 use clap::Args;
 
-use super::mending::OneFeed;
-use super::{Failure, OneEdge, edge_folder};
+use super::Failure;
+use super::choosing::{Found, OneEdge, OneFeed};
 use crate::server::announce;
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub struct Convert {
 
 impl Convert {
     pub fn run(&self) -> Result<(), Failure> {
-        let (city, edge) = self.of.find()?;
+        let Found { city, edge, folder } = self.of.find()?;
         let feed = edge
             .feeds
             .iter()
@@ -56,11 +56,7 @@ impl Convert {
             format!("{} values of {}.{}", converted.len(), self.of.feed, self.field),
             std::env::var("USER").unwrap_or_default(),
         );
-        Journal::in_folder(&edge_folder(&self.of.data, &edge)).record(
-            action,
-            &subject,
-            &format!("by {user:?}, for: {}", self.purpose),
-        )?;
+        Journal::in_folder(&folder).record(action, &subject, &format!("by {user:?}, for: {}", self.purpose))?;
         if !self.reveal {
             announce(&self.field);
         }
@@ -77,12 +73,12 @@ pub struct Log {
 
 impl Log {
     pub fn run(&self) -> Result<(), Failure> {
-        let (edge, folder) = self.of.find()?;
+        let Found { edge, folder, .. } = self.of.find()?;
         let entries = Journal::in_folder(&folder).read()?;
         for entry in &entries {
             announce(serde_json::to_string(entry)?);
         }
-        eprintln!("edge `{edge}`: entries, each following from the one before: {}", entries.len());
+        eprintln!("edge `{}`: entries, each following from the one before: {}", edge.name, entries.len());
         Ok(())
     }
 }

@@ -4,7 +4,8 @@ use citypro_edge::Requests;
 use citypro_model::api::DataRequest;
 use clap::Args;
 
-use super::{Failure, OneEdge};
+use super::Failure;
+use super::choosing::OneEdge;
 use crate::server::announce;
 
 #[derive(Args)]
@@ -24,7 +25,7 @@ pub struct Decide {
 
 impl Decide {
     pub fn run(&self) -> Result<(), Failure> {
-        let requests = Requests::in_folder(&self.of.find()?.1);
+        let requests = Requests::in_folder(&self.of.find()?.folder);
         let shown = match self.approve.as_ref().or(self.decline.as_ref()) {
             Some(id) => vec![requests.decide(id, self.approve.is_some(), &self.by).map_err(Failure::wrong)?],
             None => requests.list()?,

@@ -19,13 +19,13 @@ pub struct Test {
     #[arg(value_name = "EDGE.toml")]
     file: PathBuf,
     /// Try only this feed or dataset
-    #[arg(long)]
+    #[arg(long, value_name = "NAME")]
     feed: Option<String>,
     /// How many rows to show of each
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, value_name = "N", default_value_t = 5)]
     rows: usize,
     /// How long to wait for a source's first rows
-    #[arg(long, default_value = "15s", value_parser = |text: &str| Span::try_from(text.to_owned()))]
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = |text: &str| Span::try_from(text.to_owned()))]
     wait: Span,
 }
 

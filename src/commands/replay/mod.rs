@@ -15,9 +15,9 @@ use clap::Args;
 
 use self::recording::Recording;
 use super::Failure;
-use super::check::{RuleOptions, named_file};
 use super::contract::{infer, parse_timezone};
 use super::input::{Printer, RowOptions};
+use super::rule_files::{RuleOptions, named_file};
 
 #[derive(Args)]
 pub struct Replay {

@@ -103,6 +103,7 @@ impl Recording {
             return Ok(engine.advance(&self.feed, self.watermark));
         };
         let times = times(&batch, self.time_column);
+        crate::progress::add_rows_replayed(times.len());
         let mut timeliness = None;
         if let Order::AsArrived(timekeeper) = &mut self.order {
             timeliness = judge(timekeeper, times);

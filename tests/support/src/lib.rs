@@ -5,6 +5,7 @@
 mod api;
 mod feeds;
 pub mod process;
+pub mod proxy;
 pub mod registry;
 
 use std::fmt::Debug;

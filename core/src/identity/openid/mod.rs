@@ -17,9 +17,9 @@ use self::provider::Attempt;
 pub use self::provider::OpenIdProvider;
 use super::credentials::{Cookie, Kind};
 use super::sessions;
-use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes, storable};
+use crate::{Core, audit};
 
 /// Not `Strict`, since it must come back on a redirect from the provider's site.
 const ATTEMPT_COOKIE: Cookie =
@@ -124,7 +124,7 @@ async fn finish(core: &Core, headers: &HeaderMap, answer: Answer) -> ApiResult<i
     let query = sqlx::query_scalar::<_, String>("SELECT username FROM users WHERE openid = $1 AND is_disabled = 0");
     let means = format!("with OpenID, as {identity}");
     let Some(username) = query.bind(storable(&identity)).fetch_optional(core.store.pool()).await? else {
-        core.audit("an unknown name", "fail to sign in", &means, None).await?;
+        audit::record_alone(&core.store, "an unknown name", "fail to sign in", &means).await?;
         return Err(ApiError::Forbidden(format!(
             "you have no account here, or it is disabled; ask an administrator for one whose `openid` is {identity}"
         )));

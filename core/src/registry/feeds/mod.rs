@@ -1,30 +1,24 @@
-//! Feeds: their contracts, their edges and their health.
+//! Feeds: their contracts and their edges.
 
-use std::collections::BTreeMap;
+mod health;
+
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use citypro_broker::Topic;
 use citypro_model::Contract;
-use citypro_model::api::{Approval, Feed, FeedField, FeedState, List, NewFeed, RequestedChange};
-use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS};
-use citypro_model::tally::Tally;
-use citypro_model::time::{self, MICROS_PER_SECOND, instant};
-use citypro_store::{Store, json};
+use citypro_model::api::{Approval, Feed, List, NewFeed, RequestedChange};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
+pub use self::health::describe;
 use super::{Change, agencies, approvals, planning};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::{Role, User};
-use crate::{Core, repository, topics};
-
-const UNREACHABLE_AFTER: i64 = 5 * HEARTBEAT_SECONDS as i64 * MICROS_PER_SECOND;
-const QUIET_AFTER: i64 = 60 * MICROS_PER_SECOND;
+use crate::{Core, repository};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_feeds, put_feed))
@@ -133,85 +127,6 @@ pub async fn withdraw(change: &mut Change<'_>, edge: &str, feed: &str) -> ApiRes
         .execute(change.connection())
         .await?;
     change.record("disconnect feed", feed).await
-}
-
-struct EdgeReport {
-    edge: String,
-    is_withheld: bool,
-    /// And when it came.
-    progress: Option<(FeedProgress, i64)>,
-}
-
-pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
-    let mut snapshot = store.snapshot().await?;
-    let sql = "SELECT name, agency, contract, contract_version FROM feeds ORDER BY name";
-    let rows: Vec<(String, String, String, i64)> = sqlx::query_as(sql).fetch_all(&mut *snapshot).await?;
-    let (mut feeds, now) = (Vec::new(), time::now());
-    for (name, agency, contract, version) in rows {
-        let edges = edge_reports(&mut snapshot, &name).await?;
-        let reports = || edges.iter().filter_map(|edge| edge.progress.as_ref());
-        let mut tally = Tally::default();
-        reports().for_each(|(progress, _)| tally += progress.tally);
-        let (extent, fields) =
-            (repository::extent(&mut snapshot, &name).await?, Contract::parse_feed(&contract)?.fields);
-        let mut refusals = BTreeMap::<String, u64>::new();
-        for (reason, rows) in reports().flat_map(|(progress, _)| &progress.refusals) {
-            let sum = refusals.entry(reason.clone()).or_default();
-            *sum = sum.saturating_add(*rows);
-        }
-        let in_touch = reports().filter(|(_, at)| now - at <= UNREACHABLE_AFTER);
-        feeds.push(Feed {
-            rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
-            refusals,
-            contract_version: version as u32,
-            fields: fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
-            edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
-            state: state(&edges, now),
-            withheld: edges.iter().any(|edge| edge.is_withheld),
-            readable: false,
-            backlog: reports().map(|(progress, _)| progress.backlog).fold(0, u64::saturating_add),
-            retained_bytes: reports().filter_map(|(progress, _)| progress.retained_bytes).reduce(u64::saturating_add),
-            stored: extent.rows,
-            missing: topics::load(&mut snapshot, &Topic::Feed(name.clone())).await?.missing_rows,
-            earliest_event: extent.earliest.map(instant),
-            latest_event: extent.latest.map(instant),
-            last_heartbeat: reports().map(|(_, at)| instant(*at)).min(),
-            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).collect(),
-            tally,
-            name,
-            agency,
-        });
-    }
-    Ok(feeds)
-}
-
-async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Vec<EdgeReport>> {
-    let sql = "SELECT edge, is_withheld, progress, reported_at FROM feed_edges WHERE feed = $1 ORDER BY edge";
-    let rows: Vec<(String, i64, Option<String>, Option<i64>)> =
-        sqlx::query_as(sql).bind(feed).fetch_all(connection).await?;
-    let report = |(edge, is_withheld, progress, at)| {
-        Ok(EdgeReport { edge, is_withheld: is_withheld != 0, progress: json::from_nullable(progress)?.zip(at) })
-    };
-    rows.into_iter().map(report).collect()
-}
-
-fn state(edges: &[EdgeReport], now: i64) -> FeedState {
-    let reports: Vec<_> = edges.iter().filter_map(|edge| edge.progress.as_ref()).collect();
-    let has_ended = |progress: &FeedProgress| progress.watermark == Some(i64::MAX) && progress.backlog == 0;
-    if reports.is_empty() {
-        FeedState::Waiting
-    } else if reports.len() == edges.len() && reports.iter().all(|(progress, _)| has_ended(progress)) {
-        FeedState::Complete
-    } else if reports.len() < edges.len() || reports.iter().any(|(_, at)| now - at > UNREACHABLE_AFTER) {
-        FeedState::Unreachable
-    } else if reports
-        .iter()
-        .any(|(progress, _)| progress.last_received.is_some_and(|at| now.saturating_sub(at) < QUIET_AFTER))
-    {
-        FeedState::Live
-    } else {
-        FeedState::Quiet
-    }
 }
 
 /// The feeds that are granted to you or are your agency's, with their health. An administrator sees every feed's

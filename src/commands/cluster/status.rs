@@ -1,49 +1,14 @@
-//! `citypro cluster status`, `drain`, `resume`, `move` and `policy`
+//! `citypro cluster status`
 
 use std::io::Write;
-use std::time::Duration;
 
-use citypro_core::{ApiError, ClusterOrder, cluster_status};
-use citypro_model::api::{Cluster, ClusterFilter, ForcedMove, Policy, WorkerState};
+use citypro_core::cluster_status;
+use citypro_model::api::{Cluster, ClusterFilter};
 use citypro_model::load::{bytes_in_words, cores_in_words};
-use citypro_store::Store;
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 
-use super::Failure;
-use crate::server;
-use crate::server::backend::{Location, OPERATOR};
-
-#[derive(Subcommand)]
-pub enum ClusterCommand {
-    /// Print each worker's use of its resources, each rule's place, cost and lag, and the latest moves
-    Status(Status),
-    /// Move every rule off a worker, and wait until it has none
-    Drain(OneWorker),
-    /// Let a drained worker take rules again
-    Resume(OneWorker),
-    /// Move a rule, with its state, or to another engine by replaying its feeds. Balancing then leaves it alone for an hour
-    Move {
-        /// The rule's name
-        rule: String,
-        #[command(flatten)]
-        to: OneWorker,
-    },
-    /// Choose how rules are placed from now on
-    Policy {
-        /// adaptive, round_robin, sctxpf or visiri
-        policy: Policy,
-        #[command(flatten)]
-        location: Location,
-    },
-}
-
-#[derive(Args)]
-pub struct OneWorker {
-    /// The worker's name
-    worker: String,
-    #[command(flatten)]
-    location: Location,
-}
+use super::{Failure, failure};
+use crate::server::database::Location;
 
 #[derive(Args)]
 pub struct Status {
@@ -69,45 +34,8 @@ enum Format {
     Json,
 }
 
-impl ClusterCommand {
-    pub fn run(self) -> Result<(), Failure> {
-        server::run(async {
-            let (order, location) = match self {
-                Self::Status(command) => return command.print().await,
-                Self::Drain(OneWorker { worker, location }) => return drain(&location.store().await?, worker).await,
-                Self::Resume(OneWorker { worker, location }) => (ClusterOrder::Resume(worker), location),
-                Self::Move { rule, to } => (ClusterOrder::Move(ForcedMove { rule, to: to.worker }), to.location),
-                Self::Policy { policy, location } => (ClusterOrder::Policy(policy), location),
-            };
-            order.give(&location.store().await?, OPERATOR).await.map_err(failure)
-        })
-    }
-}
-
-fn failure(error: ApiError) -> Failure {
-    match error {
-        ApiError::Invalid(cause) | ApiError::NotFound(cause) => Failure::Wrong(cause),
-        other => other.into_anyhow().into(),
-    }
-}
-
-async fn drain(store: &Store, name: String) -> Result<(), Failure> {
-    ClusterOrder::Drain(name.clone()).give(store, OPERATOR).await.map_err(failure)?;
-    eprintln!("Waiting for `{name}` to give up its rules");
-    loop {
-        let cluster = cluster_status(store, &ClusterFilter::default(), |_| false).await.map_err(failure)?;
-        match cluster.workers.iter().find(|worker| worker.name == name).filter(|worker| worker.rules > 0) {
-            None => return Ok(writeln!(std::io::stdout(), "`{name}` has no rules, and can be stopped")?),
-            Some(worker) if matches!(worker.state, WorkerState::Running | WorkerState::EngineDown) => {
-                return Err(anyhow::anyhow!("`{name}` has been resumed or restarted, and has rules still").into());
-            }
-            Some(_) => tokio::time::sleep(Duration::from_millis(500)).await,
-        }
-    }
-}
-
 impl Status {
-    async fn print(self) -> Result<(), Failure> {
+    pub async fn print(self) -> Result<(), Failure> {
         let filter = ClusterFilter { rule: self.rule, worker: self.worker, limit: Some(self.limit) };
         let cluster = cluster_status(&self.location.store().await?, &filter, |_| true).await.map_err(failure)?;
         let text = match self.output {

@@ -1,0 +1,61 @@
+//! A step that a person asks for: its checks, and its entry in the audit log.
+
+use citypro_model::api::{Alert, Step};
+use citypro_store::json;
+use sqlx::AnyConnection;
+
+use super::desk::Desk;
+use super::{find, life_cycle};
+use crate::audit;
+use crate::error::{ApiError, ApiResult};
+use crate::identity::{Role, User, find_account};
+
+const MAX_COMMENT_BYTES: usize = 4000;
+
+pub struct Request {
+    /// For the audit log.
+    pub action: &'static str,
+    pub step: Step,
+    pub seen: Option<i64>,
+    pub comment: Option<String>,
+}
+
+impl Request {
+    pub fn new(action: &'static str, step: Step) -> Self {
+        Self { action, step, seen: None, comment: None }
+    }
+
+    pub async fn make_at(self, desk: &mut Desk<'_>, user: &User, id: &str) -> ApiResult<Alert> {
+        let comment = self.comment.as_deref().map(str::trim).filter(|comment| !comment.is_empty());
+        if comment.is_some_and(|comment| comment.len() > MAX_COMMENT_BYTES) {
+            return Err(ApiError::invalid(format!("`comment` is over the limit of {MAX_COMMENT_BYTES} bytes")));
+        }
+        let mut record = find(desk.connection(), user, id).await?;
+        life_cycle::check(&record.alert, &self.step, self.seen).map_err(ApiError::Conflict)?;
+        let detail = match &self.step {
+            Step::Commented if comment.is_none() => return Err(ApiError::invalid("`comment` is empty")),
+            Step::Assigned { to } if !assignees(desk.connection(), &record.feeds).await?.contains(to) => {
+                return Err(ApiError::invalid(format!("{to:?} is not an operator who is granted this alert's feeds")));
+            }
+            Step::Assigned { to } => format!(" to {to}"),
+            Step::Resolved { outcome } => format!(" as {}", json::to_word(outcome)?),
+            Step::Gathered { incident } => format!(" into incident {incident}"),
+            _ => String::new(),
+        };
+        desk.take(&mut record, self.step, Some(&user.name), comment).await?;
+        audit::record(desk.connection(), &user.name, self.action, &format!("alert {id}{detail}"), None).await?;
+        Ok(record.alert)
+    }
+}
+
+pub async fn assignees(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Vec<String>> {
+    let query = sqlx::query_scalar::<_, String>("SELECT username FROM users WHERE is_disabled = 0 ORDER BY username");
+    let mut able = Vec::new();
+    for name in query.fetch_all(&mut *connection).await? {
+        let is_able = find_account(connection, &name).await?.is_some_and(|account| {
+            account.roles.contains(&Role::Operator) && feeds.iter().all(|feed| account.feeds.contains(feed))
+        });
+        able.extend(is_able.then_some(name));
+    }
+    Ok(able)
+}
