@@ -5,6 +5,7 @@ mod cores;
 mod doctor;
 mod formats;
 mod log;
+mod kept;
 mod settings;
 mod topology;
 

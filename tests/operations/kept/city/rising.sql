@@ -1,0 +1,6 @@
+SELECT low, high FROM gauges MATCH_RECOGNIZE (
+  ORDER BY ts
+  MEASURES FIRST(level) AS low, LAST(level) AS high
+  PATTERN (ANYTHING HIGHER{3}) WITHIN INTERVAL '1' HOUR
+  DEFINE HIGHER AS level > PREV(level)
+)
