@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use citypro_testing::{Api, number_or, settles_at};
+use citypro_testing::{AlertStream, number_or, settles_at};
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Backend, City, rows};
 use crate::process::start_named_edge;
@@ -13,13 +13,10 @@ use crate::process::start_named_edge;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The ids of the first `count` results on a stream.
-async fn hear(mut stream: reqwest::Response, count: usize) -> BTreeSet<i64> {
-    let (mut heard, mut unread) = (BTreeSet::new(), String::new());
+async fn hear(mut stream: AlertStream, count: usize) -> BTreeSet<i64> {
+    let mut heard = BTreeSet::new();
     while heard.len() < count {
-        unread += str::from_utf8(&stream.chunk().await.unwrap().unwrap()).unwrap();
-        let lines = String::from_iter(unread.drain(..unread.rfind('\n').map_or(0, |end| end + 1)));
-        let alerts = lines.lines().filter_map(|line| line.strip_prefix("data: ")?.parse::<Value>().ok());
-        heard.extend(alerts.filter_map(|alert| alert["data"]["id"].as_i64()));
+        heard.extend(stream.next_result().await["id"].as_i64());
     }
     heard
 }
@@ -36,8 +33,7 @@ async fn every_stream_hears_the_alert_of_every_edge() {
     for name in &names {
         edges.push(start_named_edge(city.path(), &api, name, "police", "").await);
     }
-    let open = async |api: &Api| api.request("GET", "alerts/stream").send().await.unwrap().error_for_status().unwrap();
-    let streams = join_all((0..count).map(|_| open(&api))).await;
+    let streams = join_all((0..count).map(|_| AlertStream::open(&api))).await;
 
     let started = Instant::now();
     let posting =

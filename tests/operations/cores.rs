@@ -4,19 +4,14 @@ use std::fs;
 use std::net::SocketAddr;
 
 use citypro_testing::proxy::balancer;
-use citypro_testing::{Api, settles_at, unique_name};
+use citypro_testing::{AlertStream, Api, settles_at, unique_name};
 use serde_json::json;
 
 use super::{backend, with};
 use crate::process::{Server, citypro, outcome, start_edge};
 
-async fn hears_of(stream: &mut reqwest::Response, text: &str) {
-    let mut heard = String::new();
-    let listening = async {
-        while !heard.contains(text) {
-            heard += &String::from_utf8_lossy(&stream.chunk().await.unwrap().unwrap());
-        }
-    };
+async fn hears_of(stream: &mut AlertStream, id: i64) {
+    let listening = async { while stream.next_result().await["id"] != id {} };
     tokio::time::timeout(std::time::Duration::from_secs(120), listening).await.unwrap();
 }
 
@@ -56,19 +51,19 @@ async fn either_core_streams_alerts_and_asks_an_edge_whose_link_the_other_holds_
     let at_second = Api { url: second.url().into(), ..at_first.clone() };
     let edge =
         start_edge(folder.path(), &Api { url: balancer(&addresses).await, ..at_first.clone() }, "fire", "").await;
-    let mut stream = at_second.request("GET", "alerts/stream").send().await.unwrap();
+    let mut stream = AlertStream::open(&at_second).await;
     let asking =
         json!({ "sql": format!("SELECT id FROM fire.units JOIN {feed} USING (id) ORDER BY id"), "purpose": "a test" });
     let answer = async |api: &Api| api.call("POST", "query", asking.clone()).await.1["rows"].take();
 
     edge.post_rows(&feed, "id,at\n1,2025-03-01T10:00:00Z".into()).await;
-    hears_of(&mut stream, r#""data":{"id":1}"#).await;
+    hears_of(&mut stream, 1).await;
     settles_at(json!([[1]]), async || answer(&at_first).await).await;
     assert_eq!(answer(&at_second).await, json!([[1]]));
 
     drop(first);
     edge.post_rows(&feed, "id,at\n2,2025-03-01T10:00:01Z".into()).await;
-    hears_of(&mut stream, r#""data":{"id":2}"#).await;
+    hears_of(&mut stream, 2).await;
     settles_at(json!([[1], [2]]), async || answer(&at_second).await).await;
     assert_eq!(at_second.items("alerts?rule=all").await.len(), 2);
 }

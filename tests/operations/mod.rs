@@ -4,8 +4,8 @@ mod backup;
 mod cores;
 mod doctor;
 mod formats;
-mod log;
 mod kept;
+mod log;
 mod settings;
 mod topology;
 

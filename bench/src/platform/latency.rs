@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use citypro_broker::blocking;
-use citypro_testing::Api;
+use citypro_testing::{AlertStream, Api};
 use clap::{Args, ValueEnum, value_parser};
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::provider::Schedule;
 use super::site::{Layout, Site};
@@ -109,7 +109,7 @@ async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Resul
         _ => site.has_stored(earlier).await?,
     }
 
-    let (stream, schedule) = (site.api.request("GET", "alerts/stream").send().await?, probing(rate, length));
+    let (stream, schedule) = (AlertStream::open(&site.api).await, probing(rate, length));
     let sending = async { blocking(move || provider.keep_to(schedule)?.finish()).await };
     let watching = async { tokio::time::timeout(length + PATIENCE, watch(stream, schedule)).await? };
     let (sent, latencies, staleness) = tokio::select! {
@@ -123,19 +123,12 @@ async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Resul
 }
 
 /// Every probe must come, once.
-async fn watch(mut stream: reqwest::Response, schedule: Schedule) -> anyhow::Result<Vec<f64>> {
-    let (mut dues, mut latencies, mut unread) = (Vec::from_iter(schedule.probes().map(Some)), Vec::new(), Vec::new());
+async fn watch(mut stream: AlertStream, schedule: Schedule) -> anyhow::Result<Vec<f64>> {
+    let (mut dues, mut latencies) = (Vec::from_iter(schedule.probes().map(Some)), Vec::new());
     while latencies.len() < dues.len() {
-        unread.extend(stream.chunk().await?.context("the stream ended")?);
-        let now = Instant::now();
-        let whole = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        let lines = String::from_utf8(unread.drain(..whole).collect())?;
-        for data in lines.lines().filter_map(|line| line.strip_prefix("data: ")) {
-            let alert: Value = serde_json::from_str(data)?;
-            if let Some(number) = alert["data"]["account"].as_u64() {
-                let due = dues.get_mut(number as usize).and_then(Option::take).context("a probe came twice")?;
-                latencies.push(milliseconds(now - due));
-            }
+        if let Some(number) = stream.next_result().await["account"].as_u64() {
+            let due = dues.get_mut(number as usize).and_then(Option::take).context("a probe came twice")?;
+            latencies.push(milliseconds(due.elapsed()));
         }
     }
     Ok(latencies)

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use citypro_model::api::{Cluster, ClusterFilter, PlacedRule, Worker, WorkerState};
 use citypro_model::load::{self, Load, Resources, RuleLoad};
 use citypro_model::result::RuleVersion;
+use citypro_model::time;
 use citypro_store::cluster::fitness::{Fitness, Obstacle};
 use citypro_store::cluster::placements::{self, ClusterRule};
 use citypro_store::cluster::workers::{self, Member};

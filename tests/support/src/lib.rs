@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alert_stream;
 mod api;
 mod feeds;
 pub mod process;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
+pub use crate::alert_stream::AlertStream;
 pub use crate::api::{Api, web_client};
 pub use crate::feeds::{envelope, id_and_time_contract, of_next_format};
 
