@@ -113,7 +113,7 @@ async fn an_edge_of_a_later_release_is_told_so_and_keeps_its_rows(postgres: Opti
     for (route, request) in [
         ("feeds/calls", core.fire.sign(&calls(), &of_next_format(&row("fire", 0)))),
         ("alerts", core.fire.sign(&Topic::Alerts, &of_next_format(&alerts))),
-        ("questions", of_next_format(&core.fire.key.sign("questions", b"{}"))),
+        ("questions", of_next_format(&core.fire.key.sign("questions", b"{}")).into()),
     ] {
         let response = core.fire.api.request("POST", &format!("link/{route}")).body(request).send().await.unwrap();
         assert_eq!(response.status(), 400, "{route}");

@@ -1,6 +1,6 @@
 //! From when a row is due at the edge's socket until its alert comes out of a client's live stream, at half of full load.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use citypro_broker::blocking;
