@@ -92,6 +92,10 @@ async fn a_rule_cannot_read_or_steer_a_feed_that_its_author_is_not_granted(postg
     core.api.post(&format!("approvals/{}/approve", waiting["id"].as_str().unwrap()), Value::Null).await;
     core.api.succeed("PUT", "rules/wider", rule("SELECT id FROM mine UNION ALL SELECT id FROM reports")).await;
     analyst.fail(403, "PUT", "rules/mine", rule("SELECT id FROM calls WHERE id < 0")).await;
+    // These are words in `wider`, which is not built on them.
+    for name in ["all", "id"] {
+        assert_eq!(analyst.call("PUT", &format!("rules/{name}"), rule("SELECT id FROM calls")).await.0, 202, "{name}");
+    }
 }
 
 async fn the_first_user_does_not_regain_at_a_restart_what_was_taken_away(postgres: Option<String>) {

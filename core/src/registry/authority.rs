@@ -8,7 +8,6 @@ use crate::identity::User;
 /// Checks the rule of this name, and all that are built on that name, as `change` has them so far. Call it before an
 /// edit for what is replaced, and after it for what takes its place.
 pub async fn require_feeds_reached(change: &mut Change<'_>, user: &User, name: &str) -> ApiResult<()> {
-    let (plans, _) = planning::plan_users_of(change.connection(), &[storable(name)], None).await?;
-    // A rule that does not plan reads nothing, and the change will be refused for that.
-    plans.values().flatten().flat_map(|planned| &planned.feeds).try_for_each(|feed| user.require_feed(feed))
+    let feeds = planning::feeds_built_on(change.connection(), &storable(name)).await?;
+    feeds.iter().try_for_each(|feed| user.require_feed(feed))
 }

@@ -101,7 +101,7 @@ pub async fn rules_broken_by(connection: &mut AnyConnection, contract: &Contract
 }
 
 /// Plans the rules that these names reach, with `proposed` in place of its feed's contract.
-pub async fn plan_users_of(
+async fn plan_users_of(
     connection: &mut AnyConnection,
     names: &[String],
     proposed: Option<&Contract>,
@@ -111,23 +111,43 @@ pub async fn plan_users_of(
     if let Some(contract) = proposed {
         definitions.feeds.entry(contract.feed.clone()).and_modify(|feed| feed.contract = contract.to_toml());
     }
-    blocking(move || {
-        let catalog = catalog::build(&definitions)?;
-        let plan = |sql: &str| {
-            let plan = citypro_engine::compile(sql, &catalog).map_err(|error| error.to_string())?;
-            Ok(Planned {
-                fingerprint: plan.fingerprint(),
-                feeds: catalog::source_feeds(&plan, &definitions),
-                columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
-                keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
-                weight: plan.weight(),
-                reach: plan.portable().map(|portable| portable.reach()),
-            })
-        };
-        let plans = users.into_iter().filter_map(|name| Some((name.clone(), plan(definitions.rules.get(&name)?))));
-        Ok((plans.collect(), definitions))
-    })
-    .await
+    blocking(move || Ok((plan_each(users, &definitions)?, definitions))).await
+}
+
+/// The feeds of the rule of this name, and of each rule that is built on the rule or table of this name.
+pub async fn feeds_built_on(connection: &mut AnyConnection, name: &str) -> anyhow::Result<BTreeSet<String>> {
+    let (plans, mut definitions) = plan_users_of(connection, &[name.to_owned()], None).await?;
+    // A rule may hold the word only as a column or a keyword, and then it plans alike where the name means nothing.
+    let name = name.to_lowercase();
+    definitions.rules.retain(|rule, _| rule.to_lowercase() != name);
+    definitions.tables.retain(|table, _| table.to_lowercase() != name);
+    let rules = Vec::from_iter(plans.keys().cloned());
+    let without = blocking(move || plan_each(rules, &definitions)).await?;
+    let mut feeds = BTreeSet::new();
+    for (rule, planned) in plans {
+        // A rule that does not plan reads nothing.
+        let Ok(planned) = planned else { continue };
+        if !matches!(without.get(&rule), Some(Ok(alike)) if alike.fingerprint == planned.fingerprint) {
+            feeds.extend(planned.feeds);
+        }
+    }
+    Ok(feeds)
+}
+
+fn plan_each(rules: Vec<String>, definitions: &Definitions) -> anyhow::Result<Plans> {
+    let catalog = catalog::build(definitions)?;
+    let plan = |sql: &str| {
+        let plan = citypro_engine::compile(sql, &catalog).map_err(|error| error.to_string())?;
+        Ok(Planned {
+            fingerprint: plan.fingerprint(),
+            feeds: catalog::source_feeds(&plan, definitions),
+            columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
+            keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
+            weight: plan.weight(),
+            reach: plan.portable().map(|portable| portable.reach()),
+        })
+    };
+    Ok(rules.into_iter().filter_map(|name| Some((name.clone(), plan(definitions.rules.get(&name)?)))).collect())
 }
 
 fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), String> {
