@@ -132,6 +132,30 @@ async fn on_kafka_a_key_rotates_and_a_revoked_edge_keeps_its_rows_until_it_enrol
 }
 
 #[tokio::test]
+async fn an_edge_that_starts_with_a_revoked_key_keeps_its_rows() {
+    let (city, feed) = city();
+    let has_logged = |words| fs::read_to_string(city.path().join("log")).unwrap().contains(words);
+    let up = Server::start(city.path(), "up city.toml");
+    let api = up.api().await;
+    post_call(&up, &feed).await;
+    settles_at(1, async || api.feed(&feed).await["stored"].clone()).await;
+    api.post("edges/telecom/revoke", Value::Null).await;
+    eventually("the edge knows", async || has_logged("key is revoked")).await;
+    post_call(&up, &feed).await;
+    drop(up);
+
+    fs::write(city.path().join("log"), "").unwrap();
+    let up = Server::start(city.path(), "up city.toml");
+    eventually("it holds the row back", async || has_logged("does not trust this edge's key")).await;
+    drop(up);
+
+    fs::remove_file(city.path().join("citypro-data/edges/telecom/credentials.v1.json")).unwrap();
+    let up = Server::start(city.path(), "up city.toml");
+    let api = up.api().await;
+    settles_at(2, async || api.feed(&feed).await["stored"].clone()).await;
+}
+
+#[tokio::test]
 #[ignore = "needs Kafka"]
 async fn kafka_is_reached_with_tls_and_scram_and_a_wrong_password_is_never_shown() {
     let ((city, feed), secured) = (city(), setting("CITYPRO_TEST_SECURE_KAFKA"));

@@ -1,7 +1,7 @@
 //! Signs all that an enrolled edge sends, and replaces its key when the core says so.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,18 +11,30 @@ use citypro_model::link::{Heartbeat, HeartbeatReply};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time;
 use citypro_model::trust::{LinkReply, LinkRequest};
+use tokio::sync::watch;
 
 use crate::credentials::{Credentials, ask};
 use crate::link::CoreLink;
 use crate::transport::{LinkError, Transport};
+
+/// Past this, a silent core holds nothing up, since alerts can reach the cluster without it.
+const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A broker would take a revoked edge's rows and every consumer would drop them, so they must stay in the cache.
+#[derive(Clone, Copy, PartialEq)]
+enum Trust {
+    /// The key may have been revoked while the edge was stopped.
+    Unasked,
+    Assumed,
+    Refused,
+}
 
 pub struct Uplink {
     core: Arc<dyn Transport>,
     /// With none, rows and alerts go through the core.
     broker: Option<Arc<dyn Publisher>>,
     held: Mutex<(Credentials, SigningKey)>,
-    /// Kafka would take a revoked edge's rows and every consumer would drop them, so they must stay in the cache.
-    is_distrusted: AtomicBool,
+    trust: watch::Sender<Trust>,
 }
 
 impl Uplink {
@@ -32,7 +44,26 @@ impl Uplink {
         broker: Option<Arc<dyn Publisher>>,
     ) -> anyhow::Result<Self> {
         let key = SigningKey::from_secret(&credentials.key)?;
-        Ok(Self { core, broker, held: Mutex::new((credentials, key)), is_distrusted: AtomicBool::new(false) })
+        // What goes through the core is refused there and then.
+        let trust = watch::Sender::new(if broker.is_some() { Trust::Unasked } else { Trust::Assumed });
+        Ok(Self { core, broker, held: Mutex::new((credentials, key)), trust })
+    }
+
+    async fn is_refused(&self) -> bool {
+        let mut trust = self.trust.subscribe();
+        let answer = trust.wait_for(|trust| *trust != Trust::Unasked);
+        if tokio::time::timeout(FIRST_ANSWER_PATIENCE, answer).await.is_err() {
+            self.go_on_without_answer();
+        }
+        *self.trust.borrow() == Trust::Refused
+    }
+
+    fn go_on_without_answer(&self) {
+        self.trust.send_modify(|trust| {
+            if *trust == Trust::Unasked {
+                *trust = Trust::Assumed;
+            }
+        });
     }
 
     fn held(&self) -> (Credentials, SigningKey) {
@@ -54,11 +85,12 @@ impl CoreLink for Uplink {
         let next_key = credentials.next_key.as_deref().map(SigningKey::from_secret).transpose()?;
         let request = LinkRequest { sent_at: time::now(), next_key: next_key.map(|key| key.public()), heartbeat };
         let answer = ask(&*self.core, "heartbeat", &request, &key, &credentials.core_key).await;
-        if answer.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(LinkError::NotTrusted(_)))) {
-            self.is_distrusted.store(true, Ordering::Relaxed);
+        match answer.as_ref().map_err(anyhow::Error::downcast_ref) {
+            Ok(_) => self.trust.send_modify(|trust| *trust = Trust::Assumed),
+            Err(Some(LinkError::NotTrusted(_))) => self.trust.send_modify(|trust| *trust = Trust::Refused),
+            Err(_) => self.go_on_without_answer(),
         }
         let LinkReply { must_rotate, reply } = answer?;
-        self.is_distrusted.store(false, Ordering::Relaxed);
         if let Some(key) = credentials.next_key.take() {
             credentials.key = key;
             self.hold(credentials).await?;
@@ -86,7 +118,7 @@ impl Publisher for Uplink {
     }
 
     async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
-        if self.is_distrusted.load(Ordering::Relaxed) {
+        if self.is_refused().await {
             return Err(BrokerError::Remote("the core does not trust this edge's key".into()));
         }
         let signed = self.held().1.sign(&topic.to_string(), &payload);
