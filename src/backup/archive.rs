@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -51,6 +52,13 @@ pub fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none())
 }
 
+/// Only this user can read it, since it may hold keys and rows.
+pub fn create_private(path: &Path) -> anyhow::Result<File> {
+    path.parent().map_or(Ok(()), make_private_folder)?;
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.with_context(|| path.display().to_string())
+}
+
 /// Makes the names of all that is in `folder` durable.
 pub fn sync_folders(folder: &Path) -> anyhow::Result<()> {
     for entry in WalkDir::new(folder).into_iter().filter_entry(|entry| entry.file_type().is_dir()) {
@@ -68,9 +76,7 @@ impl Archive {
     }
 
     pub fn create(&self, name: &str) -> anyhow::Result<BufWriter<File>> {
-        let path = self.path(name);
-        make_private_folder(path.parent().unwrap_or(&self.folder))?;
-        Ok(BufWriter::new(File::create(&path).with_context(|| path.display().to_string())?))
+        Ok(BufWriter::new(create_private(&self.path(name))?))
     }
 
     pub fn add(&self, name: &str, mut content: impl io::Read) -> anyhow::Result<()> {

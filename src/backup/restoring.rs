@@ -1,18 +1,17 @@
 //! Checks a whole backup, and then puts it in an empty installation. The database goes last, in one transaction.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::Context;
-use citypro_broker::folder_lock::make_private_folder;
 use citypro_model::result::RuleVersion;
 use citypro_store::cluster::checkpoints;
 use citypro_store::dump::{Row, Table};
 use citypro_store::{SCHEMA_VERSION, Store, StoreError, Transaction};
 use object_store::ObjectStoreExt;
 
-use super::archive::{Archive, Manifest, is_empty, sync_folders};
+use super::archive::{Archive, Manifest, create_private, is_empty, sync_folders};
 use super::{CHECKPOINTS, DATA, EVENTS, Installation, TABLES};
 use crate::failure::Failure;
 use crate::server::database::OPERATOR;
@@ -61,8 +60,8 @@ pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -
 fn restore_data(archive: &Archive, data: &Path) -> anyhow::Result<()> {
     for (name, source) in archive.under(DATA) {
         let target = data.join(name);
-        make_private_folder(target.parent().unwrap_or(data))?;
-        let copied = fs::copy(source, &target).and_then(|bytes| File::open(&target)?.sync_all().map(|()| bytes));
+        let mut file = create_private(&target)?;
+        let copied = io::copy(&mut File::open(source)?, &mut file).and_then(|bytes| file.sync_all().map(|()| bytes));
         archive.progress.inc(copied.with_context(|| target.display().to_string())?);
     }
     sync_folders(data)

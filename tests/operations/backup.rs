@@ -1,5 +1,6 @@
 use std::fs;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 
 use citypro_testing::{Api, eventually, settles_at, unique_name};
 use serde_json::{Value, json};
@@ -94,6 +95,9 @@ async fn a_backup_taken_under_load_restores_each_row_once_with_the_rules_state_a
     drop(up);
 
     town.succeed(&mut town.command("restore copy --data restored"));
+    for key in ["copy/data/core/identity.v1.key", "restored/core/identity.v1.key"] {
+        assert_eq!(fs::metadata(town.folder.path().join(key)).unwrap().mode() & 0o777, 0o600, "{key}");
+    }
     let up = Server::start(town.folder.path(), "up city.toml --data restored");
     let api = up.api().await;
     settles_at(json!([[filed, 20_000]]), async || town.counts(&api).await).await;
