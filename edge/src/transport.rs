@@ -60,7 +60,12 @@ impl HttpTransport {
 #[async_trait]
 impl Transport for HttpTransport {
     async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError> {
-        let failed = |error: anyhow::Error| LinkError::Failed(format!("{}: {}", self.core, error.root_cause()));
+        let failed = |error: anyhow::Error| {
+            let cause = error.root_cause().to_string();
+            // How rustls reports a reply in plain HTTP.
+            let hint = if cause.contains("InvalidContentType") { "; it does not speak TLS on that port" } else { "" };
+            LinkError::Failed(format!("{}: {cause}{hint}", self.core))
+        };
         let request = self.request(&format!("link/{route}")).body(body);
         let response = request.send().await.map_err(|error| failed(error.into()))?;
         let status = response.status();

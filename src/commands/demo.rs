@@ -62,7 +62,7 @@ impl Demo {
             let password = platform.core.reset_first_user(given_password()).await?;
             let password = given_password()
                 .map_or(format!("password {password}"), |_| format!("the password in ${PASSWORD_VARIABLE}"));
-            platform.serve(Some(format!("Sign in as admin with {password}. The city is simulated."))).await
+            platform.serve(Some(format!("The city is simulated. Sign in as admin with {password}"))).await
         })
     }
 }

@@ -65,7 +65,7 @@ pub fn output_failure(error: io::Error) -> Failure {
     if error.kind() == io::ErrorKind::BrokenPipe {
         std::process::exit(0);
     }
-    anyhow!("the rows cannot be written: {error}").into()
+    anyhow!("the output cannot be written: {error}").into()
 }
 
 pub fn load_contract(path: &Path) -> Result<Contract, Failure> {

@@ -122,7 +122,7 @@ impl Command {
                 // The generator would panic on a closed pipe.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::command_line(), "citypro", &mut script);
-                Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+                std::io::Write::write_all(&mut std::io::stdout(), &script).map_err(input::output_failure)
             }
         }
     }

@@ -31,6 +31,7 @@ fn it_names_a_wrong_certificate_disk_broker_or_database() {
         ("--tls-certificate early --tls-key key".into(), "certificate", 1, "not valid before 2998"),
         ("--tls-certificate good --tls-key other".into(), "certificate", 1, "does not go with its key"),
         ("--data key".into(), "disk", 1, "cannot be written to"),
+        ("--data absent".into(), "data", 0, "no server has run in absent"),
         (format!("--broker kafka://{closed}"), "broker", 1, "the listeners that Kafka advertises"),
         (format!("--database postgres://a:secret@{closed}/b"), "database", 1, "refused"),
     ] {

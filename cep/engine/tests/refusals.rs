@@ -107,6 +107,15 @@ fn a_rule_can_read_no_clock_dice_file_or_url() {
 }
 
 #[test]
+fn a_rule_is_not_told_to_read_itself() {
+    let (mut catalog, sql) = (Bench::default().catalog, "SELECT * FROM stolen_cars");
+    catalog.add_rule("stolen_car", sql);
+    let message = |sql| compile(sql, &catalog).map(drop).unwrap_err().to_string();
+    assert!(!message(sql).contains("did you mean"));
+    assert!(message("SELECT 1 FROM stolen_cars").contains("did you mean `stolen_car`?"));
+}
+
+#[test]
 fn a_cycle_of_rules_is_refused() {
     assert_refused(&[("SELECT * FROM @ping", "cycle: ping → pong → ping")]);
 }

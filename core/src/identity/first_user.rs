@@ -3,7 +3,8 @@
 use sqlx::AnyConnection;
 
 use super::accounts::{Editor, appoint};
-use super::{Role, grants, passwords};
+use super::passwords::{self, FEWEST_CHARACTERS};
+use super::{Role, grants};
 use crate::{Core, random_hex};
 
 const FIRST_USER: &str = "admin";
@@ -36,7 +37,7 @@ impl Core {
     /// Gives `admin` a password if it has none. Returns the password if it had to invent one.
     pub async fn create_first_user(&self, password: Option<String>) -> anyhow::Result<Option<String>> {
         let is_invented = password.is_none();
-        let password = password.map_or_else(|| random_hex(10), Ok)?;
+        let password = given_or_invented(password)?;
         let hash = passwords::hash(password.clone()).await?;
         let update = sqlx::query("UPDATE users SET password_hash = $2 WHERE username = $1 AND password_hash IS NULL");
         let is_set = update.bind(FIRST_USER).bind(hash).execute(self.store.pool()).await?.rows_affected() == 1;
@@ -45,7 +46,7 @@ impl Core {
 
     /// Gives `admin` every role again, and this password or else an invented one. It gives back no feed.
     pub async fn reset_first_user(&self, password: Option<String>) -> anyhow::Result<String> {
-        let password = password.map_or_else(|| random_hex(10), Ok)?;
+        let password = given_or_invented(password)?;
         let hash = passwords::hash(password.clone()).await?;
         let mut transaction = self.store.write().await?;
         let mut editor = Editor { connection: &mut transaction, actor: COMMAND_LINE, username: FIRST_USER };
@@ -55,6 +56,17 @@ impl Core {
         transaction.commit().await?;
         Ok(password)
     }
+}
+
+/// A short one is allowed, since a trial on one's own machine needs no more.
+fn given_or_invented(password: Option<String>) -> anyhow::Result<String> {
+    let Some(password) = password else { return random_hex(10) };
+    if password.chars().count() < FEWEST_CHARACTERS {
+        tracing::warn!(
+            "the password given for {FIRST_USER} has under {FEWEST_CHARACTERS} characters; a city needs more"
+        );
+    }
+    Ok(password)
 }
 
 async fn is_first_mention(connection: &mut AnyConnection, kind: &str, name: &str) -> sqlx::Result<bool> {

@@ -12,7 +12,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::http::storable;
 use crate::{Core, audit};
 
-const FEWEST_CHARACTERS: usize = 12;
+pub const FEWEST_CHARACTERS: usize = 12;
 const MOST_GUESSES: i64 = 10;
 /// Short, since anyone can use the limit to keep an operator from signing in.
 const GUESSING_WINDOW: i64 = 300 * MICROS_PER_SECOND;

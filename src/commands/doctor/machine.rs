@@ -48,6 +48,15 @@ pub fn disk(data: &Path) -> Check {
     }
 }
 
+/// With a mistaken folder, the checks of its database and its edges would be left out unnoticed.
+pub fn data(data: &Path) -> Finding {
+    let parts = Vec::from_iter(["core", "cep", "edges"].into_iter().filter(|part| data.join(part).is_dir()));
+    match parts.is_empty() {
+        true => Finding::Doubtful(format!("no server has run in {}; if one has run, give its --data", data.display())),
+        false => Finding::Sound(format!("{} has {}", data.display(), parts.join(", "))),
+    }
+}
+
 pub fn certificate(exposure: &Exposure, file: &Path) -> Check {
     // This checks it against its key.
     exposure.acceptor(([127, 0, 0, 1], 0).into())?;

@@ -67,6 +67,7 @@ impl Doctor {
         server::run(async {
             let mut report = Report::default();
             report.add("disk", async { machine::disk(&self.data) }).await;
+            report.add("data", async { Ok(machine::data(&self.data)) }).await;
             if let Some(certificate) = self.exposure.certificate() {
                 report.add("certificate", async { machine::certificate(&self.exposure, certificate) }).await;
             }

@@ -30,12 +30,12 @@ pub struct Found {
 
 impl OneEdge {
     pub fn find(&self) -> Result<Found, Failure> {
-        self.find_among(|_| true)
+        self.find_with(None)
     }
 
-    fn find_among(&self, is_wanted: impl Fn(&EdgeSettings) -> bool) -> Result<Found, Failure> {
+    fn find_with(&self, feed: Option<&str>) -> Result<Found, Failure> {
         let city = LoadedCity::load(&self.file)?;
-        let edge = choose_edge(&city, self.name.as_deref(), is_wanted)?;
+        let edge = choose_edge(&city, self.name.as_deref(), feed)?;
         let folder = edge_folder(&self.data, &edge);
         if !folder.exists() {
             let (edge, data) = (&edge.name, self.data.display());
@@ -55,7 +55,7 @@ pub struct OneFeed {
 
 impl OneFeed {
     pub fn find(&self) -> Result<Found, Failure> {
-        self.of.find_among(|edge| edge.feeds.iter().any(|feed| feed.contract.feed == self.feed))
+        self.of.find_with(Some(&self.feed))
     }
 
     pub fn open(&self) -> Result<Edge, Failure> {
@@ -64,11 +64,7 @@ impl OneFeed {
     }
 }
 
-pub fn choose_edge(
-    city: &LoadedCity,
-    name: Option<&str>,
-    is_wanted: impl Fn(&EdgeSettings) -> bool,
-) -> Result<EdgeSettings, Failure> {
+pub fn choose_edge(city: &LoadedCity, name: Option<&str>, feed: Option<&str>) -> Result<EdgeSettings, Failure> {
     let mut edges = city.edges()?;
     let describe = |edge: &EdgeSettings| {
         let contracts =
@@ -77,11 +73,21 @@ pub fn choose_edge(
         format!("`{}` (with {})", edge.name, feeds.join(", "))
     };
     let all = edges.iter().map(describe).collect::<Vec<_>>().join(", ");
-    edges.retain(|edge| name.is_none_or(|name| name == edge.name) && is_wanted(edge));
+    if let Some(name) = name {
+        edges.retain(|edge| edge.name == name);
+        if edges.is_empty() && !all.is_empty() {
+            return Err(city.wrong(format!("no edge is named `{name}`; it has {all}")));
+        }
+    }
+    if let Some(feed) = feed {
+        edges.retain(|edge| edge.feeds.iter().any(|settings| settings.contract.feed == feed));
+        if edges.is_empty() && !all.is_empty() {
+            return Err(city.wrong(format!("no feed `{feed}` was found; it has {all}")));
+        }
+    }
     match edges.pop() {
         Some(edge) if edges.is_empty() => Ok(edge),
         Some(_) => Err(city.wrong(format!("choose an edge with --name; it has {all}"))),
-        None if all.is_empty() => Err(city.wrong("no feed has a `source`, and there is no dataset")),
-        None => Err(city.wrong(format!("no edge is the one asked for; it has {all}"))),
+        None => Err(city.wrong("no feed has a `source`, and there is no dataset")),
     }
 }

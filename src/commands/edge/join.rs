@@ -46,7 +46,11 @@ impl Join {
         let Welcome { edge, agency, contracts } = self.enroll.enrol().await?;
         let text = contracts.get(feed).ok_or_else(|| {
             let hint = name::did_you_mean(feed, contracts.keys().map(String::as_str));
-            Failure::wrong(format!("`{agency}` has registered no feed `{feed}`{hint}"))
+            let feeds = Vec::from_iter(contracts.keys().map(String::as_str)).join(", ");
+            Failure::wrong(format!(
+                "`{agency}` has registered no feed `{feed}`{hint}\nIts feeds are: [{feeds}]. The token is spent, so \
+                 ask for another before you join again."
+            ))
         })?;
         write_new(&contract_file, text)?;
 

@@ -96,7 +96,7 @@ impl EdgeCommand {
 
     async fn serve(&self) -> Result<(), Failure> {
         let city = LoadedCity::load(self.file.as_deref().unwrap_or(Path::new("")))?;
-        let settings = choosing::choose_edge(&city, self.name.as_deref(), |_| true)?;
+        let settings = choosing::choose_edge(&city, self.name.as_deref(), None)?;
         let folder = edge_folder(&self.data, &settings);
         let not_enrolled = || {
             let (edge, data) = (&settings.name, self.data.display());

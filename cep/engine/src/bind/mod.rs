@@ -45,7 +45,7 @@ pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
     stacker::grow(STACK_BYTES, || {
         let script = Rc::new(syntax::parse(sql)?);
         let span = start_of(&script.query);
-        let mut binder = Binder::new(catalog, script);
+        let mut binder = Binder::new(catalog, sql, script);
         let relation = binder.script().and_then(|relation| binder.check_unread_views().map(|()| relation));
         let relation = relation.map_err(|error| error.within(span))?;
         if relation.is_table {
@@ -64,6 +64,8 @@ pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
 
 struct Binder<'a> {
     catalog: &'a Catalog,
+    /// The compiled rule's text. The catalogue may hold that rule too.
+    sql: &'a str,
     /// The rule whose text is being bound, which may be one that the compiled rule reads.
     script: Rc<Script>,
     /// The views in scope, the innermost last.
@@ -85,10 +87,11 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(catalog: &'a Catalog, script: Rc<Script>) -> Self {
+    fn new(catalog: &'a Catalog, sql: &'a str, script: Rc<Script>) -> Self {
         let (views, read_views, reading, columns, untyped, kinds, windows) = Default::default();
         Self {
             catalog,
+            sql,
             script,
             views,
             read_views,

@@ -26,7 +26,8 @@ impl Binder<'_> {
             self.rule(rule, sql, name)?
         } else {
             let views = self.views.iter().map(|view| &view.name.value);
-            let known = views.chain(catalog.feeds.keys()).chain(catalog.tables.keys()).chain(catalog.rules.keys());
+            let other_rules = catalog.rules.iter().filter(|(_, sql)| *sql != self.sql).map(|(rule, _)| rule);
+            let known = views.chain(catalog.feeds.keys()).chain(catalog.tables.keys()).chain(other_rules);
             let error = RuleError::at(name.span, format!("no feed, table, view or rule is named `{}`", name.value));
             return Err(error.suggest_among(&name.value, known.map(String::as_str)));
         };
