@@ -41,6 +41,9 @@ impl Core {
         let hash = passwords::hash(password.clone()).await?;
         let update = sqlx::query("UPDATE users SET password_hash = $2 WHERE username = $1 AND password_hash IS NULL");
         let is_set = update.bind(FIRST_USER).bind(hash).execute(self.store.pool()).await?.rows_affected() == 1;
+        if is_set {
+            warn_if_short(&password);
+        }
         Ok((is_set && is_invented).then_some(password))
     }
 
@@ -54,19 +57,22 @@ impl Core {
         editor.set_roles(&Role::ALL.into()).await?;
         editor.set_disabled(false).await?;
         transaction.commit().await?;
+        warn_if_short(&password);
         Ok(password)
     }
 }
 
-/// A short one is allowed, since a trial on one's own machine needs no more.
 fn given_or_invented(password: Option<String>) -> anyhow::Result<String> {
-    let Some(password) = password else { return random_hex(10) };
+    password.map_or_else(|| random_hex(10), Ok)
+}
+
+/// A short one is allowed, since a trial on one's own machine needs no more.
+fn warn_if_short(password: &str) {
     if password.chars().count() < FEWEST_CHARACTERS {
         tracing::warn!(
             "the password given for {FIRST_USER} has under {FEWEST_CHARACTERS} characters; a city needs more"
         );
     }
-    Ok(password)
 }
 
 async fn is_first_mention(connection: &mut AnyConnection, kind: &str, name: &str) -> sqlx::Result<bool> {
