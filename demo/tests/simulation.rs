@@ -73,3 +73,12 @@ fn the_showcase_opens_with_gunfire_within_seconds_and_never_pauses_for_long() {
     let incidents = simulation.incidents(span);
     assert!(incidents.windows(2).all(|pair| pair[1].time - pair[0].time <= TimeDelta::seconds(90)));
 }
+
+#[test]
+fn the_showcase_has_every_kind_of_incident_behind_it_even_at_night() {
+    let night = hours_from("2025-03-04T00:00:07Z", 4);
+    let incidents = Simulation::new(7).with_showcase(night.end).incidents(night);
+    for kind in IncidentKind::ALL {
+        assert!(incidents.iter().any(|incident| incident.kind == kind), "{kind:?}");
+    }
+}

@@ -48,7 +48,8 @@ impl Simulation {
         Self { seed, town: Town::new(&mut dice(seed, Strand::Geography, DateTime::UNIX_EPOCH)), showcase_from: None }
     }
 
-    /// Adds incidents of every kind in quick succession from `start`, so that a visitor need not wait for one.
+    /// Adds an incident of every kind in the three hours before `start`, and more in quick succession from then on, so
+    /// that a visitor need not wait for one, even after a quiet night.
     pub fn with_showcase(self, start: DateTime<Utc>) -> Self {
         Self { showcase_from: DateTime::from_timestamp(start.timestamp(), 0), ..self }
     }
@@ -99,14 +100,16 @@ impl Simulation {
         &self.town
     }
 
-    /// The pace eases from one in a quarter of a minute to one in a minute and a half.
+    /// From its start, the pace eases from one in a quarter of a minute to one in a minute and a half.
     fn showcase(&self) -> impl Iterator<Item = (DateTime<Utc>, IncidentKind)> {
         let gaps = std::iter::once(3).chain((15..).map(|seconds: i64| seconds.min(90)));
         let times = gaps.scan(self.showcase_from, |time, gap| {
             *time = Some((*time)? + TimeDelta::seconds(gap));
             *time
         });
-        times.zip(IncidentKind::ALL.into_iter().cycle())
+        let earlier = (1..=IncidentKind::ALL.len() as i64).rev();
+        let earlier = earlier.filter_map(|steps| Some(self.showcase_from? - TimeDelta::minutes(20 * steps)));
+        earlier.chain(times).zip(IncidentKind::ALL.into_iter().cycle())
     }
 
     fn play(&self, feed: Feed, strand: Strand, start: DateTime<Utc>, script: &dyn Fn(&mut Scene)) -> Vec<Row> {
