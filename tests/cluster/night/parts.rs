@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use chrono::DateTime;
 use citypro_model::time;
@@ -86,7 +87,8 @@ impl Part {
     }
 
     pub async fn has_wrong_clock(&self) -> bool {
-        let reply = web_client().build().unwrap().get(format!("http://{}/healthz", self.address)).send().await.unwrap();
+        let client = web_client().timeout(Duration::from_secs(120)).build().unwrap();
+        let reply = client.get(format!("http://{}/healthz", self.address)).send().await.unwrap();
         let its_time = DateTime::parse_from_rfc2822(reply.headers()["date"].to_str().unwrap()).unwrap();
         its_time.timestamp_micros().abs_diff(time::now()) > 600_000_000
     }

@@ -40,7 +40,7 @@ pub enum Fault {
 pub struct Means {
     /// A small file system, which CityPro's data is then put on.
     pub small_disk: Option<PathBuf>,
-    /// libfaketime.
+    /// libfaketime and what goes with it, as `LD_PRELOAD` takes them.
     pub clock_library: Option<String>,
 }
 
