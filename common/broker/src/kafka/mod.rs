@@ -5,6 +5,7 @@
 mod topics;
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -75,13 +76,27 @@ pub async fn receive(consumer: &StreamConsumer<Quiet>) -> Result<BorrowedMessage
     }
 }
 
-/// Closing a consumer waits for its threads, which must not hold up one that serves sockets.
-struct ClosedAside(Option<StreamConsumer<Quiet>>);
+/// Closing a client waits for its threads, which must not hold up one that serves sockets.
+struct ClosedAside<C: Send + 'static>(Option<C>);
 
-impl Drop for ClosedAside {
+impl<C: Send> ClosedAside<C> {
+    fn new(client: C) -> Self {
+        Self(Some(client))
+    }
+}
+
+impl<C: Send> Deref for ClosedAside<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        self.0.as_ref().expect("only dropping takes it")
+    }
+}
+
+impl<C: Send> Drop for ClosedAside<C> {
     fn drop(&mut self) {
-        if let (Some(consumer), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn_blocking(move || drop(consumer));
+        if let (Some(client), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn_blocking(move || drop(client));
         }
     }
 }
@@ -221,10 +236,9 @@ impl Subscriber for KafkaBroker {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
         let consumer = self.ensure_topic(topic).await.and_then(|()| self.consumer(topic, offset));
         let consumer = consumer.map_err(|error| failure(&self.servers, error))?;
-        let state = (ClosedAside(Some(consumer)), self.servers.clone());
+        let state = (ClosedAside::new(consumer), self.servers.clone());
         let messages = stream::try_unfold(state, async |(consumer, servers)| {
-            let Some(open) = &consumer.0 else { return Ok(None) };
-            let received = receive(open).await.map(|message| Message {
+            let received = receive(&consumer).await.map(|message| Message {
                 offset: message.offset().cast_unsigned(),
                 payload: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
             });

@@ -11,7 +11,7 @@ use rdkafka::admin::{
 };
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::{Quiet, REQUEST_TIMEOUT};
+use super::{ClosedAside, Quiet, REQUEST_TIMEOUT};
 
 /// Asks for the cluster's own `default.replication.factor`.
 const DEFAULT_REPLICATION: i32 = -1;
@@ -35,7 +35,7 @@ pub enum SettingsError {
 }
 
 pub struct TopicAdmin {
-    client: AdminClient<Quiet>,
+    client: ClosedAside<AdminClient<Quiet>>,
     name: String,
     options: AdminOptions,
 }
@@ -43,7 +43,7 @@ pub struct TopicAdmin {
 impl TopicAdmin {
     pub fn new(config: &ClientConfig, name: String) -> Result<Self, KafkaError> {
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-        Ok(Self { client: config.create_with_context(Quiet)?, name, options })
+        Ok(Self { client: ClosedAside::new(config.create_with_context(Quiet)?), name, options })
     }
 
     /// Gives whether it was absent.
