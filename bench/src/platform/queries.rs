@@ -39,6 +39,7 @@ const QUERIES: [(&str, &str); 6] = [
 
 /// Times the second of two runs, so that both sides are warm.
 const DUCKDB: &str = "import duckdb, json, sys, time
+duckdb.sql('SET enable_progress_bar = false')
 duckdb.read_parquet(sys.argv[2:]).create_view('trades')
 duckdb.sql(sys.argv[1]).fetchall()
 start = time.perf_counter()
