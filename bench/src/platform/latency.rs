@@ -18,6 +18,7 @@ use crate::target::Target;
 /// Prime, so that probes meet every part of whatever the platform does each second.
 const PROBE_EVERY: Duration = Duration::from_millis(61);
 const PATIENCE: Duration = Duration::from_secs(120);
+const ROW_A_MONTH_AHEAD: u64 = 30 * 86_400_000;
 const HEAVY_QUERY: &str = "SELECT COUNT(*) FROM trades a JOIN trades b ON a.symbol = b.symbol AND a.price < b.price";
 
 #[derive(Args)]
@@ -103,7 +104,12 @@ async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Resul
     site.core.signal("STOP");
     let provider = blocking(move || provider.flood(backlog as u64)).await?;
     site.core.signal("CONT");
-    let earlier = provider.sent;
+    let mut earlier = provider.sent;
+    if setting == Setting::Cluster {
+        // A silent edge would make the count hold back every row, and its checkpoints would be all that is measured.
+        let other = site.provider(1)?.skip_to(ROW_A_MONTH_AHEAD);
+        earlier += blocking(move || other.flood(1)?.finish()).await?;
+    }
     match setting {
         Setting::Backlog => site.has_alerted(earlier).await,
         _ => site.has_stored(earlier).await?,

@@ -104,6 +104,10 @@ impl Provider {
         Ok(Self { socket, last_word, next: 0, sent: 0 })
     }
 
+    pub fn skip_to(self, row: u64) -> Self {
+        Self { next: row, ..self }
+    }
+
     pub fn flood(mut self, rows: u64) -> anyhow::Result<Self> {
         let end = self.next + rows;
         while self.next < end {
