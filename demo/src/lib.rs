@@ -60,7 +60,8 @@ impl Demo {
     ) -> Result<()> {
         let now = provider::now();
         let from = resume_from.map_or(now - HISTORY, |stored| (stored + TimeDelta::microseconds(1)).max(now - HISTORY));
-        let simulation = Arc::new(self.simulation.with_showcase(now));
+        let staged = self.simulation.with_showcase(now);
+        let simulation = Arc::new(if resume_from.is_none() { staged.with_every_kind_before(now) } else { staged });
         let client = provider::http_client()?;
         let mut providers = JoinSet::new();
         for feed in Feed::ALL {

@@ -75,9 +75,9 @@ fn the_showcase_opens_with_gunfire_within_seconds_and_never_pauses_for_long() {
 }
 
 #[test]
-fn the_showcase_has_every_kind_of_incident_behind_it_even_at_night() {
+fn a_staged_history_has_every_kind_of_incident_even_at_night() {
     let night = hours_from("2025-03-04T00:00:07Z", 4);
-    let incidents = Simulation::new(7).with_showcase(night.end).incidents(night);
+    let incidents = Simulation::new(7).with_every_kind_before(night.end).incidents(night);
     for kind in IncidentKind::ALL {
         assert!(incidents.iter().any(|incident| incident.kind == kind), "{kind:?}");
     }

@@ -41,17 +41,23 @@ pub struct Simulation {
     seed: u64,
     town: Town,
     showcase_from: Option<DateTime<Utc>>,
+    every_kind_before: Option<DateTime<Utc>>,
 }
 
 impl Simulation {
     pub fn new(seed: u64) -> Self {
-        Self { seed, town: Town::new(&mut dice(seed, Strand::Geography, DateTime::UNIX_EPOCH)), showcase_from: None }
+        let town = Town::new(&mut dice(seed, Strand::Geography, DateTime::UNIX_EPOCH));
+        Self { seed, town, showcase_from: None, every_kind_before: None }
     }
 
-    /// Adds an incident of every kind in the three hours before `start`, and more in quick succession from then on, so
-    /// that a visitor need not wait for one, even after a quiet night.
+    /// Adds incidents of every kind in quick succession from `start`, so that a visitor need not wait for one.
     pub fn with_showcase(self, start: DateTime<Utc>) -> Self {
         Self { showcase_from: DateTime::from_timestamp(start.timestamp(), 0), ..self }
+    }
+
+    /// Adds an incident of every kind in the three hours before `end`, so that each rule has an alert even at night.
+    pub fn with_every_kind_before(self, end: DateTime<Utc>) -> Self {
+        Self { every_kind_before: DateTime::from_timestamp(end.timestamp(), 0), ..self }
     }
 
     /// A feed's rows in time order: everyday life, with the incidents among it.
@@ -108,7 +114,7 @@ impl Simulation {
             *time
         });
         let earlier = (1..=IncidentKind::ALL.len() as i64).rev();
-        let earlier = earlier.filter_map(|steps| Some(self.showcase_from? - TimeDelta::minutes(20 * steps)));
+        let earlier = earlier.filter_map(|steps| Some(self.every_kind_before? - TimeDelta::minutes(20 * steps)));
         earlier.chain(times).zip(IncidentKind::ALL.into_iter().cycle())
     }
 
