@@ -139,7 +139,12 @@ impl<'a> Host<'a> {
                 let relay = Relay::start(self.runner, &self.session, &assigned, assignment).await?;
                 relay.run(assignments.clone(), |report| self.note(rule, report)).await
             };
-            let Some(outcome) = stop.run_until_cancelled(relaying).await else { break };
+            // A rule that has left gets no further turn, in which it could post a report that nothing would remove.
+            let outcome = tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                outcome = relaying => outcome,
+            };
             let Err(error) = outcome else { continue };
             // The cause may print a row in any form.
             tracing::error!("the engine has failed rule `{}`; `citypro cluster status` says why", assigned.name);
