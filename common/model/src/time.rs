@@ -52,13 +52,14 @@ impl From<Span> for String {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Whole days stay days: humantime would turn 45 of them into a month and a remainder.
+        // Days stay days: humantime would turn 45 of them into a month and a remainder.
         const DAY: u64 = 86_400;
-        match self.0.as_secs() {
-            seconds if seconds > 0 && seconds % DAY == 0 && self.0.subsec_nanos() == 0 => {
-                write!(f, "{}d", seconds / DAY)
-            }
-            _ => humantime::format_duration(self.0).fmt(f),
+        let days = self.0.as_secs() / DAY;
+        let rest = self.0 - Duration::from_secs(days * DAY);
+        match days {
+            0 => humantime::format_duration(rest).fmt(f),
+            _ if rest.is_zero() => write!(f, "{days}d"),
+            _ => write!(f, "{days}d {}", humantime::format_duration(rest)),
         }
     }
 }

@@ -5,6 +5,7 @@
 use citypro_model::Contract;
 use citypro_model::city::CityFile;
 use citypro_model::metrics::{Sample, exposition};
+use citypro_model::time::Span;
 
 const FEED: &str =
     "feed = 'calls'\ntime = 'at'\nfields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' }]\n";
@@ -15,6 +16,13 @@ fn a_contract_reads_back_as_it_was_written() {
         "key = ['id']\non_repeat = 'update'\nkey_horizon = '45d'\nlateness = '1500ms'\ntimezone = 'Asia/Beirut'";
     let contract = Contract::parse_feed(&format!("{FEED}{settings}")).unwrap();
     assert_eq!(Contract::parse_feed(&contract.to_toml()).unwrap(), contract);
+}
+
+#[test]
+fn a_span_is_spelled_in_days_at_most() {
+    for text in ["0s", "1s 500ms", "23h 59m", "1d", "7d 20m", "45d", "400d 1ms"] {
+        assert_eq!(Span::try_from(text.to_owned()).unwrap().to_string(), text);
+    }
 }
 
 #[test]
