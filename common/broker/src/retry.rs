@@ -24,7 +24,7 @@ impl Backoff {
     }
 
     pub async fn after(&mut self, error: impl Display) {
-        let error = format!("{error:#}");
+        let error = without_echo(&format!("{error:#}"));
         let earlier = self.last_failure.take().filter(|(at, _)| at.elapsed() < HEALTHY_SPELL);
         self.pause = if earlier.is_some() { LONGEST_PAUSE.min(self.pause * 2) } else { SHORTEST_PAUSE };
         if earlier.is_none_or(|(_, earlier)| earlier != error) {
@@ -33,6 +33,18 @@ impl Backoff {
         self.last_failure = Some((Instant::now(), error));
         tokio::time::sleep(self.pause).await;
     }
+}
+
+/// Some libraries end an error's text with its cause, and a printed chain of causes then ends with it twice.
+pub fn without_echo(chain: &str) -> String {
+    let mut causes = Vec::from_iter(chain.split(": "));
+    let echo_in = |causes: &[&str]| {
+        (1..=causes.len() / 2).map(|echo| causes.len() - echo).find(|&at| causes[..at].ends_with(&causes[at..]))
+    };
+    while let Some(at) = echo_in(&causes) {
+        causes.truncate(at);
+    }
+    causes.join(": ")
 }
 
 /// Runs `attempt` until it succeeds. `stop` drops it wherever it is, so it must be as safe to drop as to crash.

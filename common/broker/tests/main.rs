@@ -6,4 +6,5 @@ mod envelopes;
 mod gate;
 mod kafka;
 mod log;
+mod retry;
 mod seam;
