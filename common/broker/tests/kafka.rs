@@ -1,5 +1,6 @@
 //! Answers that Apache Kafka gives and nisshi does not, from librdkafka's mock cluster.
 
+use citypro_broker::kafka::ClosedAside;
 use citypro_broker::{Broker, KafkaBroker, MAX_MESSAGE_BYTES, Publisher, Subscriber, Topic};
 use futures::{StreamExt, TryStreamExt};
 use rdkafka::mocking::MockCluster;
@@ -48,4 +49,17 @@ async fn reading_needs_no_right_to_a_group() {
         broker.publish(&topic, "news".into()).await.unwrap();
         assert_eq!(messages.next().await.unwrap().unwrap().offset, offset);
     }
+}
+
+#[tokio::test]
+async fn a_client_is_closed_on_another_thread_than_the_one_that_drops_it() {
+    struct Client(std::sync::mpsc::Sender<std::thread::ThreadId>);
+    impl Drop for Client {
+        fn drop(&mut self) {
+            self.0.send(std::thread::current().id()).unwrap();
+        }
+    }
+    let (sender, closed_on) = std::sync::mpsc::channel();
+    drop(ClosedAside::new(Client(sender)));
+    assert_ne!(closed_on.recv().unwrap(), std::thread::current().id());
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use citypro_broker::blocking;
-use citypro_broker::kafka::{Quiet, receive};
+use citypro_broker::kafka::{ClosedAside, Quiet, receive};
 use citypro_formats::AvroDatums;
 use citypro_model::source;
 use rdkafka::consumer::{Consumer, StreamConsumer};
@@ -67,7 +67,8 @@ impl Kafka {
 
     async fn consume(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
         let position = format!("kafka/{}", self.topic);
-        let consumer: Arc<StreamConsumer<Quiet>> = Arc::new(self.config.create_with_context(Quiet)?);
+        let consumer: StreamConsumer<Quiet> = self.config.create_with_context(Quiet)?;
+        let consumer = Arc::new(ClosedAside::new(consumer));
         let mut offsets: Offsets = feed.position(&position).await?.unwrap_or_default();
         let (mut assigned, mut schemas) = (0, Schemas::new());
         loop {

@@ -77,10 +77,10 @@ pub async fn receive(consumer: &StreamConsumer<Quiet>) -> Result<BorrowedMessage
 }
 
 /// Closing a client waits for its threads, which must not hold up one that serves sockets.
-struct ClosedAside<C: Send + 'static>(Option<C>);
+pub struct ClosedAside<C: Send + 'static>(Option<C>);
 
 impl<C: Send> ClosedAside<C> {
-    fn new(client: C) -> Self {
+    pub fn new(client: C) -> Self {
         Self(Some(client))
     }
 }
