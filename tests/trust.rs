@@ -75,6 +75,20 @@ async fn an_edge_enrols_over_tls_only_with_the_core_that_its_token_names() {
     settles_at(1, async || api.feed(&feed).await["stored"].clone()).await;
 }
 
+#[tokio::test]
+async fn joining_for_a_feed_that_is_not_registered_leaves_the_token_unspent() {
+    let (city, feed) = city();
+    let core = Server::start(city.path(), "core city.toml");
+    let (api, agency) = (core.api().await, tempfile::tempdir().unwrap());
+    let join = format!("edge join {} {} --http 127.0.0.1:0 --feed {feed}", api.url, invite(&api).await);
+
+    let (status, _, message) = outcome(&mut citypro(agency.path(), &format!("{join}s")));
+    assert!(status == 1 && message.contains(&format!("did you mean `{feed}`?")), "{message}");
+    let edge = Server::start(agency.path(), &join);
+    post_call(&edge, &feed).await;
+    settles_at(1, async || api.feed(&feed).await["stored"].clone()).await;
+}
+
 #[test]
 fn plain_traffic_off_loopback_is_refused_before_any_connection() {
     let (city, _) = city();

@@ -14,7 +14,7 @@ use citypro_broker::{Topic, answers, blocking};
 use citypro_model::link::{FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
-use citypro_model::trust::{Enrolment, LinkReply, LinkRequest};
+use citypro_model::trust::{LinkReply, LinkRequest};
 use citypro_model::{Contract, name};
 use citypro_store::{assignments, json};
 use serde::Deserialize;
@@ -76,8 +76,8 @@ impl Core {
         })?;
         let reply = match route {
             "enroll" => {
-                let Enrolment { secret } = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
-                serde_json::to_vec(&self.enrol(&secret, &key).await?)?
+                let enrolment = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
+                serde_json::to_vec(&self.enrol(&enrolment, &key).await?)?
             }
             "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
             "questions" => {

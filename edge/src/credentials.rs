@@ -49,13 +49,20 @@ impl Credentials {
     }
 
     /// Spends `token` on a new key, and saves that in the edge's own folder under `edges_folder`.
-    pub async fn enrol(core: &dyn Transport, token: &str, edges_folder: &Path) -> anyhow::Result<(Self, Welcome)> {
+    /// With a `feed` that the agency has not registered, it fails and spends nothing.
+    pub async fn enrol(
+        core: &dyn Transport,
+        token: &str,
+        feed: Option<&str>,
+        edges_folder: &Path,
+    ) -> anyhow::Result<(Self, Welcome)> {
         let parts = split_enrolment_token(token);
         let (secret, core_key) = parts.context("that is not a whole enrolment token; copy it again")?;
         make_private_folder(edges_folder)?;
 
         let key = SigningKey::generate()?;
-        let welcome: Welcome = ask(core, "enroll", &Enrolment { secret: secret.into() }, &key, core_key).await?;
+        let enrolment = Enrolment { secret: secret.into(), feed: feed.map(str::to_owned) };
+        let welcome: Welcome = ask(core, "enroll", &enrolment, &key, core_key).await?;
         for given in welcome.contracts.keys().chain([&welcome.edge, &welcome.agency]) {
             name::check("a file", given).map_err(|cause| anyhow!(cause))?;
         }

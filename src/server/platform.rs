@@ -101,9 +101,8 @@ impl Platform {
                 None => {
                     let invitation =
                         self.core.invite_edge("the city file", edge.name(), city.agency_of(edge.name())).await;
-                    Credentials::enrol(&*core, &invitation.map_err(ApiError::into_anyhow)?.token, &data.join("edges"))
-                        .await?
-                        .0
+                    let token = invitation.map_err(ApiError::into_anyhow)?.token;
+                    Credentials::enrol(&*core, &token, None, &data.join("edges")).await?.0
                 }
             };
             let uplink = Arc::new(Uplink::new(credentials, core, Some(self.backend.broker.clone()))?);

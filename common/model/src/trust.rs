@@ -34,6 +34,9 @@ pub struct Signer {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Enrolment {
     pub secret: String,
+    /// The feed that the edge has come for. If the agency has not registered it, the token stays unspent.
+    #[serde(default)]
+    pub feed: Option<String>,
 }
 
 /// The core's answer, signed with the core's key.

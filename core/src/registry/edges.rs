@@ -8,8 +8,9 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use citypro_broker::Topic;
 use citypro_model::api::{Edge, EnrolmentToken, List, NewEdge};
+use citypro_model::name::did_you_mean;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
-use citypro_model::trust::{Welcome, enrolment_token};
+use citypro_model::trust::{Enrolment, Welcome, enrolment_token};
 use citypro_store::{json, keys};
 use utoipa_axum::routes;
 
@@ -42,7 +43,7 @@ impl Core {
     }
 
     /// Spends the token, and makes `public_key` the edge's only key.
-    pub(crate) async fn enrol(&self, secret: &str, public_key: &str) -> ApiResult<Welcome> {
+    pub(crate) async fn enrol(&self, Enrolment { secret, feed }: &Enrolment, public_key: &str) -> ApiResult<Welcome> {
         let refusal =
             || ApiError::NotSignedIn("the token is wrong, used or expired; ask the agency's administrator for another");
         let find = sqlx::query_as::<_, (String, String)>(
@@ -57,6 +58,16 @@ impl Core {
         let cut_offs = self.topic_ends(&agency).await?;
 
         let mut change = Change::begin(self, &edge).await?;
+        let contracts =
+            sqlx::query_as::<_, (String, String)>("SELECT name, contract FROM feeds WHERE agency = $1").bind(&agency);
+        let contracts = BTreeMap::from_iter(contracts.fetch_all(change.connection()).await?);
+        if let Some(feed) = feed.as_ref().filter(|feed| !contracts.contains_key(*feed)) {
+            let feeds = Vec::from_iter(contracts.keys().map(String::as_str));
+            let (hint, feeds) = (did_you_mean(feed, feeds.iter().copied()), feeds.join(", "));
+            return Err(ApiError::NotFound(format!(
+                "`{agency}` has registered no feed {feed:?}{hint}\nIts feeds are: [{feeds}]. The token can still be used."
+            )));
+        }
         let spend = sqlx::query("UPDATE edges SET token_hash = NULL WHERE token_hash = $1").bind(token_hash(secret));
         if spend.execute(change.connection()).await?.rows_affected() != 1 {
             return Err(refusal());
@@ -65,9 +76,6 @@ impl Core {
         if !keys::register(change.connection(), public_key, Some(&edge)).await? {
             return Err(ApiError::Conflict("that key is already in use".into()));
         }
-        let contracts =
-            sqlx::query_as::<_, (String, String)>("SELECT name, contract FROM feeds WHERE agency = $1").bind(&agency);
-        let contracts = contracts.fetch_all(change.connection()).await?.into_iter().collect();
         change.record("enrol edge", &edge).await?;
         change.commit().await?;
         Ok(Welcome { edge, agency, contracts })

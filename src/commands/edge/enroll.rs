@@ -27,13 +27,13 @@ pub struct Enroll {
 }
 
 impl Enroll {
-    pub async fn enrol(&self) -> Result<Welcome, Failure> {
+    pub async fn enrol(&self, feed: Option<&str>) -> Result<Welcome, Failure> {
         split_enrolment_token(&self.token)
             .ok_or_else(|| Failure::wrong("that is not a whole enrolment token; copy it again"))?;
         let authorities =
             self.authorities.as_deref().map(citypro_formats::read_text).transpose().map_err(Failure::wrong)?;
         let core = HttpTransport::new(&self.url, authorities).map_err(Failure::wrong)?;
-        let (_, welcome) = Credentials::enrol(&core, &self.token, &self.data.join("edges")).await?;
+        let (_, welcome) = Credentials::enrol(&core, &self.token, feed, &self.data.join("edges")).await?;
         eprintln!(
             "Enrolled as edge `{}` of `{}`. Its key is in {}, and stays there.",
             welcome.edge,
@@ -44,7 +44,7 @@ impl Enroll {
     }
 
     pub async fn run(&self) -> Result<(), Failure> {
-        let welcome = self.enrol().await?;
+        let welcome = self.enrol(None).await?;
         if !welcome.contracts.is_empty() && write_new("edge.toml", &starter_file(&welcome))? {
             for (feed, contract) in &welcome.contracts {
                 write_new(&format!("{feed}.toml"), contract)?;

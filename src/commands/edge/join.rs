@@ -43,15 +43,8 @@ impl Join {
             eprintln!("Running {file} as it stands.");
             return Ok(file.into());
         }
-        let Welcome { edge, agency, contracts } = self.enroll.enrol().await?;
-        let text = contracts.get(feed).ok_or_else(|| {
-            let hint = name::did_you_mean(feed, contracts.keys().map(String::as_str));
-            let feeds = Vec::from_iter(contracts.keys().map(String::as_str)).join(", ");
-            Failure::wrong(format!(
-                "`{agency}` has registered no feed `{feed}`{hint}\nIts feeds are: [{feeds}]. The token is spent, so \
-                 ask for another before you join again."
-            ))
-        })?;
+        let Welcome { edge, agency, contracts } = self.enroll.enrol(Some(feed)).await?;
+        let text = contracts.get(feed).with_context(|| format!("the core gave no contract for `{feed}`"))?;
         write_new(&contract_file, text)?;
 
         let mut keys = BTreeSet::new();
