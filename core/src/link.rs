@@ -79,6 +79,7 @@ impl Core {
                 let enrolment = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
                 serde_json::to_vec(&self.enrol(&enrolment, &key).await?)?
             }
+            "identity" => serde_json::to_vec(&self.edge_with_key(&key).await?)?,
             "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
             "questions" => {
                 let others = self.other_cores().await?;

@@ -76,6 +76,11 @@ impl Credentials {
         Ok((credentials, welcome))
     }
 
+    /// The edge that the core takes this key for. Asking changes nothing, so it may be done beside the running edge.
+    pub async fn identity_at(&self, core: &dyn Transport) -> anyhow::Result<String> {
+        ask(core, "identity", &(), &SigningKey::from_secret(&self.key)?, &self.core_key).await
+    }
+
     pub(crate) fn save(&self) -> anyhow::Result<()> {
         signing::write_private(&self.path, &serde_json::to_vec_pretty(self)?)
             .with_context(|| self.path.display().to_string())

@@ -14,7 +14,7 @@ fn finding(command: &mut std::process::Command, subject: &str) -> (i32, String) 
 }
 
 #[test]
-fn it_names_a_wrong_certificate_disk_broker_or_database() {
+fn it_names_a_wrong_certificate_disk_file_broker_or_database() {
     let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
     let write = |name: &str, text: String| fs::write(folder.path().join(name), text).unwrap();
     for (name, from, until) in [("good", 2020, 2999), ("old", 2020, 2021), ("early", 2998, 2999)] {
@@ -24,6 +24,8 @@ fn it_names_a_wrong_certificate_disk_broker_or_database() {
     }
     write("key", key.serialize_pem());
     write("other", KeyPair::generate().unwrap().serialize_pem());
+    write("empty.toml", String::new());
+    write("city.toml", "[[feeds]]\nagency = 'fire'\ncontract = 'absent.toml'".into());
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     for (flags, subject, status, words) in [
         ("--tls-certificate good --tls-key key".into(), "certificate", 0, "holds until 2999-01-01"),
@@ -32,6 +34,8 @@ fn it_names_a_wrong_certificate_disk_broker_or_database() {
         ("--tls-certificate good --tls-key other".into(), "certificate", 1, "does not go with its key"),
         ("--data key".into(), "disk", 1, "cannot be written to"),
         ("--data absent".into(), "data", 0, "no server has run in absent"),
+        ("empty.toml".into(), "file", 0, "can be read"),
+        ("city.toml".into(), "file", 1, "absent.toml"),
         (format!("--broker kafka://{closed}"), "broker", 1, "the listeners that Kafka advertises"),
         (format!("--database postgres://a:secret@{closed}/b"), "database", 1, "refused"),
     ] {
@@ -62,6 +66,25 @@ async fn at_an_edge_it_checks_the_core_and_its_clock() {
     });
     let (status, line) = look();
     assert!(status == 1 && line.contains("s ahead of"), "{line}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn at_an_edge_it_names_a_key_that_is_revoked_or_damaged() {
+    let folder = tempfile::tempdir().unwrap();
+    let core = Server::start(folder.path(), "core --data centre");
+    let api = core.api().await;
+    api.post("agencies", serde_json::json!({ "name": "fire" })).await;
+    enrol_edge(folder.path(), &api, "fire", "fire").await;
+    let look = || finding(&mut citypro(folder.path(), "doctor"), "key");
+    assert_eq!(look(), (0, "ok key the core trusts the key of edge `fire`".into()));
+
+    api.post("edges/fire/revoke", serde_json::Value::Null).await;
+    let (status, line) = look();
+    assert!(status == 1 && line.contains("edges/fire") && line.contains("revoked"), "{line}");
+
+    fs::write(folder.path().join("citypro-data/edges/fire/credentials.v1.json"), "{").unwrap();
+    let (status, line) = look();
+    assert!(status == 1 && line.contains("is damaged"), "{line}");
 }
 
 #[tokio::test]

@@ -1,20 +1,20 @@
-//! What any tier needs: a disk, its certificate, and for an edge its core.
+//! What any tier needs: a disk, its certificate and its file.
 
-use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
-use citypro_edge::{Credentials, HttpTransport, Machine, ThisMachine};
+use citypro_edge::{Machine, ThisMachine};
 use citypro_model::load::bytes_in_words;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::{Check, Failure, Finding, clock};
+use super::{Check, Failure, Finding};
+use crate::city::LoadedCity;
 use crate::server::Exposure;
 
 /// What an edge keeps free for its alerts. Under it, senders are held back.
@@ -76,20 +76,7 @@ pub fn certificate(exposure: &Exposure, file: &Path) -> Check {
     }
 }
 
-/// Where the edges in the data folder enrolled, and the authorities that they trust there.
-pub fn cores_of_edges(data: &Path) -> BTreeSet<(String, Option<String>)> {
-    let edges = std::fs::read_dir(data.join("edges")).into_iter().flatten().flatten();
-    let enrolled = edges.filter_map(|edge| Credentials::load(&edge.path()).ok().flatten());
-    enrolled.filter_map(|credentials| Some((credentials.core_url?, credentials.authorities))).collect()
-}
-
-pub async fn core(url: &str, authorities: Option<String>) -> Check {
-    // Unsigned, it is refused, and that is answer enough.
-    let reply = HttpTransport::new(url, authorities)?.request("link/heartbeat").send().await;
-    let reply = reply.map_err(|error| Failure::wrong(format!("{url}: {}", anyhow::Error::from(error).root_cause())))?;
-    if reply.status() != reqwest::StatusCode::UNAUTHORIZED {
-        return Err(Failure::wrong(format!("{url} answers {}, as no core would", reply.status())));
-    }
-    let date = reply.headers().get("date").and_then(|date| DateTime::parse_from_rfc2822(date.to_str().ok()?).ok());
-    clock(&format!("that of {url}"), date.with_context(|| format!("{url} gives no date"))?.timestamp_micros())
+pub fn city_file(path: &Path) -> Check {
+    LoadedCity::load(path)?;
+    Ok(Finding::Sound(format!("{} and its contracts can be read", path.display())))
 }

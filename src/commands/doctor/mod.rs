@@ -2,6 +2,7 @@
 
 #[cfg(feature = "city")]
 mod city;
+mod edges;
 mod machine;
 
 use std::io::Write;
@@ -21,6 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 #[command(after_help = "Give it the settings of the server to check. It exits with 1 on a fault.")]
 #[command(mut_arg("tls_certificate", |flag| flag.help("The server's PEM certificate chain")))]
 pub struct Doctor {
+    /// The server's city file, or the edge's own
+    #[arg(value_name = "CITY.toml")]
+    city: Option<PathBuf>,
     /// The data folder
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
@@ -68,6 +72,9 @@ impl Doctor {
             let mut report = Report::default();
             report.add("disk", async { machine::disk(&self.data) }).await;
             report.add("data", async { Ok(machine::data(&self.data)) }).await;
+            if let Some(path) = &self.city {
+                report.add("file", async { machine::city_file(path) }).await;
+            }
             if let Some(certificate) = self.exposure.certificate() {
                 report.add("certificate", async { machine::certificate(&self.exposure, certificate) }).await;
             }
@@ -76,9 +83,7 @@ impl Doctor {
             }
             #[cfg(feature = "city")]
             city::examine(&mut report, &self.data, &self.backend).await;
-            for (url, authorities) in machine::cores_of_edges(&self.data) {
-                report.add("core", machine::core(&url, authorities)).await;
-            }
+            edges::examine(&mut report, &self.data).await;
             match report.faults {
                 0 => Ok(()),
                 faults => Err(anyhow::anyhow!("{faults} of the checks failed").into()),
