@@ -1,6 +1,7 @@
 //! Tests of the engine through its public interface.
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test may")]
 
+mod backlog;
 mod bench;
 mod forms;
 mod law;

@@ -1,5 +1,7 @@
 //! Rows with their event times and origins.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType;
@@ -79,6 +81,11 @@ impl Batch {
             kept.iter().enumerate().for_each(|(place, column)| self.columns.swap(place, *column));
             self.columns.truncate(kept.len());
         }
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(rows.start, rows.len())).collect();
+        Self { columns, times: self.times[rows.clone()].to_vec(), origins: self.origins.slice(rows) }
     }
 
     /// Keeps the first `at` rows, and gives the rest.

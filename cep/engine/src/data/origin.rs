@@ -96,6 +96,15 @@ impl Sources {
         self.0.get(row.source as usize)
     }
 
+    /// Each source's place in the order of [`Self::compare`], from 1, since unsourced rows come first.
+    pub fn ranks(&self) -> Vec<u32> {
+        let mut by_name = Vec::from_iter(0..self.0.len());
+        by_name.sort_unstable_by_key(|source| &self.0[*source]);
+        let mut ranks = vec![0; by_name.len()];
+        by_name.into_iter().zip(1..).for_each(|(source, rank)| ranks[source] = rank);
+        ranks
+    }
+
     /// By feed name, then edge, then arrival.
     #[inline]
     pub fn compare(&self, a: OriginRef, b: OriginRef) -> Ordering {

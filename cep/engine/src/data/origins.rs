@@ -95,6 +95,13 @@ impl Origins {
         rows.iter().map(|row| self.get(*row as usize)).collect()
     }
 
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        if self.details.len() <= rows.start {
+            return Self { firsts: self.firsts.slice(rows), ..Self::default() };
+        }
+        rows.map(|row| self.get(row)).collect()
+    }
+
     pub fn append(&mut self, other: &Self) {
         (0..other.details.len()).for_each(|row| self.push(other.get(row)));
         self.firsts.append(&other.firsts, other.details.len());

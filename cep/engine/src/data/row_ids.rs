@@ -1,5 +1,7 @@
 //! One [`RowId`] for each row of a batch. Rows that follow one another in their feed, as most do, need no list.
 
+use std::ops::Range;
+
 use super::origin::RowId;
 
 #[derive(Debug, Clone)]
@@ -47,6 +49,13 @@ impl RowIds {
             Self::Consecutive { first, .. } => rows.iter().map(|row| first.after(*row as usize)).collect(),
             Self::Listed(ids) => rows.iter().map(|row| ids[*row as usize]).collect(),
         })
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        match self {
+            Self::Consecutive { first, .. } => Self::Consecutive { first: first.after(rows.start), count: rows.len() },
+            Self::Listed(ids) => Self::Listed(ids[rows].to_vec()),
+        }
     }
 
     /// Adds those of `other` from row `from` on.

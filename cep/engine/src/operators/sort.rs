@@ -5,13 +5,19 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::iter::from_fn;
+use std::mem;
 
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
+use serde::{Serialize, Serializer};
 
 use super::{Context, Emit, Operator, Progress, position, types};
-use crate::data::{Batch, Row, Sources, Value};
+use crate::data::{Batch, Sources, Value};
 use crate::plan::{Column, SortKey};
+
+/// When a slow edge catches up, millions of rows may be due. Pieces of this size are merged within the processor's cache.
+const PIECE_ROWS: usize = 32_768;
 
 pub struct Sort {
     types: Vec<DataType>,
@@ -56,6 +62,12 @@ impl Sort {
 
     /// All the rows that are earlier than `watermark`, as one batch.
     pub fn release(&mut self, watermark: i64, sources: &Sources) -> Result<Option<Batch>> {
+        let fronts = self.cut_fronts(watermark);
+        if fronts.is_empty() { Ok(None) } else { self.merge(fronts, sources).map(Some) }
+    }
+
+    /// The part of each run that is earlier than `watermark`, in order of their first times.
+    fn cut_fronts(&mut self, watermark: i64) -> Vec<Batch> {
         let mut fronts = Vec::new();
         while let Some(due) = self.runs.first_entry().filter(|run| run.key().0 < watermark) {
             let (mut run, bytes) = due.remove();
@@ -66,12 +78,13 @@ impl Sort {
             }
             fronts.push(run);
         }
-        if fronts.is_empty() {
-            return Ok(None);
-        }
-        let batch = Batch::concat(fronts)?;
+        fronts
+    }
+
+    fn merge(&self, runs: Vec<Batch>, sources: &Sources) -> Result<Batch> {
+        let batch = Batch::concat(runs)?;
         if batch.times.is_sorted_by(|a, b| a < b) {
-            return Ok(Some(batch));
+            return Ok(batch);
         }
 
         let values = |column: usize| {
@@ -79,27 +92,68 @@ impl Sort {
             (0..batch.len()).map(|row| cells.value(row)).collect::<Vec<_>>()
         };
         let keys: Vec<_> = self.then_by.iter().map(|(column, key)| (values(*column), key)).collect();
-        let compare = |a: usize, b: usize| {
-            batch.times[a].cmp(&batch.times[b]).then_with(|| {
-                let by_keys = keys
-                    .iter()
-                    .map(|(values, key)| compare_by(key, &values[a], &values[b]))
-                    .find(|order| order.is_ne());
-                by_keys.unwrap_or_else(|| sources.compare(batch.origins.get(a), batch.origins.get(b)))
-            })
+        let break_tie = |a: usize, b: usize| {
+            let by_keys =
+                keys.iter().map(|(values, key)| compare_by(key, &values[a], &values[b])).find(|order| order.is_ne());
+            by_keys.unwrap_or_else(|| sources.compare(batch.origins.get(a), batch.origins.get(b)))
         };
-        if (1..batch.len()).all(|row| compare(row - 1, row).is_le()) {
-            return Ok(Some(batch));
+        if (1..batch.len())
+            .all(|row| batch.times[row - 1].cmp(&batch.times[row]).then_with(|| break_tie(row - 1, row)).is_le())
+        {
+            return Ok(batch);
         }
-        let mut order: Vec<u32> = (0..batch.len() as u32).collect();
-        order.sort_by(|a, b| compare(*a as usize, *b as usize));
-        Ok(Some(batch.take(&order)?))
+        // Most ties are between sources, and their ranks settle those without a look at their names.
+        let ranks = if keys.is_empty() { sources.ranks() } else { Vec::new() };
+        let rank = |row: usize| ranks.get(batch.origins.get(row).first.source as usize).copied().unwrap_or(0);
+        let mut order = Vec::from_iter((0..batch.len()).map(|row| ((batch.times[row], rank(row)), row as u32)));
+        order.sort_by(|(a_key, a), (b_key, b)| a_key.cmp(b_key).then_with(|| break_tie(*a as usize, *b as usize)));
+        Ok(batch.take(&Vec::from_iter(order.into_iter().map(|(_, row)| row)))?)
     }
+}
+
+/// Parts `runs` by time, into pieces of about [`PIECE_ROWS`]. They must come in order of their first times.
+fn pieces(runs: Vec<Batch>) -> impl Iterator<Item = Vec<Batch>> {
+    const SAMPLED_ONE_IN: usize = 256;
+    let mut sample = Vec::from_iter(runs.iter().flat_map(|run| &run.times).step_by(SAMPLED_ONE_IN).copied());
+    sample.sort_unstable();
+    let ends = sample.into_iter().step_by(PIECE_ROWS / SAMPLED_ONE_IN).skip(1).chain([i64::MAX]);
+
+    // A run that has begun is kept with how many of its rows have gone.
+    let (mut waiting, mut begun) = (runs.into_iter().peekable(), Vec::new());
+    let piece = move |end: i64| {
+        let (mut parts, beginning) = (Vec::new(), from_fn(|| waiting.next_if(|run| run.times[0] < end)));
+        for (run, gone) in mem::take(&mut begun).into_iter().chain(beginning.map(|run| (run, 0))) {
+            let cut = run.times.partition_point(|time| *time < end);
+            if cut - gone == run.len() {
+                parts.push(run);
+                continue;
+            }
+            parts.extend((cut > gone).then(|| run.slice(gone..cut)));
+            begun.extend((cut < run.len()).then_some((run, cut)));
+        }
+        parts
+    };
+    ends.map(piece).filter(|parts| !parts.is_empty())
 }
 
 fn compare_by(key: &SortKey, a: &Value, b: &Value) -> Ordering {
     let is_reversed = if a.is_null() || b.is_null() { !key.nulls_first } else { key.is_descending };
     if is_reversed { b.cmp(a) } else { a.cmp(b) }
+}
+
+/// Is saved as a list of rows in order of time, with only one of them built at once.
+struct HeldRows<'a>(&'a Sort);
+
+impl Serialize for HeldRows<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut readers, mut order) = (Vec::new(), Vec::new());
+        for ((run, _), number) in self.0.runs.values().zip(0_u32..) {
+            readers.push(run.reader());
+            order.extend(run.times.iter().zip(0_u32..).map(|(time, row)| (*time, number, row)));
+        }
+        order.sort_by_key(|(time, ..)| *time);
+        serializer.collect_seq(order.into_iter().map(|(_, run, row)| readers[run as usize].row(row as usize)))
+    }
 }
 
 impl Operator for Sort {
@@ -108,8 +162,8 @@ impl Operator for Sort {
     }
 
     fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
-        if let Some(batch) = self.release(inputs[0].time, context.sources)? {
-            emit(context, batch);
+        for parts in pieces(self.cut_fronts(inputs[0].time)) {
+            emit(context, self.merge(parts, context.sources)?);
         }
         Ok(Progress::at(inputs[0].time))
     }
@@ -119,13 +173,7 @@ impl Operator for Sort {
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
-        let mut rows: Vec<Row> = Vec::new();
-        for (run, _) in self.runs.values() {
-            let reader = run.reader();
-            rows.extend((0..run.len()).map(|row| reader.row(row)));
-        }
-        rows.sort_by_key(|row| row.time);
-        postcard::to_stdvec(&rows)
+        postcard::to_stdvec(&HeldRows(self))
     }
 
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
