@@ -27,6 +27,7 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_request;
 use axum::routing::get;
+use axum::serve::ListenerExt;
 use citypro_edge::Edge;
 use citypro_model::metrics::{Sample, exposition};
 use futures::future::join_all;
@@ -150,6 +151,8 @@ impl Server {
         };
         let (routes, stopped) =
             (probes(tiers.into()).merge(routes).layer(map_request(note_scheme)), stop.clone().cancelled_owned());
+        // Otherwise an alert on a live stream could wait until the one before it is acknowledged.
+        let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
         tasks.spawn(async {
             Ok(match tls {
                 Some(tls) => axum::serve(TlsListener::new(listener, tls), routes).with_graceful_shutdown(stopped).await,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::serve::Listener;
 use citypro_model::source::Identity;
 use clap::Args;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -60,26 +60,26 @@ impl Exposure {
 }
 
 /// Shakes hands with many peers at once, so that a slow one holds up no other.
-pub struct TlsListener {
-    socket: TcpListener,
+pub struct TlsListener<L> {
+    socket: L,
     acceptor: TlsAcceptor,
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
-impl TlsListener {
-    pub fn new(socket: TcpListener, acceptor: TlsAcceptor) -> Self {
+impl<L> TlsListener<L> {
+    pub fn new(socket: L, acceptor: TlsAcceptor) -> Self {
         Self { socket, acceptor, handshakes: JoinSet::new() }
     }
 }
 
-impl Listener for TlsListener {
+impl<L: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for TlsListener<L> {
     type Io = TlsStream<TcpStream>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, Self::Addr) {
         loop {
             tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.socket) => {
+                (stream, peer) = self.socket.accept() => {
                     let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                 }
