@@ -54,13 +54,19 @@ async fn stream_alerts(
     let mut changed = core.alerts_changed.subscribe();
     changed.mark_changed();
     let (credential, stated) = (user.credential, start.purpose);
-    let watch = Watch { core, credential, stated, after, latest_only, changed, due: Instant::now() };
+    let watch = Watch { core, credential, stated, after, latest_only, changed, due: with_all_saved() };
     let runs = stream::try_unfold(watch, Watch::next);
     let event = |alert: Alert| Ok(Event::default().event("alert").id(alert.revision.to_string()).json_data(alert)?);
     let events = runs.map_ok(move |alerts| stream::iter(alerts).map(event)).try_flatten();
     // Some clients and proxies pass nothing on until the body has begun.
     let greeting = stream::iter([Ok(Event::default().comment("alerts follow"))]);
     Ok(Sse::new(greeting.chain(events).take_until(stopped)).keep_alive(KeepAlive::default()))
+}
+
+/// When the next read is due for a stream that has been quiet, or has just opened.
+fn with_all_saved() -> Instant {
+    let now = Instant::now();
+    now.checked_sub(MOST_SAVED).unwrap_or(now)
 }
 
 struct Watch {
@@ -99,12 +105,11 @@ impl Watch {
     }
 
     async fn pace(&mut self) {
-        let now = Instant::now();
-        if self.due > now {
+        if self.due > Instant::now() {
             sleep_until(self.due).await;
             self.changed.mark_unchanged();
         }
-        self.due = self.due.max(now.checked_sub(MOST_SAVED).unwrap_or(now)) + STORM_GAP;
+        self.due = self.due.max(with_all_saved()) + STORM_GAP;
     }
 
     async fn changes(&self, user: &User, latest: i64) -> sqlx::Result<Vec<Alert>> {
