@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use citypro_broker::blocking;
+use citypro_model::api::Alert;
+use citypro_model::time;
 use citypro_testing::{AlertStream, Api};
 use clap::{Args, ValueEnum, value_parser};
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::provider::Schedule;
 use super::site::{Layout, Site};
@@ -48,8 +50,16 @@ enum Setting {
 /// In milliseconds.
 struct Run {
     latencies: Vec<f64>,
+    /// The part of each from when the core began to store the alert.
+    last_steps: Vec<f64>,
     /// The longest that a row was due and could not yet be queried.
     staleness: f64,
+}
+
+impl Run {
+    fn first_steps(&self) -> impl Iterator<Item = f64> {
+        self.latencies.iter().zip(&self.last_steps).map(|(whole, last)| whole - last)
+    }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
@@ -60,7 +70,8 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
     for round in 1..=RUNS {
         eprintln!("Round {round} of {RUNS}");
         let latencies = blocking(move || floor::measure(probing(0.0, length))).await?;
-        floors.push(Run { latencies: latencies.into_iter().map(milliseconds).collect(), staleness: f64::NAN });
+        let latencies = latencies.into_iter().map(milliseconds).collect();
+        floors.push(Run { latencies, last_steps: Vec::new(), staleness: f64::NAN });
         for (setting, runs) in settings.iter().zip(&mut runs) {
             runs.push(measure(*setting, rate, length).await?);
         }
@@ -82,6 +93,14 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Target>> {
             let what = format!("Latency, {}: seconds from the socket until a row can be queried", name.to_lowercase());
             targets.push(Target { what, figure: staleness / 1e3, bound: AtMost(2.0) });
         }
+    }
+    println!("\nThe same alerts, on either side of when the core begins to store them");
+    println!("setting  before: median  99th percentile  after: median  99th percentile");
+    for (setting, runs) in settings.iter().zip(&runs) {
+        let before = |part| median(runs.iter().map(|run| percentile(run.first_steps(), part)));
+        let after = |part| median(runs.iter().map(|run| percentile(run.last_steps.iter().copied(), part)));
+        let name = format!("{setting:?}");
+        println!("{name:7} {:15.1} {:16.1} {:14.1} {:16.1}", before(0.5), before(0.99), after(0.5), after(0.99));
     }
     println!();
     Ok(targets)
@@ -118,26 +137,28 @@ async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Resul
     let (stream, schedule) = (AlertStream::open(&site.api).await, probing(rate, length));
     let sending = async { blocking(move || provider.keep_to(schedule)?.finish()).await };
     let watching = async { tokio::time::timeout(length + PATIENCE, watch(stream, schedule)).await? };
-    let (sent, latencies, staleness) = tokio::select! {
+    let (sent, (latencies, last_steps), staleness) = tokio::select! {
         outcome = async { tokio::try_join!(sending, watching, staleness(&site, schedule, earlier)) } => outcome?,
         _ = join_all((0..4).map(|_| keep_querying(&site.api))), if setting == Setting::Queries => unreachable!(),
     };
     if setting == Setting::Backlog {
         ensure!(sent - site.stored().await? > 2 * rate as u64, "the backlog did not last the run");
     }
-    Ok(Run { latencies, staleness })
+    Ok(Run { latencies, last_steps, staleness })
 }
 
-/// Every probe must come, once.
-async fn watch(mut stream: AlertStream, schedule: Schedule) -> anyhow::Result<Vec<f64>> {
-    let (mut dues, mut latencies) = (Vec::from_iter(schedule.probes().map(Some)), Vec::new());
+/// Gives each probe's latency, and its last steps. Every probe must come, once.
+async fn watch(mut stream: AlertStream, schedule: Schedule) -> anyhow::Result<(Vec<f64>, Vec<f64>)> {
+    let (mut dues, mut latencies, mut last_steps) = (Vec::from_iter(schedule.probes().map(Some)), vec![], vec![]);
     while latencies.len() < dues.len() {
-        if let Some(number) = stream.next_result().await["account"].as_u64() {
+        let alert: Alert = serde_json::from_slice(&stream.next_alert().await)?;
+        if let Some(number) = serde_json::from_str::<Value>(alert.data.text())?["account"].as_u64() {
             let due = dues.get_mut(number as usize).and_then(Option::take).context("a probe came twice")?;
             latencies.push(milliseconds(due.elapsed()));
+            last_steps.push((time::now() - alert.raised_at.timestamp_micros()) as f64 / 1e3);
         }
     }
-    Ok(latencies)
+    Ok((latencies, last_steps))
 }
 
 async fn staleness(site: &Site, schedule: Schedule, earlier: u64) -> anyhow::Result<f64> {

@@ -17,13 +17,18 @@ impl AlertStream {
 
     /// The `data` of the next alert, which is its rule's result.
     pub async fn next_result(&mut self) -> Value {
+        serde_json::from_slice::<Value>(&self.next_alert().await).unwrap()["data"].take()
+    }
+
+    /// As JSON.
+    pub async fn next_alert(&mut self) -> Vec<u8> {
         loop {
             let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') else {
                 self.unread.extend(self.response.chunk().await.unwrap().expect("the stream ended"));
                 continue;
             };
             if let Some(alert) = Vec::from_iter(self.unread.drain(..=end)).strip_prefix(b"data: ") {
-                return serde_json::from_slice::<Value>(alert).unwrap()["data"].take();
+                return alert.to_vec();
             }
         }
     }
