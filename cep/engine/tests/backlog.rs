@@ -30,7 +30,7 @@ fn number(edge: usize, row: usize) -> i64 {
     (edge * ROWS_PER_EDGE + row) as i64
 }
 
-/// Gives the watermarks only after every row. Halfway through those, the rule moves to a new engine.
+/// Gives the watermarks only after every row. Halfway through the rows, the rule moves to a new engine.
 fn run(sql: &str, watermarks: impl Iterator<Item = i64>) -> Vec<Output> {
     let mut bench = Bench::default().feed("calls", "number:int", "").rule("rule", sql);
     let mut outputs = Vec::new();

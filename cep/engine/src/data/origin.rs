@@ -2,7 +2,7 @@
 //! apart, so it never depends on how rows were batched or interleaved.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -81,28 +81,40 @@ impl From<OriginRef<'_>> for Origin {
 
 /// The (feed, edge) pairs that a rule has had rows from.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Sources(Arc<Vec<(String, String)>>);
+pub struct Sources(Arc<Known>);
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Known {
+    names: Vec<(String, String)>,
+    #[serde(skip)]
+    ranks: OnceLock<Vec<u32>>,
+}
 
 impl Sources {
     pub fn intern(&mut self, feed: &str, edge: &str) -> u32 {
-        let known = self.0.iter().rposition(|source| source.0 == feed && source.1 == edge);
-        known.unwrap_or_else(|| {
-            Arc::make_mut(&mut self.0).push((feed.to_owned(), edge.to_owned()));
-            self.0.len() - 1
+        let source = self.0.names.iter().rposition(|source| source.0 == feed && source.1 == edge);
+        source.unwrap_or_else(|| {
+            let known = Arc::make_mut(&mut self.0);
+            known.names.push((feed.to_owned(), edge.to_owned()));
+            known.ranks.take();
+            known.names.len() - 1
         }) as u32
     }
 
     pub fn get(&self, row: RowId) -> Option<&(String, String)> {
-        self.0.get(row.source as usize)
+        self.0.names.get(row.source as usize)
     }
 
     /// Each source's place in the order of [`Self::compare`], from 1, since unsourced rows come first.
-    pub fn ranks(&self) -> Vec<u32> {
-        let mut by_name = Vec::from_iter(0..self.0.len());
-        by_name.sort_unstable_by_key(|source| &self.0[*source]);
-        let mut ranks = vec![0; by_name.len()];
-        by_name.into_iter().zip(1..).for_each(|(source, rank)| ranks[source] = rank);
-        ranks
+    pub fn ranks(&self) -> &[u32] {
+        let Known { names, ranks } = &*self.0;
+        ranks.get_or_init(|| {
+            let mut by_name = Vec::from_iter(0..names.len());
+            by_name.sort_unstable_by_key(|source| &names[*source]);
+            let mut ranks = vec![0; names.len()];
+            by_name.into_iter().zip(1..).for_each(|(source, rank)| ranks[source] = rank);
+            ranks
+        })
     }
 
     /// By feed name, then edge, then arrival.
@@ -116,5 +128,23 @@ impl Sources {
             let difference = a.rows().zip(b.rows()).map(|(a, b)| compare_rows(a, b)).find(|order| order.is_ne());
             difference.unwrap_or_else(|| (a.others.len(), a.branch).cmp(&(b.others.len(), b.branch)))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Sources;
+
+    #[test]
+    fn ranks_follow_a_new_source_and_are_not_saved() {
+        let mut sources = Sources::default();
+        sources.intern("calls", "north");
+        assert_eq!(sources.ranks(), [1]);
+        sources.intern("calls", "east");
+        assert_eq!(sources.ranks(), [2, 1]);
+
+        let saved = postcard::to_stdvec(&sources).unwrap();
+        assert_eq!(saved, postcard::to_stdvec(&vec![("calls", "north"), ("calls", "east")]).unwrap());
+        assert_eq!(postcard::from_bytes::<Sources>(&saved).unwrap().ranks(), [2, 1]);
     }
 }

@@ -103,7 +103,7 @@ impl Sort {
             return Ok(batch);
         }
         // Most ties are between sources, and their ranks settle those without a look at their names.
-        let ranks = if keys.is_empty() { sources.ranks() } else { Vec::new() };
+        let ranks = if keys.is_empty() { sources.ranks() } else { &[] };
         let rank = |row: usize| ranks.get(batch.origins.get(row).first.source as usize).copied().unwrap_or(0);
         let mut order = Vec::from_iter((0..batch.len()).map(|row| ((batch.times[row], rank(row)), row as u32)));
         order.sort_by(|(a_key, a), (b_key, b)| a_key.cmp(b_key).then_with(|| break_tie(*a as usize, *b as usize)));
