@@ -1,5 +1,7 @@
 use std::fs;
+use std::path::Path;
 
+use citypro_testing::Api;
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -11,6 +13,14 @@ fn finding(command: &mut std::process::Command, subject: &str) -> (i32, String) 
     let (status, report, _) = outcome(command);
     let line = report.lines().find(|line| line.split_whitespace().nth(1) == Some(subject));
     (status, Vec::from_iter(line.unwrap_or_else(|| panic!("{report}")).split_whitespace()).join(" "))
+}
+
+async fn core_with_enrolled_edge(folder: &Path) -> (Server, Api) {
+    let core = Server::start(folder, "core --data centre");
+    let api = core.api().await;
+    api.post("agencies", serde_json::json!({ "name": "fire" })).await;
+    enrol_edge(folder, &api, "fire", "fire").await;
+    (core, api)
 }
 
 #[test]
@@ -48,10 +58,7 @@ fn it_names_a_wrong_certificate_disk_file_broker_or_database() {
 #[tokio::test(flavor = "multi_thread")]
 async fn at_an_edge_it_checks_the_core_and_its_clock() {
     let folder = tempfile::tempdir().unwrap();
-    let core = Server::start(folder.path(), "core --data centre");
-    let api = core.api().await;
-    api.post("agencies", serde_json::json!({ "name": "fire" })).await;
-    enrol_edge(folder.path(), &api, "fire", "fire").await;
+    let (core, api) = core_with_enrolled_edge(folder.path()).await;
     let look = || finding(&mut citypro(folder.path(), "doctor"), "core");
     assert!(look().1.starts_with("ok core this machine's clock agrees"), "{:?}", look());
     drop(core);
@@ -71,10 +78,7 @@ async fn at_an_edge_it_checks_the_core_and_its_clock() {
 #[tokio::test(flavor = "multi_thread")]
 async fn at_an_edge_it_names_a_key_that_is_revoked_or_damaged() {
     let folder = tempfile::tempdir().unwrap();
-    let core = Server::start(folder.path(), "core --data centre");
-    let api = core.api().await;
-    api.post("agencies", serde_json::json!({ "name": "fire" })).await;
-    enrol_edge(folder.path(), &api, "fire", "fire").await;
+    let (_core, api) = core_with_enrolled_edge(folder.path()).await;
     let look = || finding(&mut citypro(folder.path(), "doctor"), "key");
     assert_eq!(look(), (0, "ok key the core trusts the key of edge `fire`".into()));
 
