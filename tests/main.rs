@@ -11,6 +11,7 @@ mod public_data;
 mod reading;
 mod rules;
 mod servers;
+mod silence;
 mod trust;
 
 use citypro_testing::process;

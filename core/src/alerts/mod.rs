@@ -5,6 +5,7 @@
 
 mod desk;
 mod export;
+mod gathering;
 mod handling;
 mod incidents;
 mod life_cycle;
@@ -18,6 +19,7 @@ pub mod scrubbing;
 mod selection;
 mod sight;
 mod silences;
+mod storing;
 mod stream;
 mod surroundings;
 pub mod table;
@@ -30,8 +32,8 @@ use citypro_model::api::{Alert, AlertStatus};
 use citypro_store::Store;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-pub use self::raising::keep_storing;
 pub use self::record::Record;
+pub use self::storing::keep_storing;
 pub use self::unconfirmed::keep_withdrawing;
 pub use self::watch::keep_watch;
 use crate::error::{ApiError, ApiResult};

@@ -1,25 +1,18 @@
-//! From results on the broker to alerts. A result is stored by its id, so one that comes twice changes nothing.
+//! From results to alerts. A result is stored by its id, so one that comes twice changes nothing.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use citypro_broker::gate::Rejection;
-use citypro_broker::retry::keep_trying;
-use citypro_broker::{Subscriber, Topic, results};
 use citypro_model::RawJson;
-use citypro_model::api::{Confirmation, RuleSettings, Severity, Step};
+use citypro_model::api::{Confirmation, RuleSettings, Severity};
 use citypro_model::result::{RuleResult, RuleVersion};
-use citypro_model::time::instant;
 use citypro_store::json;
 use sqlx::AnyConnection;
 
 use super::desk::{Desk, Finding};
-use super::record::Record;
-use super::{scrubbing, title, unconfirmed};
+use super::{gathering, scrubbing, title, unconfirmed};
+use crate::Core;
+use crate::erasure::Tombstone;
 use crate::http::storable;
-use crate::{Core, topics};
-
-const RUN_BYTES: usize = 256 << 10;
 
 struct RuleFacts {
     name: String,
@@ -28,42 +21,30 @@ struct RuleFacts {
     feeds: Vec<String>,
 }
 
-pub async fn keep_storing(core: &Core) {
-    keep_trying("storing alerts", &core.stop, || store(core)).await;
+/// Takes results in the order in which their rules gave them.
+pub(super) struct Raiser {
+    rules: HashMap<RuleVersion, RuleFacts>,
+    tombstones: Vec<Tombstone>,
+    news_since: i64,
 }
 
-async fn store(core: &Core) -> anyhow::Result<()> {
-    let mut progress = topics::load(&mut *core.store.pool().acquire().await?, &Topic::Alerts).await?;
-    crate::retention::prepare(core, &Topic::Alerts).await?;
-    let mut messages = core.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
-    loop {
-        let (mut results, mut moved) = (Vec::new(), progress.clone());
-        // No alert waits for company. In a storm, those that came during the last commit share the next.
-        for message in topics::next_run(&mut messages, Duration::ZERO, RUN_BYTES).await? {
-            results.extend(results::decode(&message.payload)?);
-            moved.position.offset = message.offset + 1;
-        }
-        let mut desk = Desk::open(core).await?;
-        topics::advance(desk.connection(), &Topic::Alerts, &progress, &moved).await?;
-        let mut rules = HashMap::new();
+impl Raiser {
+    /// It serves only this desk's transaction.
+    pub async fn new(core: &Core, desk: &mut Desk<'_>) -> sqlx::Result<Self> {
         let tombstones = core.tombstones(desk.connection(), None).await?;
-        for result in results
-            .iter_mut()
-            .filter(|result| tombstones.iter().any(|tombstone| tombstone.is_shown_by(result.time, &result.data)))
-        {
+        let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
+        Ok(Self { rules: HashMap::new(), tombstones, news_since })
+    }
+
+    /// Gives whether the result is news.
+    pub async fn take(&mut self, desk: &mut Desk<'_>, mut result: RuleResult) -> anyhow::Result<bool> {
+        if self.tombstones.iter().any(|tombstone| tombstone.is_shown_by(result.time, &result.data)) {
             (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
         }
-        let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
-        for result in &results {
-            if !rules.contains_key(&result.rule) {
-                rules.insert(&result.rule, rule_facts(desk.connection(), &result.rule).await?);
-            }
-            if !raise(&mut desk, &rules[&result.rule], result, news_since).await? {
-                core.gate.count(&Topic::Alerts, Rejection::Replayed);
-            }
+        if !self.rules.contains_key(&result.rule) {
+            self.rules.insert(result.rule.clone(), rule_facts(desk.connection(), &result.rule).await?);
         }
-        desk.commit().await?;
-        progress = moved;
+        Ok(raise(desk, &self.rules[&result.rule], &result, self.news_since).await?)
     }
 }
 
@@ -84,10 +65,7 @@ async fn raise(desk: &mut Desk<'_>, rule: &RuleFacts, result: &RuleResult, news_
     if let Some((alert, earlier)) = stored.bind(&id).fetch_optional(desk.connection()).await? {
         return unconfirmed::repeat(desk, result, &alert, earlier.map(json::from_word).transpose()?).await;
     }
-    let alert = match gathering_alert(desk.connection(), finding.gathering.as_deref()).await? {
-        Some(record) => join(desk, record, finding).await?,
-        None => desk.raise(finding).await?,
-    };
+    let alert = gathering::raise_or_join(desk, finding).await?;
     let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at,
                                     confirmation, rule_version, unconfirmed_until)
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
@@ -133,33 +111,4 @@ fn finding(rule: &RuleFacts, result: &RuleResult, news_since: i64) -> Finding {
         confirmation: result.unconfirmed_until.map(|_| Confirmation::Unconfirmed),
         is_historic: result.time < rule.created_at.max(news_since),
     }
-}
-
-async fn gathering_alert(connection: &mut AnyConnection, gathering: Option<&str>) -> sqlx::Result<Option<Record>> {
-    let Some(gathering) = gathering else { return Ok(None) };
-    let query = sqlx::query("SELECT * FROM alerts WHERE gathering = $1").bind(gathering);
-    query.fetch_optional(connection).await?.as_ref().map(Record::from_row).transpose()
-}
-
-/// A repeat only counts, unless it is worse than the alert, or is the first news in it.
-async fn join(desk: &mut Desk<'_>, mut record: Record, repeat: Finding) -> sqlx::Result<Record> {
-    if repeat.confirmation.is_none() && record.alert.confirmation == Some(Confirmation::Unconfirmed) {
-        desk.take(&mut record, Step::Confirmed, None, None).await?;
-    }
-    let alert = &mut record.alert;
-    alert.count += 1;
-    alert.last_time = alert.last_time.max(instant(repeat.time));
-    let step = match (alert.historic, repeat.is_historic) {
-        (true, false) => Some(Step::Recurred),
-        (false, false) if repeat.severity > alert.severity => Some(Step::Worsened { severity: repeat.severity }),
-        _ => None,
-    };
-    if alert.historic {
-        alert.severity = alert.severity.max(repeat.severity);
-    }
-    match step {
-        Some(step) => desk.take(&mut record, step, None, None).await?,
-        None => desk.save(&mut record).await?,
-    }
-    Ok(record)
 }

@@ -7,8 +7,17 @@ use super::{Bounds, Outcome, Place};
 use crate::RawJson;
 
 /// What the platform's own alerts give as their `rule`. No real rule's name can have a dot.
-pub const PLATFORM_RULES: [&str; 4] =
-    ["platform.edge_unreachable", "platform.feed_quiet", "platform.rows_refused", "platform.rule_degraded"];
+pub const PLATFORM_RULES: [&str; 9] = [
+    "platform.edge_unreachable",
+    "platform.feed_quiet",
+    "platform.rows_refused",
+    "platform.rule_degraded",
+    "platform.rule_waiting",
+    "platform.rule_faults",
+    "platform.late_rows_unused",
+    "platform.field_missing",
+    "platform.city_file_conflict",
+];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -1,0 +1,84 @@
+//! Silence must mean that nothing happened: untidy feeds under default settings, on the real binary.
+
+use std::fs;
+use std::path::Path;
+
+use citypro_model::time;
+use citypro_testing::Api;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::process::Server;
+
+/// The police's `calls` and the fire service's `dispatches`, both posted over HTTP, with nothing else set.
+struct Town {
+    folder: TempDir,
+}
+
+impl Town {
+    fn new() -> Self {
+        Self::with_contract_lines("")
+    }
+
+    fn with_contract_lines(lines: &str) -> Self {
+        let town = Self { folder: tempfile::tempdir().unwrap() };
+        let fields = "fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp', format = 'epoch_ms' },
+            { name = 'zone', type = 'text' }, { name = 'level', type = 'int' }]";
+        for (agency, feed) in [("police", "calls"), ("fire", "dispatches")] {
+            town.write(&format!("{feed}.toml"), &format!("feed = '{feed}'\ntime = 'at'\n{lines}\n{fields}"));
+            town.append(&format!(
+                "[[feeds]]\nagency = '{agency}'\ncontract = '{feed}.toml'\n\
+                 source = {{ type = 'http', listen = '127.0.0.1:0' }}"
+            ));
+        }
+        town
+    }
+
+    fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        fs::write(self.path().join(file), text).unwrap();
+    }
+
+    /// Adds lines to the city file.
+    fn append(&self, lines: &str) {
+        let earlier = fs::read_to_string(self.path().join("city.toml")).unwrap_or_default();
+        self.write("city.toml", &format!("{earlier}{lines}\n"));
+    }
+
+    fn add_rule(&self, name: &str, sql: &str, settings: &str) {
+        self.write(&format!("{name}.sql"), sql);
+        self.append(&format!("[[rules]]\nfile = '{name}.sql'\n{settings}"));
+    }
+
+    async fn start(&self) -> (Server, Api) {
+        let up = Server::start(self.path(), "up city.toml");
+        let api = up.api().await;
+        (up, api)
+    }
+}
+
+fn now_millis() -> i64 {
+    time::now() / 1_000
+}
+
+/// One line of JSON for each id, all at one time.
+fn rows(ids: impl IntoIterator<Item = i64>, at_millis: i64) -> String {
+    ids.into_iter().map(|id| format!("{}\n", json!({ "id": id, "at": at_millis }))).collect()
+}
+
+/// A rule's alerts that have not been withdrawn.
+async fn standing(api: &Api, rule: &str) -> Vec<Value> {
+    let mut alerts = api.items(&format!("alerts?rule={rule}&limit=1000")).await;
+    alerts.retain(|alert| alert["confirmation"] != "withdrawn");
+    alerts
+}
+
+/// The `id` in each of those, in order.
+async fn standing_ids(api: &Api, rule: &str) -> Vec<i64> {
+    let mut ids = Vec::from_iter(standing(api, rule).await.iter().map(|alert| alert["data"]["id"].as_i64().unwrap()));
+    ids.sort_unstable();
+    ids
+}
