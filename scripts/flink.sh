@@ -1,24 +1,9 @@
 # shellcheck shell=bash
-# Installs Java and Apache Flink's jars, which only the Flink engine and the comparison with Flink need. Source setup.sh first.
+# Installs Apache Flink's jars, which only the Flink engine and the comparison with Flink need. Source setup.sh first.
 
 FLINK_VERSION=2.3.0
-OLDEST_JAVA=17
 # Of the npm package. Later ones need Java 21.
 JAVA_FORMAT_VERSION=2.0.1
-
-java_is_at_least() {
-    local version
-    version=$(javac -version 2>/dev/null) || return 1
-    version=${version#javac }
-    [ "${version%%.*}" -ge "$1" ]
-}
-
-need_java() {
-    ! java_is_at_least "$OLDEST_JAVA" || return 0
-    need_conda "$CACHE/jdk-$OLDEST_JAVA" "openjdk=$OLDEST_JAVA"
-    export JAVA_HOME=$CACHE/jdk-$OLDEST_JAVA/lib/jvm
-    PATH=$JAVA_HOME/bin:$PATH
-}
 
 # Exports FLINK_HOME, the folder that has Flink's lib/. The Flink project publishes its jars on PyPI, for PyFlink.
 need_flink() {

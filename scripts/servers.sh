@@ -2,13 +2,19 @@
 # Installs and starts the servers that tests use, on loopback and free ports, and stops them when the shell exits.
 # Source setup.sh first.
 
-NISSHI_VERSION=0.8.1
+# shellcheck source=scripts/kafka.sh
+. "$ROOT/scripts/kafka.sh"
+
 SERVER_PIDS=()
 # PostgreSQL refuses to run as root, and no other user can reach root's cache.
 if [ "$(id -u)" = 0 ]; then PROGRAMS=/var/cache/citypro/servers; else PROGRAMS=$CACHE/servers; fi
 
 # And Mosquitto, which shares its folder. Debian's packages of these two would also start them as services.
-need_postgres() { need_conda "$PROGRAMS" postgresql mosquitto; }
+need_postgres() {
+    need_conda "$PROGRAMS" postgresql mosquitto
+    # For free_port.
+    has python3 || need_packages python3
+}
 
 need_clients() {
     need_conda "$PROGRAMS-clients" python=3.12 psycopg psycopg2 pandas sqlalchemy python-duckdb
@@ -32,17 +38,7 @@ need_servers() {
     has curl || need_packages curl
     has jq || need_packages jq
     has openssl || need_packages openssl
-    has python3 || need_packages python3
-    NISSHI=$CACHE/nisshi-$NISSHI_VERSION/bin/nisshi
-    [ ! -x "$NISSHI" ] || return 0
-    local cargo=cargo rustc=rustc
-    if ! rust_is_at_least 1.96; then
-        need_conda_rust
-        cargo=$CONDA_TOOLCHAIN/bin/cargo rustc=$CONDA_TOOLCHAIN/bin/rustc
-    fi
-    say "Building nisshi $NISSHI_VERSION, a broker that speaks Kafka's protocol, into $CACHE"
-    env -u CARGO_TARGET_DIR RUSTC="$rustc" CARGO_PROFILE_DEV_DEBUG=false "$cargo" install nisshi --quiet --locked --debug \
-        --version "$NISSHI_VERSION" --no-default-features --features libsql --root "$CACHE/nisshi-$NISSHI_VERSION"
+    need_kafka
 }
 
 free_port() {
@@ -138,34 +134,11 @@ start_s3() {
     export CITYPRO_TEST_S3=http://127.0.0.1:$port
 }
 
-start_kafka() {
-    local port
-    port=$(free_port)
-    start_server nisshi "$port" "$NISSHI" broker --listener-url "tcp://127.0.0.1:$port" \
-        --advertised-listener-url "tcp://127.0.0.1:$port" --storage-engine sqlite://kafka.db
-    export CITYPRO_TEST_KAFKA=127.0.0.1:$port CITYPRO_TEST_NISSHI=$NISSHI
-}
-
-# A second broker, which takes only TLS and SCRAM. Its user is made first, while it is still open.
-start_secure_kafka() {
-    local port urls
-    port=$(free_port)
-    urls=(--listener-url "tcp://127.0.0.1:$port" --advertised-listener-url "tcp://127.0.0.1:$port" --storage-engine sqlite://secure.db)
-    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kafka -addext subjectAltName=IP:127.0.0.1 \
-        -keyout "$SERVERS/kafka.key" -out "$SERVERS/kafka.pem" 2>/dev/null
-    start_server secure-nisshi "$port" "$NISSHI" broker "${urls[@]}"
-    "$NISSHI" user create --broker "tcp://127.0.0.1:$port" citypro sesame >/dev/null
-    kill "$!"
-    wait "$!" || true
-    start_server secure-nisshi "$port" "$NISSHI" broker "${urls[@]}" --authentication --cert kafka.pem --key kafka.key
-    printf '%s\n' security.protocol=sasl_ssl sasl.mechanism=SCRAM-SHA-512 sasl.username=citypro sasl.password=sesame \
-        "ssl.ca.location=$SERVERS/kafka.pem" >"$SERVERS/kafka.properties"
-    export CITYPRO_TEST_SECURE_KAFKA=127.0.0.1:$port CITYPRO_TEST_SECURE_KAFKA_SETTINGS=$SERVERS/kafka.properties
-}
-
 stop_servers() {
     if [ ${#SERVER_PIDS[@]} -gt 0 ]; then
         kill "${SERVER_PIDS[@]}" 2>/dev/null || true
+        # Kafka would first spend seconds handing over its partitions, to nobody.
+        [ ${#KAFKA_PIDS[@]} = 0 ] || kill -KILL "${KAFKA_PIDS[@]}" 2>/dev/null || true
         wait "${SERVER_PIDS[@]}" 2>/dev/null || true
     fi
     rm -rf "$SERVERS"

@@ -5,6 +5,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${CITYPRO_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/citypro}
 OLDEST_RUST=1.95
 CONDA_RUST=1.96.0
+OLDEST_JAVA=17
 WASM=wasm32-unknown-unknown
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
@@ -104,6 +105,27 @@ need_build_tools() {
 
 # From the root, so that the workspace's members share one build of each dependency.
 cargo_here() { (cd "$ROOT" && cargo "$@"); }
+
+java_is_at_least() {
+    local version
+    version=$(javac -version 2>/dev/null) || return 1
+    version=${version#javac }
+    [ "${version%%.*}" -ge "$1" ]
+}
+
+need_java() {
+    ! java_is_at_least "$OLDEST_JAVA" || return 0
+    need_conda "$CACHE/jdk-$OLDEST_JAVA" "openjdk=$OLDEST_JAVA"
+    export JAVA_HOME=$CACHE/jdk-$OLDEST_JAVA/lib/jvm
+    PATH=$JAVA_HOME/bin:$PATH
+}
+
+need_maven() {
+    need_java
+    ! has mvn || return 0
+    need_conda "$CACHE/maven" maven "openjdk=$OLDEST_JAVA"
+    PATH=$PATH:$CACHE/maven/bin
+}
 
 need_browser() {
     if [ -z "${CITYPRO_CHROMIUM:-}" ] && ! has google-chrome && grep -qs '^ID=ubuntu' /etc/os-release; then

@@ -1,4 +1,4 @@
-//! Answers that Apache Kafka gives and nisshi does not, from librdkafka's mock cluster.
+//! Answers that a healthy Kafka does not give, injected by librdkafka's mock cluster.
 
 use citypro_broker::kafka::ClosedAside;
 use citypro_broker::{Broker, KafkaBroker, MAX_MESSAGE_BYTES, Publisher, Subscriber, Topic};

@@ -1,4 +1,4 @@
-//! One suite, run against the embedded log and against Kafka's protocol.
+//! One suite, run against the embedded log and against Apache Kafka.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The agency's own topic, against a broker that speaks Kafka's protocol.
+//! The agency's own topic, on Apache Kafka.
 
 use std::time::Duration;
 

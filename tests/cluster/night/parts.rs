@@ -59,10 +59,9 @@ impl Part {
     }
 
     pub fn kafka(host: &str, folder: &Path) -> Self {
-        let (mut broker, address) = (Command::new(setting("CITYPRO_TEST_NISSHI")), format!("{host}:7492"));
-        let url = format!("tcp://{address}");
-        broker.current_dir(folder).args(["broker", "--listener-url", &url, "--advertised-listener-url", &url]);
-        broker.args(["--storage-engine", "sqlite://kafka.db"]);
+        let address = format!("{host}:7492");
+        let mut broker = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka-node"));
+        broker.current_dir(folder).args(["kafka", &address, &format!("{host}:7493")]);
         Self::start("broker", broker, address, folder)
     }
 

@@ -22,7 +22,7 @@ use crate::process::{PASSWORD, citypro, enrol_edge};
 pub enum Size {
     /// SQLite and the embedded log. The core runs the worker.
     OneMachine,
-    /// PostgreSQL, a Kafka-protocol broker and three workers.
+    /// PostgreSQL, Kafka and three workers.
     City,
 }
 
