@@ -22,7 +22,8 @@ impl Town {
 
     fn with_contract_lines(lines: &str) -> Self {
         let town = Self { folder: tempfile::tempdir().unwrap() };
-        let fields = "fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp', format = 'epoch_ms' },
+        let fields =
+            "fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp', format = 'epoch_ms' },
             { name = 'zone', type = 'text' }, { name = 'level', type = 'int' }]";
         for (agency, feed) in [("police", "calls"), ("fire", "dispatches")] {
             town.write(&format!("{feed}.toml"), &format!("feed = '{feed}'\ntime = 'at'\n{lines}\n{fields}"));

@@ -1,6 +1,7 @@
 //! Many rules over shared feeds.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
@@ -154,6 +155,12 @@ impl Engine {
     /// How a rule is doing, if there is one of that name.
     pub fn status(&self, name: &str) -> Option<RuleStatus> {
         self.rules.get(name).map(Rule::status)
+    }
+
+    /// The event times of the rows whose state a rule has evicted since the last call. The span may be wider than
+    /// those rows, and starts at `i64::MIN` if the state summed up all of a key's past. It is not saved with the rule.
+    pub fn take_forgotten(&mut self, name: &str) -> Option<RangeInclusive<i64>> {
+        self.rules.get_mut(name)?.forgotten.take()
     }
 
     /// Forgets a table's replacements, so that each rule sees the rows that it was compiled with.

@@ -7,6 +7,7 @@
 //! `FORMAT` must rise with any change to what an operator saves.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -25,6 +26,8 @@ pub struct Rule {
     pub plan: Plan,
     root: Stage,
     shared: Shared,
+    /// The event times of the rows whose state was evicted.
+    pub forgotten: Option<RangeInclusive<i64>>,
 }
 
 /// The state that belongs to no one operator.
@@ -59,7 +62,7 @@ pub struct Setting {
 
 impl Rule {
     pub fn new(name: Arc<str>, plan: Plan) -> Result<Self, EngineError> {
-        Ok(Self { name, root: Stage::new(&plan.root)?, plan, shared: Shared::default() })
+        Ok(Self { name, root: Stage::new(&plan.root)?, plan, shared: Shared::default(), forgotten: None })
     }
 
     pub fn push(
@@ -107,7 +110,7 @@ impl Rule {
     }
 
     fn handle(&mut self, event: Event, setting: &Setting, outputs: &mut Vec<Output>) {
-        let Self { name, plan, root, shared: Shared { watermarks, sources, health } } = self;
+        let Self { name, plan, root, shared: Shared { watermarks, sources, health }, .. } = self;
         let tables = &Tables { compiled: &plan.table_rows, replacements: &setting.replacements };
         let context = &mut Context { event, watermarks, sources, tables, health };
         let emit = &mut |context: &mut Context, batch| match output(name, plan, batch, context.sources) {
@@ -128,6 +131,7 @@ impl Rule {
             && let Ok(root) = Stage::new(&self.plan.root)
         {
             self.root = root;
+            self.forgotten = Some(i64::MIN..=i64::MAX);
             self.shared.health.degraded = Some(format!(
                 "its state reached {bytes} bytes, over its budget of {budget}, and was dropped, so results around \
                  that time may be wrong or missing. It keeps {}",

@@ -54,6 +54,9 @@ pub struct FeedProgress {
     #[serde(default)]
     pub refusals: BTreeMap<String, u64>,
     pub watermark: Option<i64>,
+    /// The clock that stamps `received_at`, at the moment of this report.
+    #[serde(default)]
+    pub clock: Option<i64>,
     /// When the edge last received a row, by its own clock.
     pub last_received: Option<i64>,
     /// What the source's own server is keeping for the edge, such as the log behind a replication slot.

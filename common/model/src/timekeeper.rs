@@ -31,7 +31,7 @@ impl Timekeeper {
     }
 
     pub fn resume(contract: &Contract, watermark: i64) -> Self {
-        let late_horizon = contract.late_horizon.map(|span| span.micros());
+        let late_horizon = Some(contract.late_horizon().micros()).filter(|horizon| *horizon > 0);
         Self { lateness: contract.lateness().micros(), late_horizon, watermark }
     }
 

@@ -307,6 +307,7 @@ impl Feed {
             tally: account.tally,
             backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
             watermark: Some(account.watermark).filter(|watermark| *watermark != i64::MIN),
+            clock: Some(self.now().max(account.clock)),
             last_received: account.last_received,
             retained_bytes: condition.retained_bytes,
             problems: condition.problems.into_values().chain(losses).chain(account.tally.advice()).collect(),

@@ -58,15 +58,19 @@ pub struct Contract {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
+    /// Its rows, and the clock too while its source is drained and its latest rows were recent.
     #[default]
+    Auto,
     Data,
     Clock,
 }
 
+/// What becomes of a row that has a known key and other values.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnRepeat {
     #[default]
+    Refuse,
     Drop,
     Update,
 }
@@ -122,8 +126,14 @@ impl Contract {
         self.header.unwrap_or(true)
     }
 
+    /// As stated, or else the least that an edge learns.
     pub fn lateness(&self) -> Span {
         self.lateness.unwrap_or(Span::seconds(5))
+    }
+
+    /// How late a row may be and still count in rules. Zero lets no late row count.
+    pub fn late_horizon(&self) -> Span {
+        self.late_horizon.unwrap_or(Span::seconds(7 * 86_400))
     }
 
     pub fn clock_skew(&self) -> Span {
