@@ -83,6 +83,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /alerts/{id}/acknowledge", "operator", Refused, &format!("{alert}/acknowledge"), &none),
         case("GET /alerts/{id}/assignees", "operator", Refused, &format!("{alert}/assignees"), &none),
         case("POST /alerts/{id}/assign", "operator", Refused, &format!("{alert}/assign"), &json!({ "to": "admin", "version": 2 })),
+        case("POST /alerts/{id}/accept", "operator", Refused, &format!("{alert}/accept"), &none),
         case("POST /alerts/{id}/comments", "operator", Refused, &format!("{alert}/comments"), &json!({ "comment": "seen" })),
         case("GET /alerts/{id}/history", DATA_ROLES, Refused, &format!("{alert}/history"), &none),
         case("GET /alerts/{id}/evidence", DATA_ROLES, Refused, &format!("{alert}/evidence"), &none),
@@ -240,6 +241,10 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
         }
         if *route == "DELETE /notification-routes/{name}" {
             core.api.succeed("PUT", "notification-routes/pager", webhook_route(&receiver)).await;
+        }
+        if *route == "POST /alerts/{id}/accept" {
+            let assignment = json!({ "to": "insider", "version": core.alert(0).await["version"] });
+            core.api.post(&format!("alerts/{}/assign", id(0)), assignment).await;
         }
         let (status, reply) = send(&insider, case).await;
         assert!(status < 300 && (*outsider != Blind || reply.contains("fire")), "{route} gave {status}: {reply}");

@@ -29,6 +29,7 @@ pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
     tokio::join!(
         forwarder.keep_sending_alerts(),
         forwarder.keep_noting_alerts(),
+        crate::send_ahead::keep_sending(edge, broker),
         join_all(edge.feeds.iter().filter(|feed| !feed.is_withheld()).map(|feed| forwarder.keep_sending_rows(feed)))
     );
 }

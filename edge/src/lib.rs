@@ -22,6 +22,7 @@ mod notebook;
 mod pause;
 mod privacy;
 mod questions;
+mod send_ahead;
 mod settings;
 mod shape;
 mod sources;

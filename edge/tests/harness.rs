@@ -86,6 +86,8 @@ pub struct TestCity {
     pub is_down: AtomicBool,
     /// It keeps each message, and tells the edge that it did not.
     pub loses_acknowledgements: AtomicBool,
+    /// While it is set, a long message stays on its way, as on a slow line.
+    pub holds_long_messages: watch::Sender<bool>,
     pub messages: Mutex<Vec<(Topic, Bytes)>>,
     pub last_heartbeat: Mutex<Option<Heartbeat>>,
     pub rules: Mutex<BTreeMap<String, String>>,
@@ -134,6 +136,7 @@ impl Publisher for TestCity {
         if self.is_down.load(SeqCst) || payload.len() > 1_000_000 {
             return Err(BrokerError::Remote("the broker refuses".into()));
         }
+        self.holds_long_messages.subscribe().wait_for(|holds| !holds || payload.len() < 100_000).await.unwrap();
         self.messages.lock().unwrap().push((topic.clone(), payload));
         if self.loses_acknowledgements.load(SeqCst) { Err(BrokerError::Remote("timed out".into())) } else { Ok(()) }
     }

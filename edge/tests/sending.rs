@@ -64,3 +64,16 @@ fn a_summary_that_would_pass_rows_through_is_refused() {
         assert!(format!("{:#}", site.open().err().unwrap()).contains("a summary must group by a window"), "{sql}");
     }
 }
+
+#[tokio::test]
+async fn another_rules_result_overtakes_a_storm_on_a_slow_line() {
+    let site = Site::new("", HTTP).with_rule("fast", FAST).with_rule("storm", "SELECT speed, id FROM calls").started();
+    site.city.holds_long_messages.send_replace(true);
+    site.post(&lines(0..3_000, "10:00:00")).await;
+    site.post("-1,2025-03-01T10:00:00Z,130,\n").await;
+    eventually("it is sent", async || site.city.results().contains(&json!({ "id": -1 }))).await;
+    assert!(site.city.results().len() < 1_500);
+
+    site.city.holds_long_messages.send_replace(false);
+    settles_at(3_002, async || site.city.results().len()).await;
+}

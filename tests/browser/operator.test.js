@@ -87,8 +87,8 @@ test("an alert is taken, noted, handed over and resolved, and a colleague who co
   );
 });
 
-test("a critical alert shows a banner and sounds, and moves no row under the pointer", async (context) => {
-  const { city, page, faults, queue, titles } = await onShift(context, alerts("First"));
+/** Turns the sound on, counts the page's tones in `tones`, and gives how many one chime has. */
+async function listen(page) {
   await page.evaluate(() => {
     const { start } = OscillatorNode.prototype;
     globalThis.tones = 0;
@@ -97,8 +97,37 @@ test("a critical alert shows a banner and sounds, and moves no row under the poi
       start.apply(this, times);
     };
   });
-  await queue.getByRole("button", { name: "Sound" }).click();
-  const sample = await page.evaluate("tones");
+  await page.getByRole("button", { name: "Sound" }).click();
+  return page.evaluate("tones");
+}
+
+test("an alert that a colleague assigns to you sounds, and stays in the banner until you accept it", async (context) => {
+  const { city, page, faults, panel } = await onShift(context, [{ note: "Explosion", level: "critical" }]);
+  await city.call("PUT", "users/night", { roles: ["operator"], password: PASSWORD });
+  await city.call("PUT", "feeds/calls/grants/night");
+  const banner = page.getByRole("region", { name: "Map" }).locator(".urgent");
+  await banner.getByText("Explosion").waitFor();
+  const [{ id }] = (await city.call("GET", "alerts")).items;
+  const { version } = await city.call("POST", `alerts/${id}/acknowledge`, {}, "night");
+  await banner.getByRole("link").waitFor({ state: "detached" });
+  const sample = await listen(page);
+
+  await city.call("POST", `alerts/${id}/assign`, { to: "admin", version }, "night");
+  await banner.getByText("Critical, assigned to you").click();
+  await panel.getByText("Not accepted yet").waitFor();
+  assert.equal(await page.evaluate("tones"), 2 * sample);
+  await inspect(page, "accept");
+  await panel.getByRole("button", { name: "Accept" }).click();
+  await banner.getByRole("link").waitFor({ state: "detached" });
+  await panel.getByText("Not accepted yet").waitFor({ state: "detached" });
+  await panel.getByRole("button", { name: "Notes and history" }).click();
+  await panel.getByText("Accepted by admin").waitFor();
+  assert.deepEqual(faults, []);
+});
+
+test("a critical alert shows a banner and sounds, and moves no row under the pointer", async (context) => {
+  const { city, page, faults, queue, titles } = await onShift(context, alerts("First"));
+  const sample = await listen(page);
   const first = queue.getByRole("link", { name: /First/ });
   await first.hover();
   const box = await first.boundingBox();

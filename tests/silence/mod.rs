@@ -1,5 +1,8 @@
 //! Silence must mean that nothing happened: untidy feeds under default settings, on the real binary.
 
+mod storms;
+mod unheard;
+
 use std::fs;
 use std::path::Path;
 

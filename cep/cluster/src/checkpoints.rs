@@ -83,7 +83,7 @@ impl FencedCheckpoints {
     }
 
     async fn commit(&self, rows: Vec<(RuleVersion, i64, Saved)>) -> anyhow::Result<()> {
-        let written: HashSet<String> = checkpoints::commit(&mut *self.store.pool().acquire().await?, &rows).await?;
+        let written: HashSet<String> = checkpoints::commit(&mut *self.store.writer().await?, &rows).await?;
         self.fenced.fetch_add((rows.len() - written.len()) as u64, Ordering::Relaxed);
         let unused = rows.into_iter().filter_map(|(rule, _, saved)| {
             let path = if let Saved::File(path) = saved { Some(path) } else { None };

@@ -72,13 +72,13 @@ impl Coordinator {
 
     pub async fn resign(&self) -> sqlx::Result<()> {
         let Some(lease) = self.lease.send_replace(None) else { return Ok(()) };
-        leases::extend(&mut *self.store.pool().acquire().await?, COORDINATOR, lease, Duration::ZERO).await.map(drop)
+        leases::extend(&mut *self.store.writer().await?, COORDINATOR, lease, Duration::ZERO).await.map(drop)
     }
 
     /// Takes the lease if it is free, and serves until it is lost.
     async fn stand(&self) -> anyhow::Result<()> {
         let (name, span) = (&self.membership.identity.name, self.timing.lease);
-        let lease = leases::hold(&mut *self.store.pool().acquire().await?, COORDINATOR, name, span).await?;
+        let lease = leases::hold(&mut *self.store.writer().await?, COORDINATOR, name, span).await?;
         self.lease.send_replace(lease);
         let Some(lease) = lease else { return Ok(()) };
         let (now, (memory, costs, seen)) = (Instant::now(), Default::default());
@@ -93,12 +93,12 @@ impl Coordinator {
 
     /// Gives whether the lease still holds.
     async fn serve(&self, term: &mut Term) -> anyhow::Result<bool> {
-        let mut connection = self.store.pool().acquire().await?;
         if has_come(&mut term.renewal_due, self.timing.renewal_interval())
-            && !leases::extend(&mut connection, COORDINATOR, term.lease, self.timing.lease).await?
+            && !leases::extend(&mut *self.store.writer().await?, COORDINATOR, term.lease, self.timing.lease).await?
         {
             return Ok(false);
         }
+        let mut connection = self.store.pool().acquire().await?;
         let circumstances = Circumstances {
             can_judge_others: self.membership.can_judge_others(),
             revision: cluster::revision(&mut connection).await?,
@@ -119,7 +119,7 @@ impl Coordinator {
         }
         term.seen = Some(circumstances);
         if has_come(&mut term.tidying_due, TIDYING_INTERVAL) {
-            workers::forget_gone(&mut *self.store.pool().acquire().await?, MOURNING).await?;
+            workers::forget_gone(&mut *self.store.writer().await?, MOURNING).await?;
             let now = clock::now(&mut *self.store.pool().acquire().await?).await?;
             // Rules must be placed even while the files cannot be reached.
             let swept = self.checkpoints.sweep(now).await;

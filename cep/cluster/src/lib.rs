@@ -162,7 +162,7 @@ impl Worker {
     }
 
     async fn report(&self, told: &mut Told, any_goes_on: bool) -> sqlx::Result<()> {
-        let mut connection = self.store.pool().acquire().await?;
+        let mut connection = self.store.writer().await?;
         let load = self.runner.load();
         self.membership.identity.report(&mut connection, &load).await?;
         if (&told.declined, &told.offer) != (&load.declined, &load.offer) {

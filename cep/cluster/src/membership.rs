@@ -64,6 +64,6 @@ impl Membership {
     }
 
     async fn renew_for(&self, span: Duration) -> sqlx::Result<bool> {
-        self.identity.renew(&mut *self.store.pool().acquire().await?, span).await
+        self.identity.renew(&mut *self.store.writer().await?, span).await
     }
 }

@@ -122,6 +122,26 @@ impl Gate {
         }
     }
 
+    /// As `subscribe`, for a second reader of the same messages, which must not count a rejection again.
+    pub async fn read_ahead(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
+        self.filter(topic, offset, false).await
+    }
+
+    async fn filter(&self, topic: &Topic, offset: u64, counts: bool) -> Result<Subscription, BrokerError> {
+        let (messages, gate, topic) = (self.0.broker.subscribe(topic, offset).await?, self.clone(), topic.clone());
+        let passed = messages.try_filter_map(move |Message { offset, payload }| {
+            let (gate, topic) = (gate.clone(), topic.clone());
+            async move {
+                let verdict = gate.check(&topic, offset, &payload).await?;
+                if counts && let Err(rejection) = verdict {
+                    gate.count(&topic, rejection);
+                }
+                Ok(verdict.ok().map(|payload| Message { offset, payload }))
+            }
+        });
+        Ok(passed.boxed())
+    }
+
     pub fn count(&self, topic: &Topic, rejection: Rejection) {
         let mut rejected = self.0.rejected.lock().unwrap_or_else(PoisonError::into_inner);
         let count = rejected.entry((topic.to_string(), rejection)).or_default();
@@ -160,15 +180,6 @@ impl Gate {
 #[async_trait]
 impl Subscriber for Gate {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
-        let (messages, gate, topic) = (self.0.broker.subscribe(topic, offset).await?, self.clone(), topic.clone());
-        let passed = messages.try_filter_map(move |Message { offset, payload }| {
-            let (gate, topic) = (gate.clone(), topic.clone());
-            async move {
-                let verdict =
-                    gate.check(&topic, offset, &payload).await?.inspect_err(|rejection| gate.count(&topic, *rejection));
-                Ok(verdict.ok().map(|payload| Message { offset, payload }))
-            }
-        });
-        Ok(passed.boxed())
+        self.filter(topic, offset, true).await
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod envelopes;
+mod fair_queue;
 mod gate;
 mod kafka;
 mod log;

@@ -14,8 +14,10 @@ pub mod json;
 pub mod keys;
 pub mod leases;
 mod schema;
+mod writing;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::any::AnyPoolOptions;
@@ -23,8 +25,7 @@ use sqlx::migrate::MigrateError;
 use sqlx::{AnyConnection, AnyPool};
 
 pub use crate::schema::SCHEMA_VERSION;
-
-pub type Transaction = sqlx::Transaction<'static, sqlx::Any>;
+pub use crate::writing::{Locked, Transaction};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -40,6 +41,7 @@ pub enum StoreError {
 pub struct Store {
     pool: AnyPool,
     is_sqlite: bool,
+    write_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Numbers that rise in the order in which their transactions commit.
@@ -85,31 +87,11 @@ impl Store {
         sqlx::any::install_default_drivers();
         // A pool would hide the cause of a refused connection behind its own time-out.
         <AnyConnection as sqlx::Connection>::connect(url).await.map_err(StoreError::Open)?;
-        Ok(Self { pool: options.connect(url).await.map_err(StoreError::Open)?, is_sqlite })
+        Ok(Self { pool: options.connect(url).await.map_err(StoreError::Open)?, is_sqlite, write_lock: Arc::default() })
     }
 
     pub fn pool(&self) -> &AnyPool {
         &self.pool
-    }
-
-    /// A transaction that will write. On SQLite it takes the write lock at once, since a reader that tries to become
-    /// a writer fails instead of waiting.
-    pub async fn write(&self) -> sqlx::Result<Transaction> {
-        self.pool.begin_with(if self.is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
-    }
-
-    /// As [`Self::write`], for a process that may be paused or cut off while others wait for its locks. PostgreSQL
-    /// ends the transaction if it stands idle. SQLite has no other process to let in.
-    pub async fn write_briefly(&self) -> sqlx::Result<Transaction> {
-        if self.is_sqlite {
-            return self.write().await;
-        }
-        self.pool.begin_with("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'").await
-    }
-
-    /// A transaction whose reads all see one moment.
-    pub async fn snapshot(&self) -> sqlx::Result<Transaction> {
-        self.pool.begin_with(if self.is_sqlite { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ" }).await
     }
 
     /// A value that holds for the life of the installation: `proposed`, unless one has been settled before.

@@ -5,7 +5,10 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 
 use crate::{Store, StoreError};
 
-const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../../migrations/0001_initial.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("initial", include_str!("../../../migrations/0001_initial.sql")),
+    ("alerts heard", include_str!("../../../migrations/0002_alerts_heard.sql")),
+];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 impl Store {

@@ -11,7 +11,11 @@ use super::life_cycle::{self, is_waiting_news};
 use super::record::{Record, add_to_history};
 use super::silences::Silences;
 use crate::Core;
+use crate::map::Atlas;
 use crate::notifications::Routing;
+
+/// The most results or alerts that bulk work changes in one transaction, since every other writer waits for it.
+pub const BATCH: usize = 100;
 
 pub struct Desk<'a> {
     core: &'a Core,
@@ -53,9 +57,19 @@ impl<'a> Desk<'a> {
         &mut self.transaction
     }
 
+    pub fn atlas(&self) -> &Atlas {
+        &self.core.atlas
+    }
+
+    /// The id of a silence that should hold the alert, if none does yet.
+    pub async fn silence_over(&mut self, record: &Record) -> sqlx::Result<Option<String>> {
+        self.silences.over(&mut self.transaction, &self.core.atlas, record, self.now).await
+    }
+
     pub async fn raise(&mut self, finding: Finding) -> sqlx::Result<Record> {
         let Finding { id, rule, feeds, key, gathering, title, severity, data, time, place, is_historic, confirmation } =
             finding;
+        let result = id.clone();
         let alert = Alert {
             id,
             rule,
@@ -76,13 +90,14 @@ impl<'a> Desk<'a> {
             escalated: false,
             silence: None,
             owner: None,
+            awaits_acceptance: false,
             outcome: None,
             confirmation,
             incident: None,
             version: 1,
             revision: 0,
         };
-        let mut record = Record { alert, feeds, gathering, escalates_at: None, resolved_at: None };
+        let mut record = Record { alert, feeds, result, gathering, escalates_at: None, resolved_at: None };
         self.take(&mut record, Step::Raised, None, None).await?;
         Ok(record)
     }
@@ -96,7 +111,8 @@ impl<'a> Desk<'a> {
         comment: Option<&str>,
     ) -> sqlx::Result<()> {
         let call = life_cycle::take(&mut record.alert, &step, by);
-        let silence = self.silences.over(record, self.now).filter(|_| record.alert.silence.is_none());
+        // Someone may have taken it out of a silence by assigning it, and is owed the news that nobody accepted it.
+        let silence = if step == Step::Escalated { None } else { self.silence_over(record).await? };
         let silenced = silence.map(|silence| Step::Silenced { silence });
         if let Some(silenced) = &silenced {
             life_cycle::take(&mut record.alert, silenced, None);

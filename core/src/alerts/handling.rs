@@ -25,6 +25,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_assignees))
         .routes(routes!(acknowledge))
         .routes(routes!(assign))
+        .routes(routes!(accept))
         .routes(routes!(resolve))
         .routes(routes!(reopen))
         .routes(routes!(comment))
@@ -96,7 +97,7 @@ async fn acknowledge(target: Target, Body(body): Body<Option<SeenVersion>>) -> A
     target.make(Request { seen, ..Request::new("acknowledge", Step::Acknowledged) }).await
 }
 
-/// Hand an alert to an operator
+/// Hand an alert to an operator, who is told and must accept it
 #[utoipa::path(post, path = "/alerts/{id}/assign", tag = "alerts", security(("token" = ["operator"])),
     params(("id" = String, Path)), request_body = AlertAssignment, responses((status = OK, body = Alert)))]
 async fn assign(
@@ -104,6 +105,14 @@ async fn assign(
     Body(AlertAssignment { to, version, comment }): Body<AlertAssignment>,
 ) -> ApiResult<Json<Alert>> {
     target.make(Request { action: "assign", step: Step::Assigned { to }, seen: Some(version), comment }).await
+}
+
+/// Accept an alert that was assigned to you, so that it is not escalated
+#[utoipa::path(post, path = "/alerts/{id}/accept", tag = "alerts", security(("token" = ["operator"])),
+    params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
+async fn accept(target: Target, Body(body): Body<Option<SeenVersion>>) -> ApiResult<Json<Alert>> {
+    let seen = body.and_then(|body| body.version);
+    target.make(Request { seen, ..Request::new("accept", Step::Accepted) }).await
 }
 
 /// Close an alert, and say what came of it. The next result with its key opens a new one

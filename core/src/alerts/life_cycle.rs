@@ -3,7 +3,7 @@
 use citypro_model::api::{Alert, AlertStatus, CallReason, Confirmation, Step};
 
 /// Whoever comes second is told who came first. `seen` is the version that the person was looking at.
-pub fn check(alert: &Alert, step: &Step, seen: Option<i64>) -> Result<(), String> {
+pub fn check(alert: &Alert, step: &Step, by: &str, seen: Option<i64>) -> Result<(), String> {
     use AlertStatus::{Acknowledged, Assigned, Open, Resolved};
     let owner = alert.owner.as_deref().unwrap_or("the platform");
     let standing = match alert.status {
@@ -16,6 +16,8 @@ pub fn check(alert: &Alert, step: &Step, seen: Option<i64>) -> Result<(), String
         (Step::Acknowledged, Acknowledged | Assigned | Resolved)
         | (Step::Assigned { .. } | Step::Resolved { .. }, Resolved)
         | (Step::Reopened, Open) => Err(standing),
+        (Step::Accepted, _) if alert.status != Assigned || owner != by => Err(standing),
+        (Step::Accepted, _) if !alert.awaits_acceptance => Err("you have already accepted this alert".into()),
         (Step::Separated, _) if alert.incident.is_none() => Err("this alert is in no incident".into()),
         _ if seen.is_some_and(|seen| seen != alert.version) => {
             Err(format!("it has changed since you looked: it is {}, and {standing}", alert.severity.name()))
@@ -41,6 +43,9 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
         }
         Step::Escalated => {
             alert.escalated = true;
+            if alert.awaits_acceptance {
+                reopen(alert);
+            }
             return Some(CallReason::Escalated);
         }
         Step::Unsilenced => {
@@ -49,7 +54,17 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
         }
         Step::Silenced { silence } => alert.silence = Some(silence.clone()),
         Step::Acknowledged => hand_to(alert, AlertStatus::Acknowledged, by),
-        Step::Assigned { to } => hand_to(alert, AlertStatus::Assigned, Some(to.clone())),
+        Step::Assigned { to } => {
+            hand_to(alert, AlertStatus::Assigned, Some(to.clone()));
+            if alert.owner != by {
+                // Whoever hands on an alert from history has made news of it.
+                alert.historic = false;
+                alert.awaits_acceptance = true;
+                alert.escalated = false;
+                return Some(CallReason::Assigned);
+            }
+        }
+        Step::Accepted => hand_to(alert, AlertStatus::Assigned, by),
         Step::Resolved { outcome } => {
             alert.outcome = Some(*outcome);
             hand_to(alert, AlertStatus::Resolved, by);
@@ -66,7 +81,7 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
         }
         Step::Withdrawn => {
             alert.confirmation = Some(Confirmation::Withdrawn);
-            if alert.status == AlertStatus::Open {
+            if alert.status == AlertStatus::Open || alert.awaits_acceptance {
                 hand_to(alert, AlertStatus::Resolved, None);
             }
         }
@@ -77,15 +92,17 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
 
 fn hand_to(alert: &mut Alert, status: AlertStatus, owner: Option<String>) {
     (alert.status, alert.owner, alert.silence) = (status, owner, None);
+    alert.awaits_acceptance = false;
     alert.version += 1;
 }
 
 fn reopen(alert: &mut Alert) {
     (alert.status, alert.owner, alert.outcome) = (AlertStatus::Open, None, None);
+    alert.awaits_acceptance = false;
     alert.version += 1;
 }
 
 /// Whether anyone may be disturbed for it.
 pub fn is_waiting_news(alert: &Alert) -> bool {
-    alert.status == AlertStatus::Open && !alert.historic && alert.silence.is_none()
+    alert.awaits_acceptance || (alert.status == AlertStatus::Open && !alert.historic && alert.silence.is_none())
 }

@@ -69,8 +69,13 @@ async fn summarise_alerts(
     let columns = queues.map(|queue| format!("COUNT(*) FILTER (WHERE {})", in_queue(queue))).join(", ");
     let counts = visible.clone().matching(&filter)?.fetch(&mut snapshot, &columns, "").await?;
     let count = |queue| counts.first().map_or(Ok(0), |row| count_at(row, queue));
-    let is_urgent = format!("historic = 0 AND (escalated = 1 OR severity = {})", Severity::Critical as i64);
-    let urgent = visible.and(in_queue(AlertQueue::Waiting)).and(is_urgent);
+    let is_urgent = format!(
+        "({} AND historic = 0 AND (escalated = 1 OR severity = {}))
+         OR (status = 'assigned' AND awaits_acceptance = 1 AND owner = ?)",
+        in_queue(AlertQueue::Waiting),
+        Severity::Critical as i64
+    );
+    let urgent = visible.and_text(&is_urgent, Some(&user.name));
     let latest = urgent.fetch(&mut snapshot, "*", "ORDER BY called_at DESC, id DESC LIMIT 1").await?;
     Ok(Json(AlertSummary {
         waiting: count(0)?,

@@ -12,6 +12,7 @@ mod life_cycle;
 mod listing;
 mod overview;
 mod raising;
+mod read_ahead;
 mod record;
 mod request;
 mod results;

@@ -14,6 +14,8 @@ const STEPS_PER_DEGREE: f64 = 1e7;
 pub struct Record {
     pub alert: Alert,
     pub feeds: Vec<String>,
+    /// The id of the result that the alert shows.
+    pub result: String,
     /// Names the rule's version and the key's values while the alert can still gather results.
     pub gathering: Option<String>,
     pub escalates_at: Option<i64>,
@@ -60,6 +62,7 @@ pub fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {
         escalated: flag("escalated")?,
         silence: row.try_get("silence")?,
         owner: row.try_get("owner")?,
+        awaits_acceptance: flag("awaits_acceptance")?,
         outcome: row.try_get::<Option<String>, _>("outcome")?.map(json::from_word).transpose()?,
         confirmation: confirmation(row)?,
         incident: row.try_get("incident")?,
@@ -73,6 +76,7 @@ impl Record {
         Ok(Self {
             alert: from_row(row)?,
             feeds: json::from_text(&row.try_get::<String, _>("feeds")?)?,
+            result: row.try_get("result")?,
             gathering: row.try_get("gathering")?,
             escalates_at: row.try_get("escalates_at")?,
             resolved_at: row.try_get("resolved_at")?,
@@ -86,13 +90,15 @@ impl Record {
     pub(super) async fn save(&self, connection: &mut AnyConnection) -> sqlx::Result<()> {
         let sql = "INSERT INTO alerts (id, rule_name, feeds, key_values, place, x, y, zones, time, raised_at, data,
                        gathering, title, severity, status, last_time, result_count, historic, called_at, escalates_at,
-                       escalated, silence, owner, outcome, resolved_at, incident, version, revision, confirmation)
+                       escalated, silence, owner, outcome, resolved_at, incident, version, revision, confirmation,
+                       result, awaits_acceptance)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                       $21, $22, $23, $24, $25, $26, $27, $28, $29)
-                   ON CONFLICT (id) DO UPDATE SET gathering = $12, title = $13, severity = $14, status = $15,
+                       $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31)
+                   ON CONFLICT (id) DO UPDATE SET place = $5, x = $6, y = $7, zones = $8, data = $11,
+                       gathering = $12, title = $13, severity = $14, status = $15,
                        last_time = $16, result_count = $17, historic = $18, called_at = $19, escalates_at = $20,
                        escalated = $21, silence = $22, owner = $23, outcome = $24, resolved_at = $25, incident = $26,
-                       version = $27, revision = $28, confirmation = $29";
+                       version = $27, revision = $28, confirmation = $29, result = $30, awaits_acceptance = $31";
         let (alert, (x, y)) = (&self.alert, self.alert.place.map(to_grid).unzip());
         sqlx::query(sql)
             .bind(&alert.id)
@@ -124,6 +130,8 @@ impl Record {
             .bind(alert.version)
             .bind(alert.revision)
             .bind(alert.confirmation.as_ref().map(json::to_word).transpose()?)
+            .bind(&self.result)
+            .bind(i64::from(alert.awaits_acceptance))
             .execute(connection)
             .await
             .map(drop)

@@ -31,7 +31,7 @@ impl Request {
             return Err(ApiError::invalid(format!("`comment` is over the limit of {MAX_COMMENT_BYTES} bytes")));
         }
         let mut record = find(desk.connection(), user, id).await?;
-        life_cycle::check(&record.alert, &self.step, self.seen).map_err(ApiError::Conflict)?;
+        life_cycle::check(&record.alert, &self.step, &user.name, self.seen).map_err(ApiError::Conflict)?;
         let detail = match &self.step {
             Step::Commented if comment.is_none() => return Err(ApiError::invalid("`comment` is empty")),
             Step::Assigned { to } if !assignees(desk.connection(), &record.feeds).await?.contains(to) => {

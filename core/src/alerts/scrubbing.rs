@@ -6,12 +6,13 @@ use citypro_model::api::Evidence;
 use citypro_store::{Counter, json};
 use sqlx::AnyConnection;
 
+use super::desk::BATCH;
 use crate::Core;
 use crate::erasure::Tombstone;
 
 /// The row of a result that has been emptied. The result stays, so that it is still known if it comes again.
 pub const EMPTY: &str = "{}";
-const PAGE: i64 = 1000;
+const PAGE: i64 = BATCH as i64;
 
 /// The names of the rules that read the feed, or once did.
 async fn rules_reading(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<HashSet<String>> {
@@ -63,7 +64,8 @@ pub async fn erase(core: &Core, tombstone: &Tombstone, rows: &HashSet<(String, u
     Ok(count)
 }
 
-/// An alert shows its first result, and has that one's id.
+/// An alert loses its values with the result that it shows. Its key and comments go with that one or with its first,
+/// whose id it has.
 async fn empty(core: &Core, result_ids: &[String]) -> sqlx::Result<()> {
     let mut transaction = core.store.write().await?;
     let last_revision = Counter::Alerts.raise(&mut transaction, result_ids.len() as i64).await?;
@@ -71,13 +73,19 @@ async fn empty(core: &Core, result_ids: &[String]) -> sqlx::Result<()> {
         let result =
             sqlx::query("UPDATE results SET data = $2, evidence = '[]', place = NULL, filled_at = NULL WHERE id = $1");
         result.bind(id).bind(EMPTY).execute(&mut *transaction).await?;
-        let alert = sqlx::query(
-            "UPDATE alerts SET data = $2, title = rule_name, place = NULL, x = NULL, y = NULL, zones = '[]',
-                 gathering = NULL, key_values = NULL, revision = $3 WHERE id = $1",
+        let values = sqlx::query(
+            "UPDATE alerts SET data = $2, title = rule_name, place = NULL, x = NULL, y = NULL, zones = '[]'
+             WHERE id = (SELECT alert FROM results WHERE id = $1) AND result = $1",
         );
-        alert.bind(id).bind(EMPTY).bind(revision).execute(&mut *transaction).await?;
-        let comments = sqlx::query("UPDATE alert_history SET comment = NULL WHERE alert = $1");
-        comments.bind(id).execute(&mut *transaction).await?;
+        values.bind(id).bind(EMPTY).execute(&mut *transaction).await?;
+        let key = sqlx::query_scalar::<_, String>(
+            "UPDATE alerts SET gathering = NULL, key_values = NULL, revision = $2
+             WHERE id = (SELECT alert FROM results WHERE id = $1) AND $1 IN (id, result) RETURNING id",
+        );
+        if let Some(alert) = key.bind(id).bind(revision).fetch_optional(&mut *transaction).await? {
+            let comments = sqlx::query("UPDATE alert_history SET comment = NULL WHERE alert = $1");
+            comments.bind(alert).execute(&mut *transaction).await?;
+        }
     }
     transaction.commit().await?;
     core.alerts_changed.send_replace(());

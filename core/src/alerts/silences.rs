@@ -6,18 +6,19 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use chrono::TimeDelta;
-use citypro_model::api::{AlertStatus, List, NewSilence, PLATFORM_RULES, Silence, Step};
+use citypro_model::api::{AlertStatus, List, NewSilence, PLATFORM_RULES, Place, Silence, Step};
 use citypro_model::time::{self, instant};
 use citypro_store::json;
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
-use super::desk::Desk;
+use super::desk::{BATCH, Desk, Finding};
 use super::record::Record;
 use super::sight;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::User;
+use crate::map::Atlas;
 use crate::{Core, audit, map, random_hex};
 
 const LONGEST: TimeDelta = TimeDelta::days(30);
@@ -32,24 +33,50 @@ pub struct Silences(Vec<(Silence, Vec<String>)>);
 
 impl Silences {
     pub async fn load(connection: &mut AnyConnection) -> sqlx::Result<Self> {
-        let query = sqlx::query_as::<_, (String, String)>("SELECT silence, feeds FROM silences ORDER BY ends_at, id");
-        let rows = query.fetch_all(connection).await?;
+        let sql = "SELECT silence, feeds FROM silences WHERE ends_at > $1 ORDER BY ends_at, id";
+        let rows: Vec<(String, String)> = sqlx::query_as(sql).bind(time::now()).fetch_all(connection).await?;
         let silences = rows.iter().map(|(silence, feeds)| Ok((json::from_text(silence)?, json::from_text(feeds)?)));
         silences.collect::<sqlx::Result<_>>().map(Self)
     }
 
-    /// The id of a silence that should hold the alert.
-    pub fn over(&self, record: &Record, now: i64) -> Option<String> {
+    /// The id of a silence that covers every result of an open alert, if none holds it yet.
+    pub(super) async fn over(
+        &self,
+        connection: &mut AnyConnection,
+        atlas: &Atlas,
+        record: &Record,
+        now: i64,
+    ) -> sqlx::Result<Option<String>> {
         let alert = &record.alert;
-        let holds = |(Silence { terms, .. }, feeds): &&(Silence, Vec<String>)| {
-            alert.status == AlertStatus::Open
-                && terms.until > instant(now)
+        if alert.status != AlertStatus::Open || alert.silence.is_some() {
+            return Ok(None);
+        }
+        let matches = |(Silence { terms, .. }, feeds): &&(Silence, Vec<String>)| {
+            terms.until > instant(now)
                 && record.feeds.iter().all(|feed| feeds.contains(feed))
                 && terms.rule.as_ref().is_none_or(|rule| *rule == alert.rule)
                 && (terms.key.is_none() || terms.key == alert.key)
                 && terms.area.as_ref().is_none_or(|area| map::is_in(area, alert))
         };
-        self.0.iter().rfind(holds).map(|(silence, _)| silence.id.clone())
+        for (silence, _) in Vec::from_iter(self.0.iter().rev().filter(matches)) {
+            let covers_all = match silence.terms.area.as_ref().filter(|_| alert.count > 1) {
+                Some(area) => places(connection, &alert.id).await?.into_iter().all(|place| atlas.contains(area, place)),
+                None => true,
+            };
+            if covers_all {
+                return Ok(Some(silence.id.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a finding may join an alert of its own rule and key that this silence holds. If the silence has just
+    /// ended, that alert is about to call for attention.
+    pub(super) fn covers(&self, id: &str, atlas: &Atlas, finding: &Finding) -> bool {
+        self.0.iter().find(|(silence, _)| silence.id == id).is_none_or(|(silence, feeds)| {
+            finding.feeds.iter().all(|feed| feeds.contains(feed))
+                && silence.terms.area.as_ref().is_none_or(|area| atlas.contains(area, finding.place))
+        })
     }
 
     /// A rule's name and key are for those who may see its alerts. An area may hold anyone's, so anyone sees it.
@@ -60,23 +87,53 @@ impl Silences {
     }
 }
 
-pub async fn end_expired(core: &Core) -> sqlx::Result<()> {
-    let query = sqlx::query_scalar::<_, String>("SELECT id FROM silences WHERE ends_at <= $1").bind(time::now());
-    for id in query.fetch_all(core.store.pool()).await? {
-        let mut desk = Desk::open(core).await?;
-        end(&mut desk, &id, None).await?;
-        desk.commit().await?;
-    }
-    Ok(())
+/// Of an alert's results, but for those that have been withdrawn or emptied.
+async fn places(connection: &mut AnyConnection, alert: &str) -> sqlx::Result<Vec<Option<Place>>> {
+    let sql = "SELECT DISTINCT place FROM results
+               WHERE alert = $1 AND filled_at IS NOT NULL AND COALESCE(confirmation, '') <> 'withdrawn'";
+    let places: Vec<Option<String>> = sqlx::query_scalar(sql).bind(alert).fetch_all(connection).await?;
+    places.into_iter().map(json::from_nullable).collect()
 }
 
-/// Its alerts call for attention, unless another silence takes them.
-async fn end(desk: &mut Desk<'_>, id: &str, by: Option<&str>) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM silences WHERE id = $1").bind(id).execute(desk.connection()).await?;
-    desk.silences = Silences::load(desk.connection()).await?;
-    let held = sqlx::query("SELECT * FROM alerts WHERE status = 'open' AND silence = $1").bind(id);
-    for row in held.fetch_all(desk.connection()).await? {
-        desk.take(&mut Record::from_row(&row)?, Step::Unsilenced, by, None).await?;
+/// Releases a batch of each expired silence's alerts. Gives whether any remain.
+pub async fn end_expired(core: &Core) -> sqlx::Result<bool> {
+    let query = sqlx::query_scalar::<_, String>("SELECT id FROM silences WHERE ends_at <= $1").bind(time::now());
+    let mut has_more = false;
+    for id in query.fetch_all(core.store.pool()).await? {
+        let mut desk = Desk::open(core).await?;
+        has_more |= release_batch(&mut desk, &id, None).await?;
+        desk.commit().await?;
+    }
+    Ok(has_more)
+}
+
+/// Alerts of a silence that has ended call for attention, unless another takes them. Its row goes with the last of
+/// them, so that a crash leaves none held. Gives whether any remain.
+async fn release_batch(desk: &mut Desk<'_>, id: &str, by: Option<&str>) -> sqlx::Result<bool> {
+    let query = sqlx::query("SELECT * FROM alerts WHERE silence = $1 LIMIT $2").bind(id).bind(BATCH as i64);
+    let held = query.fetch_all(desk.connection()).await?;
+    for row in &held {
+        desk.take(&mut Record::from_row(row)?, Step::Unsilenced, by, None).await?;
+    }
+    if held.len() < BATCH {
+        sqlx::query("DELETE FROM silences WHERE id = $1").bind(id).execute(desk.connection()).await?;
+    }
+    Ok(held.len() == BATCH)
+}
+
+/// Silences the open alerts that were raised before the silence was made.
+async fn hold_earlier(core: &Core, silence: &Silence) -> sqlx::Result<()> {
+    let sql = "SELECT id FROM alerts WHERE status = 'open' AND silence IS NULL AND rule_name = COALESCE($1, rule_name)";
+    let open: Vec<String> = sqlx::query_scalar(sql).bind(&silence.terms.rule).fetch_all(core.store.pool()).await?;
+    for batch in open.chunks(BATCH) {
+        let mut desk = Desk::open(core).await?;
+        for id in batch {
+            let mut record = Record::load(desk.connection(), id).await?;
+            if let Some(held_by) = desk.silence_over(&record).await? {
+                desk.take(&mut record, Step::Silenced { silence: held_by }, Some(&silence.by), None).await?;
+            }
+        }
+        desk.commit().await?;
     }
     Ok(())
 }
@@ -135,20 +192,12 @@ async fn add_silence(
     let insert = sqlx::query("INSERT INTO silences (id, silence, feeds, ends_at) VALUES ($1, $2, $3, $4)");
     let insert = insert.bind(&silence.id).bind(json::to_text(&silence)?).bind(json::to_text(&feeds)?);
     insert.bind(silence.terms.until.timestamp_micros()).execute(desk.connection()).await?;
-    desk.silences = Silences::load(desk.connection()).await?;
-
-    let sql = "SELECT * FROM alerts WHERE status = 'open' AND silence IS NULL AND rule_name = COALESCE($1, rule_name)";
-    for row in sqlx::query(sql).bind(&silence.terms.rule).fetch_all(desk.connection()).await? {
-        let mut record = Record::from_row(&row)?;
-        if let Some(silence) = desk.silences.over(&record, desk.now) {
-            desk.take(&mut record, Step::Silenced { silence }, Some(&user.name), None).await?;
-        }
-    }
     // A key is a value from a feed, and the log holds none of those.
     let terms = NewSilence { key: silence.terms.key.as_ref().map(|_| "…".into()), ..silence.terms.clone() };
     let subject = format!("silence {}: {}", silence.id, json::to_text(&terms)?);
     audit::record(desk.connection(), &user.name, "silence", &subject, None).await?;
     desk.commit().await?;
+    hold_earlier(&core, &silence).await?;
     Ok(Json(silence))
 }
 
@@ -160,8 +209,13 @@ async fn end_silence(State(core): State<Arc<Core>>, user: User, Path(id): Path<S
     if !desk.silences.seen_by(&user).any(|silence| silence.id == id) {
         return Err(ApiError::NotFound(format!("there is no silence {id:?}; it may have ended")));
     }
-    end(&mut desk, &id, Some(&user.name)).await?;
+    sqlx::query("UPDATE silences SET ends_at = 0 WHERE id = $1").bind(&id).execute(desk.connection()).await?;
+    desk.silences = Silences::load(desk.connection()).await?;
     audit::record(desk.connection(), &user.name, "end silence", &format!("silence {id}"), None).await?;
+    while release_batch(&mut desk, &id, Some(&user.name)).await? {
+        desk.commit().await?;
+        desk = Desk::open(&core).await?;
+    }
     desk.commit().await?;
     Ok(StatusCode::NO_CONTENT)
 }

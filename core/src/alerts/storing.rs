@@ -1,41 +1,79 @@
-//! Reads the alerts topic. What is made of its messages commits together with the position in it.
+//! Reads the alerts topic in order. The position in it commits together with what is made of the messages before it.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use citypro_broker::gate::Rejection;
 use citypro_broker::retry::keep_trying;
-use citypro_broker::{Subscriber, Topic, results};
+use citypro_broker::{Message, Subscriber, Topic, results};
 
-use super::desk::Desk;
+use super::desk::{BATCH, Desk};
 use super::raising::Raiser;
+use super::read_ahead::ReadAhead;
+use crate::topics::Progress;
 use crate::{Core, topics};
 
 const RUN_BYTES: usize = 256 << 10;
 
 pub async fn keep_storing(core: &Core) {
-    keep_trying("storing alerts", &core.stop, || store(core)).await;
+    let read_ahead = ReadAhead::default();
+    tokio::join!(
+        keep_trying("storing alerts", &core.stop, || async { store(core, &read_ahead).await.map(drop) }),
+        keep_trying("reading ahead of a backlog of alerts", &core.stop, || async {
+            read_ahead.run(core).await.map(drop)
+        }),
+    );
 }
 
-async fn store(core: &Core) -> anyhow::Result<()> {
+async fn store(core: &Core, read_ahead: &ReadAhead) -> anyhow::Result<Infallible> {
     let mut progress = topics::load(&mut *core.store.pool().acquire().await?, &Topic::Alerts).await?;
     crate::retention::prepare(core, &Topic::Alerts).await?;
     let mut messages = core.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
     loop {
-        let (mut results, mut moved) = (Vec::new(), progress.clone());
         // No alert waits for company. In a storm, those that came during the last commit share the next.
-        for message in topics::next_run(&mut messages, Duration::ZERO, RUN_BYTES).await? {
-            results.extend(results::decode(&message.payload)?);
-            moved.position.offset = message.offset + 1;
+        let run = topics::next_run(&mut messages, Duration::ZERO, RUN_BYTES).await?;
+        if run.iter().map(|message| message.payload.len()).sum::<usize>() >= RUN_BYTES {
+            read_ahead.note_backlog();
         }
-        let mut desk = Desk::open(core).await?;
-        topics::advance(desk.connection(), &Topic::Alerts, &progress, &moved).await?;
-        let mut raiser = Raiser::new(core, &mut desk).await?;
+        progress = store_run(core, read_ahead, progress, run).await?;
+    }
+}
+
+/// A long message takes several transactions, and the position passes it in the last.
+async fn store_run(
+    core: &Core,
+    read_ahead: &ReadAhead,
+    mut committed: Progress,
+    run: Vec<Message>,
+) -> anyhow::Result<Progress> {
+    let decoded = run.iter().map(|message| results::decode(&message.payload)).collect::<Result<Vec<_>, _>>()?;
+    let mut moved = committed.clone();
+    let mut desk = Desk::open(core).await?;
+    let mut raiser = Raiser::new(core, &mut desk).await?;
+    let mut taken = 0;
+    for (message, results) in run.iter().zip(decoded) {
         for result in results {
-            if !raiser.take(&mut desk, result).await? {
+            if taken == BATCH {
+                read_ahead.note_backlog();
+                commit(desk, &committed, &moved).await?;
+                committed = moved.clone();
+                desk = Desk::open(core).await?;
+                raiser = Raiser::new(core, &mut desk).await?;
+                taken = 0;
+            }
+            taken += 1;
+            let is_expected = read_ahead.has_stored(&result.rule, message.offset);
+            if !raiser.take(&mut desk, result).await? && !is_expected {
                 core.gate.count(&Topic::Alerts, Rejection::Replayed);
             }
         }
-        desk.commit().await?;
-        progress = moved;
+        moved.position.offset = message.offset + 1;
     }
+    commit(desk, &committed, &moved).await?;
+    Ok(moved)
+}
+
+async fn commit(mut desk: Desk<'_>, from: &Progress, to: &Progress) -> anyhow::Result<()> {
+    topics::advance(desk.connection(), &Topic::Alerts, from, to).await?;
+    Ok(desk.commit().await?)
 }

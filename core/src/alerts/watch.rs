@@ -6,7 +6,7 @@ use citypro_broker::retry::Backoff;
 use citypro_model::api::Step;
 use citypro_model::time;
 
-use super::desk::Desk;
+use super::desk::{BATCH, Desk};
 use super::record::Record;
 use super::silences;
 use super::troubles::Lookout;
@@ -16,28 +16,43 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn keep_watch(core: &Core) {
     let (mut backoff, mut lookout) = (Backoff::new("watching over alerts"), Lookout::default());
+    let looking = async {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            if let Err(error) = lookout.look(core).await {
+                backoff.after(error).await;
+            }
+        }
+    };
+    tokio::join!(looking, keep_timers(core));
+}
+
+async fn keep_timers(core: &Core) {
+    let mut backoff = Backoff::new("escalating alerts and ending silences");
     loop {
-        tokio::time::sleep(INTERVAL).await;
-        let round = async {
-            silences::end_expired(core).await?;
-            escalate(core).await?;
-            lookout.look(core).await
-        };
-        if let Err(error) = round.await {
-            backoff.after(error).await;
+        let round = async { anyhow::Ok(silences::end_expired(core).await? | escalate(core).await?) };
+        match round.await {
+            Ok(true) => {}
+            Ok(false) => tokio::time::sleep(INTERVAL).await,
+            Err(error) => backoff.after(error).await,
         }
     }
 }
 
-async fn escalate(core: &Core) -> sqlx::Result<()> {
-    let overdue = || sqlx::query("SELECT * FROM alerts WHERE escalates_at <= $1 LIMIT 500").bind(time::now());
+/// Escalates a batch of each rule's overdue alerts, so that none waits behind another's storm. Gives whether any remain.
+async fn escalate(core: &Core) -> sqlx::Result<bool> {
     // Read first without the desk, which would hold up everyone else each second.
-    if overdue().fetch_optional(core.store.pool()).await?.is_none() {
-        return Ok(());
+    let query = sqlx::query_scalar::<_, String>("SELECT DISTINCT rule_name FROM alerts WHERE escalates_at <= $1");
+    let mut has_more = false;
+    for rule in query.bind(time::now()).fetch_all(core.store.pool()).await? {
+        let mut desk = Desk::open(core).await?;
+        let query = sqlx::query("SELECT * FROM alerts WHERE escalates_at <= $1 AND rule_name = $2 LIMIT $3");
+        let overdue = query.bind(desk.now).bind(rule).bind(BATCH as i64).fetch_all(desk.connection()).await?;
+        for row in &overdue {
+            desk.take(&mut Record::from_row(row)?, Step::Escalated, None, None).await?;
+        }
+        desk.commit().await?;
+        has_more |= overdue.len() == BATCH;
     }
-    let mut desk = Desk::open(core).await?;
-    for row in overdue().fetch_all(desk.connection()).await? {
-        desk.take(&mut Record::from_row(&row)?, Step::Escalated, None, None).await?;
-    }
-    desk.commit().await
+    Ok(has_more)
 }

@@ -85,7 +85,7 @@ impl Core {
         }
         let signature = self.key.signature(&context(sound.last_entry), sound.hash.as_bytes());
         let update = sqlx::query("UPDATE audit SET signature = $2 WHERE sequence = $1");
-        update.bind(sound.last_entry).bind(&signature).execute(self.store.pool()).await?;
+        update.bind(sound.last_entry).bind(&signature).execute(&mut *self.store.writer().await?).await?;
         let content = AuditCheckpoint { sequence: sound.last_entry, hash: sound.hash, signature };
         let text = serde_json::to_vec(&Versioned { format: FORMAT, content })?;
         let path = file.to_owned();

@@ -82,7 +82,13 @@ pub async fn leave_waiting(
         Kept { request: DataRequest::of(question, request_id(question), agency, approver), occasion: occasion.clone() };
     let insert =
         sqlx::query("INSERT INTO data_requests (agency, id, request) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-    insert.bind(agency).bind(&kept.request.id).bind(json::to_text(&kept)?).execute(store.pool()).await.map(drop)
+    insert
+        .bind(agency)
+        .bind(&kept.request.id)
+        .bind(json::to_text(&kept)?)
+        .execute(&mut *store.writer().await?)
+        .await
+        .map(drop)
 }
 
 async fn decide(core: &Core, user: &User, id: &str, approved: bool) -> ApiResult<Json<DataRequest>> {

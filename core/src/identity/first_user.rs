@@ -40,7 +40,8 @@ impl Core {
         let password = given_or_invented(password)?;
         let hash = passwords::hash(password.clone()).await?;
         let update = sqlx::query("UPDATE users SET password_hash = $2 WHERE username = $1 AND password_hash IS NULL");
-        let is_set = update.bind(FIRST_USER).bind(hash).execute(self.store.pool()).await?.rows_affected() == 1;
+        let is_set =
+            update.bind(FIRST_USER).bind(hash).execute(&mut *self.store.writer().await?).await?.rows_affected() == 1;
         if is_set {
             warn_if_short(&password);
         }

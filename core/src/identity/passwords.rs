@@ -45,7 +45,7 @@ impl Core {
         drop(turn);
         if is_right {
             let forget = sqlx::query("DELETE FROM password_guesses WHERE name_hash = $1").bind(name_hash);
-            forget.execute(self.store.pool()).await?;
+            forget.execute(&mut *self.store.writer().await?).await?;
         } else {
             audit::record_alone(&self.store, actor, "fail to sign in", "with a password").await?;
         }
@@ -57,7 +57,7 @@ impl Core {
 async fn count_guess(store: &Store, name_hash: &str) -> ApiResult<()> {
     let now = time::now();
     let expire = sqlx::query("DELETE FROM password_guesses WHERE since < $1").bind(now - GUESSING_WINDOW);
-    expire.execute(store.pool()).await?;
+    expire.execute(&mut *store.writer().await?).await?;
     let sql = "INSERT INTO password_guesses (name_hash, guesses, since) VALUES ($1, 1, $2)
                ON CONFLICT (name_hash) DO UPDATE SET guesses = password_guesses.guesses + 1 RETURNING guesses, since";
     let mut transaction = store.write().await?;

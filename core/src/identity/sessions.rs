@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use citypro_model::api::{Login, Refresh, Session, SessionTokens};
 use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_store::Store;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
@@ -60,13 +61,17 @@ pub async fn start(core: &Core, username: &str, means: &str) -> ApiResult<Sessio
 }
 
 /// Renews a session that has not ended, and says whose it is.
-pub async fn resume(connection: &mut AnyConnection, id: &str) -> sqlx::Result<Option<String>> {
+pub async fn resume(store: &Store, id: &str) -> sqlx::Result<Option<String>> {
     let now = time::now();
     let sql = "SELECT username, used_at FROM sessions WHERE id = $1 AND started_at > $2 AND used_at > $3";
     let query = sqlx::query_as::<_, (String, i64)>(sql).bind(id).bind(now - LONGEST).bind(now - LONGEST_IDLE);
-    let Some((username, used_at)) = query.fetch_optional(&mut *connection).await? else { return Ok(None) };
+    let Some((username, used_at)) = query.fetch_optional(store.pool()).await? else { return Ok(None) };
     if now - used_at > NOTE_USE_EVERY {
-        sqlx::query("UPDATE sessions SET used_at = $2 WHERE id = $1").bind(id).bind(now).execute(connection).await?;
+        sqlx::query("UPDATE sessions SET used_at = $2 WHERE id = $1")
+            .bind(id)
+            .bind(now)
+            .execute(&mut *store.writer().await?)
+            .await?;
     }
     Ok(Some(username))
 }
@@ -78,7 +83,7 @@ pub async fn end_all(connection: &mut AnyConnection, username: &str, except: Opt
 
 /// The session ends even if the audit log cannot be written.
 async fn end(core: &Core, id: &str, username: &str, action: &str) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id).execute(core.store.pool()).await?;
+    sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id).execute(&mut *core.store.writer().await?).await?;
     audit::record_alone(&core.store, username, action, "").await
 }
 
@@ -145,9 +150,11 @@ async fn login(
     responses((status = OK, body = SessionTokens)))]
 async fn refresh(State(core): State<Arc<Core>>, Body(request): Body<Refresh>) -> ApiResult<Json<SessionTokens>> {
     let session: SessionClaims = core.identity.signer.open(REFRESH, &request.refresh_token).ok_or(NOT_VALID)?;
-    resume(&mut *core.store.pool().acquire().await?, &session.sid).await?.ok_or(NOT_VALID)?;
+    resume(&core.store, &session.sid).await?.ok_or(NOT_VALID)?;
     let spend = sqlx::query("UPDATE sessions SET refreshes = refreshes + 1 WHERE id = $1 AND refreshes = $2");
-    if spend.bind(&session.sid).bind(session.refreshes).execute(core.store.pool()).await?.rows_affected() == 0 {
+    if spend.bind(&session.sid).bind(session.refreshes).execute(&mut *core.store.writer().await?).await?.rows_affected()
+        == 0
+    {
         // Two parties hold this token, and there is no telling which is its owner.
         end(&core, &session.sid, &session.sub, "reuse a refresh token").await?;
         return Err(ApiError::NotSignedIn(

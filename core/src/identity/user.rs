@@ -37,12 +37,14 @@ pub enum Credential {
 impl User {
     /// Nothing if the credential has ended, or its owner is disabled.
     pub async fn load(core: &Core, credential: &Credential) -> sqlx::Result<Option<Self>> {
-        let mut connection = core.store.pool().acquire().await?;
         let (owner, scope) = match credential {
-            Credential::Session { id } => (sessions::resume(&mut connection, id).await?, None),
-            Credential::ApiToken { hash } => api_tokens::find(&mut connection, hash).await?.unzip(),
+            Credential::Session { id } => (sessions::resume(&core.store, id).await?, None),
+            Credential::ApiToken { hash } => {
+                api_tokens::find(&mut *core.store.pool().acquire().await?, hash).await?.unzip()
+            }
         };
         let Some(owner) = owner else { return Ok(None) };
+        let mut connection = core.store.pool().acquire().await?;
         let Some(mut account) = accounts::find(&mut connection, &owner).await?.filter(|account| !account.disabled)
         else {
             return Ok(None);

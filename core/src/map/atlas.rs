@@ -68,6 +68,14 @@ impl Atlas {
         self.zones.iter().filter(|(_, shape)| shape.contains((lon, lat).into())).map(|(name, _)| name.clone()).collect()
     }
 
+    /// What has no place is in no area.
+    pub fn contains(&self, area: &Area, place: Option<Place>) -> bool {
+        place.is_some_and(|place| match area {
+            Area::Zone(name) => self.zones.get(name).is_some_and(|shape| shape.contains((place.lon, place.lat).into())),
+            Area::Circle { centre, metres } => centre.metres_to(place) <= *metres,
+        })
+    }
+
     pub fn check(&self, area: &Area) -> Result<(), String> {
         match area {
             Area::Zone(zone) if !self.zones.contains_key(zone) => Err(format!(

@@ -66,10 +66,11 @@ impl Mailer {
 }
 
 fn subject(alert: &Alert, reason: CallReason) -> String {
-    let note = match reason {
-        CallReason::Worsened => ", worse than before",
-        CallReason::Escalated => ", not acknowledged",
-        _ => "",
+    let note = match (reason, &alert.owner) {
+        (CallReason::Worsened, _) => ", worse than before".into(),
+        (CallReason::Escalated, _) => ", not acknowledged".into(),
+        (CallReason::Assigned, Some(owner)) => format!(", assigned to {owner}"),
+        _ => String::new(),
     };
     let doubt = if alert.confirmation == Some(Confirmation::Unconfirmed) { ", unconfirmed" } else { "" };
     format!("[{}{doubt}{note}] {}", alert.severity.name(), alert.title)
@@ -79,5 +80,9 @@ fn subject(alert: &Alert, reason: CallReason) -> String {
 fn describe(city: &City, alert: &Alert) -> String {
     let time = alert.time.with_timezone(&city.zone()).format("%-d %b %Y, %H:%M:%S %Z");
     let zones = if alert.zones.is_empty() { String::new() } else { format!("Where: {}\n", alert.zones.join(", ")) };
-    format!("{}\n\nWhen: {time}\n{zones}Rule: {}\nMatches: {}\n", alert.title, alert.rule, alert.count)
+    let request = match alert.owner.as_ref().filter(|_| alert.awaits_acceptance) {
+        Some(owner) => format!("\nIt is assigned to {owner}, who is asked to accept it.\n"),
+        None => String::new(),
+    };
+    format!("{}\n\nWhen: {time}\n{zones}Rule: {}\nMatches: {}\n{request}", alert.title, alert.rule, alert.count)
 }

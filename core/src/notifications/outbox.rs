@@ -43,6 +43,7 @@ impl State {
 struct Claimed {
     id: String,
     alert: String,
+    rule: String,
     reason: CallReason,
     /// Counting this one.
     attempts: i64,
@@ -57,10 +58,10 @@ pub async fn add(
     now: i64,
 ) -> sqlx::Result<()> {
     let id = blake3::hash(format!("{route}\n{}\n{}", alert.id, alert.revision).as_bytes()).to_hex();
-    let sql = "INSERT INTO outbox (id, route, alert, reason, state, attempts, created_at, due_at)
-               VALUES ($1, $2, $3, $4, 'waiting', 0, $5, $5)";
+    let sql = "INSERT INTO outbox (id, route, alert, reason, state, attempts, created_at, due_at, rule_name)
+               VALUES ($1, $2, $3, $4, 'waiting', 0, $5, $5, $6)";
     let insert = sqlx::query(sql).bind(&id[..32]).bind(route).bind(&alert.id).bind(json::to_word(&reason)?).bind(now);
-    insert.execute(connection).await.map(drop)
+    insert.bind(&alert.rule).execute(connection).await.map(drop)
 }
 
 /// A route's messages that are waiting, delivered, failed and withheld.
@@ -100,7 +101,7 @@ async fn dispatch(core: &Arc<Core>) -> anyhow::Result<()> {
         }
         if Instant::now() >= next_sweep {
             let sweep = sqlx::query("DELETE FROM outbox WHERE state <> 'waiting' AND created_at < $1");
-            sweep.bind(time::now() - KEPT).execute(core.store.pool()).await?;
+            sweep.bind(time::now() - KEPT).execute(&mut *core.store.writer().await?).await?;
             next_sweep += Duration::from_secs(3600);
         }
         sleep(SHORTEST_GAP).await;
@@ -110,14 +111,18 @@ async fn dispatch(core: &Arc<Core>) -> anyhow::Result<()> {
 
 /// Stops at the first message that fails for now, so that a receiver which is down is not hammered.
 async fn drain(core: &Core, name: &str) -> sqlx::Result<()> {
-    while let Some(message) = claim(core, name).await? {
+    let mut last_rule = None;
+    while let Some(message) = claim(core, name, last_rule.as_deref()).await? {
         let Some(route) = Route::find(core, name).await? else { break };
         let (state, problem) = try_once(core, &route, &message).await?;
         let pause = (MICROS_PER_SECOND << (message.attempts - 1).min(20)).min(LONGEST_PAUSE);
+        let mut transaction = core.store.write().await?;
         let update = sqlx::query("UPDATE outbox SET state = $2, due_at = $3 WHERE id = $1").bind(&message.id);
-        update.bind(State::NAMES[state as usize]).bind(time::now() + pause).execute(core.store.pool()).await?;
+        update.bind(State::NAMES[state as usize]).bind(time::now() + pause).execute(&mut *transaction).await?;
         let update = sqlx::query("UPDATE notification_routes SET problem = $2 WHERE name = $1").bind(name);
-        update.bind(problem.as_deref().map(storable)).execute(core.store.pool()).await?;
+        update.bind(problem.as_deref().map(storable)).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        last_rule = Some(message.rule);
         if matches!(state, State::Waiting) {
             break;
         }
@@ -125,17 +130,22 @@ async fn drain(core: &Core, name: &str) -> sqlx::Result<()> {
     Ok(())
 }
 
-/// Of two cores that pick one message, the second finds it no longer due, and claims nothing.
-async fn claim(core: &Core, route: &str) -> sqlx::Result<Option<Claimed>> {
+/// Takes the rules in turn, from the one after `last_rule`. Of two cores that pick one message, the second finds it no
+/// longer due, and claims nothing.
+async fn claim(core: &Core, route: &str, last_rule: Option<&str>) -> sqlx::Result<Option<Claimed>> {
     let sql = "UPDATE outbox SET attempts = attempts + 1, due_at = $3
-               WHERE state = 'waiting' AND due_at <= $2 AND id =
-                   (SELECT id FROM outbox WHERE state = 'waiting' AND route = $1 AND due_at <= $2 ORDER BY due_at LIMIT 1)
-               RETURNING id, alert, reason, attempts, created_at";
+               WHERE state = 'waiting' AND due_at <= $2 AND id = COALESCE(
+                   (SELECT id FROM outbox WHERE state = 'waiting' AND route = $1 AND due_at <= $2 AND rule_name > $4
+                    ORDER BY rule_name, due_at LIMIT 1),
+                   (SELECT id FROM outbox WHERE state = 'waiting' AND route = $1 AND due_at <= $2
+                    ORDER BY rule_name, due_at LIMIT 1))
+               RETURNING id, alert, rule_name, reason, attempts, created_at";
     let (mut transaction, now) = (core.store.write().await?, time::now());
-    let claimed = sqlx::query_as(sql).bind(route).bind(now).bind(now + CLAIM).fetch_optional(&mut *transaction).await?;
+    let update = sqlx::query_as(sql).bind(route).bind(now).bind(now + CLAIM).bind(last_rule);
+    let claimed = update.fetch_optional(&mut *transaction).await?;
     transaction.commit().await?;
-    let message = |(id, alert, reason, attempts, created_at)| {
-        Ok(Claimed { id, alert, reason: json::from_word(reason)?, attempts, created_at })
+    let message = |(id, alert, rule, reason, attempts, created_at)| {
+        Ok(Claimed { id, alert, rule, reason: json::from_word(reason)?, attempts, created_at })
     };
     claimed.map(message).transpose()
 }

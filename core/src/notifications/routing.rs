@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use citypro_model::api::{Alert, CallReason, Destination, List, NotificationRoute, RouteSettings};
+use citypro_model::api::{Alert, CallReason, Destination, List, NotificationRoute, RouteSettings, Severity};
 use citypro_model::name;
 use citypro_store::{Counter, Transaction, json};
 use sqlx::AnyConnection;
@@ -73,11 +73,17 @@ impl Route {
     }
 
     fn wants(&self, alert: &Alert, reason: CallReason) -> bool {
-        let RouteSettings { rules, severity, area, escalations_only, .. } = &self.settings;
+        let RouteSettings { reader, rules, severity, area, escalations_only, .. } = &self.settings;
+        let is_called_for = match reason {
+            CallReason::Escalated => true,
+            CallReason::Assigned if alert.owner.as_ref() == Some(reader) => true,
+            CallReason::Assigned => alert.severity == Severity::Critical && !escalations_only,
+            _ => !escalations_only,
+        };
         (rules.is_empty() || rules.contains(&alert.rule))
             && severity.is_none_or(|least| alert.severity >= least)
             && area.as_ref().is_none_or(|area| map::is_in(area, alert))
-            && (!escalations_only || reason == CallReason::Escalated)
+            && is_called_for
     }
 
     async fn describe(self, core: &Core, secret: Option<String>) -> sqlx::Result<NotificationRoute> {

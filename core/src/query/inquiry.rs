@@ -148,8 +148,7 @@ impl Inquiry {
         let (mut tables, entry) = (Tables::new(self, asking.clone())?, self.entry.context("a query was not audited")?);
         let (mut state, plan) = tables.plan(sql).await?;
         let feeds = tables.grants_used();
-        on_server(async { audit::readers::link(&mut *self.core.store.pool().acquire().await?, entry, &feeds).await })
-            .await?;
+        on_server(async { audit::readers::link(&mut *self.core.store.writer().await?, entry, &feeds).await }).await?;
         state.execution_props_mut().query_execution_start_time = Some(occasion.now);
         let plan = LogicalPlanBuilder::from(plan).limit(0, Some(room.rows + 1)).and_then(LogicalPlanBuilder::build);
         let mut batches = federation::execute(&state, &plan.map_err(blame)?).await.map_err(blame)?;

@@ -127,8 +127,7 @@ async fn run(core: Arc<Core>, user: User, request: TrialRequest, entry: i64) -> 
     let start = request.from.map_or(i64::MIN, |from| from.timestamp_micros());
     let end = request.to.map_or(i64::MAX, |to| to.timestamp_micros());
     let mut histories = on_server(histories(&core, &user, plan.feeds(), end)).await?;
-    on_server(async { audit::readers::link(&mut *core.store.pool().acquire().await?, entry, plan.feeds()).await })
-        .await?;
+    on_server(async { audit::readers::link(&mut *core.store.writer().await?, entry, plan.feeds()).await }).await?;
     let schema = plan.schema();
     if let Some(column) = request.key.iter().find(|column| schema.column_with_name(column).is_none()) {
         let hint = name::did_you_mean(column, schema.fields().iter().map(|field| field.name().as_str()));

@@ -22,7 +22,10 @@ pub async fn remove_retired(core: &Core) -> anyhow::Result<()> {
     let query = sqlx::query_scalar::<_, String>("SELECT path FROM event_files WHERE retired_at < $1");
     for path in query.bind(time::now() - RETIRED_GRACE).fetch_all(core.store.pool()).await? {
         remove(core, &path.as_str().into()).await?;
-        sqlx::query("DELETE FROM event_files WHERE path = $1").bind(path).execute(core.store.pool()).await?;
+        sqlx::query("DELETE FROM event_files WHERE path = $1")
+            .bind(path)
+            .execute(&mut *core.store.writer().await?)
+            .await?;
     }
     Ok(())
 }

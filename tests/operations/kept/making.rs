@@ -146,6 +146,10 @@ async fn handle_alerts(api: &Api) -> Vec<Exchange> {
     api.post(&format!("alerts/{hill}/acknowledge"), Value::Null).await;
     api.post(&format!("alerts/{hill}/comments"), json!({ "comment": "A car is on its way" })).await;
     api.post(&format!("alerts/{old_town}/assign"), json!({ "to": "omar", "version": alerts[1]["version"] })).await;
+    // Or it would escalate, on a later day.
+    let token = api.post("login", json!({ "username": "omar", "password": OPERATORS_PASSWORD })).await["token"].take();
+    let omar = Api { token: token.as_str().unwrap().into(), ..api.clone() };
+    omar.post(&format!("alerts/{old_town}/accept"), Value::Null).await;
     api.post("incidents", json!({ "alerts": [old_town, harbour] })).await;
     api.post(&format!("alerts/{harbour}/resolve"), json!({ "outcome": "real" })).await;
     // It holds no alert, so its ending changes none.

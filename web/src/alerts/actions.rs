@@ -11,6 +11,7 @@ use super::silences::SilenceForm;
 use super::{Alerts, path};
 use crate::api::{self, Reply};
 use crate::room::on_key;
+use crate::session::CurrentSession;
 use crate::ui::{CheckField, Dialog, Fetched, Form, Loaded, Problem, SelectField, Task, TextField};
 use crate::wording;
 
@@ -21,6 +22,8 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
     let status = Memo::new(move |_| alert.read().status);
     let (is_open, is_resolved) =
         (move || status.get() == AlertStatus::Open, move || status.get() == AlertStatus::Resolved);
+    let session = expect_context::<CurrentSession>();
+    let is_offered = move || alert.with(|alert| alert.awaits_acceptance && alert.owner == session.username());
     let act = move |action: &str| {
         let Alert { id, version, .. } = alert.get_untracked();
         let call = api::post(format!("{}/{action}", path(&id)), SeenVersion { version: Some(version) });
@@ -28,6 +31,7 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
     };
     on_key(&["a", "r"], move |key| match key {
         "a" if is_open() && !task.is_busy.get() => act("acknowledge"),
+        "a" if is_offered() && !task.is_busy.get() => act("accept"),
         "r" if !is_resolved() => is_resolving.set(true),
         _ => {}
     });
@@ -42,6 +46,8 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
         <div class="actions" hidden=is_resolved>
             <button class="button primary" hidden=move || !is_open() disabled=task.is_busy
                 on:click=move |_| act("acknowledge")>"Acknowledge"</button>
+            <button class="button primary" hidden=move || !is_offered() disabled=task.is_busy
+                on:click=move |_| act("accept")>"Accept"</button>
             <button class="button" on:click=move |_| is_assigning.set(true)>"Assign"</button>
             <button class="button" on:click=move |_| is_resolving.set(true)>"Resolve"</button>
         </div>

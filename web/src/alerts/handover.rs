@@ -45,7 +45,7 @@ pub fn HandoverPage() -> impl IntoView {
 #[component]
 fn Line(item: HandedOver) -> impl IntoView {
     let (city, HandedOver { alert, mut history }) = (expect_context::<City>(), item);
-    history.retain(|entry| entry.comment.is_some() || matches!(entry.step, Step::Assigned { .. }));
+    history.retain(|entry| entry.comment.is_some() || matches!(entry.step, Step::Assigned { .. } | Step::Accepted));
     let incident = alert.incident.map(|number| format!("Incident {number}"));
     let facts = alert.zones.iter().cloned().chain(incident).map(|fact| view! { " · "<bdi>{fact}</bdi> }).collect_view();
     let (time, standing, marks) = (alert.time, wording::standing(&alert), marks(&alert));

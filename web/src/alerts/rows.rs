@@ -37,6 +37,7 @@ pub fn AlertLine(alert: Alert) -> impl IntoView {
 pub fn marks(alert: &Alert) -> impl IntoView + use<> {
     let marks = [
         (alert.escalated && alert.status == AlertStatus::Open, "critical", "Escalated"),
+        (alert.awaits_acceptance, "warning", "Not accepted yet"),
         (alert.confirmation == Some(Confirmation::Unconfirmed), "warning", "Unconfirmed"),
         (alert.confirmation == Some(Confirmation::Withdrawn), "plain", "Withdrawn"),
         (alert.silence.is_some(), "plain", "Silenced"),

@@ -68,11 +68,15 @@ pub fn UrgentBanner() -> impl IntoView {
     let call = Memo::new(move |_| {
         let alert = latest.get()?;
         let link = view.map_or_else(|| format!("/{}", path(&alert.id)), |view| href(view, &alert));
-        Some((link, alert.title, alert.severity, alert.escalated))
+        let note = match (alert.awaits_acceptance, alert.escalated) {
+            (true, _) => ", assigned to you",
+            (false, true) => ", not acknowledged in time",
+            (false, false) => "",
+        };
+        Some((link, alert.title, alert.severity, note))
     });
-    let banner = move |(link, title, severity, is_escalated): (String, String, Severity, bool)| {
-        let what =
-            format!("{}{}", wording::severity(severity), if is_escalated { ", not acknowledged in time" } else { "" });
+    let banner = move |(link, title, severity, note): (String, String, Severity, &str)| {
+        let what = format!("{}{note}", wording::severity(severity));
         let more = move || (others.get() > 0).then(|| format!(" · {} more urgent", wording::count(others.get())));
         view! { <a href=link><SeverityMark severity /><bdi>{title}</bdi><small>{what}{more}</small></a> }
     };

@@ -9,7 +9,7 @@ use crate::ui::{Dialog, Icon};
 const HELP: [(&str, &str); 7] = [
     ("J or ↓", "The next alert"),
     ("K or ↑", "The alert before"),
-    ("A", "Acknowledge it"),
+    ("A", "Acknowledge it, or accept it if it is assigned to you"),
     ("R", "Resolve it"),
     ("U", "The latest urgent alert"),
     ("/", "Search"),

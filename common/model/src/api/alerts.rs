@@ -76,7 +76,7 @@ pub struct Alert {
     pub status: AlertStatus,
     /// The values of the rule's key.
     pub key: Option<String>,
-    /// The first result's row.
+    /// The row of the first result, or of the latest that made it worse. The title, place and zones are of that too.
     pub data: RawJson,
     /// The first result's event time.
     pub time: DateTime<Utc>,
@@ -90,7 +90,7 @@ pub struct Alert {
     /// It came from loading history, so it is no news.
     pub historic: bool,
     pub raised_at: DateTime<Utc>,
-    /// When it last called for attention: on being raised, growing worse, being escalated or leaving a silence.
+    /// When it last called for attention: on being raised, growing worse, being assigned or escalated, or leaving a silence.
     pub called_at: DateTime<Utc>,
     /// Nobody acknowledged it in time.
     pub escalated: bool,
@@ -98,6 +98,8 @@ pub struct Alert {
     pub silence: Option<String>,
     /// Who has it in hand, or resolved it.
     pub owner: Option<String>,
+    /// It is assigned, and its owner has yet to accept it. If they do not in time, it is escalated.
+    pub awaits_acceptance: bool,
     pub outcome: Option<Outcome>,
     /// Absent if it was never in doubt.
     pub confirmation: Option<Confirmation>,
@@ -171,7 +173,8 @@ pub struct AlertSummary {
     pub in_hand: u64,
     pub silenced: u64,
     pub resolved: u64,
-    /// Alerts that are waiting, are news, and are critical or escalated. No filter hides these.
+    /// Alerts that are waiting, are news, and are critical or escalated, and those that await your acceptance. No filter
+    /// hides these.
     pub urgent: u64,
     /// The one of those that called last.
     pub latest_urgent: Option<Alert>,

@@ -14,7 +14,7 @@ pub enum Outcome {
     Duplicate,
 }
 
-/// `POST /alerts/{id}/acknowledge` and `/reopen`. The body may be left out.
+/// `POST /alerts/{id}/acknowledge`, `/accept` and `/reopen`. The body may be left out.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -98,6 +98,8 @@ pub enum Step {
     Assigned {
         to: String,
     },
+    /// By the operator to whom it was assigned.
+    Accepted,
     Resolved {
         outcome: Outcome,
     },

@@ -107,5 +107,7 @@ pub enum CallReason {
     Worsened,
     Escalated,
     Unsilenced,
+    /// The alert's `owner` is asked to accept it.
+    Assigned,
     Test,
 }
