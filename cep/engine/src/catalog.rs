@@ -15,7 +15,8 @@ pub struct Feed {
     pub schema: SchemaRef,
     /// The timestamp column that its watermark speaks of.
     pub time_column: String,
-    /// How far behind the watermark, in microseconds, a row may be and still reach the rules that can take it.
+    /// How much longer, in microseconds, inner joins keep its rows, so that late ones find their partners. Late rows
+    /// reach a rule with no state without this.
     pub late_horizon: Option<i64>,
 }
 

@@ -75,7 +75,8 @@ impl Engine {
 
     /// A rule whose state passes `bytes` loses it and is marked degraded. It and the others run on.
     pub fn with_state_budget(bytes: u64) -> Self {
-        let setting = Setting { replacements: Default::default(), state_budget: bytes };
+        let setting =
+            Setting { replacements: Default::default(), table_times: Default::default(), state_budget: bytes };
         Self { rules: IndexMap::new(), readers: HashMap::new(), setting }
     }
 
@@ -123,6 +124,16 @@ impl Engine {
         round.outputs
     }
 
+    /// As [`Self::push`], for one rule, and for rows that have been sorted or sifted since their edge numbered them.
+    /// `sequences` has each one's number, in place of [`Rows::first_sequence`]. It panics if there are too few.
+    pub fn push_numbered(&mut self, name: &str, feed: &str, rows: Rows, sequences: &[u64]) -> Vec<Output> {
+        let (mut outputs, sequences) = (Vec::new(), &sequences[..rows.batch.num_rows()]);
+        if let Some(rule) = self.rules.get_mut(name) {
+            rule.push_numbered(feed, rows, Some(sequences), None, &self.setting, &mut outputs);
+        }
+        outputs
+    }
+
     /// Promises that no later on-time row of `feed` is earlier than `watermark`. `i64::MAX` ends the feed.
     pub fn advance(&mut self, feed: &str, watermark: i64) -> Vec<Output> {
         self.advance_by_turns(feed, watermark, &mut |_, work| work())
@@ -152,6 +163,21 @@ impl Engine {
         self.rules.get(name).ok_or_else(|| EngineError::UnknownRule(name.into()))?.save()
     }
 
+    /// Whether two rules of one plan, which have had the same edges and watermarks, hold the same state. They then give
+    /// the same results from here on. It can say no of two that would.
+    pub fn have_same_state(&self, a: &str, b: &str) -> Result<bool, EngineError> {
+        let digests =
+            |name: &str| self.rules.get(name).ok_or_else(|| EngineError::UnknownRule(name.into()))?.state_digests();
+        Ok(digests(a)? == digests(b)?)
+    }
+
+    /// Gives one rule a budget of its own, or with `None` the engine's again.
+    pub fn set_state_budget(&mut self, name: &str, bytes: Option<u64>) {
+        if let Some(rule) = self.rules.get_mut(name) {
+            rule.state_budget = bytes;
+        }
+    }
+
     /// How a rule is doing, if there is one of that name.
     pub fn status(&self, name: &str) -> Option<RuleStatus> {
         self.rules.get(name).map(Rule::status)
@@ -166,6 +192,12 @@ impl Engine {
     /// Forgets a table's replacements, so that each rule sees the rows that it was compiled with.
     pub fn reset_table(&mut self, name: &str) {
         self.setting.replacements.remove(name);
+    }
+
+    /// Makes these rows of an edge see the tables as they stood at `time`, whatever their event times. A host that
+    /// gives the time of their arrival thus applies a replacement to every row that arrives after it.
+    pub fn set_table_time(&mut self, feed: &str, edge: &str, sequences: RangeInclusive<u64>, time: i64) {
+        self.setting.table_times.note(feed, edge, sequences, time);
     }
 
     /// Makes rows of event time `from_time` or later see these rows of a reference table.

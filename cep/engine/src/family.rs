@@ -68,8 +68,9 @@ impl Families {
 
     /// Runs a rule on its rows, now or by [`Self::finish`].
     pub fn run(&mut self, rule: usize, selection: Option<Selection>, round: &mut Round) {
-        let family = self.of_rule[rule].filter(|_| !round.rules[rule].has_watermarks());
-        let Some((family, selection)) = family.zip(selection) else { return round.run_alone(rule, selection) };
+        let Some((family, selection)) = self.of_rule[rule].zip(selection) else {
+            return round.run_alone(rule, selection);
+        };
         let family = &mut self.families[family as usize];
         family.waiting.push((rule, selection.rows.len()));
         family.rows.extend_from_slice(selection.rows);

@@ -45,4 +45,4 @@ pub use citypro_model::timekeeper::Timeliness;
 pub use engine::{Engine, Rows, RuleStatus, Turn};
 pub use error::{EngineError, RuleError};
 pub use output::{Output, RowRef};
-pub use plan::Plan;
+pub use plan::{CitedRows, Dependence, Identity, Plan};

@@ -15,7 +15,7 @@ use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::data::{Batch, Selection, Sources, conform};
-use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, Tables, shift};
+use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, TableTimes, Tables, shift};
 use crate::{EngineError, Output, Plan, Rows, RuleStatus, Timeliness};
 
 const MAGIC: &[u8; 4] = b"CPRS";
@@ -24,6 +24,8 @@ const FORMAT: u16 = 1;
 pub struct Rule {
     name: Arc<str>,
     pub plan: Plan,
+    /// In place of the engine's.
+    pub state_budget: Option<u64>,
     root: Stage,
     shared: Shared,
     /// The event times of the rows whose state was evicted.
@@ -57,12 +59,20 @@ fn whole<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> 
 /// What an engine gives all of its rules.
 pub struct Setting {
     pub replacements: Replacements,
+    pub table_times: TableTimes,
     pub state_budget: u64,
 }
 
 impl Rule {
     pub fn new(name: Arc<str>, plan: Plan) -> Result<Self, EngineError> {
-        Ok(Self { name, root: Stage::new(&plan.root)?, plan, shared: Shared::default(), forgotten: None })
+        Ok(Self {
+            name,
+            root: Stage::new(&plan.root)?,
+            plan,
+            state_budget: None,
+            shared: Shared::default(),
+            forgotten: None,
+        })
     }
 
     pub fn push(
@@ -73,9 +83,21 @@ impl Rule {
         setting: &Setting,
         outputs: &mut Vec<Output>,
     ) {
+        self.push_numbered(feed, rows, None, selection, setting, outputs);
+    }
+
+    pub fn push_numbered(
+        &mut self,
+        feed: &str,
+        rows: Rows,
+        sequences: Option<&[u64]>,
+        selection: Option<Selection>,
+        setting: &Setting,
+        outputs: &mut Vec<Output>,
+    ) {
         let (Rows { batch, first_sequence, .. }, source) = (rows, self.shared.sources.intern(feed, rows.edge));
         let timely = rows.timeliness.map(|marks| {
-            let takes_late_rows = self.plan.late_horizons.contains_key(feed);
+            let takes_late_rows = self.plan.takes_late_rows(feed);
             let mut timely =
                 selection.map_or_else(|| (0..batch.num_rows() as u32).collect(), |chosen| chosen.rows.to_vec());
             timely.retain(|row| match marks.get(*row as usize) {
@@ -87,11 +109,8 @@ impl Rule {
         });
         let met = selection.map_or(0, |chosen| chosen.met);
         let selection = timely.as_ref().map(|rows| Selection { rows, met, pooled: None }).or(selection);
-        self.handle(Event::Rows(Arrival { feed, batch, source, first_sequence, selection }), setting, outputs);
-    }
-
-    pub fn has_watermarks(&self) -> bool {
-        !self.shared.watermarks.is_empty()
+        let arrival = Arrival { feed, batch, source, first_sequence, sequences, selection };
+        self.handle(Event::Rows(arrival), setting, outputs);
     }
 
     pub fn faults(&self) -> u64 {
@@ -99,6 +118,9 @@ impl Rule {
     }
 
     pub fn advance(&mut self, feed: &str, watermark: i64, setting: &Setting, outputs: &mut Vec<Output>) {
+        if self.plan.is_stateless() {
+            return;
+        }
         // A rule that takes late rows must keep their partners for that much longer.
         let watermark =
             shift(watermark, self.plan.late_horizons.get(feed).map_or(0, |horizon| horizon.saturating_neg()));
@@ -111,7 +133,8 @@ impl Rule {
 
     fn handle(&mut self, event: Event, setting: &Setting, outputs: &mut Vec<Output>) {
         let Self { name, plan, root, shared: Shared { watermarks, sources, health }, .. } = self;
-        let tables = &Tables { compiled: &plan.table_rows, replacements: &setting.replacements };
+        let tables =
+            &Tables { compiled: &plan.table_rows, replacements: &setting.replacements, times: &setting.table_times };
         let context = &mut Context { event, watermarks, sources, tables, health };
         let emit = &mut |context: &mut Context, batch| match output(name, plan, batch, context.sources) {
             Ok(output) => outputs.push(output),
@@ -121,7 +144,7 @@ impl Rule {
             Event::Rows(_) => root.read(context, emit),
             _ => drop(root.advance(context, emit)),
         }
-        self.keep_within(setting.state_budget);
+        self.keep_within(self.state_budget.unwrap_or(setting.state_budget));
     }
 
     /// Starting afresh, as a new rule would, is the one way to shed state that leaves all operators in agreement.
@@ -154,6 +177,12 @@ impl Rule {
         Ok([MAGIC, &FORMAT.to_le_bytes()[..], blake3::hash(&body).as_bytes(), &body].concat())
     }
 
+    pub fn state_digests(&self) -> Result<Vec<u128>, EngineError> {
+        let mut digests = Vec::new();
+        self.root.state_digests(&mut digests)?;
+        Ok(digests)
+    }
+
     pub fn restore(&mut self, bytes: &[u8]) -> Result<(), EngineError> {
         let (format, rest) =
             bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(EngineError::DamagedState)?;
@@ -166,6 +195,8 @@ impl Rule {
             return Err(EngineError::ChangedPlan);
         }
         self.shared = saved.shared;
+        // A watermark would turn its late rows away.
+        self.shared.watermarks.retain(|_, _| !self.plan.is_stateless());
         Ok(self.root.restore(&mut saved.operators.into_iter().map(|state| state.0))?)
     }
 }

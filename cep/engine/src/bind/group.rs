@@ -107,7 +107,7 @@ impl Binder<'_> {
         if relation.clocks[&key].offsets.is_none() {
             self.order_by_time(relation, &key);
         }
-        let offset = relation.clocks[&key].offsets.map_or(0, |(least, _)| least);
+        let (offset, greatest_offset) = relation.clocks[&key].offsets.unwrap_or_default();
         // Otherwise each group comes whole and is given straight out, so the clocks hold as they are.
         if !relation.node.is_ordered() || relation.clocks[&key] != Clock::EXACT {
             relation.node.sort_within_windows();
@@ -115,6 +115,6 @@ impl Binder<'_> {
         }
         let window = self.windows.iter().find(|window| window.end == key && window.grid.is_some());
         let (grid, start) = (window.and_then(|window| window.grid), window.map(|window| window.start.clone()));
-        Closing { key, offset, grid, start, is_sliced: false }
+        Closing { key, offset, greatest_offset, grid, start, is_sliced: false }
     }
 }

@@ -100,6 +100,11 @@ impl Operator for AsOf {
         postcard::to_stdvec(&(self.waiting[LEFT].save()?, self.waiting[RIGHT].save()?, &self.latest, self.latest_bytes))
     }
 
+    fn state_digest(&self) -> postcard::Result<u128> {
+        let waiting = self.waiting[LEFT].state_digest()?.wrapping_add(self.waiting[RIGHT].state_digest()?);
+        Ok(waiting.wrapping_add(super::digest_of_parts(self.latest.iter())?))
+    }
+
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
         let (left, right): (Vec<u8>, Vec<u8>);
         (left, right, self.latest, self.latest_bytes) = postcard::from_bytes(saved)?;

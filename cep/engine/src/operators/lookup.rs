@@ -1,4 +1,4 @@
-//! A join with reference tables. Each row sees them as they stood at its own event time.
+//! A join with reference tables. Each row sees them as they stood when it arrived, or else at its own event time.
 
 use std::collections::VecDeque;
 
@@ -97,9 +97,9 @@ impl Lookup {
         Ok(Index { version, columns: rows.columns, finder })
     }
 
-    /// Joins rows that all see one version of the tables.
-    fn join(&mut self, batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
-        self.prepare(batch.times[0], context)?;
+    /// Joins rows that all see the tables as they stood at `time`.
+    fn join(&mut self, batch: Batch, time: i64, context: &mut Context, emit: Emit) -> Result<()> {
+        self.prepare(time, context)?;
         let (Self { pairing, .. }, index) = (&*self, &self.indexes[0]);
         let keys = Keys::new(&batch, &pairing.keys[LEFT]);
         let places =
@@ -146,14 +146,22 @@ impl Lookup {
 
 impl Operator for Lookup {
     fn push(&mut self, _: usize, batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
-        if context.tables.replacements.is_empty() {
-            return self.join(batch, context, emit);
+        if !self.table_names.iter().any(|name| context.tables.replacements.contains_key(name)) {
+            return self.join(batch, i64::MIN, context, emit);
         }
         let mut by_version = std::collections::BTreeMap::<_, Vec<u32>>::new();
-        for (time, row) in batch.times.iter().zip(0..) {
-            by_version.entry(self.version_start(context.tables, *time)).or_default().push(row);
+        for (row, event_time) in batch.times.iter().copied().enumerate() {
+            let time = match (context.tables.noted_time(batch.origins.get(row), context.sources), context.event) {
+                (None, _) => event_time,
+                // A long window cites only its first rows, and must not keep to the tables of their day.
+                (Some(noted), Event::Progress) => noted.max(event_time),
+                (Some(noted), _) => noted,
+            };
+            by_version.entry(self.version_start(context.tables, time)).or_default().push(row as u32);
         }
-        by_version.values().try_for_each(|rows| self.join(batch.take(rows)?, context, emit))
+        by_version
+            .iter()
+            .try_for_each(|(start, rows)| self.join(batch.take(rows)?, start.unwrap_or(i64::MIN), context, emit))
     }
 }
 

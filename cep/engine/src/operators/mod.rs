@@ -17,6 +17,7 @@ mod sessions;
 mod sort;
 mod stage;
 mod stateless;
+mod tables;
 mod ticks;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 
 pub use self::evaluate::Expression;
 pub use self::stage::Stage;
+pub use self::tables::{Replacements, TableTimes, Tables};
 use crate::data::{Batch, Selection, Sources};
 use crate::plan::Column;
 
@@ -55,6 +57,11 @@ trait Operator: Send {
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
         Ok(Vec::new())
+    }
+
+    /// The same for two operators that hold the same, in whatever order.
+    fn state_digest(&self) -> postcard::Result<u128> {
+        self.save().map(|saved| digest(&saved))
     }
 
     fn restore(&mut self, _saved: &[u8]) -> postcard::Result<()> {
@@ -115,23 +122,10 @@ pub struct Arrival<'a> {
     pub batch: &'a RecordBatch,
     pub source: u32,
     pub first_sequence: u64,
+    /// Each row's own number, if they do not follow from the first.
+    pub sequences: Option<&'a [u64]>,
     /// The rows that the rule is to see, if not all.
     pub selection: Option<Selection<'a>>,
-}
-
-/// Each replaced table's rows, by the event time from which they apply.
-pub type Replacements = BTreeMap<String, BTreeMap<i64, RecordBatch>>;
-
-pub struct Tables<'a> {
-    pub compiled: &'a BTreeMap<String, RecordBatch>,
-    pub replacements: &'a Replacements,
-}
-
-impl Tables<'_> {
-    fn at(&self, name: &str, time: i64) -> Option<&RecordBatch> {
-        let replacement = self.replacements.get(name).and_then(|versions| versions.range(..=time).next_back());
-        replacement.map(|(_, rows)| rows).or_else(|| self.compiled.get(name))
-    }
 }
 
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -146,6 +140,16 @@ impl Health {
         self.faults += 1;
         self.last_fault = Some(format!("{:.300}", cause.to_string()));
     }
+}
+
+/// Digests of the parts of a state are added up, so that their order does not count.
+fn digest(bytes: &[u8]) -> u128 {
+    let hash = blake3::hash(bytes);
+    u128::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
+}
+
+fn digest_of_parts<T: serde::Serialize>(mut parts: impl Iterator<Item = T>) -> postcard::Result<u128> {
+    parts.try_fold(0, |sum: u128, part| Ok(sum.wrapping_add(digest(&postcard::to_stdvec(&part)?))))
 }
 
 fn position(columns: &[Column], wanted: &Column) -> Result<usize> {

@@ -156,6 +156,10 @@ impl Operator for OverWindow {
         self.partitions.save(|partition| partition)
     }
 
+    fn state_digest(&self) -> postcard::Result<u128> {
+        self.partitions.digest(|partition| partition)
+    }
+
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
         self.partitions.restore(saved, |partition| partition)
     }

@@ -31,7 +31,7 @@ impl Operator for FeedScan {
         if arrival.feed != self.feed {
             return Ok(());
         }
-        let Arrival { batch, source, first_sequence, selection, .. } = arrival;
+        let Arrival { batch, source, first_sequence, sequences, selection, .. } = arrival;
         let times = batch.column_by_name(&self.time_field);
         let times = times.ok_or_else(|| exec_datafusion_err!("`{}` came without `{}`", self.feed, self.time_field))?;
         let converted;
@@ -44,7 +44,10 @@ impl Operator for FeedScan {
         };
 
         let (columns, values) = (columns(batch, &self.fields, selection)?, times.values());
-        let origins = Origins::consecutive(RowId { source, sequence: first_sequence }, values.len());
+        let origins = match sequences {
+            Some(sequences) => Origins::of(sequences.iter().map(|sequence| RowId { source, sequence: *sequence })),
+            None => Origins::consecutive(RowId { source, sequence: first_sequence }, values.len()),
+        };
         let rows = match selection {
             None => Batch { columns, times: values.to_vec(), origins },
             Some(Selection { rows, .. }) => {

@@ -94,6 +94,10 @@ impl Operator for SessionWindows {
         self.open.save(|session| session)
     }
 
+    fn state_digest(&self) -> postcard::Result<u128> {
+        self.open.digest(|session| session)
+    }
+
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
         self.open.restore(saved, |session| session)
     }

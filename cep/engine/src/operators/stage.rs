@@ -96,6 +96,11 @@ impl Stage {
         self.inputs.iter().try_for_each(|input| input.save(states))
     }
 
+    pub fn state_digests(&self, digests: &mut Vec<u128>) -> postcard::Result<()> {
+        digests.push(self.operator.state_digest()?);
+        self.inputs.iter().try_for_each(|input| input.state_digests(digests))
+    }
+
     pub fn restore(&mut self, states: &mut dyn Iterator<Item = &[u8]>) -> postcard::Result<()> {
         self.operator.restore(states.next().ok_or(postcard::Error::DeserializeUnexpectedEnd)?)?;
         self.inputs.iter_mut().try_for_each(|input| input.restore(states))

@@ -1,9 +1,13 @@
 //! A compiled rule.
 
+mod dependence;
 mod grid;
+mod identity;
 mod node;
+mod partitioning;
 mod program;
 mod scalar;
+mod silence;
 mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +20,8 @@ use citypro_model::schema::shape_type;
 use citypro_model::time::Span;
 use citypro_sql::places::is_shape;
 
+pub use self::dependence::Dependence;
+pub use self::identity::{CitedRows, Identity};
 pub(crate) use self::node::Node;
 pub(crate) use self::program::{Program, Successors};
 pub(crate) use self::scalar::{Column, Scalar};
@@ -30,9 +36,10 @@ pub struct Plan {
     pub(crate) outputs: Vec<usize>,
     /// The rows of its tables when it was compiled.
     pub(crate) table_rows: BTreeMap<String, RecordBatch>,
-    /// For the feeds whose late rows it takes.
+    /// For the feeds whose rows it keeps for that much longer, so that late ones find their partners.
     pub(crate) late_horizons: BTreeMap<String, i64>,
     pub(crate) fingerprint: [u8; 16],
+    is_stateless: bool,
     schema: SchemaRef,
     pseudonym_keys: Vec<Option<String>>,
     feeds: Vec<String>,
@@ -55,9 +62,9 @@ impl Plan {
                 _ => {}
             }
         }
-        let takes_late_rows = root.walk_streams().iter().all(|node| node.step.takes_late_rows());
-        let horizon =
-            |feed: &String| Some((feed.clone(), catalog.feeds[feed].late_horizon.filter(|_| takes_late_rows)?));
+        let is_monotonic = root.walk_streams().iter().all(|node| node.step.is_monotonic());
+        let is_stateless = root.walk_streams().iter().all(|node| node.step.state().is_none());
+        let horizon = |feed: &String| Some((feed.clone(), catalog.feeds[feed].late_horizon.filter(|_| is_monotonic)?));
         let field = |(name, column): &(String, Column)| {
             Field::new(name, if is_shape(&column.data_type) { shape_type() } else { column.data_type.clone() }, true)
         };
@@ -72,6 +79,7 @@ impl Plan {
             fingerprint: std::array::from_fn(|index| hash.as_bytes()[index]),
             feeds: feeds.into_iter().collect(),
             tables: table_rows.keys().cloned().collect(),
+            is_stateless,
             pseudonym_keys,
             table_rows,
             root: Arc::new(root),
@@ -81,6 +89,15 @@ impl Plan {
     /// The feeds that it reads, through any views and other rules, in order of name.
     pub fn feeds(&self) -> &[String] {
         &self.feeds
+    }
+
+    /// The fields of a feed that it reads, in order of name.
+    pub fn fields_read(&self, feed: &str) -> Vec<String> {
+        let fields = self.root.walk_streams().into_iter().flat_map(|node| match &node.step {
+            Step::Scan { feed: own, fields, .. } if own == feed => &fields[..],
+            _ => &[],
+        });
+        BTreeSet::from_iter(fields.map(|(_, name)| name.clone())).into_iter().collect()
     }
 
     /// The reference tables that it reads, in order of name.
@@ -100,7 +117,12 @@ impl Plan {
 
     /// Whether each row's results depend on no other row.
     pub fn is_stateless(&self) -> bool {
-        self.root.walk_streams().iter().all(|node| node.step.state().is_none())
+        self.is_stateless
+    }
+
+    /// Whether rows of `feed` that are marked [`WithinHorizon`](crate::Timeliness::WithinHorizon) reach it.
+    pub fn takes_late_rows(&self, feed: &str) -> bool {
+        self.is_stateless || self.late_horizons.contains_key(feed)
     }
 
     /// A rough cost for each row, from its steps alone, where a bare scan is 1. It knows nothing of the data.
@@ -127,7 +149,7 @@ impl Plan {
 
 impl Step {
     /// A late row adds results to these steps, and changes none that they have given.
-    fn takes_late_rows(&self) -> bool {
+    fn is_monotonic(&self) -> bool {
         match self {
             Self::Join(join) => join.matching.kind == JoinKind::Inner,
             Self::Retime { .. } => true,

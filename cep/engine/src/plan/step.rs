@@ -113,11 +113,13 @@ pub struct Group {
     pub aggregates: Vec<(Column, (Aggregate, Column))>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Closing {
     pub key: Column,
     /// The least that the key can be, less the row's event time.
     pub offset: i64,
+    /// And the greatest.
+    pub greatest_offset: i64,
     /// The grid whose windows end at the key, if there is one.
     pub grid: Option<Grid>,
     /// The column for the start of those windows.
@@ -125,6 +127,16 @@ pub struct Closing {
     /// The input has each row once, in a slice as long as the grid's slide, and each window is put together from its
     /// slices.
     pub is_sliced: bool,
+}
+
+/// `greatest_offset` follows from the rest of the plan, and is left out of its fingerprint.
+impl std::fmt::Debug for Closing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { key, offset, greatest_offset: _, grid, start, is_sliced } = self;
+        let mut fields = f.debug_struct("Closing");
+        fields.field("key", key).field("offset", offset).field("grid", grid).field("start", start);
+        fields.field("is_sliced", is_sliced).finish()
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -170,6 +170,10 @@ impl Operator for IntervalJoin {
         postcard::to_stdvec(&self.sides)
     }
 
+    fn state_digest(&self) -> postcard::Result<u128> {
+        Ok(self.sides[LEFT].digest()?.wrapping_add(self.sides[RIGHT].digest()?.rotate_left(1)))
+    }
+
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
         postcard::from_bytes(saved).map(|sides| self.sides = sides)
     }

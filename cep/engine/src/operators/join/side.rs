@@ -41,6 +41,11 @@ impl Side {
         self.rows.insert(handle, held);
     }
 
+    /// Leaves out the handles, which count every row that has ever been held.
+    pub fn digest(&self) -> postcard::Result<u128> {
+        crate::operators::digest_of_parts(self.rows.values())
+    }
+
     pub fn remove(&mut self, handle: Handle) -> Option<Held> {
         let held = self.rows.remove(&handle)?;
         self.bytes -= held.bytes();

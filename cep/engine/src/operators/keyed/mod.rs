@@ -188,6 +188,10 @@ impl<S: KeyState> Keyed<S> {
         postcard::to_stdvec(&Vec::from_iter(self.live_slots().map(|slot| (&slot.key[..], saved_form(&slot.state)))))
     }
 
+    pub fn digest<'a, T: Serialize>(&'a self, saved_form: impl Fn(&'a S) -> T) -> postcard::Result<u128> {
+        super::digest_of_parts(self.live_slots().map(|slot| (&slot.key[..], saved_form(&slot.state))))
+    }
+
     pub fn restore<T: DeserializeOwned>(&mut self, saved: &[u8], state_of: impl Fn(T) -> S) -> postcard::Result<()> {
         let entries: Vec<(&[u8], T)> = postcard::from_bytes(saved)?;
         entries.into_iter().for_each(|(key, saved)| self.update(key, |state| *state = state_of(saved)));

@@ -155,6 +155,10 @@ impl Operator for Recognizer {
         self.partitions.save(|partition| partition.save(&self.layout))
     }
 
+    fn state_digest(&self) -> postcard::Result<u128> {
+        self.partitions.digest(|partition| partition.save(&self.layout))
+    }
+
     fn restore(&mut self, saved: &[u8]) -> postcard::Result<()> {
         self.partitions.restore(saved, |partition| Partition::restore(partition, &self.layout))
     }
