@@ -39,6 +39,8 @@ enum Benchmark {
     Edge(platform::Size),
     /// From a socket to stored and queryable, and memory over ten minutes
     EndToEnd(platform::end_to_end::Options),
+    /// The same path, with one row in a hundred late
+    LateRows(platform::Size),
     /// From a socket to a client's live stream of alerts
     Latency(platform::latency::Options),
     /// Queries over 50 million stored events, against DuckDB
@@ -63,6 +65,7 @@ impl Benchmark {
             Self::Placement(options) => placement::run(options).await,
             Self::Edge(size) => platform::edge::run(size).await,
             Self::EndToEnd(options) => platform::end_to_end::run(options).await,
+            Self::LateRows(size) => platform::late_rows::run(size).await,
             Self::Latency(options) => platform::latency::run(options).await,
             Self::Queries(options) => platform::queries::run(options).await,
             Self::ManyEdges(options) => platform::growth::run(options).await,

@@ -4,6 +4,7 @@ pub mod edge;
 pub mod end_to_end;
 mod floor;
 pub mod growth;
+pub mod late_rows;
 pub mod latency;
 mod provider;
 pub mod queries;

@@ -12,13 +12,14 @@ use citypro_model::time;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-/// One row stands for a millisecond, so event time soon runs ahead of the clock.
-pub const CONTRACT: &str = "feed = 'trades'\ntime = 'at'\nclock_skew = '365d'\nfields = [
+pub const CONTRACT: &str = "feed = 'trades'\ntime = 'at'\nfields = [
     { name = 'at', type = 'timestamp', format = 'epoch_ms' }, { name = 'symbol', type = 'text' },
     { name = 'account', type = 'int' }, { name = 'kind', type = 'text' }, { name = 'price', type = 'float' }]";
 
 const TICK: Duration = Duration::from_millis(1);
 const ROWS_PER_WRITE: u64 = 4096;
+/// How far behind its place a late row is stamped: more than any `lateness` that an edge would learn.
+const LATE_BY_SECONDS: u64 = 20 * 60;
 
 /// What follows the time in a row. They repeat, so that making rows costs the machine little.
 static TAILS: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -30,10 +31,11 @@ static TAILS: LazyLock<Vec<String>> = LazyLock::new(|| {
     };
     (0..300_007).map(|_| tail()).collect()
 });
-/// The event time of the first row, in seconds.
+/// The event time of the first row, in seconds. A row stands for a millisecond, and no watermark passes the clock, so it
+/// lies well in the past.
 static START: LazyLock<u64> = LazyLock::new(|| {
     let now = (time::now() / time::MICROS_PER_SECOND).cast_unsigned();
-    now.next_multiple_of(3600)
+    (now - 100 * 86_400).next_multiple_of(3600)
 });
 
 fn tail(symbol: u32, account: u64, kind: &str, cents: u32) -> String {
@@ -47,12 +49,18 @@ pub fn time_of(row: u64) -> u64 {
 }
 
 pub fn write_rows(rows: Range<u64>, bytes: &mut Vec<u8>) {
-    let mut head = String::new();
+    write_some_late(rows, None, bytes);
+}
+
+fn write_some_late(rows: Range<u64>, one_late_in: Option<u64>, bytes: &mut Vec<u8>) {
+    let (mut head, mut late_head) = (String::new(), String::new());
     for row in rows {
         if head.is_empty() || row % 1000 == 0 {
             head = format!("{{\"at\":{}", time_of(row) / 1000);
+            late_head = format!("{{\"at\":{}", time_of(row) / 1000 - LATE_BY_SECONDS);
         }
-        bytes.extend_from_slice(head.as_bytes());
+        let is_late = one_late_in.is_some_and(|count| row % count == count - 1);
+        bytes.extend_from_slice(if is_late { &late_head } else { &head }.as_bytes());
         bytes.extend([100, 10, 1].map(|place| b'0' + (row / place % 10) as u8));
         bytes.extend_from_slice(TAILS[row as usize % TAILS.len()].as_bytes());
     }
@@ -92,6 +100,7 @@ pub struct Provider {
     /// The workload's next row.
     next: u64,
     pub sent: u64,
+    one_late_in: Option<u64>,
 }
 
 impl Provider {
@@ -101,7 +110,11 @@ impl Provider {
         socket.set_nodelay(true)?;
         let replies = BufReader::new(socket.try_clone()?);
         let last_word = thread::spawn(|| replies.lines().map_while(Result::ok).last());
-        Ok(Self { socket, last_word, next: 0, sent: 0 })
+        Ok(Self { socket, last_word, next: 0, sent: 0, one_late_in: None })
+    }
+
+    pub fn with_one_late_in(self, count: u64) -> Self {
+        Self { one_late_in: Some(count), ..self }
     }
 
     pub fn skip_to(self, row: u64) -> Self {
@@ -136,7 +149,7 @@ impl Provider {
 
     fn send_up_to(&mut self, end: u64, probe: Option<u64>) -> anyhow::Result<()> {
         let mut bytes = Vec::with_capacity(100 * (end - self.next + 1) as usize);
-        write_rows(self.next..end, &mut bytes);
+        write_some_late(self.next..end, self.one_late_in, &mut bytes);
         if let Some(number) = probe {
             write!(bytes, "{{\"at\":{}{}", time_of(end), tail(0, number, "X", 0))?;
         }

@@ -16,10 +16,10 @@ use super::provider::{CONTRACT, Provider};
 const BUSY: &str = "SELECT symbol, COUNT(*) AS trades FROM TUMBLE(trades, at, INTERVAL '10' MINUTE)
                     GROUP BY symbol, window_start HAVING COUNT(*) > 30000";
 const ROWS_PER_WINDOW: u64 = 600_000;
-/// The contract's default `lateness`.
+/// The least `lateness` that an edge learns.
 const ROWS_OF_LATENESS: u64 = 5_000;
 const PROBE: &str = "SELECT account FROM trades WHERE kind = 'X'";
-const POLL: Duration = Duration::from_millis(50);
+pub const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub struct Layout<'a> {
@@ -101,10 +101,15 @@ impl Site {
 
     /// Waits for the alert of each window that is closed once every edge has sent this many rows.
     pub async fn has_alerted(&self, rows: u64) {
-        let windows = rows.saturating_sub(ROWS_OF_LATENESS + 1) / ROWS_PER_WINDOW;
+        let windows = rows_in_closed_windows(rows) / ROWS_PER_WINDOW;
         citypro_testing::settles_at(windows, async || self.api.get("alerts?rule=busy&limit=1").await["total"].take())
             .await;
     }
+}
+
+/// How many of this many rows are in windows that they close.
+pub const fn rows_in_closed_windows(rows: u64) -> u64 {
+    rows.saturating_sub(ROWS_OF_LATENESS + 1) / ROWS_PER_WINDOW * ROWS_PER_WINDOW
 }
 
 /// Rows that close this many windows, and no more.
