@@ -148,45 +148,45 @@ async fn separate_processes_on_kafka_and_postgres_give_the_known_pairs_through_k
 
 #[tokio::test]
 #[ignore = "needs public data"]
-async fn police_reports_sent_as_they_were_filed_still_pair_within_the_late_horizon() {
-    for has_horizon in [true, false] {
-        let example = example();
-        let rewrite = |name: &str, from: &str, to: &str| {
-            let (path, text) = (example.path().join(name), fs::read_to_string(example.path().join(name)).unwrap());
-            assert!(text.contains(from));
-            fs::remove_file(&path).and_then(|()| fs::write(&path, text.replace(from, to))).unwrap();
-        };
-        let file_source = r#"{ type = "file", path = "data/police_incidents*.csv", complete = true }"#;
-        rewrite("city.toml", file_source, r#"{ type = "http", listen = "127.0.0.1:0" }"#);
-        rewrite(
-            "police_incidents.toml",
-            r#"late_horizon = "7d""#,
-            if has_horizon { r#"late_horizon = "500d""# } else { "" },
-        );
+async fn police_reports_sent_as_they_were_filed_give_every_pair_within_the_default_horizon() {
+    let example = example();
+    let (path, city) =
+        (example.path().join("city.toml"), fs::read_to_string(example.path().join("city.toml")).unwrap());
+    let file_source = r#"{ type = "file", path = "data/police_incidents*.csv", complete = true }"#;
+    assert!(city.contains(file_source));
+    fs::remove_file(&path).unwrap();
+    fs::write(&path, city.replace(file_source, r#"{ type = "http", listen = "127.0.0.1:0" }"#)).unwrap();
+    assert!(!fs::read_to_string(example.path().join("police_incidents.toml")).unwrap().contains("late"));
 
-        let export = fs::read_to_string(example.path().join(POLICE_EXPORT)).unwrap();
-        let mut lines: Vec<_> = export.lines().collect();
-        let filed_at = |line: &&str| {
-            chrono::NaiveDateTime::parse_from_str(line.split(',').nth(5).unwrap(), "%Y/%m/%d %I:%M:%S %p").unwrap()
-        };
-        lines[1..].sort_by_cached_key(filed_at);
-        let up = Server::start(example.path(), "up city.toml");
-        up.post_rows("police_incidents", lines.join("\n")).await;
-        let api = up.api().await;
-        if has_horizon {
-            settles_at(expected_pairs(), async || {
-                pairs(
-                    api.items("results?purpose=test&limit=1000")
-                        .await
-                        .into_iter()
-                        .map(|mut result| result["data"].take()),
-                )
-            })
-            .await;
-        } else {
-            let is_told =
-                async || api.feed("police_incidents").await["problems"].to_string().contains("`late_horizon`");
-            citypro_testing::eventually("the agency is told which setting mends it", is_told).await;
-        }
+    let export = fs::read_to_string(example.path().join(POLICE_EXPORT)).unwrap();
+    let mut lines: Vec<_> = export.lines().collect();
+    let (header, reports) = lines.split_first_mut().unwrap();
+    let cell = |line: &str, column: usize| line.split(',').nth(column).unwrap().to_owned();
+    let time = |line: &str, column| {
+        chrono::NaiveDateTime::parse_from_str(&cell(line, column), "%Y/%m/%d %I:%M:%S %p").unwrap()
+    };
+    reports.sort_by_cached_key(|line| time(line, 5));
+    let (mut latest, mut late, mut within_horizon) = (chrono::NaiveDateTime::MIN, BTreeSet::new(), BTreeSet::new());
+    for line in reports.iter() {
+        latest = latest.max(time(line, 0));
+        late.extend((latest - time(line, 0) > chrono::TimeDelta::minutes(15)).then(|| cell(line, 6)));
+        within_horizon.extend((latest - time(line, 0) <= chrono::TimeDelta::days(7)).then(|| cell(line, 6)));
     }
+    let is_of = |rows: &BTreeSet<String>, pair: &String| {
+        rows.contains(pair.parse::<Value>().unwrap()[1].to_string().trim_matches('"'))
+    };
+    let mut expected = expected_pairs();
+    expected.retain(|pair| is_of(&within_horizon, pair));
+    let of_late_rows = expected.iter().filter(|pair| is_of(&late, pair)).count();
+    println!("{} pairs are within the horizon, and {of_late_rows} of those have a late row", expected.len());
+    assert!(of_late_rows > 0);
+
+    let up = Server::start(example.path(), "up city.toml");
+    for some in reports.chunks(100) {
+        up.post_rows("police_incidents", format!("{header}\n{}", some.join("\n"))).await;
+    }
+    let api = up.api().await;
+    let results =
+        async || api.items("results?purpose=test&limit=1000").await.into_iter().map(|mut own| own["data"].take());
+    settles_at(expected, async || pairs(results().await)).await;
 }

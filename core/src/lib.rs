@@ -7,6 +7,7 @@ mod alerts;
 mod audit;
 mod city;
 mod cluster;
+mod corrections;
 mod erasure;
 mod error;
 mod federation;
@@ -20,6 +21,7 @@ mod peers;
 mod postgres;
 mod query;
 mod registry;
+mod replay;
 mod repository;
 mod retention;
 mod topics;
@@ -65,6 +67,7 @@ pub struct Core {
     identity: identity::Identity,
     looks: audit::RecentLooks,
     queries: query::Limits,
+    corrector: corrections::Corrector,
     /// These only spare a wait. Another core's changes are found by polling.
     alerts_changed: watch::Sender<()>,
     registry_changed: watch::Sender<()>,
@@ -95,6 +98,7 @@ impl Core {
             started_at: citypro_model::time::now(),
             looks: audit::RecentLooks::default(),
             queries: query::Limits::default(),
+            corrector: corrections::Corrector::default(),
             alerts_changed: watch::Sender::default(),
             registry_changed: watch::Sender::default(),
             store,
@@ -105,6 +109,7 @@ impl Core {
         };
         topics::check_broker(&core.store, core.broker.is_kafka()).await?;
         repository::check_files(&core).await?;
+        registry::outline_migrated_versions(&core).await?;
         core.apply_city().await?;
         core.entitle_first_user().await?;
         Ok(Arc::new(core))
@@ -116,7 +121,7 @@ impl Core {
             tokio::join!(
                 alerts::keep_storing(&self),
                 alerts::keep_watch(&self),
-                alerts::keep_withdrawing(&self),
+                corrections::keep_correcting(&self),
                 repository::keep_storing(&self),
                 retention::keep_enforcing(&self)
             )

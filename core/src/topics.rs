@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use citypro_broker::{Broker, Message, Subscription, Topic};
+use citypro_broker::{Broker, BrokerError, Message, Topic};
 use citypro_model::position::FeedPosition;
 use citypro_store::{Store, json};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use sqlx::AnyConnection;
 use tokio::time::{Instant, timeout_at};
 
@@ -76,7 +76,11 @@ pub async fn advance(
 }
 
 /// Waits for a message, and takes with it those that come within `linger`, up to about `bytes`.
-pub async fn next_run(messages: &mut Subscription, linger: Duration, bytes: usize) -> anyhow::Result<Vec<Message>> {
+pub async fn next_run(
+    messages: &mut (impl Stream<Item = Result<Message, BrokerError>> + Unpin),
+    linger: Duration,
+    bytes: usize,
+) -> anyhow::Result<Vec<Message>> {
     let mut run = vec![messages.next().await.context("the broker stopped sending")??];
     let (deadline, mut taken) = (Instant::now() + linger, run[0].payload.len());
     while taken < bytes {

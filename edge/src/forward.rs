@@ -211,7 +211,8 @@ pub async fn journal_what_was_sent(edge: &Edge) -> anyhow::Result<()> {
         let before = journalled.insert(format!("{unit} of {subject}"), sent).unwrap_or(0);
         if sent > before {
             let (journal, subject) = (edge.journal.clone(), subject.to_owned());
-            blocking(move || journal.record("send", &subject, &format!("{} {unit}", sent - before))).await?;
+            let also = if unit == "rows" { "" } else { " or of progress" };
+            blocking(move || journal.record("send", &subject, &format!("{} {unit}{also}", sent - before))).await?;
         }
     }
     edge.notebook.note(JOURNALLED, &journalled).await

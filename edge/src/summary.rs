@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::{Delivery, row_id};
-use crate::feed::Feed;
+use crate::feed::{Feed, Problem};
 use crate::notebook::Notebook;
 use crate::settings::FeedSettings;
 
@@ -115,7 +115,7 @@ impl Summary {
             ..Definitions::default()
         };
         let rule = RuleVersion { id: format!("{RULE_PREFIX}{name}-{}", query.fingerprint), version: 1 };
-        let rules = vec![AssignedRule { name, rule, start: BTreeMap::new(), go_on_after: None }];
+        let rules = vec![AssignedRule::new(name, rule)];
         let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to)), notebook.clone());
         Self { summarised, assignment: Arc::new(Assignment { revision: 0, definitions, rules }), runner }
     }
@@ -149,7 +149,14 @@ impl IntoFeed {
 #[async_trait]
 impl Publisher for IntoFeed {
     async fn publish(&self, _: &Topic, payload: Bytes) -> Result<(), BrokerError> {
-        self.0.deliver(self.read(&payload).map_err(|error| BrokerError::Remote(format!("{error:#}")))?).await;
+        let unreadable = |error: anyhow::Error| BrokerError::Remote(format!("{error:#}"));
+        let progress = results::decode_progress(&payload).map_err(|error| unreadable(error.into()))?;
+        if progress.is_empty() {
+            self.0.deliver(self.read(&payload).map_err(unreadable)?).await;
+        } else if progress.iter().any(|own| !own.gaps.is_empty()) {
+            let text = "Some rows came too late to be summed up. Raise `lateness` in the summarised feed's contract.";
+            self.0.set_problem(Problem::InputSkipped, Some(text.into()));
+        }
         Ok(())
     }
 }

@@ -108,7 +108,7 @@ impl CoreLink for TestCity {
         assignment.definitions.rules = self.rules.lock().unwrap().clone();
         for name in assignment.definitions.rules.keys() {
             let rule = RuleVersion { id: name.clone(), version: 1 };
-            assignment.rules.push(AssignedRule { name: name.clone(), rule, start: BTreeMap::new(), go_on_after: None });
+            assignment.rules.push(AssignedRule::new(name.clone(), rule));
         }
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
         let refused_feeds = self.refused_feeds.lock().unwrap().clone();

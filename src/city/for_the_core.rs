@@ -32,6 +32,7 @@ impl LoadedCity {
                     start,
                     reports,
                     go_on_after: rule.go_on_after,
+                    state_budget_mib: rule.state_budget_mib,
                     engine: rule.engine.clone(),
                 },
             ))

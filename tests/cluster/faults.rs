@@ -138,20 +138,28 @@ async fn force_moves(api: &Api, rules: &[String], first: usize, to: &str) {
     }
 }
 
-/// Each as its rule's name and its row, in order.
+/// Each as [`describe`] gives it, in order.
 pub async fn stored_alerts(api: &Api) -> Vec<String> {
+    let mut alerts = Vec::from_iter(alerts_of_forms(api).await.iter().map(describe));
+    alerts.sort();
+    alerts
+}
+
+/// Its rule's name and its row.
+pub fn describe(alert: &Value) -> String {
+    format!("{} {}", alert["rule"], alert["data"])
+}
+
+pub async fn alerts_of_forms(api: &Api) -> Vec<Value> {
     let (mut alerts, mut cursor) = (Vec::new(), String::new());
     loop {
         let page = api.get(&format!("alerts?limit=1000{cursor}")).await;
-        let of_rules = page["items"].as_array().unwrap().iter().filter(|alert| is_of_a_form(&alert["rule"]));
-        alerts.extend(of_rules.map(|alert| format!("{} {}", alert["rule"], alert["data"])));
+        alerts.extend(page["items"].as_array().unwrap().iter().filter(|alert| is_of_a_form(&alert["rule"])).cloned());
         match page["next"].as_str() {
             Some(next) => cursor = format!("&cursor={next}"),
-            None => break,
+            None => return alerts,
         }
     }
-    alerts.sort();
-    alerts
 }
 
 /// The platform raises alerts of its own too.

@@ -94,8 +94,6 @@ async fn a_rule_that_is_made_under_a_deleted_ones_name_starts_from_nothing() {
     checkpointed_past(&api, MINUTE + 1).await;
     eventually("the rows are stored", async || api.feed(&city.calls).await["stored"] == 5).await;
 
-    let edited = json!({ "sql": city.sql(COUNT).replace("MINUTE", "HOUR") });
-    assert!(api.fail(409, "PUT", "rules/count", edited).await.contains("this edit resets state"));
     api.succeed("DELETE", "rules/count", Value::Null).await;
     api.succeed("PUT", "rules/count", rule).await;
     // Once it runs, the deleted one no longer does.

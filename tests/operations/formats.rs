@@ -28,10 +28,10 @@ async fn a_later_key_checkpoint_event_file_or_database_is_refused_by_name() {
     assert!(refusal("audit verify --checkpoint copy").contains("checkpoint copy"));
 
     let store = citypro_store::Store::connect_sqlite(&core.join("citypro.sqlite")).await.unwrap();
-    let listing = "INSERT INTO agencies VALUES ('fire'); INSERT INTO feeds VALUES ('calls', 'fire', '', 1);
-                   INSERT INTO event_files VALUES ('calls/a.v2.parquet', 'calls', 0, 0, 0, 0, 0, 0, 0, 0, NULL)";
+    let listing = "INSERT INTO agencies VALUES ('fire'); INSERT INTO feeds VALUES ('calls', 'fire', '', 1, NULL);
+                   INSERT INTO event_files VALUES ('calls/a.v3.parquet', 'calls', 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL)";
     sqlx::raw_sql(listing).execute(store.pool()).await.unwrap();
-    assert!(refusal("up --listen 127.0.0.1:0").contains("calls/a.v2.parquet"));
+    assert!(refusal("up --listen 127.0.0.1:0").contains("calls/a.v3.parquet"));
 
     sqlx::raw_sql("UPDATE _sqlx_migrations SET version = 999 WHERE version = 1").execute(store.pool()).await.unwrap();
     assert!(refusal("backup saved").contains("schema version 999"));

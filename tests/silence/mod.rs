@@ -1,5 +1,8 @@
 //! Silence must mean that nothing happened: untidy feeds under default settings, on the real binary.
 
+mod edits;
+mod late_rows;
+mod rule_health;
 mod storms;
 mod unheard;
 
@@ -7,11 +10,16 @@ use std::fs;
 use std::path::Path;
 
 use citypro_model::time;
-use citypro_testing::Api;
+use citypro_testing::{Api, settles_at};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::process::Server;
+
+const COUNT: &str =
+    "SELECT COUNT(*) AS n FROM TUMBLE(calls, at, INTERVAL '10' SECOND) GROUP BY window_start, window_end";
+const UNANSWERED: &str = "SELECT id FROM calls AS c WHERE NOT EXISTS (
+    SELECT 1 FROM dispatches AS d WHERE d.id = c.id AND d.at BETWEEN c.at AND c.at + INTERVAL '5' SECOND)";
 
 /// The police's `calls` and the fire service's `dispatches`, both posted over HTTP, with nothing else set.
 struct Town {
@@ -85,4 +93,13 @@ async fn standing_ids(api: &Api, rule: &str) -> Vec<i64> {
     let mut ids = Vec::from_iter(standing(api, rule).await.iter().map(|alert| alert["data"]["id"].as_i64().unwrap()));
     ids.sort_unstable();
     ids
+}
+
+/// The start of one of [`COUNT`]'s windows, at least this long ago.
+fn window_before(millis: i64) -> i64 {
+    (now_millis() - millis) / 10_000 * 10_000
+}
+
+async fn has_stored(api: &Api, feed: &str, rows: i64) {
+    settles_at(rows, async || api.feed(feed).await["stored"].take()).await;
 }

@@ -91,9 +91,8 @@ impl Worker {
     pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<()> {
         keep_trying("joining the cluster", stop, || self.membership.join()).await;
         let (assign, assignments) = watch::channel(None);
-        let duties = async {
-            tokio::join!(self.follow_placement(&assign), self.keep_reporting(&assign), self.coordinator.run())
-        };
+        let duties =
+            async { tokio::join!(self.follow_placement(&assign), self.keep_reporting(), self.coordinator.run()) };
         tokio::select! {
             () = self.run_rules(assignments, stop) => {}
             superseded = self.membership.keep_renewing(), if !stop.is_cancelled() => return Err(superseded),
@@ -149,19 +148,17 @@ impl Worker {
         }
     }
 
-    async fn keep_reporting(&self, assigned: &watch::Sender<Option<Arc<Assignment>>>) {
+    async fn keep_reporting(&self) {
         let (mut backoff, mut told) = (Backoff::new("reporting this worker's load"), Told::default());
         loop {
-            let any_goes_on =
-                assigned.borrow().iter().flat_map(|now| &now.rules).any(|rule| rule.go_on_after.is_some());
-            match self.report(&mut told, any_goes_on).await {
+            match self.report(&mut told).await {
                 Ok(()) => sleep(self.timing.report_interval()).await,
                 Err(error) => backoff.after(error).await,
             }
         }
     }
 
-    async fn report(&self, told: &mut Told, any_goes_on: bool) -> sqlx::Result<()> {
+    async fn report(&self, told: &mut Told) -> sqlx::Result<()> {
         let mut connection = self.store.writer().await?;
         let load = self.runner.load();
         self.membership.identity.report(&mut connection, &load).await?;
@@ -175,9 +172,7 @@ impl Worker {
         let news = Vec::from_iter(news.filter(|report| self.checkpoints.holds(&report.rule)).cloned());
         assignments::record_health(&mut connection, None, &news).await?;
         told.health = reports.into_iter().map(|report| (report.rule, report.health)).collect();
-        if any_goes_on {
-            self.runner.note_heartbeats(workers::edge_heartbeats(&mut connection).await?);
-        }
+        self.runner.note_heartbeats(workers::edge_heartbeats(&mut connection).await?);
         Ok(())
     }
 }

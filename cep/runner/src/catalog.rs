@@ -7,14 +7,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use citypro_broker::rows;
-use citypro_engine::{Catalog, Feed, Plan};
+use citypro_engine::{Catalog, Engine as RuleEngine, Feed, Plan};
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
 use citypro_model::link::{Definitions, TableVersion};
 use citypro_model::name::changes_feed;
 use citypro_model::schema::timestamp_type;
 
-const CHANGED_AT: &str = "_changed_at";
+pub const CHANGED_AT: &str = "_changed_at";
 
 pub fn build(definitions: &Definitions) -> anyhow::Result<Catalog> {
     let mut catalog = Catalog::default();
@@ -49,6 +49,7 @@ pub fn add_contract(catalog: &mut Catalog, contract: &Contract) {
         name: contract.feed.clone(),
         schema: contract.schema(),
         time_column: contract.time.clone().unwrap_or_default(),
+        // Only a horizon that is stated is worth its memory. Otherwise the core corrects joins from the repository.
         late_horizon: contract.late_horizon.map(|span| span.micros()),
     });
     if contract.on_repeat == OnRepeat::Update {
@@ -58,7 +59,7 @@ pub fn add_contract(catalog: &mut Catalog, contract: &Contract) {
 }
 
 /// The feed's fields, then `_change` and `_changed_at`.
-pub(crate) fn changes_schema(contract: &Contract) -> SchemaRef {
+pub fn changes_schema(contract: &Contract) -> SchemaRef {
     let added = [Field::new("_change", DataType::Utf8, true), Field::new(CHANGED_AT, timestamp_type(), true)];
     Arc::new(Schema::new(contract.schema().fields().iter().cloned().chain(added.map(Arc::new)).collect::<Vec<_>>()))
 }
@@ -67,6 +68,30 @@ pub(crate) fn changes_schema(contract: &Contract) -> SchemaRef {
 pub fn source_feeds(plan: &Plan, definitions: &Definitions) -> Vec<String> {
     let is_read = |name: &&String| plan.feeds().iter().any(|read| read == *name || *read == changes_feed(name));
     definitions.feeds.keys().filter(is_read).cloned().collect()
+}
+
+/// The feed that holds the rows of one of a plan's tables: itself, or the one whose revisions it is.
+pub fn source_feed<'a>(table: &str, definitions: &'a Definitions) -> Option<&'a String> {
+    let own = definitions.feeds.get_key_value(table).map(|(name, _)| name);
+    own.or_else(|| definitions.feeds.keys().find(|name| changes_feed(name) == table))
+}
+
+/// Gives an engine every replacement of these tables.
+pub fn replace_tables(engine: &mut RuleEngine, tables: &[String], definitions: &Definitions) -> anyhow::Result<()> {
+    for name in tables {
+        for later in definitions.tables.get(name).into_iter().flatten().skip(1) {
+            engine.replace_table(name, decode_table(later)?, later.applies_from)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn encode_state(state: &[u8]) -> String {
+    BASE64_STANDARD.encode(state)
+}
+
+pub(crate) fn decode_state(state: &str) -> anyhow::Result<Vec<u8>> {
+    Ok(BASE64_STANDARD.decode(state)?)
 }
 
 pub fn encode_table(table: &RecordBatch) -> anyhow::Result<String> {

@@ -22,7 +22,7 @@ use crate::outbox::Outbox;
 use crate::preparation::{Preparation, Prepared};
 use crate::readers::ReaderId;
 use crate::rule_set::RuleSet;
-use crate::{Runner, Settings, Standing, TENDING_INTERVAL, going_on};
+use crate::{Runner, Settings, Standing, TENDING_INTERVAL, gaps, going_on};
 
 /// Checkpoints come less often if they would take more of the time than this. Large state must not starve its rules.
 const CHECKPOINTS_SHARE: f64 = 0.1;
@@ -135,10 +135,11 @@ impl<'a> Driver<'a> {
             rules.hold_the_overgrown(settings.holding_bytes, &log);
             let lanes = rules.lanes.iter_mut();
             let unconfirmed = Vec::from_iter(lanes.flat_map(|lane| going_on::tend(lane, &rules.readers, &heartbeats)));
-            (unconfirmed, rules.load(settings.averaging))
+            let waits = rules.lanes.iter().flat_map(|lane| lane.waits(&rules.readers)).collect();
+            (unconfirmed, waits, rules.load(settings.averaging))
         };
         self.rules.readers.catch_arrivals().await;
-        let (unconfirmed, mut load) = self.with_rules(tending).await;
+        let (unconfirmed, waits, mut load) = self.with_rules(tending).await;
         (load.cpu_seconds, load.received_bytes) = (self.budget.spent_seconds, self.received_bytes);
         load.checkpoint_seconds = self.checkpoint_took.as_secs_f64();
         {
@@ -149,6 +150,7 @@ impl<'a> Driver<'a> {
                     standing.and_then(|standing| standing.reached.as_ref()).map_or(i64::MIN, |(_, time)| *time);
             }
             board.load = load;
+            board.waits = waits;
         }
         self.outbox.send(unconfirmed).await;
         self.tending_due = Instant::now() + TENDING_INTERVAL;
@@ -157,9 +159,13 @@ impl<'a> Driver<'a> {
     async fn checkpoint(&mut self) {
         self.checkpoint_began = Instant::now();
         let encoding = |RuleSet { lanes, readers, .. }: &mut RuleSet| {
-            cpu_seconds_of(|| Vec::from_iter(lanes.iter_mut().flat_map(|lane| lane.checkpoints(readers))))
+            cpu_seconds_of(|| {
+                let progress = gaps::pooled(lanes.iter_mut().flat_map(|lane| lane.progress(readers)));
+                (progress, Vec::from_iter(lanes.iter_mut().flat_map(|lane| lane.checkpoints(readers))))
+            })
         };
-        let (taken, cpu_seconds) = self.with_rules(encoding).await;
+        let ((progress, taken), cpu_seconds) = self.with_rules(encoding).await;
+        self.outbox.send_progress(progress).await;
         self.budget.spend(cpu_seconds);
         let Settings { checkpoint_interval, cpu_budget, .. } = self.runner.settings;
         let affordable = cpu_seconds / cpu_budget.unwrap_or(1.0).min(1.0) / CHECKPOINTS_SHARE;

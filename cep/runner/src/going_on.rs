@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use citypro_engine::{Engine, EngineError, Output};
+use citypro_engine::{Engine, EngineError, Output, Plan};
 use citypro_model::result::RuleResult;
 use citypro_model::time::{self, Span};
 
@@ -17,6 +17,30 @@ use crate::running::{Running, Stream};
 
 /// No rule's name can hold it.
 const MARK: char = '?';
+
+const DEFAULT_GO_ON_AFTER: Duration = Duration::from_secs(120);
+
+/// When a rule goes on, and without which of the tables that it reads.
+pub struct GoOnPolicy {
+    after: Duration,
+    /// It waits for these, since their silence could itself make it fire.
+    needed: Vec<String>,
+    pub is_stated: bool,
+}
+
+impl GoOnPolicy {
+    /// `None` for a rule that has nothing to gain by it.
+    pub fn new(stated: Option<Span>, plan: &Plan) -> Option<Self> {
+        if let Some(Span(after)) = stated {
+            return Some(Self { after, needed: Vec::new(), is_stated: true });
+        }
+        if plan.dependence().is_monotonic {
+            return None;
+        }
+        let needed = plan.feeds().iter().filter(|feed| plan.can_fire_for_lack_of(feed)).cloned().collect();
+        Some(Self { after: DEFAULT_GO_ON_AFTER, needed, is_stated: false })
+    }
+}
 
 pub struct RunAhead {
     without: BTreeSet<String>,
@@ -45,7 +69,7 @@ pub fn drop_confirmed(results: &mut Vec<RuleResult>) {
 pub fn tend(lane: &mut Lane, readers: &Readers, heartbeats: &HashMap<String, i64>) -> Vec<RuleResult> {
     let mut outputs = Vec::new();
     for (name, rule) in &mut lane.rules {
-        let wanted = rule.go_on_after.and_then(|patience| assess(rule, patience, readers, heartbeats));
+        let wanted = rule.go_on.as_ref().and_then(|policy| assess(rule, policy, readers, heartbeats));
         let is_stale = |copy: &mut RunAhead| wanted.as_ref().is_none_or(|wanted| wanted.without != copy.without);
         if rule.run_ahead.take_if(is_stale).is_some() {
             lane.engine.remove_rule(&copy_of(name));
@@ -62,18 +86,18 @@ pub fn tend(lane: &mut Lane, readers: &Readers, heartbeats: &HashMap<String, i64
 /// An edge is silent if neither its heartbeats nor its messages have come, since the core may be down while rows flow.
 fn assess(
     rule: &Running,
-    patience: Duration,
+    policy: &GoOnPolicy,
     readers: &Readers,
     heartbeats: &HashMap<String, i64>,
 ) -> Option<RunAhead> {
     let (mut without, mut of_the_rest, mut by_the_clock) = (BTreeSet::new(), i64::MAX, i64::MAX);
-    for Stream { reader, is_revisions } in rule.streams(readers) {
+    for (table, Stream { reader, is_revisions }) in rule.plan.feeds().iter().zip(rule.streams(readers)) {
         for edge in &reader.source.edges {
             let position = reader.cursor.position.edges.get(edge);
             let reached = position.map_or(i64::MIN, |edge| if is_revisions { edge.clock } else { edge.watermark });
             let since_heartbeat = heartbeats.get(edge).map_or(0, |heard| time::now().saturating_sub(*heard));
             let silence = since_heartbeat.min(Span(reader.silence_of(edge)).micros());
-            if silence > Span(patience).micros() && reached != i64::MAX {
+            if silence > Span(policy.after).micros() && reached != i64::MAX && !policy.needed.contains(table) {
                 without.insert(edge.clone());
                 by_the_clock = by_the_clock.min(reached.saturating_add(silence));
             } else {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use citypro_engine::{Engine, Output};
-use citypro_model::result::{RuleResult, RuleVersion};
+use citypro_model::link::Waiting;
+use citypro_model::result::{RuleProgress, RuleResult, RuleVersion};
 
 use crate::meter::cpu_seconds_of;
 use crate::reader::Taken;
@@ -46,6 +47,23 @@ impl Lane {
         }
         going_on::drop_confirmed(&mut all);
         all
+    }
+
+    /// Of the rules that are due a checkpoint, which must not be saved before this is published.
+    pub fn progress(&mut self, readers: &Readers) -> Vec<RuleProgress> {
+        let mut all = Vec::new();
+        for (name, rule) in self.rules.iter_mut().filter(|(_, rule)| rule.is_unsaved) {
+            self.engine.take_forgotten(name).into_iter().for_each(|times| rule.gaps.lost.add_span(times));
+            all.push(rule.progress(readers, None));
+        }
+        all
+    }
+
+    pub fn waits<'a>(&'a self, readers: &'a Readers) -> impl Iterator<Item = (RuleVersion, Waiting)> {
+        self.rules.iter().filter_map(|(name, rule)| {
+            let state_bytes = || self.engine.status(name).unwrap_or_default().state_bytes;
+            Some((rule.version.clone(), rule.waiting(state_bytes, readers)?))
+        })
     }
 
     /// Of the rules that have read something since their last.

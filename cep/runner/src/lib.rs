@@ -10,13 +10,15 @@
 //! one position share a reader. One that is new or behind gets another, and the two merge when they are level.
 //!
 //! Results are published, and acknowledged, before the state that made them is saved. A crash therefore repeats
-//! results and never loses one, and a repeat has the same id as the first.
+//! results and never loses one, and a repeat has the same id as the first. The rules' progress goes the same way,
+//! with the gaps that the core is to correct: late rows, evicted state, and rows that the log had lost.
 
 pub mod catalog;
 mod checkpoint;
 mod delivery;
 mod driver;
 pub mod external;
+mod gaps;
 mod going_on;
 mod lane;
 mod meter;
@@ -24,9 +26,10 @@ mod outbox;
 mod preparation;
 mod reader;
 mod readers;
-mod results;
+pub mod results;
 mod rule_set;
 mod running;
+pub mod table_schedule;
 mod trail;
 
 use std::collections::{BTreeMap, HashMap};
@@ -38,7 +41,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::{Publisher, Subscriber};
 use citypro_engine::limits::DEFAULT_STATE_BUDGET_BYTES;
-use citypro_model::link::{Assignment, RuleHealth, RuleReport};
+use citypro_model::link::{Assignment, RuleHealth, RuleReport, Waiting};
 use citypro_model::load::Load;
 use citypro_model::result::RuleVersion;
 use tokio::sync::watch;
@@ -103,6 +106,8 @@ struct Board {
     standings: Option<BTreeMap<RuleVersion, Standing>>,
     load: Load,
     heartbeats: HashMap<String, i64>,
+    /// A rule that waits reads nothing, and so has no new checkpoint to say it with.
+    waits: HashMap<RuleVersion, Waiting>,
 }
 
 /// A rule as of its last checkpoint.
@@ -118,6 +123,11 @@ impl Standing {
     fn refused(cause: String) -> Self {
         Self { health: RuleHealth { degraded: Some(cause), ..RuleHealth::default() }, ..Self::default() }
     }
+
+    /// Of a rule that has yet to start, and will need all that the log holds of these feeds.
+    fn reserving<'a>(feeds: impl Iterator<Item = &'a String>) -> Self {
+        Self { offsets: feeds.map(|feed| (feed.clone(), 0)).collect(), ..Self::default() }
+    }
 }
 
 impl Runner {
@@ -130,11 +140,15 @@ impl Runner {
     }
 
     pub fn reports(&self) -> Vec<RuleReport> {
-        let report = |(rule, standing): (&RuleVersion, &Standing)| RuleReport {
+        let board = self.board();
+        let report = |(rule, Standing { health, .. }): (&RuleVersion, &Standing)| RuleReport {
             rule: rule.clone(),
-            health: standing.health.clone(),
+            health: RuleHealth {
+                waiting: board.waits.get(rule).or(health.waiting.as_ref()).cloned(),
+                ..health.clone()
+            },
         };
-        self.board().standings.iter().flatten().map(report).collect()
+        board.standings.iter().flatten().map(report).collect()
     }
 
     /// How far in event time each running rule has come, by name.

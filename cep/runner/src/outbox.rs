@@ -1,10 +1,10 @@
-//! Publishes results in order, while rules go on to their next message.
+//! Publishes results and progress in order, while rules go on to their next message.
 
 use std::sync::Arc;
 
 use citypro_broker::retry::Backoff;
 use citypro_broker::{Publisher, Topic, results};
-use citypro_model::result::RuleResult;
+use citypro_model::result::{RuleProgress, RuleResult};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 const CAPACITY: usize = 16;
 
 pub struct Outbox {
-    queue: mpsc::Sender<Vec<RuleResult>>,
+    queue: mpsc::Sender<(Vec<RuleResult>, Vec<RuleProgress>)>,
     queued: usize,
     published: watch::Receiver<usize>,
     _publishing: AbortOnDropHandle<()>,
@@ -24,8 +24,10 @@ impl Outbox {
         let publishing = tokio::spawn(async move {
             let (mut backoff, mut runs) = (Backoff::new("publishing rules' results"), Vec::new());
             while let taken @ 1.. = waiting.recv_many(&mut runs, CAPACITY).await {
-                let results = Vec::from_iter(runs.drain(..).flatten());
-                while let Err(error) = publish(&*output, &results).await {
+                let (results, progress): (Vec<_>, Vec<_>) = runs.drain(..).unzip();
+                let results = Vec::from_iter(results.into_iter().flatten());
+                let progress = Vec::from_iter(progress.into_iter().flatten());
+                while let Err(error) = publish(&*output, &results, &progress).await {
                     backoff.after(format!("{error:#}")).await;
                 }
                 count.send_modify(|count| *count += taken);
@@ -35,10 +37,18 @@ impl Outbox {
     }
 
     pub async fn send(&mut self, results: Vec<RuleResult>) {
-        if !results.is_empty() {
+        self.enqueue(results, Vec::new()).await;
+    }
+
+    pub async fn send_progress(&mut self, progress: Vec<RuleProgress>) {
+        self.enqueue(Vec::new(), progress).await;
+    }
+
+    async fn enqueue(&mut self, results: Vec<RuleResult>, progress: Vec<RuleProgress>) {
+        if !results.is_empty() || !progress.is_empty() {
             self.queued += 1;
             // If the publisher has died, `flushed` says so, and nothing more is checkpointed.
-            self.queue.send(results).await.ok();
+            self.queue.send((results, progress)).await.ok();
         }
     }
 
@@ -49,8 +59,8 @@ impl Outbox {
     }
 }
 
-async fn publish(output: &dyn Publisher, results: &[RuleResult]) -> anyhow::Result<()> {
-    for message in results::encode(results)? {
+async fn publish(output: &dyn Publisher, results: &[RuleResult], progress: &[RuleProgress]) -> anyhow::Result<()> {
+    for message in [results::encode(results)?, results::encode_progress(progress)?].concat() {
         output.publish(&Topic::Alerts, message).await?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use citypro_broker::blocking;
 use citypro_broker::retry::Backoff;
 use citypro_engine::{Catalog, Engine, EngineError, Plan};
-use citypro_model::link::{AssignedRule, Assignment, Definitions};
+use citypro_model::link::{AssignedRule, Assignment, Definitions, Fill};
 use citypro_model::result::RuleVersion;
 
 use crate::checkpoint::{Checkpoint, Replay, warn_unusable};
@@ -24,9 +24,11 @@ pub struct Preparation {
 }
 
 pub struct Prepared {
+    /// The one that it replaces.
+    pub earlier: Arc<Assignment>,
     pub assignment: Arc<Assignment>,
     pub sources: Sources,
-    /// The replacements of each table that is new or has changed, by the event time from which they apply.
+    /// The replacements of each table that is new or has changed, by the time from which they apply.
     pub tables: BTreeMap<String, Vec<(i64, RecordBatch)>>,
     /// One for each of the assignment's rules.
     pub steps: Vec<Step>,
@@ -37,6 +39,8 @@ pub enum Step {
     Keep,
     /// The same plan, over a table or a contract that has changed. It keeps its state.
     Renew(Plan),
+    /// Its first state is still being made.
+    Wait,
     Start(Box<Newcomer>),
     Refuse(String),
 }
@@ -83,13 +87,17 @@ impl Preparation {
             tables.insert(name.clone(), later.collect::<anyhow::Result<_>>()?);
         }
         let restored_bytes = saved.values().map(Bytes::len).sum();
-        Ok(Prepared { assignment: self.next.clone(), sources, tables, steps: steps.collect(), restored_bytes })
+        let (earlier, assignment) = (self.current.clone(), self.next.clone());
+        Ok(Prepared { earlier, assignment, sources, tables, steps: steps.collect(), restored_bytes })
     }
 
     fn step(&self, assigned: &AssignedRule, saved: Option<&Bytes>, catalog: &Catalog) -> anyhow::Result<Step> {
         let (definitions, running) = (&self.next.definitions, self.running.get(&assigned.rule));
         if running.is_some_and(|plan| !self.is_outdated(&assigned.name, plan)) {
             return Ok(Step::Keep);
+        }
+        if assigned.fill == Some(Fill::Pending) {
+            return Ok(Step::Wait);
         }
         let sql = definitions.rules.get(&assigned.name).context("its SQL was not sent")?;
         let plan = citypro_engine::compile(sql, catalog)?;
@@ -131,7 +139,13 @@ impl Newcomer {
         definitions: &Definitions,
     ) -> anyhow::Result<Self> {
         let from_start = Replay::from_start(assigned, catalog::source_feeds(plan, definitions));
-        let mut checkpoint = checkpoint.unwrap_or_else(|| from_start.clone().into());
+        let mut checkpoint = match (checkpoint, &assigned.fill) {
+            (Some(saved), _) => saved,
+            (None, Some(Fill::Done(Some(state)))) => {
+                Checkpoint { state: catalog::decode_state(state)?, ..from_start.clone().into() }
+            }
+            (None, _) => from_start.clone().into(),
+        };
         ensure!(checkpoint.inputs.keys().eq(from_start.inputs.keys()), "it is of other feeds");
         checkpoint.replay.get_or_insert(from_start);
         let (mut engine, state) = (Engine::new(), Some(&checkpoint.state[..]).filter(|state| !state.is_empty()));

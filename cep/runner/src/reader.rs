@@ -28,6 +28,8 @@ pub struct Reader {
     /// The next message, and since when it has been at hand.
     next: Option<(Arrival, Instant)>,
     opened_at: Instant,
+    /// When its watermark last rose, by the wall clock.
+    pub moved_at: i64,
     /// When each edge's last message was taken.
     heard: HashMap<String, Instant>,
     /// When another message is due, if the feed keeps its pace.
@@ -58,7 +60,23 @@ impl Reader {
         let fetching = keep_fetching(log, source.contract.feed.clone(), cursor.position.offset, sender);
         let (_fetching, now) = (AbortOnDropHandle::new(tokio::spawn(fetching)), Instant::now());
         let (next, heard, cpu, bytes, rows) = Default::default();
-        Self { source, cursor, arrivals, _fetching, next, opened_at: now, heard, expected_by: now, cpu, bytes, rows }
+        // A restart does not begin a wait anew.
+        let last_sent = cursor.position.edges.values().map(|edge| edge.clock).filter(|clock| *clock != i64::MIN);
+        let moved_at = last_sent.fold(time::now(), i64::min);
+        Self {
+            source,
+            cursor,
+            arrivals,
+            _fetching,
+            next,
+            opened_at: now,
+            moved_at,
+            heard,
+            expected_by: now,
+            cpu,
+            bytes,
+            rows,
+        }
     }
 
     pub fn feed(&self) -> &str {
@@ -81,6 +99,7 @@ impl Reader {
     pub fn take(&mut self, averaging: Duration) -> Option<Taken> {
         let (Arrival { offset, envelope, bytes, cpu_seconds }, _) = self.next.take()?;
         let (sent_before, mut rows) = (self.last_sent(), 0);
+        let watermark_before = self.cursor.watermark;
         self.cursor.position.offset = offset + 1;
         let (delivery, admitting) = cpu_seconds_of(|| {
             let envelope = envelope?;
@@ -92,6 +111,9 @@ impl Reader {
             tracing::warn!("rules passed over message {offset} of `{}`: {error:#}", self.feed());
             Delivery::default()
         });
+        if self.cursor.watermark > watermark_before {
+            self.moved_at = time::now();
+        }
 
         let stretch =
             sent_before.zip(self.last_sent()).map_or(0.0, |(before, now)| seconds(now.saturating_sub(before)));

@@ -6,6 +6,7 @@ use citypro_model::RawJson;
 use citypro_model::api::{Evidence, Place};
 use citypro_model::result::{RuleResult, RuleVersion};
 
+/// Each has the id that any host, and the core, gives it.
 pub fn from_output(
     rule: &RuleVersion,
     output: &Output,

@@ -13,11 +13,12 @@ use citypro_model::result::RuleVersion;
 
 use crate::Standing;
 use crate::delivery::Sources;
-use crate::going_on::copy_of;
+use crate::going_on::{GoOnPolicy, copy_of};
 use crate::lane::Lane;
 use crate::preparation::{Newcomer, Prepared, Step};
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
+use crate::table_schedule;
 
 #[derive(Default)]
 pub struct RuleSet {
@@ -42,7 +43,7 @@ impl RuleSet {
 
     /// Gives the standing of each rule that it starts or refuses.
     pub fn take_up(&mut self, prepared: Prepared, log: &Arc<dyn Subscriber>) -> Vec<(RuleVersion, Standing)> {
-        let Prepared { assignment, sources, tables, steps, .. } = prepared;
+        let Prepared { earlier, assignment, sources, tables, steps, .. } = prepared;
         let staying =
             assignment.rules.iter().zip(&steps).filter(|(_, step)| matches!(step, Step::Keep | Step::Renew(_)));
         self.keep_only(&staying.map(|(assigned, _)| &assigned.rule).collect());
@@ -50,8 +51,10 @@ impl RuleSet {
 
         let mut standings = Vec::new();
         for (assigned, step) in assignment.rules.iter().zip(steps) {
+            let is_renewed = matches!(step, Step::Renew(_));
             let outcome = match step {
                 Step::Keep => Ok(None),
+                Step::Wait => Ok(Some(Standing::reserving(assigned.start.keys()))),
                 Step::Renew(plan) => self.renew(&assigned.name, plan).map(|()| None).map_err(|error| error.to_string()),
                 Step::Start(rule) => {
                     self.start(assigned, *rule, &sources, log).map(Some).map_err(|error| error.to_string())
@@ -64,8 +67,13 @@ impl RuleSet {
                 Some(Standing::refused(cause))
             });
             standings.extend(standing.map(|standing| (assigned.rule.clone(), standing)));
-            if let Some(rule) = self.lanes.iter_mut().find_map(|lane| lane.rules.get_mut(&assigned.name)) {
-                rule.go_on_after = assigned.go_on_after.map(|span| span.0);
+            for Lane { engine, rules } in &mut self.lanes {
+                let Some(rule) = rules.get_mut(&assigned.name) else { continue };
+                rule.go_on = GoOnPolicy::new(assigned.go_on_after, &rule.plan);
+                engine.set_state_budget(&assigned.name, assigned.state_budget);
+                if is_renewed {
+                    table_schedule::note_overtaken(rule, &earlier.definitions, &assignment.definitions, &self.readers);
+                }
             }
         }
 
@@ -108,16 +116,17 @@ impl RuleSet {
 
     fn start(
         &mut self,
-        AssignedRule { name, rule, .. }: &AssignedRule,
+        assigned: &AssignedRule,
         Newcomer { engine, plan, checkpoint }: Newcomer,
         sources: &Sources,
         log: &Arc<dyn Subscriber>,
     ) -> Result<Standing, EngineError> {
+        let name = &assigned.name;
         let lane = self.lanes.iter_mut().min_by_key(|lane| lane.rules.len()).expect("there is at least one lane");
         lane.engine.absorb(engine)?;
         let is_replaying = checkpoint.state.is_empty();
         let running =
-            Running::new(rule.clone(), plan, checkpoint, |feed, cursor| self.readers.at(log, &sources[feed], cursor));
+            Running::new(assigned, plan, checkpoint, |feed, cursor| self.readers.at(log, &sources[feed], cursor));
         // A feed may say nothing more, and the engine must know how far it had come. With no rows, that gives no result.
         for (feed, stream) in running.plan.feeds().iter().zip(running.streams(&self.readers)).filter(|_| is_replaying) {
             lane.engine.advance_rule(name, feed, stream.watermark());
@@ -138,12 +147,13 @@ impl RuleSet {
         self.regroup();
     }
 
-    /// A rule that is set to go on is never held back, since its copy needs the rows.
+    /// A rule that goes on, or is set to, is never held back, since its copy needs the rows.
     pub fn hold_the_overgrown(&mut self, limit: u64, log: &Arc<dyn Subscriber>) {
         let mut has_held = false;
         for Lane { engine, rules } in &mut self.lanes {
             for (name, rule) in rules.iter_mut().filter(|(_, rule)| rule.inputs.len() > 1) {
-                let bytes = engine.status(name).filter(|_| rule.go_on_after.is_none()).unwrap_or_default().state_bytes;
+                let goes_on = rule.run_ahead.is_some() || rule.go_on.as_ref().is_some_and(|policy| policy.is_stated);
+                let bytes = engine.status(name).filter(|_| !goes_on).unwrap_or_default().state_bytes;
                 has_held |= rule.hold_back(bytes, limit, &mut self.readers, log);
             }
         }

@@ -6,26 +6,36 @@ use std::time::Duration;
 
 use citypro_broker::Subscriber;
 use citypro_engine::portable::Reach;
-use citypro_engine::{Output, Plan, RuleStatus};
-use citypro_model::link::RuleHealth;
+use citypro_engine::{Dependence, Output, Plan, RuleStatus};
+use citypro_model::link::{AssignedRule, Awaited, RuleHealth, Waiting};
 use citypro_model::load::{Resources, RuleLoad};
 use citypro_model::name::changes_feed;
-use citypro_model::result::{RuleResult, RuleVersion};
+use citypro_model::result::{RuleProgress, RuleResult, RuleVersion};
+use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use tokio::time::Instant;
 
 use crate::checkpoint::{Checkpoint, Cursor, Inputs, Replay, SavedInput};
-use crate::going_on::RunAhead;
+use crate::gaps::Gaps;
+use crate::going_on::{GoOnPolicy, RunAhead};
 use crate::meter::{Rate, cpu_seconds_of};
 use crate::reader::{Reader, Taken};
 use crate::readers::{ReaderId, Readers};
 use crate::trail::Trail;
 use crate::{Standing, results};
 
+/// A watermark that stands still for less than this is only between two batches.
+const SHORTEST_WAIT: i64 = 10 * MICROS_PER_SECOND;
+
 pub struct Running {
     pub version: RuleVersion,
     pub plan: Plan,
     pub inputs: Vec<Input>,
-    pub go_on_after: Option<Duration>,
+    pub dependence: Dependence,
+    /// Its engine is given the late rows that its plan can take.
+    pub is_given_late_rows: bool,
+    /// Since its last progress.
+    pub gaps: Gaps,
+    pub go_on: Option<GoOnPolicy>,
     pub run_ahead: Option<RunAhead>,
     /// It has read something since its last checkpoint.
     pub is_unsaved: bool,
@@ -61,11 +71,22 @@ impl Stream<'_> {
 impl Running {
     /// `open` gives a reader of a feed at a position.
     pub fn new(
-        version: RuleVersion,
+        assigned: &AssignedRule,
         plan: Plan,
-        Checkpoint { inputs, floor, replay, .. }: Checkpoint,
+        Checkpoint { inputs, floor, replay, state }: Checkpoint,
         mut open: impl FnMut(&str, &Cursor) -> ReaderId,
     ) -> Self {
+        let mut gaps = Gaps::default();
+        // It starts where its fill ended, but without it: on another engine, or after its checkpoint was lost.
+        let is_at_start =
+            |(feed, input): (&String, &SavedInput)| assigned.start.get(feed) == Some(&input.cursor.position);
+        if assigned.fill.is_some() && state.is_empty() && inputs.iter().any(is_at_start) {
+            let watermarks =
+                assigned.start.values().flat_map(|position| position.edges.values()).map(|edge| edge.watermark);
+            if let Some((least, greatest)) = watermarks.clone().min().zip(watermarks.max()) {
+                gaps.lost.add_span(least..=greatest.max(time::now()));
+            }
+        }
         let input = |(feed, SavedInput { cursor, missing_rows, newest }): (String, _)| Input {
             reader: open(&feed, &cursor),
             missing_rows,
@@ -76,12 +97,15 @@ impl Running {
         let trail =
             Trail::new(reach_of(&plan), replay.unwrap_or(Replay { inputs: Inputs::new(), given_until: i64::MIN }));
         let (inputs, started_at) = (inputs.into_iter().map(input).collect(), Instant::now());
-        let (go_on_after, run_ahead, is_unsaved, spent, lost_results) = Default::default();
+        let (go_on, run_ahead, is_unsaved, spent, lost_results) = Default::default();
         Self {
-            version,
+            version: assigned.rule.clone(),
+            dependence: plan.dependence(),
+            is_given_late_rows: true,
+            gaps,
             plan,
             inputs,
-            go_on_after,
+            go_on,
             run_ahead,
             is_unsaved,
             spent,
@@ -127,6 +151,43 @@ impl Running {
         input.missing_rows += taken.delivery.missing_rows;
         input.newest = input.newest.max(taken.delivery.newest(self.plan.feeds()));
         self.is_unsaved = true;
+
+        if !taken.delivery.gaps.is_empty() {
+            let takes_late_rows = self.is_given_late_rows && taken.delivery.reaches_when_late(&self.plan);
+            // Results from before the floor are dropped, though a late row's has never been given.
+            self.gaps.add(&taken.delivery.gaps, if takes_late_rows { self.floor } else { i64::MAX });
+        }
+    }
+
+    /// To be published after the results that it has given so far.
+    pub fn progress(&mut self, readers: &Readers, watermark: Option<i64>) -> RuleProgress {
+        let positions = self.readers(readers).map(|reader| (reader.feed().to_owned(), reader.cursor.position.clone()));
+        RuleProgress {
+            rules: vec![self.version.clone()],
+            watermark: watermark.or_else(|| self.watermark(readers)).unwrap_or(i64::MIN),
+            positions: positions.collect(),
+            gaps: std::mem::take(&mut self.gaps).into_list(),
+        }
+    }
+
+    /// The feed whose watermark has stopped, if results may be waiting behind it.
+    pub fn waiting(&self, state_bytes: impl FnOnce() -> u64, readers: &Readers) -> Option<Waiting> {
+        if self.dependence.is_monotonic {
+            return None;
+        }
+        let slowest = self.streams(readers).min_by_key(Stream::watermark)?;
+        let newest = self.inputs.iter().map(|input| input.newest).max()?;
+        let last_result = *self.dependence.results_of(&(newest..=newest)).end();
+        let has_stopped = time::now().saturating_sub(slowest.reader.moved_at) >= SHORTEST_WAIT;
+        let given_before = self.dependence.given_before(slowest.watermark());
+        if !has_stopped || given_before == i64::MAX || last_result < given_before || state_bytes() == 0 {
+            return None;
+        }
+        let Reader { source, cursor, moved_at, .. } = slowest.reader;
+        let edge =
+            source.edges.iter().min_by_key(|edge| cursor.position.edges.get(*edge).map(|edge| edge.watermark))?;
+        let awaited = Awaited::Watermark { feed: slowest.reader.feed().to_owned(), edge: edge.clone() };
+        Some(Waiting { awaited, since: instant(*moved_at) })
     }
 
     pub fn results(&mut self, output: &Output, unconfirmed_until: Option<i64>) -> Vec<RuleResult> {
@@ -187,7 +248,12 @@ impl Running {
         });
         let degraded = status.degraded.or(gap).or_else(|| self.lost_results.clone());
         Standing {
-            health: RuleHealth { state_bytes: status.state_bytes, faults: status.faults, degraded },
+            health: RuleHealth {
+                state_bytes: status.state_bytes,
+                faults: status.faults,
+                degraded,
+                ..RuleHealth::default()
+            },
             offsets: self.offsets(readers),
             reached: self.watermark(readers).map(|time| (name.to_owned(), time)),
         }

@@ -1,6 +1,6 @@
 //! A runner on two lanes, over a real log. `police` has one edge, and `fire` has two: `north` and `south`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -64,7 +64,7 @@ pub fn assignment(rules: &[(&str, &str)]) -> Assignment {
     for &(name, sql) in rules {
         assignment.definitions.rules.insert(name.into(), sql.into());
         let rule = RuleVersion { id: name.into(), version: 1 };
-        assignment.rules.push(AssignedRule { name: name.into(), rule, start: BTreeMap::new(), go_on_after: None });
+        assignment.rules.push(AssignedRule::new(name.into(), rule));
     }
     assignment
 }

@@ -64,7 +64,11 @@ async fn a_replaced_table_reaches_a_running_rule_and_leaves_its_state() {
         let contract = Contract::parse(&id_and_time_contract("wanted")).unwrap();
         let versions = versions.iter().map(|&(applies_from, id)| {
             let rows = citypro_formats::read_bytes("wanted", format!("id,at\n{id},0\n").as_bytes(), &contract, None);
-            TableVersion { applies_from, rows: encode_table(&rows.unwrap()[0].rows).unwrap() }
+            TableVersion {
+                applies_from,
+                clock_offsets: Default::default(),
+                rows: encode_table(&rows.unwrap()[0].rows).unwrap(),
+            }
         });
         let mut assignment = assignment(&[("wanted_count", sql), ALL]);
         assignment.definitions.tables.insert("wanted".into(), versions.collect());

@@ -75,8 +75,11 @@ pub fn judge(keyring: &Keyring, topic: &Topic, offset: u64, signed: &Bytes) -> R
             is_owner && signer.edge == Some(stamp.edge)
         }
         Topic::Alerts => {
-            let results = results::decode(&message).map_err(|error| unreadable(error, signer.edge.is_none()))?;
-            results.iter().all(|result| keyring.rule_hosts.get(&result.rule) == Some(&signer.edge))
+            let unreadable = |error| unreadable(error, signer.edge.is_none());
+            let results = results::decode(&message).map_err(unreadable)?;
+            let progress = results::decode_progress(&message).map_err(unreadable)?;
+            let mut rules = results.iter().map(|result| &result.rule).chain(progress.iter().flat_map(|own| &own.rules));
+            rules.all(|rule| keyring.rule_hosts.get(rule) == Some(&signer.edge))
         }
     };
     if is_own { Ok(message) } else { Err(Rejection::NotTheOwner) }

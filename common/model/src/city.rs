@@ -64,6 +64,8 @@ pub struct AlertSettings {
     /// How long a feed may have no rows.
     pub quiet_after: Span,
     pub quiet_after_by_feed: BTreeMap<String, Span>,
+    /// How long a rule may wait for what it needs.
+    pub waiting_after: Span,
 }
 
 impl Default for AlertSettings {
@@ -74,6 +76,7 @@ impl Default for AlertSettings {
             unreachable_after: Span::seconds(30),
             quiet_after: Span::seconds(3600),
             quiet_after_by_feed: BTreeMap::new(),
+            waiting_after: Span::seconds(5 * 60),
         }
     }
 }
@@ -138,6 +141,7 @@ pub struct RuleEntry {
     pub key: Vec<String>,
     /// How long to wait for an unreachable agency before raising unconfirmed alerts. The default is for good.
     pub go_on_after: Option<Span>,
+    pub state_budget_mib: Option<u32>,
     /// Pins it to the workers that have this engine.
     pub engine: Option<String>,
     #[serde(default)]

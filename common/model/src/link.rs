@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::dataset::Offers;
@@ -10,7 +11,7 @@ use crate::result::RuleVersion;
 use crate::tally::Tally;
 use crate::time::Span;
 
-pub const LINK_FORMAT: u32 = 1;
+pub const LINK_FORMAT: u32 = 2;
 pub const HEARTBEAT_SECONDS: u64 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -79,6 +80,57 @@ pub struct RuleHealth {
     pub faults: u64,
     /// Why the rule's results may be incomplete.
     pub degraded: Option<String>,
+    /// What keeps results from coming.
+    #[serde(default)]
+    pub waiting: Option<Waiting>,
+    /// The span whose results could not be corrected for rows that the rule had missed.
+    #[serde(default)]
+    pub incomplete: Option<Incomplete>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Waiting {
+    #[serde(rename = "for")]
+    pub awaited: Awaited,
+    pub since: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case", tag = "what")]
+pub enum Awaited {
+    /// Time has stopped on this feed, at this edge.
+    Watermark { feed: String, edge: String },
+    /// No worker that is alive has the rule.
+    Worker,
+    /// A new version's state is being made from stored rows.
+    StoredRows,
+    /// Late rows have come, and have yet to be worked in.
+    Corrections,
+}
+
+impl std::fmt::Display for Awaited {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Watermark { feed, edge } => write!(f, "newer rows of {feed} from the {edge} edge"),
+            Self::Worker => write!(f, "a worker"),
+            Self::StoredRows => write!(f, "windows to be filled from stored rows"),
+            Self::Corrections => write!(f, "late rows to be worked in"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Incomplete {
+    /// The event time of the earliest row that it missed, if that is known.
+    pub from: Option<DateTime<Utc>>,
+    /// And of the latest.
+    pub to: Option<DateTime<Utc>>,
+    pub reason: String,
+    /// When this last happened.
+    pub at: DateTime<Utc>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -119,8 +171,11 @@ pub struct FeedDefinition {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TableVersion {
-    /// The event time from which these rows apply.
+    /// Rows that arrive from this time on, by the core's clock, see these rows.
     pub applies_from: i64,
+    /// By edge, how far its clock was then ahead of the core's.
+    #[serde(default)]
+    pub clock_offsets: BTreeMap<String, i64>,
     /// Arrow IPC, in base 64.
     pub rows: String,
 }
@@ -133,4 +188,27 @@ pub struct AssignedRule {
     pub start: BTreeMap<String, FeedPosition>,
     #[serde(default)]
     pub go_on_after: Option<Span>,
+    /// In bytes, in place of the default.
+    #[serde(default)]
+    pub state_budget: Option<u64>,
+    /// Absent if it starts with no state.
+    #[serde(default)]
+    pub fill: Option<Fill>,
+}
+
+impl AssignedRule {
+    /// From the earliest row, with every setting at its default.
+    pub fn new(name: String, rule: RuleVersion) -> Self {
+        Self { name, rule, start: BTreeMap::new(), go_on_after: None, state_budget: None, fill: None }
+    }
+}
+
+/// The state that a new version of a rule starts with, which the core makes from the rows before its start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fill {
+    /// The version must not start yet, and the rows from its start must be kept for it.
+    Pending,
+    /// The native engine's, in base 64. It is dropped once the version has checkpoints of its own.
+    Done(Option<String>),
 }

@@ -25,6 +25,12 @@ impl Stamp {
     }
 }
 
+/// The edge and the generation in what [`Stamp::origin`] gave.
+pub fn split_origin(origin: &str) -> Option<(&str, u64)> {
+    let (edge, generation) = origin.rsplit_once('@')?;
+    Some((edge, generation.parse().ok()?))
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FeedPosition {
     /// The next offset to read in the feed's topic.
@@ -70,6 +76,21 @@ impl FeedPosition {
         edge.watermark = edge.watermark.max(stamp.watermark);
         edge.clock = edge.clock.max(stamp.clock);
         admission
+    }
+
+    /// Whether a consumer here has read this row.
+    pub fn has_passed(&self, edge: &str, generation: u64, sequence: u64) -> bool {
+        self.edges.get(edge).is_some_and(|own| (generation, sequence) < (own.generation, own.next_sequence))
+    }
+
+    /// The edges of which a consumer here has yet to read rows that one at `other` has read.
+    pub fn edges_behind<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let lacks_rows = |(edge, theirs): &(&String, &EdgePosition)| {
+            let own = self.edges.get(*edge).map_or((0, 0), |own| (own.generation, own.next_sequence));
+            // A start raises the generation, whether or not any row follows.
+            own < (theirs.generation, theirs.next_sequence) && own.1 != theirs.next_sequence
+        };
+        other.edges.iter().filter(lacks_rows).map(|(edge, _)| edge.as_str())
     }
 
     /// The watermark of the slowest of `edges`. One that has not been heard from holds the feed back.

@@ -1,9 +1,13 @@
-//! A rule's results, as they cross the broker.
+//! A rule's results and its progress, as they cross the broker.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use crate::RawJson;
 use crate::api::{Evidence, Place};
+use crate::position::FeedPosition;
 
 /// One version of one rule. A rule that is deleted and made again under its name has a new `id`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -31,4 +35,28 @@ pub struct RuleResult {
     /// that all its feeds have reached this event time, it is withdrawn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed_until: Option<i64>,
+}
+
+/// How far some rules have come. It follows their results on the broker, so whoever reads it has had those.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RuleProgress {
+    pub rules: Vec<RuleVersion>,
+    /// Of their slowest feed.
+    pub watermark: i64,
+    /// By feed.
+    pub positions: BTreeMap<String, FeedPosition>,
+    /// Since their last progress.
+    pub gaps: Vec<Gap>,
+}
+
+/// Rows that a rule has passed without giving them their due. The core corrects its results from the repository.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    /// Rows of these event times that their edge marked late, when their feed had come as far as `watermark`.
+    Late { times: RangeInclusive<i64>, watermark: i64 },
+    /// Any rows of these event times, such as those whose state was evicted.
+    Lost { times: RangeInclusive<i64> },
+    /// Any rows that the feed's edges received from this time on, by their own clocks.
+    Received { feed: String, since: i64 },
 }

@@ -7,8 +7,8 @@ use sqlx::AnyConnection;
 
 use crate::{Counter, Store, bulk, definitions, json};
 
-/// A rule's name, id, version, start and settings.
-pub(crate) type AssignedRow = (String, String, i64, String, String);
+/// A rule's name, id, version, start, settings and fill.
+pub(crate) type AssignedRow = (String, String, i64, String, String, Option<String>);
 
 /// The rules of one edge, or with `None` those of the cluster. Nothing if `known_revision` is still current.
 pub async fn changed_since(
@@ -21,7 +21,7 @@ pub async fn changed_since(
     if Some(revision) == known_revision {
         return Ok(None);
     }
-    let sql = "SELECT r.name, r.id, r.version, v.start, r.settings FROM rules r
+    let sql = "SELECT r.name, r.id, r.version, v.start, r.settings, v.fill FROM rules r
                JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
                WHERE r.live_name IS NOT NULL AND COALESCE(v.edge, '') = $1 ORDER BY r.name";
     let rows = sqlx::query_as(sql).bind(edge.unwrap_or_default()).fetch_all(&mut *snapshot).await?;
@@ -34,9 +34,16 @@ pub(crate) async fn assemble(
     rows: Vec<AssignedRow>,
 ) -> sqlx::Result<Assignment> {
     let names = Vec::from_iter(rows.iter().map(|(name, ..)| name.clone()));
-    let rules = rows.into_iter().map(|(name, id, version, start, settings)| {
-        let (rule, RuleSettings { go_on_after, .. }) = (rule_version(id, version), json::from_text(&settings)?);
-        Ok(AssignedRule { name, rule, start: json::from_text(&start)?, go_on_after })
+    let rules = rows.into_iter().map(|(name, id, version, start, settings, fill)| {
+        let settings: RuleSettings = json::from_text(&settings)?;
+        Ok(AssignedRule {
+            name,
+            rule: rule_version(id, version),
+            start: json::from_text(&start)?,
+            go_on_after: settings.go_on_after,
+            state_budget: settings.state_budget(),
+            fill: json::from_nullable(fill)?,
+        })
     });
     let rules = rules.collect::<sqlx::Result<_>>()?;
     Ok(Assignment { revision, rules, definitions: definitions::for_running(connection, &names).await? })

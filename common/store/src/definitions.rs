@@ -37,25 +37,28 @@ pub async fn rules_reached(connection: &mut AnyConnection, names: &[String]) -> 
 
 /// What it takes to plan these rules. It has every feed and table, so that a misspelt one can be suggested.
 pub async fn for_planning(connection: &mut AnyConnection, rules: &[String]) -> sqlx::Result<Definitions> {
-    let (rules, _) = rules_beneath(connection, rules).await?;
+    let rules = rules_beneath(connection, rules).await?;
     Ok(Definitions { rules, feeds: feeds(connection).await?, tables: tables(connection, |_| true).await? })
 }
 
 /// Only what these rules' text names, directly or through other rules: an edge has no call to see another agency's
 /// lists.
 pub async fn for_running(connection: &mut AnyConnection, rules: &[String]) -> sqlx::Result<Definitions> {
-    let (rules, words) = rules_beneath(connection, rules).await?;
+    let rules = rules_beneath(connection, rules).await?;
+    around(connection, rules).await
+}
+
+/// The SQL of some rules, with the feeds and tables that it names.
+pub async fn around(connection: &mut AnyConnection, rules: BTreeMap<String, String>) -> sqlx::Result<Definitions> {
+    let words = BTreeSet::from_iter(rules.values().flat_map(|sql| mentioned_in(sql)));
     let is_named = |name: &str| words.contains(&name.to_lowercase());
     let mut feeds = feeds(connection).await?;
     feeds.retain(|name, _| is_named(name));
     Ok(Definitions { rules, feeds, tables: tables(connection, is_named).await? })
 }
 
-/// The SQL of these rules and of those that they read, and every name in it.
-async fn rules_beneath(
-    connection: &mut AnyConnection,
-    names: &[String],
-) -> sqlx::Result<(BTreeMap<String, String>, BTreeSet<String>)> {
+/// The SQL of these rules and of those that they read.
+async fn rules_beneath(connection: &mut AnyConnection, names: &[String]) -> sqlx::Result<BTreeMap<String, String>> {
     let mut words = BTreeSet::from_iter(names.iter().map(|name| name.to_lowercase()));
     let (mut rules, mut next) = (BTreeMap::new(), Vec::from_iter(words.clone()));
     while !next.is_empty() {
@@ -68,7 +71,7 @@ async fn rules_beneath(
             rules.insert(name, sql);
         }
     }
-    Ok((rules, words))
+    Ok(rules)
 }
 
 async fn feeds(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, FeedDefinition>> {
@@ -88,11 +91,15 @@ async fn tables(
     let mut names: Vec<String> =
         sqlx::query_scalar("SELECT DISTINCT name FROM reference_tables").fetch_all(&mut *connection).await?;
     names.retain(|name| is_wanted(name));
-    let sql =
-        "SELECT name, applies_from, content FROM reference_tables WHERE name IN (VALUES {rows}) ORDER BY applies_from";
+    let sql = "SELECT name, applies_from, clock_offsets, content FROM reference_tables WHERE name IN (VALUES {rows}) ORDER BY applies_from";
     let mut tables = BTreeMap::<String, Vec<_>>::new();
-    for (name, applies_from, rows) in bulk::fetch(connection, sql, 1, &names, |row, name| row.bind(name)).await? {
-        tables.entry(name).or_default().push(TableVersion { applies_from, rows });
+    let found: Vec<(_, _, String, _)> = bulk::fetch(connection, sql, 1, &names, |row, name| row.bind(name)).await?;
+    for (name, applies_from, offsets, rows) in found {
+        tables.entry(name).or_default().push(TableVersion {
+            applies_from,
+            clock_offsets: json::from_text(&offsets)?,
+            rows,
+        });
     }
     Ok(tables)
 }

@@ -3,7 +3,7 @@
 //! Each statement is written once for both, with `$1` placeholders, and only `TEXT`, `BIGINT` and `BYTEA` values.
 
 pub mod assignments;
-mod bulk;
+pub mod bulk;
 pub mod clock;
 pub mod cluster;
 pub mod definitions;

@@ -41,6 +41,7 @@ pub struct Finding {
     pub time: i64,
     pub place: Option<Place>,
     pub is_historic: bool,
+    pub is_late: bool,
     pub confirmation: Option<Confirmation>,
 }
 
@@ -67,8 +68,21 @@ impl<'a> Desk<'a> {
     }
 
     pub async fn raise(&mut self, finding: Finding) -> sqlx::Result<Record> {
-        let Finding { id, rule, feeds, key, gathering, title, severity, data, time, place, is_historic, confirmation } =
-            finding;
+        let Finding {
+            id,
+            rule,
+            feeds,
+            key,
+            gathering,
+            title,
+            severity,
+            data,
+            time,
+            place,
+            is_historic,
+            is_late,
+            confirmation,
+        } = finding;
         let result = id.clone();
         let alert = Alert {
             id,
@@ -84,6 +98,7 @@ impl<'a> Desk<'a> {
             zones: place.map(|place| self.core.atlas.zones_at(place)).unwrap_or_default(),
             count: 1,
             historic: is_historic,
+            late: is_late,
             raised_at: instant(self.now),
             // History takes its place in the queue by its own time, behind the news.
             called_at: instant(time.min(self.now)),

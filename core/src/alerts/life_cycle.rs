@@ -85,7 +85,7 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
                 hand_to(alert, AlertStatus::Resolved, None);
             }
         }
-        Step::Commented => {}
+        Step::Commented | Step::Corrected => {}
     }
     None
 }

@@ -3,6 +3,7 @@
 //! [`life_cycle`] decides what a step does to an alert. Every change is made at a [`desk::Desk`], which commits the
 //! alert, its history and its notifications together.
 
+mod amending;
 mod desk;
 mod export;
 mod gathering;
@@ -10,32 +11,36 @@ mod handling;
 mod incidents;
 mod life_cycle;
 mod listing;
+mod outcomes;
 mod overview;
+mod progress;
 mod raising;
 mod read_ahead;
 mod record;
 mod request;
 mod results;
+mod rule_troubles;
 pub mod scrubbing;
 mod selection;
 mod sight;
 mod silences;
 mod storing;
 mod stream;
+pub mod subject;
 mod surroundings;
 pub mod table;
 pub mod title;
 mod troubles;
-mod unconfirmed;
 mod watch;
 
 use citypro_model::api::{Alert, AlertStatus};
 use citypro_store::Store;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+pub use self::amending::correct;
+pub use self::outcomes::{StoredOutcome, stored_outcomes};
 pub use self::record::Record;
 pub use self::storing::keep_storing;
-pub use self::unconfirmed::keep_withdrawing;
 pub use self::watch::keep_watch;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Routes, storable};

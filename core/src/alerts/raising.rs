@@ -1,31 +1,35 @@
 //! From results to alerts. A result is stored by its id, so one that comes twice changes nothing.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use citypro_model::RawJson;
-use citypro_model::api::{Confirmation, RuleSettings, Severity};
+use citypro_model::api::{Confirmation, Severity};
 use citypro_model::result::{RuleResult, RuleVersion};
 use citypro_store::json;
-use sqlx::AnyConnection;
 
 use super::desk::{Desk, Finding};
-use super::{gathering, scrubbing, title, unconfirmed};
+use super::outcomes::{self, StoredOutcome};
+use super::subject::Content;
+use super::{gathering, scrubbing, title};
 use crate::Core;
 use crate::erasure::Tombstone;
 use crate::http::storable;
-
-struct RuleFacts {
-    name: String,
-    settings: RuleSettings,
-    created_at: i64,
-    feeds: Vec<String>,
-}
+use crate::registry::versions::Version;
 
 /// Takes results in the order in which their rules gave them.
 pub(super) struct Raiser {
-    rules: HashMap<RuleVersion, RuleFacts>,
+    versions: HashMap<RuleVersion, Arc<Version>>,
     tombstones: Vec<Tombstone>,
     news_since: i64,
+}
+
+/// Who gives a result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Author {
+    Host,
+    /// With how far the feed had come when the late rows came, if that is why.
+    Correction(Option<i64>),
 }
 
 impl Raiser {
@@ -33,82 +37,145 @@ impl Raiser {
     pub async fn new(core: &Core, desk: &mut Desk<'_>) -> sqlx::Result<Self> {
         let tombstones = core.tombstones(desk.connection(), None).await?;
         let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
-        Ok(Self { rules: HashMap::new(), tombstones, news_since })
+        Ok(Self { versions: HashMap::new(), tombstones, news_since })
     }
 
-    /// Gives whether the result is news.
-    pub async fn take(&mut self, desk: &mut Desk<'_>, mut result: RuleResult) -> anyhow::Result<bool> {
+    pub async fn version(&mut self, desk: &mut Desk<'_>, rule: &RuleVersion) -> sqlx::Result<Arc<Version>> {
+        if !self.versions.contains_key(rule) {
+            self.versions.insert(rule.clone(), Arc::new(Version::load(desk.connection(), rule).await?));
+        }
+        Ok(self.versions[rule].clone())
+    }
+
+    /// Its progress has changed.
+    pub fn forget(&mut self, rule: &RuleVersion) {
+        self.versions.remove(rule);
+    }
+
+    /// Takes a result from its rule's host. Gives false if it has come before.
+    pub async fn take(&mut self, desk: &mut Desk<'_>, result: RuleResult) -> anyhow::Result<bool> {
+        let version = self.version(desk, &result.rule).await?;
+        // A late row's pair is its rule's to give, whenever that was.
+        let is_monotonic = version.outline.as_ref().is_some_and(|outline| outline.dependence.is_monotonic);
+        if version.ending.is_some() || !(is_monotonic || version.own_times().contains(&result.time)) {
+            return Ok(true);
+        }
+        self.raise(desk, &version, result, Author::Host).await
+    }
+
+    pub async fn raise(
+        &self,
+        desk: &mut Desk<'_>,
+        version: &Version,
+        result: RuleResult,
+        author: Author,
+    ) -> anyhow::Result<bool> {
+        let result = self.without_the_erased(result)?;
+        let (id, subject) = (storable(&result.id), subject(version, &result));
+        let alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref()).await?;
+        if let Some(same) = alike.same {
+            // After a crash a rule may read its feeds in another order, and so give a result later than was assumed.
+            let settles = !same.is_settled() && !same.is_corrected && result.unconfirmed_until.is_none();
+            if settles || (author != Author::Host && !same.is_emptied && same.is_withdrawn()) {
+                self.amend(desk, version, &same, result, author).await?;
+                return Ok(true);
+            }
+            return Ok(false);
+        }
+        if let Some(guess) = alike.of_subject.iter().find(|own| own.confirmation == Some(Confirmation::Unconfirmed)) {
+            if result.unconfirmed_until.is_none() {
+                self.amend(desk, version, guess, result, author).await?;
+            }
+            return Ok(true);
+        }
+        if alike.of_subject.iter().any(|own| speaks_for(own, version, author)) {
+            return Ok(true);
+        }
+
+        let alert = gathering::raise_or_join(desk, self.finding(version, &result, author)).await?;
+        let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at,
+                                        confirmation, rule_version, unconfirmed_until, subject, is_corrected)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+        sqlx::query(sql)
+            .bind(id)
+            .bind(&version.name)
+            .bind(alert.alert.id)
+            .bind(result.time)
+            .bind(result.place.as_ref().map(json::to_text).transpose()?)
+            .bind(result.data.text())
+            .bind(json::to_text(&result.evidence)?)
+            .bind(json::to_text(&version.feeds)?)
+            .bind(desk.now)
+            .bind(result.unconfirmed_until.map(|_| "unconfirmed"))
+            .bind(result.rule.to_string())
+            .bind(result.unconfirmed_until)
+            .bind(subject)
+            .bind(i64::from(author != Author::Host))
+            .execute(desk.connection())
+            .await?;
+        Ok(true)
+    }
+
+    pub fn without_the_erased(&self, mut result: RuleResult) -> serde_json::Result<RuleResult> {
         if self.tombstones.iter().any(|tombstone| tombstone.is_shown_by(result.time, &result.data)) {
             (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
         }
-        if !self.rules.contains_key(&result.rule) {
-            self.rules.insert(result.rule.clone(), rule_facts(desk.connection(), &result.rule).await?);
+        Ok(result)
+    }
+
+    pub fn finding(&self, version: &Version, result: &RuleResult, author: Author) -> Finding {
+        let (row, settings) = (result.data.members(), &version.settings);
+        let column = |wanted: &String| row.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+        let key = (!settings.key.is_empty()).then(|| Vec::from_iter(settings.key.iter().filter_map(column)));
+        let gathering = key.as_ref().map(|values| {
+            let values = Vec::from_iter(values.iter().map(|value| value.text())).join("\n");
+            blake3::hash(format!("{}\n{values}", version.gathers_as).as_bytes()).to_string()
+        });
+        let named = settings.severity_column.as_ref().and_then(column).map(RawJson::display).unwrap_or_default();
+        let severity = Severity::ALL.into_iter().find(|severity| named.eq_ignore_ascii_case(severity.name()));
+        let late_behind = match author {
+            Author::Host => version.watermark.filter(|watermark| is_overdue(version, result, *watermark)),
+            Author::Correction(watermark) => watermark,
+        };
+        // What a late row of a live feed shows is news, however long ago it happened.
+        let known_at = late_behind.filter(|watermark| *watermark != i64::MAX).unwrap_or(i64::MIN).max(result.time);
+        Finding {
+            id: storable(&result.id),
+            rule: version.name.clone(),
+            feeds: version.feeds.clone(),
+            key: key
+                .map(|values| title::one_line(&Vec::from_iter(values.into_iter().map(RawJson::display)).join(", "))),
+            gathering,
+            title: title::fill(settings.title.as_ref().unwrap_or(&version.name), &row),
+            severity: severity.unwrap_or(settings.severity),
+            data: result.data.clone(),
+            time: result.time,
+            place: result.place,
+            confirmation: result.unconfirmed_until.map(|_| Confirmation::Unconfirmed),
+            is_historic: known_at < version.created_at.max(self.news_since),
+            is_late: late_behind.is_some(),
         }
-        Ok(raise(desk, &self.rules[&result.rule], &result, self.news_since).await?)
     }
 }
 
-async fn rule_facts(connection: &mut AnyConnection, rule: &RuleVersion) -> sqlx::Result<RuleFacts> {
-    let sql = "SELECT r.name, r.settings, v.created_at, v.feeds FROM rules r
-               JOIN rule_versions v ON v.rule = r.id WHERE r.id = $1 AND v.version = $2";
-    let query =
-        sqlx::query_as::<_, (String, String, i64, String)>(sql).bind(storable(&rule.id)).bind(i64::from(rule.version));
-    let (name, settings, created_at, feeds) = query.fetch_one(connection).await?;
-    Ok(RuleFacts { name, settings: json::from_text(&settings)?, created_at, feeds: json::from_text(&feeds)? })
+/// Whether the rule would have given the result by this watermark, had its rows been on time.
+fn is_overdue(version: &Version, result: &RuleResult, watermark: i64) -> bool {
+    let dependence = version.outline.as_ref().map(|outline| outline.dependence);
+    dependence.is_some_and(|own| own.ahead.is_some() && result.time < own.given_before(watermark))
 }
 
-/// Gives whether the result is news.
-async fn raise(desk: &mut Desk<'_>, rule: &RuleFacts, result: &RuleResult, news_since: i64) -> sqlx::Result<bool> {
-    let finding = finding(rule, result, news_since);
-    let id = finding.id.clone();
-    let stored = sqlx::query_as::<_, (String, Option<String>)>("SELECT alert, confirmation FROM results WHERE id = $1");
-    if let Some((alert, earlier)) = stored.bind(&id).fetch_optional(desk.connection()).await? {
-        return unconfirmed::repeat(desk, result, &alert, earlier.map(json::from_word).transpose()?).await;
-    }
-    let alert = gathering::raise_or_join(desk, finding).await?;
-    let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at,
-                                    confirmation, rule_version, unconfirmed_until)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
-    sqlx::query(sql)
-        .bind(id)
-        .bind(&rule.name)
-        .bind(alert.alert.id)
-        .bind(result.time)
-        .bind(result.place.as_ref().map(json::to_text).transpose()?)
-        .bind(result.data.text())
-        .bind(json::to_text(&result.evidence)?)
-        .bind(json::to_text(&rule.feeds)?)
-        .bind(desk.now)
-        .bind(result.unconfirmed_until.map(|_| "unconfirmed"))
-        .bind(result.unconfirmed_until.map(|_| result.rule.to_string()))
-        .bind(result.unconfirmed_until)
-        .execute(desk.connection())
-        .await
-        .map(|_| true)
+/// Versions that share their open alerts share their subjects too.
+pub(super) fn subject(version: &Version, result: &RuleResult) -> Option<String> {
+    let identity = &version.outline.as_ref().filter(|_| result.data.text() != scrubbing::EMPTY)?.identity;
+    let text = format!("{}\n{}", version.gathers_as, Content::from(result).subject(identity));
+    Some(blake3::hash(text.as_bytes()).to_hex()[..32].to_owned())
 }
 
-fn finding(rule: &RuleFacts, result: &RuleResult, news_since: i64) -> Finding {
-    let (row, settings) = (result.data.members(), &rule.settings);
-    let column = |wanted: &String| row.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
-    let key = (!settings.key.is_empty()).then(|| Vec::from_iter(settings.key.iter().filter_map(column)));
-    let gathering = key.as_ref().map(|values| {
-        let values = Vec::from_iter(values.iter().map(|value| value.text())).join("\n");
-        blake3::hash(format!("{}\n{values}", result.rule).as_bytes()).to_string()
-    });
-    let named = settings.severity_column.as_ref().and_then(column).map(RawJson::display).unwrap_or_default();
-    let severity = Severity::ALL.into_iter().find(|severity| named.eq_ignore_ascii_case(severity.name()));
-    Finding {
-        id: storable(&result.id),
-        rule: rule.name.clone(),
-        feeds: rule.feeds.clone(),
-        key: key.map(|values| title::one_line(&Vec::from_iter(values.into_iter().map(RawJson::display)).join(", "))),
-        gathering,
-        title: title::fill(settings.title.as_ref().unwrap_or(&rule.name), &row),
-        severity: severity.unwrap_or(settings.severity),
-        data: result.data.clone(),
-        time: result.time,
-        place: result.place,
-        confirmation: result.unconfirmed_until.map(|_| Confirmation::Unconfirmed),
-        is_historic: result.time < rule.created_at.max(news_since),
-    }
+/// Whether a stored result leaves nothing to say for a new one of its subject.
+fn speaks_for(stored: &StoredOutcome, version: &Version, author: Author) -> bool {
+    let is_of_another_version = stored.rule_version != Some(version.rule.to_string());
+    // Only where a result can wait without limit can a correction come to it before the host does.
+    let can_be_overtaken = version.outline.as_ref().is_some_and(|outline| outline.dependence.ahead.is_none());
+    !stored.is_withdrawn()
+        && (is_of_another_version || (stored.is_corrected && can_be_overtaken && author == Author::Host))
 }

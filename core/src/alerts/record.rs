@@ -57,6 +57,7 @@ pub fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {
         zones: json::from_text(&row.try_get::<String, _>("zones")?)?,
         count: row.try_get::<i64, _>("result_count")?.cast_unsigned(),
         historic: flag("historic")?,
+        late: flag("late")?,
         raised_at: instant(row.try_get("raised_at")?),
         called_at: instant(row.try_get("called_at")?),
         escalated: flag("escalated")?,
@@ -91,10 +92,10 @@ impl Record {
         let sql = "INSERT INTO alerts (id, rule_name, feeds, key_values, place, x, y, zones, time, raised_at, data,
                        gathering, title, severity, status, last_time, result_count, historic, called_at, escalates_at,
                        escalated, silence, owner, outcome, resolved_at, incident, version, revision, confirmation,
-                       result, awaits_acceptance)
+                       result, awaits_acceptance, late)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                       $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31)
-                   ON CONFLICT (id) DO UPDATE SET place = $5, x = $6, y = $7, zones = $8, data = $11,
+                       $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)
+                   ON CONFLICT (id) DO UPDATE SET place = $5, x = $6, y = $7, zones = $8, time = $9, data = $11,
                        gathering = $12, title = $13, severity = $14, status = $15,
                        last_time = $16, result_count = $17, historic = $18, called_at = $19, escalates_at = $20,
                        escalated = $21, silence = $22, owner = $23, outcome = $24, resolved_at = $25, incident = $26,
@@ -132,6 +133,7 @@ impl Record {
             .bind(alert.confirmation.as_ref().map(json::to_word).transpose()?)
             .bind(&self.result)
             .bind(i64::from(alert.awaits_acceptance))
+            .bind(i64::from(alert.late))
             .execute(connection)
             .await
             .map(drop)

@@ -70,8 +70,9 @@ async fn empty(core: &Core, result_ids: &[String]) -> sqlx::Result<()> {
     let mut transaction = core.store.write().await?;
     let last_revision = Counter::Alerts.raise(&mut transaction, result_ids.len() as i64).await?;
     for (id, revision) in result_ids.iter().zip(last_revision + 1 - result_ids.len() as i64..) {
-        let result =
-            sqlx::query("UPDATE results SET data = $2, evidence = '[]', place = NULL, filled_at = NULL WHERE id = $1");
+        let result = sqlx::query(
+            "UPDATE results SET data = $2, evidence = '[]', place = NULL, subject = NULL, filled_at = NULL WHERE id = $1",
+        );
         result.bind(id).bind(EMPTY).execute(&mut *transaction).await?;
         let values = sqlx::query(
             "UPDATE alerts SET data = $2, title = rule_name, place = NULL, x = NULL, y = NULL, zones = '[]'

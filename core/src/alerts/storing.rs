@@ -67,6 +67,9 @@ async fn store_run(
                 core.gate.count(&Topic::Alerts, Rejection::Replayed);
             }
         }
+        for progress in results::decode_progress(&message.payload)? {
+            raiser.take_progress(&mut desk, &progress).await?;
+        }
         moved.position.offset = message.offset + 1;
     }
     commit(desk, &committed, &moved).await?;

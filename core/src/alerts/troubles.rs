@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use citypro_model::RawJson;
 use citypro_model::api::{AlertStatus, Outcome, PLATFORM_RULES, Severity, Step};
-use citypro_model::link::{FeedProgress, RuleHealth};
+use citypro_model::link::FeedProgress;
 use citypro_model::tally::Tally;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::json;
@@ -18,7 +18,6 @@ use crate::{Core, random_hex};
 const EDGE_UNREACHABLE: &str = PLATFORM_RULES[0];
 const FEED_QUIET: &str = PLATFORM_RULES[1];
 const ROWS_REFUSED: &str = PLATFORM_RULES[2];
-const RULE_DEGRADED: &str = PLATFORM_RULES[3];
 
 /// Refusals are many when, over this long, they reach both a number and a share of the rows.
 const REFUSAL_WINDOW: i64 = 5 * 60 * MICROS_PER_SECOND;
@@ -26,14 +25,14 @@ const FEWEST_REFUSALS: u64 = 20;
 const ONE_REFUSAL_IN: u64 = 10;
 
 /// What one look found, by rule and subject. A trouble that is `None` cannot be judged now, and stays as it is.
-type Troubles = BTreeMap<(String, String), Option<Trouble>>;
+pub(super) type Troubles = BTreeMap<(String, String), Option<Trouble>>;
 
-struct Trouble {
-    title: String,
-    severity: Severity,
+pub(super) struct Trouble {
+    pub title: String,
+    pub severity: Severity,
     /// Its alert is for those who are granted these.
-    feeds: Vec<String>,
-    facts: Value,
+    pub feeds: Vec<String>,
+    pub facts: Value,
 }
 
 #[derive(Default)]
@@ -45,11 +44,11 @@ pub struct Lookout {
     last_look: i64,
 }
 
-struct Report {
-    feed: String,
-    edge: String,
-    progress: FeedProgress,
-    at: i64,
+pub(super) struct Report {
+    pub feed: String,
+    pub edge: String,
+    pub progress: FeedProgress,
+    pub at: i64,
 }
 
 impl Lookout {
@@ -59,14 +58,15 @@ impl Lookout {
             self.watching_since = now;
         }
         let mut connection = core.store.pool().acquire().await?;
-        let (reports, mut troubles) = (reports(&mut connection).await?, degraded_rules(&mut connection).await?);
+        let (reports, known) = (reports(&mut connection).await?, known(&mut connection).await?);
+        drop(connection);
+        let can_blame = self.has_watched_for(core.city.alerts.unreachable_after.micros());
+        let mut troubles = super::rule_troubles::judge(core, &reports, can_blame).await?;
         self.judge_edges(core, &reports, &mut troubles);
         for reports in reports.chunk_by(|a, b| a.feed == b.feed) {
             self.judge_quiet(core, reports, &mut troubles);
             self.judge_refusals(reports, &mut troubles);
         }
-        let known = known(&mut connection).await?;
-        drop(connection);
         let has_begun = troubles.iter().any(|(name, trouble)| trouble.is_some() && !known.contains_key(name));
         if has_begun || known.keys().any(|name| !troubles.contains_key(name)) {
             settle(core, troubles).await?;
@@ -149,26 +149,6 @@ async fn reports(connection: &mut AnyConnection) -> sqlx::Result<Vec<Report>> {
     rows.into_iter().map(report).collect()
 }
 
-async fn degraded_rules(connection: &mut AnyConnection) -> sqlx::Result<Troubles> {
-    let sql =
-        "SELECT r.name, v.feeds, v.health FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
-               WHERE r.live_name IS NOT NULL AND v.health IS NOT NULL";
-    let mut troubles = Troubles::new();
-    for (rule, feeds, health) in sqlx::query_as::<_, (String, String, String)>(sql).fetch_all(connection).await? {
-        // The cause may quote a row, so it stays on the rule's page, where it is not kept.
-        if json::from_text::<RuleHealth>(&health)?.degraded.is_some() {
-            let trouble = Trouble {
-                title: format!("The rule {rule} may be missing results"),
-                severity: Severity::Warning,
-                feeds: json::from_text(&feeds)?,
-                facts: json!({ "rule": rule }),
-            };
-            troubles.insert((RULE_DEGRADED.into(), rule), Some(trouble));
-        }
-    }
-    Ok(troubles)
-}
-
 /// The alert of each trouble that has one.
 async fn known(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<(String, String), String>> {
     let rows = sqlx::query_as("SELECT rule_name, subject, alert FROM troubles").fetch_all(connection).await?;
@@ -201,6 +181,7 @@ async fn settle(core: &Core, mut troubles: Troubles) -> anyhow::Result<()> {
             time: desk.now,
             place: None,
             is_historic: false,
+            is_late: false,
             confirmation: None,
         };
         let alert = desk.raise(finding).await?.alert.id;

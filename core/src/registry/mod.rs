@@ -7,8 +7,11 @@ mod authority;
 pub mod edges;
 pub mod feeds;
 mod planning;
+pub mod rule_health;
 pub mod rules;
 pub mod tables;
+mod takeover;
+pub mod versions;
 
 use std::collections::BTreeSet;
 
@@ -17,6 +20,7 @@ use citypro_store::{Counter, Transaction};
 use sqlx::AnyConnection;
 
 use self::planning::Effects;
+pub use self::planning::outline_migrated_versions;
 use crate::error::{ApiError, ApiResult};
 use crate::http::Routes;
 use crate::{Core, audit};
@@ -59,7 +63,9 @@ impl<'a> Change<'a> {
 
     pub async fn commit(mut self) -> ApiResult<()> {
         for (rule, kept) in self.plan().await?.resets {
-            tracing::warn!("rule `{rule}` has a new plan or place, and so starts without {kept}");
+            tracing::warn!(
+                "rule `{rule}` has a new plan or place, and its rows stay at their agency, so it starts without {kept}"
+            );
         }
         self.transaction.commit().await?;
         self.core.registry_changed.send_replace(());

@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use citypro_broker::{Topic, blocking};
+use citypro_broker::blocking;
+use citypro_engine::limits::DEFAULT_STATE_BUDGET_BYTES;
 use citypro_engine::portable::{NotPortable, Reach};
 use citypro_model::api::{NATIVE_ENGINE, RuleSettings, RuleStart};
-use citypro_model::link::Definitions;
-use citypro_model::position::FeedPosition;
+use citypro_model::link::{Definitions, Fill};
 use citypro_model::{Contract, name, time};
 use citypro_runner::catalog;
+use citypro_store::assignments::rule_version;
 use citypro_store::{definitions, json};
 use sqlx::AnyConnection;
 
+use super::takeover;
+use super::versions::{Outline, Version};
+use crate::Core;
 use crate::alerts::title;
 use crate::error::{ApiError, ApiResult};
-use crate::topics;
+use crate::replay::{self, Positions};
 
 pub struct Planned {
     fingerprint: String,
@@ -22,6 +26,7 @@ pub struct Planned {
     columns: Vec<String>,
     keeps: Option<String>,
     weight: u32,
+    outline: Outline,
     reach: Result<Option<Reach>, NotPortable>,
 }
 
@@ -33,7 +38,7 @@ type Plans = BTreeMap<String, Result<Planned, String>>;
 pub struct Effects {
     /// Each rule that has a new version on an edge, with that edge.
     pub on_edges: Vec<(String, String)>,
-    /// Each rule that loses its state, with what that was.
+    /// Each rule that loses its state, since no stored rows can give it back, with what that was.
     pub resets: Vec<(String, String)>,
 }
 
@@ -56,6 +61,7 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
         ) = sqlx::query_as(sql).bind(&name).fetch_one(&mut *connection).await?;
         let settings: RuleSettings = json::from_text(&settings)?;
         check_columns(&settings, &planned.columns).map_err(in_rule)?;
+        check_state_budget(&settings).map_err(in_rule)?;
         crate::federation::check_links(&settings.reports, &planned.columns).map_err(in_rule)?;
 
         let mut sites = Sites::load(connection, &planned.feeds, &definitions).await?;
@@ -66,19 +72,57 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
         if is_same_plan && sites.allow(edge.as_deref()) {
             continue;
         }
-        // A rule that only moves must not raise its history again.
-        let start = if is_same_plan { RuleStart::Latest } else { settings.start };
-        let (edge, positions) = sites.choose(start).map_err(in_rule)?;
+        let old = match version {
+            0 => None,
+            _ => Some(Version::load(connection, &rule_version(id.clone(), version)).await?),
+        };
+        let is_stored = sites.withheld.is_none();
+        if old.is_some() && settings.start == RuleStart::Earliest && edge.is_none() && is_stored {
+            // It went to the cluster for its history's sake, and an edit is no reason to move it.
+            sites.sole_edge = None;
+        }
+        // A later version must not raise the rule's history again.
+        let (edge, start) =
+            sites.choose(if old.is_some() { RuleStart::Latest } else { settings.start }).map_err(in_rule)?;
         effects.on_edges.extend(edge.clone().map(|edge| (name.clone(), edge)));
-        effects.resets.extend(kept.map(|kept| (name.clone(), kept)));
+        effects.resets.extend(kept.filter(|_| !is_stored).map(|kept| (name.clone(), kept)));
+
+        let mut takes_over_at = None;
+        if let Some(old) = &old {
+            let can_be_finished = first_withheld(connection, &old.feeds).await?.is_none();
+            let time = match old.outline.as_ref().filter(|_| can_be_finished) {
+                Some(outline) => {
+                    takeover::end(connection, old, outline, &planned.outline, &start, &definitions).await?
+                }
+                None => takeover::slowest_watermark(&start, &definitions),
+            };
+            takes_over_at = Some(time).filter(|_| is_stored && !planned.outline.is_stateless);
+        }
+        // Whoever may see an alert must be granted the feeds of every result in it.
+        let gathers_as =
+            old.filter(|old| old.feeds == planned.feeds).map_or(version + 1, |old| old.gathers_as.version.into());
         let sql =
             "INSERT INTO rule_versions (rule, version, fingerprint, feeds, edge, start, created_at, keeps, weight,
-                   replay_span) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
-        let insert =
-            sqlx::query(sql).bind(&id).bind(version + 1).bind(planned.fingerprint).bind(json::to_text(&planned.feeds)?);
-        let insert = insert.bind(edge).bind(json::to_text(&positions)?).bind(time::now());
-        let insert = insert.bind(planned.keeps).bind(i64::from(planned.weight));
-        insert.bind(planned.reach.ok().flatten().map(Reach::span)).execute(&mut *connection).await?;
+                       replay_span, definition, outline, gathers_as, takes_over_at, fill)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
+        sqlx::query(sql)
+            .bind(&id)
+            .bind(version + 1)
+            .bind(planned.fingerprint)
+            .bind(json::to_text(&planned.feeds)?)
+            .bind(edge)
+            .bind(json::to_text(&start)?)
+            .bind(time::now())
+            .bind(planned.keeps)
+            .bind(i64::from(planned.weight))
+            .bind(planned.reach.ok().flatten().map(Reach::span))
+            .bind(json::to_text(&sql_beneath(&name, &definitions))?)
+            .bind(json::to_text(&planned.outline)?)
+            .bind(gathers_as)
+            .bind(takes_over_at)
+            .bind(takes_over_at.map(|_| json::to_text(&Fill::Pending)).transpose()?)
+            .execute(&mut *connection)
+            .await?;
         sqlx::query("UPDATE rules SET version = $2 WHERE id = $1")
             .bind(&id)
             .bind(version + 1)
@@ -86,6 +130,47 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
             .await?;
     }
     Ok(effects)
+}
+
+/// The SQL of a rule, and of those that it reads.
+fn sql_beneath<'a>(rule: &str, definitions: &'a Definitions) -> BTreeMap<&'a String, &'a String> {
+    let (mut found, mut next) = (BTreeMap::new(), Vec::from_iter(definitions.rules.get_key_value(rule)));
+    while let Some((name, sql)) = next.pop() {
+        if found.insert(name, sql).is_none() {
+            let words = name::mentioned_in(sql);
+            next.extend(
+                definitions.rules.iter().filter(|(other, _)| words.iter().any(|word| word.eq_ignore_ascii_case(other))),
+            );
+        }
+    }
+    found
+}
+
+/// Finishes the migration from tables of version 1, which kept no plan's SQL or outline, and no rule's progress.
+pub async fn outline_migrated_versions(core: &Core) -> anyhow::Result<()> {
+    let mut transaction = core.store.write().await?;
+    let sql = "SELECT r.name FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
+               WHERE r.live_name IS NOT NULL AND v.outline IS NULL";
+    let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *transaction).await?;
+    if names.is_empty() {
+        return Ok(());
+    }
+    let definitions = definitions::for_planning(&mut transaction, &names).await?;
+    let (plans, definitions) = blocking(move || (plan_each(names, &definitions), definitions)).await;
+    for (name, planned) in plans?.into_iter().filter_map(|(name, planned)| Some((name, planned.ok()?))) {
+        let positions = replay::stored_positions(&mut transaction, &planned.feeds).await?;
+        let sql = "UPDATE rule_versions SET definition = $2, outline = $3, watermark = $4, positions = $5
+                   WHERE (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
+        sqlx::query(sql)
+            .bind(&name)
+            .bind(json::to_text(&sql_beneath(&name, &definitions))?)
+            .bind(json::to_text(&planned.outline)?)
+            .bind(takeover::slowest_watermark(&positions, &definitions))
+            .bind(json::to_text(&positions)?)
+            .execute(&mut *transaction)
+            .await?;
+    }
+    Ok(transaction.commit().await?)
 }
 
 /// The rules that would no longer plan, or would plan otherwise, under this contract.
@@ -144,10 +229,18 @@ fn plan_each(rules: Vec<String>, definitions: &Definitions) -> anyhow::Result<Pl
             columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
             keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
             weight: plan.weight(),
+            outline: Outline::of(&plan),
             reach: plan.portable().map(|portable| portable.reach()),
         })
     };
     Ok(rules.into_iter().filter_map(|name| Some((name.clone(), plan(definitions.rules.get(&name)?)))).collect())
+}
+
+fn check_state_budget(settings: &RuleSettings) -> Result<(), String> {
+    match settings.state_budget() {
+        None | Some(1..=DEFAULT_STATE_BUDGET_BYTES) => Ok(()),
+        Some(_) => Err(format!("`state_budget_mib` must be from 1 to {}", DEFAULT_STATE_BUDGET_BYTES >> 20)),
+    }
 }
 
 fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), String> {
@@ -175,26 +268,26 @@ fn needs_another_engine(settings: &RuleSettings, planned: &Planned) -> Result<bo
     }
 }
 
+async fn first_withheld(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Option<String>> {
+    let withheld = sqlx::query_scalar::<_, String>("SELECT feed FROM feed_edges WHERE is_withheld = 1");
+    Ok(withheld.fetch_all(connection).await?.into_iter().find(|feed| feeds.contains(feed)))
+}
+
 /// Where a rule's feeds are.
 struct Sites {
     /// The edge that is the only one of every feed.
     sole_edge: Option<String>,
     /// A feed whose rows never reach the cluster.
     withheld: Option<String>,
-    stored: BTreeMap<String, FeedPosition>,
+    stored: Positions,
 }
 
 impl Sites {
     async fn load(connection: &mut AnyConnection, feeds: &[String], definitions: &Definitions) -> sqlx::Result<Self> {
         let edge_lists: BTreeSet<_> = feeds.iter().map(|feed| &definitions.feeds[feed].edges[..]).collect();
         let sole_edge = if let [[edge]] = Vec::from_iter(edge_lists)[..] { Some(edge.clone()) } else { None };
-        let withheld: Vec<String> =
-            sqlx::query_scalar("SELECT feed FROM feed_edges WHERE is_withheld = 1").fetch_all(&mut *connection).await?;
-        let mut stored = BTreeMap::new();
-        for feed in feeds {
-            stored.insert(feed.clone(), topics::load(connection, &Topic::Feed(feed.clone())).await?.position);
-        }
-        Ok(Self { sole_edge, withheld: withheld.into_iter().find(|feed| feeds.contains(feed)), stored })
+        let stored = replay::stored_positions(connection, feeds).await?;
+        Ok(Self { sole_edge, withheld: first_withheld(connection, feeds).await?, stored })
     }
 
     /// A rule that an agency's withholding leaves with nowhere better stays put: the agency's choice is not refused.
@@ -206,7 +299,7 @@ impl Sites {
     }
 
     /// As near its data as it can be, and the positions that it starts from there.
-    fn choose(mut self, start: RuleStart) -> Result<(Option<String>, BTreeMap<String, FeedPosition>), String> {
+    fn choose(mut self, start: RuleStart) -> Result<(Option<String>, Positions), String> {
         if let (Some(feed), None) = (&self.withheld, &self.sole_edge) {
             return Err(format!(
                 "the rows of `{feed}` stay at their agency, so a rule on it can read only feeds of that one edge"

@@ -1,5 +1,6 @@
 //! Rules, as people name and edit them. [`planning`](super::planning) gives them their versions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -14,7 +15,7 @@ use sqlx::AssertSqlSafe;
 use utoipa_axum::routes;
 
 use super::authority::require_feeds_reached;
-use super::{Change, approvals};
+use super::{Change, approvals, rule_health};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Parameters, Routes, storable};
 use crate::identity::User;
@@ -48,6 +49,9 @@ pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, i
 }
 
 pub async fn delete(change: &mut Change<'_>, name: &str) -> ApiResult<()> {
+    let state =
+        sqlx::query("UPDATE rule_versions SET fill = NULL WHERE rule IN (SELECT id FROM rules WHERE live_name = $1)");
+    state.bind(storable(name)).execute(change.connection()).await?;
     let update = sqlx::query("UPDATE rules SET live_name = NULL WHERE live_name = $1").bind(storable(name));
     if update.execute(change.connection()).await?.rows_affected() == 0 {
         return Err(no_such_rule(name));
@@ -70,15 +74,18 @@ fn no_such_rule(name: &str) -> ApiError {
 async fn describe(store: &Store, name: Option<&str>) -> sqlx::Result<Vec<Rule>> {
     let condition = if name.is_some() { "r.live_name = $1" } else { "r.live_name <> $1" };
     let sql = format!(
-        "SELECT r.name, r.version, r.settings, v.feeds, v.edge, v.health FROM rules r
+        "SELECT r.name, r.version, r.settings, v.feeds, v.edge FROM rules r
                JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
                WHERE {condition} ORDER BY r.name"
     );
-    let rows: Vec<(String, i64, String, String, _, _)> =
+    let rows: Vec<(String, i64, String, String, _)> =
         sqlx::query_as(AssertSqlSafe(sql)).bind(storable(name.unwrap_or_default())).fetch_all(store.pool()).await?;
-    let rules = rows.into_iter().map(|(name, version, settings, feeds, edge, health)| {
-        let (settings, feeds, health) =
-            (json::from_text(&settings)?, json::from_text(&feeds)?, json::from_nullable(health)?);
+    let conditions =
+        rule_health::conditions(&mut *store.pool().acquire().await?, name.map(storable).as_deref()).await?;
+    let mut health = HashMap::<_, _>::from_iter(conditions.into_iter().map(|own| (own.name, own.health)));
+    let rules = rows.into_iter().map(|(name, version, settings, feeds, edge)| {
+        let (settings, feeds) = (json::from_text(&settings)?, json::from_text(&feeds)?);
+        let health = health.remove(&name).flatten();
         Ok(Rule { name, version: version as u32, settings, feeds, edge, health })
     });
     rules.collect()
@@ -141,7 +148,7 @@ async fn rule_history(
     Ok(Json(List { items }))
 }
 
-/// Add or change a rule over feeds that are granted to you. Only a changed plan makes a new version, which starts with empty state
+/// Add or change a rule over feeds that are granted to you. Only a changed plan makes a new version, which takes over from the last
 #[utoipa::path(put, path = "/rules/{name}", tag = "rules", security(("token" = ["analyst"])),
     params(("name" = String, Path), RuleEdit),
     request_body = RuleSettings, responses((status = OK, body = Rule), (status = ACCEPTED, body = Approval)))]

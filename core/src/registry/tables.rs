@@ -1,60 +1,100 @@
-//! Reference tables. A replacement applies from a recorded event time, so a rule that reads again gets the same rows.
+//! Reference tables. A replacement applies to the rows that arrive from a recorded time, so a rule that reads again gets
+//! the same answers.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
-use citypro_broker::blocking;
-use citypro_model::link::TableVersion;
-use citypro_model::time::MICROS_PER_SECOND;
+use citypro_broker::{blocking, rows};
+use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS, TableVersion};
+use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runner::catalog::{decode_table, encode_table};
+use citypro_store::{definitions, json};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
 use super::Change;
 use super::authority::require_feeds_reached;
+use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{RawBody, Routes, storable};
 use crate::identity::User;
-use crate::{Core, repository};
 
 const MAX_TABLE_BYTES: usize = 64 << 20;
 /// As long as the broker keeps rows that a rule could read again.
 const OLD_VERSIONS_KEPT: i64 = 7 * 86_400 * MICROS_PER_SECOND;
+/// A replacement is given this long to reach its rules' hosts before it applies. One that hears later is corrected.
+const LEAD: i64 = (HEARTBEAT_SECONDS as i64 + 1) * MICROS_PER_SECOND;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(put_table)).layer(DefaultBodyLimit::max(MAX_TABLE_BYTES))
 }
 
 pub async fn latest(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<TableVersion>> {
-    let sql = "SELECT applies_from, content FROM reference_tables WHERE name = $1 ORDER BY applies_from DESC LIMIT 1";
-    let found = sqlx::query_as(sql).bind(storable(name)).fetch_optional(connection).await?;
-    Ok(found.map(|(applies_from, rows)| TableVersion { applies_from, rows }))
+    let sql = "SELECT applies_from, clock_offsets, content FROM reference_tables WHERE name = $1 ORDER BY applies_from DESC LIMIT 1";
+    let found: Option<(_, String, _)> = sqlx::query_as(sql).bind(storable(name)).fetch_optional(connection).await?;
+    let version = |(applies_from, offsets, rows): (_, String, _)| {
+        Ok(TableVersion { applies_from, clock_offsets: json::from_text(&offsets)?, rows })
+    };
+    found.map(version).transpose()
 }
 
 pub async fn put(change: &mut Change<'_>, name: &str, rows: &RecordBatch) -> ApiResult<()> {
+    put_from(change, name, rows, time::now()).await
+}
+
+async fn put_from(change: &mut Change<'_>, name: &str, rows: &RecordBatch, applies_from: i64) -> ApiResult<()> {
     change.claim_name("a table", name).await?;
-    let mut applies_from = i64::MIN;
     if let Some(current) = latest(change.connection(), name).await? {
         let current_rows = decode_table(&current)?;
         if current_rows == *rows {
             return Ok(());
         }
-        // With other columns it is another table, and the rules that read it are planned anew.
-        if current_rows.schema() == rows.schema() {
-            let after_stored = repository::latest_event(change.connection()).await?.map_or(i64::MIN, |time| time + 1);
-            applies_from = after_stored.max(current.applies_from);
+        if current_rows.schema() != rows.schema() {
+            give_columns_of(change.connection(), name, rows).await?;
         }
     }
     let sql = "DELETE FROM reference_tables WHERE name = $1 AND (applies_from >= $2 OR applies_from <
                    (SELECT MAX(applies_from) FROM reference_tables WHERE name = $1 AND applies_from < $3))";
     let horizon = applies_from.saturating_sub(OLD_VERSIONS_KEPT);
     sqlx::query(sql).bind(name).bind(applies_from).bind(horizon).execute(change.connection()).await?;
-    let insert = sqlx::query("INSERT INTO reference_tables (name, applies_from, content) VALUES ($1, $2, $3)");
-    insert.bind(name).bind(applies_from).bind(encode_table(rows)?).execute(change.connection()).await?;
+    let offsets = json::to_text(&clock_offsets(change.connection()).await?)?;
+    let insert = sqlx::query(
+        "INSERT INTO reference_tables (name, applies_from, clock_offsets, content) VALUES ($1, $2, $3, $4)",
+    );
+    insert.bind(name).bind(applies_from).bind(offsets).bind(encode_table(rows)?).execute(change.connection()).await?;
     change.record("set table", name).await
+}
+
+/// A rule is planned for all of a table's versions at once. One whose types have changed on purpose is dropped.
+async fn give_columns_of(connection: &mut AnyConnection, name: &str, newest: &RecordBatch) -> anyhow::Result<()> {
+    let query = sqlx::query_as("SELECT applies_from, content FROM reference_tables WHERE name = $1").bind(name);
+    for (applies_from, content) in query.fetch_all(&mut *connection).await? {
+        let earlier = decode_table(&TableVersion { applies_from, clock_offsets: BTreeMap::new(), rows: content })?;
+        let change = match rows::conform(&earlier, &newest.schema()) {
+            Ok(conformed) => {
+                sqlx::query("UPDATE reference_tables SET content = $1 WHERE name = $2 AND applies_from = $3")
+                    .bind(encode_table(&conformed)?)
+            }
+            Err(_) => sqlx::query("DELETE FROM reference_tables WHERE name = $1 AND applies_from = $2"),
+        };
+        change.bind(name).bind(applies_from).execute(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+/// How far each edge's clock was ahead of the core's at its last heartbeat.
+async fn clock_offsets(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, i64>> {
+    let sql = "SELECT edge, progress, reported_at FROM feed_edges WHERE progress IS NOT NULL";
+    let mut offsets = BTreeMap::new();
+    for (edge, progress, at) in sqlx::query_as::<_, (String, String, i64)>(sql).fetch_all(connection).await? {
+        offsets.extend(json::from_text::<FeedProgress>(&progress)?.clock.map(|clock| (edge, clock.saturating_sub(at))));
+    }
+    Ok(offsets)
 }
 
 /// Add or replace a reference table, from a CSV or GeoJSON file. You need the feeds of the rules that use it, which keep
@@ -78,6 +118,12 @@ async fn put_table(
     let rows = rows.await?;
     let mut change = Change::begin(&core, &user.name).await?;
     require_feeds_reached(&mut change, &user, &name).await?;
-    put(&mut change, &name, &rows).await?;
-    change.commit().await.map(|()| StatusCode::NO_CONTENT)
+    let is_in_use = !definitions::rules_reached(change.connection(), std::slice::from_ref(&name)).await?.is_empty();
+    put_from(&mut change, &name, &rows, time::now() + if is_in_use { LEAD } else { 0 }).await?;
+    let applies_from = latest(change.connection(), &name).await?.map_or(i64::MIN, |version| version.applies_from);
+    change.commit().await?;
+    // Whatever arrives after this answer must see these rows.
+    let lead = applies_from.saturating_sub(time::now()).clamp(0, LEAD);
+    tokio::time::sleep(Duration::from_micros(lead.cast_unsigned())).await;
+    Ok(StatusCode::NO_CONTENT)
 }

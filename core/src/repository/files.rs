@@ -32,6 +32,8 @@ pub fn stored_schema(contract: &Contract) -> SchemaRef {
         ("_received_at", timestamp_type()),
         ("_load", DataType::UInt64),
         ("_moved", DataType::Boolean),
+        // Null in files of format 1.
+        ("_backfill", DataType::Boolean),
     ];
     let added = added.map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
     Arc::new(Schema::new(contract.schema().fields().iter().cloned().chain(added).collect::<Vec<_>>()))
@@ -49,6 +51,7 @@ pub struct EventFile {
     earliest: i64,
     latest: i64,
     first_received: i64,
+    last_received: i64,
     moved_rows: i64,
 }
 
@@ -74,6 +77,7 @@ impl FileWriter {
                 earliest: i64::MAX,
                 latest: i64::MIN,
                 first_received: i64::MAX,
+                last_received: i64::MIN,
                 moved_rows: 0,
             },
         })
@@ -84,6 +88,7 @@ impl FileWriter {
         self.file.earliest = self.file.earliest.min(min(times).unwrap_or(i64::MAX));
         self.file.latest = self.file.latest.max(max(times).unwrap_or(i64::MIN));
         self.file.first_received = self.file.first_received.min(min(received_at(rows)?).unwrap_or(i64::MAX));
+        self.file.last_received = self.file.last_received.max(max(received_at(rows)?).unwrap_or(i64::MIN));
         self.file.moved_rows += rows.column_by_name("_moved").map_or(0, |moved| moved.as_boolean().true_count() as i64);
         self.file.rows += rows.num_rows() as i64;
         Ok(self.parquet.write(rows)?)
@@ -95,7 +100,7 @@ impl FileWriter {
             return Ok(None);
         }
         let bytes = blocking(move || self.parquet.into_inner()).await?;
-        let path = format!("{}/{}{}.v1.parquet", self.file.path, core.repository_id, random_hex(8)?);
+        let path = format!("{}/{}{}.v2.parquet", self.file.path, core.repository_id, random_hex(8)?);
         let file = EventFile { bytes: bytes.len() as i64, path, ..self.file };
         core.files.put(&file.path.as_str().into(), bytes.into()).await?;
         Ok(Some(file))
@@ -153,8 +158,8 @@ pub async fn commit(
 ) -> anyhow::Result<()> {
     for file in added {
         let sql =
-            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows, last_received)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
         let insert = sqlx::query(sql).bind(&file.path).bind(feed).bind(file.day).bind(file.level).bind(file.rows);
         insert
             .bind(file.bytes)
@@ -162,6 +167,7 @@ pub async fn commit(
             .bind(file.latest)
             .bind(file.first_received)
             .bind(file.moved_rows)
+            .bind(file.last_received)
             .execute(&mut *connection)
             .await?;
     }

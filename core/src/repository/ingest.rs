@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::iter::repeat_n;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,8 @@ use citypro_broker::gate::Rejection;
 use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking, rows};
 use citypro_model::timekeeper::Timeliness;
 use citypro_model::{Contract, time};
+use futures::StreamExt;
+use tokio::time::timeout;
 
 use super::files::{self, DAY, FileWriter, stored_schema};
 use super::merging::Merger;
@@ -27,15 +30,19 @@ const LINGER: Duration = Duration::from_millis(100);
 const RUN_BYTES: usize = 8 << 20;
 /// How often a position is committed that only watermarks have moved.
 const IDLE_COMMIT: Duration = Duration::from_secs(30);
+/// And how soon, when a correction is waiting for them.
+const AWAITED_COMMIT: Duration = Duration::from_secs(1);
 
 pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<()> {
     let topic = Topic::Feed(feed.to_owned());
     let mut committed = topics::load(&mut *core.store.pool().acquire().await?, &topic).await?;
     crate::retention::prepare(core, &topic).await?;
-    let mut messages = core.gate.subscribe(&topic, committed.position.offset).await?;
+    let mut messages = core.gate.subscribe(&topic, committed.position.offset).await?.peekable();
     let (mut progress, mut committed_at) = (committed.clone(), Instant::now());
     loop {
-        let run = topics::next_run(&mut messages, LINGER, RUN_BYTES).await?;
+        // The last watermark of a feed that has gone quiet must be committed too.
+        let is_quiet = progress != committed && timeout(AWAITED_COMMIT, Pin::new(&mut messages).peek()).await.is_err();
+        let run = if is_quiet { Vec::new() } else { topics::next_run(&mut messages, LINGER, RUN_BYTES).await? };
         // Read after the messages, since the core takes a contract before an edge sends under it.
         let contract =
             feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?.context("it is not registered")?;
@@ -54,7 +61,8 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
         rejections.into_iter().for_each(|rejection| core.gate.count(&topic, rejection));
         progress = moved;
         let has_news = !days.is_empty() || !retracted.is_empty() || progress.missing_rows != committed.missing_rows;
-        if !has_news && committed_at.elapsed() < IDLE_COMMIT {
+        let patience = if core.corrector.awaits(feed) { AWAITED_COMMIT } else { IDLE_COMMIT };
+        if !has_news && committed_at.elapsed() < patience {
             continue;
         }
 
@@ -153,7 +161,7 @@ impl Taken {
 
 fn stored_rows(envelope: &Envelope, contract: &Contract) -> Result<RecordBatch, arrow::error::ArrowError> {
     let marks = || envelope.marks.iter();
-    let added: [ArrayRef; 7] = [
+    let added: [ArrayRef; 8] = [
         Arc::new(StringArray::from_iter_values(repeat_n(envelope.stamp.origin(), envelope.len()))),
         Arc::new(UInt64Array::from_iter_values(envelope.stamp.first_sequence..envelope.end_sequence())),
         Arc::new(BooleanArray::from_iter(marks().map(|mark| Some(mark.timeliness != Timeliness::OnTime)))),
@@ -161,6 +169,7 @@ fn stored_rows(envelope: &Envelope, contract: &Contract) -> Result<RecordBatch, 
         envelope.received_at(),
         envelope.loads(),
         Arc::new(BooleanArray::from_iter(marks().map(|mark| Some(mark.change == Change::Move)))),
+        Arc::new(BooleanArray::from_iter(marks().map(|mark| Some(mark.timeliness == Timeliness::Late)))),
     ];
     RecordBatch::try_new(
         stored_schema(contract),

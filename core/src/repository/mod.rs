@@ -12,18 +12,18 @@ mod sweeping;
 mod table;
 
 use std::collections::HashSet;
-use std::ops::Range;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use citypro_broker::retry::keep_trying;
 use citypro_store::Store;
 use object_store::ObjectStoreExt;
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub use self::files::{DAY, commit as commit_files};
+pub use self::files::commit as commit_files;
 use self::merging::Merger;
 pub use self::rewriting::{Removal, expire, rewrite};
 pub use self::sweeping::RETIRED_GRACE;
@@ -54,16 +54,60 @@ pub async fn listed_event_files(connection: &mut AnyConnection) -> sqlx::Result<
     sqlx::query_scalar("SELECT path FROM event_files WHERE retired_at IS NULL").fetch_all(connection).await
 }
 
-/// The UTC days, counted from 1970, on which the feed may have rows in this span.
-pub async fn days(store: &Store, feed: &str, span: Range<i64>) -> sqlx::Result<Vec<i64>> {
-    let sql = "SELECT DISTINCT day FROM event_files WHERE feed = $1 AND retired_at IS NULL AND latest >= $2 AND earliest < $3";
-    sqlx::query_scalar(sql).bind(feed).bind(span.start).bind(span.end).fetch_all(store.pool()).await
+pub struct FileExtent {
+    pub times: RangeInclusive<i64>,
+    pub rows: u64,
+}
+
+/// The files that may have rows in this span of event time, or `by_receipt` of the time at which they were received.
+pub async fn file_extents(
+    store: &Store,
+    feed: &str,
+    by_receipt: bool,
+    times: &RangeInclusive<i64>,
+) -> sqlx::Result<Vec<FileExtent>> {
+    let (first, last) =
+        if by_receipt { ("first_received", "COALESCE(last_received, $3)") } else { ("earliest", "latest") };
+    let sql = format!(
+        "SELECT {first}, {last}, row_count FROM event_files WHERE feed = $1 AND retired_at IS NULL AND {last} >= $2 AND {first} <= $3"
+    );
+    let query =
+        sqlx::query_as::<_, (i64, i64, i64)>(AssertSqlSafe(sql)).bind(feed).bind(times.start()).bind(times.end());
+    let files = query.fetch_all(store.pool()).await?.into_iter();
+    Ok(files.map(|(first, last, rows)| FileExtent { times: first..=last, rows: rows.cast_unsigned() }).collect())
+}
+
+/// A span that holds the event time of every stored row that was received at `since` or later.
+pub async fn times_received_since(
+    connection: &mut AnyConnection,
+    feed: &str,
+    since: i64,
+) -> sqlx::Result<Option<RangeInclusive<i64>>> {
+    let sql = "SELECT MIN(earliest), MAX(latest) FROM event_files
+               WHERE feed = $1 AND retired_at IS NULL AND COALESCE(last_received, first_received) >= $2";
+    let (first, last): (Option<i64>, Option<i64>) =
+        sqlx::query_as(sql).bind(feed).bind(since).fetch_one(connection).await?;
+    Ok(first.zip(last).map(|(first, last)| first..=last))
+}
+
+/// The latest event time of the rows that retention has removed from these feeds.
+pub async fn expired_until(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Option<i64>> {
+    let query =
+        sqlx::query_as::<_, (String, i64)>("SELECT name, expired_until FROM feeds WHERE expired_until IS NOT NULL");
+    Ok(query
+        .fetch_all(connection)
+        .await?
+        .into_iter()
+        .filter(|(feed, _)| feeds.contains(feed))
+        .map(|(_, time)| time)
+        .max())
 }
 
 /// Started on other storage than before, the core would split the repository in two.
 pub async fn check_files(core: &Core) -> anyhow::Result<()> {
-    let newer =
-        sqlx::query_scalar::<_, String>("SELECT path FROM event_files WHERE path NOT LIKE '%.v1.parquet' LIMIT 1");
+    let newer = sqlx::query_scalar::<_, String>(
+        "SELECT path FROM event_files WHERE path NOT LIKE '%.v1.parquet' AND path NOT LIKE '%.v2.parquet' LIMIT 1",
+    );
     if let Some(path) = newer.fetch_optional(core.store.pool()).await? {
         return Err(citypro_broker::BrokerError::NewerFormat(path.into()).into());
     }

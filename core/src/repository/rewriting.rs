@@ -1,11 +1,12 @@
 //! Replaces a file with itself, less the rows that are to go.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use anyhow::Context;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::UInt64Type;
+use arrow::compute::{filter, filter_record_batch, max, not};
+use arrow::datatypes::{TimestampMicrosecondType, UInt64Type};
 use citypro_broker::blocking;
 use citypro_model::Contract;
 
@@ -65,7 +66,25 @@ pub async fn rewrite(
 
 /// A file waits until its oldest row is `slack` overdue, or it would be written anew at every look.
 pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) -> anyhow::Result<()> {
-    let (added, replaced) = rewrite(core, contract, horizon.saturating_sub(slack), &[received_before(horizon)]).await?;
+    let (latest, time_index) = (Arc::new(AtomicI64::new(i64::MIN)), contract.time_index().unwrap_or(0));
+    let (is_expired, noted) = (received_before(horizon), latest.clone());
+    let removal: Removal = Arc::new(move |rows| {
+        let expired = is_expired(rows)?;
+        let times = filter(rows.column(time_index), &expired)?;
+        noted.fetch_max(max(times.as_primitive::<TimestampMicrosecondType>()).unwrap_or(i64::MIN), Ordering::Relaxed);
+        Ok(expired)
+    });
+    let (added, replaced) = rewrite(core, contract, horizon.saturating_sub(slack), &[removal]).await?;
+    if replaced.is_empty() {
+        return Ok(());
+    }
+    // First, so that no correction takes the lack of these rows for news.
+    let mut transaction = core.store.write().await?;
+    let update = sqlx::query(
+        "UPDATE feeds SET expired_until = $2 WHERE name = $1 AND (expired_until IS NULL OR expired_until < $2)",
+    );
+    update.bind(&contract.feed).bind(latest.load(Ordering::Relaxed)).execute(&mut *transaction).await?;
+    transaction.commit().await?;
     files::replace(core, &contract.feed, &added, &replaced).await
 }
 

@@ -1,61 +1,44 @@
-//! A bad night: every part fails, on a seeded schedule and under steady load, and nothing may be lost or doubled.
+//! A bad night: every part fails, on a seeded schedule, while rows come out of order and rules are edited. Under default
+//! settings, no row may be lost or doubled, and the alerts that stand at the end are those of a sorted replay.
 //!
 //! `scripts/faults` makes the run long, and adds a full disk and wrong clocks, through the variables read here.
 
+mod disorder;
 mod parts;
 mod stack;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::time::{Duration, Instant};
 
-use citypro_testing::{eventually, number_or, settles_at, web_client};
+use citypro_model::time;
+use citypro_testing::{Api, eventually, number_or, settles_at};
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::stack::{Means, Size, Stack};
-use super::faults::{START, replayed, stored_alerts, write_rules};
-use super::{City, checkpointed_past};
+use super::faults::{alerts_of_forms, describe, replayed, write_rules};
+use super::{City, POLL, checkpointed_past};
 
-const ZONES: u64 = 2;
-const ROWS_PER_POST: i64 = 5;
-const POST_EVERY: Duration = Duration::from_millis(250);
+const ZONES: u64 = 1;
+const EDITS_PER_FAULT: usize = 3;
+/// No row is stamped further ahead than this, with the longest window after it.
+const LAST_RESULT_MILLIS: i64 = 12_000;
 
-/// Posts each body until it is acknowledged, and gives them all. The last row closes every window.
-async fn provide(address: String, seed: u64, dawn: CancellationToken) -> String {
-    let (client, random) =
-        (web_client().timeout(Duration::from_secs(30)).build().unwrap(), &mut StdRng::seed_from_u64(seed));
-    let mut sent = String::new();
-    for first in (0..).step_by(ROWS_PER_POST as usize) {
-        let mut row = |id: i64| {
-            let (zone, level) = (random.random_range(0..4 * ZONES), random.random_range(0..100));
-            format!("{}\n", json!({ "id": id, "at": START + id * 3_000, "zone": zone, "level": level }))
-        };
-        let is_last = dawn.is_cancelled();
-        let body = match is_last {
-            true => format!("{}\n", json!({ "id": -1, "at": end_of_time(), "zone": -1, "level": 0 })),
-            false => (first..first + ROWS_PER_POST).map(&mut row).collect(),
-        };
-        loop {
-            let reply = client.post(format!("http://{address}/")).body(body.clone()).send().await;
-            tokio::time::sleep(POST_EVERY).await;
-            if reply.is_ok_and(|reply| reply.status() == 200) {
-                break;
-            }
-        }
-        sent += &body;
-        if is_last {
-            break;
+/// The alerts that are lacking, and those that are too many.
+async fn differences(api: &Api, expected: &[String]) -> (Vec<String>, Vec<String>) {
+    tokio::time::sleep(POLL).await;
+    let (mut lacking, mut extra) = (expected.to_vec(), Vec::new());
+    for alert in alerts_of_forms(api).await.iter().filter(|alert| alert["confirmation"] != "withdrawn") {
+        match lacking.binary_search(&describe(alert)) {
+            Ok(place) if alert["confirmation"] != "unconfirmed" => drop(lacking.remove(place)),
+            _ => extra.push(describe(alert)),
         }
     }
-    sent
-}
-
-fn end_of_time() -> i64 {
-    START + 100 * 86_400_000
+    (lacking, extra)
 }
 
 async fn pass_the_night(size: Size) {
@@ -64,13 +47,15 @@ async fn pass_the_night(size: Size) {
         small_disk: env::var_os("CITYPRO_SMALL_DISK").map(Into::into),
         clock_library: env::var("CITYPRO_FAKETIME").ok(),
     };
-    let city = City::new(&["police"], "key = ['id']\nlateness = '0s'");
+    let city = City::new(&["police"], "key = ['id']");
     let rules = write_rules(&city, ZONES, &[85]);
+    disorder::quicken(&city, &rules);
     let (mut stack, started, dawn) = (Stack::start(size, &city, means).await, Instant::now(), CancellationToken::new());
-    let providers =
-        [0, 1].map(|feed| tokio::spawn(provide(stack.sources[feed].clone(), 2 * seed + feed as u64, dawn.clone())));
+    let providers = [0, 1]
+        .map(|feed| tokio::spawn(disorder::provide(stack.sources[feed].clone(), 2 * seed + feed as u64, dawn.clone())));
 
     let (random, mut suffered, mut kills) = (&mut StdRng::seed_from_u64(seed), BTreeMap::new(), 0);
+    let mut edits = 0;
     while kills < least_kills {
         let mut round = stack.faults();
         round.shuffle(random);
@@ -79,11 +64,16 @@ async fn pass_the_night(size: Size) {
             kills += stack.suffer(fault, random).await;
             *suffered.entry(fault).or_insert(0) += 1;
             stack.comes_up().await;
+            for rule in rules.sample(random, EDITS_PER_FAULT) {
+                edits += 1;
+                disorder::edit(&stack.api().await, &city, rule, edits).await;
+            }
         }
     }
     dawn.cancel();
     eventually("the last rows are taken", async || stack.tend() && providers.iter().all(|task| task.is_finished()))
         .await;
+    let last_result = time::now() / 1_000 + LAST_RESULT_MILLIS;
     let (api, mut sent, calm_since) = (stack.api().await, BTreeMap::new(), Instant::now());
     for (feed, provider) in [&city.calls, &city.units].into_iter().zip(providers) {
         let rows = provider.await.unwrap();
@@ -96,18 +86,22 @@ async fn pass_the_night(size: Size) {
     }
 
     let expected = replayed(&city, &sent, &rules, "--table watched=watched.csv");
-    checkpointed_past(&api, end_of_time()).await;
-    eventually("the core has stored the alerts", async || stored_alerts(&api).await.len() >= expected.len()).await;
-    let stored = stored_alerts(&api).await;
-    let difference = stored.iter().zip(&expected).find(|(stored, expected)| stored != expected);
-    assert_eq!((stored.len(), difference), (expected.len(), None));
-    assert!(!stored.is_empty());
+    checkpointed_past(&api, last_result).await;
+    settles_at((Vec::<String>::new(), Vec::<String>::new()), async || differences(&api, &expected).await).await;
+    let alerts = alerts_of_forms(&api).await;
+    let late = alerts.iter().filter(|alert| alert["late"] == true).count();
+    let forms = BTreeSet::from_iter(alerts.iter().map(|alert| alert["rule"].as_str()));
+    assert!(late > 0 && forms.len() > rules.len() / 2, "the night has tried too little");
     let rows: usize = sent.values().map(|rows| rows.lines().count()).sum();
-    println!("{size:?}, seed {seed}: {kills} kills in {:.0?}, among {suffered:?}", calm_since - started);
     println!(
-        "{rows} rows are stored once each, and {} alerts are replay's, {:.0?} later",
-        stored.len(),
-        calm_since.elapsed()
+        "{size:?}, seed {seed}: {kills} kills and {edits} edits in {:.0?}, among {suffered:?}",
+        calm_since - started
+    );
+    println!(
+        "{rows} rows are stored once each, and {} alerts are replay's, {:.0?} later; {late} were raised late, and {} withdrawn",
+        expected.len(),
+        calm_since.elapsed(),
+        alerts.len() - expected.len()
     );
 }
 

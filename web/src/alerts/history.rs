@@ -64,6 +64,7 @@ fn describe(step: Step) -> String {
         Step::Gathered { incident } => format!("Gathered into incident {incident}"),
         Step::Confirmed => "Confirmed, now that every feed has caught up".into(),
         Step::Withdrawn => "Withdrawn: the rows that came later show that it did not happen".into(),
+        Step::Corrected => "Corrected: rows that came later changed its values".into(),
         Step::Separated => "Taken out of its incident".into(),
     }
 }

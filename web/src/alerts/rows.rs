@@ -41,6 +41,7 @@ pub fn marks(alert: &Alert) -> impl IntoView + use<> {
         (alert.confirmation == Some(Confirmation::Unconfirmed), "warning", "Unconfirmed"),
         (alert.confirmation == Some(Confirmation::Withdrawn), "plain", "Withdrawn"),
         (alert.silence.is_some(), "plain", "Silenced"),
+        (alert.late && !alert.historic, "plain", "Raised late"),
         (alert.historic, "plain", "From history"),
     ];
     marks.into_iter().filter(|(holds, ..)| *holds).map(|(_, tone, text)| view! { <Badge tone text /> }).collect_view()

@@ -79,6 +79,7 @@ impl Fields {
             start: if self.from_earliest.get() { RuleStart::Earliest } else { RuleStart::Latest },
             go_on_after: stated(self.go_on_after).map(Span::try_from).transpose()?,
             engine: self.loaded.get_value().and_then(|loaded| loaded.engine),
+            state_budget_mib: self.loaded.get_value().and_then(|loaded| loaded.state_budget_mib),
             reports: self.reports.get().into_iter().map(link).collect(),
             key,
         })
@@ -259,8 +260,10 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
                 <Show when=move || !report_options.read().is_empty()>
                     <ChoicesField label="Reports that follow from it" value=fields.reports options=report_options />
                 </Show>
-                <TextField label="Go on without an unreachable agency after" value=fields.go_on_after placeholder="Never; or such as 2m" />
-                <CheckField label="Start from the earliest row that is held" value=fields.from_earliest />
+                <TextField label="Go on without an unreachable agency after" value=fields.go_on_after placeholder="2m, unless its silence could fire the rule" />
+                <Show when=move || is_new>
+                    <CheckField label="Start from the earliest row that is held" value=fields.from_earliest />
+                </Show>
                 <Problem text=task.problem />
                 {move || waiting.get().map(|Approval { agency, reason, .. }| view! {
                     <Notice tone="accent">{format!("It waits for the approval of {agency}, since {reason}.")}</Notice>

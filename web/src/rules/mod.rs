@@ -9,10 +9,12 @@ mod zones;
 use std::time::Duration;
 
 use citypro_model::api::{Role, Rule, RuleOutcomes};
+use citypro_model::link::{Incomplete, Waiting};
 use leptos::prelude::*;
 
 pub use self::editor::RulePage;
 pub use self::zones::ZonesPage;
+use crate::city::City;
 use crate::session::CurrentSession;
 use crate::ui::{Badge, Empty, Fetched, Loaded, Page, Problem, SeverityMark, TextField};
 use crate::{api, wording};
@@ -55,6 +57,7 @@ pub fn RulesPage() -> impl IntoView {
     let rules = Fetched::new(api::rules).every(Duration::from_secs(10));
     let (may_edit, outcomes, wanted) =
         (expect_context::<CurrentSession>().has(Role::Analyst), outcomes(), RwSignal::new(String::new()));
+    let city = expect_context::<City>();
     let found = Memo::new(move |_| {
         let wanted = wanted.read().trim().to_lowercase().replace(' ', "_");
         let is_found = |rule: &&Rule| {
@@ -78,7 +81,7 @@ pub fn RulesPage() -> impl IntoView {
     view! {
         <Page title="Rules" hint="Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster." actions>
             <Loaded from=rules children=none />
-            <For each=move || found.get().0 key=|rule| serde_json::json!((&rule.name, rule.version, &rule.settings, trouble(rule))).to_string() let:rule>
+            <For each=move || found.get().0 key=move |rule| serde_json::json!((&rule.name, rule.version, &rule.settings, untrack(|| troubles(rule, city)))).to_string() let:rule>
                 <RuleCard rule may_edit outcomes />
             </For>
             {move || found.read().1.checked_sub(MOST_SHOWN + 1).map(|more| view! {
@@ -88,16 +91,28 @@ pub fn RulesPage() -> impl IntoView {
     }
 }
 
-fn trouble(rule: &Rule) -> Option<String> {
-    let health = rule.health.as_ref()?;
-    health.degraded.clone().or_else(|| {
-        (health.faults > 0).then(|| format!("Its SQL has failed on {}.", wording::amount(health.faults, "row")))
-    })
+/// What keeps its results from being whole, in sentences.
+fn troubles(rule: &Rule, city: City) -> Vec<String> {
+    let Some(health) = &rule.health else { return Vec::new() };
+    let waiting =
+        |Waiting { awaited, since }: &Waiting| format!("It has waited since {} for {awaited}.", city.moment(*since));
+    let incomplete = |Incomplete { from, to, reason, .. }: &Incomplete| {
+        let span = from.zip(*to).map(|(from, to)| format!(" from {} to {}", city.moment(from), city.moment(to)));
+        format!("It could not use some rows{}: {reason}.", span.unwrap_or_default())
+    };
+    let troubles = [
+        health.degraded.clone(),
+        health.waiting.as_ref().map(waiting),
+        health.incomplete.as_ref().map(incomplete),
+        (health.faults > 0).then(|| format!("Its SQL has failed on {}.", wording::amount(health.faults, "row"))),
+    ];
+    troubles.into_iter().flatten().collect()
 }
 
 #[component]
 fn RuleCard(rule: Rule, may_edit: bool, outcomes: Signal<Vec<RuleOutcomes>>) -> impl IntoView {
-    let (trouble, Rule { name, version, settings, feeds, edge, .. }) = (trouble(&rule), rule);
+    let troubles = untrack(|| troubles(&rule, expect_context()));
+    let Rule { name, version, settings, feeds, edge, .. } = rule;
     let host = edge.map_or("In the cluster".to_owned(), |edge| format!("At the {edge} edge"));
     let feeds: Vec<String> = feeds.iter().map(|feed| wording::name(feed)).collect();
     let edit = may_edit.then(|| view! { <a class="button small" href=format!("/{}", path(&name)) aria-label=format!("Edit {name}")>"Edit"</a> });
@@ -113,7 +128,7 @@ fn RuleCard(rule: Rule, may_edit: bool, outcomes: Signal<Vec<RuleOutcomes>>) -> 
                 </p>
                 <p class="hint">"Reads: "{feeds.join(", ")}</p>
                 <Outcomes rule=name among=outcomes />
-                <Problem text=trouble />
+                {troubles.into_iter().map(|text| view! { <Problem text=Some(text) /> }).collect_view()}
             </div>
             <pre tabindex="0">{settings.sql.trim().to_owned()}</pre>
         </article>

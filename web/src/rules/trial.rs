@@ -1,7 +1,7 @@
 //! What a rule would have raised.
 
 use chrono::TimeDelta;
-use citypro_model::api::{Trial, TrialRequest};
+use citypro_model::api::{Trial, TrialRequest, TrialTable, TrialTables};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
@@ -24,6 +24,7 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
             key: fields.key.get().into_iter().collect(),
             from: days.get().map(|days| city.now.get() - TimeDelta::days(days)),
             to: None,
+            tables: TrialTables::Present,
             purpose: Some(purpose.get()),
         });
         trial.set(None);
@@ -56,7 +57,7 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
 
 #[component]
 fn Findings(trial: Trial) -> impl IntoView {
-    let (Trial { rows_read, results, alerts, hours, first, notices }, city) = (trial, expect_context::<City>());
+    let (Trial { rows_read, results, alerts, hours, first, tables, notices }, city) = (trial, expect_context::<City>());
     let [alerts, results, rows] =
         [(alerts, "alert"), (results, "result"), (rows_read, "row")].map(|(count, what)| wording::amount(count, what));
     let drawing = Drawing::counts_by_time(
@@ -85,8 +86,13 @@ fn Findings(trial: Trial) -> impl IntoView {
             .collect_view();
         view! { <p class="hint">"The first of them:"</p><Table headings>{rows}</Table> }
     });
+    let describe = move |TrialTable { name, versions }| {
+        let saved = versions.last().copied().flatten().map(|at| format!(", saved {}", city.moment(at)));
+        view! { <p class="hint">{format!("It used the present version of {name}{}.", saved.unwrap_or_default())}</p> }
+    };
     view! {
         <p role="status">"It would have raised "<strong>{alerts}</strong>{format!(", from {results} in {rows}.")}</p>
+        {tables.into_iter().map(describe).collect_view()}
         {notices.into_iter().map(|notice| view! { <Notice tone="warning">{notice}</Notice> }).collect_view()}
         <div class="columns halves">{when}{places}</div>
         {listed}

@@ -83,7 +83,8 @@ impl<'a> Relay<'a> {
         let (sources, mut readers, given_until) =
             (delivery::sources(definitions)?, Readers::default(), replay.given_until);
         let open = |feed: &str, cursor: &_| readers.at(&runner.input, &sources[feed], cursor);
-        let rule = Running::new(assigned.rule.clone(), ported.plan.clone(), replay.into(), open);
+        let mut rule = Running::new(assigned, ported.plan.clone(), replay.into(), open);
+        rule.is_given_late_rows = false;
         readers.keep_for([rule.reader_ids()].into_iter());
         let mut told = Vec::new();
         for (feed, stream) in ported.portable.feeds.iter().zip(rule.streams(&readers)) {
@@ -241,7 +242,9 @@ impl<'a> Relay<'a> {
             RuleStatus { state_bytes: self.usage.memory_bytes, faults: self.usage.faults, ..RuleStatus::default() };
         let mut standing = self.rule.standing(&self.name, status, &self.readers);
         standing.reached = Some((self.name.clone(), self.given_until));
+        standing.health.waiting = self.rule.waiting(|| self.held_bytes.values().sum(), &self.readers);
         if self.rule.is_unsaved {
+            self.outbox.send_progress(vec![self.rule.progress(&self.readers, Some(self.given_until))]).await;
             let checkpoint = Checkpoint::from(self.rule.replay(&self.readers, self.given_until));
             let flushed = self.outbox.flushed();
             let (checkpoints, rule) = (&self.runner.checkpoints, self.rule.version.clone());

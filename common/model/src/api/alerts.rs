@@ -52,7 +52,7 @@ pub enum AlertStatus {
     Resolved,
 }
 
-/// Of what a rule found while it went on without an unreachable agency.
+/// Of what a rule found before all of its rows had come: those of an unreachable agency, or late ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -89,6 +89,8 @@ pub struct Alert {
     pub count: u64,
     /// It came from loading history, so it is no news.
     pub historic: bool,
+    /// It was raised after its time, since rows that it needed came late.
+    pub late: bool,
     pub raised_at: DateTime<Utc>,
     /// When it last called for attention: on being raised, growing worse, being assigned or escalated, or leaving a silence.
     pub called_at: DateTime<Utc>,

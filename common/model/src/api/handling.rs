@@ -113,6 +113,8 @@ pub enum Step {
     Confirmed,
     /// They have come, and do not. It is closed unless someone has it in hand.
     Withdrawn,
+    /// Rows that came later have changed its values.
+    Corrected,
 }
 
 /// `GET /handover`: the alerts that are not resolved. Those in hand come first, and then the worst.

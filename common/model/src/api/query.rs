@@ -128,7 +128,28 @@ pub struct TrialRequest {
     pub from: Option<DateTime<Utc>>,
     /// And before this one.
     pub to: Option<DateTime<Utc>>,
+    #[serde(default)]
+    pub tables: TrialTables,
     pub purpose: Option<String>,
+}
+
+/// Which version of each reference table a trial's rows see.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum TrialTables {
+    #[default]
+    Present,
+    /// The one that stood when the row arrived, as for a live rule. Versions are kept for a week.
+    AsTheyWere,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct TrialTable {
+    pub name: String,
+    /// When each version that the trial could use was saved, earliest first. It is null where that was not recorded.
+    pub versions: Vec<Option<DateTime<Utc>>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -142,6 +163,7 @@ pub struct Trial {
     pub hours: Vec<HourCount>,
     /// The first 1,000 alerts.
     pub first: Vec<TrialAlert>,
+    pub tables: Vec<TrialTable>,
     /// Why a live rule could give something else.
     pub notices: Vec<String>,
 }

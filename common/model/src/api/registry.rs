@@ -149,13 +149,23 @@ pub struct RuleSettings {
     #[serde(default)]
     pub reports: Vec<ReportLink>,
     /// When an agency has been unreachable for this long, such as `"2m"`, go on without it and mark the alerts
-    /// unconfirmed. The default is to wait.
+    /// unconfirmed. By default a rule does so after two minutes, unless that agency's silence could make it fire.
     #[serde(default)]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub go_on_after: Option<Span>,
     /// Run it only on workers with this engine, such as `"native"` or `"flink"`. The default is any that can run it.
     #[serde(default)]
     pub engine: Option<String>,
+    /// The most state that it may hold, in mebibytes, from 1 to the default of 512. Past that, idle keys are evicted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_budget_mib: Option<u32>,
+}
+
+impl RuleSettings {
+    /// In bytes.
+    pub fn state_budget(&self) -> Option<u64> {
+        self.state_budget_mib.map(|mebibytes| u64::from(mebibytes) << 20)
+    }
 }
 
 /// The query of `PUT /rules/{name}`.
@@ -163,12 +173,12 @@ pub struct RuleSettings {
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]
 pub struct RuleEdit {
-    /// Go ahead even if a rule loses its state. Without it, such an edit is a 409 that says what would be lost.
+    /// Go ahead even if a rule loses its state, as one on rows that stay at an agency does. Without it, such an edit is a 409 that says what would be lost.
     #[serde(default)]
     pub reset_state: bool,
 }
 
-/// Where a new version of a rule begins to read.
+/// Where a new rule begins to read. An edit takes over from the version before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

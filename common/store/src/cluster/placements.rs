@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use citypro_model::api::{NATIVE_ENGINE, RuleMove};
-use citypro_model::link::Assignment;
+use citypro_model::link::{Assignment, Fill};
 use citypro_model::result::RuleVersion;
 use citypro_model::time::instant;
 use sqlx::any::AnyRow;
@@ -79,22 +79,23 @@ fn cluster_rule(row: &AnyRow) -> sqlx::Result<ClusterRule> {
     })
 }
 
-/// A worker's rules, and the epoch under which it holds each.
+/// A worker's rules, and the epoch under which it holds each. One whose first state is still being made is left out.
 pub async fn held_by(
     snapshot: &mut AnyConnection,
     worker: &Identity,
 ) -> sqlx::Result<(Assignment, HashMap<RuleVersion, i64>)> {
     let revision = super::revision(snapshot).await?;
-    let sql = "SELECT r.name, r.id, r.version, v.start, r.settings, p.epoch FROM placements p
+    let sql = "SELECT r.name, r.id, r.version, v.start, r.settings, v.fill, p.epoch FROM placements p
                JOIN workers w ON w.name = p.worker AND w.engine = p.engine AND w.incarnation = $2
                JOIN rules r ON r.id = p.rule AND r.version = p.version AND r.live_name IS NOT NULL
                JOIN rule_versions v ON v.rule = p.rule AND v.version = p.version
-               WHERE p.worker = $1 ORDER BY r.name";
-    let query = sqlx::query_as::<_, (_, String, _, _, _, i64)>(sql).bind(&worker.name).bind(&worker.incarnation);
+               WHERE p.worker = $1 AND COALESCE(v.fill, '') <> $3 ORDER BY r.name";
+    let query = sqlx::query_as::<_, (_, String, _, _, _, _, i64)>(sql).bind(&worker.name).bind(&worker.incarnation);
+    let query = query.bind(json::to_text(&Fill::Pending)?);
     let (mut rows, mut epochs) = (Vec::new(), HashMap::new());
-    for (name, id, version, start, settings, epoch) in query.fetch_all(&mut *snapshot).await? {
+    for (name, id, version, start, settings, fill, epoch) in query.fetch_all(&mut *snapshot).await? {
         epochs.insert(rule_version(id.clone(), version), epoch);
-        rows.push((name, id, version, start, settings));
+        rows.push((name, id, version, start, settings, fill));
     }
     Ok((assignments::assemble(snapshot, revision, rows).await?, epochs))
 }

@@ -1,0 +1,72 @@
+//! Which version of the reference tables a row sees: the one that stood when its edge received it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use citypro_model::link::{Definitions, TableVersion};
+
+use crate::readers::Readers;
+use crate::running::Running;
+
+/// When any table was replaced, by the core's clock, with how far each edge's clock was then ahead of that.
+pub struct TableSchedule(BTreeMap<i64, BTreeMap<String, i64>>);
+
+impl TableSchedule {
+    pub fn new(definitions: &Definitions) -> Self {
+        let replacements = definitions.tables.values().flat_map(|versions| versions.iter().skip(1));
+        Self(replacements.map(|version| (version.applies_from, version.clock_offsets.clone())).collect())
+    }
+
+    /// Is given the sequence number and the time of receipt of some of an edge's rows. Gives the runs of them that see
+    /// the same tables, each with the time as of which it does. With no replacement there are none.
+    pub fn runs(&self, edge: &str, rows: impl Iterator<Item = (u64, i64)>) -> Vec<(RangeInclusive<u64>, i64)> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let mut runs = BTreeMap::<i64, RangeInclusive<u64>>::new();
+        // Most rows came in one delivery with the row before.
+        let mut latest = None;
+        for (sequence, received_at) in rows {
+            let time = match latest {
+                Some((known, time)) if known == received_at => time,
+                _ => self.time_for(edge, received_at),
+            };
+            latest = Some((received_at, time));
+            let run = runs.entry(time).or_insert(sequence..=sequence);
+            *run = sequence.min(*run.start())..=sequence.max(*run.end());
+        }
+        runs.into_iter().map(|(time, sequences)| (sequences, time)).collect()
+    }
+
+    fn time_for(&self, edge: &str, received_at: i64) -> i64 {
+        let mut latest_first = self.0.iter().rev();
+        let standing = latest_first.find(|(time, offsets)| on_clock_of(edge, **time, offsets) <= received_at);
+        standing.map_or(i64::MIN, |(time, _)| *time)
+    }
+}
+
+fn on_clock_of(edge: &str, time: i64, clock_offsets: &BTreeMap<String, i64>) -> i64 {
+    time.saturating_add(clock_offsets.get(edge).copied().unwrap_or(0))
+}
+
+/// A host that hears of a replacement only after its time, as an edge that was cut off does, has judged rows by the
+/// table before it.
+pub(crate) fn note_overtaken(rule: &mut Running, earlier: &Definitions, now: &Definitions, readers: &Readers) {
+    let mut overtaken = Vec::new();
+    for table in rule.plan.tables() {
+        let known = earlier.tables.get(table).map_or(&[][..], Vec::as_slice);
+        let is_news = |version: &&TableVersion| known.iter().all(|old| old.applies_from != version.applies_from);
+        for version in now.tables.get(table).into_iter().flatten().skip(1).filter(is_news) {
+            for reader in rule.readers(readers) {
+                for (edge, position) in &reader.cursor.position.edges {
+                    let since = on_clock_of(edge, version.applies_from, &version.clock_offsets);
+                    overtaken.extend((since <= position.clock).then(|| (reader.feed().to_owned(), since)));
+                }
+            }
+        }
+    }
+    for (feed, since) in overtaken {
+        rule.gaps.note_received(&feed, since);
+        rule.is_unsaved = true;
+    }
+}

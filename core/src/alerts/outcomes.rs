@@ -1,0 +1,105 @@
+//! Stored results, as they are compared with new ones.
+
+use std::ops::RangeInclusive;
+
+use citypro_model::RawJson;
+use citypro_model::api::{Confirmation, Evidence, Place};
+use citypro_store::json;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::{record, scrubbing};
+use crate::Core;
+use crate::registry::versions::Version;
+
+#[derive(Debug, Clone)]
+pub struct StoredOutcome {
+    pub id: String,
+    pub alert: String,
+    pub rule_version: Option<String>,
+    pub time: i64,
+    pub place: Option<Place>,
+    pub data: RawJson,
+    pub evidence: Vec<Evidence>,
+    pub confirmation: Option<Confirmation>,
+    pub is_corrected: bool,
+    /// By retention or an erasure.
+    pub is_emptied: bool,
+}
+
+impl StoredOutcome {
+    pub(super) fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        let data: String = row.try_get("data")?;
+        Ok(Self {
+            id: row.try_get("id")?,
+            alert: row.try_get("alert")?,
+            rule_version: row.try_get("rule_version")?,
+            time: row.try_get("time")?,
+            place: json::from_nullable(row.try_get("place")?)?,
+            is_emptied: data == scrubbing::EMPTY,
+            data: json::from_text(&data)?,
+            evidence: json::from_text(&row.try_get::<String, _>("evidence")?)?,
+            confirmation: record::confirmation(row)?,
+            is_corrected: row.try_get::<i64, _>("is_corrected")? != 0,
+        })
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.confirmation == Some(Confirmation::Withdrawn)
+    }
+
+    /// It holds, and is in no doubt.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.confirmation, None | Some(Confirmation::Confirmed))
+    }
+}
+
+pub(super) struct Alike {
+    /// It has, or has had, the id.
+    pub same: Option<StoredOutcome>,
+    pub of_subject: Vec<StoredOutcome>,
+}
+
+pub(super) async fn with_id_or_subject(
+    connection: &mut AnyConnection,
+    id: &str,
+    subject: Option<&str>,
+) -> sqlx::Result<Alike> {
+    let sql = "SELECT CAST(1 AS BIGINT) AS is_same, results.* FROM results
+               WHERE id = COALESCE((SELECT result FROM result_aliases WHERE id = $1), $1)
+               UNION ALL SELECT 0, results.* FROM results WHERE subject = $2";
+    let mut alike = Alike { same: None, of_subject: Vec::new() };
+    for row in sqlx::query(sql).bind(id).bind(subject.unwrap_or_default()).fetch_all(connection).await? {
+        match row.try_get::<i64, _>("is_same")? {
+            0 => alike.of_subject.push(StoredOutcome::from_row(&row)?),
+            _ => alike.same = Some(StoredOutcome::from_row(&row)?),
+        }
+    }
+    Ok(alike)
+}
+
+pub(super) async fn load(connection: &mut AnyConnection, id: &str) -> sqlx::Result<StoredOutcome> {
+    StoredOutcome::from_row(&sqlx::query("SELECT * FROM results WHERE id = $1").bind(id).fetch_one(connection).await?)
+}
+
+/// The latest of an alert's results that has not been withdrawn.
+pub(super) async fn latest_standing(
+    connection: &mut AnyConnection,
+    alert: &str,
+) -> sqlx::Result<Option<StoredOutcome>> {
+    let sql = "SELECT * FROM results WHERE alert = $1 AND COALESCE(confirmation, '') <> 'withdrawn'
+               ORDER BY time DESC, id DESC LIMIT 1";
+    sqlx::query(sql).bind(alert).try_map(|row| StoredOutcome::from_row(&row)).fetch_optional(connection).await
+}
+
+/// One version's, of these event times.
+pub async fn stored_outcomes(
+    core: &Core,
+    version: &Version,
+    times: &RangeInclusive<i64>,
+) -> sqlx::Result<Vec<StoredOutcome>> {
+    let sql = "SELECT * FROM results WHERE rule_name = $1 AND time >= $2 AND time <= $3 AND rule_version = $4 ORDER BY time, id";
+    let query =
+        sqlx::query(sql).bind(&version.name).bind(times.start()).bind(times.end()).bind(version.rule.to_string());
+    query.try_map(|row| StoredOutcome::from_row(&row)).fetch_all(core.store.pool()).await
+}

@@ -1,0 +1,91 @@
+//! From a rule's stored results, and those that it gives with every row, to what must change. No I/O.
+
+use std::collections::{HashMap, VecDeque};
+
+use citypro_engine::Identity;
+use citypro_model::api::Evidence;
+use citypro_model::result::RuleResult;
+
+use crate::alerts::StoredOutcome;
+use crate::alerts::subject::Content;
+
+#[derive(Debug)]
+pub enum Change {
+    Raise(RuleResult),
+    /// The stored result is this one, with other values, or it holds after all.
+    Amend(StoredOutcome, RuleResult),
+    Withdraw(StoredOutcome),
+}
+
+/// Ways in which two results can be one, each of which gives a result's keys. The surest comes first.
+#[derive(Clone, Copy)]
+enum Likeness {
+    SubjectAndValues,
+    Subject,
+    /// As when a file has been loaded again, and its rows have new numbers.
+    TimeAndValues,
+    /// As when a late row comes first in a session, or gives a left join's row its partner.
+    SharedRow,
+}
+
+impl Likeness {
+    const ALL: [Self; 4] = [Self::SubjectAndValues, Self::Subject, Self::TimeAndValues, Self::SharedRow];
+
+    fn keys(self, identity: &Identity, content: Content) -> Vec<String> {
+        match self {
+            Self::SubjectAndValues => vec![format!("{} {}", content.subject(identity), content.data.text())],
+            Self::Subject => vec![content.subject(identity)],
+            Self::TimeAndValues => vec![format!("{} {}", content.time, content.data.text())],
+            Self::SharedRow => {
+                let group = content.window_and_group(identity);
+                let rows = content.evidence.iter().take(if identity.is_aggregate { usize::MAX } else { 1 });
+                rows.map(|Evidence { feed, origin, sequence }| format!("{group} {feed} {origin} {sequence}")).collect()
+            }
+        }
+    }
+}
+
+/// Both lists must be of the same span of time.
+pub fn compare(identity: &Identity, stored: &[StoredOutcome], found: Vec<RuleResult>) -> Vec<Change> {
+    let mut unmatched = HashMap::<&str, &StoredOutcome>::from_iter(stored.iter().map(|result| (&*result.id, result)));
+    let (mut pairs, mut new) = (Vec::new(), Vec::new());
+    for result in found {
+        match unmatched.remove(&*result.id) {
+            Some(same) => pairs.push((same, result)),
+            None => new.push(result),
+        }
+    }
+
+    for (is_withdrawn, likeness) in [false, true].into_iter().flat_map(|own| Likeness::ALL.map(|way| (own, way))) {
+        let candidates = stored.iter().filter(|own| !new.is_empty() && unmatched.contains_key(&*own.id));
+        let mut by_key = HashMap::<String, VecDeque<&str>>::new();
+        for result in candidates.filter(|result| !result.is_emptied && result.is_withdrawn() == is_withdrawn) {
+            likeness
+                .keys(identity, result.into())
+                .into_iter()
+                .for_each(|key| by_key.entry(key).or_default().push_back(&result.id));
+        }
+        for result in std::mem::take(&mut new) {
+            let mut take = |key: String| {
+                let ids = by_key.get_mut(&key)?;
+                std::iter::from_fn(|| ids.pop_front()).find_map(|id| unmatched.remove(id))
+            };
+            match likeness.keys(identity, (&result).into()).into_iter().find_map(&mut take) {
+                Some(same) => pairs.push((same, result)),
+                None => new.push(result),
+            }
+        }
+    }
+
+    let differs = |(old, new): &(&StoredOutcome, RuleResult)| {
+        let is_same = (old.time, &old.data, &old.evidence) == (new.time, &new.data, &new.evidence);
+        !old.is_emptied && !(is_same && old.is_settled())
+    };
+    let gone = stored.iter().filter(|own| unmatched.contains_key(&*own.id) && !own.is_emptied && !own.is_withdrawn());
+    new.sort_by_key(|result| result.time);
+    // An alert that gathers results by key is not left empty on the way, and so is not withdrawn and raised again.
+    (new.into_iter().map(Change::Raise))
+        .chain(pairs.into_iter().filter(differs).map(|(old, new)| Change::Amend(old.clone(), new)))
+        .chain(gone.cloned().map(Change::Withdraw))
+        .collect()
+}

@@ -1,0 +1,94 @@
+//! Makes the state that a new version of a rule starts with, from the rows before its start.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use citypro_engine::Output;
+use citypro_model::link::{Definitions, Fill};
+use citypro_model::result::RuleVersion;
+use citypro_runner::catalog;
+use citypro_store::Counter;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::time::sleep;
+
+use super::{Span, ask};
+use crate::Core;
+use crate::registry::versions::{self, Version};
+use crate::replay::{self, Listener, Player, Replay};
+
+const RULE: &str = "filled";
+/// How soon another core's edit is noticed.
+const POLL: Duration = Duration::from_secs(1);
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+/// A rule gives nothing while it waits for this, so it is not paced, and a long fill holds up no other.
+pub async fn keep_filling(core: &Arc<Core>) {
+    let (mut fills, mut begun) = (FuturesUnordered::new(), HashSet::new());
+    let mut registry_changed = core.registry_changed.subscribe();
+    loop {
+        let listing = async { versions::unfilled(&mut *core.store.pool().acquire().await?).await };
+        // Corrections report an outage of the store, so this need not.
+        for rule in listing.await.unwrap_or_default().into_iter().filter(|rule| begun.insert(rule.clone())) {
+            let core = core.clone();
+            fills.push(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+                if let Err(error) = fill(&core, &rule).await {
+                    tracing::warn!("filling the windows of rule {rule}: {error:#}; it will be tried again");
+                    sleep(REST_AFTER_FAILURE).await;
+                }
+                rule
+            })));
+        }
+        tokio::select! {
+            Some(Ok(rule)) = fills.next() => drop(begun.remove(&rule)),
+            _ = registry_changed.changed() => {}
+            () = sleep(POLL) => {}
+        }
+    }
+}
+
+async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
+    let mut connection = core.store.pool().acquire().await?;
+    let version = Version::load(&mut connection, rule).await?;
+    let definitions = version.definitions(&mut connection).await?;
+    drop(connection);
+    let (state, spans) = core.corrector.for_filling.run(play(core.clone(), version, definitions)).await??;
+
+    let mut transaction = core.store.write().await?;
+    Counter::Registry.raise(&mut transaction, 1).await?;
+    if versions::set_fill(&mut transaction, rule, &Fill::Done(Some(catalog::encode_state(&state)))).await? {
+        for span in &spans {
+            ask(&mut transaction, rule, span).await?;
+        }
+    }
+    transaction.commit().await?;
+    core.registry_changed.send_replace(());
+    Ok(())
+}
+
+/// Gives the state, and the spans for which the host will not give the right results by itself.
+async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> anyhow::Result<(Vec<u8>, Vec<Span>)> {
+    let plan = version.compile(&definitions)?;
+    let (dependence, own_times) = (plan.dependence(), version.own_times());
+    let inputs = replay::inputs(&plan, &definitions, &version.start)?;
+    let watermark = inputs.iter().map(|input| input.watermark).min().unwrap_or(i64::MIN);
+    let first_result = dependence.given_before(watermark).min(*own_times.start());
+    let replay =
+        Replay { inputs, times: dependence.rows_of(&(first_result..=i64::MAX)), takes_backfill: false, keys: None };
+
+    let player = Player::new(&plan, vec![Listener { name: RULE, misses: None }], version.settings.state_budget())?;
+    let mut player = player.with_tables_as_they_were(&plan, &definitions)?;
+    // What it gives now, its host will not give again.
+    let mut last_given = None;
+    let note = |output: Output| {
+        let times = (0..output.rows.num_rows()).map(|row| output.time(row));
+        last_given = times.filter(|time| own_times.contains(time)).max().max(last_given);
+        Ok(())
+    };
+    player.play(&core, &replay, note).await?;
+
+    let given = last_given.map(|last| Span::of_results(*own_times.start()..=last));
+    let evicted = player.engine.take_forgotten(RULE).map(Span::of_lost_rows);
+    Ok((player.engine.save(RULE)?, given.into_iter().chain(evicted).collect()))
+}

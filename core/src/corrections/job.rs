@@ -1,0 +1,214 @@
+//! One round of corrections for one version of a rule.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use citypro_broker::blocking;
+use citypro_engine::{Dependence, Plan};
+use citypro_model::api::Evidence;
+use citypro_model::link::Definitions;
+use citypro_model::position::split_origin;
+use citypro_model::result::RuleVersion;
+
+use super::compare::{Change, compare};
+use super::recompute::{Recomputation, Recomputed};
+use super::{Span, queue, span};
+use crate::alerts::{self, StoredOutcome};
+use crate::registry::versions::{self, Ending, Version};
+use crate::replay::{self, Input, Replay};
+use crate::{Core, repository};
+
+/// A job with the same mark as the last, and no new span, would find nothing new.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Mark {
+    given_before: i64,
+    rows_stored: Vec<u64>,
+}
+
+pub struct Job {
+    version: Version,
+    span_ids: Vec<String>,
+    spans: Vec<Span>,
+    /// Absent if the rule has been deleted, or cannot be run again.
+    rule: Option<Rule>,
+}
+
+struct Rule {
+    plan: Plan,
+    dependence: Dependence,
+    definitions: Arc<Definitions>,
+    inputs: Vec<Input>,
+    /// The live pass has given every result from before this time, and the repository has all that they depend on.
+    given_before: i64,
+    /// The latest event time of the rows that retention has removed.
+    expired_until: Option<i64>,
+}
+
+impl Job {
+    pub async fn load(core: &Core, rule: &RuleVersion) -> anyhow::Result<Self> {
+        let mut connection = core.store.pool().acquire().await?;
+        let (span_ids, spans) = queue::spans(&mut connection, rule).await?;
+        let version = Version::load(&mut connection, rule).await?;
+        if !version.is_live {
+            return Ok(Self { version, span_ids, spans: Vec::new(), rule: None });
+        }
+        let definitions = Arc::new(version.definitions(&mut connection).await?);
+        let through = match &version.ending {
+            Some(Ending::Rows(positions)) => positions.clone(),
+            _ => replay::stored_positions(&mut connection, &version.feeds).await?,
+        };
+        let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
+        drop(connection);
+
+        let (own, known) = (version.clone(), definitions.clone());
+        // An earlier version may name a column that its table no longer has.
+        let Ok(plan) = blocking(move || own.compile(&known)).await else {
+            return Ok(Self { version, span_ids, spans, rule: None });
+        };
+        let mut inputs = replay::inputs(&plan, &definitions, &through)?;
+        for input in inputs.iter_mut().filter(|_| version.takes_over_at.is_none()) {
+            input.after = version.start.get(&input.contract.feed).cloned().unwrap_or_default();
+        }
+        let stored = inputs.iter().map(|input| input.watermark).min().unwrap_or(i64::MIN);
+        let watermark =
+            if version.ending.is_some() { stored } else { stored.min(version.watermark.unwrap_or(i64::MIN)) };
+        let dependence = plan.dependence();
+        // A rule with no state has nothing more to give for the rows that it has passed.
+        let given_before = if plan.is_stateless() { i64::MAX } else { dependence.given_before(watermark) };
+        let spans = span::coalesce(spans, dependence, &version.own_times());
+        let rule = Rule { plan, dependence, definitions, inputs, given_before, expired_until };
+        Ok(Self { version, span_ids, spans, rule: Some(rule) })
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.rule.as_ref().map_or_else(Mark::default, |Rule { inputs, given_before, .. }| {
+            let edges = inputs.iter().flat_map(|input| input.through.edges.values());
+            Mark { given_before: *given_before, rows_stored: edges.map(|edge| edge.next_sequence).collect() }
+        })
+    }
+
+    pub async fn count_rows(&self, core: &Core) -> sqlx::Result<u64> {
+        let Some(rule) = &self.rule else { return Ok(0) };
+        let mut rows = 0;
+        for results in self.spans.iter().map(|span| self.due(rule, span)).filter(|results| !results.is_empty()) {
+            rows += replay::count_rows(core, &rule.replay(&results)).await?;
+        }
+        Ok(rows)
+    }
+
+    /// The times of a span's results that can be compared now.
+    fn due(&self, rule: &Rule, span: &Span) -> RangeInclusive<i64> {
+        let results = span.results(rule.dependence, &self.version.own_times());
+        // Such a rule's results are the same whoever gives them first.
+        if rule.dependence.is_monotonic || rule.given_before == i64::MAX {
+            return results;
+        }
+        *results.start()..=rule.given_before.saturating_sub(1).min(*results.end())
+    }
+
+    pub async fn run(self, core: &Arc<Core>) -> anyhow::Result<Mark> {
+        let (mut left, mut incomplete) = (Vec::new(), Vec::new());
+        for span in &self.spans {
+            let outcome = match &self.rule {
+                Some(rule) => self.correct(core, rule, span).await?,
+                None => Err("an earlier version of the rule no longer fits its tables or feeds"),
+            };
+            match outcome {
+                Ok(rest) => left.extend(rest),
+                Err(reason) => incomplete.push((&span.rows, reason)),
+            }
+        }
+        let mut transaction = core.store.write().await?;
+        queue::replace(&mut transaction, &self.version.rule, &self.span_ids, &left).await?;
+        for (times, reason) in incomplete {
+            versions::mark_incomplete(&mut transaction, &self.version.rule, times, reason).await?;
+        }
+        transaction.commit().await?;
+        Ok(self.mark())
+    }
+
+    /// Gives what is left of the span, or why some of it cannot be corrected.
+    async fn correct(
+        &self,
+        core: &Arc<Core>,
+        rule: &Rule,
+        span: &Span,
+    ) -> anyhow::Result<Result<Option<Span>, &'static str>> {
+        const EXPIRED: &str = "rows that its results depend on have passed their retention";
+        let results = self.due(rule, span);
+        if results.is_empty() {
+            return Ok(Ok(Some(span.clone())));
+        }
+        let recomputation = Recomputation {
+            rule: self.version.rule.clone(),
+            plan: rule.plan.clone(),
+            definitions: rule.definitions.clone(),
+            replay: rule.replay(&results),
+            results: results.clone(),
+            state_budget: self.version.settings.state_budget(),
+            // With no bound, only the states themselves can show that the rows no longer matter.
+            missed: rule.dependence.back.is_none().then(|| span.clone()),
+        };
+        let running = core.corrector.for_corrections.run(recomputation.run(core.clone()));
+        let Some(Recomputed { results: mut found, live_ids, has_converged }) = running.await?? else {
+            return Ok(Err("its state does not fit its budget, and it has no key by which to run it in parts"));
+        };
+        let mut stored = alerts::stored_outcomes(core, &self.version, &results).await?;
+        // The live pass may be ahead of the repository.
+        stored.retain(|result| result.evidence.iter().all(|row| rule.has_stored(row)));
+
+        let mut has_lost_some = false;
+        if let Some(expired_until) = rule.expired_until {
+            if rule.dependence.back.is_some() {
+                let inexact_until = *rule.dependence.results_of(&(i64::MIN..=expired_until)).end();
+                stored.retain(|result| result.time > inexact_until);
+                found.retain(|result| result.time > inexact_until || rule.dependence.is_monotonic);
+                has_lost_some = *results.start() <= inexact_until && !rule.dependence.is_monotonic;
+            } else if live_ids.iter().any(|id| stored.iter().all(|result| result.id != *id)) {
+                // What is left of the history does not give what the live pass gave, so it lacks rows that mattered.
+                return Ok(Err(EXPIRED));
+            }
+        }
+        let mut changes = compare(&rule.plan.identity(), &stored, found);
+        if rule.expired_until.is_some() && rule.dependence.back.is_none() {
+            let is_explained =
+                |StoredOutcome { id, is_corrected, .. }: &StoredOutcome| *is_corrected || live_ids.contains(id);
+            changes.retain(|change| !matches!(change, Change::Withdraw(result) if !is_explained(result)));
+        }
+        let has_withdrawn = changes.iter().any(|change| matches!(change, Change::Withdraw(_)));
+        alerts::correct(core, &self.version, span.watermark, changes).await?;
+
+        if has_lost_some {
+            let mut transaction = core.store.write().await?;
+            versions::mark_incomplete(&mut transaction, &self.version.rule, &span.rows, EXPIRED).await?;
+            transaction.commit().await?;
+        }
+        let last = *span.results(rule.dependence, &self.version.own_times()).end();
+        // Where a result can wait for its partition's next row, one that was withdrawn may yet be given.
+        let may_come_back = rule.dependence.ahead.is_none() && has_withdrawn;
+        let is_past = rule.given_before > last || rule.given_before == i64::MAX;
+        if (is_past || has_converged) && !may_come_back {
+            return Ok(Ok(None));
+        }
+        let corrected_before = if rule.dependence.ahead.is_some() { rule.given_before } else { i64::MIN };
+        Ok(Ok(Some(Span { corrected_before: corrected_before.max(span.corrected_before), ..span.clone() })))
+    }
+}
+
+impl Rule {
+    fn replay(&self, results: &RangeInclusive<i64>) -> Replay {
+        Replay {
+            inputs: self.inputs.clone(),
+            times: self.dependence.rows_of(results),
+            takes_backfill: false,
+            keys: None,
+        }
+    }
+
+    fn has_stored(&self, Evidence { feed, origin, sequence }: &Evidence) -> bool {
+        let input = self.inputs.iter().find(|input| input.table == *feed);
+        input
+            .zip(split_origin(origin))
+            .is_some_and(|(input, (edge, generation))| input.through.has_passed(edge, generation, *sequence))
+    }
+}

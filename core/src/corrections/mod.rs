@@ -1,0 +1,164 @@
+//! Makes a rule's results those of the rows that it missed: late ones, those whose state it evicted, those that the log
+//! had lost, and those that a version left unread when it was replaced.
+//!
+//! ```text
+//! host ─ progress, with gaps ─► gaps ─ once the rows are stored ─► spans ─► the rule again ─► compare ─► alerts
+//! ```
+//!
+//! Only results that the live pass has already given are compared, so the two never race. A span stays until the live
+//! pass is beyond all that it bears on. Each step can be repeated, so a crash loses nothing.
+
+mod compare;
+mod filling;
+mod job;
+mod queue;
+mod recompute;
+mod span;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use citypro_broker::retry::Backoff;
+use citypro_model::result::RuleVersion;
+use citypro_sql::Turns;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+pub use self::compare::Change;
+use self::job::{Job, Mark};
+pub use self::queue::{ask, note_gaps, waiting_since};
+pub use self::span::Span;
+use crate::Core;
+
+const POLL: Duration = Duration::from_millis(500);
+/// A job that would read more rows than this goes in a lane of its own, and holds up no small one.
+const MOST_ROWS_OF_SMALL_JOB: u64 = 2_000_000;
+/// A lane rests this many times as long as it has worked, so a steady trickle of late rows takes a tenth of its time.
+const REST_PER_WORK: u32 = 9;
+/// What a lane may work ahead of its rest, after a quiet spell.
+const BURST: Duration = Duration::from_secs(3);
+/// How often a span is followed up while the live pass is still within it, and no new one has come.
+const FOLLOW_UP_EVERY: Duration = Duration::from_secs(5);
+
+/// What corrections share with the rest of the core.
+pub struct Corrector {
+    for_corrections: Turns,
+    for_filling: Turns,
+    /// The feeds whose watermarks a correction is waiting for, which are then stored without delay.
+    awaited_feeds: Mutex<BTreeSet<String>>,
+    /// Of the last job of each version that still has spans.
+    attempts: Mutex<HashMap<RuleVersion, Attempt>>,
+}
+
+#[derive(Clone)]
+enum Attempt {
+    Running,
+    Ended { at: Instant, mark: Option<Mark>, has_failed: bool },
+}
+
+impl Default for Corrector {
+    fn default() -> Self {
+        let (awaited_feeds, attempts) = Default::default();
+        Self { for_corrections: Turns::new(2), for_filling: Turns::new(4), awaited_feeds, attempts }
+    }
+}
+
+impl Corrector {
+    pub fn awaits(&self, feed: &str) -> bool {
+        lock(&self.awaited_feeds).contains(feed)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Bounds the share of its time that a lane works.
+struct Pace(Instant);
+
+impl Pace {
+    async fn spend<T>(&mut self, work: impl Future<Output = T>) -> T {
+        sleep_until(self.0.checked_sub(BURST * REST_PER_WORK).unwrap_or(self.0)).await;
+        let began = Instant::now();
+        let outcome = work.await;
+        self.0 = self.0.max(began) + began.elapsed() * (1 + REST_PER_WORK);
+        outcome
+    }
+}
+
+pub async fn keep_correcting(core: &Arc<Core>) {
+    // Another core may have had its turn meanwhile.
+    lock(&core.corrector.attempts).clear();
+    let (large_jobs, mut waiting) = mpsc::unbounded_channel();
+    let small_lane = async {
+        let (mut backoff, mut pace) = (Backoff::new("correcting alerts"), Pace(Instant::now()));
+        loop {
+            match take_up_spans(core, &mut pace, &large_jobs).await {
+                Ok(()) => sleep(POLL).await,
+                Err(error) => backoff.after(error).await,
+            }
+        }
+    };
+    let large_lane = async {
+        let mut pace = Pace(Instant::now());
+        // It holds at most one for each version. The job is made anew, with the spans that have come while it waited.
+        while let Some(rule) = waiting.recv().await {
+            pace.spend(async { note_end(core, &rule, async { Job::load(core, &rule).await?.run(core).await }.await) })
+                .await;
+        }
+    };
+    tokio::join!(small_lane, large_lane, filling::keep_filling(core));
+}
+
+async fn take_up_spans(
+    core: &Arc<Core>,
+    pace: &mut Pace,
+    large_jobs: &mpsc::UnboundedSender<RuleVersion>,
+) -> anyhow::Result<()> {
+    queue::admit_gaps(core).await?;
+    let pending = queue::pending(&mut *core.store.pool().acquire().await?).await?;
+    *lock(&core.corrector.awaited_feeds) = pending.iter().flat_map(|own| own.feeds.clone()).collect();
+    lock(&core.corrector.attempts).retain(|rule, _| pending.iter().any(|own| own.rule == *rule));
+
+    for queue::Pending { rule, has_news, .. } in pending {
+        let last_mark = match lock(&core.corrector.attempts).get(&rule).cloned() {
+            Some(Attempt::Running) => continue,
+            Some(Attempt::Ended { at, has_failed, .. })
+                if (has_failed || !has_news) && at.elapsed() < FOLLOW_UP_EVERY =>
+            {
+                continue;
+            }
+            Some(Attempt::Ended { mark, .. }) => mark.filter(|_| !has_news),
+            None => None,
+        };
+        let work = async {
+            let job = Job::load(core, &rule).await?;
+            if Some(job.mark()) == last_mark {
+                return Ok(Some(job.mark()));
+            }
+            if job.count_rows(core).await? > MOST_ROWS_OF_SMALL_JOB {
+                return Ok(None);
+            }
+            job.run(core).await.map(Some)
+        };
+        match pace.spend(work).await.transpose() {
+            Some(outcome) => note_end(core, &rule, outcome),
+            None => {
+                lock(&core.corrector.attempts).insert(rule.clone(), Attempt::Running);
+                large_jobs.send(rule)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One rule's failure holds up no other. Its spans stay, so it shows as waiting, and is tried again.
+fn note_end(core: &Core, rule: &RuleVersion, outcome: anyhow::Result<Mark>) {
+    let ended =
+        Attempt::Ended { at: Instant::now(), has_failed: outcome.is_err(), mark: outcome.as_ref().ok().cloned() };
+    let earlier = lock(&core.corrector.attempts).insert(rule.clone(), ended);
+    if let (Err(error), false) = (outcome, matches!(earlier, Some(Attempt::Ended { has_failed: true, .. }))) {
+        tracing::warn!("correcting the alerts of rule {rule}: {error:#}; it will be tried again");
+    }
+}

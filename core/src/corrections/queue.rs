@@ -1,0 +1,187 @@
+//! The stored gaps and spans.
+
+use std::collections::HashMap;
+
+use citypro_model::contract::OnRepeat;
+use citypro_model::result::{Gap, RuleVersion};
+use citypro_model::time;
+use citypro_store::assignments::rule_version;
+use citypro_store::{bulk, json};
+use sqlx::AnyConnection;
+
+use super::Span;
+use crate::registry::feeds;
+use crate::registry::versions::{self, Version};
+use crate::replay::{self, Positions};
+use crate::{Core, random_hex, repository};
+
+/// Each transaction takes this many, so that alerts do not wait behind it.
+const GAPS_AT_ONCE: usize = 100;
+
+fn new_id() -> sqlx::Result<String> {
+    random_hex(12).map_err(|error| sqlx::Error::Io(std::io::Error::other(error)))
+}
+
+/// The rules had read as far as `positions`.
+pub async fn note_gaps(
+    connection: &mut AnyConnection,
+    rules: &[RuleVersion],
+    gaps: &[Gap],
+    positions: &Positions,
+) -> sqlx::Result<()> {
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    let (id, gaps, positions) = (new_id()?, json::to_text(&gaps)?, json::to_text(positions)?);
+    let sql = "INSERT INTO gaps (id, rule, version, gaps, positions) VALUES {rows} ON CONFLICT DO NOTHING";
+    bulk::execute(connection, sql, 5, rules, |row, rule| {
+        row.bind(format!("{id} {rule}")).bind(&rule.id).bind(i64::from(rule.version)).bind(&gaps).bind(&positions)
+    })
+    .await
+}
+
+/// For rows that are stored already.
+pub async fn ask(connection: &mut AnyConnection, rule: &RuleVersion, span: &Span) -> sqlx::Result<()> {
+    insert(connection, rule, span, Some(time::now())).await
+}
+
+async fn insert(
+    connection: &mut AnyConnection,
+    rule: &RuleVersion,
+    span: &Span,
+    asked_at: Option<i64>,
+) -> sqlx::Result<()> {
+    let insert = sqlx::query("INSERT INTO corrections (id, rule, version, span, asked_at) VALUES ($1, $2, $3, $4, $5)");
+    let insert = insert.bind(new_id()?).bind(&rule.id).bind(i64::from(rule.version));
+    insert.bind(json::to_text(span)?).bind(asked_at).execute(connection).await.map(drop)
+}
+
+/// Makes spans of the gaps whose rows have been stored, or never will be.
+pub(super) async fn admit_gaps(core: &Core) -> anyhow::Result<()> {
+    let mut connection = core.store.pool().acquire().await?;
+    let sql = "SELECT id, rule, version, gaps, positions FROM gaps";
+    let noted: Vec<(String, String, i64, String, String)> = sqlx::query_as(sql).fetch_all(&mut *connection).await?;
+    if noted.is_empty() {
+        return Ok(());
+    }
+    let sql = "SELECT feed, edge, is_withheld FROM feed_edges";
+    let edges: Vec<(String, String, i64)> = sqlx::query_as(sql).fetch_all(&mut *connection).await?;
+    let stored =
+        replay::stored_positions(&mut connection, &Vec::from_iter(edges.iter().map(|(feed, ..)| feed.clone()))).await?;
+    drop(connection);
+
+    let mut ready = Vec::new();
+    for (id, rule, version, gaps, positions) in noted {
+        let read: Positions = json::from_text(&positions)?;
+        let mut own_edges = edges.iter().filter(|(feed, ..)| read.contains_key(feed));
+        let withheld = own_edges.clone().find(|(.., is_withheld)| *is_withheld != 0).map(|(feed, ..)| feed);
+        // An edge that has left its feed will send no more.
+        let is_awaited = own_edges.any(|(feed, edge, _)| stored[feed].edges_behind(&read[feed]).any(|own| own == edge));
+        if withheld.is_some() || !is_awaited {
+            ready.push((id, rule_version(rule, version), json::from_text::<Vec<Gap>>(&gaps)?, withheld));
+        }
+    }
+    for lot in ready.chunks(GAPS_AT_ONCE) {
+        let mut transaction = core.store.write().await?;
+        for (id, rule, gaps, withheld) in lot {
+            sqlx::query("DELETE FROM gaps WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+            admit(&mut transaction, rule, gaps, *withheld).await?;
+        }
+        transaction.commit().await?;
+    }
+    Ok(())
+}
+
+async fn admit(
+    connection: &mut AnyConnection,
+    rule: &RuleVersion,
+    gaps: &[Gap],
+    withheld: Option<&String>,
+) -> anyhow::Result<()> {
+    let mut spans = Vec::new();
+    for gap in gaps {
+        match gap {
+            Gap::Late { times, watermark } => spans.push(Span::of_late_rows(times.clone(), *watermark)),
+            Gap::Lost { times } => spans.push(Span::of_lost_rows(times.clone())),
+            Gap::Received { feed, since } => {
+                spans.extend(repository::times_received_since(connection, feed, *since).await?.map(Span::of_lost_rows));
+                // A revision is timed by its receipt, and of rows that stay at their agency no more is known.
+                let has_revisions =
+                    feeds::contract(connection, feed).await?.is_some_and(|own| own.on_repeat == OnRepeat::Update);
+                if has_revisions || withheld.is_some() {
+                    spans.push(Span::of_lost_rows(*since..=time::now()));
+                }
+            }
+        }
+    }
+    if let Some(feed) = withheld {
+        let reason = format!("the rows of {feed} stay at their agency, so the rule cannot be run on them again");
+        for span in &spans {
+            versions::mark_incomplete(connection, rule, &span.rows, &reason).await?;
+        }
+        return Ok(());
+    }
+    // A row that comes now may bear on results of before an edit. Those are for the version that then stood, unless
+    // that took each row by itself.
+    for version in Version::load_up_to(connection, rule).await? {
+        let Some(outline) = version.outline.as_ref().filter(|own| version.rule == *rule || !own.is_stateless) else {
+            continue;
+        };
+        for span in spans.iter().filter(|span| !span.results(outline.dependence, &version.own_times()).is_empty()) {
+            ask(connection, &version.rule, span).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A version that has spans.
+pub(super) struct Pending {
+    pub rule: RuleVersion,
+    pub feeds: Vec<String>,
+    /// One has yet to be taken up.
+    pub has_news: bool,
+}
+
+/// An earlier version of a rule comes first, since its successor raises nothing that it has standing.
+pub(super) async fn pending(connection: &mut AnyConnection) -> sqlx::Result<Vec<Pending>> {
+    let sql = "SELECT c.rule, c.version, v.feeds, COUNT(c.asked_at) FROM corrections c
+               JOIN rule_versions v ON v.rule = c.rule AND v.version = c.version
+               GROUP BY c.rule, c.version, v.feeds ORDER BY c.rule, c.version";
+    let rows: Vec<(String, i64, String, i64)> = sqlx::query_as(sql).fetch_all(connection).await?;
+    let pending = |(id, version, feeds, asked): (_, _, String, i64)| {
+        Ok(Pending { rule: rule_version(id, version), feeds: json::from_text(&feeds)?, has_news: asked > 0 })
+    };
+    rows.into_iter().map(pending).collect()
+}
+
+/// With their ids.
+pub(super) async fn spans(
+    connection: &mut AnyConnection,
+    rule: &RuleVersion,
+) -> sqlx::Result<(Vec<String>, Vec<Span>)> {
+    let query =
+        sqlx::query_as::<_, (String, String)>("SELECT id, span FROM corrections WHERE rule = $1 AND version = $2");
+    let rows = query.bind(&rule.id).bind(i64::from(rule.version)).fetch_all(connection).await?;
+    rows.into_iter().map(|(id, span)| Ok((id, json::from_text::<Span>(&span)?))).collect()
+}
+
+/// Puts what is left of some spans in their place.
+pub(super) async fn replace(
+    connection: &mut AnyConnection,
+    rule: &RuleVersion,
+    ids: &[String],
+    left: &[Span],
+) -> sqlx::Result<()> {
+    bulk::execute(connection, "DELETE FROM corrections WHERE id IN (VALUES {rows})", 1, ids, |row, id| row.bind(id))
+        .await?;
+    for span in left {
+        insert(connection, rule, span, None).await?;
+    }
+    Ok(())
+}
+
+/// By rule's id, when the earliest of its spans that have yet to be taken up was asked for.
+pub async fn waiting_since(connection: &mut AnyConnection) -> sqlx::Result<HashMap<String, i64>> {
+    let sql = "SELECT rule, MIN(asked_at) FROM corrections WHERE asked_at IS NOT NULL GROUP BY rule";
+    Ok(sqlx::query_as(sql).fetch_all(connection).await?.into_iter().collect())
+}

@@ -1,0 +1,110 @@
+//! What is left to correct for some rows that a rule has missed. No I/O.
+
+use std::ops::RangeInclusive;
+
+use citypro_engine::Dependence;
+use serde::{Deserialize, Serialize};
+
+/// Each run of a rule has a cost of its own, so the nearest spans are joined until there are no more than this.
+const MOST_SPANS: usize = 4;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// The event times of the rows.
+    pub rows: RangeInclusive<i64>,
+    /// Any of them may have been missed, and not only those that are marked late.
+    pub is_lost: bool,
+    /// Results from before this time are right.
+    pub corrected_before: i64,
+    /// How far their feed had come when late rows came, which tells news from history.
+    pub watermark: Option<i64>,
+}
+
+impl Span {
+    pub fn of_lost_rows(rows: RangeInclusive<i64>) -> Self {
+        Self { rows, is_lost: true, corrected_before: i64::MIN, watermark: None }
+    }
+
+    pub fn of_late_rows(rows: RangeInclusive<i64>, watermark: i64) -> Self {
+        Self { is_lost: false, watermark: Some(watermark), ..Self::of_lost_rows(rows) }
+    }
+
+    /// For results that nobody has given, though no row was missed.
+    pub fn of_results(times: RangeInclusive<i64>) -> Self {
+        Self { corrected_before: *times.start(), is_lost: false, ..Self::of_lost_rows(times) }
+    }
+
+    /// The times of the results that may still be wrong, among those that are the version's to give.
+    pub fn results(&self, dependence: Dependence, own: &RangeInclusive<i64>) -> RangeInclusive<i64> {
+        let all = dependence.results_of(&self.rows);
+        self.corrected_before.max(*all.start()).max(*own.start())..=*all.end().min(own.end())
+    }
+
+    fn join(&self, other: &Self, dependence: Dependence) -> Self {
+        let first_result = |span: &Self| *span.results(dependence, &(i64::MIN..=i64::MAX)).start();
+        Self {
+            rows: *self.rows.start().min(other.rows.start())..=*self.rows.end().max(other.rows.end()),
+            is_lost: self.is_lost || other.is_lost,
+            corrected_before: first_result(self).min(first_result(other)),
+            watermark: self.watermark.max(other.watermark),
+        }
+    }
+}
+
+/// Drops the spans that are done, and joins those that would read the same rows.
+pub fn coalesce(mut spans: Vec<Span>, dependence: Dependence, own: &RangeInclusive<i64>) -> Vec<Span> {
+    let read = |span: &Span| dependence.rows_of(&span.results(dependence, own));
+    let distance = |earlier: &Span, later: &Span| read(later).start().saturating_sub(*read(earlier).end());
+    spans.retain(|span| !span.results(dependence, own).is_empty());
+    spans.sort_by_key(|span| *read(span).start());
+
+    let mut joined: Vec<Span> = Vec::new();
+    for span in spans {
+        match joined.last_mut() {
+            Some(last) if distance(last, &span) <= 0 => *last = last.join(&span, dependence),
+            _ => joined.push(span),
+        }
+    }
+    while joined.len() > MOST_SPANS {
+        let nearest = (1..joined.len()).min_by_key(|index| distance(&joined[index - 1], &joined[*index])).unwrap_or(1);
+        let later = joined.remove(nearest);
+        joined[nearest - 1] = joined[nearest - 1].join(&later, dependence);
+    }
+    joined
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WINDOW: Dependence = Dependence { back: Some(10), ahead: Some(0), is_monotonic: false };
+    const ALL: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+
+    fn results(times: &[i64], own: &RangeInclusive<i64>) -> Vec<RangeInclusive<i64>> {
+        let spans = times.iter().map(|time| Span::of_late_rows(*time..=*time, 0)).collect();
+        coalesce(spans, WINDOW, own).iter().map(|span| span.results(WINDOW, own)).collect()
+    }
+
+    #[test]
+    fn spans_that_would_read_the_same_rows_are_joined() {
+        assert_eq!(results(&[500, 100, 115], &ALL), [100..=125, 500..=510]);
+    }
+
+    #[test]
+    fn the_nearest_of_many_spans_are_joined() {
+        let joined = results(&[0, 1000, 1100, 2000, 3000], &ALL);
+        assert_eq!(joined, [0..=10, 1000..=1110, 2000..=2010, 3000..=3010]);
+    }
+
+    #[test]
+    fn a_version_corrects_only_its_own_times() {
+        assert_eq!(results(&[0, 95, 300], &(100..=200)), [100..=105]);
+    }
+
+    #[test]
+    fn a_new_row_undoes_the_progress_of_the_span_that_it_joins() {
+        let followed = Span { corrected_before: 108, ..Span::of_late_rows(100..=100, 0) };
+        let joined = coalesce(vec![followed, Span::of_late_rows(103..=103, 0)], WINDOW, &ALL);
+        assert_eq!(Vec::from_iter(joined.iter().map(|span| span.results(WINDOW, &ALL))), [103..=113]);
+    }
+}

@@ -1,0 +1,56 @@
+//! Cuts a span of time into slices whose rows can be sorted in memory.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use citypro_sql::on_server;
+
+use super::Replay;
+use crate::Core;
+use crate::repository::{self, FileExtent};
+
+const ROWS_PER_SLICE: u64 = 500_000;
+/// A file's rows are taken to lie evenly over its times, in lots of this many.
+const ROWS_PER_LOT: u64 = ROWS_PER_SLICE / 10;
+
+async fn files(core: &Core, replay: &Replay) -> sqlx::Result<Vec<FileExtent>> {
+    let mut all = Vec::new();
+    for input in &replay.inputs {
+        let listing = repository::file_extents(&core.store, &input.contract.feed, input.is_revisions(), &replay.times);
+        all.extend(on_server(listing).await?);
+    }
+    Ok(all)
+}
+
+/// At most how many rows it would read.
+pub async fn count_rows(core: &Core, replay: &Replay) -> sqlx::Result<u64> {
+    Ok(files(core, replay).await?.iter().map(|file| file.rows).sum())
+}
+
+/// Together they are the whole of its times.
+pub(super) async fn cut(core: &Core, replay: &Replay) -> sqlx::Result<VecDeque<RangeInclusive<i64>>> {
+    let mut lots = Vec::new();
+    for FileExtent { times, rows } in files(core, replay).await? {
+        let count = rows.div_ceil(ROWS_PER_LOT).max(1);
+        let step = (times.end().abs_diff(*times.start()) / count).cast_signed();
+        lots.extend(
+            (0..count).map(|lot| (times.end().saturating_sub(step.saturating_mul(lot.cast_signed())), rows / count)),
+        );
+    }
+    lots.retain(|(time, _)| replay.times.contains(time) && time < replay.times.end());
+    lots.sort_unstable();
+
+    let mut slices = VecDeque::new();
+    let mut start = *replay.times.start();
+    let mut rows = 0;
+    for (time, more) in lots {
+        rows += more;
+        if rows >= ROWS_PER_SLICE && time >= start {
+            slices.push_back(start..=time);
+            start = time + 1;
+            rows = 0;
+        }
+    }
+    slices.push_back(start..=*replay.times.end());
+    Ok(slices)
+}
