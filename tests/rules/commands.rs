@@ -41,12 +41,12 @@ fn files_are_ordered_by_time_with_ties_in_file_order_unless_played_as_they_arriv
 fn a_refused_row_and_a_fault_are_reported_while_both_rules_run() {
     let both = run(&format!("replay fast.sql pace.sql {CARS}")).succeeded();
     assert!(
-        both.report.contains("line 4, field speed") && both.report.contains("rule `pace` left out rows"),
+        both.report.contains("line 4, field speed") && both.report.contains("rule `pace` took values"),
         "{}",
         both.report
     );
     assert!(both.rows.contains("{\"_rule\":\"fast\",\"speed\":130}"), "{}", both.rows);
-    assert_eq!(both.values_of("pace"), ["27", "40"]);
+    assert_eq!(both.values_of("pace"), ["null", "27", "40"]);
     assert_eq!(run(&format!("replay fast.sql {CARS} --strict")).status, 1);
 }
 

@@ -132,7 +132,8 @@ async fn backfill_reaches_no_rule_and_says_so_and_a_trial_reads_it() {
     town.add_rule("all", "SELECT id FROM calls", "");
     let (up, api) = town.start().await;
     up.post_rows("calls", rows([0], now_millis())).await;
-    up.post_rows("calls", (1..=954).map(|id| rows([id], now_millis() - 30 * 86_400_000 - id * 300_000)).collect()).await;
+    up.post_rows("calls", (1..=954).map(|id| rows([id], now_millis() - 30 * 86_400_000 - id * 300_000)).collect())
+        .await;
     has_stored(&api, "calls", 955).await;
     let trial = api.post("trials", json!({ "sql": "SELECT id FROM calls WHERE id > 0", "purpose": "a test" })).await;
     assert_eq!(json!([trial["alerts"], trial["rows_read"]]), json!([954, 955]));

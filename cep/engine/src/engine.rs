@@ -53,7 +53,7 @@ pub type Turn<'a> = &'a mut dyn FnMut(&str, &mut dyn FnMut());
 pub struct RuleStatus {
     /// An estimate of the memory that its state takes.
     pub state_bytes: u64,
-    /// Rows that were left out because they could not be evaluated.
+    /// Values that could not be computed, and so were null.
     pub faults: u64,
     /// The cause of the latest fault.
     pub last_fault: Option<String>,
@@ -73,7 +73,7 @@ impl Engine {
         Self::with_state_budget(DEFAULT_STATE_BUDGET_BYTES)
     }
 
-    /// A rule whose state passes `bytes` loses it and is marked degraded. It and the others run on.
+    /// A rule whose state passes `bytes` evicts the keys that have been idle longest. See [`Self::take_forgotten`].
     pub fn with_state_budget(bytes: u64) -> Self {
         let setting =
             Setting { replacements: Default::default(), table_times: Default::default(), state_budget: bytes };

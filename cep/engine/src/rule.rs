@@ -15,7 +15,7 @@ use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::data::{Batch, Selection, Sources, conform};
-use crate::operators::{Arrival, Context, Event, Health, Replacements, Stage, TableTimes, Tables, shift};
+use crate::operators::{Arrival, Context, Event, Eviction, Health, Replacements, Stage, TableTimes, Tables, shift};
 use crate::{EngineError, Output, Plan, Rows, RuleStatus, Timeliness};
 
 const MAGIC: &[u8; 4] = b"CPRS";
@@ -144,23 +144,7 @@ impl Rule {
             Event::Rows(_) => root.read(context, emit),
             _ => drop(root.advance(context, emit)),
         }
-        self.keep_within(self.state_budget.unwrap_or(setting.state_budget));
-    }
-
-    /// Starting afresh, as a new rule would, is the one way to shed state that leaves all operators in agreement.
-    fn keep_within(&mut self, budget: u64) {
-        let bytes = self.root.state_bytes() as u64;
-        if bytes > budget
-            && let Ok(root) = Stage::new(&self.plan.root)
-        {
-            self.root = root;
-            self.forgotten = Some(i64::MIN..=i64::MAX);
-            self.shared.health.degraded = Some(format!(
-                "its state reached {bytes} bytes, over its budget of {budget}, and was dropped, so results around \
-                 that time may be wrong or missing. It keeps {}",
-                self.plan.describe_state()
-            ));
-        }
+        Eviction::keep_within(&mut self.root, self.state_budget.unwrap_or(setting.state_budget), &mut self.forgotten);
     }
 
     pub fn status(&self) -> RuleStatus {

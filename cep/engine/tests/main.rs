@@ -3,6 +3,8 @@
 
 mod backlog;
 mod bench;
+mod eviction;
+mod faults;
 mod forms;
 mod law;
 mod patterns;

@@ -213,3 +213,48 @@ fn a_mangled_rule_is_refused_with_a_position_or_runs_and_never_panics() {
     }
     assert!(accepted > 50, "only {accepted} rules ran");
 }
+
+#[test]
+fn what_would_fail_for_every_row_is_refused() {
+    let shape = "ST_GeomFromGeoJSON(calling_num)";
+    let cases = [
+        (format!("ST_DWithin({shape}, {shape}, 10)"), "both of these are shapes"),
+        (format!("ST_Distance({shape}, {shape})"), "both of these are shapes"),
+        (format!("ST_Contains(place, {shape})"), "ST_Contains(shape, point)"),
+        ("ST_Contains(ST_GeomFromGeoJSON('POLYGON'), place)".into(), "not a GeoJSON geometry"),
+        ("ST_DWithin(place, ST_Point(0, 0), -5)".into(), "negative distance"),
+        ("ST_Distance(place, ST_Point(37.77, -122.42))".into(), "longitude first"),
+        ("calling_num ~ '(1'".into(), "regex"),
+        ("REGEXP_LIKE(calling_num, '[0-')".into(), "regex"),
+        ("REGEXP_REPLACE(calling_num, '*', '')".into(), "regex"),
+        ("calling_num SIMILAR TO '(1'".into(), "regex"),
+        ("DATE_TRUNC('fortnight', ts)".into(), "fortnight"),
+        ("DATE_TRUNC(calling_num, ts)".into(), "every row"),
+        ("DATE_PART('fortnight', ts)".into(), "fortnight"),
+        ("ts AT TIME ZONE 'Europe/Berln'".into(), "Europe/Berln"),
+        ("TO_CHAR(ts, '%Q')".into(), "every row"),
+        ("TO_TIMESTAMP(calling_num, '%Q')".into(), "not a format of time"),
+        ("SPLIT_PART(calling_num, '-', 0)".into(), "every row"),
+        ("charge / 0".into(), "Divide by zero"),
+        ("ts > 'yesterday'".into(), "yesterday"),
+    ];
+    let catalog = Bench::default().feed("calls", "calling_num:text, charge:float, place:point", "").catalog;
+    let outcome = |value: &str| compile(&format!("SELECT {value} AS x FROM calls"), &catalog).map(drop);
+    let wrong = cases.iter().map(|(value, part)| (value, part, outcome(value).map_err(|error| error.to_string())));
+    let wrong = wrong.filter(|(_, part, outcome)| !outcome.as_ref().is_err_and(|message| message.contains(*part)));
+    assert_eq!(Vec::from_iter(wrong), []);
+
+    for can_work in [
+        &format!("ST_DWithin({shape}, place, 10)"),
+        "TO_TIMESTAMP(calling_num, '%d/%m/%Y %H:%M')",
+        "TO_DATE(calling_num, '%d.%m.%Y')",
+        "CAST(calling_num AS BOOLEAN)",
+        "CAST(calling_num AS TIME)",
+        "CAST(calling_num AS INTERVAL)",
+        "'12' ~ calling_num",
+        "1 / (charge - 1)",
+        "COALESCE(NULLIF(calling_num, ''), 'none')",
+    ] {
+        outcome(can_work).unwrap_or_else(|error| panic!("{can_work}: {error}"));
+    }
+}

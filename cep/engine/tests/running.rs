@@ -43,24 +43,24 @@ fn a_million_unfinished_patterns_leave_no_state_behind() {
 }
 
 #[test]
-fn a_rule_over_its_budget_says_so_and_the_others_go_on() {
+fn a_rule_over_its_budget_says_what_it_forgot_and_the_others_go_on() {
     let mut bench = Bench::default().feed("calls", "number:int", "");
     bench.engine = Engine::with_state_budget(100_000);
     let mut bench = bench.rule("greedy", CALLS_BACK).rule("modest", "SELECT number FROM calls WHERE number = 2999");
     assert_eq!(lines(&bench.send_batch("calls", &new_numbers(0..3_000))), ["2999"]);
-    let status = bench.engine.status("greedy").unwrap();
-    assert!(status.state_bytes <= 100_000 && status.degraded.unwrap().contains("over its budget of 100000"));
-    assert_eq!(bench.engine.status("modest").unwrap().degraded, None);
+    assert!(bench.engine.status("greedy").unwrap().state_bytes <= 100_000);
+    assert!(bench.engine.take_forgotten("greedy").unwrap().contains(&at("00:00:00")));
+    assert_eq!([bench.engine.take_forgotten("greedy"), bench.engine.take_forgotten("modest")], [None, None]);
     assert_eq!(bench.run(&[("calls", "10:00:00,7 | 10:00:30,7")]), ["7,10:00:30"]);
 }
 
 #[test]
-fn a_bad_cell_or_a_division_by_zero_costs_one_row_and_stops_no_rule() {
+fn a_bad_cell_costs_one_row_and_a_division_by_zero_one_value_and_neither_stops_a_rule() {
     let mut bench = road()
         .rule("speeding", "SELECT 'speeding', speed FROM cars WHERE speed > 120")
         .rule("per_lane", "SELECT 'per lane', speed / lanes FROM cars");
     let results = bench.send("cars", "10:00:00,80,2 | 10:00:01,fast,2 | 10:00:02,130,0 | 10:00:03,90,3 | 10:00:04,,0");
-    assert_eq!(lines(&results), ["per lane,", "per lane,30.0", "per lane,40.0", "speeding,130"]);
+    assert_eq!(lines(&results), ["per lane,", "per lane,", "per lane,30.0", "per lane,40.0", "speeding,130"]);
     assert_eq!(bench.refused.iter().map(|refusal| refusal.field.as_deref()).collect::<Vec<_>>(), [Some("speed")]);
     let status = bench.engine.status("per_lane").unwrap();
     assert_eq!((status.faults, status.last_fault.unwrap(), status.degraded), (1, "Divide by zero error".into(), None));
@@ -69,15 +69,17 @@ fn a_bad_cell_or_a_division_by_zero_costs_one_row_and_stops_no_rule() {
 
 #[test]
 fn an_overflow_or_a_bad_cast_is_a_fault_and_a_guarded_row_is_not() {
+    /// As CSV spells a row of one null.
+    const NULL: &str = "\"\"";
     let rows = "10:00:00,9223372036854775807,1 | 10:00:01,0,1e30 | 10:00:02,5,2";
     for (sql, expected, faults) in [
-        ("SELECT speed + 1 FROM cars", &["1", "6"][..], 1),
-        ("SELECT CAST(lanes AS INT) FROM cars", &["1", "2"], 1),
+        ("SELECT speed + 1 FROM cars", &[NULL, "1", "6"][..], 1),
+        ("SELECT CAST(lanes AS INT) FROM cars", &[NULL, "1", "2"], 1),
         ("SELECT speed FROM cars WHERE speed <> 0 AND 10 / speed = 2", &["5"], 0),
-        ("SELECT SUM(speed) FROM TUMBLE(cars, ts, INTERVAL '1' HOUR) GROUP BY window_end", &[], 1),
+        ("SELECT SUM(speed) FROM TUMBLE(cars, ts, INTERVAL '1' HOUR) GROUP BY window_end", &[NULL], 1),
         (
             "SELECT SUM(speed) OVER (ORDER BY ts ROWS 1 PRECEDING) FROM cars WHERE speed > 0",
-            &["9223372036854775807"],
+            &[NULL, "9223372036854775807"],
             1,
         ),
         (

@@ -180,6 +180,6 @@ fn rules_that_share_their_work_keep_their_own_results_and_faults() {
     assert_eq!((given.len(), &given["0"], &given["1"]), (5, &vec![line(9)], &vec![line(1), line(1), line(9)]));
 
     let given = results(&mut bench, &[(2, false), (3, true)]);
-    assert_eq!(given, BTreeMap::from([("3".into(), vec![line(3)])]));
+    assert_eq!(given, BTreeMap::from([("2".into(), vec![format!("{},", text_of(2))]), ("3".into(), vec![line(3)])]));
     assert_eq!([1, 2, 3].map(|rule| bench.engine.status(&rule.to_string()).unwrap().faults), [0, 1, 0]);
 }

@@ -70,7 +70,7 @@ impl Replay {
         let results = printer.finish()?;
 
         let accounts: Vec<_> = recordings.iter().flat_map(|recording| recording.conclude(&self.rows)).collect();
-        let healths: Vec<_> = rules.iter().map(|(rule, _)| report_health(&engine, rule)).collect();
+        let healths: Vec<_> = rules.iter().map(|(rule, _)| report_health(&mut engine, rule)).collect();
         eprintln!("{results} {}", if results == 1 { "result" } else { "results" });
         accounts.into_iter().chain(healths).collect()
     }
@@ -119,14 +119,18 @@ fn print(printer: &mut Printer, output: &Output, names_rule: bool) -> Result<(),
     printer.print(&RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?)
 }
 
-/// Faults cost single rows and are a warning. A degraded rule's results cannot be trusted, which is a failure.
-fn report_health(engine: &Engine, rule: &str) -> Result<(), Failure> {
+/// Faults cost single values and are a warning. A degraded rule's results cannot be trusted, which is a failure.
+fn report_health(engine: &mut Engine, rule: &str) -> Result<(), Failure> {
     let status = engine.status(rule).unwrap_or_default();
     if let Some(cause) = status.last_fault {
         eprintln!(
-            "warning: rule `{rule}` left out rows that it could not evaluate: {}, the last for: {cause}",
+            "warning: rule `{rule}` took values that it could not compute as null: {}, the last for: {cause}",
             status.faults
         );
+    }
+    if engine.take_forgotten(rule).is_some() {
+        let cause = "went over its budget and evicted state, so its results may be wrong; raise --state-budget";
+        return Err(anyhow!("rule `{rule}` {cause}").into());
     }
     status.degraded.map_or(Ok(()), |cause| Err(anyhow!("rule `{rule}` is degraded: {cause}").into()))
 }

@@ -9,6 +9,7 @@ mod join;
 mod navigation;
 mod over;
 mod pattern;
+mod probe;
 mod pseudonyms;
 mod relation;
 mod scalar;

@@ -18,6 +18,7 @@ use super::aggregate::{AGGREGATES, is_aggregate};
 use super::bounds::Linear;
 use super::expand::{function_name, referenced, search};
 use super::over::WINDOW_FUNCTIONS;
+use super::probe::check_can_succeed;
 use super::relation::Relation;
 use super::vet::{check_constants, vet};
 use super::{Binder, Result};
@@ -72,6 +73,7 @@ impl Binder<'_> {
         let data_type = wanted(&data_type).map_err(|message| RuleError::at(expr.span(), message))?;
         let simplified =
             typed.cast_to(&data_type, &schema).and_then(|typed| simplifier.simplify(typed)).map_err(failure)?;
+        check_can_succeed(&simplified, &schema).map_err(failure)?;
         let whole = Scalar { expr: simplified.unalias_nested().data, data_type, columns };
         Ok(whole.part(&whole.expr, whole.data_type.clone()))
     }

@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use super::keyed::{KEY_OVERHEAD_BYTES, KeyMap};
 use super::pairs::{LEFT, RIGHT};
 use super::sort::Sort;
-use super::{Context, Emit, Operator, Progress, positions, types};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, positions, types};
 use crate::data::{Batch, Keys, Origins, Row, Value, to_array};
 use crate::plan::{Column, Node};
 
@@ -47,6 +47,10 @@ impl AsOf {
             }
         }
     }
+}
+
+fn bytes_of(key: &[u8], latest: &Row) -> usize {
+    KEY_OVERHEAD_BYTES + key.len() + latest.bytes()
 }
 
 impl Operator for AsOf {
@@ -94,6 +98,17 @@ impl Operator for AsOf {
 
     fn state_bytes(&self) -> usize {
         self.latest_bytes + self.waiting.iter().map(Sort::state_bytes).sum::<usize>()
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        holdings.extend(self.latest.iter().map(|(key, row)| Holding::new(row.time, bytes_of(key, row))));
+        self.waiting.iter().for_each(|rows| rows.holdings(holdings));
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        self.latest.retain(|key, row| !eviction.takes(Holding::new(row.time, bytes_of(key, row)), row.time..=row.time));
+        self.latest_bytes = self.latest.iter().map(|(key, row)| bytes_of(key, row)).sum();
+        self.waiting.iter_mut().for_each(|rows| rows.evict(eviction));
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

@@ -47,26 +47,17 @@ impl Expression {
 
     /// Fails if any row does.
     pub fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        let columns = self.positions.iter().map(|position| columns[*position].clone()).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
-        // A kernel that panics on some value would do so again after every restart, so that is the row's fault too.
-        let values = catch_unwind(AssertUnwindSafe(|| self.physical.evaluate(&batch)));
-        let values = values.map_err(|_| exec_datafusion_err!("a function cannot take this row's values"))??;
-        Ok(conform(&values.into_array(rows)?, &self.data_type)?)
+        Ok(conform(&values_of(&self.physical, &self.input(columns, rows)?)?, &self.data_type)?)
     }
 
-    /// Gives null for the rows that fail, and lists them. They are found by halving, so good rows stay in columns.
-    pub fn evaluate_each(
-        &self,
-        columns: &[ArrayRef],
-        rows: usize,
-        health: &mut Health,
-    ) -> Result<(ArrayRef, Vec<u32>)> {
+    /// Counts the rows that fail, and takes the part that fails as null. They are found by halving, so good rows stay
+    /// in columns.
+    pub fn evaluate_each(&self, columns: &[ArrayRef], rows: usize, health: &mut Health) -> Result<ArrayRef> {
         if let Ok(values) = self.evaluate(columns, rows) {
-            return Ok((values, Vec::new()));
+            return Ok(values);
         }
-        let (mut parts, mut failed, mut pending) = (Vec::new(), Vec::new(), vec![Range { start: 0, end: rows }]);
+        let mut parts = Vec::new();
+        let mut pending = vec![Range { start: 0, end: rows }];
         while let Some(Range { start, end }) = pending.pop() {
             let slices: Vec<_> = columns.iter().map(|column| column.slice(start, end - start)).collect();
             match self.evaluate(&slices, end - start) {
@@ -74,13 +65,43 @@ impl Expression {
                 Err(_) if end - start > 1 => pending.extend([start.midpoint(end)..end, start..start.midpoint(end)]),
                 Err(error) => {
                     health.fault(cause(&error));
-                    failed.push(start as u32);
-                    parts.push(new_null_array(&self.data_type, end - start));
+                    let value = self.evaluate_around_faults(&slices, end - start);
+                    parts.push(value.unwrap_or_else(|_| new_null_array(&self.data_type, end - start)));
                 }
             }
         }
-        Ok((concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?, failed))
+        Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
     }
+
+    fn evaluate_around_faults(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let input = self.input(columns, rows)?;
+        Ok(conform(&values_of(&with_faults_as_nulls(&self.physical, &input)?, &input)?, &self.data_type)?)
+    }
+
+    fn input(&self, columns: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
+        let columns = self.positions.iter().map(|position| columns[*position].clone()).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+    }
+}
+
+fn values_of(expr: &Arc<dyn PhysicalExpr>, input: &RecordBatch) -> Result<ArrayRef> {
+    // A kernel that panics on some value would do so again after every restart, so that is the row's fault too.
+    let values = catch_unwind(AssertUnwindSafe(|| expr.evaluate(input)));
+    values.map_err(|_| exec_datafusion_err!("a function cannot take this row's values"))??.into_array(input.num_rows())
+}
+
+/// Replaces the smallest parts that fail for this one row, so that `OR`, `COALESCE` and `IS NULL` see a null there.
+fn with_faults_as_nulls(expr: &Arc<dyn PhysicalExpr>, row: &RecordBatch) -> Result<Arc<dyn PhysicalExpr>> {
+    if values_of(expr, row).is_ok() {
+        return Ok(expr.clone());
+    }
+    let children = expr.children().into_iter().map(|child| with_faults_as_nulls(child, row));
+    let mended = expr.clone().with_new_children(children.collect::<Result<_>>()?)?;
+    if values_of(&mended, row).is_ok() {
+        return Ok(mended);
+    }
+    Ok(expressions::lit(ScalarValue::try_from(expr.data_type(row.schema_ref())?)?))
 }
 
 /// Conditions that must all hold. A row that one of them turns away cannot fault in a later one.
@@ -128,7 +149,7 @@ impl Conditions {
         for condition in conditions {
             if !passing.is_empty() {
                 let survivors = Batch::take_columns(columns, passing.clone().into())?;
-                let answers = condition.evaluate_each(&survivors, passing.len(), health)?.0;
+                let answers = condition.evaluate_each(&survivors, passing.len(), health)?;
                 passing = truths(answers.as_boolean()).set_indices().map(|index| passing[index]).collect();
             }
         }

@@ -1,10 +1,11 @@
 //! The running form of a plan: a tree of operators that batches and watermarks are pushed through.
 //!
-//! Every operator's output depends only on the rows and never on how they were batched. Data never fails one: a row
-//! that cannot be evaluated is counted and left out.
+//! Every operator's output depends only on the rows and never on how they were batched. Data never fails one: a
+//! value that cannot be computed is null, and is counted as a fault.
 
 mod as_of;
 mod evaluate;
+mod eviction;
 mod group;
 mod join;
 mod keyed;
@@ -28,9 +29,10 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_datafusion_err};
 
 pub use self::evaluate::Expression;
+pub use self::eviction::{Eviction, Holding};
 pub use self::stage::Stage;
 pub use self::tables::{Replacements, TableTimes, Tables};
-use crate::data::{Batch, Selection, Sources};
+use crate::data::{Batch, Selection, Sources, Value};
 use crate::plan::Column;
 
 /// Takes an operator's output.
@@ -54,6 +56,12 @@ trait Operator: Send {
     fn state_bytes(&self) -> usize {
         0
     }
+
+    /// Lists the parts of its state that it could evict. One that has `state_bytes` needs this and `evict`.
+    fn holdings(&self, _: &mut Vec<Holding>) {}
+
+    /// Drops those of them that `eviction` takes.
+    fn evict(&mut self, _: &mut Eviction) {}
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
         Ok(Vec::new())
@@ -139,6 +147,10 @@ impl Health {
     pub fn fault(&mut self, cause: impl Display) {
         self.faults += 1;
         self.last_fault = Some(format!("{:.300}", cause.to_string()));
+    }
+
+    pub fn null_if_fault(&mut self, value: Result<Value, impl Display>) -> Value {
+        value.map_err(|cause| self.fault(cause)).unwrap_or_default()
     }
 }
 

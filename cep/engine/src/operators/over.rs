@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
 use super::keyed::{KeyState, Keyed};
-use super::{Context, Emit, Operator, Progress, positions};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, positions};
 use crate::data::{Batch, Cells, Keys, OriginRef, Origins, RowId, Value, same_key, to_array};
 use crate::functions::{Baseline, Overflow, Sliding};
 use crate::limits::MAX_EVIDENCE;
@@ -131,15 +131,13 @@ impl Operator for OverWindow {
             start = rows.end;
         }
 
-        let is_sound = |row: &u32| results.iter().all(|values| values[*row as usize].is_ok());
-        let sound: Vec<u32> = (0..batch.len() as u32).filter(is_sound).collect();
-        (sound.len()..batch.len()).for_each(|_| context.health.fault(Overflow));
+        results.iter().flatten().filter(|value| value.is_err()).for_each(|_| context.health.fault(Overflow));
         for (call, values) in self.calls.iter().zip(&results) {
             let values = values.iter().map(|value| value.as_ref().unwrap_or(&Value::Null));
             batch.columns.push(to_array(&call.data_type, values));
         }
         batch.origins = origins.unwrap_or(batch.origins);
-        emit(context, batch.retain(&sound)?);
+        emit(context, batch);
         Ok(())
     }
 
@@ -150,6 +148,15 @@ impl Operator for OverWindow {
 
     fn state_bytes(&self) -> usize {
         self.partitions.bytes()
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        self.partitions.holdings(holdings);
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        let first = |latest: i64| self.retention.map_or(i64::MIN, |retention| latest.saturating_sub(retention));
+        self.partitions.evict(eviction, |partition| first(partition.peers.0)..=partition.peers.0);
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {
@@ -251,6 +258,10 @@ impl KeyState for Partition {
 
     fn deadline(&self) -> Option<i64> {
         self.deadline
+    }
+
+    fn last_active(&self) -> i64 {
+        self.peers.0
     }
 
     fn is_empty(&self) -> bool {

@@ -5,7 +5,7 @@ use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
 use super::keyed::{KeyState, Keyed};
-use super::{Context, Emit, Operator, Progress, positions, types};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, positions, types};
 use crate::data::{Batch, Keys, Row, Value};
 use crate::plan::{Node, Sessions};
 
@@ -33,6 +33,10 @@ impl KeyState for Session {
 
     fn deadline(&self) -> Option<i64> {
         Some(self.end)
+    }
+
+    fn last_active(&self) -> i64 {
+        self.rows.last().map_or(i64::MIN, |row| row.time)
     }
 
     fn is_empty(&self) -> bool {
@@ -88,6 +92,14 @@ impl Operator for SessionWindows {
 
     fn state_bytes(&self) -> usize {
         self.open.bytes()
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        self.open.holdings(holdings);
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        self.open.evict(eviction, |session| session.rows[0].time..=session.last_active());
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

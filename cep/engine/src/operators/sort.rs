@@ -12,7 +12,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use serde::{Serialize, Serializer};
 
-use super::{Context, Emit, Operator, Progress, position, types};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, position, types};
 use crate::data::{Batch, Sources, Value};
 use crate::plan::{Column, SortKey};
 
@@ -170,6 +170,27 @@ impl Operator for Sort {
 
     fn state_bytes(&self) -> usize {
         self.bytes
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        for (run, bytes) in self.runs.values() {
+            holdings.extend(run.times.iter().map(|time| Holding::new(*time, bytes / run.len())));
+        }
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        self.bytes = 0;
+        for (run, bytes) in mem::take(&mut self.runs).into_values() {
+            let goes = |time: &&i64| eviction.takes(Holding::new(**time, bytes / run.len()), **time..=**time);
+            let gone = run.times.iter().take_while(goes).count();
+            if gone == 0 {
+                self.keep(run);
+                continue;
+            }
+            // A slice would keep the memory of the rows that went.
+            let rest = run.take(&Vec::from_iter(gone as u32..run.len() as u32));
+            self.keep(rest.unwrap_or_else(|_| run.slice(gone..run.len())));
+        }
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

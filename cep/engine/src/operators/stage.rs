@@ -91,6 +91,11 @@ impl Stage {
         self.operator.state_bytes() + self.inputs.iter().map(Self::state_bytes).sum::<usize>()
     }
 
+    pub(super) fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn Operator)) {
+        visit(&mut *self.operator);
+        self.inputs.iter_mut().for_each(|input| input.visit(visit));
+    }
+
     pub fn save(&self, states: &mut Vec<Vec<u8>>) -> postcard::Result<()> {
         states.push(self.operator.save()?);
         self.inputs.iter().try_for_each(|input| input.save(states))

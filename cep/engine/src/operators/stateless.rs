@@ -61,16 +61,8 @@ impl Extend {
 impl Operator for Extend {
     fn push(&mut self, _: usize, mut batch: Batch, context: &mut Context, emit: Emit) -> Result<()> {
         for expression in &self.0 {
-            let (values, failed) = expression.evaluate_each(&batch.columns, batch.len(), context.health)?;
+            let values = expression.evaluate_each(&batch.columns, batch.len(), context.health)?;
             batch.columns.push(values);
-            if !failed.is_empty() {
-                let sound: Vec<u32> =
-                    (0..batch.len() as u32).filter(|row| failed.binary_search(row).is_err()).collect();
-                if sound.is_empty() {
-                    return Ok(());
-                }
-                batch = batch.take(&sound)?;
-            }
         }
         emit(context, batch);
         Ok(())

@@ -5,11 +5,11 @@ mod shape;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, StringArray, StructArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Float64Type};
 use citypro_model::schema::{point_fields, point_type, shape_fields, shape_type};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::ScalarUDF;
 use geo::{Distance, Haversine};
 
@@ -41,6 +41,17 @@ pub(crate) fn function(name: &str) -> Result<ScalarUDF> {
         .into_iter()
         .find(|function| function.name() == name)
         .map_or_else(|| exec_err!("there is no `{name}`"), Ok)
+}
+
+/// Some point, or some shape, with which to try a call.
+pub fn sample_place(data_type: &DataType) -> Result<ScalarValue> {
+    const TRIANGLE: &str = r#"{"type":"Polygon","coordinates":[[[0,0],[1,0],[0,1],[0,0]]]}"#;
+    let place = if is_shape(data_type) {
+        shape(&[Arc::new(StringArray::from(vec![TRIANGLE]))])?
+    } else {
+        point(&[0.1, 0.2].map(|degrees| Arc::new(Float64Array::from(vec![degrees])) as ArrayRef))?
+    };
+    ScalarValue::try_from_array(&place, 0)
 }
 
 fn point(arguments: &[ArrayRef]) -> Result<ArrayRef> {

@@ -2,12 +2,13 @@
 
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
 
 use datafusion::common::Result;
 
 use self::window::{SavedWindow, Window};
-use super::{Context, Emit, Operator, Progress, position, positions, shift, types};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, position, positions, shift, types};
 use crate::data::{Batch, BatchBuilder, Keys, Value, run_length};
 use crate::functions::Aggregate;
 use crate::limits::CHUNK_ROWS;
@@ -90,7 +91,13 @@ impl Grouping {
             for (part, key) in slice.groups.iter().enumerate() {
                 let Some(group) = whole.groups.find(key) else {
                     let (keys, totals) = (slice.keys(part).iter().enumerate(), slice.totals(part).iter().cloned());
-                    whole.open(key, keys.map(with_bounds), totals, origins.get(part).fork(end.abs_diff(*slice_end)));
+                    whole.open(
+                        key,
+                        keys.map(with_bounds),
+                        totals,
+                        origins.get(part).fork(end.abs_diff(*slice_end)),
+                        end,
+                    );
                     continue;
                 };
                 whole.evidence.add(group, origins.get(part));
@@ -105,18 +112,43 @@ impl Grouping {
     }
 
     fn finish(&mut self, time: i64, window: &Window, context: &mut Context) {
-        let (origins, mut answers) = (window.evidence.origins(), Vec::new());
+        let origins = window.evidence.origins();
         for group in 0..window.groups.iter().len() {
-            answers.clear();
-            let mut totals = self.aggregates.iter().zip(window.totals(group));
-            let outcome =
-                totals.try_for_each(|((aggregate, _), total)| aggregate.finish(total).map(|it| answers.push(it)));
-            if outcome.map_err(|overflow| context.health.fault(overflow)).is_ok() {
-                let values = window.keys(group).iter().chain(&answers);
-                self.results.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
-                self.results.times.push(time);
-                self.results.origins.push(origins.get(group));
+            let (of_keys, of_totals) = self.results.columns.split_at_mut(self.keys.len());
+            of_keys.iter_mut().zip(window.keys(group)).for_each(|(column, key)| column.push(key));
+            for ((column, (aggregate, _)), total) in
+                of_totals.iter_mut().zip(&self.aggregates).zip(window.totals(group))
+            {
+                column.push(&context.health.null_if_fault(aggregate.finish(total)));
             }
+            self.results.times.push(time);
+            self.results.origins.push(origins.get(group));
+        }
+    }
+
+    /// For each key, the time of its latest row in any window.
+    fn last_active(&self) -> HashMap<Vec<u8>, i64> {
+        let mut last_active = HashMap::new();
+        for window in self.windows.values() {
+            for (key, time) in window.groups.iter().zip(&window.latest) {
+                let latest = last_active.entry(key.to_vec()).or_insert(*time);
+                *latest = (*latest).max(*time);
+            }
+        }
+        last_active
+    }
+
+    /// The times that the rows of a window, or of a slice, may have had.
+    fn span(&self, end: i64) -> RangeInclusive<i64> {
+        /// A local day may be this much longer than its grid's size.
+        const LONGEST_CLOCK_CHANGE: i64 = 2 * 3_600_000_000;
+        match self.closes.as_ref().map(|(_, closing)| closing) {
+            None => end..=end,
+            Some(Closing { grid: Some(grid), .. }) => {
+                let length = grid.size.saturating_add(if grid.zone.is_some() { LONGEST_CLOCK_CHANGE } else { 0 });
+                end.saturating_sub(length)..=end
+            }
+            Some(Closing { offset, .. }) => i64::MIN..=end.saturating_sub(*offset),
         }
     }
 }
@@ -145,9 +177,16 @@ impl Operator for Grouping {
                 *group = group.or_else(|| window.groups.find(key()));
                 if let Some(group) = *group {
                     window.evidence.add(group, origin);
+                    window.latest[group] = batch.times[row];
                 } else {
                     let totals = arguments.iter().map(|(aggregate, _)| aggregate.start());
-                    *group = Some(window.open(key(), keys.iter().map(|cells| cells.value(row)), totals, origin));
+                    *group = Some(window.open(
+                        key(),
+                        keys.iter().map(|cells| cells.value(row)),
+                        totals,
+                        origin,
+                        batch.times[row],
+                    ));
                 }
             }
             let mut bytes = window.bytes;
@@ -180,6 +219,23 @@ impl Operator for Grouping {
 
     fn state_bytes(&self) -> usize {
         self.windows.values().map(|window| window.bytes).sum()
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        let last_active = self.last_active();
+        for window in self.windows.values() {
+            let groups = window.groups.iter().enumerate();
+            holdings.extend(groups.map(|(group, key)| Holding::new(last_active[key], window.bytes_of(group, key))));
+        }
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        let last_active = self.last_active();
+        for (end, window) in std::mem::take(&mut self.windows) {
+            let kept =
+                window.retain(|key, bytes| !eviction.takes(Holding::new(last_active[key], bytes), self.span(end)));
+            self.windows.insert(end, kept);
+        }
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

@@ -13,6 +13,8 @@ pub struct Window {
     pub groups: KeySet,
     pub evidence: Evidence,
     pub bytes: usize,
+    /// The time of each group's latest row. It is not saved, so a restored group is idle until it has another.
+    pub latest: Vec<i64>,
     keys: Vec<Value>,
     accumulators: Vec<Accumulator>,
     /// How many keys and how many accumulators each group has.
@@ -37,15 +39,38 @@ impl Window {
         keys: impl ExactSizeIterator<Item = Value>,
         accumulators: impl ExactSizeIterator<Item = Accumulator>,
         origin: OriginRef,
+        time: i64,
     ) -> usize {
         let group = self.groups.insert(key);
         self.widths = (keys.len(), accumulators.len());
         self.keys.extend(keys);
         self.accumulators.extend(accumulators);
         self.evidence.open(origin);
-        let parts = self.keys(group).iter().map(Value::bytes).chain(self.totals(group).iter().map(Accumulator::bytes));
-        self.bytes += KEY_OVERHEAD_BYTES + key.len() + MAX_EVIDENCE * size_of::<u64>() + parts.sum::<usize>();
+        self.latest.push(time);
+        self.bytes += self.bytes_of(group, key);
         group
+    }
+
+    pub fn bytes_of(&self, group: usize, key: &[u8]) -> usize {
+        let parts = self.keys(group).iter().map(Value::bytes).chain(self.totals(group).iter().map(Accumulator::bytes));
+        KEY_OVERHEAD_BYTES + key.len() + MAX_EVIDENCE * size_of::<u64>() + parts.sum::<usize>()
+    }
+
+    /// The groups that `keeps` wants, given the key and the size of each.
+    pub fn retain(mut self, mut keeps: impl FnMut(&[u8], usize) -> bool) -> Self {
+        let mut kept = Self::default();
+        let origins = self.evidence.origins();
+        let groups = std::mem::take(&mut self.groups);
+        for (group, key) in groups.iter().enumerate() {
+            if keeps(key, self.bytes_of(group, key)) {
+                let keys = self.keys(group).to_vec();
+                let time = self.latest[group];
+                let totals =
+                    self.totals_mut(group).iter_mut().map(|total| std::mem::replace(total, Accumulator::Count(0)));
+                kept.open(key, keys.into_iter(), totals, origins.get(group), time);
+            }
+        }
+        kept
     }
 
     #[inline]
@@ -75,7 +100,7 @@ impl Window {
     pub fn restore(saved: SavedWindow) -> Self {
         let mut window = Self::default();
         for (key, SavedGroup { keys, accumulators, origin }) in saved.0 {
-            window.open(key, keys.into_iter(), accumulators.into_iter(), origin.view());
+            window.open(key, keys.into_iter(), accumulators.into_iter(), origin.view(), i64::MIN);
         }
         window
     }

@@ -11,7 +11,7 @@ use datafusion::common::Result;
 use self::cubes::{Cubes, set_cube};
 use self::side::{Handle, Side};
 use super::pairs::{LEFT, Pairing, RIGHT};
-use super::{Context, Emit, Operator, Progress, shift};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, shift};
 use crate::data::{Batch, Cells, Keys, Origins, Row, to_array};
 use crate::limits::CHUNK_ROWS;
 use crate::plan::{Join, JoinKind, Node};
@@ -164,6 +164,14 @@ impl Operator for IntervalJoin {
 
     fn state_bytes(&self) -> usize {
         self.sides.iter().map(Side::bytes).sum()
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        holdings.extend(self.sides.iter().flat_map(Side::holdings).map(|(_, holding)| holding));
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        self.sides.iter_mut().for_each(|side| side.evict(eviction));
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

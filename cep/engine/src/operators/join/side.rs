@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::Row;
 use crate::operators::keyed::{KEY_OVERHEAD_BYTES, Key, KeyMap, shrink};
+use crate::operators::{Eviction, Holding};
 
 /// A row's time, and a number that tells it from others of that time.
 pub type Handle = (i64, u64);
@@ -80,6 +81,21 @@ impl Side {
             expired(held);
         }
         shrink(&mut self.by_key);
+    }
+
+    /// Oldest first. A row is as active as the latest of its key.
+    pub fn holdings(&self) -> impl Iterator<Item = (Handle, Holding)> {
+        self.rows.iter().map(|(handle, held)| {
+            let latest = held.key.as_ref().and_then(|key| self.by_key.get(key)?.back()).unwrap_or(handle);
+            (*handle, Holding::new(latest.0, held.bytes()))
+        })
+    }
+
+    pub fn evict(&mut self, eviction: &mut Eviction) {
+        let taken = self.holdings().filter(|((time, _), holding)| eviction.takes(*holding, *time..=*time));
+        for handle in Vec::from_iter(taken.map(|(handle, _)| handle)) {
+            self.remove(handle);
+        }
     }
 
     pub fn earliest(&self) -> Option<Handle> {

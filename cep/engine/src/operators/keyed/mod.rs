@@ -5,6 +5,7 @@ mod timers;
 
 use std::collections::HashMap;
 use std::hint::black_box;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 
 pub use self::prefetch::prefetch;
 use self::timers::Timers;
+use super::{Eviction, Holding};
 use crate::data::{KeyHash, KeyIndex, Keys, same_key};
 
 pub type Key = Arc<[u8]>;
@@ -30,6 +32,8 @@ pub trait KeyState: Default {
     fn bytes(&self) -> usize;
     /// The state needs attention once the watermark is past this.
     fn deadline(&self) -> Option<i64>;
+    /// The event time of its latest row.
+    fn last_active(&self) -> i64;
     /// Whether it is as good as a new one, and so can be dropped.
     fn is_empty(&self) -> bool;
     /// Asks for the memory that it points to, which it is about to need.
@@ -181,6 +185,21 @@ impl<S: KeyState> Keyed<S> {
         if is_oversized(self.slots.len(), self.slots.len() - self.free.len()) {
             let live = std::mem::take(self).slots.into_iter().filter(|slot| slot.bytes > 0);
             live.for_each(|slot| self.update(&slot.key, |state| *state = slot.state));
+        }
+    }
+
+    pub fn holdings(&self, holdings: &mut Vec<Holding>) {
+        holdings.extend(self.live_slots().map(|slot| Holding::new(slot.state.last_active(), slot.bytes)));
+    }
+
+    /// `rows` gives the times of the rows that a state was made from.
+    pub fn evict(&mut self, eviction: &mut Eviction, rows: impl Fn(&S) -> RangeInclusive<i64>) {
+        for number in 0..self.slots.len() {
+            let slot = &mut self.slots[number];
+            if slot.bytes > 0 && eviction.takes(Holding::new(slot.state.last_active(), slot.bytes), rows(&slot.state)) {
+                slot.state = S::default();
+                self.account_for(number);
+            }
         }
     }
 

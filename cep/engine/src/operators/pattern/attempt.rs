@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::exec_datafusion_err;
 use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 
 use super::Matcher;
+use super::comparison::Comparison;
 use super::held::Rows;
 use super::navigation::Register;
 use crate::data::Value;
-use crate::error::cause;
 use crate::limits::MAX_PATTERN_THREADS;
 use crate::operators::Health;
 use crate::plan::Successors;
@@ -157,15 +156,9 @@ impl Thread {
         for (navigator, register) in matcher.registers.iter().zip(&mut self.registers) {
             navigator.add(register, matcher, rows, index, label);
         }
-        let register = |index: usize| {
-            matcher.registers[index]
-                .value(&self.registers[index])
-                .map_err(|overflow| exec_datafusion_err!("{overflow}"))
-        };
-        variable.comparisons.iter().all(|comparison| {
-            let answer = comparison.evaluate(row, &register).inspect_err(|error| health.fault(cause(error)));
-            matches!(answer, Ok(Value::Bool(true)))
-        })
+        let register = |index: usize| matcher.registers[index].value(&self.registers[index]);
+        let holds = |comparison: &Comparison| matches!(comparison.evaluate(row, &register, health), Value::Bool(true));
+        variable.comparisons.iter().all(holds)
     }
 }
 

@@ -4,12 +4,14 @@
 //! is handed to it.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, DataFusionError, Result, exec_err};
+use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use crate::data::{Cells, Value, storable, to_array};
+use crate::error::cause;
+use crate::functions::Overflow;
 use crate::operators::evaluate::Expression;
-use crate::operators::position;
+use crate::operators::{Health, position};
 use crate::plan::{Column, Scalar};
 
 pub enum Comparison {
@@ -23,7 +25,7 @@ pub enum Comparison {
     Other(Box<Expression>, Vec<(Self, DataType)>),
 }
 
-pub type ReadRegister<'a> = &'a dyn Fn(usize) -> Result<Value>;
+pub type ReadRegister<'a> = &'a dyn Fn(usize) -> Result<Value, Overflow>;
 
 impl Comparison {
     pub fn new(scalar: &Scalar, row: &[Column], registers: &[Column]) -> Result<Self> {
@@ -60,36 +62,36 @@ impl Comparison {
         })
     }
 
-    pub fn evaluate(&self, row: &[Value], register: ReadRegister) -> Result<Value> {
-        Ok(match self {
+    pub fn evaluate(&self, row: &[Value], register: ReadRegister, health: &mut Health) -> Value {
+        let mut evaluate = |part: &Self| part.evaluate(row, register, health);
+        match self {
             Self::Constant(value) => value.clone(),
             Self::Row(column) => row[*column].clone(),
-            Self::Register(index) => register(*index)?,
-            Self::IsNull(inner) => Value::Bool(inner.evaluate(row, register)?.is_null()),
-            Self::Not(inner) => {
-                inner.evaluate(row, register)?.as_bool().map_or(Value::Null, |truth| Value::Bool(!truth))
-            }
-            Self::Float(inner) => {
-                inner.evaluate(row, register)?.as_int().map_or(Value::Null, |int| Value::Float(int as f64))
-            }
+            Self::Register(index) => health.null_if_fault(register(*index)),
+            Self::IsNull(inner) => Value::Bool(evaluate(inner).is_null()),
+            Self::Not(inner) => evaluate(inner).as_bool().map_or(Value::Null, |truth| Value::Bool(!truth)),
+            Self::Float(inner) => evaluate(inner).as_int().map_or(Value::Null, |int| Value::Float(int as f64)),
             Self::Binary(operands, op @ (Operator::And | Operator::Or)) => {
-                let (decisive, left) = (Value::Bool(*op == Operator::Or), operands.0.evaluate(row, register)?);
+                let decisive = Value::Bool(*op == Operator::Or);
+                let left = evaluate(&operands.0);
                 if left == decisive {
-                    return Ok(left);
+                    return left;
                 }
-                let right = operands.1.evaluate(row, register)?;
+                let right = evaluate(&operands.1);
                 if right == decisive || !left.is_null() { right } else { Value::Null }
             }
             Self::Binary(operands, op) => {
-                apply(*op, operands.0.evaluate(row, register)?, operands.1.evaluate(row, register)?)?
+                let value = apply(*op, evaluate(&operands.0), evaluate(&operands.1));
+                health.null_if_fault(value.map_err(|error| cause(&error)))
             }
             Self::Other(expression, inputs) => {
-                let column = |(input, data_type): &(Self, DataType)| {
-                    Ok::<_, DataFusionError>(to_array(data_type, [&input.evaluate(row, register)?].into_iter()))
-                };
-                Cells::new(&expression.evaluate(&inputs.iter().map(column).collect::<Result<Vec<_>>>()?, 1)?).value(0)
+                let column =
+                    |(input, data_type): &(Self, DataType)| to_array(data_type, [&evaluate(input)].into_iter());
+                let columns: Vec<_> = inputs.iter().map(column).collect();
+                let value = expression.evaluate_each(&columns, 1, health).map(|values| Cells::new(&values).value(0));
+                health.null_if_fault(value.map_err(|error| cause(&error)))
             }
-        })
+        }
     }
 }
 

@@ -20,7 +20,7 @@ use self::navigation::Navigator;
 use self::partition::{Partition, Workspace};
 use self::results::Results;
 use super::keyed::Keyed;
-use super::{Context, Emit, Operator, Progress, position, positions, types};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, position, positions, types};
 use crate::data::{Batch, BatchBuilder, Keys};
 use crate::plan::{Column, Navigation, Node, Program, Reading, Recognize, Variables};
 use crate::syntax::{RowsPerMatch, Skip};
@@ -32,6 +32,8 @@ pub struct Recognizer {
     matcher: Matcher,
     partitions: Keyed<Partition>,
     workspace: Workspace,
+    /// No row that it has had is later. It is unknown from a restore until the next watermark.
+    watermark: i64,
 }
 
 /// Everything about the pattern that is the same for every partition.
@@ -91,7 +93,7 @@ impl Recognizer {
             numbers_matches: recognize.numbers_matches(),
         };
         let (keys, workspace) = (positions(input, &recognize.keys)?, Workspace::new(results, &matcher));
-        Ok(Self { keys, layout, is_watched, matcher, partitions: Keyed::default(), workspace })
+        Ok(Self { keys, layout, is_watched, matcher, partitions: Keyed::default(), workspace, watermark: i64::MAX })
     }
 
     fn give(&mut self, context: &mut Context, emit: Emit) {
@@ -138,6 +140,7 @@ impl Operator for Recognizer {
 
     fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
         let watermark = inputs[0].time;
+        self.watermark = watermark;
         self.partitions.expire(watermark, |partition| {
             partition.run(&self.matcher, watermark, &mut self.workspace, context.health)
         });
@@ -149,6 +152,14 @@ impl Operator for Recognizer {
 
     fn state_bytes(&self) -> usize {
         self.partitions.bytes()
+    }
+
+    fn holdings(&self, holdings: &mut Vec<Holding>) {
+        self.partitions.holdings(holdings);
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction) {
+        self.partitions.evict(eviction, |partition| partition.span(self.watermark));
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! One partition's unsettled rows, and the search for matches among them.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +77,12 @@ pub struct SavedPartition {
 impl Partition {
     pub fn earliest(&self) -> Option<i64> {
         self.rows.view().held.first().map(|row| row.time)
+    }
+
+    /// The times of the rows that it was made from, of which none is later than `newest`.
+    pub fn span(&self, newest: i64) -> RangeInclusive<i64> {
+        let first = self.earliest().filter(|_| self.matches == 0).unwrap_or(i64::MIN);
+        first..=self.rows.view().held.last().map_or(newest, |row| row.time)
     }
 
     /// Settles all that can be, given that no row will come before `watermark`.
@@ -236,6 +243,11 @@ impl KeyState for Partition {
 
     fn deadline(&self) -> Option<i64> {
         self.deadline
+    }
+
+    /// One that holds no rows, and only counts its matches, is the first to go.
+    fn last_active(&self) -> i64 {
+        self.rows.view().held.last().map_or(i64::MIN, |row| row.time)
     }
 
     fn is_empty(&self) -> bool {

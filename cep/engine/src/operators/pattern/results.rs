@@ -49,32 +49,30 @@ impl Results {
 
         if matcher.rows == RowsPerMatch::One || (states.is_empty() && matcher.rows != RowsPerMatch::AllOmittingEmpty) {
             let last = states.len().saturating_sub(1);
-            if self.measure(matcher, true, health) {
-                self.push_values(rows, last);
-                // The last row comes second, so that a long match still cites what completed it.
-                let cited = (last > 0).then_some(last).into_iter().chain(1..last);
-                self.batch.origins.push_citing(origin(0), cited.flat_map(|row| origin(row).rows()));
-            }
+            self.measure(matcher, true, health);
+            self.push_values(rows, last);
+            // The last row comes second, so that a long match still cites what completed it.
+            let cited = (last > 0).then_some(last).into_iter().chain(1..last);
+            self.batch.origins.push_citing(origin(0), cited.flat_map(|row| origin(row).rows()));
             return;
         }
         start(&mut self.running);
         for row in 0..states.len() {
             add(&mut self.running, row);
-            if !state(row).is_excluded && self.measure(matcher, false, health) {
+            if !state(row).is_excluded {
+                self.measure(matcher, false, health);
                 self.push_values(rows, row);
                 self.batch.origins.push(origin(row).fork(row as u64));
             }
         }
     }
 
-    /// Says whether every measure has a value.
-    fn measure(&mut self, matcher: &Matcher, is_whole: bool, health: &mut Health) -> bool {
+    fn measure(&mut self, matcher: &Matcher, is_whole: bool, health: &mut Health) {
         self.measured.clear();
-        let outcome = matcher.measures.iter().enumerate().try_for_each(|(index, navigator)| {
+        for (index, navigator) in matcher.measures.iter().enumerate() {
             let registers = if is_whole || navigator.is_final() { &self.whole } else { &self.running };
-            navigator.value(&registers[index]).map(|value| self.measured.push(value))
-        });
-        outcome.map_err(|overflow| health.fault(overflow)).is_ok()
+            self.measured.push(health.null_if_fault(navigator.value(&registers[index])));
+        }
     }
 
     fn push_values(&mut self, rows: Rows, row: usize) {

@@ -13,8 +13,7 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
  * An expression in Flink's SQL. No text of a rule's ever becomes SQL: names are made up, and
  * constants are encoded.
  *
- * @param fault a condition that is true when the value cannot be computed, which costs the row and
- *     not the job
+ * @param fault a condition that is true when some part cannot be computed, and so is null
  */
 record Expression(String value, String fault) {
   private static final String NEVER = "FALSE";
@@ -82,9 +81,9 @@ record Expression(String value, String fault) {
     return !fault.equals(NEVER);
   }
 
-  /** As a condition, which a row that faults does not meet. */
+  /** As a condition, which also counts its faults. */
   String holds() {
-    return canFault() ? "(" + Kernel.IS_SOUND.call(fault) + " AND " + value + ")" : value;
+    return canFault() ? "(" + Kernel.COUNT_FAULT.call(fault) + " AND " + value + ")" : value;
   }
 
   private static String literal(JsonNode value, Type type) {

@@ -63,8 +63,8 @@ enum Kernel {
   PAIR(
       Type.TEXT,
       with -> Origin.parse((String) with[0]).pair(Origin.parse((String) with[1])).toString()),
-  /** Is told whether a row has faulted, and counts it if so. */
-  IS_SOUND(Type.BOOL, with -> !(Boolean) with[0] || countFault());
+  /** Is told whether a row has faulted, and counts it if so. It is always true. */
+  COUNT_FAULT(Type.BOOL, with -> !(Boolean) with[0] || countFault());
 
   private static final double EARTH_RADIUS_METRES = 6_371_008.8;
 
@@ -120,7 +120,7 @@ enum Kernel {
 
   private static boolean countFault() {
     FAULTS.incrementAndGet();
-    return false;
+    return true;
   }
 
   private static double metres(Object from, Object to) {
@@ -154,7 +154,7 @@ enum Kernel {
 
     @Override
     public boolean isDeterministic() {
-      return kernel != IS_SOUND;
+      return kernel != COUNT_FAULT;
     }
 
     @Override

@@ -119,9 +119,9 @@ final class Pattern {
             + " DEFINE "
             + definitions()
             + ")";
-    String sound =
-        new Expression("TRUE", fault).canFault() ? " WHERE " + Kernel.IS_SOUND.call("m_fault") : "";
-    return Relation.select("m_" + TIME, "m_" + ORIGIN, columns, clause + sound, 0);
+    boolean canFault = new Expression("TRUE", fault).canFault();
+    String count = canFault ? " WHERE " + Kernel.COUNT_FAULT.call("m_fault") : "";
+    return Relation.select("m_" + TIME, "m_" + ORIGIN, columns, clause + count, 0);
   }
 
   private static String variable(int term) {

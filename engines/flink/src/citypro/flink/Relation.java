@@ -38,9 +38,9 @@ record Relation(String sql, List<String> columns, long lag) {
     return select(TIME, ORIGIN, kept(""), nested() + " WHERE " + condition.holds(), lag);
   }
 
-  /** Leaves out the rows for which `fault` is true. */
-  Relation unless(String fault) {
-    Expression sound = new Expression("TRUE", fault);
-    return sound.canFault() ? where(sound) : this;
+  /** Counts the rows for which `fault` is true, and keeps them. */
+  Relation counting(String fault) {
+    Expression counter = new Expression("TRUE", fault);
+    return counter.canFault() ? where(counter) : this;
   }
 }

@@ -138,8 +138,8 @@ final class Translation {
     Map<String, Expression> added = defined(definitions);
     Map<String, String> columns = input.kept("");
     added.forEach((name, expression) -> columns.put(name, expression.value()));
-    Relation sound = input.unless(Expression.anyFault(added.values().stream()));
-    return Relation.select(TIME, ORIGIN, columns, sound.nested(), input.lag());
+    Relation counted = input.counting(Expression.anyFault(added.values().stream()));
+    return Relation.select(TIME, ORIGIN, columns, counted.nested(), input.lag());
   }
 
   private Relation union(JsonNode definitions, List<Relation> from) {
@@ -194,10 +194,10 @@ final class Translation {
     String groups =
         String.join(
             ", ", Stream.concat(keys.stream(), Stream.of("window_start", "window_end")).toList());
-    String sound = new Expression("TRUE", Expression.anyFault(totals.stream())).holds();
+    String count = new Expression("TRUE", Expression.anyFault(totals.stream())).holds();
     // A window fires when the watermark is one short of its end, and its end is its results' time.
     return Relation.select(
-        end, origin, columns, "TABLE(" + windows + ") GROUP BY " + groups + " HAVING " + sound, -1);
+        end, origin, columns, "TABLE(" + windows + ") GROUP BY " + groups + " HAVING " + count, -1);
   }
 
   /**
