@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::error::ArrowError;
-use citypro_formats::{Chunk, Refusal};
+use citypro_formats::{Chunk, ColumnReport, Refusal};
 use citypro_model::Contract;
+use citypro_model::link::MissingField;
 use citypro_model::tally::Tally;
 use serde::Serialize;
 
@@ -23,6 +24,7 @@ pub struct Delivery {
     pub refused: Vec<(Arc<str>, Refusal)>,
     /// Refused rows beyond those in `refused`, which were too many to keep.
     pub more_refused: u64,
+    pub columns: ColumnReport,
     /// Changes to where the source stands, as JSON. They are saved with the rows, and `None` removes one.
     pub positions: BTreeMap<String, Option<String>>,
     /// A load whose rows are taken back. Such a delivery has no rows.
@@ -49,8 +51,22 @@ pub struct Tag {
 pub struct Receipt {
     pub tally: Tally,
     pub refused: Vec<Refusal>,
-    /// The latest event time among its accepted rows.
-    pub latest_time: Option<i64>,
+    pub sender: SenderProgress,
+    /// The feed's, once these rows were counted.
+    pub missing_fields: Vec<MissingField>,
+}
+
+/// What a delivery shows of how far its sender has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SenderProgress {
+    /// Nothing, as when it has only stragglers.
+    #[default]
+    Unknown,
+    /// It has no new rows, and ends before the newest row that the feed already had.
+    Resending,
+    /// It has the newest rows so far, and they are old.
+    Backlog,
+    Present,
 }
 
 /// The delivery failed for now, and may be offered again.
@@ -71,6 +87,7 @@ impl Delivery {
             tags: Vec::new(),
             refused: Vec::new(),
             more_refused: 0,
+            columns: ColumnReport::default(),
             positions: BTreeMap::new(),
             retracts: None,
             is_last: false,
@@ -82,6 +99,7 @@ impl Delivery {
         let tag = |line| Tag { input: input.clone(), line, id: None, load: 0, is_deleted: false };
         Self {
             rows: chunk.rows,
+            columns: chunk.columns,
             tags: chunk.lines.into_iter().map(tag).collect(),
             refused: chunk.refused.into_iter().map(|refusal| (input.clone(), refusal)).collect(),
             ..Self::empty(contract)
@@ -113,6 +131,7 @@ impl Delivery {
             whole.tags.extend(part.tags);
             whole.refused.extend(part.refused);
             whole.more_refused += part.more_refused;
+            whole.columns.merge(part.columns);
             whole.positions.extend(part.positions);
         }
         Ok(whole)

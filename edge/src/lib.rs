@@ -8,6 +8,7 @@
 //!
 //! Sources and rules need only the edge's own disk, so both go on while the core and the broker are down.
 
+mod clock;
 mod credentials;
 mod database;
 mod datasets;
@@ -48,6 +49,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::clock::Clock;
 pub use crate::credentials::Credentials;
 use crate::feed::Feed;
 pub use crate::feed::{KeptRefusal, kept_refusals};
@@ -97,9 +99,10 @@ impl Edge {
         let cache = Arc::new(EmbeddedBroker::open(&folder.join("cache"), segment_bytes)?.encrypted(settings.cipher));
         database::check_cipher(folder, settings.cipher)?;
         let notebook = Arc::new(Notebook::open(folder, &settings.name, settings.cipher)?);
+        let clock = Arc::new(Clock::new(machine));
         let open_feed = |feed: &FeedSettings| {
             let log = cache.log(&Topic::Feed(feed.contract.feed.clone()))?;
-            let opened = Feed::open(&settings.name, feed, folder, settings.cipher, log, machine.clone());
+            let opened = Feed::open(&settings.name, feed, folder, settings.cipher, log, clock.clone());
             opened.map(Arc::new).with_context(|| format!("feed `{}`", feed.contract.feed))
         };
 

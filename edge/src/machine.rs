@@ -1,10 +1,17 @@
 //! What the edge asks of the machine that it runs on, so that a test can answer instead.
 
 use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use citypro_model::time::Span;
 
 pub trait Machine: Send + Sync {
-    /// Microseconds since the Unix epoch.
+    /// Microseconds since the Unix epoch, by the system's clock, which may be set at any moment.
     fn now(&self) -> i64;
+
+    /// Microseconds since some fixed moment. Setting the clock does not move it.
+    fn monotonic(&self) -> i64;
 
     /// On the disk that holds `folder`.
     fn free_bytes(&self, folder: &Path) -> u64;
@@ -15,6 +22,11 @@ pub struct ThisMachine;
 impl Machine for ThisMachine {
     fn now(&self) -> i64 {
         citypro_model::time::now()
+    }
+
+    fn monotonic(&self) -> i64 {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Span(ORIGIN.elapsed()).micros()
     }
 
     fn free_bytes(&self, folder: &Path) -> u64 {

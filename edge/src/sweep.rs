@@ -75,6 +75,7 @@ impl Sweep {
     }
 
     pub async fn add(&mut self, part: Delivery) -> anyhow::Result<()> {
+        self.closing.columns.merge(part.columns);
         for (input, refusal) in part.refused {
             self.refusal_bytes += refusal.raw.len() + refusal.reason.len();
             match self.refusal_bytes <= KEPT_REFUSAL_BYTES {
@@ -112,7 +113,8 @@ impl Sweep {
             let (mut next, mut rest) = sorting.await?.context("the rows cannot be sorted")?;
             while let Some(tagged) = next {
                 if rows >= DELIVERY_ROWS || bytes >= BATCH_BYTES {
-                    self.feed.deliver(Delivery::join(contract, std::mem::take(&mut held))?).await;
+                    let part = Delivery::join(contract, std::mem::take(&mut held))?;
+                    self.feed.deliver(Delivery { columns: self.closing.columns.clone(), ..part }).await;
                     (rows, bytes) = (0, 0);
                 }
                 let part = untagged(&tagged, &self.abandoned, Delivery::empty(contract))?;

@@ -13,6 +13,7 @@ use citypro_model::selection::Selection;
 use citypro_model::tally::Tally;
 use futures::TryStreamExt;
 
+use crate::clock::Clock;
 use crate::datasets::{Dataset, Losses};
 use crate::feed::{Feed, KeptRefusal, kept_refusals};
 use crate::machine::ThisMachine;
@@ -39,10 +40,9 @@ pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::
     }
     let folder = tempfile::tempdir()?;
     let log = Arc::new(Log::open(&folder.path().join("cache"), DEFAULT_SEGMENT_BYTES)?);
-    let feed = Arc::new(
-        Feed::open("trial", settings, folder.path(), Cipher::default(), log.clone(), Arc::new(ThisMachine))?
-            .for_trial(),
-    );
+    let clock = Arc::new(Clock::new(Arc::new(ThisMachine)));
+    let feed =
+        Arc::new(Feed::open("trial", settings, folder.path(), Cipher::default(), log.clone(), clock)?.for_trial());
     let (mut account, mut condition) = feed.watch();
     tokio::select! {
         outcome = source.run(&feed) => outcome?,

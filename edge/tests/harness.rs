@@ -51,18 +51,34 @@ pub fn contract(settings: &str) -> Contract {
 
 pub struct TestMachine {
     now: AtomicI64,
+    /// How far the system's clock is from the true time.
+    error: AtomicI64,
     /// What the disk holds, counting only the feed's cache.
     pub disk_bytes: AtomicU64,
 }
 
 impl TestMachine {
+    /// Lets the true time pass until `time`.
     pub fn set_clock(&self, time: &str) {
         self.now.store(at(time), SeqCst);
+    }
+
+    pub fn pass_seconds(&self, seconds: i64) {
+        self.now.fetch_add(seconds * 1_000_000, SeqCst);
+    }
+
+    /// Sets the system's clock this far from the true time, with no time passing.
+    pub fn misset_clock(&self, seconds: i64) {
+        self.error.store(seconds * 1_000_000, SeqCst);
     }
 }
 
 impl Machine for TestMachine {
     fn now(&self) -> i64 {
+        self.monotonic() + self.error.load(SeqCst)
+    }
+
+    fn monotonic(&self) -> i64 {
         self.now.load(SeqCst)
     }
 
@@ -216,7 +232,8 @@ impl Site {
             cache_bytes: entry.cache_bytes(),
             keys: Default::default(),
         };
-        let machine = Arc::new(TestMachine { now: at("12:00:00").into(), disk_bytes: u64::MAX.into() });
+        let machine =
+            Arc::new(TestMachine { now: at("12:00:00").into(), error: 0.into(), disk_bytes: u64::MAX.into() });
         let settings = EdgeSettings {
             datasets: Vec::new(),
             reports: Vec::new(),
@@ -293,6 +310,22 @@ impl Site {
 
     pub fn progress(&self) -> FeedProgress {
         self.edge().progress("calls").unwrap()
+    }
+
+    /// Waits until an idle source has had its turns to move the watermark.
+    pub async fn idles(&self) {
+        for _ in 0..3 {
+            settles_at(true, async || self.city.last_heartbeat.lock().unwrap().take().is_some()).await;
+        }
+    }
+
+    pub async fn reaches_watermark(&self, time: &str) {
+        settles_at(at(time), async || self.city.watermark()).await;
+    }
+
+    /// In seconds.
+    pub fn lateness(&self) -> u64 {
+        self.progress().lateness.unwrap().0.as_secs()
     }
 
     pub async fn has_problem(&self, words: &str) {

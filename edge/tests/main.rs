@@ -3,11 +3,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod cache;
+mod clock;
 mod contracts;
 mod delivery;
 mod harness;
+mod missing_fields;
 mod privacy;
 mod questions;
+mod repeats;
 mod sending;
 mod sources;
 mod time;

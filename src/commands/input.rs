@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::anyhow;
 use arrow::array::RecordBatch;
 use citypro_edge::{PseudonymKeys, Shaper};
-use citypro_formats::{FileReader, KeyFilter, OutputFormat, Refusal, RowWriter};
+use citypro_formats::{FileReader, KeyFilter, OutputFormat, Refusal, RowWriter, Sifted};
 use citypro_model::Contract;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -121,14 +121,19 @@ impl AcceptedRows {
         for (row, field, reason) in shaped.refused {
             chunk.refused.push(Refusal { line: chunk.lines[row], field, reason, raw: String::new(), header: None });
         }
+        let Sifted { new_rows, conflicts } = keys.sift(&shaped.rows);
+        for row in &conflicts {
+            let line = chunk.lines[shaped.kept[*row]];
+            let reason = citypro_formats::conflict_reason(keys.contract());
+            chunk.refused.push(Refusal { line, field: None, reason, raw: String::new(), header: None });
+        }
         chunk.refused.iter().for_each(|refusal| account.report(refusal));
         for warning in &chunk.warnings {
             progress::aside(|| eprintln!("warning: {}: {warning} (its field is empty in every row)", account.file));
         }
-        let new_rows = keys.retain_new(&shaped.rows);
         account.accepted += new_rows.num_rows() as u64;
         account.filtered += shaped.filtered;
-        account.repeated += (shaped.rows.num_rows() - new_rows.num_rows()) as u64;
+        account.repeated += (shaped.rows.num_rows() - new_rows.num_rows() - conflicts.len()) as u64;
         account.ambiguous_times += chunk.ambiguous_times;
         Ok(Some(new_rows))
     }

@@ -91,8 +91,11 @@ fn police_reports_filed_late_pair_with_fire_calls_only_within_a_late_horizon() {
         citypro(folder.path(), &format!("replay rule.sql --output count {inputs} {flags}"), &[]).succeeded()
     };
     let pairs = |run: &Run| run.rows.trim().parse::<u32>().unwrap();
-    let (sorted, patient, impatient) =
-        (replay("", ""), replay("late_horizon = '400d'", "--as-arrived"), replay("", "--as-arrived"));
+    let (sorted, patient, impatient) = (
+        replay("", ""),
+        replay("late_horizon = '400d'", "--as-arrived"),
+        replay("late_horizon = '0s'", "--as-arrived"),
+    );
     println!(
         "pairs: {} sorted, {} within the horizon, {} with none",
         pairs(&sorted),
@@ -101,9 +104,9 @@ fn police_reports_filed_late_pair_with_fire_calls_only_within_a_late_horizon() {
     );
     assert!(pairs(&patient) == pairs(&sorted) && pairs(&impatient) < pairs(&sorted));
     assert!(
-        impatient.report.contains("Most rows are late") && impatient.report.contains("set `late_horizon`"),
+        impatient.report.contains("Most rows are back-fill") && impatient.report.contains("Raise `late_horizon`"),
         "{}",
         impatient.report
     );
-    assert!(!patient.report.contains("Most rows are late"));
+    assert!(!patient.report.contains("Most rows are back-fill"));
 }

@@ -1,10 +1,13 @@
 //! Silence must mean that nothing happened: untidy feeds under default settings, on the real binary.
 
+mod clocks;
 mod edits;
 mod late_rows;
 mod rule_health;
 mod storms;
 mod unheard;
+mod values;
+mod watermarks;
 
 use std::fs;
 use std::path::Path;

@@ -1,20 +1,24 @@
 //! The health of each agency's feeds.
 
+use std::time::Duration;
+
 use citypro_model::api::{Feed, FeedState};
 use citypro_model::tally::Tally;
+use citypro_model::time::Span;
 use leptos::prelude::*;
 
 use crate::city::City;
 use crate::ui::{Badge, Empty, Message, Notice, Page};
 use crate::wording;
 
-const COUNTS: [(&str, &str); 8] = [
+const COUNTS: [(&str, &str); 9] = [
     ("Per minute", "Rows received in the last minute"),
     ("Accepted", "Rows that passed the contract"),
     ("Refused", "Rows that broke the contract, and were set aside at the edge"),
     ("Filtered", "Rows that the contract's filter left out on purpose"),
-    ("Repeated", "Rows whose key had been seen before"),
-    ("Late", "Accepted rows that came after the feed's lateness had passed"),
+    ("Repeated", "Rows that had been received before"),
+    ("Late", "Rows that came after the feed's lateness had passed, and still count in rules"),
+    ("Back-fill", "Rows too late for any rule, which are stored for queries and trials"),
     ("Backlog", "Rows that the edge has yet to send"),
     ("Stored", "Rows in the repository"),
 ];
@@ -73,18 +77,21 @@ fn FeedRows(feed: Feed) -> impl IntoView {
         FeedState::Complete => ("plain", "Complete"),
         FeedState::Unreachable => ("critical", "Unreachable"),
     };
+    let lateness = Span(Duration::try_from_secs_f64(feed.lateness_seconds).unwrap_or_default());
+    let lateness = format!("Lateness {lateness}{}", if feed.lateness_is_learned { ", learned" } else { "" });
     let withheld = feed.withheld.then(|| view! { <small>"Its rows stay at the agency"</small> });
     let retained = feed.retained_bytes.map(|bytes| format!("{} KiB held at its source", wording::count(bytes >> 10)));
     let retained = retained.map(|text| view! { <small>{text}</small> });
     let when = move |time: Option<_>| move || time.map_or("–".to_owned(), |time| city.when(time));
-    let Tally { accepted, refused, filtered, repeated, late, .. } = feed.tally;
+    let Tally { accepted, refused, filtered, repeated, within_horizon, .. } = feed.tally;
     let counts = [
         feed.rows_last_minute,
         accepted,
         refused.saturating_sub(filtered),
         filtered,
         repeated,
-        late,
+        within_horizon,
+        feed.back_fill,
         feed.backlog,
         feed.stored,
     ];
@@ -92,13 +99,13 @@ fn FeedRows(feed: Feed) -> impl IntoView {
     let problems = feed
         .problems
         .into_iter()
-        .map(|problem| view! { <tr><td colspan="12"><p class="problem"><Message text=problem /></p></td></tr> });
+        .map(|problem| view! { <tr><td colspan="13"><p class="problem"><Message text=problem /></p></td></tr> });
     let reasons = feed.refusals.iter().map(|(reason, rows)| format!("{reason} ({})", wording::count(*rows)));
     let refusals = (!feed.refusals.is_empty())
         .then(|| format!("Refused since its edge started: {}.", Vec::from_iter(reasons).join("; ")));
     let refusals = refusals.map(|text| {
         view! {
-            <tr><td colspan="12" class="wrap"><Notice tone="warning"><Message text /></Notice></td></tr>
+            <tr><td colspan="13" class="wrap"><Notice tone="warning"><Message text /></Notice></td></tr>
         }
     });
     view! {
@@ -108,7 +115,7 @@ fn FeedRows(feed: Feed) -> impl IntoView {
                     {wording::name(&feed.name)}
                     <small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small>
                 </th>
-                <td><Badge tone text />{withheld}{retained}</td>
+                <td><Badge tone text /><small>{lateness}</small>{withheld}{retained}</td>
                 <td>{when(feed.latest_event)}</td>
                 <td>{when(feed.last_heartbeat)}</td>
                 {counts}

@@ -13,6 +13,7 @@
 
 mod cell;
 mod column;
+mod columns;
 mod constraints;
 mod error;
 mod field;
@@ -27,9 +28,10 @@ mod run;
 mod source;
 mod table;
 
+pub use columns::ColumnReport;
 pub use error::FormatError;
 pub use infer::infer_contract;
-pub use keys::{KeyFilter, row_keys};
+pub use keys::{KeyFilter, NO_DIGEST, Sifted, conflict_reason, digests_differ, row_keys, value_digests};
 pub use output::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, json_arrays, json_rows, plain_rows};
 pub use reader::{FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};

@@ -131,15 +131,18 @@ impl Iterator for FileReader {
     fn next(&mut self) -> Option<Self::Item> {
         let Some(mut source) = self.source.take() else { return self.failure.take().map(Err) };
         let mut warnings = Vec::new();
+        let mut has_more = false;
         match self.fill(source.as_mut()) {
-            Ok(true) => self.source = Some(source),
+            Ok(true) => has_more = true,
             Ok(false) => warnings = source.layout().missing(&self.rows.wanted),
             Err(error) if self.rows.is_empty() => return Some(Err(error.in_input(&self.name))),
             Err(error) => self.failure = Some(error.in_input(&self.name)),
         }
         self.given.rows += self.rows.size().rows;
         self.given.bytes += self.rows.size().bytes;
-        Some(self.rows.take_chunk(warnings))
+        let chunk = self.rows.take_chunk(source.layout(), warnings);
+        self.source = has_more.then_some(source);
+        Some(chunk)
     }
 }
 
@@ -185,7 +188,7 @@ impl StreamReader {
         match &self.failure {
             // The rows before a fault are given first, as long as there is a next call to report it.
             Some(error) if self.rows.is_empty() || bytes.is_none() => Err(error.clone()),
-            _ => self.rows.take_chunk(Vec::new()),
+            _ => self.rows.take_chunk(self.decoder.layout(), Vec::new()),
         }
     }
 

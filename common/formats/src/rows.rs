@@ -6,6 +6,7 @@ use citypro_model::Contract;
 
 use crate::cell::conventions::Conventions;
 use crate::column::ColumnBuilder;
+use crate::columns::ColumnReport;
 use crate::error::FormatError;
 use crate::field::{FieldReader, Trial, Value};
 use crate::limits::{CHUNK_BYTES, CHUNK_ROWS};
@@ -28,6 +29,8 @@ pub struct Chunk {
     pub ambiguous_times: u64,
     /// Optional columns that the input lacks. A file's last chunk has them, as only its end can tell.
     pub warnings: Vec<String>,
+    /// Of the input so far. It is empty if the chunk has no rows.
+    pub columns: ColumnReport,
 }
 
 /// A row that broke its contract.
@@ -56,6 +59,8 @@ pub(crate) struct RowBuilder {
     pub conventions: Conventions,
     schema: SchemaRef,
     fields: Vec<FieldReader>,
+    /// The field of each wanted column.
+    owners: Vec<usize>,
     is_bound: bool,
     /// How many rows the next run may have. It doubles while runs are accepted, so that little is ever read twice.
     stride: usize,
@@ -73,13 +78,15 @@ impl RowBuilder {
         let mut wanted =
             Wanted { columns: Vec::new(), required: Vec::new(), has_header: contract.has_header(), row_limit };
         let mut fields = Vec::new();
+        let mut owners = Vec::new();
         for field in &contract.fields {
             let required = contract.is_required(field);
             let mut reader = FieldReader::new(field, required, contract.timezone(), wanted.columns.len())
                 .map_err(|cause| FormatError::new(format!("field `{}`: {cause}", field.name)))?;
             reader.previous_time = previous_time;
-            fields.push(reader);
             wanted.columns.extend(field.columns());
+            owners.resize(wanted.columns.len(), fields.len());
+            fields.push(reader);
             wanted.required.resize(wanted.columns.len(), required || contract.key.contains(&field.name));
         }
         Ok(Self {
@@ -87,6 +94,7 @@ impl RowBuilder {
             conventions: Conventions::default(),
             schema: contract.schema(),
             fields,
+            owners,
             is_bound: false,
             stride: 1,
             values: Vec::new(),
@@ -191,7 +199,8 @@ impl RowBuilder {
         self.size().rows >= CHUNK_ROWS || self.bytes >= CHUNK_BYTES
     }
 
-    pub fn take_chunk(&mut self, warnings: Vec<String>) -> Result<Chunk, FormatError> {
+    pub fn take_chunk(&mut self, layout: Layout, warnings: Vec<String>) -> Result<Chunk, FormatError> {
+        let layout = if self.lines.is_empty() { Layout::Unknown } else { layout };
         self.bytes = 0;
         let columns = self.columns.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
         Ok(Chunk {
@@ -200,6 +209,7 @@ impl RowBuilder {
             refused: std::mem::take(&mut self.refused),
             ambiguous_times: std::mem::take(&mut self.ambiguous_times),
             warnings,
+            columns: ColumnReport::of(layout, &self.wanted, &self.owners),
         })
     }
 }

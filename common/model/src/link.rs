@@ -55,6 +55,11 @@ pub struct FeedProgress {
     #[serde(default)]
     pub refusals: BTreeMap<String, u64>,
     pub watermark: Option<i64>,
+    /// As the contract states it, or as the edge has learned it.
+    #[serde(default)]
+    pub lateness: Option<Span>,
+    #[serde(default)]
+    pub missing_fields: Vec<MissingField>,
     /// The clock that stamps `received_at`, at the moment of this report.
     #[serde(default)]
     pub clock: Option<i64>,
@@ -64,6 +69,24 @@ pub struct FeedProgress {
     pub retained_bytes: Option<u64>,
     /// What keeps rows from flowing, or has lost some. It never quotes a row.
     pub problems: Vec<String>,
+}
+
+/// A field that its sender has stopped giving, or never gave. It names columns, and quotes no value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MissingField {
+    pub field: String,
+    /// The sender's column that most likely holds its values now.
+    pub likeliest_column: Option<String>,
+}
+
+impl std::fmt::Display for MissingField {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "Rows are arriving without `{}`, so rules see it as null. ", self.field)?;
+        match &self.likeliest_column {
+            Some(column) => write!(out, "If the sender now calls it `{column}`, set the field's `from` to that."),
+            None => write!(out, "Check the sender's columns against the field's `from`."),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

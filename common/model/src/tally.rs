@@ -18,14 +18,19 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Late rows beyond `late_horizon`.
+    pub fn back_fill(&self) -> u64 {
+        self.late.saturating_sub(self.within_horizon)
+    }
+
     /// What to tell an agency when most of its rows miss every rule.
     pub fn advice(&self) -> Option<String> {
         const FEWEST_ROWS_TO_JUDGE: u64 = 10;
-        let missed = self.late.saturating_sub(self.within_horizon);
-        (self.accepted >= FEWEST_ROWS_TO_JUDGE && missed > self.accepted / 2).then(|| {
+        (self.accepted >= FEWEST_ROWS_TO_JUDGE && self.back_fill() > self.accepted / 2).then(|| {
             format!(
-                "Most rows are late ({missed} of {}), so no rule sees them. Raise `lateness` in the contract, or set \
-                 `late_horizon` (such as \"7d\") if rows are filed long after the event.",
+                "Most rows are back-fill ({} of {}): they came later than `late_horizon` allows, so they raise no \
+                 alerts. Raise `late_horizon` in the contract, or send history in order of time.",
+                self.back_fill(),
                 self.accepted
             )
         })

@@ -8,6 +8,7 @@ pub enum Timeliness {
     OnTime = 0,
     /// Late by no more than the contract's `late_horizon`.
     WithinHorizon = 1,
+    /// Back-fill, which is stored and reaches no rule.
     Late = 2,
 }
 
@@ -17,22 +18,31 @@ impl Timeliness {
     }
 }
 
-/// The watermark is the greatest time seen, less the contract's `lateness`. It never goes back.
+/// The watermark is the greatest time seen, less the lateness. It never goes back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timekeeper {
     lateness: i64,
-    late_horizon: Option<i64>,
+    late_horizon: i64,
     watermark: i64,
+    newest: i64,
+    clock: i64,
 }
 
 impl Timekeeper {
+    /// For a recording, which has no clock and learns nothing.
     pub fn new(contract: &Contract) -> Self {
-        Self::resume(contract, i64::MIN)
+        Self {
+            lateness: contract.lateness().micros(),
+            late_horizon: contract.late_horizon().micros(),
+            watermark: i64::MIN,
+            newest: i64::MIN,
+            clock: i64::MAX,
+        }
     }
 
-    pub fn resume(contract: &Contract, watermark: i64) -> Self {
-        let late_horizon = Some(contract.late_horizon().micros()).filter(|horizon| *horizon > 0);
-        Self { lateness: contract.lateness().micros(), late_horizon, watermark }
+    /// For rows that an edge receives at `clock`. `newest` is the greatest event time that its rows have shown.
+    pub fn live(contract: &Contract, lateness: i64, watermark: i64, newest: i64, clock: i64) -> Self {
+        Self { lateness, watermark, newest, clock, ..Self::new(contract) }
     }
 
     /// No later on-time row is earlier than this. `i64::MIN` before any row, and `i64::MAX` once the feed has ended.
@@ -43,14 +53,17 @@ impl Timekeeper {
     /// Judges the next row to arrive, then lets it move the watermark.
     #[inline]
     pub fn observe(&mut self, time: i64) -> Timeliness {
+        // A row that is ahead of the clock would make the right ones after it late.
+        let reached = time.min(self.clock);
+        self.newest = self.newest.max(reached);
         if time >= self.watermark {
-            self.follow(time);
+            self.watermark = self.watermark.max(reached.saturating_sub(self.lateness));
             return Timeliness::OnTime;
         }
-        match self.late_horizon {
-            Some(horizon) if time >= self.watermark.saturating_sub(horizon) => Timeliness::WithinHorizon,
-            _ => Timeliness::Late,
-        }
+        // Only rows set the horizon, so that history is not back-fill because the clock moved the watermark past it.
+        let reached_by_rows = self.watermark.min(self.newest.saturating_sub(self.lateness));
+        let is_within = self.late_horizon > 0 && time >= reached_by_rows.saturating_sub(self.late_horizon);
+        if is_within { Timeliness::WithinHorizon } else { Timeliness::Late }
     }
 
     /// Moves the watermark as a row at `time` would.

@@ -11,6 +11,7 @@ mod handling;
 mod incidents;
 mod life_cycle;
 mod listing;
+mod missing_fields;
 mod outcomes;
 mod overview;
 mod progress;

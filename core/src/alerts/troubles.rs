@@ -66,6 +66,7 @@ impl Lookout {
         for reports in reports.chunk_by(|a, b| a.feed == b.feed) {
             self.judge_quiet(core, reports, &mut troubles);
             self.judge_refusals(reports, &mut troubles);
+            super::missing_fields::judge(reports, &mut troubles);
         }
         let has_begun = troubles.iter().any(|(name, trouble)| trouble.is_some() && !known.contains_key(name));
         if has_begun || known.keys().any(|name| !troubles.contains_key(name)) {

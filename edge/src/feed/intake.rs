@@ -7,21 +7,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use arrow::array::{AsArray, TimestampMicrosecondArray};
 use citypro_broker::Envelope;
 use citypro_broker::embedded::Log;
 use citypro_broker::envelope::{Change, Retraction};
-use citypro_model::contract::{OnRepeat, Progress};
+use citypro_model::contract::OnRepeat;
 use citypro_model::position::Stamp;
 use citypro_model::tally::Tally;
-use citypro_model::timekeeper::Timekeeper;
+use citypro_model::time::MICROS_PER_SECOND;
 use citypro_model::{Contract, RawJson};
 use serde::{Deserialize, Serialize};
 
 use super::judge::{Judge, event_times, revision_hashes, version_seen};
 use super::ledger::{Account, Entry, KnownKey, Ledger};
 use super::refused::RefusedRows;
-use crate::delivery::{Delivery, NotSaved, Receipt};
-use crate::machine::Machine;
+use super::timing::{Arrival, Timing};
+use crate::clock::{Clock, Reading};
+use crate::delivery::{Delivery, NotSaved, Receipt, SenderProgress};
 use crate::shape::Shaper;
 
 const LEDGER_FILE: &str = "ledger.v1.redb";
@@ -29,6 +31,8 @@ const LEDGER_FILE: &str = "ledger.v1.redb";
 pub const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
 /// Rows leave this much of the disk to alerts and rule state, or half of it if there is less.
 const RESERVE_BYTES: u64 = 64 << 20;
+/// Each move of an idle feed's time costs a synced record and a message, so it is made about once a second.
+const LEAST_CLOCK_MOVE: i64 = MICROS_PER_SECOND * 9 / 10;
 
 /// What a cache record holds for the ledger, beside its rows.
 #[derive(Serialize, Deserialize)]
@@ -54,7 +58,13 @@ pub struct Intake {
     pub folder: PathBuf,
     pub cache_bytes: u64,
     pub is_withheld: bool,
-    pub machine: Arc<dyn Machine>,
+    /// The edge fetches its rows, where other sources are pushed to.
+    pub is_fetched: bool,
+    pub clock: Arc<Clock>,
+    /// In monotonic time.
+    pub opened_at: i64,
+    /// When the source last had nothing more, if no new rows have come since.
+    pub drained_at: Option<i64>,
     pub refused: RefusedRows,
     pub refusals_expired_at: i64,
     /// Dropped after any failure, and then recovered as at a start.
@@ -68,10 +78,19 @@ pub struct Books {
 
 impl Intake {
     pub fn take(&mut self, delivery: &Delivery) -> Result<Receipt, NotSaved> {
-        self.with_books(|intake, books| {
-            let now = intake.machine.now().max(books.account.clock);
+        let latest_time = arrow::compute::max(self.provided_times(delivery)?);
+        latest_time.inspect(|time| self.clock.witness(*time));
+        let receipt = self.with_books(|intake, books| {
+            let reading = intake.read_clock(&mut books.account);
+            let now = reading.now;
             let entry = books.ledger.begin()?;
-            let judge = Judge { contract: &intake.contract, shaper: &intake.shaper, account: &books.account, now };
+            let judge = Judge {
+                contract: &intake.contract,
+                shaper: &intake.shaper,
+                account: &books.account,
+                now,
+                latest_clock: reading.latest,
+            };
             let judgement = judge.judge(delivery, &mut entry.keys()?)?;
 
             let mut tally = books.account.tally;
@@ -91,7 +110,7 @@ impl Intake {
                 rows: judgement.rows,
                 marks: judgement.marks,
                 retraction: delivery.retracts.map(|load| Retraction { load }),
-                ..intake.envelope(&books.account, watermark, now, &note)?
+                ..intake.envelope(&books.account, watermark, reading, &note)?
             };
             let record = envelope.encode()?;
             if let Err(full) = intake.check_room(record.len() as u64) {
@@ -103,24 +122,72 @@ impl Intake {
                 books.account.last_received = Some(now);
             }
             books.account.previous_time = judgement.inserted_times.last().copied().or(books.account.previous_time);
+            let sender = intake.learn_timing(&mut books.account, &judgement.inserted_times, latest_time, now);
+            let new_rows = judgement.tally.accepted + judgement.tally.filtered;
+            books.account.missing_fields.observe(&intake.contract, delivery, new_rows, now);
             books.enter(entry, offset, &envelope, &note)?;
 
             let refused = judgement.refused.into_iter().map(|(_, refusal)| refusal).collect();
-            Ok(Ok(Receipt { tally: judgement.tally, refused, latest_time: judgement.inserted_times.into_iter().max() }))
-        })?
+            Ok(Ok(Receipt {
+                tally: judgement.tally,
+                refused,
+                sender,
+                missing_fields: books.account.missing_fields.list(),
+            }))
+        })??;
+        self.drained_at.take_if(|_| receipt.tally.accepted > 0);
+        Ok(receipt)
+    }
+
+    fn provided_times<'a>(&self, delivery: &'a Delivery) -> anyhow::Result<&'a TimestampMicrosecondArray> {
+        let times = self.contract.time.as_ref().and_then(|time| delivery.rows.column_by_name(time));
+        times.and_then(|times| times.as_primitive_opt()).context("the rows have no event time")
+    }
+
+    /// The clock as it stamps this feed. What it stamped while it was ahead is brought back to the present.
+    fn read_clock(&self, account: &mut Account) -> Reading {
+        let reading = self.clock.read();
+        let now = account.receipt_time(reading.now);
+        account.timing.hold_to(now);
+        account.last_received = account.last_received.map(|at| at.min(now));
+        Reading { now, latest: reading.latest.max(now), ..reading }
+    }
+
+    /// `times` are those of a delivery's new rows, and `latest_time` is the greatest of all its rows'.
+    fn learn_timing(&self, account: &mut Account, times: &[i64], latest_time: Option<i64>, now: i64) -> SenderProgress {
+        let Account { timing, watermark, .. } = account;
+        let newest = timing.newest();
+        let arrival = Arrival {
+            times,
+            received_at: now,
+            watermark: *watermark,
+            drained_at: self.drained_at,
+            is_fetched: self.is_fetched,
+        };
+        timing.learn(&self.contract, &arrival);
+        match times.iter().max().filter(|time| **time >= newest) {
+            Some(time) if timing.is_backlog(&self.contract, *time, now) => SenderProgress::Backlog,
+            Some(_) => SenderProgress::Present,
+            None if times.is_empty() && latest_time.is_some_and(|time| time < newest) => SenderProgress::Resending,
+            None => SenderProgress::Unknown,
+        }
     }
 
     /// Moves time for a source that has given all that it had at `as_of`.
     pub fn follow_clock(&mut self, as_of: i64) -> anyhow::Result<()> {
+        self.drained_at = Some(as_of.min(self.clock.now()));
         self.with_books(|intake, books| {
-            let mut timekeeper = Timekeeper::resume(&intake.contract, books.account.watermark);
-            if intake.contract.progress == Progress::Clock {
-                timekeeper.follow(as_of);
-            }
-            let has_revisions_to_time = intake.contract.on_repeat == OnRepeat::Update && as_of > books.account.clock;
-            let has_moved = timekeeper.watermark() > books.account.watermark || has_revisions_to_time;
-            if has_moved && intake.check_room(0).is_ok() {
-                intake.mark_time(books, timekeeper.watermark())
+            let reading = intake.read_clock(&mut books.account);
+            // The clock may have been ahead when the source read it.
+            let as_of = as_of.min(reading.now);
+            let Account { timing, watermark, clock, .. } = &books.account;
+            let open_for = intake.clock.machine().monotonic() - intake.opened_at;
+            let reached = timing.watermark_at(&intake.contract, as_of, open_for).unwrap_or(i64::MIN).max(*watermark);
+            let has_revisions_to_time =
+                intake.contract.on_repeat == OnRepeat::Update && as_of >= clock.saturating_add(LEAST_CLOCK_MOVE);
+            let has_moved = reached.saturating_sub(*watermark) >= LEAST_CLOCK_MOVE || has_revisions_to_time;
+            if reading.is_trusted && has_moved && intake.check_room(0).is_ok() {
+                intake.mark_time(books, reached)
             } else {
                 Ok(())
             }
@@ -154,10 +221,10 @@ impl Intake {
     /// Forgets old keys, and removes what has been sent and lies before `needed_from`.
     pub fn tidy(&mut self, needed_from: u64) -> anyhow::Result<()> {
         self.with_books(|intake, Books { ledger, account }| {
-            ledger.sweep_keys(intake.machine.now().saturating_sub(intake.contract.key_horizon().micros()))?;
+            ledger.sweep_keys(intake.trusted_time(account).saturating_sub(intake.contract.key_horizon().micros()))?;
             ledger.sync()?;
             let spent = needed_from.min(account.sent_offset);
-            if spent == intake.log.end() && intake.machine.free_bytes(&intake.folder) < RESERVE_BYTES {
+            if spent == intake.log.end() && intake.clock.machine().free_bytes(&intake.folder) < RESERVE_BYTES {
                 intake.log.seal()?;
             }
             intake.log.seal_if_open_for(SEGMENT_LIFE)?;
@@ -165,7 +232,7 @@ impl Intake {
         })?;
         let Some(retention) = self.contract.retention else { return Ok(()) };
         self.log.expire(retention.0)?;
-        let now = self.machine.now();
+        let now = self.clock.now();
         if now.saturating_sub(self.refusals_expired_at) >= retention.micros() / 10 {
             self.refused.retain(|kept| now.saturating_sub(kept.received_at.timestamp_micros()) < retention.micros())?;
             self.refusals_expired_at = now;
@@ -174,7 +241,7 @@ impl Intake {
     }
 
     fn check_room(&self, record_bytes: u64) -> Result<(), NotSaved> {
-        let (held, free) = (self.log.bytes(), self.machine.free_bytes(&self.folder));
+        let (held, free) = (self.log.bytes(), self.clock.machine().free_bytes(&self.folder));
         // A delivery larger than the whole cache passes alone, or it never would.
         if held + record_bytes > self.cache_bytes && held > self.cache_bytes / 8 {
             return Err(NotSaved::CacheFull);
@@ -183,8 +250,17 @@ impl Intake {
         if free < record_bytes + reserve { Err(NotSaved::DiskFull) } else { Ok(()) }
     }
 
-    fn envelope(&self, account: &Account, watermark: i64, now: i64, note: &Note) -> anyhow::Result<Envelope> {
-        let clock = if watermark == i64::MAX { i64::MAX } else { now };
+    fn trusted_time(&self, account: &Account) -> i64 {
+        let reading = self.clock.read();
+        if reading.is_trusted { reading.now } else { account.clock }
+    }
+
+    fn envelope(&self, account: &Account, watermark: i64, reading: Reading, note: &Note) -> anyhow::Result<Envelope> {
+        let clock = match watermark {
+            i64::MAX => i64::MAX,
+            _ if reading.is_trusted => reading.now,
+            _ => account.clock,
+        };
         let (edge, generation, first_sequence) = (self.edge.clone(), account.generation, account.next_sequence);
         let note = Some(RawJson(serde_json::value::to_raw_value(note)?));
         Ok(Envelope { note, ..Envelope::empty(Stamp { edge, generation, first_sequence, watermark, clock }) })
@@ -198,7 +274,8 @@ impl Intake {
             ids: Vec::new(),
             versions_seen: Vec::new(),
         };
-        let envelope = self.envelope(&books.account, watermark, self.machine.now().max(books.account.clock), &note)?;
+        let reading = self.read_clock(&mut books.account);
+        let envelope = self.envelope(&books.account, watermark, reading, &note)?;
         let offset = self.log.append(&envelope.encode()?)?;
         books.enter(books.ledger.begin()?, offset, &envelope, &note)
     }
@@ -214,6 +291,10 @@ impl Intake {
         let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.refused.cipher)?;
         let sent_sequence = (self.log.end() == 0).then_some(0);
         let mut books = Books { ledger, account: account.unwrap_or(Account { sent_sequence, ..Account::new() }) };
+        let Account { timing, previous_time, watermark, last_received, .. } = &mut books.account;
+        if timing.newest() == i64::MIN {
+            *timing = Timing::assumed(*previous_time, *watermark, *last_received);
+        }
         let mut reader = self.log.reader(books.account.applied);
         loop {
             let messages = reader.read()?;
@@ -225,7 +306,8 @@ impl Intake {
             }
         }
         self.log.skip_to(books.account.applied)?;
-        books.account.generation = self.machine.now().max(0).cast_unsigned().max(books.account.generation + 1);
+        self.clock.resume_from(books.account.clock);
+        books.account.generation = self.clock.now().max(0).cast_unsigned().max(books.account.generation + 1);
         if books.account.has_withheld_rows && !self.is_withheld {
             // Rules that the agency never approved are about to be let in, and must not find them.
             books.ledger.sync()?;
@@ -260,13 +342,13 @@ impl Intake {
                 KnownKey { received_at: mark.received_at, values, sequence, time: times[row], load: mark.load },
             )?;
         }
+        let received_at = envelope.marks.first().map_or_else(|| self.clock.now(), |mark| mark.received_at);
         for &(id, load) in &note.versions_seen {
-            table.insert(
-                id.to_le_bytes(),
-                version_seen(envelope.stamp.clock.min(self.machine.now()), envelope.stamp.first_sequence, load),
-            )?;
+            table.insert(id.to_le_bytes(), version_seen(received_at, envelope.stamp.first_sequence, load))?;
         }
         drop(table);
+        let inserts = times.iter().zip(&envelope.marks).filter(|(_, mark)| mark.change == Change::Insert);
+        self.learn_timing(&mut books.account, &Vec::from_iter(inserts.map(|(time, _)| *time)), None, received_at);
         books.account.previous_time = times.last().copied().or(books.account.previous_time);
         books.enter(entry, offset, envelope, &note)
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_broker::envelope::{Change, Mark};
-use citypro_formats::Refusal;
+use citypro_formats::{NO_DIGEST, Refusal, conflict_reason, digests_differ, value_digests};
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
 use citypro_model::schema::UTC;
 use citypro_model::tally::Tally;
 use citypro_model::time::instant;
-use citypro_model::timekeeper::{Timekeeper, Timeliness};
+use citypro_model::timekeeper::Timeliness;
 
 use super::ledger::{Account, Keys, KnownKey};
 use crate::delivery::{Delivery, RowId, Tag, value_hashes};
@@ -42,6 +42,8 @@ pub struct Judge<'a> {
     pub shaper: &'a Shaper,
     pub account: &'a Account,
     pub now: i64,
+    /// The latest that the time may be, while the system's clock is ahead of the edge's.
+    pub latest_clock: i64,
 }
 
 impl Judge<'_> {
@@ -54,7 +56,7 @@ impl Judge<'_> {
         }
         let row_keys = citypro_formats::row_keys(&shaped.rows, self.contract);
         let (values, sizes) = (revision_hashes(&shaped.rows, self.contract), text_bytes(&shaped.rows));
-        let mut timekeeper = Timekeeper::resume(self.contract, self.account.watermark);
+        let mut timekeeper = self.account.timing.timekeeper(self.contract, self.account.watermark, self.now);
         let mut tally = Tally { received: delivery.received(), filtered: shaped.filtered, ..Tally::default() };
         let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
             (vec![], vec![], vec![], vec![], vec![]);
@@ -78,6 +80,13 @@ impl Judge<'_> {
             let key = row_keys.as_ref().map(|keys| keys[row]).or(tag.id);
             let known = key.map(|key| keys.get(key)).transpose()?.flatten().filter(|known| self.still_counts(known));
             let values = if tag.is_deleted { 0 } else { values[row] };
+            if self.contract.on_repeat == OnRepeat::Refuse
+                && !tag.is_deleted
+                && known.is_some_and(|known| digests_differ(known.values, values))
+            {
+                refused.push(refusal(delivery, shaped.kept[row], None, conflict_reason(self.contract))?);
+                continue;
+            }
             let time = if tag.is_deleted { known.map(|known| known.time) } else { time };
             let (Some(change), Some(time)) = (self.change(tag, known, values, time), time) else {
                 tally.repeated += 1;
@@ -127,9 +136,8 @@ impl Judge<'_> {
         if bytes > MAX_ROW_BYTES {
             return Some((None, format!("the row has {bytes} bytes, and the limit is {MAX_ROW_BYTES}")));
         }
-        // Taken, such a row would move the watermark past every right one after it.
         let skew = self.contract.clock_skew();
-        let time = time.filter(|time| *time > self.now.saturating_add(skew.micros()))?;
+        let time = time.filter(|time| *time > self.latest_clock.saturating_add(skew.micros()))?;
         let reason = format!(
             "it is stamped {}, more than {skew} ahead of the edge's clock ({}); check the sender's clock and the \
              contract's `timezone`, or raise `clock_skew`",
@@ -165,7 +173,7 @@ impl Judge<'_> {
 
 /// `sequence` is the first of its record, so that it is forgotten if that record is lost.
 pub fn version_seen(received_at: i64, sequence: u64, load: u64) -> KnownKey {
-    KnownKey { received_at, values: 1, sequence, time: 0, load }
+    KnownKey { received_at, values: NO_DIGEST, sequence, time: 0, load }
 }
 
 fn keeps_revisions(contract: &Contract) -> bool {
@@ -175,7 +183,7 @@ fn keeps_revisions(contract: &Contract) -> bool {
 /// What tells one version of a row from another. It is never 0, which stands for a deleted row.
 pub fn revision_hashes(rows: &RecordBatch, contract: &Contract) -> Vec<u64> {
     if !keeps_revisions(contract) {
-        return vec![1; rows.num_rows()];
+        return value_digests(rows, contract);
     }
     value_hashes(rows, contract).into_iter().map(|hash| u128::from_le_bytes(hash) as u64 | 1).collect()
 }

@@ -10,9 +10,12 @@ use std::path::Path;
 
 use citypro_broker::cipher::Cipher;
 use citypro_model::tally::Tally;
+use citypro_model::time::MICROS_PER_SECOND;
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
+use super::missing_fields::MissingFields;
+use super::timing::Timing;
 use crate::database;
 use crate::delivery::RowId;
 
@@ -24,6 +27,7 @@ const KEYS: TableDefinition<RowId, KeyFields> = TableDefinition::new("keys");
 
 /// Bounds how long expiry keeps deliveries waiting.
 const KEYS_PER_SWEEP: usize = 2000;
+const LONGEST_CLOCK_HOLD: i64 = 600 * MICROS_PER_SECOND;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Account {
@@ -47,6 +51,11 @@ pub struct Account {
     pub rows_sent: u64,
     /// The cache holds rows from a time when the feed sent none.
     pub has_withheld_rows: bool,
+    #[serde(default)]
+    pub timing: Timing,
+    /// It is not in the cache, so a crash forgets the last moments of it.
+    #[serde(default)]
+    pub missing_fields: MissingFields,
 }
 
 impl Account {
@@ -66,7 +75,14 @@ impl Account {
             retracted_loads: Vec::new(),
             rows_sent: 0,
             has_withheld_rows: false,
+            timing: Timing::default(),
+            missing_fields: MissingFields::default(),
         }
+    }
+
+    /// `now`, held from going back, unless the clock was so far ahead that every row would be misdated for long.
+    pub fn receipt_time(&self, now: i64) -> i64 {
+        if self.clock.saturating_sub(now) > LONGEST_CLOCK_HOLD { now } else { now.max(self.clock) }
     }
 
     /// Whether the city lacks the row, so that its sender may give it again.

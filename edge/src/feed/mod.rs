@@ -1,10 +1,13 @@
 //! One feed at the edge, as its source and its forwarder see it.
 
+mod histogram;
 mod intake;
 mod judge;
 mod ledger;
+mod missing_fields;
 mod recent;
 mod refused;
+mod timing;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -21,7 +24,7 @@ use citypro_broker::embedded::Log;
 use citypro_broker::retry::Backoff;
 use citypro_model::Contract;
 use citypro_model::link::{FeedProgress, FeedReport};
-use citypro_model::source::Sending;
+use citypro_model::source::{Sending, Source};
 use citypro_model::tally::Tally;
 use citypro_model::time::instant;
 use serde::de::DeserializeOwned;
@@ -34,8 +37,9 @@ pub use self::ledger::Account;
 use self::recent::Recent;
 use self::refused::RefusedRows;
 pub use self::refused::{KeptRefusal, kept_refusals};
+pub use self::timing::BACKLOG_GRACE;
+use crate::clock::Clock;
 use crate::delivery::{Delivery, NotSaved, Receipt};
-use crate::machine::Machine;
 use crate::pause::Gate;
 use crate::settings::FeedSettings;
 use crate::shape::Shaper;
@@ -49,7 +53,7 @@ pub struct Feed {
     provided: Contract,
     folder: PathBuf,
     log: Arc<Log>,
-    machine: Arc<dyn Machine>,
+    clock: Arc<Clock>,
     /// Held across a sync, so it is taken only away from the threads that serve sockets.
     intake: Mutex<Intake>,
     gate: Gate,
@@ -90,7 +94,7 @@ impl Feed {
         edge_folder: &Path,
         cipher: Cipher,
         log: Arc<Log>,
-        machine: Arc<dyn Machine>,
+        clock: Arc<Clock>,
     ) -> anyhow::Result<Self> {
         let folder = folder(edge_folder, &settings.contract.feed);
         citypro_broker::file_formats::check(&folder)?;
@@ -105,7 +109,10 @@ impl Feed {
             folder: folder.clone(),
             cache_bytes: settings.cache_bytes,
             is_withheld: settings.send != Sending::Rows,
-            machine: machine.clone(),
+            is_fetched: !matches!(settings.source, Source::Http(_) | Source::Tcp(_) | Source::Mqtt(_)),
+            clock: clock.clone(),
+            opened_at: clock.machine().monotonic(),
+            drained_at: None,
             refused: RefusedRows { folder: folder.clone(), cipher },
             refusals_expired_at: i64::MIN,
             books: None,
@@ -127,7 +134,7 @@ impl Feed {
             settings: settings.clone(),
             folder,
             log,
-            machine,
+            clock,
             intake: Mutex::new(intake),
             gate: Gate::open(edge_folder)?,
             account,
@@ -173,7 +180,11 @@ impl Feed {
     }
 
     pub fn now(&self) -> i64 {
-        self.machine.now()
+        self.clock.now()
+    }
+
+    pub fn monotonic(&self) -> i64 {
+        self.clock.machine().monotonic()
     }
 
     pub fn account(&self) -> Account {
@@ -300,6 +311,8 @@ impl Feed {
             (first, last) if first == last => format!("Row {first} was lost to {cause} in the edge's cache."),
             (first, last) => format!("Rows {first} to {last} were lost to {cause} in the edge's cache."),
         });
+        let missing_fields = account.missing_fields.list();
+        let warnings = missing_fields.iter().map(ToString::to_string).chain(account.tally.advice());
         let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         FeedProgress {
             rows_last_minute: recent.rows_last_minute(self.now()),
@@ -307,10 +320,12 @@ impl Feed {
             tally: account.tally,
             backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
             watermark: Some(account.watermark).filter(|watermark| *watermark != i64::MIN),
-            clock: Some(self.now().max(account.clock)),
+            clock: Some(account.receipt_time(self.now())),
+            lateness: Some(account.timing.lateness(&self.settings.contract)),
             last_received: account.last_received,
             retained_bytes: condition.retained_bytes,
-            problems: condition.problems.into_values().chain(losses).chain(account.tally.advice()).collect(),
+            problems: condition.problems.into_values().chain(losses).chain(warnings).collect(),
+            missing_fields,
         }
     }
 

@@ -23,7 +23,7 @@ impl Recent {
             Some((latest, rows)) if *latest == second => *rows += receipt.tally.received,
             _ => self.seconds.push_back((second, receipt.tally.received)),
         }
-        self.seconds.retain(|(own, _)| second - own < 60);
+        self.seconds.retain(|(own, _)| (0..60).contains(&(second - own)));
         for reason in receipt.refused.iter().map(reason) {
             let is_listed = self.refusals.len() < MOST_REASONS || self.refusals.contains_key(&reason);
             *self.refusals.entry(if is_listed { reason } else { "something else".into() }).or_default() += 1;
@@ -36,6 +36,9 @@ impl Recent {
 }
 
 fn reason(Refusal { field, reason, .. }: &Refusal) -> String {
+    if reason.starts_with("its key (") {
+        return "its key is known, with other values (see `on_repeat`)".into();
+    }
     let Some(field) = field else { return "the row is damaged or too large, or its filter failed".into() };
     // A cell's fault comes after its value, and is made of the contract's words alone.
     let is_of_a_cell = reason.starts_with('"') || reason.starts_with("column ");

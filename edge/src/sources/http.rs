@@ -142,12 +142,15 @@ async fn read_body(body: Incoming) -> Result<Bytes, Reply> {
     }
 }
 
-fn account_for(Receipt { tally, refused, .. }: &Receipt) -> Reply {
+fn account_for(Receipt { tally, refused, missing_fields, .. }: &Receipt) -> Reply {
     let refusals = refused.iter().take(REFUSALS_IN_A_REPLY);
     let refusals =
         refusals.map(|refusal| json!({ "line": refusal.line, "field": refusal.field, "reason": refusal.reason }));
     let mut body = json!(tally);
     body["refusals"] = refusals.collect();
+    if !missing_fields.is_empty() {
+        body["warnings"] = missing_fields.iter().map(ToString::to_string).collect();
+    }
     if tally.received > 0 && tally.refused - tally.filtered == tally.received {
         body["error"] = "every row was refused".into();
         return (StatusCode::UNPROCESSABLE_ENTITY, body);

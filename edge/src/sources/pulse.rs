@@ -7,16 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use citypro_model::time::MICROS_PER_SECOND;
-
-use crate::delivery::Receipt;
-use crate::feed::Feed;
+use crate::delivery::{Receipt, SenderProgress};
+use crate::feed::{BACKLOG_GRACE, Feed};
 
 const BEAT: Duration = Duration::from_secs(1);
-const BACKLOG_GRACE_MICROS: i64 = 30 * MICROS_PER_SECOND;
 
 pub struct Pulse {
     feed: Arc<Feed>,
+    /// In monotonic time.
     quiet_from: AtomicI64,
     senders: AtomicUsize,
     arrivals: AtomicUsize,
@@ -40,7 +38,7 @@ impl Drop for Presence<'_> {
 
 impl Pulse {
     pub fn new(feed: &Arc<Feed>) -> Self {
-        let quiet_from = AtomicI64::new(feed.now() + BACKLOG_GRACE_MICROS);
+        let quiet_from = AtomicI64::new(feed.monotonic() + BACKLOG_GRACE);
         Self { feed: feed.clone(), quiet_from, senders: AtomicUsize::new(0), arrivals: AtomicUsize::new(0) }
     }
 
@@ -55,18 +53,21 @@ impl Pulse {
     }
 
     pub fn saved(&self, receipt: &Receipt) {
-        let now = self.feed.now();
-        match receipt.latest_time {
-            Some(time) if time >= now.saturating_sub(self.feed.contract().lateness().micros()) => {
-                self.quiet_from.store(now, Ordering::SeqCst);
-            }
-            None if receipt.tally.repeated == 0 => {}
-            _ => self.expect_more(),
+        match receipt.sender {
+            SenderProgress::Present => self.quiet_from.store(i64::MIN, Ordering::SeqCst),
+            SenderProgress::Backlog => self.expect_more(),
+            // Only while it is awaited already, or a sender that keeps repeating an old row would stop the clock.
+            SenderProgress::Resending if self.expects_more() => self.expect_more(),
+            SenderProgress::Resending | SenderProgress::Unknown => {}
         }
     }
 
     pub fn expect_more(&self) {
-        self.quiet_from.store(self.feed.now() + BACKLOG_GRACE_MICROS, Ordering::SeqCst);
+        self.quiet_from.store(self.feed.monotonic() + BACKLOG_GRACE, Ordering::SeqCst);
+    }
+
+    fn expects_more(&self) -> bool {
+        self.feed.monotonic() < self.quiet_from.load(Ordering::SeqCst)
     }
 
     pub async fn beat(&self) -> anyhow::Result<()> {
@@ -74,7 +75,7 @@ impl Pulse {
             tokio::time::sleep(BEAT).await;
             let now = self.feed.now();
             let is_idle = self.senders.load(Ordering::SeqCst) > 0 && self.arrivals.load(Ordering::SeqCst) == 0;
-            if is_idle && now >= self.quiet_from.load(Ordering::SeqCst) {
+            if is_idle && !self.expects_more() {
                 self.feed.caught_up(now).await?;
             }
         }

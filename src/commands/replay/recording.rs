@@ -146,6 +146,9 @@ impl Recording {
         if late > 0 {
             eprintln!("late rows of `{}`: {late}, of which {within_horizon} were within `late_horizon`", self.feed);
         }
+        if within_horizon > 0 {
+            eprintln!("  Rules that need order left those out. On a live feed, they would then correct the results.");
+        }
         self.tally.advice().inspect(|advice| eprintln!("  {advice}"));
         outcomes
     }

@@ -114,6 +114,10 @@ impl StreamDecoder {
         Self { wanted, opening: Vec::new(), decoder: None }
     }
 
+    pub fn layout(&self) -> Layout<'_> {
+        self.decoder.as_ref().map_or(Layout::Unknown, |decoder| decoder.layout())
+    }
+
     /// Takes the next bytes, or `None` at the end, and gives the decoder once the format is known.
     pub fn feed(&mut self, bytes: Option<&[u8]>) -> Result<Option<&mut Box<dyn Decoder>>, FormatError> {
         if let Some(decoder) = &mut self.decoder {

@@ -52,7 +52,7 @@ fn likeliest_header(rows: &[Record]) -> usize {
 }
 
 /// Whether two column names are the same but for case and surrounding spaces.
-pub(super) fn same_name(left: &str, right: &str) -> bool {
+pub(crate) fn same_name(left: &str, right: &str) -> bool {
     let (left, right) = (left.trim(), right.trim());
     if left.is_ascii() || right.is_ascii() {
         return left.eq_ignore_ascii_case(right);

@@ -19,6 +19,8 @@ use crate::record::{Record, Spelling};
 /// Objects keyed by ids would otherwise offer columns without end.
 const MAX_OFFERED_NAMES: usize = 1000;
 const MAX_OFFERED_DEPTH: usize = 4;
+/// A sparse column is lacking in most rows, so only some of those are searched for new names.
+const LACKING_ROWS_PER_LOOK: u64 = 64;
 
 /// Fills a record with one cell for each wanted column, in their order.
 #[derive(Debug)]
@@ -27,7 +29,11 @@ pub(crate) struct Picker {
     seen: Vec<bool>,
     row_limit: usize,
     /// The columns that the rows have. Gathered from every row only when none is wanted, which is how one asks.
+    /// Otherwise they are the first row's, and then those of some rows that lack a column, which may have been renamed.
     offered: Vec<String>,
+    /// How many of them came before any such row.
+    first_offered: usize,
+    rows_lacking: u64,
     offered_set: HashSet<String>,
     pub(super) known_keys: KnownKeys,
 }
@@ -46,6 +52,8 @@ impl Picker {
             paths,
             row_limit: wanted.row_limit,
             offered: Vec::new(),
+            first_offered: 0,
+            rows_lacking: 0,
             offered_set: HashSet::new(),
             known_keys: KnownKeys::default(),
         })
@@ -55,10 +63,17 @@ impl Picker {
         &self.offered
     }
 
+    /// For each wanted column, whether any row has had it.
+    pub fn seen(&self) -> &[bool] {
+        &self.seen
+    }
+
     /// A message for each wanted column that no row has had.
     pub fn never_seen(&self) -> Vec<String> {
         let unseen = self.paths.iter().zip(&self.seen).filter(|&(_, seen)| !seen && !self.offered.is_empty());
-        unseen.map(|(path, _)| no_such_column(&Column::Name(path.clone()), &self.offered)).collect()
+        unseen
+            .map(|(path, _)| no_such_column(&Column::Name(path.clone()), &self.offered[..self.first_offered]))
+            .collect()
     }
 
     /// Starts `record` on a row of a format that has no lines, where the row's number stands in.
@@ -96,15 +111,26 @@ impl Picker {
         }
         if self.paths.is_empty() || self.offered.is_empty() {
             self.offer("", &members[hidden..], 1);
+            self.first_offered = self.offered.len();
         }
+        let mut lacks_a_column = false;
         for (index, path) in self.paths.iter().enumerate() {
-            let Some(value) = find(&members, path) else { continue };
+            let Some(value) = find(&members, path) else {
+                lacks_a_column = true;
+                continue;
+            };
             self.seen[index] = true;
             match value.get().as_bytes().first() {
                 Some(b'n') => {}
                 Some(b'"') => record.set(index, &serde_json::from_str::<Text>(value.get())?.0, Spelling::Written),
                 _ => record.set(index, value.get(), Spelling::Typed),
             }
+        }
+        if lacks_a_column {
+            if self.known_keys.has_met_stranger || self.rows_lacking.is_multiple_of(LACKING_ROWS_PER_LOOK) {
+                self.offer("", &members[hidden..], 1);
+            }
+            self.rows_lacking += 1;
         }
         let unescaped = members.iter().filter(|(key, _)| matches!(key, Cow::Borrowed(_)));
         self.known_keys.learn(unescaped.map(|(key, _)| &**key), &self.paths);

@@ -24,7 +24,7 @@ pub(super) struct KnownKeys {
     /// Whether a column may lie inside another value.
     has_dotted_paths: bool,
     /// Whether the last run ended at a key that is not known.
-    has_met_stranger: bool,
+    pub(super) has_met_stranger: bool,
 }
 
 #[derive(Debug)]

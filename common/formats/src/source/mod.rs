@@ -29,6 +29,7 @@ pub use self::avro::AvroDatums;
 use self::decoder::Decoded;
 pub(crate) use self::decoder::{Decoder, StreamDecoder};
 pub use self::encoding::read_text;
+pub(crate) use self::header::same_name;
 use self::header::{Header, no_such_column};
 use self::json::Picker;
 use crate::error::FormatError;

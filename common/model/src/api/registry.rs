@@ -78,6 +78,12 @@ pub struct Feed {
     pub state: FeedState,
     /// As its edges last reported.
     pub tally: Tally,
+    /// Late rows beyond `late_horizon`. They are stored, and reach no running rule.
+    pub back_fill: u64,
+    /// How long rules wait for its stragglers, in seconds: the longest among its edges.
+    pub lateness_seconds: f64,
+    /// The contract states no `lateness`, so its edges learn it.
+    pub lateness_is_learned: bool,
     /// Rows that its edges have yet to send.
     pub backlog: u64,
     /// Rows that its edges received in the last minute.

@@ -33,8 +33,9 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
         let reports = || edges.iter().filter_map(|edge| edge.progress.as_ref());
         let mut tally = Tally::default();
         reports().for_each(|(progress, _)| tally += progress.tally);
-        let (extent, fields) =
-            (repository::extent(&mut snapshot, &name).await?, Contract::parse_feed(&contract)?.fields);
+        let extent = repository::extent(&mut snapshot, &name).await?;
+        let contract = Contract::parse_feed(&contract)?;
+        let lateness = reports().filter_map(|(progress, _)| progress.lateness).max().unwrap_or(contract.lateness());
         let mut refusals = BTreeMap::<String, u64>::new();
         for (reason, rows) in reports().flat_map(|(progress, _)| &progress.refusals) {
             let sum = refusals.entry(reason.clone()).or_default();
@@ -45,7 +46,10 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
             refusals,
             contract_version: version as u32,
-            fields: fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
+            back_fill: tally.back_fill(),
+            lateness_seconds: lateness.0.as_secs_f64(),
+            lateness_is_learned: contract.lateness.is_none(),
+            fields: contract.fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
             edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
             state: state(&edges, now),
             withheld: edges.iter().any(|edge| edge.is_withheld),

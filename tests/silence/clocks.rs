@@ -1,0 +1,66 @@
+//! A machine whose clock is wrong for a few seconds, by libfaketime.
+
+use std::time::Duration;
+
+use citypro_testing::{setting, settles_at};
+
+use super::watermarks::EACH_SECOND;
+use super::{Town, now_millis, rows, standing_ids};
+use crate::process::{Server, citypro};
+
+/// How long the fault lasts. Nothing is being waited for.
+const WRONG_FOR: Duration = Duration::from_secs(3);
+
+fn set_clock(town: &Town, offset: &str) {
+    town.write("offset.new", offset);
+    std::fs::rename(town.path().join("offset.new"), town.path().join("offset")).unwrap();
+}
+
+fn start(town: &Town) -> Server {
+    let mut command = citypro(town.path(), "up city.toml");
+    command.env("LD_PRELOAD", setting("CITYPRO_TEST_FAKETIME"));
+    command.env("FAKETIME_TIMESTAMP_FILE", town.path().join("offset"));
+    Server::from_command(command.envs([("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]))
+}
+
+/// Each call must close a window of its own, on time, with no further rows.
+async fn survives(contract_lines: &str, offset: &str, is_wrong_at_start: bool) {
+    let town = Town::with_contract_lines(contract_lines);
+    town.add_rule("count", EACH_SECOND, "");
+    set_clock(&town, if is_wrong_at_start { offset } else { "+0" });
+    let up = start(&town);
+    up.post_rows("calls", rows([1], now_millis())).await;
+    set_clock(&town, offset);
+    tokio::time::sleep(WRONG_FOR).await;
+    set_clock(&town, "+0");
+
+    up.post_rows("calls", rows([2], now_millis())).await;
+    let api = up.api().await;
+    settles_at([1, 2], async || standing_ids(&api, "count").await).await;
+    drop(up);
+    let (up, api) = town.start().await;
+    up.post_rows("calls", rows([3], now_millis())).await;
+    settles_at([1, 2, 3], async || standing_ids(&api, "count").await).await;
+    settles_at(3, async || api.feed("calls").await["tally"]["accepted"].take()).await;
+    assert_eq!(api.feed("calls").await["tally"]["late"], 0);
+}
+
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn rules_go_on_after_the_clock_was_a_day_ahead() {
+    survives("progress = 'clock'", "+1d", false).await;
+    survives("", "+1d", false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn rules_go_on_after_the_clock_was_a_day_ahead_at_a_start() {
+    survives("progress = 'clock'", "+1d", true).await;
+    survives("", "+1d", true).await;
+}
+
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn rules_go_on_after_the_clock_was_a_day_behind() {
+    survives("", "-1d", false).await;
+}
