@@ -278,3 +278,25 @@ async fn neither_rare_stragglers_nor_one_late_batch_raise_the_lateness() {
     }
     assert_eq!((site.lateness(), site.progress().tally.within_horizon), (5, 30));
 }
+
+#[tokio::test]
+async fn a_backlog_that_comes_in_many_scans_delays_no_deadline_once_rows_are_prompt_again() {
+    let site = Site::new("", FILES).with_clock("10:00:00").started();
+    let write = |id: i64, time: &str| {
+        std::fs::write(site.path(&format!("{id}.csv")), format!("{HEADER}{}", lines([id], time))).unwrap();
+    };
+    for (id, time, clock) in [
+        (0, "10:00:00", "10:00:00"),
+        (1, "11:00:00", "16:00:00"),
+        (2, "12:00:00", "16:00:00"),
+        (3, "13:00:00", "16:00:00"),
+        (4, "16:00:00", "16:00:00"),
+    ] {
+        site.machine.set_clock(clock);
+        site.idles().await;
+        write(id, time);
+        site.city.gets_ids(0..=id).await;
+    }
+    site.machine.set_clock("16:05:00");
+    site.reaches_watermark("16:04:00").await;
+}

@@ -46,7 +46,7 @@ fn a_refused_row_and_a_fault_are_reported_while_both_rules_run() {
         both.report
     );
     assert!(both.rows.contains("{\"_rule\":\"fast\",\"speed\":130}"), "{}", both.rows);
-    assert_eq!(both.values_of("pace"), ["null", "27", "40"]);
+    assert_eq!(both.values_of("pace"), ["27", "40", "null"]);
     assert_eq!(run(&format!("replay fast.sql {CARS} --strict")).status, 1);
 }
 

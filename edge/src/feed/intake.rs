@@ -231,8 +231,11 @@ impl Intake {
             Ok(intake.log.release(spent)?)
         })?;
         let Some(retention) = self.contract.retention else { return Ok(()) };
-        self.log.expire(retention.0)?;
-        let now = self.clock.now();
+        let Reading { now, latest, .. } = self.clock.read();
+        // Segments expire by the system's clock, which must not take rows early while it is ahead.
+        if latest == now {
+            self.log.expire(retention.0)?;
+        }
         if now.saturating_sub(self.refusals_expired_at) >= retention.micros() / 10 {
             self.refused.retain(|kept| now.saturating_sub(kept.received_at.timestamp_micros()) < retention.micros())?;
             self.refusals_expired_at = now;

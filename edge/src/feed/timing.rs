@@ -30,6 +30,9 @@ pub struct Timing {
     disorder: Histogram,
     /// Of rows behind the clock, among those that only the clock could make late.
     delay: Histogram,
+    /// The longest in the last delivery that was counted there.
+    #[serde(default)]
+    last_delay: i64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -85,6 +88,7 @@ impl Timing {
         // Rows that follow others without a break may be a backlog, whose age is no steady delay.
         if arrival.drained_at.is_some() && self.has_been_live {
             self.delay.add(in_order().map(|time| due_at.saturating_sub(time)), MOST_DELAY, received_at);
+            self.last_delay = in_order().min().map_or(self.last_delay, |first| due_at.saturating_sub(first));
         }
         self.newest = Some(earlier.max(latest));
         if latest >= earlier && latest >= watermark {
@@ -106,7 +110,7 @@ impl Timing {
 
     /// Whether a delivery that ended at `time` is older than this feed's rows usually are, so that more may follow.
     pub fn is_backlog(&self, contract: &Contract, time: i64, now: i64) -> bool {
-        let usual = self.behind_rows(contract).max(self.delay.allowance().unwrap_or(0));
+        let usual = self.behind_rows(contract).max(self.steady_delay());
         now.saturating_sub(time) > usual.saturating_add(coarseness(contract))
     }
 
@@ -140,10 +144,16 @@ impl Timing {
         learned.map_or(contract.lateness().micros(), |learned| learned.min(MOST_LATENESS))
     }
 
+    /// A backlog that came in many polls must not hold deadlines back once the rows are prompt again.
+    fn steady_delay(&self) -> i64 {
+        const ROOM_FOR_JITTER: i64 = 60 * MICROS_PER_SECOND;
+        self.delay.allowance().unwrap_or(0).min(self.last_delay.saturating_mul(2).max(ROOM_FOR_JITTER))
+    }
+
     /// How far it stays behind the clock.
     fn behind_clock(&self, contract: &Contract) -> i64 {
         let lateness = self.behind_rows(contract);
-        let steady_delay = self.delay.allowance().unwrap_or(0);
+        let steady_delay = self.steady_delay();
         match contract.progress {
             Progress::Clock if contract.lateness.is_some() => lateness,
             Progress::Clock => lateness.max(steady_delay.min(MOST_LATENESS)),
