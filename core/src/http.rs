@@ -40,6 +40,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
     let api = [
         alerts::routes(),
         audit::routes(),
+        crate::city_file::routes(),
         crate::cluster::routes(),
         crate::erasure::routes(),
         crate::federation::routes(),

@@ -6,6 +6,7 @@
 mod alerts;
 mod audit;
 mod city;
+mod city_file;
 mod cluster;
 mod corrections;
 mod erasure;
@@ -40,7 +41,7 @@ use tokio_util::sync::CancellationToken;
 pub use crate::audit::{
     AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, record_alone as record_in_audit, verify_audit,
 };
-pub use crate::city::{City, CityFeed, CityOffers, MapLayer};
+pub use crate::city::{City, CityFeed, CityOffers, CityTable, MapLayer};
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::error::ApiError;
 pub use crate::http::{Asset, router};

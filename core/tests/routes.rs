@@ -88,6 +88,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("GET /alerts/{id}/history", DATA_ROLES, Refused, &format!("{alert}/history"), &none),
         case("GET /alerts/{id}/evidence", DATA_ROLES, Refused, &format!("{alert}/evidence"), &none),
         case("GET /alerts/{id}/nearby", DATA_ROLES, Refused, &format!("{alert}/nearby"), &none),
+        case("GET /alerts/{id}/overridden", "analyst", Refused, &format!("{alert}/overridden"), &none),
         case("GET /alerts/{id}/cap", DATA_ROLES, Refused, &format!("{alert}/cap"), &none),
         case("GET /alerts/geojson", DATA_ROLES, Blind, "alerts/geojson?purpose=test", &none),
         case("GET /alerts/summary", DATA_ROLES, Blind, "alerts/summary?purpose=test", &none),
@@ -196,6 +197,8 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
 
     core.api.request("PUT", "tables/wanted").body("id\n1\n").send().await.unwrap().error_for_status().unwrap();
     core.raise("fire_watch", "SELECT id FROM calls WHERE id IN (SELECT id FROM wanted)", 0).await;
+    let conflict = sqlx::query("INSERT INTO city_file_conflicts VALUES ($1, 'rule', 'fire_watch', '', '[]', '\"{}\"')");
+    conflict.bind(id(0)).execute(core.store.pool()).await.unwrap();
     core.with_workers().await;
     let insider = core.user("insider", &Role::ALL, &["fire"], &["calls", "reports"]).await;
     let asking = core.user("asking", &[Role::Analyst], &[], &["calls"]).await;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use citypro_core::{City, CityFeed, CityOffers, MapLayer};
+use citypro_core::{City, CityFeed, CityOffers, CityTable, MapLayer};
 use citypro_model::api::{Layer, RuleSettings, RuleStart};
 use citypro_model::city::{BaseMap, LayerEntry};
 use citypro_model::dataset::{DatasetOffer, Offers};
@@ -14,7 +14,10 @@ impl LoadedCity {
     pub fn for_the_core(&self) -> Result<City, Failure> {
         let file = &self.file;
         let tables = file.tables.iter().map(|table| {
-            Ok((table.name.clone(), citypro_formats::read_table(&self.resolve(&table.file)).map_err(Failure::wrong)?))
+            let file = self.resolve(&table.file);
+            // A file that no types would make readable is found here, before anything has started.
+            citypro_formats::read_table(&file).map_err(Failure::wrong)?;
+            Ok(CityTable { name: table.name.clone(), file, types: table.types.clone() })
         });
         let rules = file.rules.iter().map(|rule| {
             let (title, description, key) = (rule.title.clone(), rule.description.clone(), rule.key.clone());

@@ -1,10 +1,12 @@
 //! Silence must mean that nothing happened: untidy feeds under default settings, on the real binary.
 
+mod city_file;
 mod clocks;
 mod edits;
 mod late_rows;
 mod rule_health;
 mod storms;
+mod table_types;
 mod unheard;
 mod values;
 mod watermarks;

@@ -36,4 +36,4 @@ pub use output::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, json_ar
 pub use reader::{FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
 pub use source::{AvroDatums, read_text};
-pub use table::read_table;
+pub use table::{column_types, read_table, read_table_as};

@@ -3,48 +3,168 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
-use arrow::compute::concat_batches;
-use citypro_model::{Contract, schema};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, Field, Schema};
+use citypro_model::contract::{self, DecimalMark, FieldType};
+use citypro_model::table::{ColumnType, ColumnTypes};
+use citypro_model::{Contract, name, schema};
 
+use crate::cell::is_null_word;
 use crate::error::FormatError;
 use crate::infer::{Purpose, infer};
 use crate::limits::MAX_TABLE_ROW_BYTES;
 use crate::reader::FileReader;
+use crate::rows::Refusal;
 use crate::source::Origin;
 
-/// Reads a whole table, inferring its types. `geometry` is a point if every one is, and a shape otherwise.
-///
-/// One bad row fails it: a watch list that quietly lacked a row would be worse than none.
+/// Reads a new table, inferring its types. `geometry` is a point if every one is, and a shape otherwise.
 pub fn read_table(path: &Path) -> Result<RecordBatch, FormatError> {
-    let name = path.display().to_string();
-    read_whole(&name, path).map_err(|error| error.in_input(&name))
+    read_table_as(path, &Schema::empty(), &ColumnTypes::new())
 }
 
-fn read_whole(name: &str, path: &Path) -> Result<RecordBatch, FormatError> {
-    let origin = Origin::file(path)?;
-    let contract: Contract = infer(&origin, Purpose::Table)?;
+/// Reads a table that replaces one with the `current` columns. Those keep their order, and their types unless others
+/// are `stated`, so that no row can change what a rule means.
+///
+/// One bad row fails it: a watch list that quietly lacked a row would be worse than none.
+pub fn read_table_as(path: &Path, current: &Schema, stated: &ColumnTypes) -> Result<RecordBatch, FormatError> {
+    let name = path.display().to_string();
+    read_whole(&name, path, current, stated).map_err(|error| error.in_input(&name))
+}
+
+pub fn column_types(table: &Schema) -> ColumnTypes {
+    let type_of = |field: &Field| match field.data_type() {
+        _ if schema::is_digits(field) => ColumnType::Digits,
+        DataType::Int64 => ColumnType::Int,
+        DataType::Float64 => ColumnType::Float,
+        DataType::Boolean => ColumnType::Bool,
+        DataType::Timestamp(..) => ColumnType::Timestamp,
+        other if *other == schema::point_type() => ColumnType::Point,
+        other if *other == schema::shape_type() => ColumnType::Shape,
+        _ => ColumnType::Text,
+    };
+    table.fields().iter().map(|field| (field.name().clone(), type_of(field))).collect()
+}
+
+fn read_whole(name: &str, path: &Path, current: &Schema, stated: &ColumnTypes) -> Result<RecordBatch, FormatError> {
+    let mut contract = infer(&Origin::file(path)?, Purpose::Table)?;
+    let names = || contract.fields.iter().map(|field| field.name.as_str());
+    if let Some(unknown) = stated.keys().find(|column| !names().any(|name| name == *column)) {
+        let hint = name::did_you_mean(unknown, names());
+        return Err(FormatError::new(format!("`types` names `{unknown}`, which is not one of its columns{hint}")));
+    }
+    let mut fixed = column_types(current);
+    fixed.extend(stated.clone());
+    contract.fields.sort_by_key(|field| current.index_of(&field.name).unwrap_or(usize::MAX));
+    let inferred = contract.clone();
+    let types = Vec::from_iter(contract.fields.iter_mut().map(|field| settle(field, fixed.get(&field.name).copied())));
+
+    let table = read_rows(name, path, &contract, &fixed)?;
+    let mut fields = Vec::new();
+    let mut columns = Vec::new();
+    for ((field, column), kind) in contract.fields.iter().zip(table.columns()).zip(types) {
+        let column = match kind {
+            Some(ColumnType::Shape) => as_shapes(column).ok_or_else(|| {
+                FormatError::new(format!("`{}` is a column of shapes, so each value must be GeoJSON", field.name))
+            })?,
+            Some(ColumnType::Digits) if has_local_numbers(column, &inferred, &field.name) => {
+                let numbers = inferred.fields.iter().filter(|other| other.name == field.name).cloned().collect();
+                as_digits(&cast(
+                    read_rows(name, path, &Contract::new("", numbers), &fixed)?.column(0),
+                    &DataType::Utf8,
+                )?)
+            }
+            Some(ColumnType::Digits) => as_digits(column),
+            None if field.name == "geometry" => as_shapes(column).unwrap_or_else(|| column.clone()),
+            _ => column.clone(),
+        };
+        fields.push(match kind {
+            Some(ColumnType::Digits) => schema::digits_field(&field.name),
+            _ => Field::new(&field.name, column.data_type().clone(), true),
+        });
+        columns.push(column);
+    }
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+}
+
+fn read_rows(name: &str, path: &Path, contract: &Contract, fixed: &ColumnTypes) -> Result<RecordBatch, FormatError> {
     let mut batches = Vec::new();
-    for chunk in FileReader::new(name, origin, &contract, None, MAX_TABLE_ROW_BYTES)? {
+    for chunk in FileReader::new(name, Origin::file(path)?, contract, None, MAX_TABLE_ROW_BYTES)? {
         let chunk = chunk?;
         if let Some(refusal) = chunk.refused.first() {
-            return Err(FormatError::at_line(refusal.line, &refusal.reason));
+            return Err(explain(refusal, fixed));
         }
         batches.push(chunk.rows);
     }
-    let table = concat_batches(&contract.schema(), &batches)?;
-    let columns = contract.fields.iter().zip(table.columns()).map(|(field, column)| {
-        let column = if field.name == "geometry" { as_shapes(column) } else { column.clone() };
-        (&field.name, column, true)
-    });
-    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+    Ok(concat_batches(&contract.schema(), &batches)?)
 }
 
-fn as_shapes(column: &ArrayRef) -> ArrayRef {
-    match column.as_string_opt::<i32>() {
-        Some(texts) if texts.iter().flatten().all(|text| text.starts_with('{')) => {
-            Arc::new(StructArray::new(schema::shape_fields(), vec![column.clone()], column.nulls().cloned()))
-        }
-        _ => column.clone(),
+/// Whether a column is all numbers, and some are spelt as SQL cannot read them, such as `7,5` or `1,200`.
+fn has_local_numbers(texts: &ArrayRef, inferred: &Contract, column: &str) -> bool {
+    let is_local = |text: &str| text.parse::<f64>().is_err() && !is_null_word(text);
+    inferred.fields.iter().any(|field| {
+        field.name == column
+            && matches!(field.kind, FieldType::Int | FieldType::Float)
+            && (field.decimal_mark == Some(DecimalMark::Comma)
+                || texts.as_string::<i32>().iter().flatten().any(is_local))
+    })
+}
+
+/// `N/A` and the like are null among numbers, so they are among digits. Some exports write `1001` as `1001.0`.
+fn as_digits(texts: &ArrayRef) -> ArrayRef {
+    let values = texts.as_string::<i32>().iter().map(|text| {
+        let text = text.filter(|text| !is_null_word(text))?;
+        Some(text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(text))
+    });
+    Arc::new(StringArray::from_iter(values))
+}
+
+/// Has an inferred field read its cells as the column's type. Gives that type, unless the inference stands.
+fn settle(field: &mut contract::Field, fixed: Option<ColumnType>) -> Option<ColumnType> {
+    let wanted = fixed.or(match field.kind {
+        // `1,200` is a quantity, and the next may be `7.5`.
+        FieldType::Int if field.decimal_mark.is_some() => Some(ColumnType::Float),
+        FieldType::Int => Some(ColumnType::Digits),
+        _ => None,
+    })?;
+    let kind = match wanted {
+        ColumnType::Text | ColumnType::Digits | ColumnType::Shape => FieldType::Text,
+        ColumnType::Int => FieldType::Int,
+        ColumnType::Float => FieldType::Float,
+        ColumnType::Bool => FieldType::Bool,
+        ColumnType::Timestamp => FieldType::Timestamp,
+        ColumnType::Point => FieldType::Point,
+    };
+    let is_number = |kind| matches!(kind, FieldType::Int | FieldType::Float);
+    if kind != field.kind {
+        field.format = None;
+        field.decimal_mark = field.decimal_mark.filter(|_| is_number(kind));
+        field.kind = kind;
     }
+    Some(wanted)
+}
+
+fn explain(refusal: &Refusal, fixed: &ColumnTypes) -> FormatError {
+    let Some((column, kind)) = refusal.field.as_ref().and_then(|field| fixed.get_key_value(field)) else {
+        return FormatError::at_line(refusal.line, &refusal.reason);
+    };
+    let wider = match kind {
+        ColumnType::Int | ColumnType::Float => ColumnType::Digits,
+        ColumnType::Point => ColumnType::Shape,
+        _ => ColumnType::Text,
+    };
+    let cause = format!(
+        "{}; the table's column `{column}` is of type {}. Mend the value, or change the type with `?types={column}:{wider}`, \
+         or in the city file with `types = {{ {column} = \"{wider}\" }}`",
+        refusal.reason,
+        kind.name(),
+        wider = wider.name(),
+    );
+    FormatError::at_line(refusal.line, cause)
+}
+
+fn as_shapes(column: &ArrayRef) -> Option<ArrayRef> {
+    let is_geojson = column.as_string_opt::<i32>()?.iter().flatten().all(|text| text.starts_with('{'));
+    is_geojson
+        .then(|| Arc::new(StructArray::new(schema::shape_fields(), vec![column.clone()], column.nulls().cloned())) as _)
 }

@@ -12,6 +12,7 @@ use crate::dataset::{DatasetSource, Policy};
 use crate::name;
 use crate::settings::{self, SettingsError};
 use crate::source::{Secret, Sending, Source};
+use crate::table::ColumnTypes;
 use crate::time::Span;
 
 /// Paths in it are relative to the file.
@@ -153,6 +154,9 @@ pub struct RuleEntry {
 pub struct TableEntry {
     pub name: String,
     pub file: PathBuf,
+    /// A column that is left out keeps the type that it has, or is given the one that its cells suggest.
+    #[serde(default)]
+    pub types: ColumnTypes,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

@@ -19,6 +19,7 @@ pub mod schema;
 pub mod selection;
 pub mod settings;
 pub mod source;
+pub mod table;
 pub mod tally;
 pub mod time;
 pub mod timekeeper;

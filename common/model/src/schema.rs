@@ -30,6 +30,17 @@ pub fn shape_type() -> DataType {
     DataType::Struct(shape_fields())
 }
 
+/// The key of the metadata that marks a table's text column as [`Digits`](crate::table::ColumnType::Digits).
+const DIGITS: &str = "citypro.digits";
+
+pub fn digits_field(name: &str) -> Field {
+    Field::new(name, DataType::Utf8, true).with_metadata([(DIGITS.to_owned(), "true".to_owned())])
+}
+
+pub fn is_digits(field: &Field) -> bool {
+    field.metadata().contains_key(DIGITS)
+}
+
 impl contract::Field {
     pub fn data_type(&self) -> DataType {
         match self.kind {

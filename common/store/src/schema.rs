@@ -9,6 +9,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("initial", include_str!("../../../migrations/0001_initial.sql")),
     ("alerts heard", include_str!("../../../migrations/0002_alerts_heard.sql")),
     ("corrections", include_str!("../../../migrations/0003_corrections.sql")),
+    ("city file", include_str!("../../../migrations/0004_city_file.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

@@ -12,6 +12,7 @@ mod incidents;
 mod life_cycle;
 mod listing;
 mod missing_fields;
+mod notice;
 mod outcomes;
 mod overview;
 mod progress;
@@ -39,6 +40,7 @@ use citypro_store::Store;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 pub use self::amending::correct;
+pub use self::notice::Notice;
 pub use self::outcomes::{StoredOutcome, stored_outcomes};
 pub use self::record::Record;
 pub use self::storing::keep_storing;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use citypro_model::name;
 use citypro_runner::catalog::decode_table;
+use citypro_sql::digits::NumericUses;
 use citypro_sql::federation::RemoteTable;
 use citypro_sql::limits::MAX_RELATIONS;
 use citypro_sql::pseudonyms::{self, Kinds};
@@ -44,6 +45,7 @@ pub struct Tables<'a> {
     edges: BTreeMap<String, String>,
     grants_used: BTreeSet<String>,
     views_open: usize,
+    numeric_uses: NumericUses,
 }
 
 impl<'a> Tables<'a> {
@@ -57,6 +59,7 @@ impl<'a> Tables<'a> {
             edges: BTreeMap::new(),
             grants_used: BTreeSet::new(),
             views_open: 0,
+            numeric_uses: NumericUses::any(),
         })
     }
 
@@ -72,7 +75,12 @@ impl<'a> Tables<'a> {
         let planning = async move {
             let state = self.context.state();
             let statement = sql.statement(&state).map_err(blame)?;
-            for table in state.resolve_table_references(&statement).map_err(blame)? {
+            let named = state.resolve_table_references(&statement).map_err(blame)?;
+            // A saved query and its reader share their tables, and neither shows the other's uses.
+            if self.views_open == 0 && named.iter().all(|table| table.schema() != Some(VIEWS)) {
+                self.numeric_uses = NumericUses::of(&statement);
+            }
+            for table in named {
                 on_server(self.register(table)).await?;
             }
             let plan = citypro_sql::plan_statement(&state, statement).await.map_err(blame)?;
@@ -137,7 +145,7 @@ impl<'a> Tables<'a> {
         let Some(version) = tables::latest(&mut connection, &name).await?.filter(|_| !as_stored) else {
             return Ok(None);
         };
-        let rows = zone::rows_in(&decode_table(&version)?, zone)?;
+        let rows = zone::rows_in(&self.numeric_uses.apply(&decode_table(&version)?)?, zone)?;
         let kinds = pseudonyms::kinds_of_table(&rows);
         Ok(Some((Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?), kinds)))
     }

@@ -9,6 +9,7 @@ pub mod feeds;
 mod planning;
 pub mod rule_health;
 pub mod rules;
+pub mod table_types;
 pub mod tables;
 mod takeover;
 pub mod versions;

@@ -2,14 +2,14 @@
 //! the same answers.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
-use citypro_broker::{blocking, rows};
+use citypro_broker::rows;
+use citypro_model::api::TableEdit;
 use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS, TableVersion};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runner::catalog::{decode_table, encode_table};
@@ -17,11 +17,11 @@ use citypro_store::{definitions, json};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
-use super::Change;
 use super::authority::require_feeds_reached;
+use super::{Change, table_types};
 use crate::Core;
-use crate::error::{ApiError, ApiResult};
-use crate::http::{RawBody, Routes, storable};
+use crate::error::ApiResult;
+use crate::http::{Parameters, RawBody, Routes, storable};
 use crate::identity::User;
 
 const MAX_TABLE_BYTES: usize = 64 << 20;
@@ -100,27 +100,22 @@ async fn clock_offsets(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<
 /// Add or replace a reference table, from a CSV or GeoJSON file. You need the feeds of the rules that use it, which keep
 /// their state
 #[utoipa::path(put, path = "/tables/{name}", tag = "registry", security(("token" = ["analyst"])),
-    params(("name" = String, Path)),
+    params(("name" = String, Path), TableEdit),
     request_body(content = String, content_type = "text/csv"), responses((status = NO_CONTENT)))]
 async fn put_table(
     State(core): State<Arc<Core>>,
     user: User,
     Path(name): Path<String>,
+    Parameters(edit): Parameters<TableEdit>,
     RawBody(body): RawBody,
 ) -> ApiResult<StatusCode> {
-    let rows = blocking(move || {
-        let mut file = tempfile::NamedTempFile::new()?;
-        file.write_all(&body)?;
-        let path = file.path().display().to_string();
-        citypro_formats::read_table(file.path())
-            .map_err(|cause| ApiError::invalid(cause.to_string().replace(&path, "the body")))
-    });
-    let rows = rows.await?;
+    let rows = table_types::read_body(&core, &name, body, &edit).await?;
     let mut change = Change::begin(&core, &user.name).await?;
     require_feeds_reached(&mut change, &user, &name).await?;
     let is_in_use = !definitions::rules_reached(change.connection(), std::slice::from_ref(&name)).await?.is_empty();
     put_from(&mut change, &name, &rows, time::now() + if is_in_use { LEAD } else { 0 }).await?;
     let applies_from = latest(change.connection(), &name).await?.map_or(i64::MIN, |version| version.applies_from);
+    table_types::check_keeps_state(&mut change, &edit).await?;
     change.commit().await?;
     // Whatever arrives after this answer must see these rows.
     let lead = applies_from.saturating_sub(time::now()).clamp(0, LEAD);

@@ -59,8 +59,11 @@ impl Binder<'_> {
             }
         };
         let argument = self.without_subqueries(relation, &argument)?;
+        let is_quantity = self.is_digits(&argument) && kind.reads_quantities();
         let argument = self
-            .scalar_as(&argument, |given| argument_type(&name, &kind, given))
+            .scalar_as(&argument, |given| {
+                argument_type(&name, &kind, if is_quantity { &DataType::Float64 } else { given })
+            })
             .map_err(|error| error.within(span))?;
         let argument = self.materialise(relation, argument, span)?;
         if matches!(kind, AggregateKind::List { .. }) {

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod bounds;
+mod digits;
 mod expand;
 mod from;
 mod group;

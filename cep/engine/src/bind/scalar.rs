@@ -61,9 +61,12 @@ impl Binder<'_> {
             .with_config_options(SESSION.config_options().clone());
         let simplifier = ExprSimplifier::new(context.build());
         let plan = |expr: &Expr| {
-            let planned = SESSION
-                .create_logical_expr_from_sql_expr(ExprWithAlias { expr: expr.clone(), alias: None }, &schema)?;
+            let planned = SESSION.create_logical_expr_from_sql_expr(
+                ExprWithAlias { expr: self.with_signs_spelt_out(expr), alias: None },
+                &schema,
+            )?;
             kind_of(&planned, self)?;
+            let planned = citypro_sql::digits::read_as_numbers(planned, &schema, self)?;
             vet(&planned, &schema)?;
             let coerced = simplifier.coerce(planned, &schema)?;
             coerced.get_type(&schema).map(|data_type| (coerced, data_type))

@@ -184,6 +184,29 @@ pub struct RuleEdit {
     pub reset_state: bool,
 }
 
+/// The query of `PUT /tables/{name}`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(deny_unknown_fields)]
+pub struct TableEdit {
+    /// States or changes columns' types, as in `code:text,limit:float`. The others keep theirs.
+    pub types: Option<String>,
+    /// Go ahead even if a rule loses its state. Without it, such a change of columns is a 409.
+    #[serde(default)]
+    pub reset_state: bool,
+}
+
+/// `GET /alerts/{id}/overridden`: what a change through the API had made, before the city file took its place.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Overridden {
+    /// `rule`, `table` or `contract`.
+    pub kind: String,
+    pub name: String,
+    /// A rule's settings as JSON, a table as CSV, or a contract as TOML.
+    pub content: String,
+}
+
 /// Where a new rule begins to read. An edit takes over from the version before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

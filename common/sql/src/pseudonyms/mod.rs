@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use citypro_model::Contract;
 use citypro_model::contract::pseudonym_key;
+use citypro_model::{Contract, schema};
 use datafusion::common::DataFusionError;
 
 pub use self::expression::{Scope, kind_of};
@@ -21,6 +21,8 @@ pub use self::query::check_query;
 pub enum Kind {
     #[default]
     Plain,
+    /// Plain text from a table's column of [`digits`](crate::digits).
+    Digits,
     /// Under the key of this name.
     Pseudonym(String),
     /// Only nulls, or a list that is still empty. It goes with any kind.
@@ -43,7 +45,11 @@ pub fn kinds_of_table(rows: &RecordBatch) -> Kinds {
         (first != Kind::Plain && kinds.all(|kind| kind == first)).then_some(first)
     };
     let columns = rows.schema_ref().fields().iter().zip(rows.columns());
-    columns.filter_map(|(field, column)| Some((field.name().clone(), kind_of_column(column)?))).collect()
+    let kinds = columns.filter_map(|(field, column)| {
+        let kind = if schema::is_digits(field) { Kind::Digits } else { kind_of_column(column)? };
+        Some((field.name().clone(), kind))
+    });
+    kinds.collect()
 }
 
 impl Kind {
@@ -60,6 +66,7 @@ impl Kind {
         match (self, other) {
             (Self::Unknown, known) | (known, Self::Unknown) => Ok(known),
             (one, other) if one == other => Ok(one),
+            (Self::Digits, Self::Plain) | (Self::Plain, Self::Digits) => Ok(Self::Plain),
             (one, other) => Err(Misuse {
                 cause: format!("{form} mixes {one} with {other}"),
                 mend: "keep them in separate columns, or use NULL for a missing value",
@@ -72,7 +79,7 @@ impl Kind {
             (Self::Pseudonym(one), Self::Pseudonym(other)) if one != other => {
                 "give both fields one key, or convert a list under the field's key with `citypro edge pseudonyms`"
             }
-            (Self::Pseudonym(_), Self::Plain) | (Self::Plain, Self::Pseudonym(_)) => {
+            (Self::Pseudonym(_), Self::Plain | Self::Digits) | (Self::Plain | Self::Digits, Self::Pseudonym(_)) => {
                 "convert a value or a whole list with `citypro edge pseudonyms`, or give the plain field the same key"
             }
             _ => return Ok(()),
@@ -96,7 +103,7 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Plain => out.write_str("a plain value"),
+            Self::Plain | Self::Digits => out.write_str("a plain value"),
             Self::Pseudonym(key) => write!(out, "a pseudonym under key `{key}`"),
             Self::Unknown => out.write_str("a null"),
         }
