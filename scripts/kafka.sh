@@ -23,7 +23,8 @@ need_kafka() {
             org.slf4j slf4j-simple "$KAFKA_SLF4J_VERSION"
         echo '</dependencies></project>'
     } >"$folder/pom.xml"
-    mvn --quiet --batch-mode --file "$folder/pom.xml" dependency:copy-dependencies -DoutputDirectory="$folder/lib" >&2 ||
+    mvn --quiet --batch-mode --file "$folder/pom.xml" -DoutputDirectory="$folder/lib" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies >&2 ||
         fail "Maven cannot install Apache Kafka $KAFKA_VERSION"
     touch "$folder/.complete"
 }

@@ -113,7 +113,9 @@ java_is_at_least() {
     [ "${version%%.*}" -ge "$1" ]
 }
 
+# The system's own comes first, since only that trusts the system's certificate authorities, as behind a proxy.
 need_java() {
+    if ! java_is_at_least "$OLDEST_JAVA" && has apt-get; then need_packages default-jdk-headless; fi
     ! java_is_at_least "$OLDEST_JAVA" || return 0
     need_conda "$CACHE/jdk-$OLDEST_JAVA" "openjdk=$OLDEST_JAVA"
     export JAVA_HOME=$CACHE/jdk-$OLDEST_JAVA/lib/jvm
@@ -122,6 +124,7 @@ need_java() {
 
 need_maven() {
     need_java
+    if ! has mvn && has apt-get; then need_packages maven; fi
     ! has mvn || return 0
     need_conda "$CACHE/maven" maven "openjdk=$OLDEST_JAVA"
     PATH=$PATH:$CACHE/maven/bin
