@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use citypro_broker::Topic;
 use citypro_broker::retry::Backoff;
+use citypro_broker::{Retention, Topic};
 use citypro_model::Contract;
 use citypro_model::time::{self, Span};
 
@@ -22,9 +22,10 @@ pub fn in_the_broker(feeds: &[Contract]) -> Duration {
     feeds.iter().filter_map(|feed| Some(feed.retention?.0)).fold(BROKER_RETENTION, Duration::min)
 }
 
-fn of_topic(topic: &Topic, feeds: &[Contract]) -> Duration {
+fn of_topic(topic: &Topic, feeds: &[Contract]) -> Retention {
     let is_carried = |feed: &&Contract| *topic == Topic::Alerts || *topic == Topic::Feed(feed.feed.clone());
-    in_the_broker(&feeds.iter().filter(is_carried).cloned().collect::<Vec<_>>())
+    let limit = feeds.iter().filter(is_carried).filter_map(|feed| Some(feed.retention?.0)).min();
+    Retention { wanted: limit.map_or(BROKER_RETENTION, |limit| limit.min(BROKER_RETENTION)), limit }
 }
 
 /// Makes a Kafka topic with its retention before anyone uses it, since not every broker lets that be changed later.
@@ -53,7 +54,7 @@ pub async fn keep_enforcing(core: &Core) {
 }
 
 /// Gives how soon to come back.
-async fn enforce(core: &Core, told: &mut HashMap<Topic, Result<Duration, String>>) -> anyhow::Result<Duration> {
+async fn enforce(core: &Core, told: &mut HashMap<Topic, Result<Retention, String>>) -> anyhow::Result<Duration> {
     let feeds = contracts(core).await?;
     erasure::finish_interrupted(core).await?;
     for (feed, retention) in feeds.iter().filter_map(|feed| Some((feed, feed.retention?.micros()))) {
@@ -72,7 +73,10 @@ async fn enforce(core: &Core, told: &mut HashMap<Topic, Result<Duration, String>
         if let Err(cause) = &outcome
             && told.get(&topic) != Some(&outcome)
         {
-            tracing::warn!("{topic} should keep its messages for {}, and cannot be told so: {cause}", Span(retention));
+            tracing::warn!(
+                "{topic} should keep its messages for {}, and cannot be told so: {cause}",
+                Span(retention.wanted)
+            );
         }
         told.insert(topic, outcome);
     }

@@ -57,6 +57,14 @@ pub struct Message {
     pub payload: Bytes,
 }
 
+/// How long a topic keeps its messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retention {
+    pub wanted: Duration,
+    /// The city may have set its Kafka to keep them longer. That stands, up to this.
+    pub limit: Option<Duration>,
+}
+
 /// Never ends: at the head of its topic it waits.
 pub type Subscription = BoxStream<'static, Result<Message, BrokerError>>;
 
@@ -101,8 +109,7 @@ pub trait Broker: Publisher + Subscriber {
     /// The offset after the topic's last message.
     async fn end(&self, topic: &Topic) -> Result<u64, BrokerError>;
 
-    /// Has the topic keep messages for this long, and no longer.
-    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError>;
+    async fn set_retention(&self, topic: &Topic, retention: Retention) -> Result<(), BrokerError>;
 }
 
 /// Runs work that waits on a disk, or computes at length, away from the threads that serve sockets.

@@ -9,3 +9,4 @@ mod kafka;
 mod log;
 mod retry;
 mod seam;
+mod topics;

@@ -1,12 +1,9 @@
 //! One suite, run against the embedded log and against Apache Kafka.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use citypro_broker::{Broker, EmbeddedBroker, KafkaBroker, MAX_MESSAGE_BYTES, Publisher, Topic};
 use citypro_testing::{eventually, setting, unique_name};
 use futures::{StreamExt, TryStreamExt};
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::mocking::MockCluster;
 
 async fn read(broker: &dyn Broker, topic: &Topic, offset: u64, count: usize) -> Vec<citypro_broker::Message> {
@@ -56,19 +53,4 @@ async fn while_kafka_is_down_a_message_is_not_acknowledged_and_afterwards_it_is(
     cluster.broker_up(1).unwrap();
     eventually("Kafka takes it", async || broker.publish(&topic, "second".into()).await.is_ok()).await;
     assert_eq!(read(&broker, &topic, 0, 1).await[0].payload, "second");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Kafka"]
-async fn a_topic_is_made_with_its_retention() {
-    let (servers, topic) = (setting("CITYPRO_TEST_KAFKA"), Topic::Feed(unique_name()));
-    let admin: AdminClient<_> = rdkafka::ClientConfig::new().set("bootstrap.servers", &servers).create().unwrap();
-    for _made_and_then_found in 0..2 {
-        KafkaBroker::new(&servers).set_retention(&topic, Duration::from_secs(3600)).await.unwrap();
-        let described =
-            admin.describe_configs([&ResourceSpecifier::Topic(&topic.to_string())], &AdminOptions::new()).await;
-        let settings = described.unwrap().remove(0).unwrap();
-        assert_eq!(settings.get("retention.ms").unwrap().value, Some("3600000".into()));
-        assert_eq!(settings.get("message.timestamp.type").unwrap().value, Some("LogAppendTime".into()));
-    }
 }

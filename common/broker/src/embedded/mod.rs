@@ -6,7 +6,6 @@ mod record;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -14,7 +13,7 @@ use bytes::Bytes;
 pub use self::log::{Log, LogReader};
 use crate::cipher::Cipher;
 use crate::folder_lock::FolderLock;
-use crate::{Broker, BrokerError, Publisher, Subscriber, Subscription, Topic};
+use crate::{Broker, BrokerError, Publisher, Retention, Subscriber, Subscription, Topic};
 
 pub const DEFAULT_SEGMENT_BYTES: u64 = 4 << 20;
 
@@ -76,7 +75,8 @@ impl Broker for EmbeddedBroker {
     }
 
     /// It removes what is too old now, so it is to be called from time to time.
-    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError> {
+    async fn set_retention(&self, topic: &Topic, retention: Retention) -> Result<(), BrokerError> {
+        let retention = retention.wanted;
         let log = self.log(topic)?;
         crate::blocking(move || log.expire(retention)).await
     }

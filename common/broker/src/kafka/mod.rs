@@ -22,7 +22,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
 use self::topics::TopicAdmin;
-use crate::{Broker, BrokerError, Message, Publisher, Subscriber, Subscription, Topic, blocking};
+use crate::{Broker, BrokerError, Message, Publisher, Retention, Subscriber, Subscription, Topic, blocking};
 
 const PARTITION: i32 = 0;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -67,10 +67,14 @@ impl ClientContext for Quiet {
 impl ConsumerContext for Quiet {}
 
 /// For a consumer that joins no group. librdkafka looks for the group's coordinator all the same, and reports a denial.
+/// It also reports each broker that it loses, needed or not, and mends that itself. Losing them all is an error.
 pub async fn receive(consumer: &StreamConsumer<Quiet>) -> Result<BorrowedMessage<'_>, KafkaError> {
+    use RDKafkaErrorCode::{BrokerTransportFailure, GroupAuthorizationFailed, OperationTimedOut, Resolve};
     loop {
         match consumer.recv().await {
-            Err(KafkaError::MessageConsumption(RDKafkaErrorCode::GroupAuthorizationFailed)) => {}
+            Err(KafkaError::MessageConsumption(
+                GroupAuthorizationFailed | BrokerTransportFailure | Resolve | OperationTimedOut,
+            )) => {}
             received => return received,
         }
     }
@@ -159,6 +163,8 @@ impl KafkaBroker {
         config
             .set("bootstrap.servers", &self.servers)
             .set("client.id", "citypro")
+            // Or looking for a topic would make it, with the cluster's defaults.
+            .set("allow.auto.create.topics", "false")
             .set("reconnect.backoff.max.ms", "2000");
         config
     }
@@ -185,14 +191,22 @@ impl KafkaBroker {
         if lock(&self.known_topics).contains(topic) {
             return Ok(());
         }
-        let (producer, name) = (self.producer(topic)?, topic.to_string());
-        let metadata = blocking(move || producer.client().fetch_metadata(Some(&name), REQUEST_TIMEOUT)).await?;
         // Look first: a city may make its topics itself, and deny CityPro the right to.
-        if !metadata.topics().iter().any(|found| found.error().is_none() && !found.partitions().is_empty()) {
+        if !self.has_topic(topic).await? {
             TopicAdmin::new(&self.config(), topic.to_string())?.create(&[]).await?;
+            let deadline = Instant::now() + REQUEST_TIMEOUT;
+            while !self.has_topic(topic).await? && Instant::now() < deadline {
+                tokio::time::sleep(topics::BETWEEN_LOOKS).await;
+            }
         }
         lock(&self.known_topics).insert(topic.clone());
         Ok(())
+    }
+
+    async fn has_topic(&self, topic: &Topic) -> Result<bool, KafkaError> {
+        let (producer, name) = (self.producer(topic)?, topic.to_string());
+        let metadata = blocking(move || producer.client().fetch_metadata(Some(&name), REQUEST_TIMEOUT)).await?;
+        Ok(metadata.topics().iter().any(|found| found.error().is_none() && !found.partitions().is_empty()))
     }
 
     fn consumer(&self, topic: &Topic, offset: u64) -> Result<StreamConsumer<Quiet>, KafkaError> {
@@ -260,7 +274,7 @@ impl Broker for KafkaBroker {
         ask.await.map(|(_, end)| end.cast_unsigned()).map_err(|error| failure(&self.servers, error))
     }
 
-    async fn set_retention(&self, topic: &Topic, retention: Duration) -> Result<(), BrokerError> {
+    async fn set_retention(&self, topic: &Topic, retention: Retention) -> Result<(), BrokerError> {
         let alter = async { TopicAdmin::new(&self.config(), topic.to_string())?.set_retention(retention).await };
         alter.await.map_err(|error| failure(&self.servers, error))
     }

@@ -12,15 +12,18 @@ use rdkafka::admin::{
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::{ClosedAside, Quiet, REQUEST_TIMEOUT};
+use crate::Retention;
 
-/// Asks for the cluster's own `default.replication.factor`.
-const DEFAULT_REPLICATION: i32 = -1;
+/// Replicas, and how many must have a message before it is acknowledged. The first that the cluster has brokers for is
+/// taken. It counts those that are down too, which a list of live brokers would not.
+const REPLICATIONS: [(i32, &str); 3] = [(3, "2"), (2, "1"), (1, "1")];
+const RETENTION: &str = "retention.ms";
 /// By the sender's clock, messages from a machine that is behind would expire early, and Kafka 4 refuses those from one
 /// that is an hour ahead.
 const BY_THE_BROKERS_CLOCK: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
 /// A change takes a moment to reach every broker.
 const LOOKS_AFTER_A_CHANGE: usize = 10;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+pub const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
@@ -48,26 +51,30 @@ impl TopicAdmin {
 
     /// Gives whether it was absent.
     pub async fn create(&self, settings: &[(&str, &str)]) -> Result<bool, KafkaError> {
-        // A cluster may compact by default, and would then refuse messages that have no key.
-        let config = [settings, &[BY_THE_BROKERS_CLOCK, ("cleanup.policy", "delete")]].concat();
-        let topic = NewTopic { config, ..NewTopic::new(&self.name, 1, TopicReplication::Fixed(DEFAULT_REPLICATION)) };
-        match self.client.create_topics([&topic], &self.options).await?.pop() {
-            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => Ok(false),
-            Some(Err((_, code))) => Err(KafkaError::AdminOp(code)),
-            _ => Ok(true),
+        for (replicas, in_sync) in REPLICATIONS {
+            // A cluster may compact by default, and would then refuse messages that have no key.
+            let fixed = [BY_THE_BROKERS_CLOCK, ("cleanup.policy", "delete"), ("min.insync.replicas", in_sync)];
+            let config = [settings, &fixed].concat();
+            let topic = NewTopic { config, ..NewTopic::new(&self.name, 1, TopicReplication::Fixed(replicas)) };
+            match self.client.create_topics([&topic], &self.options).await?.pop() {
+                Some(Err((_, RDKafkaErrorCode::InvalidReplicationFactor))) => {}
+                Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => return Ok(false),
+                Some(Err((_, code))) => return Err(KafkaError::AdminOp(code)),
+                _ => return Ok(true),
+            }
         }
+        Err(KafkaError::AdminOp(RDKafkaErrorCode::InvalidReplicationFactor))
     }
 
-    pub async fn set_retention(&self, retention: Duration) -> Result<(), SettingsError> {
-        // Kafka removes only closed segments, so they must close in good time.
-        let segment_life = (retention / 10).max(Duration::from_secs(60));
-        let [retention, segment_life] = [retention, segment_life].map(|span| span.as_millis().to_string());
-        let spans = [("retention.ms", &*retention), ("segment.ms", &*segment_life)];
+    pub async fn set_retention(&self, retention: Retention) -> Result<(), SettingsError> {
         // If it may not be made, what follows says what matters.
-        if let Ok(true) = self.create(&spans).await {
+        if let Ok(true) = self.create(&borrowed(&spans(retention.wanted))).await {
             return Ok(());
         }
-        let (wanted, entries) = ([&spans[..], &[BY_THE_BROKERS_CLOCK]].concat(), self.describe().await?);
+        let entries = self.describe().await?;
+        let spans = kept_for(&entries, retention).map(spans).unwrap_or_default();
+        let mut wanted = borrowed(&spans);
+        wanted.push(BY_THE_BROKERS_CLOCK);
         if has_all(&entries, &wanted) {
             return Ok(());
         }
@@ -91,6 +98,28 @@ impl TopicAdmin {
         let entries = found.pop().transpose().map_err(KafkaError::AdminOp)?.map(|topic| topic.entries);
         entries.filter(|entries| !entries.is_empty()).ok_or(SettingsError::NotDescribed)
     }
+}
+
+/// How long a topic with these settings is to keep its messages. Nothing if the city's own choice is left alone.
+fn kept_for(entries: &[ConfigEntry], Retention { wanted, limit }: Retention) -> Option<Duration> {
+    let millis = entries.iter().find(|entry| entry.name == RETENTION).and_then(|entry| entry.value.as_deref());
+    // Kafka spells "for ever" as -1.
+    let current = millis.map_or(wanted, |millis| millis.parse().map_or(Duration::MAX, Duration::from_millis));
+    match limit {
+        _ if current <= wanted => Some(wanted),
+        Some(limit) => Some(current.min(limit)),
+        None => None,
+    }
+}
+
+fn spans(retention: Duration) -> Vec<(&'static str, String)> {
+    // Kafka removes only closed segments, so they must close in good time.
+    let segment_life = (retention / 10).max(Duration::from_secs(60));
+    vec![(RETENTION, retention.as_millis().to_string()), ("segment.ms", segment_life.as_millis().to_string())]
+}
+
+fn borrowed<'a>(settings: &'a [(&'static str, String)]) -> Vec<(&'a str, &'a str)> {
+    settings.iter().map(|(name, value)| (*name, value.as_str())).collect()
 }
 
 fn has_all(entries: &[ConfigEntry], wanted: &[(&str, &str)]) -> bool {
