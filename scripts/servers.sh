@@ -103,7 +103,7 @@ start_mailpit() {
     local smtp web
     smtp=$(free_port) web=$(free_port)
     start_server mailpit "$web" "$PROGRAMS-mail/bin/mailpit" --smtp "127.0.0.1:$smtp" --listen "127.0.0.1:$web" \
-        --database mailpit.db --disable-version-check --smtp-disable-rdns
+        --database mailpit.db --disable-version-check --smtp-disable-rdns --smtp-allowed-recipients '@city\.test$'
     export CITYPRO_TEST_SMTP=smtp://127.0.0.1:$smtp CITYPRO_TEST_MAILBOX=http://127.0.0.1:$web
 }
 

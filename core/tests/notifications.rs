@@ -152,3 +152,25 @@ async fn mail_arrives_and_a_value_cannot_add_a_header() {
     let text = mail["Text"].as_str().unwrap();
     assert!(text.contains("Where: Harbour") && text.contains(&format!("/alerts/{}", id(1))), "{text}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a mail server"]
+async fn an_address_that_the_server_refuses_keeps_the_mail_from_no_other() {
+    let (core, rule) = TestCore::in_harbour_city(None, AlertSettings::default()).await;
+    let name = unique_name();
+    let addresses = [format!("a{name}@city.test"), "gone@elsewhere.test".into(), format!("b{name}@city.test")];
+    core.api
+        .succeed("PUT", "notification-routes/duty", json!({ "to": { "email": addresses }, "reader": "admin" }))
+        .await;
+    core.report(&[news(&rule, 1, "smoke", "critical")]).await;
+    let route = core.drained("duty").await;
+    let problem = route["problem"].as_str().unwrap();
+    assert!(
+        problem.contains("refused gone@elsewhere.test") && problem.contains("550") && !problem.contains(&name),
+        "{route}"
+    );
+    // The server keeps a copy for each delivery.
+    let search = format!("{}/api/v1/search?query=to:{}", setting("CITYPRO_TEST_MAILBOX"), addresses[0]);
+    let found: Value = core.api.client.get(search).send().await.unwrap().json().await.unwrap();
+    assert_eq!(found["messages_count"], 2);
+}

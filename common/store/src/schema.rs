@@ -10,6 +10,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("alerts heard", include_str!("../../../migrations/0002_alerts_heard.sql")),
     ("corrections", include_str!("../../../migrations/0003_corrections.sql")),
     ("city file", include_str!("../../../migrations/0004_city_file.sql")),
+    ("mail recipients", include_str!("../../../migrations/0005_mail_recipients.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

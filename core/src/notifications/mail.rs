@@ -2,8 +2,10 @@
 
 use anyhow::{Context, ensure};
 use citypro_model::api::{Alert, CallReason, Confirmation, Notification};
+use lettre::address::Envelope;
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
+use lettre::transport::smtp;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use url::Url;
 
@@ -33,18 +35,42 @@ impl Mailer {
         Ok(Self { transport: AsyncSmtpTransport::<Tokio1Executor>::from_url(server)?.build(), from: mailbox(from)? })
     }
 
+    /// Adds each address that the server takes it for to `delivered_to`, and skips those that are there.
     pub(super) async fn send(
         &self,
         city: &City,
         to: &[String],
         id: &str,
         notification: &Notification,
+        delivered_to: &mut Vec<String>,
     ) -> Result<(), Failure> {
         let message = self.compose(city, to, id, notification).map_err(|cause| Failure::ForGood(cause.to_string()))?;
-        match self.transport.send(message).await {
-            Ok(_) => Ok(()),
-            Err(cause) if cause.is_permanent() => Err(Failure::ForGood(format!("the mail server refused it: {cause}"))),
-            Err(cause) => Err(Failure::ForNow(format!("the mail server: {cause}"))),
+        let text = message.formatted();
+        if delivered_to.is_empty() {
+            match self.transport.send_raw(message.envelope(), &text).await {
+                // A server that refuses one recipient is sent nothing for the others.
+                Err(cause) if to.len() > 1 && cause.status().is_some() => {}
+                outcome => return outcome.map(drop).map_err(|cause| failure(&cause, "it")),
+            }
+        }
+        let mut failures = Vec::new();
+        for recipient in message.envelope().to() {
+            let address = recipient.to_string();
+            if delivered_to.contains(&address) {
+                continue;
+            }
+            let envelope = Envelope::new(Some(self.from.email.clone()), vec![recipient.clone()]);
+            let envelope = envelope.map_err(|cause| Failure::ForGood(cause.to_string()))?;
+            match self.transport.send_raw(&envelope, &text).await {
+                Ok(_) => delivered_to.push(address),
+                Err(cause) => failures.push(failure(&cause, &address)),
+            }
+        }
+        let causes = Vec::from_iter(failures.iter().map(Failure::cause)).join("; ");
+        match &failures[..] {
+            [] => Ok(()),
+            all if all.iter().all(|failure| matches!(failure, Failure::ForGood(_))) => Err(Failure::ForGood(causes)),
+            _ => Err(Failure::ForNow(causes)),
         }
     }
 
@@ -62,6 +88,13 @@ impl Mailer {
             message = message.to(mailbox(address)?);
         }
         Ok(message.body(format!("{text}\n{}\n", notification.url))?)
+    }
+}
+
+fn failure(cause: &smtp::Error, what: &str) -> Failure {
+    match cause.is_permanent() {
+        true => Failure::ForGood(format!("the mail server refused {what}: {cause}")),
+        false => Failure::ForNow(format!("the mail server did not take {what}: {cause}")),
     }
 }
 

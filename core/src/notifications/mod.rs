@@ -41,7 +41,14 @@ impl Failure {
 }
 
 /// `id` is the same at each try, so that a receiver can drop a repeat.
-async fn send(core: &Core, route: &Route, id: &str, reason: CallReason, alert: Option<Alert>) -> Result<(), Failure> {
+async fn send(
+    core: &Core,
+    route: &Route,
+    id: &str,
+    reason: CallReason,
+    alert: Option<Alert>,
+    delivered_to: &mut Vec<String>,
+) -> Result<(), Failure> {
     let outlets = core.outlets.get().ok_or_else(|| Failure::ForNow("this core is not sending yet".into()))?;
     let page = alert.as_ref().map(|alert| format!("alerts/{}", alert.id)).unwrap_or_default();
     let notification =
@@ -50,7 +57,7 @@ async fn send(core: &Core, route: &Route, id: &str, reason: CallReason, alert: O
         match (&route.settings.to, &outlets.mailer) {
             (Destination::Webhook(url), _) => webhook::call(url, &route.secret(core), id, &notification).await,
             (Destination::Email(addresses), Some(mailer)) => {
-                mailer.send(&core.city, addresses, id, &notification).await
+                mailer.send(&core.city, addresses, id, &notification, delivered_to).await
             }
             (Destination::Email(_), None) => Err(Failure::ForNow(mail::NO_SERVER.into())),
         }

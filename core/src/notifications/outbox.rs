@@ -48,6 +48,7 @@ struct Claimed {
     /// Counting this one.
     attempts: i64,
     created_at: i64,
+    delivered_to: Vec<String>,
 }
 
 pub async fn add(
@@ -112,13 +113,14 @@ async fn dispatch(core: &Arc<Core>) -> anyhow::Result<()> {
 /// Stops at the first message that fails for now, so that a receiver which is down is not hammered.
 async fn drain(core: &Core, name: &str) -> sqlx::Result<()> {
     let mut last_rule = None;
-    while let Some(message) = claim(core, name, last_rule.as_deref()).await? {
+    while let Some(mut message) = claim(core, name, last_rule.as_deref()).await? {
         let Some(route) = Route::find(core, name).await? else { break };
-        let (state, problem) = try_once(core, &route, &message).await?;
+        let (state, problem) = try_once(core, &route, &mut message).await?;
         let pause = (MICROS_PER_SECOND << (message.attempts - 1).min(20)).min(LONGEST_PAUSE);
         let mut transaction = core.store.write().await?;
-        let update = sqlx::query("UPDATE outbox SET state = $2, due_at = $3 WHERE id = $1").bind(&message.id);
-        update.bind(State::NAMES[state as usize]).bind(time::now() + pause).execute(&mut *transaction).await?;
+        let update = sqlx::query("UPDATE outbox SET state = $2, due_at = $3, delivered_to = $4 WHERE id = $1");
+        let update = update.bind(&message.id).bind(State::NAMES[state as usize]).bind(time::now() + pause);
+        update.bind(json::to_text(&message.delivered_to)?).execute(&mut *transaction).await?;
         let update = sqlx::query("UPDATE notification_routes SET problem = $2 WHERE name = $1").bind(name);
         update.bind(problem.as_deref().map(storable)).execute(&mut *transaction).await?;
         transaction.commit().await?;
@@ -139,19 +141,20 @@ async fn claim(core: &Core, route: &str, last_rule: Option<&str>) -> sqlx::Resul
                     ORDER BY rule_name, due_at LIMIT 1),
                    (SELECT id FROM outbox WHERE state = 'waiting' AND route = $1 AND due_at <= $2
                     ORDER BY rule_name, due_at LIMIT 1))
-               RETURNING id, alert, rule_name, reason, attempts, created_at";
+               RETURNING id, alert, rule_name, reason, attempts, created_at, delivered_to";
     let (mut transaction, now) = (core.store.write().await?, time::now());
     let update = sqlx::query_as(sql).bind(route).bind(now).bind(now + CLAIM).bind(last_rule);
     let claimed = update.fetch_optional(&mut *transaction).await?;
     transaction.commit().await?;
-    let message = |(id, alert, rule, reason, attempts, created_at)| {
-        Ok(Claimed { id, alert, rule, reason: json::from_word(reason)?, attempts, created_at })
+    let message = |(id, alert, rule, reason, attempts, created_at, delivered_to): (_, _, _, _, _, _, String)| {
+        let delivered_to = json::from_text(&delivered_to)?;
+        Ok(Claimed { id, alert, rule, reason: json::from_word(reason)?, attempts, created_at, delivered_to })
     };
     claimed.map(message).transpose()
 }
 
 /// Gives the message's new state, and what went wrong.
-async fn try_once(core: &Core, route: &Route, message: &Claimed) -> sqlx::Result<(State, Option<String>)> {
+async fn try_once(core: &Core, route: &Route, message: &mut Claimed) -> sqlx::Result<(State, Option<String>)> {
     let (reader, mut connection) = (&route.settings.reader, core.store.pool().acquire().await?);
     let Record { alert, feeds, .. } = Record::load(&mut connection, &message.alert).await?;
     let is_granted = find_account(&mut connection, reader).await?.is_some_and(|account| {
@@ -163,7 +166,7 @@ async fn try_once(core: &Core, route: &Route, message: &Claimed) -> sqlx::Result
         return Ok((State::Withheld, Some(format!("an alert was withheld, since {reader} may not see it"))));
     }
     audit_once(core, route, message).await?;
-    Ok(match super::send(core, route, &message.id, message.reason, Some(alert)).await {
+    Ok(match super::send(core, route, &message.id, message.reason, Some(alert), &mut message.delivered_to).await {
         Ok(()) => (State::Delivered, None),
         Err(Failure::ForNow(cause)) if time::now() - message.created_at < GIVE_UP_AFTER => {
             (State::Waiting, Some(cause))

@@ -185,7 +185,7 @@ async fn delete_route(State(core): State<Arc<Core>>, user: User, Path(name): Pat
 async fn test_route(State(core): State<Arc<Core>>, user: User, Path(name): Path<String>) -> ApiResult<StatusCode> {
     let route = Route::find(&core, &name).await?.ok_or_else(|| no_such_route(&name))?;
     audit::record_alone(&core.store, &user.name, "test notification route", &name).await?;
-    match super::send(&core, &route, &random_hex(16)?, CallReason::Test, None).await {
+    match super::send(&core, &route, &random_hex(16)?, CallReason::Test, None, &mut Vec::new()).await {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(failure) => Err(ApiError::Unavailable(format!("the test did not arrive: {}", failure.cause()))),
     }
