@@ -72,7 +72,8 @@ services:
 
   storage:
     image: chrislusf/seaweedfs:3.97
-    command: [server, -dir=/data, -s3, -s3.config=/run/secrets/storage, -volume.max=0]
+    # The image's entry point would have each new volume take a gigabyte at once.
+    command: [server, -dir=/data, -s3, -s3.config=/run/secrets/storage, -volume.max=0, -master.volumePreallocate=false]
     secrets: [storage]
     volumes: ["storage:/data"]
     networks: [backend]

@@ -13,7 +13,7 @@ jobs:
     strategy:
       matrix:
         # The oldest at hand, since a binary needs a C library as new as its builder's.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-14, macos-15-intel]
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v5
