@@ -2,6 +2,7 @@
 
 #[cfg(feature = "city")]
 pub mod backend;
+mod connections;
 #[cfg(feature = "city")]
 pub mod database;
 mod kafka;
@@ -149,15 +150,16 @@ impl Server {
             }
             request
         };
-        let (routes, stopped) =
-            (probes(tiers.into()).merge(routes).layer(map_request(note_scheme)), stop.clone().cancelled_owned());
+        let routes = probes(tiers.into()).merge(routes).layer(map_request(note_scheme));
+        let stopping = stop.clone();
         // Otherwise an alert on a live stream could wait until the one before it is acknowledged.
         let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
         tasks.spawn(async {
-            Ok(match tls {
-                Some(tls) => axum::serve(TlsListener::new(listener, tls), routes).with_graceful_shutdown(stopped).await,
-                None => axum::serve(listener, routes).with_graceful_shutdown(stopped).await,
-            }?)
+            match tls {
+                Some(tls) => connections::serve(TlsListener::new(listener, tls), routes, stopping).await,
+                None => connections::serve(listener, routes, stopping).await,
+            }
+            Ok(())
         });
         let finishing = async {
             while let Some(ended) = tasks.join_next().await {

@@ -12,6 +12,7 @@ use citypro_broker::signing::SigningKey;
 use citypro_core::{ApiError, City, Core, Outlets};
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_model::metrics::Sample;
+use citypro_store::Store;
 use futures::FutureExt;
 
 use super::backend::{Backend, BackendOptions};
@@ -35,6 +36,18 @@ pub fn given_password() -> Option<String> {
     std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty())
 }
 
+/// A new key on an old database would cut off every edge, and undo erasures and webhooks' secrets, without a word.
+async fn identity(file: &Path, store: &Store) -> anyhow::Result<SigningKey> {
+    anyhow::ensure!(
+        file.exists() || !store.is_in_use().await?,
+        "{0} is missing, and a core has already used this database. Copy it from a backup or from another core. If it is \
+         lost for good, make a new one with `openssl rand -hex 32 > {0}`, and then enrol every edge, repeat every erasure \
+         and give every webhook its new secret",
+        file.display()
+    );
+    Ok(SigningKey::load_or_generate(file)?)
+}
+
 impl Platform {
     pub async fn open(
         listen: SocketAddr,
@@ -51,7 +64,7 @@ impl Platform {
         let backend = Backend::open(options, &folder).await?;
         let (store, broker) = (backend.store.clone(), backend.broker.clone());
         let events = options.storage.event_files(&folder).await?;
-        let key = SigningKey::load_or_generate(&folder.join(KEY_FILE))?;
+        let key = identity(&folder.join(KEY_FILE), &store).await?;
         // On a worker's stack, since planning rules needs more than this thread may have.
         let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));
         let core = opening.await?.map_err(|error| match (error, city) {

@@ -42,8 +42,11 @@ async fn either_core_streams_alerts_and_asks_an_edge_whose_link_the_other_holds_
     };
     let first = Server::from_command(&mut core("first", addresses[0]));
     let (status, _, said) = outcome(&mut core("second", addresses[1]));
-    assert!(status == 1 && said.contains("has another identity"), "{said}");
+    assert!(status == 1 && said.contains("identity.v1.key is missing"), "{said}");
     let key = |data: &str| folder.path().join(data).join("core/identity.v1.key");
+    fs::write(key("second"), format!("{}\n", "ab".repeat(32))).unwrap();
+    let (status, _, said) = outcome(&mut core("second", addresses[1]));
+    assert!(status == 1 && said.contains("has another identity"), "{said}");
     fs::copy(key("first"), key("second")).unwrap();
     let second = Server::from_command(&mut core("second", addresses[1]));
 

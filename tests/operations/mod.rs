@@ -6,6 +6,7 @@ mod doctor;
 mod formats;
 mod kept;
 mod log;
+mod server;
 mod settings;
 mod topology;
 
