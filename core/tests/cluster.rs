@@ -8,7 +8,7 @@ use citypro_model::load::{FeedLoad, Load, Offer, Resources, RuleLoad};
 use citypro_store::cluster::workers::Identity;
 use serde_json::{Value, json};
 
-use crate::harness::TestCore;
+use crate::harness::{CALLS, TestCore, heartbeat};
 
 citypro_testing::on_both_databases!(
     an_administrator_steers_the_cluster_and_others_see_only_their_own_rules,
@@ -87,6 +87,12 @@ async fn an_edit_that_would_reset_state_says_so_first(postgres: Option<String>) 
     put("rules/count", json!({ "sql": count })).await;
     assert_eq!(put("rules/count", json!({ "sql": count, "description": "Odd calls", "go_on_after": "2m" })).await, 1);
 
+    assert_eq!(put("rules/odd-calls", json!({ "sql": "SELECT at FROM calls WHERE id % 3 = 1" })).await, 2);
+
+    // Stored rows could fill its windows, but these are no longer stored.
+    let mut withholding = heartbeat("fire", &[CALLS]);
+    withholding["feeds"][0]["is_withheld"] = true.into();
+    core.fire.beat(withholding).await;
     let narrower = json!({ "sql": "SELECT at FROM calls WHERE id % 4 = 1" });
     let warning = core.api.fail(409, "PUT", "rules/odd-calls", narrower.clone()).await;
     assert!(
@@ -95,9 +101,9 @@ async fn an_edit_that_would_reset_state_says_so_first(postgres: Option<String>) 
             && warning.contains("reset_state=true"),
         "{warning}"
     );
-    assert_eq!(core.api.get("rules/count").await["version"], 1);
-    assert_eq!(put("rules/odd-calls?reset_state=true", narrower).await, 2);
     assert_eq!(core.api.get("rules/count").await["version"], 2);
+    assert_eq!(put("rules/odd-calls?reset_state=true", narrower).await, 3);
+    assert_eq!(core.api.get("rules/count").await["version"], 3);
 }
 
 async fn a_pinned_rule_runs_in_the_cluster_and_the_status_says_why_it_waits(postgres: Option<String>) {

@@ -106,7 +106,10 @@ async fn over_the_link_an_edge_speaks_only_for_itself_and_its_agency(postgres: O
 
 async fn an_edge_of_a_later_release_is_told_so_and_keeps_its_rows(postgres: Option<String>) {
     let core = TestCore::start(postgres).await;
-    let (status, answer) = core.fire.try_beat(json!({ "format": 2, "edge": ["another shape"] }), None).await;
+    let (status, answer) = core
+        .fire
+        .try_beat(json!({ "format": citypro_model::link::LINK_FORMAT + 1, "edge": ["another shape"] }), None)
+        .await;
     assert!(status == 400 && answer["error"].as_str().unwrap().contains("upgrade the core"), "{answer}");
     let rule = RuleVersion { id: "any".into(), version: 1 };
     let alerts = results::encode(&[result(&rule, 1, json!({}))]).unwrap().remove(0);

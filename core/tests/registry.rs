@@ -11,7 +11,7 @@ citypro_testing::on_both_databases!(
     a_rule_runs_as_near_its_data_as_it_can,
     a_wrong_rule_is_refused_with_its_cause_and_changes_nothing,
     a_contract_may_gain_a_field_and_a_breaking_change_names_its_rules,
-    a_replaced_table_applies_after_the_stored_rows_and_keeps_its_rules_version,
+    a_replaced_table_applies_from_when_it_is_saved_and_keeps_its_rules_version,
     the_city_file_owns_its_rules_and_no_others,
 );
 
@@ -112,7 +112,7 @@ async fn a_contract_may_gain_a_field_and_a_breaking_change_names_its_rules(postg
     assert_eq!(core.api.feed("calls").await["contract_version"], 2);
 }
 
-async fn a_replaced_table_applies_after_the_stored_rows_and_keeps_its_rules_version(postgres: Option<String>) {
+async fn a_replaced_table_applies_from_when_it_is_saved_and_keeps_its_rules_version(postgres: Option<String>) {
     let core = TestCore::start(postgres).await;
     let put_table = async |csv: &'static str| {
         core.api.request("PUT", "tables/watched").body(csv).send().await.unwrap().status().as_u16()
@@ -121,10 +121,12 @@ async fn a_replaced_table_applies_after_the_stored_rows_and_keeps_its_rules_vers
     put_rule(&core, "hit", json!({ "sql": "SELECT id FROM calls WHERE note IN (SELECT word FROM watched)" })).await;
     core.publish(envelope(0, Insert, "1,1970-01-01T00:00:01Z,,")).await;
     core.has_stored(1).await;
+    let asked_at = citypro_model::time::now();
     assert_eq!([put_table("word\nflood\n").await, put_table("other\nflood\n").await], [204, 400]);
     let assignment = core.assignment(Some("fire")).await;
     let starts: Vec<_> = assignment.definitions.tables["watched"].iter().map(|version| version.applies_from).collect();
-    assert_eq!((starts, assignment.rules[0].rule.version), (vec![i64::MIN, 1_000_001], 1));
+    assert!(starts.len() == 2 && (asked_at..citypro_model::time::now()).contains(&starts[1]), "{starts:?}");
+    assert_eq!(assignment.rules[0].rule.version, 1);
     assert_eq!(core.api.query("SELECT * FROM watched").await, json!([["flood"]]));
 }
 

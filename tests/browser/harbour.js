@@ -8,8 +8,9 @@ import { Server } from "./stack.js";
 export class Harbour extends Server {
   #lastId = 0;
 
-  constructor() {
-    super("up", fileURLToPath(new URL("harbour/city.toml", import.meta.url)));
+  /** @param {string} [file] */
+  constructor(file = "city.toml") {
+    super("up", fileURLToPath(new URL(`harbour/${file}`, import.meta.url)));
   }
 
   /**

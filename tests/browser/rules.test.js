@@ -64,19 +64,43 @@ test("a rule is checked as it is typed, tried on history, turned on, edited and 
 });
 
 test("an edit that would empty a rule's windows asks first", async (context) => {
+  const withheld = new Harbour("withheld.toml");
+  context.after(() => withheld.remove());
+  await withheld.start();
   const counting = (size) =>
     `SELECT unit, COUNT(*) AS n FROM TUMBLE(calls, at, INTERVAL '${size}' HOUR) GROUP BY unit, window_start, window_end`;
-  await city.call("PUT", "rules/busy", { sql: counting(1) });
-  const page = await work(context, browser, `${city.url}/rules/busy`, { refusals: [409] });
+  await withheld.call("PUT", "rules/busy", { sql: counting(1) });
+  const page = await work(context, browser, `${withheld.url}/rules/busy`, { refusals: [409] });
   await page.getByText("It is valid.").waitFor();
   await page.getByRole("textbox", { name: "The rule's SQL" }).fill(counting(2));
   await page.getByRole("button", { name: "Save", exact: true }).click();
   const warning = await page.getByRole("dialog").getByText("would lose").textContent();
   assert.doesNotMatch(warning, /reset_state/);
-  assert.equal((await city.call("GET", "rules/busy")).sql, counting(1));
+  assert.equal((await withheld.call("GET", "rules/busy")).sql, counting(1));
   await page.getByRole("button", { name: "Save and reset" }).click();
   await page.waitForURL("**/rules");
-  assert.equal((await city.call("GET", "rules/busy")).sql, counting(2));
+  assert.equal((await withheld.call("GET", "rules/busy")).sql, counting(2));
+});
+
+test("a late call raises an alert that says so, and a rule's card says what it waits for", async (context) => {
+  const sql =
+    "SELECT unit, COUNT(*) AS n FROM TUMBLE(calls, at, INTERVAL '1' MINUTE) WHERE note = 'late' GROUP BY unit, window_start";
+  await city.call("PUT", "rules/stragglers", { sql, title: "Stragglers of {unit}" });
+  await city.send([{}]);
+  await city.send([{ at: new Date(Date.now() - 1_800_000), note: "late", unit: "L1" }]);
+  const page = await work(context, browser, city.url);
+  await page.getByRole("link", { name: /Stragglers of L1/ }).getByText("Raised late").waitFor();
+  await inspect(page, "late-alert");
+
+  const still = new Harbour();
+  context.after(() => still.remove());
+  await still.start();
+  await still.call("PUT", "rules/stragglers", { sql });
+  await still.until("rules/stragglers", ({ health }) => health);
+  await still.send([{ at: new Date(Date.now() - 86_400_000), note: "late" }]);
+  const rules = await work(context, browser, `${still.url}/rules`);
+  await rules.getByText("for newer rows of calls from the fire edge").waitFor();
+  await inspect(rules, "rule-waiting");
 });
 
 test("a zone is drawn on the map, and a list is uploaded, for SQL to read", async (context) => {

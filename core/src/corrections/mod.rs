@@ -34,10 +34,10 @@ use crate::Core;
 const POLL: Duration = Duration::from_millis(500);
 /// A job that would read more rows than this goes in a lane of its own, and holds up no small one.
 const MOST_ROWS_OF_SMALL_JOB: u64 = 2_000_000;
-/// A lane rests this many times as long as it has worked, so a steady trickle of late rows takes a tenth of its time.
-const REST_PER_WORK: u32 = 9;
+/// A lane rests this many times as long as it has worked, so a steady trickle of late rows takes a fifth of its time.
+const REST_PER_WORK: u32 = 4;
 /// What a lane may work ahead of its rest, after a quiet spell.
-const BURST: Duration = Duration::from_secs(3);
+const BURST: Duration = Duration::from_secs(10);
 /// How often a span is followed up while the live pass is still within it, and no new one has come.
 const FOLLOW_UP_EVERY: Duration = Duration::from_secs(5);
 

@@ -12,15 +12,15 @@ pub fn id_and_time_contract(feed: &str) -> String {
     format!("feed = '{feed}'\ntime = 'at'\nfields = [{fields}]")
 }
 
-/// `rows` are pairs of id and second, all on time.
+/// `rows` are pairs of id and second, all on time, and received at that second.
 pub fn envelope(edge: &str, first_sequence: u64, rows: &[(i64, i64)], watermark_seconds: i64) -> Envelope {
     let csv: String = rows.iter().map(|(id, second)| format!("{id},{second}\n")).collect();
     let contract = Contract::parse(&id_and_time_contract("any")).unwrap();
     let mut chunks = citypro_formats::read_bytes("rows", format!("id,at\n{csv}").as_bytes(), &contract, None).unwrap();
     let (watermark, clock) = (watermark_seconds * 1_000_000, citypro_model::time::now());
     let stamp = Stamp { edge: edge.into(), generation: 1, first_sequence, watermark, clock };
-    let marks =
-        vec![Mark { timeliness: Timeliness::OnTime, change: Change::Insert, received_at: 0, load: 0 }; rows.len()];
+    let mark = |received_at| Mark { timeliness: Timeliness::OnTime, change: Change::Insert, received_at, load: 0 };
+    let marks = rows.iter().map(|(_, second)| mark(second * 1_000_000)).collect();
     Envelope { rows: chunks.remove(0).rows, marks, ..Envelope::empty(stamp) }
 }
 
