@@ -148,7 +148,7 @@ fn a_backup_that_is_damaged_unfinished_or_from_the_future_is_refused_and_nothing
     let manifest = fs::read_to_string(town.folder.path().join("copy/manifest.json")).unwrap();
     for (from, to, cause) in [
         ("\"format\": 1", "\"format\": 2", "backup format 2"),
-        ("\"schema\": 1", "\"schema\": 99", "schema version 99"),
+        (&format!("\"schema\": {}", citypro_store::SCHEMA_VERSION), "\"schema\": 99", "schema version 99"),
         ("tables/users", "../users", "outside the backup"),
     ] {
         town.write("copy/manifest.json", &manifest.replace(from, to));

@@ -43,8 +43,8 @@ fn hull(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> RangeInclusive<i64>
 #[derive(Debug, Clone, Default)]
 pub struct Gaps {
     late: Spans,
-    /// The greatest that a late row has come behind.
-    watermark: Option<i64>,
+    /// The feed's time when the last late row came.
+    came_at: Option<i64>,
     pub lost: Spans,
     /// By feed.
     received_since: BTreeMap<String, i64>,
@@ -55,9 +55,9 @@ impl Gaps {
         self.late.0.is_empty() && self.lost.0.is_empty() && self.received_since.is_empty()
     }
 
-    pub fn note_late(&mut self, time: i64, watermark: i64) {
+    pub fn note_late(&mut self, time: i64, came_at: i64) {
         self.late.add(time);
-        self.watermark = self.watermark.max(Some(watermark));
+        self.came_at = self.came_at.max(Some(came_at));
     }
 
     pub fn note_received(&mut self, feed: &str, since: i64) {
@@ -69,13 +69,13 @@ impl Gaps {
     pub fn add(&mut self, other: &Self, used_from: i64) {
         self.late.add_those_before(&other.late, used_from);
         self.lost.add_those_before(&other.lost, used_from);
-        self.watermark = self.watermark.max(other.watermark);
+        self.came_at = self.came_at.max(other.came_at);
         other.received_since.iter().for_each(|(feed, since)| self.note_received(feed, *since));
     }
 
     pub fn into_list(self) -> Vec<Gap> {
-        let watermark = self.watermark.unwrap_or(i64::MIN);
-        let late = self.late.0.into_values().map(|times| Gap::Late { times, watermark });
+        let came_at = self.came_at.unwrap_or(i64::MIN);
+        let late = self.late.0.into_values().map(|times| Gap::Late { times, came_at });
         let lost = self.lost.0.into_values().map(|times| Gap::Lost { times });
         let received = self.received_since.into_iter().map(|(feed, since)| Gap::Received { feed, since });
         late.chain(lost).chain(received).collect()

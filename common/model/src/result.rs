@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::RawJson;
 use crate::api::{Evidence, Place};
 use crate::position::FeedPosition;
+use crate::time::MICROS_PER_SECOND;
 
 /// One version of one rule. A rule that is deleted and made again under its name has a new `id`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -53,10 +54,22 @@ pub struct RuleProgress {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gap {
-    /// Rows of these event times that their edge marked late, when their feed had come as far as `watermark`.
-    Late { times: RangeInclusive<i64>, watermark: i64 },
+    /// Rows of these event times that their edge marked late, and [`feed_time`] when the last came.
+    Late { times: RangeInclusive<i64>, came_at: i64 },
     /// Any rows of these event times, such as those whose state was evicted.
     Lost { times: RangeInclusive<i64> },
     /// Any rows that the feed's edges received from this time on, by their own clocks.
     Received { feed: String, since: i64 },
+}
+
+/// The time that a feed had reached at `now`. That is `now` itself for a live feed, whose watermark is behind by no
+/// more than its lateness and its delay. For one that is loading history it is the watermark.
+pub fn feed_time(watermark: i64, now: i64) -> i64 {
+    const MOST_BEHIND_WHEN_LIVE: i64 = 30 * 60 * MICROS_PER_SECOND;
+    match watermark {
+        // It has ended, so all that it had was history.
+        i64::MAX => i64::MIN,
+        _ if watermark >= now.saturating_sub(MOST_BEHIND_WHEN_LIVE) => now,
+        _ => watermark,
+    }
 }

@@ -15,14 +15,9 @@ use crate::corrections::Change;
 use crate::http::storable;
 use crate::registry::versions::Version;
 
-/// `watermark` is how far the feed had come when the late rows came, if they are the cause.
-pub async fn correct(
-    core: &Core,
-    version: &Version,
-    watermark: Option<i64>,
-    changes: Vec<Change>,
-) -> anyhow::Result<()> {
-    let (author, mut changes) = (Author::Correction(watermark), changes.into_iter().peekable());
+/// `came_at` is the feed's time when the late rows came, if they are the cause.
+pub async fn correct(core: &Core, version: &Version, came_at: Option<i64>, changes: Vec<Change>) -> anyhow::Result<()> {
+    let (author, mut changes) = (Author::Correction(came_at), changes.into_iter().peekable());
     while changes.peek().is_some() {
         let mut desk = Desk::open(core).await?;
         let raiser = Raiser::new(core, &mut desk).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Severity};
-use citypro_model::result::{RuleResult, RuleVersion};
+use citypro_model::result::{RuleResult, RuleVersion, feed_time};
 use citypro_store::json;
 
 use super::desk::{Desk, Finding};
@@ -22,13 +22,14 @@ pub(super) struct Raiser {
     versions: HashMap<RuleVersion, Arc<Version>>,
     tombstones: Vec<Tombstone>,
     news_since: i64,
+    now: i64,
 }
 
 /// Who gives a result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Author {
     Host,
-    /// With how far the feed had come when the late rows came, if that is why.
+    /// With the feed's time when the late rows came, if that is why.
     Correction(Option<i64>),
 }
 
@@ -37,7 +38,7 @@ impl Raiser {
     pub async fn new(core: &Core, desk: &mut Desk<'_>) -> sqlx::Result<Self> {
         let tombstones = core.tombstones(desk.connection(), None).await?;
         let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
-        Ok(Self { versions: HashMap::new(), tombstones, news_since })
+        Ok(Self { versions: HashMap::new(), tombstones, news_since, now: desk.now })
     }
 
     pub async fn version(&mut self, desk: &mut Desk<'_>, rule: &RuleVersion) -> sqlx::Result<Arc<Version>> {
@@ -133,12 +134,15 @@ impl Raiser {
         });
         let named = settings.severity_column.as_ref().and_then(column).map(RawJson::display).unwrap_or_default();
         let severity = Severity::ALL.into_iter().find(|severity| named.eq_ignore_ascii_case(severity.name()));
-        let late_behind = match author {
-            Author::Host => version.watermark.filter(|watermark| is_overdue(version, result, *watermark)),
-            Author::Correction(watermark) => watermark,
+        let came_at = match author {
+            Author::Host => {
+                let passed = version.watermark.filter(|watermark| is_overdue(version, result, *watermark));
+                passed.map(|watermark| feed_time(watermark, self.now))
+            }
+            Author::Correction(came_at) => came_at,
         };
         // What a late row of a live feed shows is news, however long ago it happened.
-        let known_at = late_behind.filter(|watermark| *watermark != i64::MAX).unwrap_or(i64::MIN).max(result.time);
+        let known_at = came_at.unwrap_or(i64::MIN).max(result.time);
         Finding {
             id: storable(&result.id),
             rule: version.name.clone(),
@@ -153,7 +157,7 @@ impl Raiser {
             place: result.place,
             confirmation: result.unconfirmed_until.map(|_| Confirmation::Unconfirmed),
             is_historic: known_at < version.created_at.max(self.news_since),
-            is_late: late_behind.is_some(),
+            is_late: came_at.is_some() || author != Author::Host,
         }
     }
 }

@@ -176,7 +176,7 @@ impl Job {
             changes.retain(|change| !matches!(change, Change::Withdraw(result) if !is_explained(result)));
         }
         let has_withdrawn = changes.iter().any(|change| matches!(change, Change::Withdraw(_)));
-        alerts::correct(core, &self.version, span.watermark, changes).await?;
+        alerts::correct(core, &self.version, span.came_at, changes).await?;
 
         if has_lost_some {
             let mut transaction = core.store.write().await?;

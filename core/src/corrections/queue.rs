@@ -101,7 +101,7 @@ async fn admit(
     let mut spans = Vec::new();
     for gap in gaps {
         match gap {
-            Gap::Late { times, watermark } => spans.push(Span::of_late_rows(times.clone(), *watermark)),
+            Gap::Late { times, came_at } => spans.push(Span::of_late_rows(times.clone(), *came_at)),
             Gap::Lost { times } => spans.push(Span::of_lost_rows(times.clone())),
             Gap::Received { feed, since } => {
                 spans.extend(repository::times_received_since(connection, feed, *since).await?.map(Span::of_lost_rows));

@@ -65,10 +65,10 @@ impl Recomputation {
     }
 
     async fn run_share(&self, core: &Core) -> anyhow::Result<Option<Recomputed>> {
-        let as_live = self.missed.clone().map(|Span { rows, is_lost, watermark, .. }| Listener {
+        let as_live = self.missed.clone().map(|Span { rows, is_lost, came_at, .. }| Listener {
             name: AS_LIVE,
             misses: Some(Box::new(move |time, is_late| {
-                (is_lost || (is_late && watermark.is_some())) && rows.contains(&time)
+                (is_lost || (is_late && came_at.is_some())) && rows.contains(&time)
             })),
         });
         let listeners = [Listener { name: WHOLE, misses: None }].into_iter().chain(as_live).collect();

@@ -16,17 +16,17 @@ pub struct Span {
     pub is_lost: bool,
     /// Results from before this time are right.
     pub corrected_before: i64,
-    /// How far their feed had come when late rows came, which tells news from history.
-    pub watermark: Option<i64>,
+    /// Their feed's time when late rows came, which tells news from history.
+    pub came_at: Option<i64>,
 }
 
 impl Span {
     pub fn of_lost_rows(rows: RangeInclusive<i64>) -> Self {
-        Self { rows, is_lost: true, corrected_before: i64::MIN, watermark: None }
+        Self { rows, is_lost: true, corrected_before: i64::MIN, came_at: None }
     }
 
-    pub fn of_late_rows(rows: RangeInclusive<i64>, watermark: i64) -> Self {
-        Self { is_lost: false, watermark: Some(watermark), ..Self::of_lost_rows(rows) }
+    pub fn of_late_rows(rows: RangeInclusive<i64>, came_at: i64) -> Self {
+        Self { is_lost: false, came_at: Some(came_at), ..Self::of_lost_rows(rows) }
     }
 
     /// For results that nobody has given, though no row was missed.
@@ -46,7 +46,7 @@ impl Span {
             rows: *self.rows.start().min(other.rows.start())..=*self.rows.end().max(other.rows.end()),
             is_lost: self.is_lost || other.is_lost,
             corrected_before: first_result(self).min(first_result(other)),
-            watermark: self.watermark.max(other.watermark),
+            came_at: self.came_at.max(other.came_at),
         }
     }
 }

@@ -46,7 +46,8 @@ pub(super) async fn read(
     input: &Input,
     times: &RangeInclusive<i64>,
 ) -> anyhow::Result<VecDeque<Run>> {
-    let stored = StoredFeed::new(core.store.clone(), input.contract.clone(), i64::MIN..=i64::MAX);
+    let stored =
+        StoredFeed::new(core.store.clone(), input.contract.clone(), i64::MIN..=i64::MAX).with_backfill_column();
     let time = ident(if input.is_revisions() { "_received_at" } else { input.time_column() });
     let at = |micros: &i64| lit(ScalarValue::TimestampMicrosecond(Some(*micros), Some(UTC.into())));
     let is_first_version = ident("_change").eq(lit("insert"));

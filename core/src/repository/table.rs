@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use chrono_tz::Tz;
 use citypro_model::Contract;
@@ -41,15 +41,21 @@ pub struct StoredFeed {
     /// Files with no event time in this span are not opened.
     span: RangeInclusive<i64>,
     zone: Tz,
+    /// `_backfill` is for rules. `SELECT *` has never given it.
+    has_backfill_column: bool,
 }
 
 impl StoredFeed {
     pub fn new(store: Store, contract: Contract, span: RangeInclusive<i64>) -> Self {
-        Self { store, contract, span, zone: Tz::UTC }
+        Self { store, contract, span, zone: Tz::UTC, has_backfill_column: false }
     }
 
     pub fn in_zone(self, zone: Tz) -> Self {
         Self { zone, ..self }
+    }
+
+    pub fn with_backfill_column(self) -> Self {
+        Self { has_backfill_column: true, ..self }
     }
 
     pub fn kinds(&self) -> Kinds {
@@ -112,7 +118,9 @@ fn names_values(filter: &Expr) -> bool {
 #[async_trait]
 impl TableProvider for StoredFeed {
     fn schema(&self) -> SchemaRef {
-        zone::schema_in(&stored_schema(&self.contract), self.zone)
+        let stored = stored_schema(&self.contract);
+        let shown = stored.fields().iter().filter(|field| self.has_backfill_column || field.name() != "_backfill");
+        zone::schema_in(&Arc::new(Schema::new(Vec::from_iter(shown.cloned()))), self.zone)
     }
 
     fn table_type(&self) -> TableType {

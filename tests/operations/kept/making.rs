@@ -72,7 +72,7 @@ pub async fn make(archive: &Path) {
     succeed(Command::new("tar").args(flags).arg(archive).arg(".").current_dir(folder));
 }
 
-/// With a revision, a refusal and late rows. Each rule in the cluster has read them all by the end.
+/// With a revision, a refusal, a late row and back-fill. Each rule in the cluster has read them all by the end.
 async fn send_rows(up: &Server, api: &Api) {
     let first = [
         "i1,@09:10:00Z,Harbour,5,1200.50,true,03123456,35.51,33.90",
@@ -87,7 +87,7 @@ async fn send_rows(up: &Server, api: &Api) {
         "i6,@10:20:00Z,Hill,2,,,,,",
         "i7,@10:21:00Z,Hill,1,,,,,",
         "late,@08:00:00Z,الميناء,1,,,,,",
-        "erased,@08:01:00Z,Hill,1,,,,,",
+        "erased,2025-02-01T08:01:00Z,Hill,1,,,,,",
     ];
     let sent = ["d1,@09:12:00Z,i1", "d2,@09:33:00Z,i3", "d3,@09:45:00Z,i4", "d4,@10:10:00Z,i5", "d5,@10:22:00Z,i5"];
     up.post_rows("incidents", csv(INCIDENTS, &first)).await;
@@ -97,8 +97,8 @@ async fn send_rows(up: &Server, api: &Api) {
     let so_far = [
         results("severe", &ids(&["i5", "i4", "i2", "i1"])),
         results("follows", &[json!({ "previous": "i3" }), json!({ "previous": "i1" })]),
-        results("unanswered", &ids(&["i2"])),
-        results("hourly", &[json!({ "events": 7 })]),
+        results("unanswered", &ids(&["i2", "late"])),
+        results("hourly", &[7, 1].map(|events| json!({ "events": events }))),
         counts([10, 5, 2]),
     ];
     expect(api, &so_far).await;
@@ -219,8 +219,8 @@ fn sequel() -> (Vec<(String, String)>, Vec<Exchange>) {
         counts([11, 7, 5]),
         results("follows", &["i7", "i3", "i1"].map(|id| json!({ "previous": id }))),
         results("rising", &[json!({ "low": 1.25, "high": 2.5 })]),
-        results("unanswered", &ids(&["i7", "i2"])),
-        results("hourly", &[json!({ "events": 6 }), json!({ "events": 7 })]),
+        results("unanswered", &ids(&["i7", "i2", "late"])),
+        results("hourly", &[6, 7, 1].map(|events| json!({ "events": events }))),
         exchange("GET", "alerts?rule=severe", Value::Null, json!({ "items": gathered })),
         answer("SELECT COUNT(DISTINCT caller) FROM incidents WHERE id IN ('i1', 'i8')", json!([[1]])),
     ];
