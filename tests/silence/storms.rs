@@ -44,6 +44,9 @@ async fn other_rules_alerts_and_sign_in_overtake_a_storm() {
     assert!(total(&api, "rule=storm").await < size, "signing in waited for the storm");
 
     api.succeed("DELETE", "notification-routes/all", json!(null)).await;
+    for stored in (0..size).step_by(5_000) {
+        eventually("the storm is being stored", async || total(&api, "rule=storm").await >= stored).await;
+    }
     settles_at(size, async || total(&api, "rule=storm").await).await;
     assert_eq!(total(&api, "severity=critical").await, 2);
 }
