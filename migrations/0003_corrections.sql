@@ -14,6 +14,7 @@ ALTER TABLE rule_versions ADD COLUMN fill TEXT;
 ALTER TABLE rule_versions ADD COLUMN ending TEXT;
 -- As its host last told it on the alerts topic. Every result that it had given by then is stored.
 ALTER TABLE rule_versions ADD COLUMN watermark BIGINT;
+ALTER TABLE rule_versions ADD COLUMN newest BIGINT;
 ALTER TABLE rule_versions ADD COLUMN positions TEXT;
 ALTER TABLE rule_versions ADD COLUMN incomplete TEXT;
 

@@ -25,7 +25,7 @@ use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
 use crate::peers::PASSED_ON;
 use crate::registry::edges::REVOKED;
-use crate::registry::{Change, feeds};
+use crate::registry::{Change, awaited, feeds};
 
 /// A heartbeat from further off than this may be a recording.
 const CLOCK_TOLERANCE: i64 = 600 * MICROS_PER_SECOND;
@@ -178,6 +178,9 @@ impl Core {
             other => other.map(|()| None)?,
         };
 
+        let untimed = taken.iter().filter(|(_, progress)| progress.watermark.is_none()).map(|(feed, _)| feed.clone());
+        let awaited_feeds = awaited::awaited_feeds(&mut *pool.acquire().await?, &Vec::from_iter(untimed)).await?;
+
         let mut transaction = self.store.write().await?;
         for (feed, progress) in taken {
             let update =
@@ -196,6 +199,7 @@ impl Core {
             assignment: assignments::changed_since(&self.store, Some(edge), heartbeat.revision).await?,
             refused_feeds,
             refused_offers,
+            awaited_feeds,
         })
     }
 

@@ -87,6 +87,7 @@ async fn exchange(
         tracing::error!("the core does not take `{feed}`, so its rows wait in the cache: {reason}");
     }
     *refusals = reply.refused_feeds;
+    edge.feeds.iter().for_each(|feed| feed.set_awaited(reply.awaited_feeds.contains(feed.name())));
     let earlier = standing.offers_refused.send_replace(reply.refused_offers.clone());
     if let Some(reason) = reply.refused_offers.filter(|reason| earlier.as_ref() != Some(reason)) {
         tracing::error!("the core does not list the datasets and reports of edge `{}`: {reason}", edge.name());

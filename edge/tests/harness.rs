@@ -128,7 +128,12 @@ impl CoreLink for TestCity {
         }
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
         let refused_feeds = self.refused_feeds.lock().unwrap().clone();
-        Ok(HeartbeatReply { assignment: Some(assignment), refused_feeds, refused_offers: None })
+        Ok(HeartbeatReply {
+            assignment: Some(assignment),
+            refused_feeds,
+            refused_offers: None,
+            awaited_feeds: Default::default(),
+        })
     }
 
     async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply> {

@@ -5,7 +5,7 @@ use citypro_testing::{Api, eventually, settles_at};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Town, UNANSWERED, has_stored, now_millis, rows, standing, standing_ids};
+use super::{COUNT, Town, UNANSWERED, has_stored, now_millis, rows, standing, standing_ids};
 use crate::process::{Server, start_edge};
 
 const WATCHED: &str = "SELECT id FROM calls WHERE zone IN (SELECT plate FROM watched)";
@@ -152,4 +152,43 @@ async fn a_list_that_is_replaced_while_its_edge_is_away_applies_from_then_all_th
     police.post_rows("calls", sighting(3, "OLD") + &sighting(4, "NEW")).await;
     is_connected.send_replace(true);
     settles_at([1, 4], async || standing_ids(&api, "watch").await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_match_that_is_open_at_an_edit_is_still_raised() {
+    let sql = |id: &str| {
+        format!(
+            "SELECT * FROM calls MATCH_RECOGNIZE (ORDER BY at MEASURES LAST(B.id) AS id PATTERN (A B+) DEFINE A AS id = 1, B AS {id})"
+        )
+    };
+    let town = Town::new();
+    town.add_rule("run", &sql("id = 2"), "");
+    town.add_rule("count", COUNT, "");
+    let (up, api) = town.start().await;
+    up.post_rows("calls", rows([1], now_millis() - 1) + &rows([2], now_millis())).await;
+    eventually("time has passed them", async || !standing(&api, "count").await.is_empty()).await;
+    edit(&api, "run", json!({ "sql": sql("id IN (2, 3)") })).await;
+    up.post_rows("calls", rows([4], now_millis())).await;
+    settles_at([2], async || standing_ids(&api, "run").await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shorter_window_does_not_judge_the_past_again_and_a_filter_takes_the_rows_that_were_held() {
+    let town = Town::with_contract_lines("progress = 'data'");
+    let count =
+        |size: &str| format!("SELECT MAX(id) AS id FROM TUMBLE(calls, at, INTERVAL '1' {size}) GROUP BY window_start");
+    town.add_rule("rule", &count("HOUR"), "");
+    let (up, api) = town.start().await;
+    let hour = now_millis() / 3_600_000 * 3_600_000 - 5 * 3_600_000;
+    up.post_rows("calls", [(1, 30), (2, 40), (3, 61)].map(|(id, minute)| rows([id], hour + minute * 60_000)).concat())
+        .await;
+    settles_at([2], async || standing_ids(&api, "rule").await).await;
+    has_stored(&api, "calls", 3).await;
+
+    edit(&api, "rule", json!({ "sql": count("MINUTE") })).await;
+    up.post_rows("calls", rows([4], hour + 65 * 60_000)).await;
+    settles_at([2, 3], async || standing_ids(&api, "rule").await).await;
+    has_stored(&api, "calls", 4).await;
+    edit(&api, "rule", json!({ "sql": "SELECT id FROM calls" })).await;
+    settles_at([2, 3, 4], async || standing_ids(&api, "rule").await).await;
 }

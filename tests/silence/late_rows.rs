@@ -145,3 +145,41 @@ async fn backfill_reaches_no_rule_and_says_so_and_a_trial_reads_it() {
     })
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn history_that_comes_long_after_the_start_is_neither_late_nor_news() {
+    let town = Town::new();
+    town.add_rule("count", COUNT, "");
+    town.add_rule("unanswered", UNANSWERED, "");
+    let (up, api) = town.start().await;
+    // Longer than an edge gives any source to begin.
+    tokio::time::sleep(std::time::Duration::from_secs(32)).await;
+    let at = window_before(365 * 86_400_000);
+    up.post_rows("calls", rows([1, 2], at) + &rows([9], at + 60_000)).await;
+    up.post_rows("dispatches", rows([2], at) + &rows([9], at + 60_000)).await;
+    settles_at([1], async || standing_ids(&api, "unanswered").await).await;
+    let alert = standing(&api, "unanswered").await.remove(0);
+    assert_eq!(json!([alert["historic"], alert["late"]]), json!([true, false]));
+    settles_at(json!([3, 0]), async || {
+        let tally = api.feed("calls").await["tally"].take();
+        json!([tally["accepted"], tally["late"]])
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_correction_does_not_take_an_erased_dispatch_for_an_absence() {
+    let town = Town::new();
+    town.add_rule("unanswered", UNANSWERED, "");
+    let (up, api) = town.start().await;
+    let at = window_before(120_000);
+    let dispatch = format!("{}\n", json!({ "id": 1, "at": at, "zone": "secret" }));
+    up.post_rows("calls", rows([1, 2], at) + &rows([9], now_millis())).await;
+    up.post_rows("dispatches", dispatch + &rows([9], now_millis())).await;
+    settles_at([2], async || standing_ids(&api, "unanswered").await).await;
+    has_stored(&api, "dispatches", 2).await;
+    api.post("erasures", json!({ "feed": "dispatches", "field": "zone", "value": "secret", "purpose": "asked" })).await;
+
+    up.post_rows("calls", rows([3], at)).await;
+    settles_at([2, 3], async || standing_ids(&api, "unanswered").await).await;
+}

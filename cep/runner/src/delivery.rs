@@ -14,7 +14,6 @@ use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
 use citypro_model::link::Definitions;
 use citypro_model::name::changes_feed;
-use citypro_model::result::feed_time;
 use citypro_model::timekeeper::Timeliness;
 
 use crate::catalog;
@@ -158,7 +157,7 @@ fn judge_first_versions(
             Timeliness::WithinHorizon
         }
         (Change::Insert, Timeliness::WithinHorizon, Some(time)) => {
-            gaps.note_late(time, feed_time(watermark.max(envelope.stamp.watermark), mark.received_at));
+            gaps.note_late(time, mark.received_at);
             Timeliness::WithinHorizon
         }
         _ => Timeliness::Late,

@@ -106,6 +106,10 @@ impl<'a> Driver<'a> {
         standings.retain(|rule, _| assigned.contains(rule));
         standings.extend(started);
         (self.assignment, self.tending_due) = (Some(assignment), Instant::now());
+        if self.rules.rules().any(|rule| !rule.gaps.is_empty()) {
+            // Rows that were judged by an outdated table cannot be found again after a crash.
+            self.checkpoint_due = Instant::now();
+        }
     }
 
     /// Runs the rules on one message, with all the lanes at once.

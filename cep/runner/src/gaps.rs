@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use citypro_model::result::{Gap, RuleProgress};
+use citypro_model::result::{Gap, RuleProgress, feed_time};
 use citypro_model::time::MICROS_PER_SECOND;
 
 /// Times are pooled by the hour, so that one row from last week does not have the whole week corrected.
@@ -43,7 +43,7 @@ fn hull(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> RangeInclusive<i64>
 #[derive(Debug, Clone, Default)]
 pub struct Gaps {
     late: Spans,
-    /// The feed's time when the last late row came.
+    /// When the last late row came: for a message by its edge's clock, and for a rule by [`feed_time`].
     came_at: Option<i64>,
     pub lost: Spans,
     /// By feed.
@@ -65,11 +65,11 @@ impl Gaps {
         *known = since.min(*known);
     }
 
-    /// Takes on a message's gaps. The rule has used its late rows of `used_from` and after.
-    pub fn add(&mut self, other: &Self, used_from: i64) {
+    /// Takes on a message's gaps. The rule has used its late rows of `used_from` and after, and has seen none past `newest`.
+    pub fn add(&mut self, other: &Self, used_from: i64, newest: i64) {
         self.late.add_those_before(&other.late, used_from);
         self.lost.add_those_before(&other.lost, used_from);
-        self.came_at = self.came_at.max(other.came_at);
+        self.came_at = self.came_at.max(other.came_at.map(|received_at| feed_time(newest, received_at)));
         other.received_since.iter().for_each(|(feed, since)| self.note_received(feed, *since));
     }
 
@@ -88,7 +88,8 @@ pub fn pooled(each: impl Iterator<Item = RuleProgress>) -> Vec<RuleProgress> {
     for own in each {
         let is_alike = |pool: &&mut RuleProgress| {
             pool.rules.len() < MOST_RULES_POOLED
-                && (pool.watermark, &pool.positions, &pool.gaps) == (own.watermark, &own.positions, &own.gaps)
+                && (pool.watermark, pool.newest, &pool.positions, &pool.gaps)
+                    == (own.watermark, own.newest, &own.positions, &own.gaps)
         };
         match pools.iter_mut().find(is_alike) {
             Some(pool) => pool.rules.extend(own.rules),

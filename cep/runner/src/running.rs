@@ -155,7 +155,7 @@ impl Running {
         if !taken.delivery.gaps.is_empty() {
             let takes_late_rows = self.is_given_late_rows && taken.delivery.reaches_when_late(&self.plan);
             // Results from before the floor are dropped, though a late row's has never been given.
-            self.gaps.add(&taken.delivery.gaps, if takes_late_rows { self.floor } else { i64::MAX });
+            self.gaps.add(&taken.delivery.gaps, if takes_late_rows { self.floor } else { i64::MAX }, input.newest);
         }
     }
 
@@ -165,6 +165,7 @@ impl Running {
         RuleProgress {
             rules: vec![self.version.clone()],
             watermark: watermark.or_else(|| self.watermark(readers)).unwrap_or(i64::MIN),
+            newest: self.inputs.iter().map(|input| input.newest).max().unwrap_or(i64::MIN),
             positions: positions.collect(),
             gaps: std::mem::take(&mut self.gaps).into_list(),
         }

@@ -1,6 +1,6 @@
 //! What an edge and the core say to each other, and what a rule's host is given to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -165,6 +165,9 @@ pub struct HeartbeatReply {
     /// Why the core does not list the edge's datasets and reports, if it does not.
     #[serde(default)]
     pub refused_offers: Option<String>,
+    /// Its feeds that have never had a row, and for which a rule is holding live rows of others.
+    #[serde(default)]
+    pub awaited_feeds: BTreeSet<String>,
 }
 
 /// The rules that one edge, or the cluster, is to run, with all that they read.

@@ -44,6 +44,8 @@ pub struct RuleProgress {
     pub rules: Vec<RuleVersion>,
     /// Of their slowest feed.
     pub watermark: i64,
+    /// The greatest event time of the rows that they have read.
+    pub newest: i64,
     /// By feed.
     pub positions: BTreeMap<String, FeedPosition>,
     /// Since their last progress.
@@ -62,14 +64,9 @@ pub enum Gap {
     Received { feed: String, since: i64 },
 }
 
-/// The time that a feed had reached at `now`. That is `now` itself for a live feed, whose watermark is behind by no
-/// more than its lateness and its delay. For one that is loading history it is the watermark.
-pub fn feed_time(watermark: i64, now: i64) -> i64 {
+/// The time that a feed had reached at `now`, given the event time that it had. That is `now` itself for a live feed,
+/// which is behind by no more than its lateness and its delay.
+pub fn feed_time(event_time: i64, now: i64) -> i64 {
     const MOST_BEHIND_WHEN_LIVE: i64 = 30 * 60 * MICROS_PER_SECOND;
-    match watermark {
-        // It has ended, so all that it had was history.
-        i64::MAX => i64::MIN,
-        _ if watermark >= now.saturating_sub(MOST_BEHIND_WHEN_LIVE) => now,
-        _ => watermark,
-    }
+    if event_time.abs_diff(now) <= MOST_BEHIND_WHEN_LIVE.unsigned_abs() { now } else { event_time }
 }

@@ -56,9 +56,10 @@ impl Raiser {
     /// Takes a result from its rule's host. Gives false if it has come before.
     pub async fn take(&mut self, desk: &mut Desk<'_>, result: RuleResult) -> anyhow::Result<bool> {
         let version = self.version(desk, &result.rule).await?;
-        // A late row's pair is its rule's to give, whenever that was.
-        let is_monotonic = version.outline.as_ref().is_some_and(|outline| outline.dependence.is_monotonic);
-        if version.ending.is_some() || !(is_monotonic || version.own_times().contains(&result.time)) {
+        // A late row's pair, or a match that waited for its partition's next row, may be of any time.
+        let dependence = version.outline.as_ref().map(|outline| outline.dependence);
+        let may_be_earlier = dependence.is_some_and(|own| own.is_monotonic || own.ahead.is_none());
+        if version.ending.is_some() || !(may_be_earlier || version.own_times().contains(&result.time)) {
             return Ok(true);
         }
         self.raise(desk, &version, result, Author::Host).await
@@ -137,7 +138,7 @@ impl Raiser {
         let came_at = match author {
             Author::Host => {
                 let passed = version.watermark.filter(|watermark| is_overdue(version, result, *watermark));
-                passed.map(|watermark| feed_time(watermark, self.now))
+                passed.map(|_| feed_time(version.newest.unwrap_or(i64::MIN).max(result.time), self.now))
             }
             Author::Correction(came_at) => came_at,
         };

@@ -1,6 +1,6 @@
 //! From a rule's stored results, and those that it gives with every row, to what must change. No I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use citypro_engine::Identity;
 use citypro_model::api::Evidence;
@@ -88,4 +88,13 @@ pub fn compare(identity: &Identity, stored: &[StoredOutcome], found: Vec<RuleRes
         .chain(pairs.into_iter().filter(differs).map(|(old, new)| Change::Amend(old.clone(), new)))
         .chain(gone.cloned().map(Change::Withdraw))
         .collect()
+}
+
+/// For when the stored rows are no longer all that the rule read, as after an erasure. `without_late_rows` has the ids
+/// of the results that they give without the late ones. A change that would be due even so is not the late rows' doing.
+pub fn keep_what_late_rows_explain(changes: &mut Vec<Change>, without_late_rows: &HashSet<String>) {
+    changes.retain(|change| match change {
+        Change::Raise(result) | Change::Amend(_, result) => !without_late_rows.contains(&result.id),
+        Change::Withdraw(stored) => stored.is_corrected || without_late_rows.contains(&stored.id),
+    });
 }

@@ -14,9 +14,9 @@ use futures::stream::FuturesUnordered;
 use tokio::time::sleep;
 
 use super::{Span, ask};
-use crate::Core;
 use crate::registry::versions::{self, Version};
 use crate::replay::{self, Listener, Player, Replay};
+use crate::{Core, repository};
 
 const RULE: &str = "filled";
 /// How soon another core's edit is noticed.
@@ -52,8 +52,10 @@ async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
     let mut connection = core.store.pool().acquire().await?;
     let version = Version::load(&mut connection, rule).await?;
     let definitions = version.definitions(&mut connection).await?;
+    let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
     drop(connection);
-    let (state, spans) = core.corrector.for_filling.run(play(core.clone(), version, definitions)).await??;
+    let Filled { state, spans, first_row } =
+        core.corrector.for_filling.run(play(core.clone(), version, definitions)).await??;
 
     let mut transaction = core.store.write().await?;
     Counter::Registry.raise(&mut transaction, 1).await?;
@@ -61,18 +63,32 @@ async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
         for span in &spans {
             ask(&mut transaction, rule, span).await?;
         }
+        if let Some(last) = expired_until.filter(|last| *last >= first_row) {
+            let reason = "they had passed their retention when its windows were filled after an edit";
+            versions::mark_incomplete(&mut transaction, rule, &(first_row..=last), reason).await?;
+        }
     }
     transaction.commit().await?;
     core.registry_changed.send_replace(());
     Ok(())
 }
 
-/// Gives the state, and the spans for which the host will not give the right results by itself.
-async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> anyhow::Result<(Vec<u8>, Vec<Span>)> {
+struct Filled {
+    state: Vec<u8>,
+    /// The host will not give the right results for these by itself.
+    spans: Vec<Span>,
+    /// The earliest event time that the state can depend on.
+    first_row: i64,
+}
+
+async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> anyhow::Result<Filled> {
     let plan = version.compile(&definitions)?;
     let (dependence, own_times) = (plan.dependence(), version.own_times());
     let inputs = replay::inputs(&plan, &definitions, &version.start)?;
     let watermark = inputs.iter().map(|input| input.watermark).min().unwrap_or(i64::MIN);
+    // Under a stated horizon, a join keeps its rows for that much longer.
+    let horizons = inputs.iter().filter(|_| dependence.is_monotonic).filter_map(|input| input.contract.late_horizon);
+    let watermark = watermark.saturating_sub(horizons.max().map_or(0, |horizon| horizon.micros()));
     let first_result = dependence.given_before(watermark).min(*own_times.start());
     let replay =
         Replay { inputs, times: dependence.rows_of(&(first_result..=i64::MAX)), takes_backfill: false, keys: None };
@@ -90,5 +106,6 @@ async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> an
 
     let given = last_given.map(|last| Span::of_results(*own_times.start()..=last));
     let evicted = player.engine.take_forgotten(RULE).map(Span::of_lost_rows);
-    Ok((player.engine.save(RULE)?, given.into_iter().chain(evicted).collect()))
+    let spans = given.into_iter().chain(evicted).collect();
+    Ok(Filled { state: player.engine.save(RULE)?, spans, first_row: *replay.times.start() })
 }

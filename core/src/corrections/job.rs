@@ -1,5 +1,6 @@
 //! One round of corrections for one version of a rule.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -10,13 +11,13 @@ use citypro_model::link::Definitions;
 use citypro_model::position::split_origin;
 use citypro_model::result::RuleVersion;
 
-use super::compare::{Change, compare};
+use super::compare::{Change, compare, keep_what_late_rows_explain};
 use super::recompute::{Recomputation, Recomputed};
 use super::{Span, queue, span};
-use crate::alerts::{self, StoredOutcome};
+use crate::registry::tables;
 use crate::registry::versions::{self, Ending, Version};
 use crate::replay::{self, Input, Replay};
-use crate::{Core, repository};
+use crate::{Core, alerts, repository};
 
 /// A job with the same mark as the last, and no new span, would find nothing new.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -42,6 +43,8 @@ struct Rule {
     given_before: i64,
     /// The latest event time of the rows that retention has removed.
     expired_until: Option<i64>,
+    /// The rows or tables at hand may differ from those that the live pass read, and not only by late rows.
+    is_history_altered: bool,
 }
 
 impl Job {
@@ -58,6 +61,7 @@ impl Job {
             _ => replay::stored_positions(&mut connection, &version.feeds).await?,
         };
         let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
+        let erasures = core.tombstones(&mut connection, None).await?;
         drop(connection);
 
         let (own, known) = (version.clone(), definitions.clone());
@@ -76,7 +80,10 @@ impl Job {
         // A rule with no state has nothing more to give for the rows that it has passed.
         let given_before = if plan.is_stateless() { i64::MAX } else { dependence.given_before(watermark) };
         let spans = span::coalesce(spans, dependence, &version.own_times());
-        let rule = Rule { plan, dependence, definitions, inputs, given_before, expired_until };
+        let is_history_altered = erasures.iter().any(|erasure| version.feeds.contains(&erasure.feed))
+            || plan.tables().iter().any(|table| tables::may_have_lost_versions(&definitions.tables[table]))
+            || (expired_until.is_some() && dependence.back.is_none());
+        let rule = Rule { plan, dependence, definitions, inputs, given_before, expired_until, is_history_altered };
         Ok(Self { version, span_ids, spans, rule: Some(rule) })
     }
 
@@ -147,7 +154,8 @@ impl Job {
             results: results.clone(),
             state_budget: self.version.settings.state_budget(),
             // With no bound, only the states themselves can show that the rows no longer matter.
-            missed: rule.dependence.back.is_none().then(|| span.clone()),
+            missed: (rule.dependence.back.is_none() || (rule.is_history_altered && span.is_only_late))
+                .then(|| span.clone()),
         };
         let running = core.corrector.for_corrections.run(recomputation.run(core.clone()));
         let Some(Recomputed { results: mut found, live_ids, has_converged }) = running.await?? else {
@@ -158,22 +166,25 @@ impl Job {
         stored.retain(|result| result.evidence.iter().all(|row| rule.has_stored(row)));
 
         let mut has_lost_some = false;
-        if let Some(expired_until) = rule.expired_until {
-            if rule.dependence.back.is_some() {
-                let inexact_until = *rule.dependence.results_of(&(i64::MIN..=expired_until)).end();
-                stored.retain(|result| result.time > inexact_until);
-                found.retain(|result| result.time > inexact_until || rule.dependence.is_monotonic);
-                has_lost_some = *results.start() <= inexact_until && !rule.dependence.is_monotonic;
-            } else if live_ids.iter().any(|id| stored.iter().all(|result| result.id != *id)) {
-                // What is left of the history does not give what the live pass gave, so it lacks rows that mattered.
-                return Ok(Err(EXPIRED));
-            }
+        if let Some(expired_until) = rule.expired_until.filter(|_| rule.dependence.back.is_some()) {
+            let inexact_until = *rule.dependence.results_of(&(i64::MIN..=expired_until)).end();
+            stored.retain(|result| result.time > inexact_until);
+            found.retain(|result| result.time > inexact_until || rule.dependence.is_monotonic);
+            has_lost_some = *results.start() <= inexact_until && !rule.dependence.is_monotonic;
+        }
+        let has_lost_its_past = rule.expired_until.is_some() && rule.dependence.back.is_none();
+        if has_lost_its_past
+            && span.is_only_late
+            && !live_ids.is_subset(&HashSet::from_iter(stored.iter().map(|own| own.id.clone())))
+        {
+            // What is left of the history does not give what the live pass gave, so it lacks rows that mattered.
+            return Ok(Err(EXPIRED));
         }
         let mut changes = compare(&rule.plan.identity(), &stored, found);
-        if rule.expired_until.is_some() && rule.dependence.back.is_none() {
-            let is_explained =
-                |StoredOutcome { id, is_corrected, .. }: &StoredOutcome| *is_corrected || live_ids.contains(id);
-            changes.retain(|change| !matches!(change, Change::Withdraw(result) if !is_explained(result)));
+        if rule.is_history_altered && span.is_only_late {
+            keep_what_late_rows_explain(&mut changes, &live_ids);
+        } else if has_lost_its_past {
+            changes.retain(|change| matches!(change, Change::Raise(_)));
         }
         let has_withdrawn = changes.iter().any(|change| matches!(change, Change::Withdraw(_)));
         alerts::correct(core, &self.version, span.came_at, changes).await?;

@@ -34,6 +34,8 @@ use crate::Core;
 const POLL: Duration = Duration::from_millis(500);
 /// A job that would read more rows than this goes in a lane of its own, and holds up no small one.
 const MOST_ROWS_OF_SMALL_JOB: u64 = 2_000_000;
+/// So does one that only follows up a span, if the last took longer than this. Such spans can stay for good.
+const LONGEST_SMALL_FOLLOW_UP: Duration = Duration::from_millis(500);
 /// A lane rests this many times as long as it has worked, so a steady trickle of late rows takes a fifth of its time.
 const REST_PER_WORK: u32 = 4;
 /// What a lane may work ahead of its rest, after a quiet spell.
@@ -54,7 +56,7 @@ pub struct Corrector {
 #[derive(Clone)]
 enum Attempt {
     Running,
-    Ended { at: Instant, mark: Option<Mark>, has_failed: bool },
+    Ended { at: Instant, mark: Option<Mark>, has_failed: bool, was_long: bool },
 }
 
 impl Default for Corrector {
@@ -78,12 +80,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Pace(Instant);
 
 impl Pace {
-    async fn spend<T>(&mut self, work: impl Future<Output = T>) -> T {
+    async fn spend<T>(&mut self, work: impl Future<Output = T>) -> (T, Duration) {
         sleep_until(self.0.checked_sub(BURST * REST_PER_WORK).unwrap_or(self.0)).await;
         let began = Instant::now();
         let outcome = work.await;
         self.0 = self.0.max(began) + began.elapsed() * (1 + REST_PER_WORK);
-        outcome
+        (outcome, began.elapsed())
     }
 }
 
@@ -104,8 +106,8 @@ pub async fn keep_correcting(core: &Arc<Core>) {
         let mut pace = Pace(Instant::now());
         // It holds at most one for each version. The job is made anew, with the spans that have come while it waited.
         while let Some(rule) = waiting.recv().await {
-            pace.spend(async { note_end(core, &rule, async { Job::load(core, &rule).await?.run(core).await }.await) })
-                .await;
+            let (outcome, took) = pace.spend(async { Job::load(core, &rule).await?.run(core).await }).await;
+            note_end(core, &rule, outcome, took);
         }
     };
     tokio::join!(small_lane, large_lane, filling::keep_filling(core));
@@ -122,28 +124,29 @@ async fn take_up_spans(
     lock(&core.corrector.attempts).retain(|rule, _| pending.iter().any(|own| own.rule == *rule));
 
     for queue::Pending { rule, has_news, .. } in pending {
-        let last_mark = match lock(&core.corrector.attempts).get(&rule).cloned() {
+        let (last_mark, is_long) = match lock(&core.corrector.attempts).get(&rule).cloned() {
             Some(Attempt::Running) => continue,
             Some(Attempt::Ended { at, has_failed, .. })
                 if (has_failed || !has_news) && at.elapsed() < FOLLOW_UP_EVERY =>
             {
                 continue;
             }
-            Some(Attempt::Ended { mark, .. }) => mark.filter(|_| !has_news),
-            None => None,
+            Some(Attempt::Ended { mark, was_long, .. }) if !has_news => (mark, was_long),
+            _ => (None, false),
         };
         let work = async {
             let job = Job::load(core, &rule).await?;
             if Some(job.mark()) == last_mark {
                 return Ok(Some(job.mark()));
             }
-            if job.count_rows(core).await? > MOST_ROWS_OF_SMALL_JOB {
+            if is_long || job.count_rows(core).await? > MOST_ROWS_OF_SMALL_JOB {
                 return Ok(None);
             }
             job.run(core).await.map(Some)
         };
-        match pace.spend(work).await.transpose() {
-            Some(outcome) => note_end(core, &rule, outcome),
+        let (outcome, took) = pace.spend(work).await;
+        match outcome.transpose() {
+            Some(outcome) => note_end(core, &rule, outcome, took),
             None => {
                 lock(&core.corrector.attempts).insert(rule.clone(), Attempt::Running);
                 large_jobs.send(rule)?;
@@ -154,9 +157,14 @@ async fn take_up_spans(
 }
 
 /// One rule's failure holds up no other. Its spans stay, so it shows as waiting, and is tried again.
-fn note_end(core: &Core, rule: &RuleVersion, outcome: anyhow::Result<Mark>) {
-    let ended =
-        Attempt::Ended { at: Instant::now(), has_failed: outcome.is_err(), mark: outcome.as_ref().ok().cloned() };
+fn note_end(core: &Core, rule: &RuleVersion, outcome: anyhow::Result<Mark>, took: Duration) {
+    let was_long = took > LONGEST_SMALL_FOLLOW_UP;
+    let ended = Attempt::Ended {
+        at: Instant::now(),
+        has_failed: outcome.is_err(),
+        was_long,
+        mark: outcome.as_ref().ok().cloned(),
+    };
     let earlier = lock(&core.corrector.attempts).insert(rule.clone(), ended);
     if let (Err(error), false) = (outcome, matches!(earlier, Some(Attempt::Ended { has_failed: true, .. }))) {
         tracing::warn!("correcting the alerts of rule {rule}: {error:#}; it will be tried again");

@@ -104,7 +104,12 @@ async fn admit(
             Gap::Late { times, came_at } => spans.push(Span::of_late_rows(times.clone(), *came_at)),
             Gap::Lost { times } => spans.push(Span::of_lost_rows(times.clone())),
             Gap::Received { feed, since } => {
-                spans.extend(repository::times_received_since(connection, feed, *since).await?.map(Span::of_lost_rows));
+                spans.extend(
+                    repository::times_received_since(connection, feed, *since)
+                        .await?
+                        .into_iter()
+                        .map(Span::of_lost_rows),
+                );
                 // A revision is timed by its receipt, and of rows that stay at their agency no more is known.
                 let has_revisions =
                     feeds::contract(connection, feed).await?.is_some_and(|own| own.on_repeat == OnRepeat::Update);
@@ -124,7 +129,11 @@ async fn admit(
     // A row that comes now may bear on results of before an edit. Those are for the version that then stood, unless
     // that took each row by itself.
     for version in Version::load_up_to(connection, rule).await? {
-        let Some(outline) = version.outline.as_ref().filter(|own| version.rule == *rule || !own.is_stateless) else {
+        let Some(outline) = version
+            .outline
+            .as_ref()
+            .filter(|own| version.rule == *rule || (!own.is_stateless && version.ending.is_some()))
+        else {
             continue;
         };
         for span in spans.iter().filter(|span| !span.results(outline.dependence, &version.own_times()).is_empty()) {

@@ -90,8 +90,10 @@ impl Recomputation {
         }
         // The states say nothing of rows that lie beyond what was read.
         let has_converged = match &self.missed {
-            Some(span) => span.rows.end() <= self.results.end() && player.engine.have_same_state(WHOLE, AS_LIVE)?,
-            None => false,
+            Some(span) if self.plan.dependence().back.is_none() => {
+                span.rows.end() <= self.results.end() && player.engine.have_same_state(WHOLE, AS_LIVE)?
+            }
+            _ => false,
         };
         Ok(Some(Recomputed { results: found, live_ids, has_converged }))
     }

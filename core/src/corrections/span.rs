@@ -14,6 +14,8 @@ pub struct Span {
     pub rows: RangeInclusive<i64>,
     /// Any of them may have been missed, and not only those that are marked late.
     pub is_lost: bool,
+    /// Nothing else is wrong with their results but that the rows which are marked late had no part in them.
+    pub is_only_late: bool,
     /// Results from before this time are right.
     pub corrected_before: i64,
     /// Their feed's time when late rows came, which tells news from history.
@@ -22,11 +24,11 @@ pub struct Span {
 
 impl Span {
     pub fn of_lost_rows(rows: RangeInclusive<i64>) -> Self {
-        Self { rows, is_lost: true, corrected_before: i64::MIN, came_at: None }
+        Self { rows, is_lost: true, is_only_late: false, corrected_before: i64::MIN, came_at: None }
     }
 
     pub fn of_late_rows(rows: RangeInclusive<i64>, came_at: i64) -> Self {
-        Self { is_lost: false, came_at: Some(came_at), ..Self::of_lost_rows(rows) }
+        Self { is_lost: false, is_only_late: true, came_at: Some(came_at), ..Self::of_lost_rows(rows) }
     }
 
     /// For results that nobody has given, though no row was missed.
@@ -45,6 +47,7 @@ impl Span {
         Self {
             rows: *self.rows.start().min(other.rows.start())..=*self.rows.end().max(other.rows.end()),
             is_lost: self.is_lost || other.is_lost,
+            is_only_late: self.is_only_late && other.is_only_late,
             corrected_before: first_result(self).min(first_result(other)),
             came_at: self.came_at.max(other.came_at),
         }

@@ -4,6 +4,7 @@ pub mod agencies;
 mod approvals;
 mod authoring;
 mod authority;
+pub mod awaited;
 pub mod edges;
 pub mod feeds;
 mod planning;

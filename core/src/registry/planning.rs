@@ -17,6 +17,7 @@ use super::takeover;
 use super::versions::{Outline, Version};
 use crate::Core;
 use crate::alerts::title;
+use crate::corrections::{self, Span};
 use crate::error::{ApiError, ApiResult};
 use crate::replay::{self, Positions};
 
@@ -96,7 +97,9 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
                 }
                 None => takeover::slowest_watermark(&start, &definitions),
             };
-            takes_over_at = Some(time).filter(|_| is_stored && !planned.outline.is_stateless);
+            // Between two rules with no state, the rows themselves say which is whose.
+            let had_state = old.outline.as_ref().is_some_and(|outline| !outline.is_stateless) && can_be_finished;
+            takes_over_at = Some(time).filter(|_| is_stored && (had_state || !planned.outline.is_stateless));
         }
         // Whoever may see an alert must be granted the feeds of every result in it.
         let gathers_as =
@@ -120,9 +123,19 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
             .bind(json::to_text(&planned.outline)?)
             .bind(gathers_as)
             .bind(takes_over_at)
-            .bind(takes_over_at.map(|_| json::to_text(&Fill::Pending)).transpose()?)
+            .bind(
+                takes_over_at
+                    .filter(|_| !planned.outline.is_stateless)
+                    .map(|_| json::to_text(&Fill::Pending))
+                    .transpose()?,
+            )
             .execute(&mut *connection)
             .await?;
+        if let Some(time) = takes_over_at.filter(|_| planned.outline.is_stateless) {
+            // These are the rows that the old version was still holding.
+            corrections::ask(connection, &rule_version(id.clone(), version + 1), &Span::of_results(time..=i64::MAX))
+                .await?;
+        }
         sqlx::query("UPDATE rules SET version = $2 WHERE id = $1")
             .bind(&id)
             .bind(version + 1)

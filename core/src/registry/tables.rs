@@ -70,6 +70,11 @@ async fn put_from(change: &mut Change<'_>, name: &str, rows: &RecordBatch, appli
     change.record("set table", name).await
 }
 
+/// Whether a row may have seen a version of the table that is earlier than any of these.
+pub fn may_have_lost_versions(versions: &[TableVersion]) -> bool {
+    versions.first().is_some_and(|first| first.applies_from < time::now().saturating_sub(OLD_VERSIONS_KEPT))
+}
+
 /// A rule is planned for all of a table's versions at once. One whose types have changed on purpose is dropped.
 async fn give_columns_of(connection: &mut AnyConnection, name: &str, newest: &RecordBatch) -> anyhow::Result<()> {
     let query = sqlx::query_as("SELECT applies_from, content FROM reference_tables WHERE name = $1").bind(name);

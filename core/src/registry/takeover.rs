@@ -27,11 +27,9 @@ pub async fn end(
     } else {
         let end = end_time(connection, old, old_outline, slowest_watermark(&stored, definitions)).await?;
         // Under a shorter deadline, what the old version was still waiting for is overdue at once.
-        let shortened = old_outline
-            .dependence
-            .back
-            .zip(new_outline.dependence.back)
-            .map_or(0, |(old, new)| old.saturating_sub(new));
+        let spans = old_outline.dependence.back.zip(new_outline.dependence.back);
+        let spans = spans.filter(|_| old_outline.has_deadline && new_outline.has_deadline);
+        let shortened = spans.map_or(0, |(old, new)| old.saturating_sub(new));
         (Ending::Time(end), if end == i64::MAX { end } else { end.saturating_sub(shortened.max(0)) })
     };
     let update = sqlx::query("UPDATE rule_versions SET ending = $3, fill = $4 WHERE rule = $1 AND version = $2");
@@ -55,8 +53,18 @@ pub async fn end(
 
 /// No earlier than the old version has been seen to come, so that the new one does not judge the past again.
 async fn end_time(connection: &mut AnyConnection, old: &Version, outline: &Outline, stored: i64) -> sqlx::Result<i64> {
+    // A feed that has never moved its watermark must not have the next version go back past the rule's start.
+    let first_time = || {
+        old.start
+            .values()
+            .flat_map(|feed| feed.edges.values())
+            .map(|edge| edge.watermark)
+            .filter(|time| *time != i64::MAX)
+            .max()
+            .unwrap_or(i64::MIN)
+    };
     let watermark = stored.max(old.watermark.unwrap_or(i64::MIN));
-    let end = outline.dependence.given_before(watermark).max(old.takes_over_at.unwrap_or(i64::MIN));
+    let end = outline.dependence.given_before(watermark).max(old.takes_over_at.unwrap_or_else(first_time));
     if outline.dependence.is_monotonic {
         return Ok(end);
     }

@@ -28,11 +28,17 @@ pub struct Outline {
     pub dependence: Dependence,
     pub identity: Identity,
     pub is_stateless: bool,
+    pub has_deadline: bool,
 }
 
 impl Outline {
     pub fn of(plan: &Plan) -> Self {
-        Self { dependence: plan.dependence(), identity: plan.identity(), is_stateless: plan.is_stateless() }
+        Self {
+            dependence: plan.dependence(),
+            identity: plan.identity(),
+            is_stateless: plan.is_stateless(),
+            has_deadline: plan.has_deadline(),
+        }
     }
 }
 
@@ -63,14 +69,15 @@ pub struct Version {
     pub ending: Option<Ending>,
     /// Its rule has not been deleted.
     pub is_live: bool,
-    /// These two are as of its last progress.
+    /// These three are as of its last progress.
     pub watermark: Option<i64>,
+    pub newest: Option<i64>,
     pub positions: Option<Positions>,
 }
 
 const SELECT: &str =
     "SELECT r.id, r.name, r.live_name, r.settings, v.version, v.feeds, v.start, v.outline, v.gathers_as,
-        v.takes_over_at, v.ending, v.watermark, v.positions,
+        v.takes_over_at, v.ending, v.watermark, v.newest, v.positions,
         (SELECT MIN(created_at) FROM rule_versions WHERE rule = r.id) AS created_at
     FROM rules r JOIN rule_versions v ON v.rule = r.id";
 
@@ -90,6 +97,7 @@ impl Version {
             ending: json::from_nullable(row.try_get("ending")?)?,
             is_live: row.try_get::<Option<String>, _>("live_name")?.is_some(),
             watermark: row.try_get("watermark")?,
+            newest: row.try_get("newest")?,
             positions: json::from_nullable(row.try_get("positions")?)?,
         })
     }
@@ -139,14 +147,18 @@ pub async fn record_progress(connection: &mut AnyConnection, progress: &RuleProg
     let (pending, done) = (json::to_text(&Fill::Pending)?, json::to_text(&Fill::Done(None))?);
     let fill_kept_from = time::now().saturating_sub(FILL_KEPT);
     let sql = format!(
-        "WITH told (rule, version, watermark, positions) AS (VALUES {{rows}})
-         UPDATE rule_versions AS v SET watermark = told.watermark, positions = told.positions,
+        "WITH told (rule, version, watermark, newest, positions) AS (VALUES {{rows}})
+         UPDATE rule_versions AS v SET watermark = told.watermark, newest = told.newest, positions = told.positions,
              fill = CASE WHEN v.watermark IS NOT NULL AND v.created_at < {fill_kept_from} AND v.fill <> '{pending}'
                     THEN '{done}' ELSE v.fill END
          FROM told WHERE v.rule = told.rule AND v.version = told.version AND v.ending IS NULL"
     );
-    bulk::execute(connection, &sql, 4, &progress.rules, |row, rule| {
-        row.bind(storable(&rule.id)).bind(i64::from(rule.version)).bind(progress.watermark).bind(&positions)
+    bulk::execute(connection, &sql, 5, &progress.rules, |row, rule| {
+        row.bind(storable(&rule.id))
+            .bind(i64::from(rule.version))
+            .bind(progress.watermark)
+            .bind(progress.newest)
+            .bind(&positions)
     })
     .await
 }

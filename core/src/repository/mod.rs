@@ -77,17 +77,16 @@ pub async fn file_extents(
     Ok(files.map(|(first, last, rows)| FileExtent { times: first..=last, rows: rows.cast_unsigned() }).collect())
 }
 
-/// A span that holds the event time of every stored row that was received at `since` or later.
+/// Spans that hold the event time of every stored row that was received at `since` or later, at most one for each day.
 pub async fn times_received_since(
     connection: &mut AnyConnection,
     feed: &str,
     since: i64,
-) -> sqlx::Result<Option<RangeInclusive<i64>>> {
+) -> sqlx::Result<Vec<RangeInclusive<i64>>> {
     let sql = "SELECT MIN(earliest), MAX(latest) FROM event_files
-               WHERE feed = $1 AND retired_at IS NULL AND COALESCE(last_received, first_received) >= $2";
-    let (first, last): (Option<i64>, Option<i64>) =
-        sqlx::query_as(sql).bind(feed).bind(since).fetch_one(connection).await?;
-    Ok(first.zip(last).map(|(first, last)| first..=last))
+               WHERE feed = $1 AND retired_at IS NULL AND COALESCE(last_received, first_received) >= $2 GROUP BY day";
+    let days: Vec<(i64, i64)> = sqlx::query_as(sql).bind(feed).bind(since).fetch_all(connection).await?;
+    Ok(days.into_iter().map(|(first, last)| first..=last).collect())
 }
 
 /// The latest event time of the rows that retention has removed from these feeds.

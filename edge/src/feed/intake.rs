@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::judge::{Judge, event_times, revision_hashes, version_seen};
 use super::ledger::{Account, Entry, KnownKey, Ledger};
 use super::refused::RefusedRows;
-use super::timing::{Arrival, Timing};
+use super::timing::{Arrival, BACKLOG_GRACE, Timing};
 use crate::clock::{Clock, Reading};
 use crate::delivery::{Delivery, NotSaved, Receipt, SenderProgress};
 use crate::shape::Shaper;
@@ -174,7 +174,7 @@ impl Intake {
     }
 
     /// Moves time for a source that has given all that it had at `as_of`.
-    pub fn follow_clock(&mut self, as_of: i64) -> anyhow::Result<()> {
+    pub fn follow_clock(&mut self, as_of: i64, is_awaited: bool) -> anyhow::Result<()> {
         self.drained_at = Some(as_of.min(self.clock.now()));
         self.with_books(|intake, books| {
             let reading = intake.read_clock(&mut books.account);
@@ -182,7 +182,9 @@ impl Intake {
             let as_of = as_of.min(reading.now);
             let Account { timing, watermark, clock, .. } = &books.account;
             let open_for = intake.clock.machine().monotonic() - intake.opened_at;
-            let reached = timing.watermark_at(&intake.contract, as_of, open_for).unwrap_or(i64::MIN).max(*watermark);
+            // Once the clock has moved it, history is late whatever it does.
+            let is_needed = (is_awaited || *watermark != i64::MIN) && open_for >= BACKLOG_GRACE;
+            let reached = timing.watermark_at(&intake.contract, as_of, is_needed).unwrap_or(i64::MIN).max(*watermark);
             let has_revisions_to_time =
                 intake.contract.on_repeat == OnRepeat::Update && as_of >= clock.saturating_add(LEAST_CLOCK_MOVE);
             let has_moved = reached.saturating_sub(*watermark) >= LEAST_CLOCK_MOVE || has_revisions_to_time;

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -62,6 +62,8 @@ pub struct Feed {
     condition: watch::Sender<Condition>,
     recent: Mutex<Recent>,
     hurry: Notify,
+    /// A rule has live rows of another feed, or another edge, that wait for this one's watermark.
+    is_awaited: AtomicBool,
     is_trial: bool,
     cipher: Cipher,
     /// Outlives a sort that ran out of memory, so that the next takes fewer rows at a time.
@@ -141,6 +143,7 @@ impl Feed {
             condition: watch::Sender::default(),
             recent: Mutex::default(),
             hurry: Notify::new(),
+            is_awaited: AtomicBool::new(false),
             is_trial: false,
         })
     }
@@ -231,7 +234,8 @@ impl Feed {
 
     /// Says that the source is connected, and has delivered all that it had at `as_of`.
     pub async fn caught_up(self: &Arc<Self>, as_of: i64) -> anyhow::Result<()> {
-        self.with_intake(move |intake| intake.follow_clock(as_of)).await?;
+        let is_awaited = self.is_awaited.load(Ordering::Relaxed);
+        self.with_intake(move |intake| intake.follow_clock(as_of, is_awaited)).await?;
         self.set_problem(Problem::SourceFailed, None);
         self.condition.send_if_modified(|condition| !std::mem::replace(&mut condition.has_caught_up, true));
         Ok(())
@@ -255,6 +259,10 @@ impl Feed {
             Some(text) => condition.problems.insert(kind, text).is_none(),
             None => condition.problems.remove(&kind).is_some(),
         });
+    }
+
+    pub fn set_awaited(&self, is_awaited: bool) {
+        self.is_awaited.store(is_awaited, Ordering::Relaxed);
     }
 
     pub fn set_retained_bytes(&self, bytes: u64) {

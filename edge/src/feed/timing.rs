@@ -114,13 +114,13 @@ impl Timing {
         now.saturating_sub(time) > usual.saturating_add(coarseness(contract))
     }
 
-    /// The watermark of a feed whose source had nothing more at `as_of`, if the clock is to move it. `open_for` is the
-    /// time since the edge started.
-    pub fn watermark_at(&self, contract: &Contract, as_of: i64, open_for: i64) -> Option<i64> {
+    /// The watermark of a feed whose source had nothing more at `as_of`, if the clock is to move it. One that has had no
+    /// row on time follows the clock only if that `is_needed`.
+    pub fn watermark_at(&self, contract: &Contract, as_of: i64, is_needed: bool) -> Option<i64> {
         let follows = match (contract.progress, self.front) {
             (Progress::Data, _) => false,
             (Progress::Clock, _) => true,
-            (Progress::Auto, None) => open_for >= BACKLOG_GRACE,
+            (Progress::Auto, None) => is_needed,
             (Progress::Auto, Some(front)) => {
                 front.delay(coarseness(contract)) <= MOST_LATENESS
                     || (self.has_been_live && as_of.saturating_sub(front.received_at) >= BACKLOG_ENDS_AFTER)

@@ -60,6 +60,15 @@ impl Plan {
         let is_monotonic = self.root.walk_streams().iter().all(|node| node.step.is_monotonic());
         Dependence { is_monotonic, ..dependence(&self.root) }
     }
+
+    /// Whether it gives a result for a row whose partner has not come in time.
+    pub fn has_deadline(&self) -> bool {
+        let reports_absence = |kind: &JoinKind| matches!(kind, JoinKind::Left | JoinKind::Anti);
+        self.root
+            .walk_streams()
+            .iter()
+            .any(|node| matches!(&node.step, Step::Join(join) if reports_absence(&join.matching.kind)))
+    }
 }
 
 fn dependence(node: &Node) -> Dependence {
