@@ -79,7 +79,7 @@ pub fn compare(identity: &Identity, stored: &[StoredOutcome], found: Vec<RuleRes
 
     let differs = |(old, new): &(&StoredOutcome, RuleResult)| {
         let is_same = (old.time, &old.data, &old.evidence) == (new.time, &new.data, &new.evidence);
-        !old.is_emptied && !(is_same && old.is_settled())
+        !(old.is_emptied || (is_same && old.is_settled()))
     };
     let gone = stored.iter().filter(|own| unmatched.contains_key(&*own.id) && !own.is_emptied && !own.is_withdrawn());
     new.sort_by_key(|result| result.time);
