@@ -94,6 +94,11 @@ impl Job {
         })
     }
 
+    /// Whether no watermark is sure to take the live pass beyond its spans.
+    pub fn may_stay_for_good(&self) -> bool {
+        self.rule.as_ref().is_some_and(|rule| rule.dependence.back.is_none() || rule.dependence.ahead.is_none())
+    }
+
     pub async fn count_rows(&self, core: &Core) -> sqlx::Result<u64> {
         let Some(rule) = &self.rule else { return Ok(0) };
         let mut rows = 0;

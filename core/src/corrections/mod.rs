@@ -23,7 +23,7 @@ use citypro_broker::retry::Backoff;
 use citypro_model::result::RuleVersion;
 use citypro_sql::Turns;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 pub use self::compare::Change;
 use self::job::{Job, Mark};
@@ -34,12 +34,12 @@ use crate::Core;
 const POLL: Duration = Duration::from_millis(500);
 /// A job that would read more rows than this goes in a lane of its own, and holds up no small one.
 const MOST_ROWS_OF_SMALL_JOB: u64 = 2_000_000;
-/// So does one that only follows up a span, if the last took longer than this. Such spans can stay for good.
+/// So does one that only follows up a span which may stay for good, if the last took longer than this.
 const LONGEST_SMALL_FOLLOW_UP: Duration = Duration::from_millis(500);
 /// A lane rests this many times as long as it has worked, so a steady trickle of late rows takes a fifth of its time.
 const REST_PER_WORK: u32 = 4;
-/// What a lane may work ahead of its rest, after a quiet spell.
-const BURST: Duration = Duration::from_secs(10);
+/// But small jobs wait no longer than this, however busy the machine is, since alerts wait with them.
+const LONGEST_SMALL_REST: Duration = Duration::from_secs(8);
 /// How often a span is followed up while the live pass is still within it, and no new one has come.
 const FOLLOW_UP_EVERY: Duration = Duration::from_secs(5);
 
@@ -55,8 +55,17 @@ pub struct Corrector {
 
 #[derive(Clone)]
 enum Attempt {
+    /// For the lane of large jobs. A new span takes a mere follow-up back from there.
+    Queued {
+        is_follow_up: bool,
+    },
     Running,
-    Ended { at: Instant, mark: Option<Mark>, has_failed: bool, was_long: bool },
+    Ended {
+        at: Instant,
+        mark: Option<Mark>,
+        has_failed: bool,
+        was_long: bool,
+    },
 }
 
 impl Default for Corrector {
@@ -76,48 +85,37 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Bounds the share of its time that a lane works.
-struct Pace(Instant);
-
-impl Pace {
-    async fn spend<T>(&mut self, work: impl Future<Output = T>) -> (T, Duration) {
-        sleep_until(self.0.checked_sub(BURST * REST_PER_WORK).unwrap_or(self.0)).await;
-        let began = Instant::now();
-        let outcome = work.await;
-        self.0 = self.0.max(began) + began.elapsed() * (1 + REST_PER_WORK);
-        (outcome, began.elapsed())
-    }
-}
-
 pub async fn keep_correcting(core: &Arc<Core>) {
     // Another core may have had its turn meanwhile.
     lock(&core.corrector.attempts).clear();
     let (large_jobs, mut waiting) = mpsc::unbounded_channel();
     let small_lane = async {
-        let (mut backoff, mut pace) = (Backoff::new("correcting alerts"), Pace(Instant::now()));
+        let mut backoff = Backoff::new("correcting alerts");
         loop {
-            match take_up_spans(core, &mut pace, &large_jobs).await {
-                Ok(()) => sleep(POLL).await,
+            let began = Instant::now();
+            match take_up_spans(core, &large_jobs).await {
+                Ok(()) => sleep((began.elapsed() * REST_PER_WORK).clamp(POLL, LONGEST_SMALL_REST)).await,
                 Err(error) => backoff.after(error).await,
             }
         }
     };
     let large_lane = async {
-        let mut pace = Pace(Instant::now());
-        // It holds at most one for each version. The job is made anew, with the spans that have come while it waited.
+        // The job is made anew, with the spans that have come while it waited.
         while let Some(rule) = waiting.recv().await {
-            let (outcome, took) = pace.spend(async { Job::load(core, &rule).await?.run(core).await }).await;
-            note_end(core, &rule, outcome, took);
+            match lock(&core.corrector.attempts).get_mut(&rule) {
+                Some(attempt @ Attempt::Queued { .. }) => *attempt = Attempt::Running,
+                _ => continue,
+            }
+            let began = Instant::now();
+            let outcome = async { Job::load(core, &rule).await?.run(core).await }.await;
+            note_end(core, &rule, outcome, began.elapsed());
+            sleep(began.elapsed() * REST_PER_WORK).await;
         }
     };
     tokio::join!(small_lane, large_lane, filling::keep_filling(core));
 }
 
-async fn take_up_spans(
-    core: &Arc<Core>,
-    pace: &mut Pace,
-    large_jobs: &mpsc::UnboundedSender<RuleVersion>,
-) -> anyhow::Result<()> {
+async fn take_up_spans(core: &Arc<Core>, large_jobs: &mpsc::UnboundedSender<RuleVersion>) -> anyhow::Result<()> {
     queue::admit_gaps(core).await?;
     let pending = queue::pending(&mut *core.store.pool().acquire().await?).await?;
     *lock(&core.corrector.awaited_feeds) = pending.iter().flat_map(|own| own.feeds.clone()).collect();
@@ -125,7 +123,8 @@ async fn take_up_spans(
 
     for queue::Pending { rule, has_news, .. } in pending {
         let (last_mark, is_long) = match lock(&core.corrector.attempts).get(&rule).cloned() {
-            Some(Attempt::Running) => continue,
+            Some(Attempt::Running | Attempt::Queued { is_follow_up: false }) => continue,
+            Some(Attempt::Queued { .. }) if !has_news => continue,
             Some(Attempt::Ended { at, has_failed, .. })
                 if (has_failed || !has_news) && at.elapsed() < FOLLOW_UP_EVERY =>
             {
@@ -134,21 +133,22 @@ async fn take_up_spans(
             Some(Attempt::Ended { mark, was_long, .. }) if !has_news => (mark, was_long),
             _ => (None, false),
         };
+        let began = Instant::now();
+        lock(&core.corrector.attempts).insert(rule.clone(), Attempt::Running);
         let work = async {
             let job = Job::load(core, &rule).await?;
             if Some(job.mark()) == last_mark {
                 return Ok(Some(job.mark()));
             }
-            if is_long || job.count_rows(core).await? > MOST_ROWS_OF_SMALL_JOB {
+            if (is_long && job.may_stay_for_good()) || job.count_rows(core).await? > MOST_ROWS_OF_SMALL_JOB {
                 return Ok(None);
             }
             job.run(core).await.map(Some)
         };
-        let (outcome, took) = pace.spend(work).await;
-        match outcome.transpose() {
-            Some(outcome) => note_end(core, &rule, outcome, took),
+        match work.await.transpose() {
+            Some(outcome) => note_end(core, &rule, outcome, began.elapsed()),
             None => {
-                lock(&core.corrector.attempts).insert(rule.clone(), Attempt::Running);
+                lock(&core.corrector.attempts).insert(rule.clone(), Attempt::Queued { is_follow_up: !has_news });
                 large_jobs.send(rule)?;
             }
         }
