@@ -8,9 +8,14 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} does not answer" }
       - alert: CityProRowsLost
-        expr: increase(citypro_core_missing_rows_total[15m]) > 0
+        expr: increase(citypro_core_missing_rows_total[15m]) > increase(citypro_core_recovered_rows_total[15m])
+        for: 1m
         labels: { severity: critical }
         annotations: { summary: "Rows of {{ $labels.feed }} were accepted by an edge, and never came" }
+      - alert: CityProFailing
+        expr: citypro_core_faults{kind!="rows_missing"} > 0
+        labels: { severity: critical }
+        annotations: { summary: "The core reports {{ $labels.kind }}; see the platform's alerts" }
       - alert: CityProNoCoordinator
         expr: sum(citypro_cep_coordinator) == 0
         for: 2m

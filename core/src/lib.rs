@@ -11,6 +11,7 @@ mod cluster;
 mod corrections;
 mod erasure;
 mod error;
+mod faults;
 mod federation;
 mod http;
 mod identity;
@@ -25,13 +26,14 @@ mod registry;
 mod replay;
 mod repository;
 mod retention;
+mod topic_retention;
 mod topics;
 
 use std::sync::{Arc, OnceLock};
 
-use citypro_broker::Broker;
 use citypro_broker::gate::Gate;
 use citypro_broker::signing::SigningKey;
+use citypro_broker::{Broker, Topic};
 use citypro_model::metrics::Sample;
 use citypro_store::{Store, keys};
 use object_store::ObjectStore;
@@ -44,6 +46,7 @@ pub use crate::audit::{
 pub use crate::city::{City, CityFeed, CityOffers, CityTable, MapLayer};
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::error::ApiError;
+pub use crate::faults::{Fault, FaultKind, standing_faults};
 pub use crate::http::{Asset, router};
 pub use crate::identity::OpenIdProvider;
 pub use crate::notifications::{Mailer, Outlets};
@@ -69,6 +72,7 @@ pub struct Core {
     looks: audit::RecentLooks,
     queries: query::Limits,
     corrector: corrections::Corrector,
+    failed_writes: repository::FailedWrites,
     /// These only spare a wait. Another core's changes are found by polling.
     alerts_changed: watch::Sender<()>,
     registry_changed: watch::Sender<()>,
@@ -100,6 +104,7 @@ impl Core {
             looks: audit::RecentLooks::default(),
             queries: query::Limits::default(),
             corrector: corrections::Corrector::default(),
+            failed_writes: repository::FailedWrites::default(),
             alerts_changed: watch::Sender::default(),
             registry_changed: watch::Sender::default(),
             store,
@@ -109,6 +114,7 @@ impl Core {
             stop,
         };
         topics::check_broker(&core.store, core.broker.is_kafka()).await?;
+        topics::skip_read_offsets(&core.store, &*core.broker).await?;
         repository::check_files(&core).await?;
         registry::outline_migrated_versions(&core).await?;
         core.apply_city().await?;
@@ -136,30 +142,40 @@ impl Core {
     }
 
     pub async fn is_ready(&self) -> bool {
-        self.store.is_reachable().await
+        !self.failed_writes.has_outage() && self.store.is_reachable().await
     }
 
     pub async fn metrics(&self) -> Vec<Sample> {
-        let feeds = registry::feeds::describe(&self.store).await.unwrap_or_default();
-        let of_feeds = feeds.iter().flat_map(|feed| {
-            let samples = [
-                Sample::new("citypro_core_stored_rows", "Rows in the repository", feed.stored),
+        let mut samples = self.stored_metrics().await.unwrap_or_default();
+        samples.extend(self.gate.metrics("core"));
+        samples
+    }
+
+    async fn stored_metrics(&self) -> sqlx::Result<Vec<Sample>> {
+        let open_alerts = alerts::count_open(&self.store).await?;
+        let mut connection = self.store.pool().acquire().await?;
+        let mut samples = faults::metrics(&mut connection).await?;
+        samples.push(Sample::new("citypro_core_open_alerts", "Alerts that nobody has acknowledged", open_alerts));
+        for topic in topics::all(&mut connection).await? {
+            let Topic::Feed(feed) = &topic else { continue };
+            let stored = repository::extent(&mut connection, feed).await?.rows;
+            let topics::Progress { missing_rows, recovered_rows, .. } = topics::load(&mut connection, &topic).await?;
+            let of_feed = [
+                Sample::new("citypro_core_stored_rows", "Rows in the repository", stored),
                 Sample::new(
                     "citypro_core_missing_rows_total",
-                    "Rows that an edge accepted and that never came",
-                    feed.missing,
+                    "Rows that an edge accepted and that were lost",
+                    missing_rows,
+                ),
+                Sample::new(
+                    "citypro_core_recovered_rows_total",
+                    "Missing rows that their edge sent again",
+                    recovered_rows,
                 ),
             ];
-            samples.map(|sample| sample.label("feed", &feed.name))
-        });
-        let open_alerts = alerts::count_open(&self.store).await.ok();
-        of_feeds
-            .chain(self.gate.metrics("core"))
-            .chain(
-                open_alerts
-                    .map(|count| Sample::new("citypro_core_open_alerts", "Alerts that nobody has acknowledged", count)),
-            )
-            .collect()
+            samples.extend(of_feed.map(|sample| sample.label("feed", feed)));
+        }
+        Ok(samples)
     }
 }
 

@@ -19,13 +19,13 @@ use citypro_model::{Contract, name};
 use citypro_store::{assignments, json};
 use serde::Deserialize;
 
-use crate::Core;
 use crate::error::{ApiError, ApiResult};
 use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
 use crate::peers::PASSED_ON;
 use crate::registry::edges::REVOKED;
-use crate::registry::{Change, awaited, feeds};
+use crate::registry::{Change, awaited, duplicates, feeds};
+use crate::{Core, alerts, repository};
 
 /// A heartbeat from further off than this may be a recording.
 const CLOCK_TOLERANCE: i64 = 600 * MICROS_PER_SECOND;
@@ -160,7 +160,7 @@ impl Core {
                 if is_unchanged { Ok(()) } else { self.offer_feed(edge, &contract, report).await }
             };
             match offering.await {
-                Ok(()) => taken.push((contract.feed, &report.progress)),
+                Ok(()) => taken.push((contract.feed, report)),
                 Err(ApiError::Invalid(reason) | ApiError::Conflict(reason)) => {
                     _ = refused_feeds.insert(contract.feed, reason)
                 }
@@ -178,11 +178,20 @@ impl Core {
             other => other.map(|()| None)?,
         };
 
-        let untimed = taken.iter().filter(|(_, progress)| progress.watermark.is_none()).map(|(feed, _)| feed.clone());
+        let untimed =
+            taken.iter().filter(|(_, report)| report.progress.watermark.is_none()).map(|(feed, _)| feed.clone());
         let awaited_feeds = awaited::awaited_feeds(&mut *pool.acquire().await?, &Vec::from_iter(untimed)).await?;
 
+        let (mut connection, mut acknowledgements) = (pool.acquire().await?, BTreeMap::new());
+        for (feed, report) in taken.iter().filter(|(_, report)| !report.is_withheld) {
+            acknowledgements
+                .insert(feed.clone(), repository::acknowledge(&mut connection, feed, edge, report.sent).await?);
+        }
+        let lost_results = alerts::lost_from(&mut connection, edge).await?;
+        drop(connection);
+
         let mut transaction = self.store.write().await?;
-        for (feed, progress) in taken {
+        for (feed, FeedReport { progress, .. }) in taken {
             let update =
                 sqlx::query("UPDATE feed_edges SET progress = $3, reported_at = $4 WHERE feed = $1 AND edge = $2");
             update
@@ -194,12 +203,19 @@ impl Core {
                 .await?;
         }
         assignments::record_health(&mut transaction, Some(edge), &heartbeat.rules).await?;
+        let has_duplicate = match &heartbeat.process {
+            Some(process) => duplicates::check_in(&mut transaction, edge, process, self.started_at).await?,
+            None => false,
+        };
         transaction.commit().await?;
         Ok(HeartbeatReply {
             assignment: assignments::changed_since(&self.store, Some(edge), heartbeat.revision).await?,
             refused_feeds,
             refused_offers,
             awaited_feeds,
+            acknowledgements,
+            lost_results,
+            has_duplicate,
         })
     }
 

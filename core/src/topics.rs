@@ -13,7 +13,24 @@ use tokio::time::{Instant, timeout_at};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     pub position: FeedPosition,
+    /// Ever, with those that were then sent again.
     pub missing_rows: u64,
+    pub recovered_rows: u64,
+}
+
+pub async fn all(connection: &mut AnyConnection) -> sqlx::Result<Vec<Topic>> {
+    let feeds: Vec<String> = sqlx::query_scalar("SELECT name FROM feeds").fetch_all(connection).await?;
+    Ok(feeds.into_iter().map(Topic::Feed).chain([Topic::Alerts]).collect())
+}
+
+/// To be called before anything is published. A log that has lost its tail would give the next messages offsets that
+/// the core has passed.
+pub async fn skip_read_offsets(store: &Store, broker: &dyn Broker) -> anyhow::Result<()> {
+    let mut connection = store.pool().acquire().await?;
+    for topic in all(&mut connection).await? {
+        broker.skip_to(&topic, load(&mut connection, &topic).await?.position.offset).await?;
+    }
+    Ok(())
 }
 
 /// One broker's offsets mean nothing in another, where they would pass over messages unseen.
@@ -33,14 +50,15 @@ pub async fn start_over_on_lost_topics(
     connection: &mut AnyConnection,
     broker: &dyn Broker,
 ) -> anyhow::Result<Vec<Topic>> {
-    let feeds: Vec<String> = sqlx::query_scalar("SELECT name FROM feeds").fetch_all(&mut *connection).await?;
     let mut lost = Vec::new();
-    for topic in feeds.into_iter().map(Topic::Feed).chain([Topic::Alerts]) {
-        let before = load(connection, &topic).await?;
-        if before.position.offset > 0 && before.position.offset > broker.end(&topic).await? {
-            let mut after = before.clone();
-            after.position.offset = 0;
-            advance(connection, &topic, &before, &after).await?;
+    for topic in all(connection).await? {
+        // The tables are still those of the backup's release.
+        let query = sqlx::query_scalar("SELECT position FROM positions WHERE topic = $1").bind(topic.to_string());
+        let saved: Option<FeedPosition> = json::from_nullable(query.fetch_optional(&mut *connection).await?)?;
+        let position = saved.unwrap_or_default();
+        if position.offset > 0 && position.offset > broker.end(&topic).await? {
+            let update = sqlx::query("UPDATE positions SET position = $2 WHERE topic = $1").bind(topic.to_string());
+            update.bind(json::to_text(&FeedPosition { offset: 0, ..position })?).execute(&mut *connection).await?;
             lost.push(topic);
         }
     }
@@ -52,11 +70,13 @@ pub async fn start_over_on_lost_topics(
 }
 
 pub async fn load(connection: &mut AnyConnection, topic: &Topic) -> sqlx::Result<Progress> {
-    let query = sqlx::query_as::<_, (String, i64)>("SELECT position, missing_rows FROM positions WHERE topic = $1");
-    let Some((position, missing)) = query.bind(topic.to_string()).fetch_optional(connection).await? else {
+    let sql = "SELECT position, missing_rows, recovered_rows FROM positions WHERE topic = $1";
+    let query = sqlx::query_as::<_, (String, i64, i64)>(sql).bind(topic.to_string());
+    let Some((position, missing, recovered)) = query.fetch_optional(connection).await? else {
         return Ok(Progress::default());
     };
-    Ok(Progress { position: json::from_text(&position)?, missing_rows: missing.cast_unsigned() })
+    let position = json::from_text(&position)?;
+    Ok(Progress { position, missing_rows: missing.cast_unsigned(), recovered_rows: recovered.cast_unsigned() })
 }
 
 /// Fails if another core has moved the position meanwhile, so that two never store the same messages.
@@ -66,10 +86,11 @@ pub async fn advance(
     from: &Progress,
     to: &Progress,
 ) -> anyhow::Result<()> {
-    let sql = "INSERT INTO positions (topic, position, missing_rows) VALUES ($1, $2, $3)
-               ON CONFLICT (topic) DO UPDATE SET position = $2, missing_rows = $3 WHERE positions.position = $4";
-    let upsert =
-        sqlx::query(sql).bind(topic.to_string()).bind(json::to_text(&to.position)?).bind(to.missing_rows.cast_signed());
+    let sql = "INSERT INTO positions (topic, position, missing_rows, recovered_rows) VALUES ($1, $2, $3, $4)
+               ON CONFLICT (topic) DO UPDATE SET position = $2, missing_rows = $3, recovered_rows = $4
+               WHERE positions.position = $5";
+    let upsert = sqlx::query(sql).bind(topic.to_string()).bind(json::to_text(&to.position)?);
+    let upsert = upsert.bind(to.missing_rows.cast_signed()).bind(to.recovered_rows.cast_signed());
     let moved = upsert.bind(json::to_text(&from.position)?).execute(connection).await?.rows_affected();
     ensure!(moved == 1, "another core has read further");
     Ok(())

@@ -19,6 +19,7 @@ pub fn result(rule: &RuleVersion, number: i64, data: Value) -> RuleResult {
     let data = RawJson::parse(data.to_string()).unwrap();
     RuleResult {
         unconfirmed_until: None,
+        number: None,
         id: format!("{number:032x}"),
         rule: rule.clone(),
         time: number / 3,

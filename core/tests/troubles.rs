@@ -1,15 +1,19 @@
 //! The platform's own alerts.
 
+use citypro_broker::envelope::Change::Insert;
 use citypro_model::city::AlertSettings;
+use citypro_model::result::RuleResult;
 use citypro_model::time::{Span, now};
 use citypro_testing::settles_at;
 use serde_json::{Value, json};
 
-use crate::harness::{CALLS, TestCore, heartbeat};
+use crate::harness::{CALLS, TestCore, envelope, heartbeat};
+use crate::news::news;
 
 citypro_testing::on_both_databases!(
     an_unreachable_edge_raises_one_alert_which_clears_when_it_returns,
     a_quiet_feed_refused_rows_and_a_degraded_rule_each_raise_one,
+    lost_rows_and_results_are_asked_for_and_what_stays_lost_is_counted,
 );
 
 async fn an_unreachable_edge_raises_one_alert_which_clears_when_it_returns(postgres: Option<String>) {
@@ -46,4 +50,39 @@ async fn a_quiet_feed_refused_rows_and_a_degraded_rule_each_raise_one(postgres: 
         (json!(now()), json!(100), json!(40));
     settles_at(["Many rows of calls are being refused"], async || waiting_after(&beat).await).await;
     assert_eq!(core.titles("queue=resolved").await, [quiet, degraded]);
+}
+
+async fn lost_rows_and_results_are_asked_for_and_what_stays_lost_is_counted(postgres: Option<String>) {
+    let (core, rule) = TestCore::in_harbour_city(postgres, AlertSettings::default()).await;
+    let row = |id: u64| envelope(id, Insert, &format!("{id},2025-03-01T10:00:00Z,,"));
+    let numbered = |number: u64| RuleResult { number: Some(number), ..news(&rule, number as i64, "smoke", "") };
+    for number in [0, 4, 2, 4] {
+        core.publish(row(number)).await;
+        core.report(&[numbered(number)]).await;
+    }
+    core.has_stored(3).await;
+
+    let mut beat = heartbeat("fire", &[CALLS]);
+    beat["feeds"][0]["sent"] = json!({ "generation": 1, "sequence": 5 });
+    let starts = |gaps: &Value, range: &str| {
+        let mut starts =
+            Vec::from_iter(gaps.as_array().unwrap().iter().map(|gap| gap[range]["start"].as_u64().unwrap()));
+        starts.sort_unstable();
+        starts
+    };
+    settles_at((json!(true), vec![1, 3], vec![1, 3]), async || {
+        let reply = core.fire.beat(beat.clone()).await;
+        let own = &reply["acknowledgements"]["calls"];
+        (own["has_read"].clone(), starts(&own["missing"], "sequences"), starts(&reply["lost_results"], "numbers"))
+    })
+    .await;
+
+    core.publish(row(1)).await;
+    core.report(&[numbered(3)]).await;
+    settles_at(["1 row of calls is missing"], async || core.titles("queue=waiting&rule=platform.rows_missing").await)
+        .await;
+    let lost = "1 result of the rule noted was lost on the way";
+    settles_at([lost], async || core.titles("queue=waiting&rule=platform.results_lost").await).await;
+    let feed = core.api.feed("calls").await;
+    assert_eq!([&feed["stored"], &feed["missing"]], [4, 1]);
 }

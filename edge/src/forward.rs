@@ -1,6 +1,6 @@
 //! Sends the cache to the broker: alerts at once, and rows at their interval.
 //!
-//! One message is in flight for each topic, so a consumer that sees a gap knows that the rows will never come.
+//! One message is in flight for each topic, so a consumer that sees a gap knows that the rows were lost on the way.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use citypro_broker::embedded::LogReader;
 use citypro_broker::retry::Backoff;
 use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic, blocking};
+use citypro_model::link::SentUntil;
 use futures::future::join_all;
 use tokio::time::timeout;
 
@@ -30,6 +31,7 @@ pub async fn everything(edge: &Edge, broker: &dyn Publisher) {
         forwarder.keep_sending_alerts(),
         forwarder.keep_noting_alerts(),
         crate::send_ahead::keep_sending(edge, broker),
+        crate::resend::keep_resending(edge, broker),
         join_all(edge.feeds.iter().filter(|feed| !feed.is_withheld()).map(|feed| forwarder.keep_sending_rows(feed)))
     );
 }
@@ -115,12 +117,14 @@ impl Forwarder<'_> {
             (messages, reader) = read(reader).await?;
             let Some(last) = messages.last() else {
                 let lost = sequence.map(|first| first..account.next_sequence).filter(|lost| !lost.is_empty());
-                return feed.note_sent(account.applied, account.next_sequence, lost.into_iter().collect()).await;
+                let sent = SentUntil { generation: account.generation, sequence: account.next_sequence };
+                return feed.note_sent(account.applied, sent, lost.into_iter().collect()).await;
             };
             offset = last.offset + 1;
             // A sequence number that has left the edge must not be given again, even if the cache is then damaged.
             feed.sync().await?;
-            let batch = blocking(move || Batch::pack(&messages, sequence)).await?;
+            let withheld_until = account.withheld_until;
+            let batch = blocking(move || Batch::pack(&messages, sequence, withheld_until)).await?;
             for payload in batch.payloads {
                 self.wait_for_alerts().await;
                 self.broker.publish(&Topic::Feed(feed.name().to_owned()), payload).await?;
@@ -133,8 +137,8 @@ impl Forwarder<'_> {
                     rows.end - 1
                 );
             }
-            sequence = Some(batch.end_sequence);
-            feed.note_sent(offset, batch.end_sequence, batch.lost).await?;
+            sequence = Some(batch.end.sequence);
+            feed.note_sent(offset, batch.end, batch.lost).await?;
         }
         Ok(())
     }
@@ -151,18 +155,19 @@ pub async fn note_alerts_sent(edge: &Edge) -> anyhow::Result<u64> {
     edge.notebook.note(ALERTS_SENT, &sent).await.map(|()| sent)
 }
 
-async fn read(mut reader: LogReader) -> anyhow::Result<(Vec<Message>, LogReader)> {
+pub async fn read(mut reader: LogReader) -> anyhow::Result<(Vec<Message>, LogReader)> {
     Ok(blocking(move || reader.read().map(|messages| (messages, reader))).await?)
 }
 
 struct Batch {
     payloads: Vec<Bytes>,
-    end_sequence: u64,
+    end: SentUntil,
     lost: Vec<Range<u64>>,
 }
 
 impl Batch {
-    fn pack(records: &[Message], mut expected: Option<u64>) -> anyhow::Result<Self> {
+    fn pack(records: &[Message], mut expected: Option<u64>, withheld_until: u64) -> anyhow::Result<Self> {
+        let mut generation = 0;
         let (mut payloads, mut lost, mut records) = (Vec::new(), Vec::new(), records.iter().peekable());
         while records.peek().is_some() {
             let (mut envelopes, mut bytes, mut encoded) = (Vec::new(), 0, 0);
@@ -183,10 +188,11 @@ impl Batch {
             for envelope in Envelope::coalesce(&envelopes)? {
                 lost.extend(expected.map(|first| first..envelope.stamp.first_sequence).filter(|gap| !gap.is_empty()));
                 expected = Some(envelope.end_sequence());
-                payloads.extend(envelope.encode_split()?);
+                generation = envelope.stamp.generation;
+                payloads.extend(Envelope { withheld_until, ..envelope }.encode_split()?);
             }
         }
-        Ok(Self { payloads, end_sequence: expected.unwrap_or(0), lost })
+        Ok(Self { payloads, end: SentUntil { generation, sequence: expected.unwrap_or(0) }, lost })
     }
 }
 

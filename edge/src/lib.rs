@@ -23,6 +23,7 @@ mod notebook;
 mod pause;
 mod privacy;
 mod questions;
+mod resend;
 mod send_ahead;
 mod settings;
 mod shape;
@@ -73,6 +74,10 @@ pub use crate::summary::summary_contract;
 pub use crate::transport::{HttpTransport, LinkError, Transport};
 pub use crate::trial::{Trial, try_dataset, try_source};
 pub use crate::uplink::Uplink;
+
+/// Alerts that have been sent are kept up to these, to be sent again if the broker loses them.
+const SENT_ALERTS_LIFE: std::time::Duration = std::time::Duration::from_secs(3 * 86_400);
+const SENT_ALERTS_BYTES: u64 = 32 << 20;
 
 pub struct Edge {
     settings: EdgeSettings,
@@ -225,7 +230,7 @@ impl Edge {
         })
     }
 
-    /// A segment goes once the broker has acknowledged it, every rule has checkpointed past it, and no dataset keeps it.
+    /// A segment goes once the core has stored it, every rule has checkpointed past it, and no dataset keeps it.
     async fn free_space(&self) {
         let mut backoff = citypro_broker::retry::Backoff::new("freeing the cache's space");
         loop {
@@ -236,14 +241,14 @@ impl Edge {
                     backoff.after(error).await;
                 }
             }
-            let retention = self.feeds.iter().filter_map(|feed| Some(feed.contract().retention?.0)).min();
-            let alerts = self.alerts.clone();
+            let retentions = self.feeds.iter().filter_map(|feed| Some(feed.contract().retention?.0));
+            let kept_for = retentions.fold(SENT_ALERTS_LIFE, std::time::Duration::min);
+            let (alerts, sent) = (self.alerts.clone(), *self.alerts_sent.borrow());
             let tidy_alerts = move || {
-                retention
-                    .map_or_else(|| alerts.seal_if_open_for(feed::SEGMENT_LIFE), |retention| alerts.expire(retention))
+                alerts.expire_before(kept_for, sent)?;
+                alerts.release(sent.min(alerts.start_of_recent(kept_for, SENT_ALERTS_BYTES)))
             };
-            let sent = *self.alerts_sent.borrow();
-            if let Err(error) = citypro_broker::blocking(tidy_alerts).await.and_then(|()| self.alerts.release(sent)) {
+            if let Err(error) = citypro_broker::blocking(tidy_alerts).await {
                 backoff.after(error).await;
             }
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;

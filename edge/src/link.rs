@@ -7,13 +7,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::retry::Backoff;
-use citypro_model::link::{Assignment, HEARTBEAT_SECONDS, Heartbeat, HeartbeatReply, LINK_FORMAT};
+use citypro_broker::signing::random_bytes;
+use citypro_model::link::{Assignment, HEARTBEAT_SECONDS, Heartbeat, HeartbeatReply, LINK_FORMAT, Process};
 use citypro_model::question::{Poll, PollReply};
 use tokio::sync::watch;
 
 use crate::Edge;
 use crate::feed::Feed;
 use crate::notebook::Notebook;
+use crate::resend::{Acknowledgements, SentBatch};
 
 const ASSIGNMENT: &str = "assignment";
 const ACCEPTED: &str = "accepted contracts";
@@ -35,6 +37,16 @@ pub(crate) struct Standing {
     /// The contract under which the core takes each feed.
     accepted: watch::Sender<BTreeMap<String, String>>,
     offers_refused: watch::Sender<Option<String>>,
+    pub acknowledgements: watch::Sender<Acknowledgements>,
+    process_id: String,
+}
+
+/// What carries over from one heartbeat to the next.
+struct Conversation {
+    process: Process,
+    refusals: BTreeMap<String, String>,
+    /// By feed. A batch is asked about until the core has read it, since the latest may always be too new.
+    unread: BTreeMap<String, SentBatch>,
 }
 
 impl Standing {
@@ -43,6 +55,8 @@ impl Standing {
             assignment: watch::Sender::new(notebook.recall(ASSIGNMENT)?),
             accepted: watch::Sender::new(notebook.recall(ACCEPTED)?.unwrap_or_default()),
             offers_refused: watch::Sender::default(),
+            acknowledgements: watch::Sender::default(),
+            process_id: format!("{:016x}", u64::from_le_bytes(random_bytes()?)),
         })
     }
 
@@ -55,9 +69,10 @@ impl Standing {
 
 pub(crate) async fn keep_in_touch(edge: &Edge, core: &dyn CoreLink, uses_kafka: bool) {
     let mut backoff = Backoff::new(format!("edge `{}` cannot reach the core", edge.name()));
-    let mut refusals = BTreeMap::new();
+    let process = Process { id: edge.standing.process_id.clone(), is_new: true, has_duplicate: false };
+    let mut conversation = Conversation { process, refusals: BTreeMap::new(), unread: BTreeMap::new() };
     loop {
-        match exchange(edge, core, uses_kafka, &mut refusals).await {
+        match exchange(edge, core, uses_kafka, &mut conversation).await {
             Ok(()) => tokio::time::sleep(Duration::from_secs(HEARTBEAT_SECONDS)).await,
             Err(error) => backoff.after(error).await,
         }
@@ -68,20 +83,35 @@ async fn exchange(
     edge: &Edge,
     core: &dyn CoreLink,
     uses_kafka: bool,
-    refusals: &mut BTreeMap<String, String>,
+    Conversation { process, refusals, unread }: &mut Conversation,
 ) -> anyhow::Result<()> {
     let standing = &edge.standing;
+    for feed in edge.feeds.iter().filter(|feed| !feed.is_withheld()) {
+        let account = feed.account();
+        if let Some(end) = account.sent_until() {
+            unread.entry(feed.name().to_owned()).or_insert(SentBatch { end_offset: account.sent_offset, end });
+        }
+    }
     let heartbeat = Heartbeat {
         format: LINK_FORMAT,
         edge: edge.name().to_owned(),
         uses_kafka,
-        feeds: edge.feeds.iter().map(|feed| feed.report()).collect(),
+        feeds: edge.feeds.iter().map(|feed| feed.report(unread.get(feed.name()).map(|batch| batch.end))).collect(),
         rules: crate::local_rules::reports(edge),
         offers: edge.settings.offers(),
         dataset_keys: edge.settings.dataset_keys(),
         revision: standing.assignment.borrow().as_ref().map(|assignment| assignment.revision),
+        process: Some(process.clone()),
     };
     let reply = core.heartbeat(heartbeat).await?;
+    (process.is_new, process.has_duplicate) = (false, reply.has_duplicate);
+    let feeds = reply.acknowledgements.into_iter().map(|(feed, acknowledgement)| {
+        let batch = if acknowledgement.has_read { unread.remove(&feed) } else { unread.get(&feed).copied() };
+        (feed, (batch, acknowledgement))
+    });
+    standing
+        .acknowledgements
+        .send_replace(Acknowledgements { feeds: feeds.collect(), lost_results: reply.lost_results });
 
     for (feed, reason) in reply.refused_feeds.iter().filter(|(feed, reason)| refusals.get(*feed) != Some(reason)) {
         tracing::error!("the core does not take `{feed}`, so its rows wait in the cache: {reason}");

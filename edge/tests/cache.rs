@@ -3,6 +3,7 @@
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
 
+use citypro_model::link::{Acknowledgement, MissingRows};
 use citypro_testing::{eventually, settles_at};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -226,4 +227,25 @@ async fn an_edge_that_is_restored_from_a_backup_loses_no_new_row() {
     site.start();
     site.post(&lines(6..=9, "10:00:00")).await;
     site.city.gets_ids(1..=9).await;
+}
+
+#[tokio::test]
+async fn rows_that_the_city_lost_and_the_cache_no_longer_has_can_be_given_again() {
+    let mut site = Site::new("key = ['id']", HTTP).started();
+    site.post(&lines(1..=3, "10:00:00")).await;
+    site.city.gets_ids(1..=3).await;
+    settles_at(0, async || site.progress().backlog).await;
+    let generation = site.city.received("calls").position.edges["agency"].generation;
+    // The ledger is synced before the next row is sent.
+    site.post(&lines([4], "10:00:00")).await;
+    site.city.gets_ids(1..=4).await;
+    site.kill();
+    segments(&site.data()).into_iter().for_each(|segment| fs::write(segment, "").unwrap());
+    site.start();
+    assert_eq!(site.post(&lines(1..=3, "10:00:00")).await["repeated"], 3);
+
+    let of_another_machine = MissingRows { generation: generation - 1, sequences: 0..1 };
+    let missing = vec![of_another_machine, MissingRows { generation, sequences: 1..3 }];
+    *site.city.acknowledgement.lock().unwrap() = Some(Acknowledgement { missing, ..Default::default() });
+    settles_at(2, async || site.post(&lines(1..=3, "10:00:00")).await["accepted"].take()).await;
 }

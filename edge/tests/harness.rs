@@ -17,7 +17,9 @@ use citypro_broker::{BrokerError, Envelope, Publisher, Topic, answers, results};
 use citypro_edge::{CoreLink, Edge, EdgeSettings, FeedSettings, Machine};
 use citypro_model::Contract;
 use citypro_model::city::CityFile;
-use citypro_model::link::{AssignedRule, Assignment, FeedDefinition, FeedProgress, Heartbeat, HeartbeatReply};
+use citypro_model::link::{
+    Acknowledgement, AssignedRule, Assignment, FeedDefinition, FeedProgress, Heartbeat, HeartbeatReply,
+};
 use citypro_model::position::FeedPosition;
 use citypro_model::question::{Part, Poll, PollReply, Question};
 use citypro_model::result::RuleVersion;
@@ -108,6 +110,8 @@ pub struct TestCity {
     pub last_heartbeat: Mutex<Option<Heartbeat>>,
     pub rules: Mutex<BTreeMap<String, String>>,
     pub refused_feeds: Mutex<BTreeMap<String, String>>,
+    /// For `calls`. Without one, all that was sent counts as stored.
+    pub acknowledgement: Mutex<Option<Acknowledgement>>,
     pub questions: watch::Sender<Vec<Question>>,
     pub answers: Mutex<Vec<(Part, Option<RecordBatch>)>>,
 }
@@ -126,14 +130,15 @@ impl CoreLink for TestCity {
             let rule = RuleVersion { id: name.clone(), version: 1 };
             assignment.rules.push(AssignedRule::new(name.clone(), rule));
         }
+        let mut acknowledgements = BTreeMap::new();
+        for report in &heartbeat.feeds {
+            let acknowledgement = Acknowledgement { has_read: true, ..Default::default() };
+            acknowledgements.insert(Contract::parse(&report.contract)?.feed, acknowledgement);
+        }
+        acknowledgements.extend(self.acknowledgement.lock().unwrap().clone().map(|own| ("calls".to_owned(), own)));
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
         let refused_feeds = self.refused_feeds.lock().unwrap().clone();
-        Ok(HeartbeatReply {
-            assignment: Some(assignment),
-            refused_feeds,
-            refused_offers: None,
-            awaited_feeds: Default::default(),
-        })
+        Ok(HeartbeatReply { assignment: Some(assignment), refused_feeds, acknowledgements, ..Default::default() })
     }
 
     async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply> {

@@ -36,6 +36,7 @@ impl Acls {
             &["Create", "Read", "Write", "DescribeConfigs", "AlterConfigs"],
             "--topic citypro. --resource-pattern-type prefixed",
         );
+        allow("core", &["Delete"], &alerts);
         allow("cep", &["Read"], "--topic citypro.feed. --resource-pattern-type prefixed");
         allow("cep", &["Write"], &alerts);
         for user in ["core", "cep"] {

@@ -178,7 +178,7 @@ fn probes(tiers: Arc<[Arc<dyn Tier>]>) -> Router {
     let measured = tiers.clone();
     let readiness = move || async move {
         match join_all(tiers.iter().map(|tier| tier.is_ready())).await.contains(&false) {
-            true => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached\n"),
+            true => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached, or rows cannot be stored\n"),
             false => (StatusCode::OK, "ready\n"),
         }
     };

@@ -3,7 +3,9 @@
 mod city_file;
 mod clocks;
 mod edits;
+mod failures;
 mod late_rows;
+mod losses;
 mod rule_health;
 mod storms;
 mod table_types;
@@ -70,6 +72,18 @@ impl Town {
         self.append(&format!("[[rules]]\nfile = '{name}.sql'\n{settings}"));
     }
 
+    /// Has every write to the repository fail, even root's, or work again.
+    fn break_storage(&self, is_broken: bool) {
+        let [events, aside] = ["citypro-data/core/events", "events aside"].map(|path| self.path().join(path));
+        if is_broken {
+            fs::rename(&events, aside).unwrap();
+            fs::write(events, "").unwrap();
+        } else {
+            fs::remove_file(&events).unwrap();
+            fs::rename(aside, events).unwrap();
+        }
+    }
+
     async fn start(&self) -> (Server, Api) {
         let up = Server::start(self.path(), "up city.toml");
         let api = up.api().await;
@@ -103,6 +117,13 @@ async fn standing_ids(api: &Api, rule: &str) -> Vec<i64> {
 /// The start of one of [`COUNT`]'s windows, at least this long ago.
 fn window_before(millis: i64) -> i64 {
     (now_millis() - millis) / 10_000 * 10_000
+}
+
+/// The titles of a platform rule's alerts that are not resolved.
+async fn troubles(api: &Api, rule: &str) -> Vec<String> {
+    let alerts = api.items(&format!("alerts?rule=platform.{rule}")).await;
+    let open = alerts.iter().filter(|alert| alert["status"] != "resolved");
+    open.map(|alert| alert["title"].as_str().unwrap().to_owned()).collect()
 }
 
 async fn has_stored(api: &Api, feed: &str, rows: i64) {

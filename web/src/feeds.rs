@@ -76,6 +76,7 @@ fn FeedRows(feed: Feed) -> impl IntoView {
         FeedState::Quiet => ("plain", "Quiet"),
         FeedState::Complete => ("plain", "Complete"),
         FeedState::Unreachable => ("critical", "Unreachable"),
+        FeedState::Failing => ("critical", "Failing"),
     };
     let lateness = Span(Duration::try_from_secs_f64(feed.lateness_seconds).unwrap_or_default());
     let lateness = format!("Lateness {lateness}{}", if feed.lateness_is_learned { ", learned" } else { "" });

@@ -1,7 +1,7 @@
 //! A rule's checkpoint: its engine state, the positions at which that state was true, and those from which it could do
 //! without the state.
 //!
-//! One byte of format version, all but the state in postcard, and then the state as the engine gave it.
+//! One byte of format version, the count of results and the positions in postcard, and then the state as the engine gave it.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,9 @@ use citypro_model::link::AssignedRule;
 use citypro_model::position::FeedPosition;
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
+/// It lacks the count of results.
+const UNNUMBERED_FORMAT: u8 = 2;
 
 /// By feed.
 pub type Inputs = BTreeMap<String, SavedInput>;
@@ -23,6 +25,8 @@ pub struct Checkpoint {
     pub floor: i64,
     /// Absent for a rule that cannot leave the native engine.
     pub replay: Option<Replay>,
+    #[serde(skip)]
+    pub results_given: u64,
     /// Only the native engine has any.
     #[serde(skip)]
     pub state: Vec<u8>,
@@ -68,13 +72,14 @@ impl Replay {
 
 impl From<Replay> for Checkpoint {
     fn from(replay: Replay) -> Self {
-        Self { inputs: replay.inputs.clone(), floor: replay.given_until, replay: Some(replay), state: Vec::new() }
+        let (inputs, floor) = (replay.inputs.clone(), replay.given_until);
+        Self { inputs, floor, replay: Some(replay), results_given: 0, state: Vec::new() }
     }
 }
 
 impl Checkpoint {
     pub fn encode(&self) -> anyhow::Result<Bytes> {
-        let mut bytes = postcard::to_extend(self, vec![FORMAT])?;
+        let mut bytes = postcard::to_extend(&(self.results_given, self), vec![FORMAT])?;
         bytes.extend_from_slice(&self.state);
         Ok(bytes.into())
     }
@@ -89,9 +94,13 @@ impl Checkpoint {
 
     fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
         let (&format, rest) = bytes.split_first().context("it is empty")?;
-        ensure!(format == FORMAT, "it has format {format}, and this CityPro reads {FORMAT}");
+        let (results_given, rest) = match format {
+            FORMAT => postcard::take_from_bytes(rest)?,
+            UNNUMBERED_FORMAT => (0, rest),
+            _ => anyhow::bail!("it has format {format}, and this CityPro reads {FORMAT}"),
+        };
         let (checkpoint, state) = postcard::take_from_bytes(rest)?;
-        Ok(Self { state: state.to_vec(), ..checkpoint })
+        Ok(Self { results_given, state: state.to_vec(), ..checkpoint })
     }
 }
 

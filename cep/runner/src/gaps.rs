@@ -92,7 +92,10 @@ pub fn pooled(each: impl Iterator<Item = RuleProgress>) -> Vec<RuleProgress> {
                     == (own.watermark, own.newest, &own.positions, &own.gaps)
         };
         match pools.iter_mut().find(is_alike) {
-            Some(pool) => pool.rules.extend(own.rules),
+            Some(pool) => {
+                pool.rules.extend(own.rules);
+                pool.results_given.extend(own.results_given);
+            }
             None => pools.push(own),
         }
     }

@@ -24,6 +24,7 @@ pub fn from_output(
                 .filter(|(lon, lat)| lon.is_finite() && lat.is_finite())
                 .map(|(lon, lat)| Place { lon, lat }),
             unconfirmed_until,
+            number: None,
             data: within_limit(RawJson(row))?,
             evidence: evidence
                 .map(|row| Evidence { feed: row.feed, origin: row.edge, sequence: row.sequence })

@@ -25,6 +25,8 @@ use crate::{Standing, results};
 
 /// A watermark that stands still for less than this is only between two batches.
 const SHORTEST_WAIT: i64 = 10 * MICROS_PER_SECOND;
+/// By then the core has corrected the rule for them, or has said that it cannot.
+const MISSING_ROWS_SHOWN: Duration = Duration::from_secs(600);
 
 pub struct Running {
     pub version: RuleVersion,
@@ -41,6 +43,7 @@ pub struct Running {
     pub is_unsaved: bool,
     /// Since it last took a message.
     pub spent: Resources,
+    pub results_given: u64,
     /// As [`Checkpoint::floor`].
     floor: i64,
     trail: Trail,
@@ -51,6 +54,7 @@ pub struct Running {
 pub struct Input {
     pub reader: ReaderId,
     missing_rows: u64,
+    missed_at: Instant,
     newest: i64,
     cpu: Rate,
     result_bytes: Rate,
@@ -73,7 +77,7 @@ impl Running {
     pub fn new(
         assigned: &AssignedRule,
         plan: Plan,
-        Checkpoint { inputs, floor, replay, state }: Checkpoint,
+        Checkpoint { inputs, floor, replay, results_given, state }: Checkpoint,
         mut open: impl FnMut(&str, &Cursor) -> ReaderId,
     ) -> Self {
         let mut gaps = Gaps::default();
@@ -90,6 +94,7 @@ impl Running {
         let input = |(feed, SavedInput { cursor, missing_rows, newest }): (String, _)| Input {
             reader: open(&feed, &cursor),
             missing_rows,
+            missed_at: Instant::now(),
             newest,
             cpu: Rate::default(),
             result_bytes: Rate::default(),
@@ -109,6 +114,7 @@ impl Running {
             run_ahead,
             is_unsaved,
             spent,
+            results_given,
             floor,
             trail,
             started_at,
@@ -148,7 +154,12 @@ impl Running {
         let spent = std::mem::take(&mut self.spent);
         input.cpu.add(spent.cpu, taken.pace);
         input.result_bytes.add(spent.network, taken.pace);
-        input.missing_rows += taken.delivery.missing_rows;
+        if taken.delivery.missing_rows > 0 {
+            input.missing_rows += taken.delivery.missing_rows;
+            input.missed_at = Instant::now();
+        } else if input.missing_rows > 0 && input.missed_at.elapsed() > MISSING_ROWS_SHOWN {
+            input.missing_rows = 0;
+        }
         input.newest = input.newest.max(taken.delivery.newest(self.plan.feeds()));
         self.is_unsaved = true;
 
@@ -164,6 +175,7 @@ impl Running {
         let positions = self.readers(readers).map(|reader| (reader.feed().to_owned(), reader.cursor.position.clone()));
         RuleProgress {
             rules: vec![self.version.clone()],
+            results_given: vec![self.results_given],
             watermark: watermark.or_else(|| self.watermark(readers)).unwrap_or(i64::MIN),
             newest: self.inputs.iter().map(|input| input.newest).max().unwrap_or(i64::MIN),
             positions: positions.collect(),
@@ -198,6 +210,10 @@ impl Running {
             Vec::new()
         });
         results.retain(|result| result.time >= self.floor);
+        for result in results.iter_mut().filter(|_| unconfirmed_until.is_none()) {
+            result.number = Some(self.results_given);
+            self.results_given += 1;
+        }
         self.spent.cpu += cpu;
         self.spent.network += results.iter().map(|result| result.data.text().len()).sum::<usize>() as f64;
         results
@@ -222,7 +238,7 @@ impl Running {
         let inputs = self.saved_inputs(readers);
         let given_until = self.watermark(readers).and_then(|watermark| self.trail.given_natively(watermark));
         let replay = given_until.map(|given_until| self.trail.advance(&inputs, given_until));
-        Checkpoint { inputs, floor: self.floor, replay, state }
+        Checkpoint { inputs, floor: self.floor, replay, results_given: self.results_given, state }
     }
 
     /// Where it could start again, now that it has given every result from before `given_until`.

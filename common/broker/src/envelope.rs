@@ -25,6 +25,8 @@ pub struct Envelope {
     pub marks: Vec<Mark>,
     /// Takes back rows sent earlier. An envelope that has one has no rows.
     pub retraction: Option<Retraction>,
+    /// The edge keeps its rows before this sequence number to itself, so any that have not come are not missing.
+    pub withheld_until: u64,
     /// What an edge's cache keeps with the rows. It never leaves the edge.
     pub note: Option<RawJson>,
 }
@@ -75,6 +77,8 @@ struct Header {
     stamp: Stamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     retraction: Option<Retraction>,
+    #[serde(default)]
+    withheld_until: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<RawJson>,
 }
@@ -87,6 +91,7 @@ impl Envelope {
             rows: RecordBatch::new_empty(Arc::new(Schema::empty())),
             marks: Vec::new(),
             retraction: None,
+            withheld_until: 0,
             note: None,
         }
     }
@@ -108,7 +113,7 @@ impl Envelope {
         self.slice(count, self.len() - count)
     }
 
-    fn slice(&self, start: usize, length: usize) -> Self {
+    pub fn slice(&self, start: usize, length: usize) -> Self {
         let mut stamp =
             Stamp { first_sequence: self.stamp.first_sequence.saturating_add(start as u64), ..self.stamp.clone() };
         if start + length < self.len() {
@@ -120,6 +125,7 @@ impl Envelope {
             rows: self.rows.slice(start, length),
             marks: self.marks[start..start + length].to_vec(),
             retraction: self.retraction,
+            withheld_until: self.withheld_until,
             note: None,
         }
     }
@@ -143,6 +149,7 @@ impl Envelope {
                 rows: concat_batches(&schema, batches).map_err(WireError::malformed)?,
                 marks: run.iter().flat_map(|envelope| &envelope.marks).copied().collect(),
                 retraction: first.retraction,
+                withheld_until: first.withheld_until,
                 note: None,
             });
             rest = later;
@@ -152,11 +159,9 @@ impl Envelope {
 
     pub fn encode(&self) -> Result<Bytes, WireError> {
         let body = if self.is_empty() { Vec::new() } else { rows::encode(&self.marked_rows()?)? };
-        frame::encode(
-            KIND,
-            &Header { stamp: self.stamp.clone(), retraction: self.retraction, note: self.note.clone() },
-            &body,
-        )
+        let Self { retraction, withheld_until, .. } = *self;
+        let header = Header { stamp: self.stamp.clone(), retraction, withheld_until, note: self.note.clone() };
+        frame::encode(KIND, &header, &body)
     }
 
     /// Messages that each fit the broker, in order.
@@ -176,14 +181,15 @@ impl Envelope {
     }
 
     pub fn decode(message: &[u8]) -> Result<Self, WireError> {
-        let (Header { stamp, retraction, note }, body) = frame::decode(KIND, message)?;
+        let (Header { stamp, retraction, withheld_until, note }, body) = frame::decode(KIND, message)?;
         if body.is_empty() {
-            return Ok(Self { retraction, note, ..Self::empty(stamp) });
+            return Ok(Self { retraction, withheld_until, note, ..Self::empty(stamp) });
         }
         let marked = rows::decode(body)?;
         let marks = read_marks(marked.columns()).ok_or_else(|| WireError::malformed("its rows lack their marks"))?;
         let fields: Vec<_> = (0..marked.num_columns() - mark_fields().len()).collect();
-        Ok(Self { stamp, rows: marked.project(&fields).map_err(WireError::malformed)?, marks, retraction, note })
+        let rows = marked.project(&fields).map_err(WireError::malformed)?;
+        Ok(Self { stamp, rows, marks, retraction, withheld_until, note })
     }
 
     /// When the edge received each row.

@@ -57,12 +57,14 @@ pub struct Message {
     pub payload: Bytes,
 }
 
-/// How long a topic keeps its messages.
+/// How long Kafka keeps a topic's messages by itself, whether or not they have been read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Retention {
     pub wanted: Duration,
     /// The city may have set its Kafka to keep them longer. That stands, up to this.
     pub limit: Option<Duration>,
+    /// The age at which [`Broker::expire`] is to remove them, if that is sooner.
+    pub expired_at: Option<Duration>,
 }
 
 /// Never ends: at the head of its topic it waits.
@@ -109,7 +111,19 @@ pub trait Broker: Publisher + Subscriber {
     /// The offset after the topic's last message.
     async fn end(&self, topic: &Topic) -> Result<u64, BrokerError>;
 
-    async fn set_retention(&self, topic: &Topic, retention: Retention) -> Result<(), BrokerError>;
+    /// Removes the messages that are older than `age` and lie before the offset `before`.
+    async fn expire(&self, topic: &Topic, age: Duration, before: u64) -> Result<(), BrokerError>;
+
+    /// The embedded log has no such setting, and removes only what [`Self::expire`] tells it to.
+    async fn set_retention(&self, _: &Topic, _: Retention) -> Result<(), BrokerError> {
+        Ok(())
+    }
+
+    /// Keeps offsets below `offset` out of use, so that a log which has lost its tail gives a reader who stands there
+    /// all that comes next. Kafka cannot, and sends such a reader to its earliest message.
+    async fn skip_to(&self, _: &Topic, _offset: u64) -> Result<(), BrokerError> {
+        Ok(())
+    }
 }
 
 /// Runs work that waits on a disk, or computes at length, away from the threads that serve sockets.

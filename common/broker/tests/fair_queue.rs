@@ -15,6 +15,7 @@ fn results(rule: &str, numbers: Range<u32>) -> Vec<RuleResult> {
         data: RawJson::parse("{}".into()).unwrap(),
         evidence: Vec::new(),
         unconfirmed_until: None,
+        number: None,
     };
     numbers.map(result).collect()
 }

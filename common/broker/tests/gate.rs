@@ -26,8 +26,16 @@ async fn it_waits_at_a_later_format_only_from_a_signer_that_the_whole_topic_rest
         rule_hosts: [(rule.clone(), None)].into(),
     };
     let data = RawJson::parse("{}".into()).unwrap();
-    let result =
-        RuleResult { id: "1".into(), rule, time: 0, place: None, data, evidence: Vec::new(), unconfirmed_until: None };
+    let result = RuleResult {
+        id: "1".into(),
+        rule,
+        time: 0,
+        place: None,
+        data,
+        evidence: Vec::new(),
+        unconfirmed_until: None,
+        number: None,
+    };
     let messages: [(Topic, &SigningKey, Bytes); 2] = [
         (Topic::Feed("calls".into()), &police, envelope("police", 0, &[(1, 10)], 0).encode().unwrap()),
         (Topic::Alerts, &worker, results::encode(&[result]).unwrap().remove(0)),

@@ -29,7 +29,7 @@ async fn topic_setting(servers: &str, topic: &Topic, name: &str) -> String {
 async fn a_topic_is_made_with_its_retention_which_can_then_rise_and_fall() {
     let (servers, topic) = (setting("CITYPRO_TEST_KAFKA"), Topic::Feed(unique_name()));
     for hours in [1, 1, 3, 2] {
-        let retention = Retention { wanted: hours * HOUR, limit: Some(hours * HOUR) };
+        let retention = Retention { wanted: hours * HOUR, limit: Some(hours * HOUR), expired_at: None };
         eventually("it is set", async || KafkaBroker::new(&servers).set_retention(&topic, retention).await.is_ok())
             .await;
         settles_at((hours * 3_600_000).to_string(), async || topic_setting(&servers, &topic, "retention.ms").await)
@@ -49,7 +49,10 @@ async fn a_longer_retention_that_the_city_set_is_cut_only_to_a_feeds_own() {
     for (limit, expected) in
         [(None, "-1"), (Some(5 * HOUR), "18000000"), (Some(9 * HOUR), "18000000"), (None, "18000000")]
     {
-        KafkaBroker::new(&servers).set_retention(&topic, Retention { wanted: HOUR, limit }).await.unwrap();
+        KafkaBroker::new(&servers)
+            .set_retention(&topic, Retention { wanted: HOUR, limit, expired_at: None })
+            .await
+            .unwrap();
         assert_eq!(topic_setting(&servers, &topic, "retention.ms").await, expected);
     }
 }
@@ -122,4 +125,19 @@ async fn on_three_brokers_a_killed_leader_loses_nothing_and_ends_no_subscription
     // One whose acknowledgement was lost is there twice.
     read.dedup();
     assert_eq!(read, Vec::from_iter(0..=100));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn expiry_takes_only_messages_that_are_both_old_and_stored() {
+    let (broker, topic) = (KafkaBroker::new(&setting("CITYPRO_TEST_KAFKA")), Topic::Feed(unique_name()));
+    for _ in 0..3 {
+        eventually("it is taken", async || broker.publish(&topic, "any".into()).await.is_ok()).await;
+    }
+    let earliest_after = async |age, stored| {
+        broker.expire(&topic, age, stored).await.unwrap();
+        broker.subscribe(&topic, 0).await.unwrap().next().await.unwrap().unwrap().offset
+    };
+    assert_eq!(earliest_after(HOUR, 2).await, 0);
+    settles_at(2, async || earliest_after(Duration::ZERO, 2).await).await;
 }

@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod name;
 pub mod position;
 pub mod question;
+pub mod ranges;
 pub mod raw_json;
 pub mod report;
 pub mod result;

@@ -1,6 +1,7 @@
 //! What an edge and the core say to each other, and what a rule's host is given to run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,18 @@ pub struct Heartbeat {
     pub dataset_keys: BTreeMap<String, String>,
     /// The registry revision of the assignment that the edge holds.
     pub revision: Option<i64>,
+    #[serde(default)]
+    pub process: Option<Process>,
+}
+
+/// Lets the core tell an edge that has restarted from one that runs twice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub id: String,
+    /// It has had no reply yet.
+    pub is_new: bool,
+    /// As its last reply said. A process that has been replaced cannot say this, since it is dead.
+    pub has_duplicate: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,6 +55,39 @@ pub struct FeedReport {
     #[serde(default)]
     pub keys: BTreeMap<String, String>,
     pub progress: FeedProgress,
+    /// The edge asks whether the core has read this far.
+    #[serde(default)]
+    pub sent: Option<SentUntil>,
+}
+
+/// The end of a batch that the broker has taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SentUntil {
+    pub generation: u64,
+    pub sequence: u64,
+}
+
+/// What the core has stored of one edge's rows of a feed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    /// It has read as far as [`FeedReport::sent`], and has stored every row before that but the `missing`.
+    pub has_read: bool,
+    pub missing: Vec<MissingRows>,
+    /// Rules read no rows of a generation below this.
+    pub latest_generation: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MissingRows {
+    /// Of the envelope that showed the gap. The rows are of this generation or an earlier one.
+    pub generation: u64,
+    pub sequences: Range<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LostResults {
+    pub rule: RuleVersion,
+    pub numbers: Range<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +113,9 @@ pub struct FeedProgress {
     pub last_received: Option<i64>,
     /// What the source's own server is keeping for the edge, such as the log behind a replication slot.
     pub retained_bytes: Option<u64>,
+    /// How long its source has been failing.
+    #[serde(default)]
+    pub source_failing_seconds: Option<u64>,
     /// What keeps rows from flowing, or has lost some. It never quotes a row.
     pub problems: Vec<String>,
 }
@@ -156,7 +205,7 @@ pub struct Incomplete {
     pub at: DateTime<Utc>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeartbeatReply {
     /// Absent when the edge already holds the current one.
     pub assignment: Option<Assignment>,
@@ -168,6 +217,15 @@ pub struct HeartbeatReply {
     /// Its feeds that have never had a row, and for which a rule is holding live rows of others.
     #[serde(default)]
     pub awaited_feeds: BTreeSet<String>,
+    /// By feed.
+    #[serde(default)]
+    pub acknowledgements: BTreeMap<String, Acknowledgement>,
+    /// Results of its rules that never reached the core.
+    #[serde(default)]
+    pub lost_results: Vec<LostResults>,
+    /// Another process has called in under its name since it last did.
+    #[serde(default)]
+    pub has_duplicate: bool,
 }
 
 /// The rules that one edge, or the cluster, is to run, with all that they read.

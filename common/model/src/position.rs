@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+/// An edge numbers its generations from here. Lower ones are from releases whose core remembered only the latest.
+pub const FIRST_GENERATION: u64 = 1 << 52;
+
 /// What an envelope says of itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub edge: String,
-    /// Rises at each start of the edge. A cache that is new, or restored from a backup, uses sequence numbers again,
-    /// and this keeps its rows from being taken for repeats.
+    /// Rises at each start of the edge, and when another machine has used its name. A cache that is new, copied or
+    /// restored uses sequence numbers again, and this keeps its rows from being taken for repeats.
     pub generation: u64,
     pub first_sequence: u64,
     /// Holds once this envelope's rows have been taken.
@@ -51,7 +54,7 @@ pub struct EdgePosition {
 pub struct Admission {
     /// Leading rows that it has already taken.
     pub repeated: usize,
-    /// Rows before this envelope that never came. An edge sends one envelope at a time, so they never will.
+    /// Rows before this envelope that never came. If the edge sends them again, only the repository takes them.
     pub missing: u64,
 }
 

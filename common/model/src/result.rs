@@ -36,12 +36,17 @@ pub struct RuleResult {
     /// that all its feeds have reached this event time, it is withdrawn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed_until: Option<i64>,
+    /// How many results its host's rule had given before it, by which the core finds those that were lost on the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
 }
 
 /// How far some rules have come. It follows their results on the broker, so whoever reads it has had those.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RuleProgress {
     pub rules: Vec<RuleVersion>,
+    /// How many results each has given.
+    pub results_given: Vec<u64>,
     /// Of their slowest feed.
     pub watermark: i64,
     /// The greatest event time of the rows that they have read.

@@ -11,6 +11,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("corrections", include_str!("../../../migrations/0003_corrections.sql")),
     ("city file", include_str!("../../../migrations/0004_city_file.sql")),
     ("mail recipients", include_str!("../../../migrations/0005_mail_recipients.sql")),
+    ("acknowledgements", include_str!("../../../migrations/0006_acknowledgements.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

@@ -118,7 +118,16 @@ impl Raiser {
             return desk.save(&mut record).await;
         }
         let StoredOutcome { id, time, place, data, evidence, .. } = other;
-        let other = RuleResult { id, rule: version.rule.clone(), time, place, data, evidence, unconfirmed_until: None };
+        let other = RuleResult {
+            id,
+            rule: version.rule.clone(),
+            time,
+            place,
+            data,
+            evidence,
+            unconfirmed_until: None,
+            number: None,
+        };
         let finding = self.finding(version, &other, author);
         if record.alert.count == 1 {
             record.alert.severity = record.alert.severity.min(finding.severity);

@@ -11,6 +11,7 @@ mod handling;
 mod incidents;
 mod life_cycle;
 mod listing;
+mod lost_results;
 mod missing_fields;
 mod notice;
 mod outcomes;
@@ -40,6 +41,7 @@ use citypro_store::Store;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 pub use self::amending::correct;
+pub use self::lost_results::lost_from;
 pub use self::notice::Notice;
 pub use self::outcomes::{StoredOutcome, stored_outcomes};
 pub use self::record::Record;

@@ -8,6 +8,7 @@ use citypro_broker::retry::keep_trying;
 use citypro_broker::{Message, Subscriber, Topic, results};
 
 use super::desk::{BATCH, Desk};
+use super::lost_results::ResultNumbers;
 use super::raising::Raiser;
 use super::read_ahead::ReadAhead;
 use crate::topics::Progress;
@@ -27,7 +28,8 @@ pub async fn keep_storing(core: &Core) {
 
 async fn store(core: &Core, read_ahead: &ReadAhead) -> anyhow::Result<Infallible> {
     let mut progress = topics::load(&mut *core.store.pool().acquire().await?, &Topic::Alerts).await?;
-    crate::retention::prepare(core, &Topic::Alerts).await?;
+    let mut numbers = ResultNumbers::load(&mut *core.store.pool().acquire().await?).await?;
+    crate::topic_retention::prepare(core, &Topic::Alerts).await?;
     let mut messages = core.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
     loop {
         // No alert waits for company. In a storm, those that came during the last commit share the next.
@@ -35,7 +37,7 @@ async fn store(core: &Core, read_ahead: &ReadAhead) -> anyhow::Result<Infallible
         if run.iter().map(|message| message.payload.len()).sum::<usize>() >= RUN_BYTES {
             read_ahead.note_backlog();
         }
-        progress = store_run(core, read_ahead, progress, run).await?;
+        progress = store_run(core, read_ahead, &mut numbers, progress, run).await?;
     }
 }
 
@@ -43,6 +45,7 @@ async fn store(core: &Core, read_ahead: &ReadAhead) -> anyhow::Result<Infallible
 async fn store_run(
     core: &Core,
     read_ahead: &ReadAhead,
+    numbers: &mut ResultNumbers,
     mut committed: Progress,
     run: Vec<Message>,
 ) -> anyhow::Result<Progress> {
@@ -55,28 +58,31 @@ async fn store_run(
         for result in results {
             if taken == BATCH {
                 read_ahead.note_backlog();
-                commit(desk, &committed, &moved).await?;
+                commit(desk, numbers, &committed, &moved).await?;
                 committed = moved.clone();
                 desk = Desk::open(core).await?;
                 raiser = Raiser::new(core, &mut desk).await?;
                 taken = 0;
             }
             taken += 1;
+            numbers.take(&result);
             let is_expected = read_ahead.has_stored(&result.rule, message.offset);
             if !raiser.take(&mut desk, result).await? && !is_expected {
                 core.gate.count(&Topic::Alerts, Rejection::Replayed);
             }
         }
         for progress in results::decode_progress(&message.payload)? {
+            numbers.take_progress(desk.connection(), &progress).await?;
             raiser.take_progress(&mut desk, &progress).await?;
         }
         moved.position.offset = message.offset + 1;
     }
-    commit(desk, &committed, &moved).await?;
+    commit(desk, numbers, &committed, &moved).await?;
     Ok(moved)
 }
 
-async fn commit(mut desk: Desk<'_>, from: &Progress, to: &Progress) -> anyhow::Result<()> {
+async fn commit(mut desk: Desk<'_>, numbers: &mut ResultNumbers, from: &Progress, to: &Progress) -> anyhow::Result<()> {
+    numbers.save(desk.connection()).await?;
     topics::advance(desk.connection(), &Topic::Alerts, from, to).await?;
     Ok(desk.commit().await?)
 }

@@ -13,6 +13,7 @@ use sqlx::AnyConnection;
 
 use super::desk::{Desk, Finding};
 use super::record::Record;
+use crate::faults::{Fault, standing_faults};
 use crate::{Core, random_hex};
 
 const EDGE_UNREACHABLE: &str = PLATFORM_RULES[0];
@@ -59,9 +60,14 @@ impl Lookout {
         }
         let mut connection = core.store.pool().acquire().await?;
         let (reports, known) = (reports(&mut connection).await?, known(&mut connection).await?);
+        let faults = standing_faults(&mut connection).await?;
         drop(connection);
         let can_blame = self.has_watched_for(core.city.alerts.unreachable_after.micros());
         let mut troubles = super::rule_troubles::judge(core, &reports, can_blame).await?;
+        for Fault { kind, subject, title, feeds, facts } in faults {
+            let trouble = Trouble { title, severity: kind.severity(), feeds, facts };
+            troubles.insert((kind.rule().into(), subject), Some(trouble));
+        }
         self.judge_edges(core, &reports, &mut troubles);
         for reports in reports.chunk_by(|a, b| a.feed == b.feed) {
             self.judge_quiet(core, reports, &mut troubles);

@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::compare::Change;
 use self::job::{Job, Mark};
-pub use self::queue::{ask, note_gaps, waiting_since};
+pub use self::queue::{ask, note_gaps, note_results_lost, note_rows_passed_over, waiting_since};
 pub use self::span::Span;
 use crate::Core;
 

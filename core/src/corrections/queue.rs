@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use citypro_model::contract::OnRepeat;
-use citypro_model::result::{Gap, RuleVersion};
+use citypro_model::position::FeedPosition;
+use citypro_model::result::{Gap, RuleProgress, RuleVersion};
 use citypro_model::time;
 use citypro_store::assignments::rule_version;
 use citypro_store::{bulk, json};
@@ -38,6 +39,44 @@ pub async fn note_gaps(
         row.bind(format!("{id} {rule}")).bind(&rule.id).bind(i64::from(rule.version)).bind(&gaps).bind(&positions)
     })
     .await
+}
+
+/// For rows that are stored with this transaction, and that rules have not read. Their edges received none before `since`.
+pub async fn note_rows_passed_over(connection: &mut AnyConnection, feed: &str, since: i64) -> sqlx::Result<()> {
+    let sql =
+        "SELECT r.id, r.version, v.feeds FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
+               WHERE r.live_name IS NOT NULL";
+    let mut by_feeds = HashMap::<String, Vec<RuleVersion>>::new();
+    for (id, version, feeds) in sqlx::query_as(sql).fetch_all(&mut *connection).await? {
+        by_feeds.entry(feeds).or_default().push(rule_version(id, version));
+    }
+    for (feeds, rules) in by_feeds {
+        let feeds: Vec<String> = json::from_text(&feeds)?;
+        if feeds.iter().any(|own| own == feed) {
+            let gap = Gap::Received { feed: feed.into(), since };
+            // They name the feeds, and wait for no rows of them.
+            let positions = feeds.into_iter().map(|feed| (feed, FeedPosition::default())).collect();
+            note_gaps(connection, &rules, &[gap], &positions).await?;
+        }
+    }
+    Ok(())
+}
+
+/// For results that never came, and that the host gave between the version's last progress and this one.
+pub async fn note_results_lost(
+    connection: &mut AnyConnection,
+    version: &Version,
+    progress: &RuleProgress,
+) -> sqlx::Result<()> {
+    let received_since = |feed: &String| {
+        let position = version.positions.as_ref().and_then(|positions| positions.get(feed));
+        let since = position.and_then(|position| position.edges.values().map(|edge| edge.clock).min());
+        Gap::Received { feed: feed.clone(), since: since.unwrap_or(i64::MIN) }
+    };
+    // A watermark gives results of rows that were received before.
+    let passed = version.watermark.map(|watermark| Gap::Lost { times: watermark..=watermark.max(progress.watermark) });
+    let gaps = Vec::from_iter(version.feeds.iter().map(received_since).chain(passed));
+    note_gaps(connection, std::slice::from_ref(&version.rule), &gaps, &progress.positions).await
 }
 
 /// For rows that are stored already.

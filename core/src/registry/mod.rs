@@ -5,6 +5,7 @@ mod approvals;
 mod authoring;
 mod authority;
 pub mod awaited;
+pub mod duplicates;
 pub mod edges;
 pub mod feeds;
 mod planning;

@@ -15,16 +15,18 @@ use citypro_broker::envelope::Change;
 use citypro_broker::gate::Rejection;
 use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking, rows};
 use citypro_model::timekeeper::Timeliness;
-use citypro_model::{Contract, time};
+use citypro_model::{Contract, ranges, time};
 use futures::StreamExt;
 use tokio::time::timeout;
 
 use super::files::{self, DAY, FileWriter, stored_schema};
 use super::merging::Merger;
 use super::rewriting::{self, Removal};
+use super::sequences::Sequences;
+use super::writability;
 use crate::registry::feeds;
 use crate::topics::{self, Progress};
-use crate::{Core, erasure};
+use crate::{Core, corrections, erasure};
 
 const LINGER: Duration = Duration::from_millis(100);
 const RUN_BYTES: usize = 8 << 20;
@@ -36,7 +38,8 @@ const AWAITED_COMMIT: Duration = Duration::from_secs(1);
 pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<()> {
     let topic = Topic::Feed(feed.to_owned());
     let mut committed = topics::load(&mut *core.store.pool().acquire().await?, &topic).await?;
-    crate::retention::prepare(core, &topic).await?;
+    let mut sequences = Sequences::load(&mut *core.store.pool().acquire().await?, feed).await?;
+    crate::topic_retention::prepare(core, &topic).await?;
     let mut messages = core.gate.subscribe(&topic, committed.position.offset).await?.peekable();
     let (mut progress, mut committed_at) = (committed.clone(), Instant::now());
     loop {
@@ -56,26 +59,39 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
             .map(|retention| rewriting::received_before(time::now().saturating_sub(retention.micros())));
         let unwanted: Vec<_> = erased.chain(expired).collect();
         let (taken, contract) =
-            blocking(move || (Taken::from_run(&run, &contract, progress, &unwanted), contract)).await;
-        let Taken { days, retracted, rejections, progress: moved } = taken?;
+            blocking(move || (Taken::from_run(&run, &contract, progress, sequences, &unwanted), contract)).await;
+        let Taken { days, retracted, rejections, progress: moved, sequences: numbered, out_of_order_since } = taken?;
         rejections.into_iter().for_each(|rejection| core.gate.count(&topic, rejection));
-        progress = moved;
-        let has_news = !days.is_empty() || !retracted.is_empty() || progress.missing_rows != committed.missing_rows;
+        (progress, sequences) = (moved, numbered);
+        let has_news = !days.is_empty() || !retracted.is_empty() || !sequences.is_saved();
         let patience = if core.corrector.awaits(feed) { AWAITED_COMMIT } else { IDLE_COMMIT };
         if !has_news && committed_at.elapsed() < patience {
             continue;
         }
 
-        let (mut added, replaced) = rewriting::rewrite(core, &contract, i64::MAX, &retracted).await?;
         let touched_days: Vec<i64> = days.keys().copied().collect();
-        for writer in days.into_values() {
-            added.extend(writer.save(core).await?);
+        let writing = async {
+            let (mut added, replaced) = rewriting::rewrite(core, &contract, i64::MAX, &retracted).await?;
+            for writer in days.into_values() {
+                added.extend(writer.save(core).await?);
+            }
+            anyhow::Ok((added, replaced))
+        };
+        let written = writing.await;
+        if written.is_err() {
+            writability::note_failure(core, feed).await?;
         }
+        let (added, replaced) = written?;
         let mut transaction = core.store.write().await?;
         erasure::lock_feed(&mut transaction, feed).await?;
         ensure!(core.tombstones(&mut transaction, Some(feed)).await? == tombstones, "an erasure came meanwhile");
         topics::advance(&mut transaction, &topic, &committed, &progress).await?;
         files::commit(&mut transaction, feed, &added, &replaced).await?;
+        sequences.save(&mut transaction, feed).await?;
+        if let Some(since) = out_of_order_since {
+            corrections::note_rows_passed_over(&mut transaction, feed, since).await?;
+        }
+        writability::note_success(core, &mut transaction, feed).await?;
         transaction.commit().await?;
         (committed, committed_at) = (progress.clone(), Instant::now());
         merger.look_at(touched_days);
@@ -88,6 +104,9 @@ struct Taken {
     retracted: Vec<Removal>,
     rejections: Vec<Rejection>,
     progress: Progress,
+    sequences: Sequences,
+    /// When its edge received the earliest of the rows that rules pass over.
+    out_of_order_since: Option<i64>,
 }
 
 impl Taken {
@@ -95,9 +114,11 @@ impl Taken {
         run: &[Message],
         contract: &Contract,
         mut progress: Progress,
+        mut sequences: Sequences,
         unwanted: &[Removal],
     ) -> anyhow::Result<Self> {
         let (mut batches, mut retracted, mut rejections) = (Vec::new(), Vec::new(), Vec::new());
+        let mut out_of_order_since = None;
         for message in run {
             progress.position.offset = message.offset + 1;
             let read = Envelope::decode(&message.payload).and_then(|envelope| {
@@ -115,15 +136,23 @@ impl Taken {
                 }
                 other => other?,
             };
-            let admission = progress.position.admit(&envelope.stamp, envelope.len());
-            progress.missing_rows = progress.missing_rows.saturating_add(admission.missing);
-            rejections.extend((admission.repeated > 0).then_some(Rejection::Replayed));
-            batches.push(rows.slice(admission.repeated, rows.num_rows() - admission.repeated));
+            let admitted = sequences.admit(&mut progress, &envelope);
+            let new_rows: u64 = admitted.sequences.iter().map(ranges::length).sum();
+            rejections.extend((new_rows < envelope.len() as u64).then_some(Rejection::Replayed));
+            for new in &admitted.sequences {
+                let (first, count) =
+                    ((new.start - envelope.stamp.first_sequence) as usize, ranges::length(new) as usize);
+                batches.push(rows.slice(first, count));
+                if admitted.is_out_of_order {
+                    let received = envelope.marks[first..first + count].iter().map(|mark| mark.received_at);
+                    out_of_order_since = received.chain(out_of_order_since).min();
+                }
+            }
             if let Some(retraction) = envelope.retraction {
                 retracted.push(rewriting::retracted(&envelope.stamp.edge, retraction.load));
             }
         }
-        let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress };
+        let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress, sequences, out_of_order_since };
         for rows in batches {
             let kept = taken
                 .retracted

@@ -8,8 +8,10 @@ mod ingest;
 mod latest;
 mod merging;
 mod rewriting;
+mod sequences;
 mod sweeping;
 mod table;
+mod writability;
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -20,14 +22,16 @@ use citypro_broker::retry::keep_trying;
 use citypro_store::Store;
 use object_store::ObjectStoreExt;
 use sqlx::{AnyConnection, AssertSqlSafe};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 
 pub use self::files::commit as commit_files;
 use self::merging::Merger;
 pub use self::rewriting::{Removal, expire, rewrite};
+pub use self::sequences::acknowledge;
 pub use self::sweeping::RETIRED_GRACE;
 pub use self::table::{STORE_URL, StoredFeed};
+pub use self::writability::{FailedWrites, storage_outages};
 use crate::Core;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(86_400);
@@ -155,6 +159,14 @@ pub async fn keep_storing(core: &Arc<Core>) {
                 }
             });
         }
-        timeout(Duration::from_secs(5), registry_changed.changed()).await.ok();
+        tokio::select! {
+            _ = timeout(Duration::from_secs(5), registry_changed.changed()) => {}
+            // It ends the process, which must not look healthy while a feed is not being stored.
+            Some(ended) = writers.join_next() => {
+                if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+                    std::panic::resume_unwind(panic);
+                }
+            }
+        }
     }
 }

@@ -11,8 +11,10 @@ use arrow::array::{AsArray, TimestampMicrosecondArray};
 use citypro_broker::Envelope;
 use citypro_broker::embedded::Log;
 use citypro_broker::envelope::{Change, Retraction};
+use citypro_broker::signing::random_bytes;
 use citypro_model::contract::OnRepeat;
-use citypro_model::position::Stamp;
+use citypro_model::link::SentUntil;
+use citypro_model::position::{FIRST_GENERATION, Stamp};
 use citypro_model::tally::Tally;
 use citypro_model::time::MICROS_PER_SECOND;
 use citypro_model::{Contract, RawJson};
@@ -28,7 +30,7 @@ use crate::shape::Shaper;
 
 const LEDGER_FILE: &str = "ledger.v1.redb";
 /// Even a quiet feed's segment is closed after this long, so that rows which have been sent do not linger.
-pub const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
+const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
 /// Rows leave this much of the disk to alerts and rule state, or half of it if there is less.
 const RESERVE_BYTES: u64 = 64 << 20;
 /// Each move of an idle feed's time costs a synced record and a message, so it is made about once a second.
@@ -210,23 +212,51 @@ impl Intake {
         self.with_books(|_, books| books.ledger.sync())
     }
 
-    pub fn note_sent(&mut self, offset: u64, sequence: u64, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
-        self.with_books(|_, Books { ledger, account }| {
-            let passed = sequence.saturating_sub(account.sent_sequence.unwrap_or(0));
+    pub fn note_sent(&mut self, offset: u64, sent: SentUntil, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
+        self.amend(|account| {
+            let passed = sent.sequence.saturating_sub(account.sent_sequence.unwrap_or(0));
             account.rows_sent += passed.saturating_sub(lost.iter().map(|rows| rows.end - rows.start).sum());
-            (account.sent_offset, account.sent_sequence) = (offset, Some(sequence));
+            (account.sent_offset, account.sent_sequence) = (offset, Some(sent.sequence));
+            account.sent_generation = Some(sent.generation);
             account.lost.extend(lost);
+        })
+    }
+
+    pub fn amend(&mut self, change: impl FnOnce(&mut Account)) -> anyhow::Result<()> {
+        self.with_books(|_, Books { ledger, account }| {
+            change(account);
             ledger.commit(ledger.begin()?, account)
         })
     }
 
-    /// Forgets old keys, and removes what has been sent and lies before `needed_from`.
+    pub fn supersede(&mut self, generation: u64) -> anyhow::Result<()> {
+        self.with_books(|intake, books| intake.begin_generation(books, generation))
+    }
+
+    fn begin_generation(&self, books: &mut Books, after: u64) -> anyhow::Result<()> {
+        // Two copies of one folder must not choose the same, whatever their clocks say.
+        let step = 1 + u64::from(u16::from_le_bytes(random_bytes()?));
+        let by_the_clock = FIRST_GENERATION + self.clock.now().max(0).cast_unsigned();
+        books.account.generation = by_the_clock.max(after).max(books.account.generation).saturating_add(step);
+        if books.account.applied > 0 && self.check_room(0).is_ok() {
+            // If the last rows were lost, this record's sequence number is what shows it.
+            let watermark = books.account.watermark;
+            self.mark_time(books, watermark)?;
+        }
+        Ok(())
+    }
+
+    /// Forgets old keys, and removes what the core has stored and lies before `needed_from`.
     pub fn tidy(&mut self, needed_from: u64) -> anyhow::Result<()> {
         self.with_books(|intake, Books { ledger, account }| {
             ledger.sweep_keys(intake.trusted_time(account).saturating_sub(intake.contract.key_horizon().micros()))?;
             ledger.sync()?;
-            let spent = needed_from.min(account.sent_offset);
-            if spent == intake.log.end() && intake.clock.machine().free_bytes(&intake.folder) < RESERVE_BYTES {
+            let free = intake.clock.machine().free_bytes(&intake.folder);
+            // Short of room, the broker's word must do. Holding senders back would stop their alerts too.
+            let has_room = intake.log.bytes() < intake.cache_bytes / 2 && free > 2 * RESERVE_BYTES;
+            let spent =
+                needed_from.min(account.sent_offset).min(if has_room { account.stored_offset } else { u64::MAX });
+            if spent == intake.log.end() && free < RESERVE_BYTES {
                 intake.log.seal()?;
             }
             intake.log.seal_if_open_for(SEGMENT_LIFE)?;
@@ -312,19 +342,15 @@ impl Intake {
         }
         self.log.skip_to(books.account.applied)?;
         self.clock.resume_from(books.account.clock);
-        books.account.generation = self.clock.now().max(0).cast_unsigned().max(books.account.generation + 1);
         if books.account.has_withheld_rows && !self.is_withheld {
             // Rules that the agency never approved are about to be let in, and must not find them.
             books.ledger.sync()?;
             self.log.seal()?;
             self.log.release(self.log.end())?;
             books.account.has_withheld_rows = false;
+            books.account.withheld_until = books.account.next_sequence;
         }
-        if books.account.applied > 0 && self.check_room(0).is_ok() {
-            // If the last rows were lost, this record's sequence number is what shows it.
-            let watermark = books.account.watermark;
-            self.mark_time(&mut books, watermark)?;
-        }
+        self.begin_generation(&mut books, 0)?;
         Ok(books)
     }
 
@@ -369,10 +395,11 @@ impl Books {
         if stamp.clock != i64::MAX {
             account.clock = stamp.clock;
         }
-        account.generation = account.generation.max(stamp.generation);
+        account.note_generation(stamp.generation, stamp.first_sequence);
         if note.is_withheld {
             account.has_withheld_rows = true;
             (account.sent_offset, account.sent_sequence) = (account.applied, Some(account.next_sequence));
+            (account.stored_offset, account.withheld_until) = (account.applied, account.next_sequence);
         }
         account.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));
         self.ledger.commit(entry, account)

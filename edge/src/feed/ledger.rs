@@ -9,6 +9,8 @@ use std::ops::{Bound, Range};
 use std::path::Path;
 
 use citypro_broker::cipher::Cipher;
+use citypro_model::link::{MissingRows, SentUntil};
+use citypro_model::ranges;
 use citypro_model::tally::Tally;
 use citypro_model::time::MICROS_PER_SECOND;
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -27,6 +29,7 @@ const KEYS: TableDefinition<RowId, KeyFields> = TableDefinition::new("keys");
 
 /// Bounds how long expiry keeps deliveries waiting.
 const KEYS_PER_SWEEP: usize = 2000;
+const GENERATIONS_REMEMBERED: usize = 32;
 const LONGEST_CLOCK_HOLD: i64 = 600 * MICROS_PER_SECOND;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +48,21 @@ pub struct Account {
     pub sent_offset: u64,
     /// The sequence number that belongs there. Unknown in a ledger that was made anew from the cache.
     pub sent_sequence: Option<u64>,
+    /// Of the last record that was sent.
+    #[serde(default)]
+    pub sent_generation: Option<u64>,
+    /// The first cache offset whose rows the core may not have stored.
+    #[serde(default)]
+    pub stored_offset: u64,
+    /// This cache's latest generations, each with its first sequence number.
+    #[serde(default)]
+    pub generations: Vec<(u64, u64)>,
+    /// Rows that the city lost once the cache had let them go.
+    #[serde(default)]
+    pub lost_by_city: Vec<Range<u64>>,
+    /// The sequence number after the last row that was withheld.
+    #[serde(default)]
+    pub withheld_until: u64,
     /// Accepted rows that damage took from the cache before they were sent.
     pub lost: Vec<Range<u64>>,
     pub retracted_loads: Vec<u64>,
@@ -71,6 +89,11 @@ impl Account {
             previous_time: None,
             sent_offset: 0,
             sent_sequence: Some(0),
+            sent_generation: None,
+            stored_offset: 0,
+            generations: Vec::new(),
+            lost_by_city: Vec::new(),
+            withheld_until: 0,
             lost: Vec::new(),
             retracted_loads: Vec::new(),
             rows_sent: 0,
@@ -87,7 +110,32 @@ impl Account {
 
     /// Whether the city lacks the row, so that its sender may give it again.
     pub fn has_voided(&self, known: &KnownKey) -> bool {
-        self.retracted_loads.contains(&known.load) || self.lost.iter().any(|lost| lost.contains(&known.sequence))
+        self.retracted_loads.contains(&known.load) || self.gone().any(|lost| lost.contains(&known.sequence))
+    }
+
+    fn gone(&self) -> impl Iterator<Item = &Range<u64>> {
+        self.lost.iter().chain(&self.lost_by_city)
+    }
+
+    pub fn sent_until(&self) -> Option<SentUntil> {
+        Some(SentUntil { generation: self.sent_generation?, sequence: self.sent_sequence? })
+    }
+
+    pub fn note_generation(&mut self, generation: u64, first_sequence: u64) {
+        self.generation = self.generation.max(generation);
+        if self.generations.last().is_none_or(|(latest, _)| *latest < generation) {
+            self.generations.drain(..self.generations.len().saturating_sub(GENERATIONS_REMEMBERED - 1));
+            self.generations.push((generation, first_sequence));
+        }
+    }
+
+    /// Those of the rows that this cache may still hold. Another machine under its name has the same numbers for others.
+    pub fn own_among(&self, missing: &MissingRows) -> Vec<Range<u64>> {
+        let Some(place) = self.generations.iter().position(|(own, _)| *own == missing.generation) else {
+            return Vec::new();
+        };
+        let end = self.generations.get(place + 1).map_or(self.next_sequence, |(_, first)| *first);
+        ranges::subtract(missing.sequences.start.max(self.withheld_until)..missing.sequences.end.min(end), self.gone())
     }
 }
 

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 use citypro_broker::blocking;
@@ -23,7 +23,7 @@ use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
 use citypro_broker::retry::Backoff;
 use citypro_model::Contract;
-use citypro_model::link::{FeedProgress, FeedReport};
+use citypro_model::link::{FeedProgress, FeedReport, SentUntil};
 use citypro_model::source::{Sending, Source};
 use citypro_model::tally::Tally;
 use citypro_model::time::instant;
@@ -31,7 +31,6 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 use self::intake::Intake;
-pub use self::intake::SEGMENT_LIFE;
 pub use self::judge::text_bytes;
 pub use self::ledger::Account;
 use self::recent::Recent;
@@ -72,7 +71,8 @@ pub struct Feed {
 
 #[derive(Debug, Clone, Default)]
 pub struct Condition {
-    pub problems: BTreeMap<Problem, String>,
+    /// Each with when it began.
+    pub problems: BTreeMap<Problem, (String, Instant)>,
     pub retained_bytes: Option<u64>,
     pub has_caught_up: bool,
 }
@@ -256,7 +256,10 @@ impl Feed {
     /// The text reaches the core, so it must hold no row, path or credential.
     pub fn set_problem(&self, kind: Problem, text: Option<String>) {
         self.condition.send_if_modified(|condition| match text {
-            Some(text) => condition.problems.insert(kind, text).is_none(),
+            Some(text) => {
+                let since = condition.problems.get(&kind).map_or_else(Instant::now, |(_, since)| *since);
+                condition.problems.insert(kind, (text, since)).is_none()
+            }
             None => condition.problems.remove(&kind).is_some(),
         });
     }
@@ -278,8 +281,27 @@ impl Feed {
         self.with_intake(Intake::sync).await
     }
 
-    pub async fn note_sent(self: &Arc<Self>, offset: u64, sequence: u64, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
-        self.with_intake(move |intake| intake.note_sent(offset, sequence, lost)).await
+    pub async fn note_sent(
+        self: &Arc<Self>,
+        offset: u64,
+        sent: SentUntil,
+        lost: Vec<Range<u64>>,
+    ) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.note_sent(offset, sent, lost)).await
+    }
+
+    pub async fn note_stored(self: &Arc<Self>, offset: u64) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.amend(|account| account.stored_offset = offset)).await
+    }
+
+    /// Their sender may then give them again.
+    pub async fn note_lost_by_city(self: &Arc<Self>, rows: Vec<Range<u64>>) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.amend(|account| account.lost_by_city.extend(rows))).await
+    }
+
+    /// Begins a generation after this one.
+    pub async fn supersede(self: &Arc<Self>, generation: u64) -> anyhow::Result<()> {
+        self.with_intake(move |intake| intake.supersede(generation)).await
     }
 
     pub async fn tidy(self: &Arc<Self>, needed_from: u64) -> anyhow::Result<()> {
@@ -303,12 +325,13 @@ impl Feed {
         RefusedRows { folder: self.folder.clone(), cipher: self.cipher }.retain(|kept| kept.input != input)
     }
 
-    pub fn report(&self) -> FeedReport {
+    pub fn report(&self, sent: Option<SentUntil>) -> FeedReport {
         FeedReport {
             contract: self.settings.contract.to_toml(),
             is_withheld: self.is_withheld(),
             keys: self.settings.key_fingerprints(),
             progress: self.progress(),
+            sent,
         }
     }
 
@@ -332,7 +355,11 @@ impl Feed {
             lateness: Some(account.timing.lateness(&self.settings.contract)),
             last_received: account.last_received,
             retained_bytes: condition.retained_bytes,
-            problems: condition.problems.into_values().chain(losses).chain(warnings).collect(),
+            source_failing_seconds: condition
+                .problems
+                .get(&Problem::SourceFailed)
+                .map(|(_, since)| since.elapsed().as_secs()),
+            problems: condition.problems.into_values().map(|(text, _)| text).chain(losses).chain(warnings).collect(),
             missing_fields,
         }
     }

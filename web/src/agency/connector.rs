@@ -195,6 +195,7 @@ fn Run(feed: String, token: String) -> impl IntoView {
             );
             let (tone, text) = match state {
                 FeedState::Unreachable => ("critical", "The edge has stopped calling in."),
+                FeedState::Failing => ("critical", "The edge is connected, but rows are not getting through."),
                 _ if tally.received == 0 => ("accent", "The edge is connected, and has had no rows yet."),
                 _ => ("good", "It is alive."),
             };

@@ -77,13 +77,14 @@ impl<'a> Relay<'a> {
             }
         }
 
-        let replay = saved_replay(runner, assigned).await?;
+        let saved = saved_checkpoint(runner, assigned).await?;
+        let (results_given, replay) = saved.map_or((0, None), |saved| (saved.results_given, saved.replay));
         let replay =
             replay.unwrap_or_else(|| Replay::from_start(assigned, catalog::source_feeds(&ported.plan, definitions)));
         let (sources, mut readers, given_until) =
             (delivery::sources(definitions)?, Readers::default(), replay.given_until);
         let open = |feed: &str, cursor: &_| readers.at(&runner.input, &sources[feed], cursor);
-        let mut rule = Running::new(assigned, ported.plan.clone(), replay.into(), open);
+        let mut rule = Running::new(assigned, ported.plan.clone(), Checkpoint { results_given, ..replay.into() }, open);
         rule.is_given_late_rows = false;
         readers.keep_for([rule.reader_ids()].into_iter());
         let mut told = Vec::new();
@@ -245,7 +246,8 @@ impl<'a> Relay<'a> {
         standing.health.waiting = self.rule.waiting(|| self.held_bytes.values().sum(), &self.readers);
         if self.rule.is_unsaved {
             self.outbox.send_progress(vec![self.rule.progress(&self.readers, Some(self.given_until))]).await;
-            let checkpoint = Checkpoint::from(self.rule.replay(&self.readers, self.given_until));
+            let replay = self.rule.replay(&self.readers, self.given_until);
+            let checkpoint = Checkpoint { results_given: self.rule.results_given, ..replay.into() };
             let flushed = self.outbox.flushed();
             let (checkpoints, rule) = (&self.runner.checkpoints, self.rule.version.clone());
             let saving = async {
@@ -260,7 +262,7 @@ impl<'a> Relay<'a> {
     }
 }
 
-async fn saved_replay(runner: &Runner, assigned: &AssignedRule) -> anyhow::Result<Option<Replay>> {
+async fn saved_checkpoint(runner: &Runner, assigned: &AssignedRule) -> anyhow::Result<Option<Checkpoint>> {
     let mut backoff = Backoff::new("starting rules");
     let saved = loop {
         match runner.checkpoints.load(&assigned.rule).await.map_err(|error| format!("{error:#}")) {
@@ -269,5 +271,5 @@ async fn saved_replay(runner: &Runner, assigned: &AssignedRule) -> anyhow::Resul
         }
     };
     let checkpoint = saved.map(|saved| Checkpoint::read(&assigned.name, &saved)).transpose()?;
-    Ok(checkpoint.flatten().and_then(|checkpoint| checkpoint.replay))
+    Ok(checkpoint.flatten())
 }

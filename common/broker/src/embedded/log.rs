@@ -134,8 +134,13 @@ impl Log {
     /// Removes the segments last written more than `retention` ago. A segment is kept open for a tenth of that, so no
     /// record outlives it by more, however quiet the log.
     pub fn expire(&self, retention: Duration) -> Result<(), BrokerError> {
+        self.expire_before(retention, u64::MAX)
+    }
+
+    /// As `expire`, but only the segments that lie wholly before `offset`.
+    pub fn expire_before(&self, retention: Duration, offset: u64) -> Result<(), BrokerError> {
         self.seal_if_open_for(retention / 10)?;
-        self.remove_while(|path, _| is_older_than(path, retention))
+        self.remove_while(|path, next_base| next_base <= offset && is_older_than(path, retention))
     }
 
     /// The first offset of the newest segments that were written within `span`, and together fit in `bytes`.

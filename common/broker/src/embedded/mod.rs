@@ -6,6 +6,7 @@ mod record;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use bytes::Bytes;
 pub use self::log::{Log, LogReader};
 use crate::cipher::Cipher;
 use crate::folder_lock::FolderLock;
-use crate::{Broker, BrokerError, Publisher, Retention, Subscriber, Subscription, Topic};
+use crate::{Broker, BrokerError, Publisher, Subscriber, Subscription, Topic};
 
 pub const DEFAULT_SEGMENT_BYTES: u64 = 4 << 20;
 
@@ -74,10 +75,13 @@ impl Broker for EmbeddedBroker {
         Ok(self.log(topic)?.end())
     }
 
-    /// It removes what is too old now, so it is to be called from time to time.
-    async fn set_retention(&self, topic: &Topic, retention: Retention) -> Result<(), BrokerError> {
-        let retention = retention.wanted;
+    async fn expire(&self, topic: &Topic, age: Duration, before: u64) -> Result<(), BrokerError> {
         let log = self.log(topic)?;
-        crate::blocking(move || log.expire(retention)).await
+        crate::blocking(move || log.expire_before(age, before)).await
+    }
+
+    async fn skip_to(&self, topic: &Topic, offset: u64) -> Result<(), BrokerError> {
+        let log = self.log(topic)?;
+        crate::blocking(move || log.skip_to(offset)).await
     }
 }

@@ -7,7 +7,7 @@ mod topics;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use citypro_model::host;
 use futures::{StreamExt, stream};
 use rdkafka::client::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, StreamConsumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
@@ -111,6 +111,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn failure(servers: &str, cause: impl std::fmt::Display) -> BrokerError {
     BrokerError::Remote(format!("Kafka at {servers}: {cause}"))
+}
+
+fn partition_at(topic: &str, offset: u64) -> Result<TopicPartitionList, KafkaError> {
+    let mut partitions = TopicPartitionList::new();
+    partitions.add_partition_offset(topic, PARTITION, Offset::Offset(offset.cast_signed()))?;
+    Ok(partitions)
 }
 
 impl KafkaBroker {
@@ -218,10 +224,23 @@ impl KafkaBroker {
             .set("queued.max.messages.kbytes", "16384")
             .set("fetch.queue.backoff.ms", "50");
         let consumer: StreamConsumer<Quiet> = config.create_with_context(Quiet)?;
-        let mut partitions = TopicPartitionList::new();
-        partitions.add_partition_offset(&topic.to_string(), PARTITION, Offset::Offset(offset.cast_signed()))?;
-        consumer.assign(&partitions)?;
+        consumer.assign(&partition_at(&topic.to_string(), offset)?)?;
         Ok(consumer)
+    }
+
+    /// The offset of the first message that is no older than `age`, if there is one.
+    async fn first_within(&self, topic: &Topic, age: Duration) -> Result<Option<u64>, KafkaError> {
+        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age);
+        // This call takes a time where an offset belongs.
+        let (asked, config) = (partition_at(&topic.to_string(), since.as_millis() as u64)?, self.config());
+        blocking(move || {
+            let consumer: BaseConsumer<Quiet> = config.create_with_context(Quiet)?;
+            let found = consumer.offsets_for_times(asked, REQUEST_TIMEOUT)?;
+            found.elements().iter().try_for_each(|partition| partition.error())?;
+            let offset = found.elements().first().and_then(|partition| partition.offset().to_raw());
+            Ok(offset.and_then(|offset| u64::try_from(offset).ok()))
+        })
+        .await
     }
 }
 
@@ -272,6 +291,14 @@ impl Broker for KafkaBroker {
             blocking(move || producer.client().fetch_watermarks(&name, PARTITION, REQUEST_TIMEOUT)).await
         };
         ask.await.map(|(_, end)| end.cast_unsigned()).map_err(|error| failure(&self.servers, error))
+    }
+
+    async fn expire(&self, topic: &Topic, age: Duration, before: u64) -> Result<(), BrokerError> {
+        let delete = async {
+            let before = self.first_within(topic, age).await?.map_or(before, |first| first.min(before));
+            TopicAdmin::new(&self.config(), topic.to_string())?.delete_before(before).await
+        };
+        delete.await.map_err(|error| failure(&self.servers, error))
     }
 
     async fn set_retention(&self, topic: &Topic, retention: Retention) -> Result<(), BrokerError> {

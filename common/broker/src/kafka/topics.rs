@@ -11,7 +11,7 @@ use rdkafka::admin::{
 };
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::{ClosedAside, Quiet, REQUEST_TIMEOUT};
+use super::{ClosedAside, Quiet, REQUEST_TIMEOUT, partition_at};
 use crate::Retention;
 
 /// Replicas, and how many must have a message before it is acknowledged. The first that the cluster has brokers for is
@@ -68,11 +68,11 @@ impl TopicAdmin {
 
     pub async fn set_retention(&self, retention: Retention) -> Result<(), SettingsError> {
         // If it may not be made, what follows says what matters.
-        if let Ok(true) = self.create(&borrowed(&spans(retention.wanted))).await {
+        if let Ok(true) = self.create(&borrowed(&spans(retention.wanted, retention))).await {
             return Ok(());
         }
         let entries = self.describe().await?;
-        let spans = kept_for(&entries, retention).map(spans).unwrap_or_default();
+        let spans = kept_for(&entries, retention).map(|kept| spans(kept, retention)).unwrap_or_default();
         let mut wanted = borrowed(&spans);
         wanted.push(BY_THE_BROKERS_CLOCK);
         if has_all(&entries, &wanted) {
@@ -93,6 +93,12 @@ impl TopicAdmin {
         Err(SettingsError::NotAltered)
     }
 
+    pub async fn delete_before(&self, offset: u64) -> Result<(), KafkaError> {
+        let deleting = self.client.delete_records(&partition_at(&self.name, offset)?, &self.options);
+        let outcome = deleting.await?;
+        outcome.elements().iter().try_for_each(|partition| partition.error())
+    }
+
     async fn describe(&self) -> Result<Vec<ConfigEntry>, SettingsError> {
         let mut found = self.client.describe_configs([&ResourceSpecifier::Topic(&self.name)], &self.options).await?;
         let entries = found.pop().transpose().map_err(KafkaError::AdminOp)?.map(|topic| topic.entries);
@@ -101,7 +107,7 @@ impl TopicAdmin {
 }
 
 /// How long a topic with these settings is to keep its messages. Nothing if the city's own choice is left alone.
-fn kept_for(entries: &[ConfigEntry], Retention { wanted, limit }: Retention) -> Option<Duration> {
+fn kept_for(entries: &[ConfigEntry], Retention { wanted, limit, .. }: Retention) -> Option<Duration> {
     let millis = entries.iter().find(|entry| entry.name == RETENTION).and_then(|entry| entry.value.as_deref());
     // Kafka spells "for ever" as -1.
     let current = millis.map_or(wanted, |millis| millis.parse().map_or(Duration::MAX, Duration::from_millis));
@@ -112,10 +118,10 @@ fn kept_for(entries: &[ConfigEntry], Retention { wanted, limit }: Retention) -> 
     }
 }
 
-fn spans(retention: Duration) -> Vec<(&'static str, String)> {
+fn spans(kept: Duration, Retention { expired_at, .. }: Retention) -> Vec<(&'static str, String)> {
     // Kafka removes only closed segments, so they must close in good time.
-    let segment_life = (retention / 10).max(Duration::from_secs(60));
-    vec![(RETENTION, retention.as_millis().to_string()), ("segment.ms", segment_life.as_millis().to_string())]
+    let segment_life = (expired_at.unwrap_or(kept) / 10).max(Duration::from_secs(60));
+    vec![(RETENTION, kept.as_millis().to_string()), ("segment.ms", segment_life.as_millis().to_string())]
 }
 
 fn borrowed<'a>(settings: &'a [(&'static str, String)]) -> Vec<(&'a str, &'a str)> {

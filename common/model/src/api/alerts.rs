@@ -7,7 +7,7 @@ use super::{Bounds, Outcome, Place};
 use crate::RawJson;
 
 /// What the platform's own alerts give as their `rule`. No real rule's name can have a dot.
-pub const PLATFORM_RULES: [&str; 9] = [
+pub const PLATFORM_RULES: [&str; 15] = [
     "platform.edge_unreachable",
     "platform.feed_quiet",
     "platform.rows_refused",
@@ -17,6 +17,12 @@ pub const PLATFORM_RULES: [&str; 9] = [
     "platform.late_rows_unused",
     "platform.field_missing",
     "platform.city_file_conflict",
+    "platform.rows_missing",
+    "platform.results_lost",
+    "platform.storage_failing",
+    "platform.source_failing",
+    "platform.route_failing",
+    "platform.duplicate_edge",
 ];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -129,6 +129,8 @@ pub enum FeedState {
     Complete,
     /// An edge's heartbeats have stopped.
     Unreachable,
+    /// Its source fails, or the core cannot store its rows.
+    Failing,
 }
 
 /// `PUT /rules/{name}`.

@@ -11,6 +11,7 @@ use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::{Store, json};
 use sqlx::AnyConnection;
 
+use crate::faults::{Fault, FaultKind, standing_faults};
 use crate::{repository, topics};
 
 const UNREACHABLE_AFTER: i64 = 5 * HEARTBEAT_SECONDS as i64 * MICROS_PER_SECOND;
@@ -28,7 +29,10 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
     let sql = "SELECT name, agency, contract, contract_version FROM feeds ORDER BY name";
     let rows: Vec<(String, String, String, i64)> = sqlx::query_as(sql).fetch_all(&mut *snapshot).await?;
     let (mut feeds, now) = (Vec::new(), time::now());
+    let faults = standing_faults(&mut snapshot).await?;
     for (name, agency, contract, version) in rows {
+        let faults = Vec::from_iter(faults.iter().filter(|fault| fault.feeds.contains(&name)));
+        let read = topics::load(&mut snapshot, &Topic::Feed(name.clone())).await?;
         let edges = edge_reports(&mut snapshot, &name).await?;
         let reports = || edges.iter().filter_map(|edge| edge.progress.as_ref());
         let mut tally = Tally::default();
@@ -42,6 +46,10 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             *sum = sum.saturating_add(*rows);
         }
         let in_touch = reports().filter(|(_, at)| now - at <= UNREACHABLE_AFTER);
+        // An edge tells of its own source, and a rule's name is not for all who may see the feed.
+        let told =
+            faults.iter().filter(|fault| !matches!(fault.kind, FaultKind::SourceFailing | FaultKind::ResultsLost));
+        let told = told.map(|fault| format!("{}. {}", fault.title, fault.kind.advice()));
         feeds.push(Feed {
             rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
             refusals,
@@ -51,17 +59,17 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             lateness_is_learned: contract.lateness.is_none(),
             fields: contract.fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
             edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
-            state: state(&edges, now),
+            state: state(&edges, &faults, now),
             withheld: edges.iter().any(|edge| edge.is_withheld),
             readable: false,
             backlog: reports().map(|(progress, _)| progress.backlog).fold(0, u64::saturating_add),
             retained_bytes: reports().filter_map(|(progress, _)| progress.retained_bytes).reduce(u64::saturating_add),
             stored: extent.rows,
-            missing: topics::load(&mut snapshot, &Topic::Feed(name.clone())).await?.missing_rows,
+            missing: read.missing_rows.saturating_sub(read.recovered_rows),
             earliest_event: extent.earliest.map(instant),
             latest_event: extent.latest.map(instant),
             last_heartbeat: reports().map(|(_, at)| instant(*at)).min(),
-            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).collect(),
+            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).chain(told).collect(),
             tally,
             name,
             agency,
@@ -80,15 +88,20 @@ async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Resul
     rows.into_iter().map(report).collect()
 }
 
-fn state(edges: &[EdgeReport], now: i64) -> FeedState {
+fn state(edges: &[EdgeReport], faults: &[&Fault], now: i64) -> FeedState {
     let reports: Vec<_> = edges.iter().filter_map(|edge| edge.progress.as_ref()).collect();
     let has_ended = |progress: &FeedProgress| progress.watermark == Some(i64::MAX) && progress.backlog == 0;
-    if reports.is_empty() {
+    let has = |kind| faults.iter().any(|fault| fault.kind == kind);
+    if has(FaultKind::StorageFailing) {
+        FeedState::Failing
+    } else if reports.is_empty() {
         FeedState::Waiting
     } else if reports.len() == edges.len() && reports.iter().all(|(progress, _)| has_ended(progress)) {
         FeedState::Complete
     } else if reports.len() < edges.len() || reports.iter().any(|(_, at)| now - at > UNREACHABLE_AFTER) {
         FeedState::Unreachable
+    } else if has(FaultKind::SourceFailing) {
+        FeedState::Failing
     } else if reports
         .iter()
         .any(|(progress, _)| progress.last_received.is_some_and(|at| now.saturating_sub(at) < QUIET_AFTER))

@@ -29,8 +29,14 @@ pub async fn contract(connection: &mut AnyConnection, feed: &str) -> anyhow::Res
     Ok(query.fetch_optional(connection).await?.map(|text| Contract::parse_feed(&text)).transpose()?)
 }
 
-/// A feed whose rows stay at its agency would otherwise read as an empty one.
+/// A feed whose rows stay at its agency, or cannot be stored, would otherwise read as one that has had none.
 pub async fn require_stored(connection: &mut AnyConnection, feed: &str) -> ApiResult<()> {
+    if let Some(since) = repository::storage_outages(connection).await?.get(feed) {
+        return Err(ApiError::Unavailable(format!(
+            "the rows of `{feed}` have not been stored since {}, so an answer would lack them; the core's log says why",
+            citypro_model::time::instant(*since).format("%F %T UTC")
+        )));
+    }
     let sql = "SELECT agency FROM feeds WHERE name = $1 AND EXISTS (SELECT 1 FROM feed_edges WHERE feed = $1 AND is_withheld = 1)
                AND NOT EXISTS (SELECT 1 FROM event_files WHERE feed = $1)";
     match sqlx::query_scalar::<_, String>(sql).bind(feed).fetch_optional(connection).await? {

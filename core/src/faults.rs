@@ -1,0 +1,205 @@
+//! What has been lost, and what is failing, on the way from a source to an operator.
+//!
+//! The platform's alerts, the feeds' problems, the metrics and `doctor` all show this one list.
+
+use citypro_model::api::{PLATFORM_RULES, Severity};
+use citypro_model::link::FeedProgress;
+use citypro_model::metrics::Sample;
+use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_store::json;
+use serde_json::{Value, json};
+use sqlx::AnyConnection;
+
+use crate::repository;
+
+/// An edge that is in touch has sent again what it can by then.
+const RESEND_GRACE: i64 = 15 * MICROS_PER_SECOND;
+const SHORTEST_SOURCE_OUTAGE_SECONDS: u64 = 10;
+/// The pauses before this try come to seven seconds.
+const FEWEST_FAILED_TRIES: i64 = 4;
+const HOUR: i64 = 3_600 * MICROS_PER_SECOND;
+const DUPLICATE_SHOWN_FOR: i64 = HOUR / 6;
+
+/// In the order of their names in [`PLATFORM_RULES`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FaultKind {
+    RowsMissing = 9,
+    ResultsLost,
+    StorageFailing,
+    SourceFailing,
+    RouteFailing,
+    DuplicateEdge,
+}
+
+impl FaultKind {
+    const ALL: [Self; 6] = [
+        Self::RowsMissing,
+        Self::ResultsLost,
+        Self::StorageFailing,
+        Self::SourceFailing,
+        Self::RouteFailing,
+        Self::DuplicateEdge,
+    ];
+
+    pub fn rule(self) -> &'static str {
+        PLATFORM_RULES[self as usize]
+    }
+
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::ResultsLost | Self::DuplicateEdge => Severity::Warning,
+            _ => Severity::Critical,
+        }
+    }
+
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::RowsMissing => {
+                "Its edge has not sent them again. If it no longer has them, their sender can repeat them."
+            }
+            Self::ResultsLost => {
+                "The rule is run again on the stored rows, and its health says so if that cannot be done."
+            }
+            Self::StorageFailing => {
+                "Its rows wait in the broker until the storage works. The core's log says why it does not."
+            }
+            Self::SourceFailing => "The edge's log says why.",
+            Self::RouteFailing => "The Notifications page says why.",
+            Self::DuplicateEdge => "The rows of both are stored. Stop one, or enrol it under a name of its own.",
+        }
+    }
+}
+
+pub struct Fault {
+    pub kind: FaultKind,
+    /// Tells it from others of its kind.
+    pub subject: String,
+    pub title: String,
+    /// Those whose pages show it, and whose grants its alert needs.
+    pub feeds: Vec<String>,
+    pub facts: Value,
+}
+
+pub async fn standing_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let (mut faults, now) = (Vec::new(), time::now());
+    faults.extend(missing_rows(connection, now).await?);
+    faults.extend(lost_results(connection, now).await?);
+    faults.extend(failing_storage(connection).await?);
+    faults.extend(failing_sources(connection).await?);
+    faults.extend(failing_routes(connection, now).await?);
+    faults.extend(duplicate_edges(connection, now).await?);
+    Ok(faults)
+}
+
+pub async fn metrics(connection: &mut AnyConnection) -> sqlx::Result<Vec<Sample>> {
+    let faults = standing_faults(connection).await?;
+    let of_kinds = FaultKind::ALL.map(|kind| {
+        let count = faults.iter().filter(|fault| fault.kind == kind).count() as u64;
+        let sample =
+            Sample::new("citypro_core_faults", "Losses and failures that the platform's alerts tell of", count);
+        sample.label("kind", kind.rule().trim_start_matches("platform."))
+    });
+    let sql =
+        "SELECT CAST(COALESCE(SUM(end_number - first_number), 0) AS BIGINT) FROM lost_results WHERE found_at < $1";
+    let lost: i64 = sqlx::query_scalar(sql).bind(time::now() - RESEND_GRACE).fetch_one(connection).await?;
+    let lost =
+        Sample::new("citypro_core_lost_results", "Results that a rule gave and that never came", lost.cast_unsigned());
+    Ok(of_kinds.into_iter().chain([lost]).collect())
+}
+
+/// With the verb that agrees.
+fn counted(count: i64, noun: &str, of: &str, [one, several]: [&str; 2]) -> String {
+    if count == 1 { format!("1 {noun} of {of} {one}") } else { format!("{count} {noun}s of {of} {several}") }
+}
+
+/// Each gap is a fault of its own, so that a new loss raises a new alert.
+async fn missing_rows(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
+    let sql = "SELECT feed, edge, first_sequence, end_sequence, found_at FROM missing_rows WHERE found_at < $1";
+    let gaps: Vec<(String, String, i64, i64, i64)> =
+        sqlx::query_as(sql).bind(now - RESEND_GRACE).fetch_all(connection).await?;
+    let faults = gaps.into_iter().map(|(feed, edge, first, end, found_at)| Fault {
+        kind: FaultKind::RowsMissing,
+        subject: format!("{feed}, rows {first} to {} of {edge}", end.saturating_sub(1)),
+        title: counted(end.saturating_sub(first), "row", &feed, ["is missing", "are missing"]),
+        facts: json!({ "feed": feed, "edge": edge, "rows": end.saturating_sub(first), "found_at": instant(found_at) }),
+        feeds: vec![feed],
+    });
+    Ok(faults.collect())
+}
+
+async fn lost_results(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
+    let sql = "SELECT r.live_name, v.feeds, l.first_number, l.end_number FROM lost_results l
+               JOIN rules r ON r.id = l.rule JOIN rule_versions v ON v.rule = l.rule AND v.version = l.version
+               WHERE r.live_name IS NOT NULL AND l.found_at < $1 AND l.found_at > $2";
+    let query = sqlx::query_as::<_, (String, String, i64, i64)>(sql).bind(now - RESEND_GRACE).bind(now - HOUR);
+    let faults = query.fetch_all(connection).await?.into_iter().map(|(rule, feeds, first, end)| {
+        let count = end.saturating_sub(first);
+        Ok(Fault {
+            kind: FaultKind::ResultsLost,
+            subject: format!("{rule}, results {first} to {}", end.saturating_sub(1)),
+            title: counted(count, "result", &format!("the rule {rule}"), ["was", "were"]) + " lost on the way",
+            feeds: json::from_text(&feeds)?,
+            facts: json!({ "rule": rule, "results": count }),
+        })
+    });
+    faults.collect()
+}
+
+async fn failing_storage(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let faults = repository::storage_outages(connection).await?.into_iter().map(|(feed, since)| Fault {
+        kind: FaultKind::StorageFailing,
+        subject: feed.clone(),
+        title: format!("Rows of {feed} cannot be stored"),
+        facts: json!({ "feed": feed, "since": instant(since) }),
+        feeds: vec![feed],
+    });
+    Ok(faults.collect())
+}
+
+async fn failing_sources(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let sql = "SELECT feed, edge, progress FROM feed_edges WHERE progress IS NOT NULL";
+    let mut faults = Vec::new();
+    for (feed, edge, progress) in sqlx::query_as::<_, (String, String, String)>(sql).fetch_all(connection).await? {
+        let FeedProgress { source_failing_seconds, .. } = json::from_text(&progress)?;
+        if source_failing_seconds >= Some(SHORTEST_SOURCE_OUTAGE_SECONDS) {
+            faults.push(Fault {
+                kind: FaultKind::SourceFailing,
+                subject: format!("{feed} at {edge}"),
+                title: format!("The {edge} edge cannot read the source of {feed}"),
+                facts: json!({ "feed": feed, "edge": edge }),
+                feeds: vec![feed],
+            });
+        }
+    }
+    Ok(faults)
+}
+
+/// A route's problem goes with the next message that it delivers.
+async fn failing_routes(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
+    let sql = "SELECT name FROM notification_routes r WHERE problem IS NOT NULL AND EXISTS (
+                   SELECT 1 FROM outbox WHERE route = r.name
+                   AND ((state = 'waiting' AND attempts >= $1) OR (state = 'failed' AND due_at > $2)))";
+    let query = sqlx::query_scalar::<_, String>(sql).bind(FEWEST_FAILED_TRIES).bind(now - 24 * HOUR);
+    let faults = query.fetch_all(connection).await?.into_iter().map(|route| Fault {
+        kind: FaultKind::RouteFailing,
+        title: format!("Notifications by the route {route} are failing"),
+        feeds: Vec::new(),
+        facts: json!({ "route": route }),
+        subject: route,
+    });
+    Ok(faults.collect())
+}
+
+async fn duplicate_edges(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
+    let sql = "SELECT f.feed, e.name, e.duplicated_at FROM edges e JOIN feed_edges f ON f.edge = e.name
+               WHERE e.duplicated_at > $1";
+    let query = sqlx::query_as::<_, (String, String, i64)>(sql).bind(now - DUPLICATE_SHOWN_FOR);
+    let faults = query.fetch_all(connection).await?.into_iter().map(|(feed, edge, seen_at)| Fault {
+        kind: FaultKind::DuplicateEdge,
+        subject: format!("{feed} at {edge}"),
+        title: format!("Two processes have run at once as the {edge} edge of {feed}"),
+        facts: json!({ "feed": feed, "edge": edge, "seen_at": instant(seen_at) }),
+        feeds: vec![feed],
+    });
+    Ok(faults.collect())
+}
