@@ -89,7 +89,10 @@ test("a late call raises an alert that says so, and a rule's card says what it w
   await city.send([{}]);
   await city.send([{ at: new Date(Date.now() - 1_800_000), note: "late", unit: "L1" }]);
   const page = await work(context, browser, city.url);
-  await page.getByRole("link", { name: /Stragglers of L1/ }).getByText("Raised late").waitFor();
+  await page
+    .getByRole("link", { name: /Stragglers of L1/ })
+    .getByText("Raised late")
+    .waitFor();
   await inspect(page, "late-alert");
 
   const still = new Harbour();
