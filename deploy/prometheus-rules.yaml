@@ -44,6 +44,10 @@ groups:
         expr: citypro_edge_retained_bytes > 5e9
         labels: { severity: warning }
         annotations: { summary: "The replication slot of {{ $labels.feed }} holds over 5 GB of its agency's log" }
+      - alert: CityProFileDamaged
+        expr: citypro_core_damaged_files > 0
+        labels: { severity: warning }
+        annotations: { summary: "Stored files of {{ $labels.feed }} are damaged; see the Feeds page" }
       - alert: CityProForgedMessages
         expr: increase(citypro_rejected_messages_total{reason!="replayed"}[15m]) > 0
         labels: { severity: warning }

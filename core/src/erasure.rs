@@ -2,6 +2,7 @@
 //!
 //! An erasure is a tombstone. What is stored is rewritten at once; what is still in the broker or an edge's cache
 //! meets the tombstone when it arrives, and then expires there. A tombstone holds only a keyed hash of its value.
+//! An erasure that could not look into a damaged file stays pending until that file is sound again or gone.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,7 +17,7 @@ use citypro_model::api::{ErasureReceipt, NewErasure};
 use citypro_model::contract::{FieldType, pseudonym_key};
 use citypro_model::time::{self, Span, instant};
 use citypro_model::{Contract, RawJson, name};
-use citypro_store::Counter;
+use citypro_store::{Counter, json};
 use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
@@ -25,6 +26,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes, storable};
 use crate::identity::User;
 use crate::registry::feeds;
+use crate::repository::{DamagedFile, Rewritten};
 use crate::{Core, audit, random_hex, repository, retention};
 
 /// An edge that is in touch drops what it has sent within this long.
@@ -98,21 +100,35 @@ pub async fn lock_feed(connection: &mut AnyConnection, feed: &str) -> sqlx::Resu
     sqlx::query("UPDATE feeds SET agency = agency WHERE name = $1").bind(feed).execute(connection).await.map(drop)
 }
 
-pub async fn finish_interrupted(core: &Core) -> anyhow::Result<()> {
-    let query = sqlx::query_scalar::<_, String>("SELECT id FROM erasures WHERE is_done = 0 AND erased_at < $1");
-    let pending = query
-        .bind(core.started_at.max(time::now() - Span::seconds(3600).micros()))
-        .fetch_all(core.store.pool())
-        .await?;
-    let tombstones = core.tombstones(&mut *core.store.pool().acquire().await?, None).await?;
-    for tombstone in tombstones.into_iter().filter(|tombstone| pending.contains(&tombstone.id)) {
-        carry_out(core, tombstone).await?;
+/// Takes up those that a crash or an outage cut short, and those that a damaged file no longer holds up.
+pub async fn finish_pending(core: &Core) -> anyhow::Result<()> {
+    let mut connection = core.store.pool().acquire().await?;
+    let query = sqlx::query_as("SELECT id, erased_at, skipped_files FROM erasures WHERE is_done = 0");
+    let pending: Vec<(String, i64, Option<String>)> = query.fetch_all(&mut *connection).await?;
+    let damaged: HashSet<String> =
+        repository::damaged_files(&mut connection).await?.into_iter().map(|file| file.path).collect();
+    let tombstones = core.tombstones(&mut connection, None).await?;
+    drop(connection);
+    let abandoned_before = core.started_at.max(time::now() - Span::seconds(3600).micros());
+    let mut outcome = Ok(());
+    for (id, erased_at, skipped) in pending {
+        let skipped: Option<HashSet<String>> = json::from_nullable(skipped)?;
+        let is_due = skipped.map_or(erased_at < abandoned_before, |skipped| !skipped.is_subset(&damaged));
+        if let Some(tombstone) = tombstones.iter().find(|tombstone| is_due && tombstone.id == id) {
+            outcome = outcome.and(carry_out(core, tombstone.clone()).await.map(drop));
+        }
     }
-    Ok(())
+    outcome
 }
 
-/// Gives how many rows and how many results it erased.
-async fn carry_out(core: &Core, tombstone: Tombstone) -> anyhow::Result<(u64, u64)> {
+struct Erased {
+    rows: u64,
+    results: u64,
+    /// Unless there are none, the erasure is not done.
+    skipped: Vec<DamagedFile>,
+}
+
+async fn carry_out(core: &Core, tombstone: Tombstone) -> anyhow::Result<Erased> {
     let contract = feeds::contract(&mut *core.store.pool().acquire().await?, &tombstone.feed)
         .await?
         .context("its feed is gone")?;
@@ -128,8 +144,8 @@ async fn carry_out(core: &Core, tombstone: Tombstone) -> anyhow::Result<(u64, u6
         Ok(covered)
     });
     for attempt in 1.. {
-        let (added, replaced) =
-            repository::rewrite(core, &contract, i64::MAX, std::slice::from_ref(&is_removed)).await?;
+        let Rewritten { added, replaced, skipped } =
+            repository::rewrite(core, &contract, tombstone.erased_at + 1, std::slice::from_ref(&is_removed)).await?;
         let rows = erased.lock().unwrap_or_else(PoisonError::into_inner).clone();
         // Results go first: once the rows are gone, nothing says which results cited them.
         let results = scrubbing::erase(core, &tombstone, &rows).await?;
@@ -139,15 +155,30 @@ async fn carry_out(core: &Core, tombstone: Tombstone) -> anyhow::Result<(u64, u6
             Err(_) if attempt < REWRITE_ATTEMPTS => continue,
             other => other?,
         }
-        let finish = sqlx::query_as("UPDATE erasures SET is_done = 1 WHERE id = $1 RETURNING actor, purpose")
-            .bind(&tombstone.id);
-        let (actor, purpose): (String, String) = finish.fetch_one(&mut *transaction).await?;
-        let subject = format!("{} rows of {}", rows.len(), tombstone.feed);
-        audit::record(&mut transaction, &actor, "erase", &subject, Some(&purpose)).await?;
+        note_progress(&mut transaction, &tombstone, rows.len() as i64, &skipped).await?;
         transaction.commit().await?;
-        return Ok((rows.len() as u64, results));
+        return Ok(Erased { rows: rows.len() as u64, results, skipped });
     }
     unreachable!("the last attempt returns")
+}
+
+async fn note_progress(
+    connection: &mut AnyConnection,
+    tombstone: &Tombstone,
+    rows: i64,
+    skipped: &[DamagedFile],
+) -> sqlx::Result<()> {
+    let is_done = skipped.is_empty();
+    let paths = json::to_text(&Vec::from_iter(skipped.iter().map(|file| &file.path)))?;
+    let query = sqlx::query_as("SELECT actor, purpose, COALESCE(erased_rows, 0) + $2 FROM erasures WHERE id = $1");
+    let (actor, purpose, rows): (String, String, i64) =
+        query.bind(&tombstone.id).bind(rows).fetch_one(&mut *connection).await?;
+    let update = sqlx::query("UPDATE erasures SET is_done = $2, skipped_files = $3, erased_rows = $4 WHERE id = $1");
+    let update = update.bind(&tombstone.id).bind(i64::from(is_done));
+    update.bind((!is_done).then_some(paths)).bind((!is_done).then_some(rows)).execute(&mut *connection).await?;
+    let (action, subject) =
+        (if is_done { "erase" } else { "erase in part" }, format!("{rows} rows of {}", tombstone.feed));
+    audit::record(connection, &actor, action, &subject, Some(&purpose)).await
 }
 
 fn check(contract: &Contract, NewErasure { feed, field, value, purpose }: &NewErasure) -> Result<(), String> {
@@ -204,7 +235,13 @@ async fn erase(
 
     // A task of its own, so that it finishes even if the caller goes away.
     let (carrying, carried) = (core.clone(), tombstone.clone());
-    let (rows, results) = tokio::spawn(async move { carry_out(&carrying, carried).await }).await??;
+    let Erased { rows, results, skipped } = tokio::spawn(async move { carry_out(&carrying, carried).await }).await??;
+    if !skipped.is_empty() {
+        return Err(ApiError::Unavailable(format!(
+            "the erasure is not complete: {rows} rows were erased, but {}. It will then finish by itself",
+            DamagedFile::describe(&skipped).join("; ")
+        )));
+    }
     let own: Vec<_> =
         retention::contracts(&core).await?.into_iter().filter(|contract| contract.feed == tombstone.feed).collect();
     let in_the_broker = retention::in_the_broker(&own);

@@ -7,6 +7,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use citypro_model::api::ErrorBody;
 
+use crate::repository::DamagedFile;
+
 #[derive(Debug)]
 pub enum ApiError {
     Invalid(String),
@@ -35,7 +37,12 @@ impl ApiError {
 
 impl<E: Into<anyhow::Error>> From<E> for ApiError {
     fn from(error: E) -> Self {
-        Self::Internal(error.into())
+        let error = error.into();
+        // However it was come upon, whoever asked can act on it.
+        match DamagedFile::behind(&error) {
+            Some(damaged) => Self::Unavailable(damaged.to_string()),
+            None => Self::Internal(error),
+        }
     }
 }
 

@@ -49,6 +49,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
         crate::notifications::routes(),
         query::routes(),
         registry::routes(),
+        crate::repository::routes(),
     ];
     let api = api.into_iter().fold(Routes::new(), Routes::merge);
     let (router, mut description) = Routes::with_openapi(Description::openapi()).nest("/api/v1", api).split_for_parts();

@@ -50,7 +50,7 @@ pub use crate::faults::{Fault, FaultKind, standing_faults};
 pub use crate::http::{Asset, router};
 pub use crate::identity::OpenIdProvider;
 pub use crate::notifications::{Mailer, Outlets};
-pub use crate::repository::listed_event_files;
+pub use crate::repository::{DamagedFile, ListedFile, Verdict, Verifier, holds_a_repository, listed_event_files};
 pub use crate::topics::start_over_on_lost_topics;
 
 pub struct Core {
@@ -129,6 +129,7 @@ impl Core {
                 alerts::keep_storing(&self),
                 alerts::keep_watch(&self),
                 corrections::keep_correcting(&self),
+                repository::keep_checking(&self),
                 repository::keep_storing(&self),
                 retention::keep_enforcing(&self)
             )
@@ -156,6 +157,7 @@ impl Core {
         let mut connection = self.store.pool().acquire().await?;
         let mut samples = faults::metrics(&mut connection).await?;
         samples.push(Sample::new("citypro_core_open_alerts", "Alerts that nobody has acknowledged", open_alerts));
+        let damaged = repository::damaged_files(&mut connection).await?;
         for topic in topics::all(&mut connection).await? {
             let Topic::Feed(feed) = &topic else { continue };
             let stored = repository::extent(&mut connection, feed).await?.rows;
@@ -174,6 +176,7 @@ impl Core {
                 ),
             ];
             samples.extend(of_feed.map(|sample| sample.label("feed", feed)));
+            samples.extend(DamagedFile::metrics(&damaged, feed));
         }
         Ok(samples)
     }

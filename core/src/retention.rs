@@ -38,12 +38,14 @@ pub async fn keep_enforcing(core: &Core) {
 /// Gives how soon to come back.
 async fn enforce(core: &Core, topics: &mut TopicRetention) -> anyhow::Result<Duration> {
     let feeds = contracts(core).await?;
-    erasure::finish_interrupted(core).await?;
+    // One feed's failure holds up no other, and is reported at the end.
+    let mut stored = Ok(());
     for (feed, retention) in feeds.iter().filter_map(|feed| Some((feed, feed.retention?.micros()))) {
         let received_before = time::now().saturating_sub(retention);
-        repository::expire(core, feed, received_before, retention / 10).await?;
-        alerts::scrubbing::expire(core, &feed.feed, received_before).await?;
+        stored = stored.and(repository::expire(core, feed, received_before, retention / 10).await);
+        stored = stored.and(alerts::scrubbing::expire(core, &feed.feed, received_before).await.map_err(Into::into));
     }
-    topics.enforce(core, &feeds).await?;
+    stored = stored.and(erasure::finish_pending(core).await);
+    stored.and(topics.enforce(core, &feeds).await)?;
     Ok((in_the_broker(&feeds) / 20).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
 }

@@ -11,6 +11,7 @@ use crate::harness::{TestCore, city, envelope};
 citypro_testing::on_both_databases!(
     each_row_is_stored_once_through_repeats_and_restarts_and_gaps_are_counted,
     small_files_are_merged_and_a_retracted_load_is_removed,
+    a_load_that_is_retracted_while_its_file_is_damaged_is_gone_when_the_file_is_back,
     only_old_files_that_this_installation_never_listed_are_swept,
     a_query_sees_the_latest_version_of_each_row,
     a_query_can_only_read_feeds_and_a_wrong_one_is_explained,
@@ -67,6 +68,26 @@ async fn small_files_are_merged_and_a_retracted_load_is_removed(postgres: Option
     sqlx::query("UPDATE event_files SET retired_at = 0 WHERE retired_at > 0").execute(core.store.pool()).await.unwrap();
     settles_at(2, async || std::fs::read_dir(core.folder.path().join("events/calls/2025-03-01")).unwrap().count())
         .await;
+}
+
+async fn a_load_that_is_retracted_while_its_file_is_damaged_is_gone_when_the_file_is_back(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    let mut first = rows(0..4);
+    first.marks[..2].iter_mut().for_each(|mark| mark.load = 1);
+    core.publish(first).await;
+    core.has_stored(4).await;
+    let day = core.folder.path().join("events/calls/2025-03-01");
+    let file = std::fs::read_dir(day).unwrap().next().unwrap().unwrap().path();
+    let good = std::fs::read(&file).unwrap();
+    std::fs::write(&file, &good[..100]).unwrap();
+
+    core.publish(Envelope { retraction: Some(Retraction { load: 1 }), ..rows(4..4) }).await;
+    core.has_stored(3).await;
+    core.publish(rows(4..6)).await;
+    core.has_stored(5).await;
+    std::fs::write(&file, good).unwrap();
+    core.has_stored(4).await;
+    assert_eq!(core.api.query("SELECT id FROM calls ORDER BY id").await, json!([[2], [3], [4], [5]]));
 }
 
 async fn only_old_files_that_this_installation_never_listed_are_swept(postgres: Option<String>) {

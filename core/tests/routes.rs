@@ -125,6 +125,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /approvals/{id}/decline", AGENCY, Refused, "approvals/second/decline", &none),
         case("POST /erasures", AGENCY, Refused, "erasures", &json!({ "feed": "calls", "field": "note", "value": "x", "purpose": "test" })),
         case("GET /edges", "agency_administrator administrator", Blind, "edges", &none),
+        case("POST /damaged-files/discard", AGENCY, Refused, "damaged-files/discard", &json!({ "file": "calls/lost.v2.parquet", "purpose": "test" })),
         case("POST /edges", AGENCY, Refused, "edges", &json!({ "name": "station", "agency": "fire" })),
         case("POST /edges/{name}/rotate", AGENCY, Refused, "edges/fire/rotate", &none),
         case("POST /edges/{name}/revoke", AGENCY, Refused, "edges/fire/revoke", &none),
@@ -227,6 +228,11 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
         }
         if *rule == ANYONE {
             continue;
+        }
+        if *route == "POST /damaged-files/discard" {
+            let sql = "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows)
+                       VALUES ('calls/lost.v2.parquet', 'calls', 0, 0, 1, 1, 0, 0, 0, 0)";
+            sqlx::query(sql).execute(core.store.pool()).await.unwrap();
         }
         for (role, api) in &outsiders {
             let has_role =

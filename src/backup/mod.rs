@@ -4,11 +4,12 @@
 //! |---|---|
 //! | `manifest.json` | The format's version, and each file's length and hash |
 //! | `tables/NAME.jsonl` | The database, at one moment |
-//! | `events/` | The Parquet files that it lists |
+//! | `events/` | The Parquet files that it lists, but for any that are damaged |
 //! | `checkpoints/` | Rules' states that were too large for it |
 //! | `data/` | From the data folder: the core's key, the embedded log, and edges |
 
 mod archive;
+mod attempt;
 mod restoring;
 mod taking;
 

@@ -1,4 +1,6 @@
 //! Checks a whole backup, and then puts it in an empty installation. The database goes last, in one transaction.
+//!
+//! No server starts on the data folder until all is done, and a restore that was cut short can be run again.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -12,49 +14,71 @@ use citypro_store::{SCHEMA_VERSION, Store, StoreError, Transaction};
 use object_store::ObjectStoreExt;
 
 use super::archive::{Archive, Manifest, create_private, is_empty, sync_folders};
+use super::attempt::Attempt;
 use super::{CHECKPOINTS, DATA, EVENTS, Installation, TABLES};
 use crate::failure::Failure;
 use crate::server::database::OPERATOR;
+use crate::server::unfinished_restore;
 
 const BYTES_AT_ONCE: usize = 4 << 20;
 const ERASURES: &str = "erasures";
+/// The setting that names the attempt which filled the database.
+const RESTORED_BY: &str = "restored by";
 
 /// `later` is a backup whose erasures are carried out too.
 pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -> Result<Manifest, Failure> {
     let (archive, later) = (Archive::open(folder)?, later.map(Archive::open).transpose()?);
     if let Some(newer) = archive.manifest.schema.filter(|schema| *schema > SCHEMA_VERSION) {
         return Err(StoreError::NewerSchema(newer).into());
-    } else if !is_empty(&into.location.data) {
+    } else if !is_empty(&into.location.data) && !unfinished_restore::marker(&into.location.data).exists() {
         return Err(Failure::wrong(format!(
             "{} is not empty; restore into a new --data",
             into.location.data.display()
         )));
-    } else if archive.manifest.schema.is_some()
-        && into.location.has_database()
-        && into.location.connect().await?.is_in_use().await?
-    {
-        return Err(Failure::wrong("a core has used this database; restore into a new one"));
     }
-    archive.verify("")?;
-    later.iter().try_for_each(|later| later.verify(&format!("{TABLES}{ERASURES}")))?;
+    let attempt = Attempt::begin(&into.location.data, &archive.manifest)?;
+    let filled = match check(&archive, into, later.as_ref(), &attempt).await {
+        Ok(filled) => filled,
+        Err(failure) => {
+            attempt.withdraw();
+            return Err(failure);
+        }
+    };
 
     archive.progress.reset();
     archive.progress.set_message("Restoring");
-    let restoring = async {
+    if let Some(store) = filled {
+        finish_core(&archive, &store).await?;
+    } else {
+        attempt.clear()?;
         restore_data(&archive, &into.location.data)?;
-        match archive.manifest.schema {
-            Some(schema) => restore_core(&archive, schema, into, later.as_ref()).await,
-            None => Ok(()),
+        if let Some(schema) = archive.manifest.schema {
+            let store = restore_core(&archive, schema, into, later.as_ref(), &attempt).await?;
+            finish_core(&archive, &store).await?;
         }
-    };
-    if let Err(failure) = restoring.await {
-        // It was empty, and a core must not start on half of it.
-        for part in ["core", "edges"] {
-            fs::remove_dir_all(into.location.data.join(part)).ok();
-        }
-        return Err(failure);
     }
+    attempt.finish()?;
     Ok(archive.manifest)
+}
+
+/// Gives the database if an earlier attempt has filled it. SQLite is in the data folder, and is made anew with that.
+async fn check(
+    archive: &Archive,
+    into: &Installation,
+    later: Option<&Archive>,
+    attempt: &Attempt,
+) -> Result<Option<Store>, Failure> {
+    if archive.manifest.schema.is_some() && into.location.database.is_postgres() {
+        let store = into.location.connect().await?;
+        if store.is_in_use().await? {
+            let is_own = store.settled(RESTORED_BY).await?.as_ref() == Some(&attempt.id);
+            let refusal = || Failure::wrong("a core has used this database; restore into a new one");
+            return is_own.then_some(Some(store)).ok_or_else(refusal);
+        }
+    }
+    archive.verify("")?;
+    later.iter().try_for_each(|later| later.verify(&format!("{TABLES}{ERASURES}")))?;
+    Ok(None)
 }
 
 fn restore_data(archive: &Archive, data: &Path) -> anyhow::Result<()> {
@@ -72,7 +96,8 @@ async fn restore_core(
     schema: i64,
     into: &Installation,
     later: Option<&Archive>,
-) -> Result<(), Failure> {
+    attempt: &Attempt,
+) -> Result<Store, Failure> {
     let repository = into.storage.event_files(&into.location.core_folder()).await?;
     for (name, source) in archive.under(EVENTS) {
         let bytes = fs::read(source)?;
@@ -93,10 +118,21 @@ async fn restore_core(
             archive.progress.suspend(|| eprintln!("warning: Kafka has lost {topic}, so it is read from its start"));
         }
     }
+    citypro_store::resettle(&mut transaction, RESTORED_BY, &attempt.id).await?;
     transaction.commit().await?;
+    Ok(store)
+}
+
+async fn finish_core(archive: &Archive, store: &Store) -> Result<(), Failure> {
     store.migrate_to(SCHEMA_VERSION).await?;
+    let listed = citypro_core::listed_event_files(&mut *store.pool().acquire().await?).await?;
+    for file in listed.iter().filter(|file| !archive.manifest.files.contains_key(&format!("{EVENTS}{}", file.path))) {
+        let damaged = file.damaged("it was left out of the backup");
+        damaged.set_aside(store).await?;
+        archive.progress.suspend(|| eprintln!("warning: {damaged}"));
+    }
     let subject = format!("the backup of {}", archive.manifest.made_at.format("%F %T UTC"));
-    Ok(citypro_core::record_in_audit(&store, OPERATOR, "restore", &subject).await?)
+    Ok(citypro_core::record_in_audit(store, OPERATOR, "restore", &subject).await?)
 }
 
 async fn load_tables(archive: &Archive, store: &Store, later: Option<&Archive>) -> anyhow::Result<Transaction> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use citypro_core::{DamagedFile, ListedFile, Verdict, Verifier};
 use citypro_edge::Pause;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
@@ -23,14 +24,18 @@ use super::archive::{Archive, Manifest, files_under, is_empty};
 use super::{CHECKPOINTS, DATA, EVENTS, Installation, TABLES};
 use crate::failure::Failure;
 use crate::server::database::OPERATOR;
+use crate::server::lost_database::open_unless_lost;
 use crate::server::platform::{AUDIT_CHECKPOINT_FILE, KEY_FILE};
+use crate::server::unfinished_restore;
 
 const LEASE: Duration = Duration::from_secs(60);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// A worker may replace a checkpoint between its being looked up and being read.
 const CHECKPOINT_ATTEMPTS: usize = 10;
 
-pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failure> {
+/// Also gives the files that it left out. One damaged file must not leave a city with no backup of the rest.
+pub async fn take(from: &Installation, folder: &Path) -> Result<(Manifest, Vec<DamagedFile>), Failure> {
+    unfinished_restore::refuse(&from.location.data)?;
     let (data, has_core) = (&from.location.data, from.location.has_database());
     if !is_empty(folder) {
         return Err(Failure::wrong(format!(
@@ -42,17 +47,18 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
     } else if has_core && !from.location.core_folder().join(KEY_FILE).exists() {
         return Err(Failure::wrong(format!("{} lacks the core's key; give the core's own --data", data.display())));
     }
-    let mut archive = Archive::begin(folder)?;
     if !has_core {
+        let archive = Archive::begin(folder)?;
         copy_edges_and_log(&archive, data)?;
-        return Ok(archive.finish()?);
+        return Ok((archive.finish()?, Vec::new()));
     }
 
-    let store = from.location.connect().await?;
+    let store = open_unless_lost(data, &from.location.database, Some(&from.storage)).await?;
     let schema = store.schema_version().await?.context("no core has used this database")?;
     if schema > SCHEMA_VERSION {
         return Err(StoreError::NewerSchema(schema).into());
     }
+    let mut archive = Archive::begin(folder)?;
     archive.manifest.schema = Some(schema);
     citypro_core::record_in_audit(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
     let lease = format!("{} {}", leases::BACKUP, time::now());
@@ -70,15 +76,28 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<Manifest, Failur
         )?;
     }
     copy_edges_and_log(&archive, data)?;
-    let repository = from.storage.event_files(&from.location.core_folder()).await?;
-    for path in events {
-        let fetching = async { repository.get(&path.as_str().into()).await?.bytes().await };
-        let advice = || format!("the database lists the file {path}; check --storage and --data");
-        archive.add(&format!("{EVENTS}{path}"), &fetching.await.with_context(advice)?[..])?;
+    let verifier =
+        Verifier { store: store.clone(), files: from.storage.event_files(&from.location.core_folder()).await? };
+    let damaged = copy_events(&archive, &verifier, &events).await?;
+    // Earlier tables have no place for it.
+    for file in damaged.iter().filter(|_| schema == SCHEMA_VERSION) {
+        file.set_aside(&store).await?;
     }
     drop(renewing);
     leases::release(&mut *store.pool().acquire().await?, &lease, OPERATOR).await?;
-    Ok(archive.finish()?)
+    Ok((archive.finish()?, damaged))
+}
+
+async fn copy_events(archive: &Archive, verifier: &Verifier, files: &[ListedFile]) -> anyhow::Result<Vec<DamagedFile>> {
+    let mut damaged = Vec::new();
+    for file in files {
+        match verifier.verify(file).await? {
+            Verdict::Sound(bytes) => archive.add(&format!("{EVENTS}{}", file.path), &bytes[..])?,
+            Verdict::Damaged(file) => damaged.push(file),
+            Verdict::Retired => bail!("{} was deleted meanwhile; back up again", file.path),
+        }
+    }
+    Ok(damaged)
 }
 
 /// Has the core keep the files that it replaces.
@@ -98,7 +117,7 @@ async fn hold(store: &Store, lease: &str) -> anyhow::Result<()> {
 }
 
 /// Gives the event files that it lists, and the rules whose state is in a file.
-async fn copy_database(archive: &Archive, store: &Store) -> anyhow::Result<(Vec<String>, Vec<RuleVersion>)> {
+async fn copy_database(archive: &Archive, store: &Store) -> anyhow::Result<(Vec<ListedFile>, Vec<RuleVersion>)> {
     let (tables, mut snapshot) = (store.tables().await?, store.snapshot().await?);
     for table in tables {
         let mut file = archive.create(&format!("{TABLES}{}.jsonl", table.name))?;

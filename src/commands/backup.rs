@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use citypro_core::DamagedFile;
 use citypro_model::load::bytes_in_words;
 use clap::Args;
 
@@ -37,9 +38,16 @@ fn summary(manifest: &Manifest) -> String {
 
 impl Backup {
     pub fn run(self) -> Result<(), Failure> {
-        let manifest = server::run(backup::take(&self.from, &self.folder))?;
+        let (manifest, damaged) = server::run(backup::take(&self.from, &self.folder))?;
         eprintln!("Backed up to {}: {}.", self.folder.display(), summary(&manifest));
-        Ok(())
+        if damaged.is_empty() {
+            return Ok(());
+        }
+        let named = DamagedFile::describe(&damaged).join("\n  ");
+        Err(anyhow::anyhow!(
+            "the backup can be restored, but lacks what is damaged, so keep the earlier ones\n  {named}"
+        )
+        .into())
     }
 }
 

@@ -43,7 +43,12 @@ pub struct Backend {
 impl Backend {
     /// `folder` is used only for what `options` leave to the defaults.
     pub async fn open(options: &BackendOptions, folder: &Path) -> Result<Self, Failure> {
-        let store = options.database.connect(folder).await?.migrated().await?;
+        Self::on(options.database.connect(folder).await?, options, folder).await
+    }
+
+    /// As [`Self::open`], with the database already connected.
+    pub async fn on(store: Store, options: &BackendOptions, folder: &Path) -> Result<Self, Failure> {
+        let store = store.migrated().await?;
         let broker: Arc<dyn Broker> = match options.kafka.connect()? {
             Some(kafka) => Arc::new(kafka),
             None => Arc::new(EmbeddedBroker::open(&folder.join("broker"), DEFAULT_SEGMENT_BYTES)?),

@@ -6,9 +6,10 @@ use citypro_store::Store;
 use clap::Args;
 
 use super::DEFAULT_DATA;
+use super::lost_database::{has_had_a_core, open_unless_lost};
 use crate::failure::Failure;
 
-const SQLITE_FILE: &str = "citypro.sqlite";
+pub const SQLITE_FILE: &str = "citypro.sqlite";
 /// Who the audit log says it was. Whoever can reach the database is not signed in.
 pub const OPERATOR: &str = "the command line";
 
@@ -24,9 +25,9 @@ impl DatabaseOptions {
         self.database.is_some()
     }
 
-    /// Without this, connecting would make an empty one.
-    pub fn exists(&self, core_folder: &Path) -> bool {
-        self.is_postgres() || core_folder.join(SQLITE_FILE).exists()
+    /// Whether there is one, or ought to be. Without this, connecting would make an empty one.
+    pub fn is_expected(&self, data: &Path) -> bool {
+        self.is_postgres() || data.join("core").join(SQLITE_FILE).exists() || has_had_a_core(data)
     }
 
     /// It leaves the tables as they are.
@@ -48,7 +49,7 @@ pub struct Location {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     pub data: PathBuf,
     #[command(flatten)]
-    database: DatabaseOptions,
+    pub database: DatabaseOptions,
 }
 
 impl Location {
@@ -57,7 +58,7 @@ impl Location {
     }
 
     pub fn has_database(&self) -> bool {
-        self.database.exists(&self.core_folder())
+        self.database.is_expected(&self.data)
     }
 
     pub async fn connect(&self) -> Result<Store, Failure> {
@@ -70,6 +71,6 @@ impl Location {
             let data = self.data.display();
             return Err(Failure::wrong(format!("{data} holds no core's database; give --data or --database")));
         }
-        Ok(self.connect().await?.migrated().await?)
+        Ok(open_unless_lost(&self.data, &self.database, None).await?.migrated().await?)
     }
 }

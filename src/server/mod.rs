@@ -7,6 +7,8 @@ mod connections;
 pub mod database;
 mod kafka;
 #[cfg(feature = "city")]
+pub mod lost_database;
+#[cfg(feature = "city")]
 pub mod mail;
 #[cfg(feature = "city")]
 pub mod openid;
@@ -15,6 +17,7 @@ pub mod platform;
 #[cfg(feature = "city")]
 pub mod storage;
 mod tls;
+pub mod unfinished_restore;
 
 use std::io::Write;
 use std::net::SocketAddr;

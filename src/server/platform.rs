@@ -16,6 +16,7 @@ use citypro_store::Store;
 use futures::FutureExt;
 
 use super::backend::{Backend, BackendOptions};
+use super::lost_database::open_unless_lost;
 use super::{Exposure, Server, Tier, announce, announce_sources};
 use crate::city::LoadedCity;
 use crate::failure::Failure;
@@ -61,7 +62,8 @@ impl Platform {
         let folder = data.join("core");
         let lock = FolderLock::take(&folder)?;
         let mut server = Server::bind(listen, exposure).await?;
-        let backend = Backend::open(options, &folder).await?;
+        let store = open_unless_lost(data, &options.database, Some(&options.storage)).await?;
+        let backend = Backend::on(store, options, &folder).await?;
         let (store, broker) = (backend.store.clone(), backend.broker.clone());
         let events = options.storage.event_files(&folder).await?;
         let key = identity(&folder.join(KEY_FILE), &store).await?;

@@ -97,7 +97,7 @@ async fn a_query_for_one_hour_opens_no_other_days_files_even_where_rows_are_revi
     }
     for feed in ["sightings", "calls"] {
         fs::remove_dir_all(town.folder.path().join(format!("citypro-data/core/events/{feed}/2025-01-01"))).unwrap();
-        town.api.fail(500, "POST", "query", asking(&format!("SELECT * FROM {feed}"))).await;
+        town.api.fail(503, "POST", "query", asking(&format!("SELECT * FROM {feed}"))).await;
     }
     let hours = [
         "at BETWEEN '2025-06-01T10:00:00Z' AND '2025-06-01T11:00:00Z'",

@@ -29,7 +29,8 @@ async fn a_later_key_checkpoint_event_file_or_database_is_refused_by_name() {
 
     let store = citypro_store::Store::connect_sqlite(&core.join("citypro.sqlite")).await.unwrap();
     let listing = "INSERT INTO agencies VALUES ('fire'); INSERT INTO feeds VALUES ('calls', 'fire', '', 1, NULL);
-                   INSERT INTO event_files VALUES ('calls/a.v3.parquet', 'calls', 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL)";
+                   INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows)
+                   VALUES ('calls/a.v3.parquet', 'calls', 0, 0, 0, 0, 0, 0, 0, 0)";
     sqlx::raw_sql(listing).execute(store.pool()).await.unwrap();
     assert!(refusal("up --listen 127.0.0.1:0").contains("calls/a.v3.parquet"));
 

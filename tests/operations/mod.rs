@@ -2,6 +2,7 @@
 
 mod backup;
 mod cores;
+mod damage;
 mod doctor;
 mod formats;
 mod kept;

@@ -7,6 +7,11 @@ impl Store {
         sqlx::query("SELECT 1").execute(&self.pool).await.is_ok()
     }
 
+    /// Whether an SQLite file's pages fit together. It reads them all.
+    pub async fn passes_sqlite_check(&self) -> sqlx::Result<bool> {
+        Ok(sqlx::query_scalar::<_, String>("PRAGMA quick_check(1)").fetch_one(&self.pool).await? == "ok")
+    }
+
     /// In microseconds since the Unix epoch.
     pub async fn postgres_time(&self) -> sqlx::Result<i64> {
         clock::now(&mut *self.pool.acquire().await?).await

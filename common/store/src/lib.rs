@@ -94,12 +94,23 @@ impl Store {
         &self.pool
     }
 
+    /// Nothing if no value has been settled.
+    pub async fn settled(&self, name: &str) -> sqlx::Result<Option<String>> {
+        sqlx::query_scalar("SELECT value FROM installation WHERE name = $1").bind(name).fetch_optional(&self.pool).await
+    }
+
     /// A value that holds for the life of the installation: `proposed`, unless one has been settled before.
     pub async fn settle(&self, name: &str, proposed: &str) -> sqlx::Result<String> {
         let insert = sqlx::query("INSERT INTO installation (name, value) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         insert.bind(name).bind(proposed).execute(&self.pool).await?;
         sqlx::query_scalar("SELECT value FROM installation WHERE name = $1").bind(name).fetch_one(&self.pool).await
     }
+}
+
+/// As [`Store::settle`], in place of any value that was settled before.
+pub async fn resettle(connection: &mut AnyConnection, name: &str, value: &str) -> sqlx::Result<()> {
+    let sql = "INSERT INTO installation (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
+    sqlx::query(sql).bind(name).bind(value).execute(connection).await.map(drop)
 }
 
 fn pool_options() -> AnyPoolOptions {

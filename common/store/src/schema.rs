@@ -12,6 +12,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("city file", include_str!("../../../migrations/0004_city_file.sql")),
     ("mail recipients", include_str!("../../../migrations/0005_mail_recipients.sql")),
     ("acknowledgements", include_str!("../../../migrations/0006_acknowledgements.sql")),
+    ("damaged files", include_str!("../../../migrations/0007_damaged_files.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

@@ -4,6 +4,7 @@
 //! alert, its history and its notifications together.
 
 mod amending;
+mod damaged_files;
 mod desk;
 mod export;
 mod gathering;

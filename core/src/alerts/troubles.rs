@@ -68,6 +68,7 @@ impl Lookout {
             let trouble = Trouble { title, severity: kind.severity(), feeds, facts };
             troubles.insert((kind.rule().into(), subject), Some(trouble));
         }
+        super::damaged_files::judge(core, &mut troubles).await?;
         self.judge_edges(core, &reports, &mut troubles);
         for reports in reports.chunk_by(|a, b| a.feed == b.feed) {
             self.judge_quiet(core, reports, &mut troubles);

@@ -1,6 +1,7 @@
 //! Makes the state that a new version of a rule starts with, from the rows before its start.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,7 +55,7 @@ async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
     let definitions = version.definitions(&mut connection).await?;
     let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
     drop(connection);
-    let Filled { state, spans, first_row } =
+    let Filled { state, spans, first_row, discarded } =
         core.corrector.for_filling.run(play(core.clone(), version, definitions)).await??;
 
     let mut transaction = core.store.write().await?;
@@ -66,6 +67,10 @@ async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
         if let Some(last) = expired_until.filter(|last| *last >= first_row) {
             let reason = "they had passed their retention when its windows were filled after an edit";
             versions::mark_incomplete(&mut transaction, rule, &(first_row..=last), reason).await?;
+        }
+        for times in discarded.iter().filter(|times| *times.end() >= first_row) {
+            let reason = "they had been lost with a damaged file when its windows were filled after an edit";
+            versions::mark_incomplete(&mut transaction, rule, times, reason).await?;
         }
     }
     transaction.commit().await?;
@@ -79,6 +84,8 @@ struct Filled {
     spans: Vec<Span>,
     /// The earliest event time that the state can depend on.
     first_row: i64,
+    /// The times of rows that were given up with damaged files.
+    discarded: Vec<RangeInclusive<i64>>,
 }
 
 async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> anyhow::Result<Filled> {
@@ -107,5 +114,6 @@ async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> an
     let given = last_given.map(|last| Span::of_results(*own_times.start()..=last));
     let evicted = player.engine.take_forgotten(RULE).map(Span::of_lost_rows);
     let spans = given.into_iter().chain(evicted).collect();
-    Ok(Filled { state: player.engine.save(RULE)?, spans, first_row: *replay.times.start() })
+    let discarded = replay::discarded_times(&core, &replay.inputs).await?;
+    Ok(Filled { state: player.engine.save(RULE)?, spans, first_row: *replay.times.start(), discarded })
 }

@@ -17,6 +17,7 @@ use super::{Span, queue, span};
 use crate::registry::tables;
 use crate::registry::versions::{self, Ending, Version};
 use crate::replay::{self, Input, Replay};
+use crate::repository::DamagedFile;
 use crate::{Core, alerts, repository};
 
 /// A job with the same mark as the last, and no new span, would find nothing new.
@@ -43,6 +44,8 @@ struct Rule {
     given_before: i64,
     /// The latest event time of the rows that retention has removed.
     expired_until: Option<i64>,
+    /// The times of rows that were given up with damaged files.
+    discarded: Vec<RangeInclusive<i64>>,
     /// The rows or tables at hand may differ from those that the live pass read, and not only by late rows.
     is_history_altered: bool,
 }
@@ -83,7 +86,9 @@ impl Job {
         let is_history_altered = erasures.iter().any(|erasure| version.feeds.contains(&erasure.feed))
             || plan.tables().iter().any(|table| tables::may_have_lost_versions(&definitions.tables[table]))
             || (expired_until.is_some() && dependence.back.is_none());
-        let rule = Rule { plan, dependence, definitions, inputs, given_before, expired_until, is_history_altered };
+        let discarded = replay::discarded_times(core, &inputs).await?;
+        let rule =
+            Rule { plan, dependence, definitions, inputs, given_before, expired_until, discarded, is_history_altered };
         Ok(Self { version, span_ids, spans, rule: Some(rule) })
     }
 
@@ -120,9 +125,17 @@ impl Job {
 
     pub async fn run(self, core: &Arc<Core>) -> anyhow::Result<Mark> {
         let (mut left, mut incomplete) = (Vec::new(), Vec::new());
+        let mut damage = None;
         for span in &self.spans {
             let outcome = match &self.rule {
-                Some(rule) => self.correct(core, rule, span).await?,
+                Some(rule) => match self.correct(core, rule, span).await {
+                    // The span waits for the file, and holds up no other.
+                    Err(error) if DamagedFile::behind(&error).is_some() => {
+                        damage = Some(error);
+                        Ok(Some(span.clone()))
+                    }
+                    outcome => outcome?,
+                },
                 None => Err("an earlier version of the rule no longer fits its tables or feeds"),
             };
             match outcome {
@@ -136,7 +149,7 @@ impl Job {
             versions::mark_incomplete(&mut transaction, &self.version.rule, times, reason).await?;
         }
         transaction.commit().await?;
-        Ok(self.mark())
+        damage.map_or(Ok(self.mark()), Err)
     }
 
     /// Gives what is left of the span, or why some of it cannot be corrected.
@@ -147,6 +160,7 @@ impl Job {
         span: &Span,
     ) -> anyhow::Result<Result<Option<Span>, &'static str>> {
         const EXPIRED: &str = "rows that its results depend on have passed their retention";
+        const DISCARDED: &str = "rows that its results depend on were lost with a damaged file";
         let results = self.due(rule, span);
         if results.is_empty() {
             return Ok(Ok(Some(span.clone())));
@@ -170,12 +184,19 @@ impl Job {
         // The live pass may be ahead of the repository.
         stored.retain(|result| result.evidence.iter().all(|row| rule.has_stored(row)));
 
-        let mut has_lost_some = false;
+        let mut loss = None;
         if let Some(expired_until) = rule.expired_until.filter(|_| rule.dependence.back.is_some()) {
             let inexact_until = *rule.dependence.results_of(&(i64::MIN..=expired_until)).end();
             stored.retain(|result| result.time > inexact_until);
             found.retain(|result| result.time > inexact_until || rule.dependence.is_monotonic);
-            has_lost_some = *results.start() <= inexact_until && !rule.dependence.is_monotonic;
+            loss = (*results.start() <= inexact_until && !rule.dependence.is_monotonic).then_some(EXPIRED);
+        }
+        for inexact in rule.discarded.iter().map(|rows| rule.dependence.results_of(rows)) {
+            stored.retain(|result| !inexact.contains(&result.time));
+            found.retain(|result| !inexact.contains(&result.time) || rule.dependence.is_monotonic);
+            if inexact.start() <= results.end() && results.start() <= inexact.end() {
+                loss = Some(DISCARDED);
+            }
         }
         let has_lost_its_past = rule.expired_until.is_some() && rule.dependence.back.is_none();
         if has_lost_its_past
@@ -194,9 +215,9 @@ impl Job {
         let has_withdrawn = changes.iter().any(|change| matches!(change, Change::Withdraw(_)));
         alerts::correct(core, &self.version, span.came_at, changes).await?;
 
-        if has_lost_some {
+        if let Some(reason) = loss {
             let mut transaction = core.store.write().await?;
-            versions::mark_incomplete(&mut transaction, &self.version.rule, &span.rows, EXPIRED).await?;
+            versions::mark_incomplete(&mut transaction, &self.version.rule, &span.rows, reason).await?;
             transaction.commit().await?;
         }
         let last = *span.results(rule.dependence, &self.version.own_times()).end();

@@ -18,7 +18,7 @@ use datafusion::error::DataFusionError;
 use sqlx::AnyConnection;
 
 pub use self::rows::{KeySlice, Run};
-pub use self::slices::count_rows;
+pub use self::slices::{count_rows, discarded_times};
 use crate::{Core, topics};
 
 /// By feed.

@@ -48,6 +48,7 @@ pub(super) async fn read(
 ) -> anyhow::Result<VecDeque<Run>> {
     let stored =
         StoredFeed::new(core.store.clone(), input.contract.clone(), i64::MIN..=i64::MAX).with_backfill_column();
+    let stored = if input.is_revisions() { stored.received_in(times.clone()) } else { stored };
     let time = ident(if input.is_revisions() { "_received_at" } else { input.time_column() });
     let at = |micros: &i64| lit(ScalarValue::TimestampMicrosecond(Some(*micros), Some(UTC.into())));
     let is_first_version = ident("_change").eq(lit("insert"));

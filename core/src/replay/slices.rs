@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use citypro_sql::on_server;
 
-use super::Replay;
+use super::{Input, Replay};
 use crate::Core;
 use crate::repository::{self, FileExtent};
 
@@ -17,6 +17,19 @@ async fn files(core: &Core, replay: &Replay) -> sqlx::Result<Vec<FileExtent>> {
     let mut all = Vec::new();
     for input in &replay.inputs {
         let listing = repository::file_extents(&core.store, &input.contract.feed, input.is_revisions(), &replay.times);
+        all.extend(on_server(listing).await?);
+    }
+    Ok(all)
+}
+
+/// The times at which these inputs lack rows that were given up with damaged files.
+pub async fn discarded_times(core: &Core, inputs: &[Input]) -> sqlx::Result<Vec<RangeInclusive<i64>>> {
+    let mut all = Vec::new();
+    for input in inputs {
+        let listing = async {
+            let mut connection = core.store.pool().acquire().await?;
+            repository::discarded_times(&mut connection, &input.contract.feed, input.is_revisions()).await
+        };
         all.extend(on_server(listing).await?);
     }
     Ok(all)

@@ -18,6 +18,7 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use sqlx::AnyConnection;
 
+use super::checksums;
 use crate::{Core, random_hex};
 
 pub const DAY: i64 = 86_400 * MICROS_PER_SECOND;
@@ -53,6 +54,7 @@ pub struct EventFile {
     first_received: i64,
     last_received: i64,
     moved_rows: i64,
+    checksums: Vec<u8>,
 }
 
 /// Builds a file of one day's rows. It holds them compressed, so merging needs little more memory than the file takes.
@@ -79,6 +81,7 @@ impl FileWriter {
                 first_received: i64::MAX,
                 last_received: i64::MIN,
                 moved_rows: 0,
+                checksums: Vec::new(),
             },
         })
     }
@@ -99,9 +102,10 @@ impl FileWriter {
         if self.file.rows == 0 {
             return Ok(None);
         }
-        let bytes = blocking(move || self.parquet.into_inner()).await?;
+        let (checksums, bytes) =
+            blocking(move || self.parquet.into_inner().map(|bytes| (checksums::of(&bytes), bytes))).await?;
         let path = format!("{}/{}{}.v2.parquet", self.file.path, core.repository_id, random_hex(8)?);
-        let file = EventFile { bytes: bytes.len() as i64, path, ..self.file };
+        let file = EventFile { bytes: bytes.len() as i64, path, checksums, ..self.file };
         core.files.put(&file.path.as_str().into(), bytes.into()).await?;
         Ok(Some(file))
     }
@@ -123,10 +127,6 @@ fn properties(contract: &Contract) -> WriterProperties {
 
 pub fn received_at(rows: &RecordBatch) -> anyhow::Result<&TimestampMicrosecondArray> {
     Ok(rows.column_by_name("_received_at").context("stored rows lack `_received_at`")?.as_primitive())
-}
-
-pub async fn fetch(core: &Core, path: &str) -> anyhow::Result<Bytes> {
-    Ok(core.files.get(&path.into()).await?.bytes().await?)
 }
 
 /// A file's rows under the feed's present contract.
@@ -158,8 +158,9 @@ pub async fn commit(
 ) -> anyhow::Result<()> {
     for file in added {
         let sql =
-            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows, last_received)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows, last_received,
+                       checksums, checked_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
         let insert = sqlx::query(sql).bind(&file.path).bind(feed).bind(file.day).bind(file.level).bind(file.rows);
         insert
             .bind(file.bytes)
@@ -168,6 +169,8 @@ pub async fn commit(
             .bind(file.first_received)
             .bind(file.moved_rows)
             .bind(file.last_received)
+            .bind(&file.checksums[..])
+            .bind(time::now())
             .execute(&mut *connection)
             .await?;
     }

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::files::{self, DAY, FileWriter, stored_schema};
 use super::merging::Merger;
+use super::retracting::{self, RetractedLoad};
 use super::rewriting::{self, Removal};
 use super::sequences::Sequences;
 use super::writability;
@@ -71,7 +72,7 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
 
         let touched_days: Vec<i64> = days.keys().copied().collect();
         let writing = async {
-            let (mut added, replaced) = rewriting::rewrite(core, &contract, i64::MAX, &retracted).await?;
+            let (mut added, replaced) = retracting::retract(core, &contract, &retracted).await?;
             for writer in days.into_values() {
                 added.extend(writer.save(core).await?);
             }
@@ -101,7 +102,7 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
 /// What a run of messages comes to.
 struct Taken {
     days: BTreeMap<i64, FileWriter>,
-    retracted: Vec<Removal>,
+    retracted: Vec<RetractedLoad>,
     rejections: Vec<Rejection>,
     progress: Progress,
     sequences: Sequences,
@@ -149,16 +150,14 @@ impl Taken {
                 }
             }
             if let Some(retraction) = envelope.retraction {
-                retracted.push(rewriting::retracted(&envelope.stamp.edge, retraction.load));
+                retracted.push(RetractedLoad { edge: envelope.stamp.edge.clone(), load: retraction.load });
             }
         }
+        let removals = Vec::from_iter(retracted.iter().map(RetractedLoad::removal));
         let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress, sequences, out_of_order_since };
         for rows in batches {
-            let kept = taken
-                .retracted
-                .iter()
-                .chain(unwanted)
-                .try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;
+            let kept =
+                removals.iter().chain(unwanted).try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;
             taken.write(&kept, contract)?;
         }
         Ok(taken)

@@ -8,7 +8,9 @@ use citypro_broker::retry::Backoff;
 use citypro_model::Contract;
 use tokio::sync::Notify;
 
+use super::damage::DamagedFile;
 use super::files::{self, FileWriter};
+use super::listing::ListedFile;
 use super::rewriting;
 use crate::Core;
 use crate::registry::feeds;
@@ -51,26 +53,31 @@ impl Merger {
 }
 
 async fn merge_day(core: &Core, feed: &str, day: i64) -> anyhow::Result<()> {
-    let sql =
-        "SELECT level, path FROM event_files WHERE feed = $1 AND retired_at IS NULL AND day = $2 AND byte_count < $3
-               ORDER BY level, earliest";
+    let sql = "SELECT * FROM event_files WHERE feed = $1 AND retired_at IS NULL AND day = $2 AND byte_count < $3
+               AND damage IS NULL ORDER BY level, earliest";
     loop {
         let query = sqlx::query_as(sql).bind(feed).bind(day).bind(LARGE_FILE_BYTES);
-        let small: Vec<(i64, String)> = query.fetch_all(core.store.pool()).await?;
-        let Some(due) = small.chunk_by(|a, b| a.0 == b.0).find_map(<[_]>::first_chunk::<FILES_PER_MERGE>) else {
+        let small: Vec<ListedFile> = query.fetch_all(core.store.pool()).await?;
+        let Some(due) = small.chunk_by(|a, b| a.level == b.level).find_map(<[_]>::first_chunk::<FILES_PER_MERGE>)
+        else {
             return Ok(());
         };
         // Read after the listing, so that it has every column of those files.
         let contract = feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?;
-        let paths = due.each_ref().map(|(_, path)| path.clone());
-        merge(core, &contract.context("it is not registered")?, day, due[0].0 + 1, &paths).await?;
+        match merge(core, &contract.context("it is not registered")?, day, due[0].level + 1, due).await {
+            // It has been set aside, so the next listing is without it.
+            Err(error) if DamagedFile::behind(&error).is_some() => {}
+            other => other?,
+        }
     }
 }
 
-async fn merge(core: &Core, contract: &Contract, day: i64, level: i64, paths: &[String]) -> anyhow::Result<()> {
+async fn merge(core: &Core, contract: &Contract, day: i64, level: i64, small: &[ListedFile]) -> anyhow::Result<()> {
     let mut writer = FileWriter::new(contract, day, level)?;
-    for path in paths {
-        (writer, _) = rewriting::copy(core, contract, path, writer, Vec::new()).await?;
+    for file in small {
+        let copying = rewriting::copy(contract, core.verifier().fetch(file).await?, writer, Vec::new());
+        (writer, _) = copying.await.with_context(|| file.path.clone())?;
     }
-    files::replace(core, &contract.feed, writer.save(core).await?.as_slice(), paths).await
+    let paths = Vec::from_iter(small.iter().map(|file| file.path.clone()));
+    files::replace(core, &contract.feed, writer.save(core).await?.as_slice(), &paths).await
 }

@@ -1,16 +1,26 @@
 //! The event repository: Parquet files by feed and UTC day, listed in the store.
 //!
 //! A file counts only once its row in `event_files` has committed, and is never changed. Of two tasks that would replace
-//! one file, such as a merge and an erasure, the second fails and starts again.
+//! one file, such as a merge and an erasure, the second fails and starts again. Every read is verified against the
+//! checksums in that row, and a file that fails is set aside until a good copy is back or its rows are given up.
 
+mod checking;
+mod checksums;
+mod damage;
+mod discarding;
 mod files;
 mod ingest;
 mod latest;
+mod listing;
 mod merging;
+mod reader;
+mod retracting;
 mod rewriting;
 mod sequences;
+mod storage;
 mod sweeping;
 mod table;
+mod verifying;
 mod writability;
 
 use std::collections::HashSet;
@@ -20,17 +30,22 @@ use std::time::{Duration, Instant};
 
 use citypro_broker::retry::keep_trying;
 use citypro_store::Store;
-use object_store::ObjectStoreExt;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 
+pub use self::checking::keep_checking;
+pub use self::damage::{DamagedFile, damaged_files};
+pub use self::discarding::{discarded_rows, discarded_times, routes};
 pub use self::files::commit as commit_files;
+pub use self::listing::{ListedFile, listed_event_files};
 use self::merging::Merger;
-pub use self::rewriting::{Removal, expire, rewrite};
+pub use self::rewriting::{Removal, Rewritten, expire, rewrite};
 pub use self::sequences::acknowledge;
+pub use self::storage::holds_a_repository;
 pub use self::sweeping::RETIRED_GRACE;
 pub use self::table::{STORE_URL, StoredFeed};
+pub use self::verifying::{Verdict, Verifier};
 pub use self::writability::{FailedWrites, storage_outages};
 use crate::Core;
 
@@ -52,10 +67,6 @@ pub async fn extent(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<
 
 pub async fn latest_event(connection: &mut AnyConnection) -> sqlx::Result<Option<i64>> {
     sqlx::query_scalar("SELECT MAX(latest) FROM event_files WHERE retired_at IS NULL").fetch_one(connection).await
-}
-
-pub async fn listed_event_files(connection: &mut AnyConnection) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar("SELECT path FROM event_files WHERE retired_at IS NULL").fetch_all(connection).await
 }
 
 pub struct FileExtent {
@@ -106,7 +117,7 @@ pub async fn expired_until(connection: &mut AnyConnection, feeds: &[String]) -> 
         .max())
 }
 
-/// Started on other storage than before, the core would split the repository in two.
+/// Refuses files of a later format, and storage that is not the repository's.
 pub async fn check_files(core: &Core) -> anyhow::Result<()> {
     let newer = sqlx::query_scalar::<_, String>(
         "SELECT path FROM event_files WHERE path NOT LIKE '%.v1.parquet' AND path NOT LIKE '%.v2.parquet' LIMIT 1",
@@ -114,18 +125,7 @@ pub async fn check_files(core: &Core) -> anyhow::Result<()> {
     if let Some(path) = newer.fetch_optional(core.store.pool()).await? {
         return Err(citypro_broker::BrokerError::NewerFormat(path.into()).into());
     }
-    let sql = "SELECT path FROM event_files WHERE retired_at IS NULL ORDER BY latest DESC LIMIT 10";
-    let listed: Vec<String> = sqlx::query_scalar(sql).fetch_all(core.store.pool()).await?;
-    for path in &listed {
-        match core.files.head(&path.as_str().into()).await {
-            Err(object_store::Error::NotFound { .. }) => {}
-            found => return Ok(found.map(drop)?),
-        }
-    }
-    let advice = "start with the --storage or the --data that was used before, or copy the files over";
-    listed.first().map_or(Ok(()), |path| {
-        anyhow::bail!("the database lists the file {path}, which is not in the storage; {advice}")
-    })
+    storage::check(core).await
 }
 
 pub async fn keep_storing(core: &Arc<Core>) {

@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use anyhow::Context;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter, filter_record_batch, max, not};
-use arrow::datatypes::{TimestampMicrosecondType, UInt64Type};
+use arrow::datatypes::TimestampMicrosecondType;
+use bytes::Bytes;
 use citypro_broker::blocking;
 use citypro_model::Contract;
 
+use super::damage::DamagedFile;
 use super::files::{self, EventFile, FileWriter, stored_schema};
+use super::listing::ListedFile;
 use crate::Core;
 
 /// Says which of some stored rows are to go.
@@ -20,51 +23,53 @@ pub fn remove(rows: &RecordBatch, removal: &Removal) -> anyhow::Result<RecordBat
     Ok(filter_record_batch(rows, &not(&removal(rows)?)?)?)
 }
 
-/// The rows of a load that its edge has taken back.
-pub fn retracted(edge: &str, load: u64) -> Removal {
-    let prefix = format!("{edge}@");
-    Arc::new(move |rows| {
-        let column = |name| rows.column_by_name(name).with_context(|| format!("stored rows lack `{name}`"));
-        let sources = column("_origin")?.as_string::<i32>().iter().zip(column("_load")?.as_primitive::<UInt64Type>());
-        Ok(sources
-            .map(|(origin, own)| Some(own == Some(load) && origin.is_some_and(|origin| origin.starts_with(&prefix))))
-            .collect())
-    })
-}
-
 pub fn received_before(time: i64) -> Removal {
     Arc::new(move |rows| Ok(BooleanArray::from_unary(files::received_at(rows)?, |received| received < time)))
 }
 
-/// Writes anew each file that has rows to remove, of those with a row received before `received_before`. Gives the
-/// new files, and the paths that they replace.
+#[derive(Default)]
+pub struct Rewritten {
+    pub added: Vec<EventFile>,
+    /// The paths that those replace.
+    pub replaced: Vec<String>,
+    /// They may have rows to remove too.
+    pub skipped: Vec<DamagedFile>,
+}
+
+/// Writes anew each file that has rows to remove, of those with a row received before `received_before`.
 pub async fn rewrite(
     core: &Core,
     contract: &Contract,
     received_before: i64,
     removals: &[Removal],
-) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
-    let (mut added, mut replaced) = (Vec::new(), Vec::new());
+) -> anyhow::Result<Rewritten> {
+    let mut rewritten = Rewritten::default();
     if removals.is_empty() {
-        return Ok((added, replaced));
+        return Ok(rewritten);
     }
-    let query = sqlx::query_as(
-        "SELECT path, day, level FROM event_files WHERE feed = $1 AND retired_at IS NULL AND first_received < $2",
-    );
-    let listed: Vec<(String, i64, i64)> =
-        query.bind(&contract.feed).bind(received_before).fetch_all(core.store.pool()).await?;
-    for (path, day, level) in listed {
-        let (writer, removed) =
-            copy(core, contract, &path, FileWriter::new(contract, day, level)?, removals.to_vec()).await?;
+    let query =
+        sqlx::query_as("SELECT * FROM event_files WHERE feed = $1 AND retired_at IS NULL AND first_received < $2");
+    let listed: Vec<ListedFile> = query.bind(&contract.feed).bind(received_before).fetch_all(core.store.pool()).await?;
+    for file in listed {
+        let bytes = match core.verifier().fetch(&file).await {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                rewritten.skipped.push(error.downcast()?);
+                continue;
+            }
+        };
+        let copying = copy(contract, bytes, FileWriter::new(contract, file.day, file.level)?, removals.to_vec());
+        let (writer, removed) = copying.await.with_context(|| file.path.clone())?;
         if removed > 0 {
-            added.extend(writer.save(core).await?);
-            replaced.push(path);
+            rewritten.added.extend(writer.save(core).await?);
+            rewritten.replaced.push(file.path);
         }
     }
-    Ok((added, replaced))
+    Ok(rewritten)
 }
 
-/// A file waits until its oldest row is `slack` overdue, or it would be written anew at every look.
+/// A file waits until its oldest row is `slack` overdue, or it would be written anew at every look. A damaged one
+/// cannot be written anew, and goes whole when its newest row is due.
 pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) -> anyhow::Result<()> {
     let (latest, time_index) = (Arc::new(AtomicI64::new(i64::MIN)), contract.time_index().unwrap_or(0));
     let (is_expired, noted) = (received_before(horizon), latest.clone());
@@ -74,7 +79,17 @@ pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) 
         noted.fetch_max(max(times.as_primitive::<TimestampMicrosecondType>()).unwrap_or(i64::MIN), Ordering::Relaxed);
         Ok(expired)
     });
-    let (added, replaced) = rewrite(core, contract, horizon.saturating_sub(slack), &[removal]).await?;
+    let Rewritten { added, mut replaced, .. } =
+        rewrite(core, contract, horizon.saturating_sub(slack), &[removal]).await?;
+    let sql = "SELECT path, latest FROM event_files WHERE damage IS NOT NULL AND feed = $1 AND retired_at IS NULL
+               AND COALESCE(last_received, damaged_at) < $2";
+    let query = sqlx::query_as::<_, (String, i64)>(sql).bind(&contract.feed).bind(horizon);
+    for (path, last) in query.fetch_all(core.store.pool()).await? {
+        latest.fetch_max(last, Ordering::Relaxed);
+        if !replaced.contains(&path) {
+            replaced.push(path);
+        }
+    }
     if replaced.is_empty() {
         return Ok(());
     }
@@ -90,13 +105,12 @@ pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) 
 
 /// Gives the writer back, and how many rows were left out.
 pub(super) async fn copy(
-    core: &Core,
     contract: &Contract,
-    path: &str,
+    file: Bytes,
     mut writer: FileWriter,
     removals: Vec<Removal>,
 ) -> anyhow::Result<(FileWriter, usize)> {
-    let (file, schema) = (files::fetch(core, path).await?, stored_schema(contract));
+    let schema = stored_schema(contract);
     let copying = blocking(move || {
         let mut removed = 0;
         for rows in files::read(file, &schema)? {
@@ -107,5 +121,5 @@ pub(super) async fn copy(
         }
         anyhow::Ok((writer, removed))
     });
-    copying.await.with_context(|| path.to_owned())
+    copying.await
 }

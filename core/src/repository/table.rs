@@ -26,9 +26,13 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPu
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::prelude::{DataFrame, SessionContext, ident};
+use tokio::runtime::Handle;
 
 use super::files::{DAY, stored_schema};
 use super::latest::LatestVersions;
+use super::listing::ListedFile;
+use super::reader::VerifyingReaders;
+use super::verifying::Verifier;
 
 /// Where a query's session finds the repository's files.
 pub const STORE_URL: &str = "citypro://repository";
@@ -40,6 +44,8 @@ pub struct StoredFeed {
     contract: Contract,
     /// Files with no event time in this span are not opened.
     span: RangeInclusive<i64>,
+    /// Nor are those with no row that was received in this one.
+    received: RangeInclusive<i64>,
     zone: Tz,
     /// `_backfill` is for rules. `SELECT *` has never given it.
     has_backfill_column: bool,
@@ -47,11 +53,15 @@ pub struct StoredFeed {
 
 impl StoredFeed {
     pub fn new(store: Store, contract: Contract, span: RangeInclusive<i64>) -> Self {
-        Self { store, contract, span, zone: Tz::UTC, has_backfill_column: false }
+        Self { store, contract, span, received: i64::MIN..=i64::MAX, zone: Tz::UTC, has_backfill_column: false }
     }
 
     pub fn in_zone(self, zone: Tz) -> Self {
         Self { zone, ..self }
+    }
+
+    pub fn received_in(self, received: RangeInclusive<i64>) -> Self {
+        Self { received, ..self }
     }
 
     pub fn with_backfill_column(self) -> Self {
@@ -139,9 +149,11 @@ impl TableProvider for StoredFeed {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (first, last) = self.span_under(filters);
-        let sql = "SELECT path, byte_count FROM event_files WHERE feed = $1 AND retired_at IS NULL 
-                   AND (latest >= $2 AND earliest <= $3 OR moved_rows > 0) ORDER BY earliest";
-        let query = sqlx::query_as::<_, (String, i64)>(sql).bind(&self.contract.feed).bind(first).bind(last);
+        let sql = "SELECT * FROM event_files WHERE feed = $1 AND retired_at IS NULL
+                   AND (latest >= $2 AND earliest <= $3 OR moved_rows > 0)
+                   AND COALESCE(last_received, $4) >= $4 AND first_received <= $5 ORDER BY earliest";
+        let query = sqlx::query_as::<_, ListedFile>(sql).bind(&self.contract.feed).bind(first).bind(last);
+        let query = query.bind(self.received.start()).bind(self.received.end());
         let listed = citypro_sql::on_server(query.fetch_all(self.store.pool())).await;
         let listed = listed.map_err(|error| DataFusionError::External(error.into()))?;
         if listed.is_empty() {
@@ -149,11 +161,21 @@ impl TableProvider for StoredFeed {
                 projection.map_or(Ok(self.schema()), |columns| self.schema().project(columns).map(Arc::new))?;
             return Ok(Arc::new(EmptyExec::new(schema)));
         }
-        let files = listed.into_iter().map(|(path, bytes)| PartitionedFile::new(path, bytes.cast_unsigned()));
+        if let Some(damaged) = listed.iter().find_map(ListedFile::known_damage) {
+            return Err(DataFusionError::External(damaged.into()));
+        }
+        let url = ObjectStoreUrl::parse(STORE_URL)?;
+        let files = Vec::from_iter(listed.iter().map(|file| PartitionedFile::new(file.path.clone(), file.bytes)));
+        let readers = VerifyingReaders {
+            verifier: Verifier { store: self.store.clone(), files: state.runtime_env().object_store(&url)? },
+            server: citypro_sql::on_server(async { Handle::current() }).await,
+            files: files.iter().map(|file| file.path().clone()).zip(listed.into_iter().map(Arc::new)).collect(),
+        };
         // Reading the other columns only for the rows that pass repays its cost if those are few.
         let source = ParquetSource::new(self.schema()).with_pushdown_filters(filters.iter().any(names_values));
-        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(source))
-            .with_file_groups(FileGroup::new(files.collect()).split_files(state.config().target_partitions()))
+        let source = source.with_parquet_file_reader_factory(Arc::new(readers));
+        let scan = FileScanConfigBuilder::new(url, Arc::new(source))
+            .with_file_groups(FileGroup::new(files).split_files(state.config().target_partitions()))
             .with_projection_indices(projection.map(<[usize]>::to_vec))?
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(scan.build()))

@@ -5,21 +5,30 @@ use std::path::Path;
 use citypro_store::{SCHEMA_VERSION, Store, StoreError};
 use object_store::ObjectStoreExt;
 
-use super::{Check, Failure, Finding, Report, clock};
+use super::{Check, Failure, Finding, Report, clock, files};
 use crate::server::backend::BackendOptions;
+use crate::server::lost_database::open_unless_lost;
 use crate::server::storage::StorageOptions;
 
 pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions) {
     let (folder, mut opened) = (data.join("core"), None);
-    if options.database.exists(&folder) {
-        let connecting = options.database.connect(&folder);
+    let earlier_faults = report.faults;
+    if options.database.is_expected(data) {
+        let connecting = open_unless_lost(data, &options.database, Some(&options.storage));
         report.add("database", async { database(opened.insert(connecting.await?)).await }).await;
     }
-    if let Some(store) = opened.filter(|_| options.database.is_postgres()) {
+    if let Some(store) = opened.as_ref().filter(|_| options.database.is_postgres()) {
         report.add("clock", async { clock("PostgreSQL's", store.postgres_time().await?) }).await;
     }
     if options.storage.is_s3() {
         report.add("storage", storage(&options.storage, &folder)).await;
+    }
+    // A worker's settings name the database, but not a core's folder.
+    if let Some(store) = opened.filter(|_| options.storage.is_s3() || folder.exists())
+        && report.faults == earlier_faults
+        && store.is_in_use().await.unwrap_or(true)
+    {
+        files::examine(report, store, &options.storage, &folder).await;
     }
 }
 

@@ -15,7 +15,7 @@ use x509_cert::der::Decode;
 
 use super::{Check, Failure, Finding};
 use crate::city::LoadedCity;
-use crate::server::Exposure;
+use crate::server::{Exposure, unfinished_restore};
 
 /// What an edge keeps free for its alerts. Under it, senders are held back.
 const TOO_LITTLE_BYTES: u64 = 64 << 20;
@@ -49,12 +49,13 @@ pub fn disk(data: &Path) -> Check {
 }
 
 /// With a mistaken folder, the checks of its database and its edges would be left out unnoticed.
-pub fn data(data: &Path) -> Finding {
+pub fn data(data: &Path) -> Check {
+    unfinished_restore::refuse(data)?;
     let parts = Vec::from_iter(["core", "cep", "edges"].into_iter().filter(|part| data.join(part).is_dir()));
-    match parts.is_empty() {
+    Ok(match parts.is_empty() {
         true => Finding::Doubtful(format!("no server has run in {}; if one has run, give its --data", data.display())),
         false => Finding::Sound(format!("{} has {}", data.display(), parts.join(", "))),
-    }
+    })
 }
 
 pub fn certificate(exposure: &Exposure, file: &Path) -> Check {

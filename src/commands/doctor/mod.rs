@@ -3,6 +3,8 @@
 #[cfg(feature = "city")]
 mod city;
 mod edges;
+#[cfg(feature = "city")]
+mod files;
 mod machine;
 
 use std::io::Write;
@@ -71,7 +73,7 @@ impl Doctor {
         server::run(async {
             let mut report = Report::default();
             report.add("disk", async { machine::disk(&self.data) }).await;
-            report.add("data", async { Ok(machine::data(&self.data)) }).await;
+            report.add("data", async { machine::data(&self.data) }).await;
             if let Some(path) = &self.city {
                 report.add("file", async { machine::city_file(path) }).await;
             }

@@ -95,6 +95,7 @@ impl EdgeCommand {
     }
 
     async fn serve(&self) -> Result<(), Failure> {
+        server::unfinished_restore::refuse(&self.data)?;
         let city = LoadedCity::load(self.file.as_deref().unwrap_or(Path::new("")))?;
         let settings = choosing::choose_edge(&city, self.name.as_deref(), None)?;
         let folder = edge_folder(&self.data, &settings);

@@ -89,7 +89,8 @@ fn Completeness(coverage: Coverage) -> impl IntoView {
         let [from, to] = [from, to].map(|time| city.format(time, "%-d %b %Y, %H:%M"));
         format!("No rows from {from} to {to}, where about {} would be usual.", wording::count(expected_rows))
     };
-    let lost = (missing > 0).then(|| format!("{} never reached the core.", wording::amount(missing, "row")));
+    let lost =
+        (missing > 0).then(|| format!("The core lacks {} that its edge accepted.", wording::amount(missing, "row")));
     let warnings = Vec::from_iter(gaps.into_iter().map(gap).chain(lost));
     let facts =
         [

@@ -7,7 +7,7 @@ use super::{Bounds, Outcome, Place};
 use crate::RawJson;
 
 /// What the platform's own alerts give as their `rule`. No real rule's name can have a dot.
-pub const PLATFORM_RULES: [&str; 15] = [
+pub const PLATFORM_RULES: [&str; 16] = [
     "platform.edge_unreachable",
     "platform.feed_quiet",
     "platform.rows_refused",
@@ -23,6 +23,7 @@ pub const PLATFORM_RULES: [&str; 15] = [
     "platform.source_failing",
     "platform.route_failing",
     "platform.duplicate_edge",
+    "platform.file_damaged",
 ];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

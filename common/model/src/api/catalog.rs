@@ -52,7 +52,7 @@ pub struct Coverage {
     /// The city's days that have rows, in order.
     pub days: Vec<DayCount>,
     pub gaps: Vec<Gap>,
-    /// Rows that an edge accepted and that never reached the core.
+    /// Rows that an edge accepted and that never reached the core, or were given up with a damaged file.
     pub missing: u64,
     /// Rows that its edges have yet to send.
     pub backlog: u64,

@@ -98,7 +98,7 @@ pub struct Feed {
     pub retained_bytes: Option<u64>,
     /// Rows in the repository.
     pub stored: u64,
-    /// Rows that an edge accepted and that never reached the core.
+    /// Rows that an edge accepted and that never reached the core, or were given up with a damaged file.
     pub missing: u64,
     pub earliest_event: Option<DateTime<Utc>>,
     pub latest_event: Option<DateTime<Utc>>,
@@ -234,4 +234,23 @@ pub struct Rule {
     pub edge: Option<String>,
     /// Absent until its host has reported.
     pub health: Option<RuleHealth>,
+}
+
+/// `POST /damaged-files/discard`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct FileToDiscard {
+    /// As its alert names it.
+    pub file: String,
+    /// It is kept in the audit log.
+    pub purpose: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct DiscardReceipt {
+    pub feed: String,
+    /// They are now among the feed's `missing`.
+    pub rows: u64,
 }

@@ -28,6 +28,7 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
     let mut snapshot = store.snapshot().await?;
     let sql = "SELECT name, agency, contract, contract_version FROM feeds ORDER BY name";
     let rows: Vec<(String, String, String, i64)> = sqlx::query_as(sql).fetch_all(&mut *snapshot).await?;
+    let damaged = repository::damaged_files(&mut snapshot).await?;
     let (mut feeds, now) = (Vec::new(), time::now());
     let faults = standing_faults(&mut snapshot).await?;
     for (name, agency, contract, version) in rows {
@@ -45,6 +46,8 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             let sum = refusals.entry(reason.clone()).or_default();
             *sum = sum.saturating_add(*rows);
         }
+        let damage = repository::DamagedFile::describe(damaged.iter().filter(|file| file.feed == name));
+        let discarded = repository::discarded_rows(&mut snapshot, &name).await?;
         let in_touch = reports().filter(|(_, at)| now - at <= UNREACHABLE_AFTER);
         // An edge tells of its own source, and a rule's name is not for all who may see the feed.
         let told =
@@ -65,11 +68,11 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             backlog: reports().map(|(progress, _)| progress.backlog).fold(0, u64::saturating_add),
             retained_bytes: reports().filter_map(|(progress, _)| progress.retained_bytes).reduce(u64::saturating_add),
             stored: extent.rows,
-            missing: read.missing_rows.saturating_sub(read.recovered_rows),
+            missing: read.missing_rows.saturating_sub(read.recovered_rows).saturating_add(discarded),
             earliest_event: extent.earliest.map(instant),
             latest_event: extent.latest.map(instant),
             last_heartbeat: reports().map(|(_, at)| instant(*at)).min(),
-            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).chain(told).collect(),
+            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).chain(told).chain(damage).collect(),
             tally,
             name,
             agency,

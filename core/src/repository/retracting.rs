@@ -1,0 +1,77 @@
+//! Removes the rows of loads that their edges have taken back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use arrow::array::AsArray;
+use arrow::datatypes::UInt64Type;
+use bytes::Bytes;
+use citypro_model::Contract;
+use citypro_store::json;
+use serde::{Deserialize, Serialize};
+
+use super::files::{EventFile, FileWriter};
+use super::listing::{self, ListedFile};
+use super::rewriting::{self, Removal, Rewritten};
+use crate::Core;
+use crate::registry::feeds;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RetractedLoad {
+    pub edge: String,
+    pub load: u64,
+}
+
+impl RetractedLoad {
+    pub fn removal(&self) -> Removal {
+        let (prefix, load) = (format!("{}@", self.edge), self.load);
+        Arc::new(move |rows| {
+            let column = |name| rows.column_by_name(name).with_context(|| format!("stored rows lack `{name}`"));
+            let (origins, loads) =
+                (column("_origin")?.as_string::<i32>(), column("_load")?.as_primitive::<UInt64Type>());
+            let is_of_edge = |origin: Option<&str>| origin.is_some_and(|origin| origin.starts_with(&prefix));
+            Ok(origins.iter().zip(loads).map(|(origin, own)| Some(own == Some(load) && is_of_edge(origin))).collect())
+        })
+    }
+}
+
+/// Gives the new files, and the paths that they replace. A damaged file holds up nothing, and keeps a note of the loads.
+pub async fn retract(
+    core: &Core,
+    contract: &Contract,
+    loads: &[RetractedLoad],
+) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
+    let removals = Vec::from_iter(loads.iter().map(RetractedLoad::removal));
+    let Rewritten { added, replaced, skipped } = rewriting::rewrite(core, contract, i64::MAX, &removals).await?;
+    for damaged in skipped {
+        let changed = || format!("{} has changed meanwhile", damaged.path);
+        let mut transaction = core.store.write().await?;
+        let file = listing::find(&mut transaction, &damaged.path).await?.with_context(changed)?;
+        let mut noted = noted_on(&file)?;
+        noted.extend(loads.iter().cloned());
+        let sql =
+            "UPDATE event_files SET retractions = $2 WHERE path = $1 AND retired_at IS NULL AND damage IS NOT NULL";
+        let update = sqlx::query(sql).bind(&file.path).bind(json::to_text(&noted)?);
+        ensure!(update.execute(&mut *transaction).await?.rows_affected() == 1, changed());
+        transaction.commit().await?;
+    }
+    Ok((added, replaced))
+}
+
+/// As [`retract`], for a file that is sound again, and the loads that it has a note of.
+pub async fn catch_up(core: &Core, file: &ListedFile, bytes: Bytes) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
+    let removals = Vec::from_iter(noted_on(file)?.iter().map(RetractedLoad::removal));
+    if removals.is_empty() {
+        return Ok((Vec::new(), Vec::new()));
+    }
+    let contract = feeds::contract(&mut *core.store.pool().acquire().await?, &file.feed).await?;
+    let contract = contract.context("its feed is not registered")?;
+    let writer = FileWriter::new(&contract, file.day, file.level)?;
+    let (writer, _) = rewriting::copy(&contract, bytes, writer, removals).await?;
+    Ok((Vec::from_iter(writer.save(core).await?), vec![file.path.clone()]))
+}
+
+fn noted_on(file: &ListedFile) -> sqlx::Result<BTreeSet<RetractedLoad>> {
+    Ok(json::from_nullable(file.retractions.clone())?.unwrap_or_default())
+}
