@@ -124,14 +124,15 @@ impl Core {
 
     /// Stores what the broker carries, until it is stopped.
     pub async fn run(self: Arc<Self>) {
+        // Boxed, since an unoptimised build keeps a dozen copies of their state on the stack.
         let storing = async || {
             tokio::join!(
-                alerts::keep_storing(&self),
-                alerts::keep_watch(&self),
-                corrections::keep_correcting(&self),
-                repository::keep_checking(&self),
-                repository::keep_storing(&self),
-                retention::keep_enforcing(&self)
+                Box::pin(alerts::keep_storing(&self)),
+                Box::pin(alerts::keep_watch(&self)),
+                Box::pin(corrections::keep_correcting(&self)),
+                Box::pin(repository::keep_checking(&self)),
+                Box::pin(repository::keep_storing(&self)),
+                Box::pin(retention::keep_enforcing(&self))
             )
         };
         self.in_turn_with_peers(storing).await;

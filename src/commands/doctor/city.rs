@@ -12,7 +12,6 @@ use crate::server::storage::StorageOptions;
 
 pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions) {
     let (folder, mut opened) = (data.join("core"), None);
-    let earlier_faults = report.faults;
     if options.database.is_expected(data) {
         let connecting = open_unless_lost(data, &options.database, Some(&options.storage));
         report.add("database", async { database(opened.insert(connecting.await?)).await }).await;
@@ -20,13 +19,14 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
     if let Some(store) = opened.as_ref().filter(|_| options.database.is_postgres()) {
         report.add("clock", async { clock("PostgreSQL's", store.postgres_time().await?) }).await;
     }
+    let earlier_faults = report.faults;
     if options.storage.is_s3() {
         report.add("storage", storage(&options.storage, &folder)).await;
     }
-    // A worker's settings name the database, but not a core's folder.
+    // A worker's settings name the database, but not a core's folder. Storage that has just failed is not tried again.
     if let Some(store) = opened.filter(|_| options.storage.is_s3() || folder.exists())
         && report.faults == earlier_faults
-        && store.is_in_use().await.unwrap_or(true)
+        && store.is_in_use().await.unwrap_or(false)
     {
         files::examine(report, store, &options.storage, &folder).await;
     }
