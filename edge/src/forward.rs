@@ -113,6 +113,8 @@ impl Forwarder<'_> {
         let (mut offset, mut sequence) = (account.sent_offset, account.sent_sequence);
         let mut reader = feed.log().reader(offset);
         while offset < account.applied {
+            // Rows that waited in memory would outlast their retention.
+            self.wait_for_alerts().await;
             let messages;
             (messages, reader) = read(reader).await?;
             let Some(last) = messages.last() else {
