@@ -45,20 +45,47 @@ start_kafka() {
     export CITYPRO_TEST_KAFKA=127.0.0.1:$port
 }
 
-# A second broker, which takes clients only with TLS and SCRAM.
+# self_signed NAME OPTION...
+self_signed() {
+    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj "/CN=$1" "${@:2}" \
+        -keyout "$SERVERS/secure/$1.key" -out "$SERVERS/secure/$1.pem" 2>/dev/null
+}
+
+# A second broker, which enforces ACLs. One port takes its administrator, with TLS and SCRAM, and another takes client
+# certificates. Its folder has each user's settings, and a kafka-acls.sh that reaches it.
 start_secure_kafka() {
-    local port
-    port=$(free_port)
-    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kafka -addext subjectAltName=IP:127.0.0.1 \
-        -keyout "$SERVERS/kafka.key" -out "$SERVERS/kafka.pem" 2>/dev/null
-    cat "$SERVERS/kafka.key" "$SERVERS/kafka.pem" >"$SERVERS/kafka.keystore"
+    local port certified controller user folder=$SERVERS/secure users=(citypro-{core,cep,edge-police,edge-fire})
+    local login='org.apache.kafka.common.security.scram.ScramLoginModule required username="citypro" password="sesame";'
+    port=$(free_port) certified=$(free_port) controller=$(free_port)
+    mkdir "$folder"
+    self_signed kafka -addext subjectAltName=IP:127.0.0.1
+    cat "$folder/kafka.key" "$folder/kafka.pem" >"$folder/keystore"
+    for user in "${users[@]}"; do
+        self_signed "$user"
+        printf '%s\n' security.protocol=ssl "ssl.ca.location=$folder/kafka.pem" \
+            "ssl.certificate.location=$folder/$user.pem" "ssl.key.location=$folder/$user.key" >"$folder/$user.properties"
+    done
+    cat "$folder"/*.pem >"$folder/truststore"
+    # shellcheck disable=SC2016 # The $1 is Kafka's.
     KAFKA_SCRAM_USER='name=citypro,password=sesame' start_kafka_node secure-kafka "$port" \
-        listener.security.protocol.map=CLIENT:SASL_SSL,CONTROLLER:PLAINTEXT \
-        ssl.keystore.type=PEM "ssl.keystore.location=$SERVERS/kafka.keystore" \
-        ssl.truststore.type=PEM "ssl.truststore.location=$SERVERS/kafka.pem" \
+        "listeners=CLIENT://127.0.0.1:$port,CERTIFIED://127.0.0.1:$certified,CONTROLLER://127.0.0.1:$controller" \
+        "advertised.listeners=CLIENT://127.0.0.1:$port,CERTIFIED://127.0.0.1:$certified" \
+        "controller.quorum.voters=1@127.0.0.1:$controller" \
+        listener.security.protocol.map=CLIENT:SASL_SSL,CERTIFIED:SSL,CONTROLLER:PLAINTEXT \
+        ssl.keystore.type=PEM "ssl.keystore.location=$folder/keystore" \
+        ssl.truststore.type=PEM "ssl.truststore.location=$folder/truststore" \
+        listener.name.certified.ssl.client.auth=required 'ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/' \
+        authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer \
+        'super.users=User:citypro;User:ANONYMOUS' \
         sasl.enabled.mechanisms=SCRAM-SHA-512 sasl.mechanism.inter.broker.protocol=SCRAM-SHA-512 \
-        'listener.name.client.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username="citypro" password="sesame";'
+        "listener.name.client.scram-sha-512.sasl.jaas.config=$login"
     printf '%s\n' security.protocol=sasl_ssl sasl.mechanism=SCRAM-SHA-512 sasl.username=citypro sasl.password=sesame \
-        "ssl.ca.location=$SERVERS/kafka.pem" >"$SERVERS/kafka.properties"
-    export CITYPRO_TEST_SECURE_KAFKA=127.0.0.1:$port CITYPRO_TEST_SECURE_KAFKA_SETTINGS=$SERVERS/kafka.properties
+        "ssl.ca.location=$folder/kafka.pem" >"$folder/citypro.properties"
+    printf '%s\n' security.protocol=SASL_SSL sasl.mechanism=SCRAM-SHA-512 "sasl.jaas.config=$login" \
+        ssl.truststore.type=PEM "ssl.truststore.location=$folder/kafka.pem" >"$folder/tools.properties"
+    printf '#!/bin/sh\nexec %s -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp "%s/*" org.apache.kafka.tools.AclCommand "$@"\n' \
+        "$(command -v java)" "$CITYPRO_TEST_KAFKA_JARS" >"$folder/kafka-acls.sh"
+    chmod +x "$folder/kafka-acls.sh"
+    export CITYPRO_TEST_SECURE_KAFKA=127.0.0.1:$port CITYPRO_TEST_CERTIFIED_KAFKA=127.0.0.1:$certified
+    export CITYPRO_TEST_SECURE_KAFKA_FOLDER=$folder CITYPRO_TEST_SECURE_KAFKA_SETTINGS=$folder/citypro.properties
 }

@@ -6,6 +6,7 @@ mod audit;
 mod cluster;
 mod demo_rules;
 mod federation;
+mod kafka_access;
 mod operations;
 mod public_data;
 mod reading;
