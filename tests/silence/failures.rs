@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::{Town, has_stored, now_millis, rows, troubles};
+use crate::process::{citypro, outcome};
 
 const NONE: [&str; 0] = [];
 
@@ -71,6 +72,8 @@ async fn a_failing_route_raises_an_alert_until_it_delivers() {
     api.succeed("PUT", "notification-routes/pager", json!({ "to": { "webhook": url }, "reader": "admin" })).await;
     up.post_rows("calls", rows([1], now_millis())).await;
     settles_at(["Notifications by the route pager are failing"], async || troubles(&api, "route_failing").await).await;
+    let (status, findings, _) = outcome(&mut citypro(town.path(), "doctor"));
+    assert!(status == 1 && findings.contains("the route pager are failing"), "{findings}");
 
     is_mended.store(true, SeqCst);
     settles_at(NONE, async || troubles(&api, "route_failing").await).await;

@@ -1,6 +1,6 @@
 //! The stored gaps and spans.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use citypro_model::contract::OnRepeat;
 use citypro_model::position::FeedPosition;
@@ -10,14 +10,14 @@ use citypro_store::assignments::rule_version;
 use citypro_store::{bulk, json};
 use sqlx::AnyConnection;
 
-use super::Span;
+use super::{Span, span};
 use crate::registry::feeds;
 use crate::registry::versions::{self, Version};
 use crate::replay::{self, Positions};
 use crate::{Core, random_hex, repository};
 
-/// Each transaction takes this many, so that alerts do not wait behind it.
-const GAPS_AT_ONCE: usize = 100;
+/// Each transaction takes the gaps of this many, so that alerts do not wait behind it.
+const RULES_AT_ONCE: usize = 20;
 
 fn new_id() -> sqlx::Result<String> {
     random_hex(12).map_err(|error| sqlx::Error::Io(std::io::Error::other(error)))
@@ -109,7 +109,8 @@ pub(super) async fn admit_gaps(core: &Core) -> anyhow::Result<()> {
         replay::stored_positions(&mut connection, &Vec::from_iter(edges.iter().map(|(feed, ..)| feed.clone()))).await?;
     drop(connection);
 
-    let mut ready = Vec::new();
+    // By rule, so that a backlog of gaps costs little more than one of each.
+    let mut ready = BTreeMap::<_, (Vec<String>, Vec<Gap>)>::new();
     for (id, rule, version, gaps, positions) in noted {
         let read: Positions = json::from_text(&positions)?;
         let mut own_edges = edges.iter().filter(|(feed, ..)| read.contains_key(feed));
@@ -117,13 +118,16 @@ pub(super) async fn admit_gaps(core: &Core) -> anyhow::Result<()> {
         // An edge that has left its feed will send no more.
         let is_awaited = own_edges.any(|(feed, edge, _)| stored[feed].edges_behind(&read[feed]).any(|own| own == edge));
         if withheld.is_some() || !is_awaited {
-            ready.push((id, rule_version(rule, version), json::from_text::<Vec<Gap>>(&gaps)?, withheld));
+            let (ids, own) = ready.entry((rule_version(rule, version), withheld)).or_default();
+            ids.push(id);
+            own.extend(json::from_text::<Vec<Gap>>(&gaps)?);
         }
     }
-    for lot in ready.chunks(GAPS_AT_ONCE) {
+    for lot in Vec::from_iter(ready).chunks(RULES_AT_ONCE) {
         let mut transaction = core.store.write().await?;
-        for (id, rule, gaps, withheld) in lot {
-            sqlx::query("DELETE FROM gaps WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+        for ((rule, withheld), (ids, gaps)) in lot {
+            let sql = "DELETE FROM gaps WHERE id IN (VALUES {rows})";
+            bulk::execute(&mut transaction, sql, 1, ids, |row, id| row.bind(id)).await?;
             admit(&mut transaction, rule, gaps, *withheld).await?;
         }
         transaction.commit().await?;
@@ -175,8 +179,8 @@ async fn admit(
         else {
             continue;
         };
-        for span in spans.iter().filter(|span| !span.results(outline.dependence, &version.own_times()).is_empty()) {
-            ask(connection, &version.rule, span).await?;
+        for span in span::coalesce(spans.clone(), outline.dependence, &version.own_times()) {
+            ask(connection, &version.rule, &span).await?;
         }
     }
     Ok(())

@@ -19,6 +19,9 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
     if let Some(store) = opened.as_ref().filter(|_| options.database.is_postgres()) {
         report.add("clock", async { clock("PostgreSQL's", store.postgres_time().await?) }).await;
     }
+    if let Some(store) = &opened {
+        standing_faults(report, store).await;
+    }
     let earlier_faults = report.faults;
     if options.storage.is_s3() {
         report.add("storage", storage(&options.storage, &folder)).await;
@@ -29,6 +32,14 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
         && store.is_in_use().await.unwrap_or(false)
     {
         files::examine(report, store, &options.storage, &folder).await;
+    }
+}
+
+/// The check of the database has already said if it cannot be read, or has yet to be upgraded.
+async fn standing_faults(report: &mut Report, store: &Store) {
+    let reading = async { citypro_core::standing_faults(&mut *store.pool().acquire().await?).await };
+    for fault in reading.await.unwrap_or_default() {
+        report.add("city", async { Err(Failure::wrong(format!("{}. {}", fault.title, fault.kind.advice()))) }).await;
     }
 }
 

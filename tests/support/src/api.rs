@@ -1,12 +1,15 @@
 //! A client of the core's API.
 
+use std::time::Duration;
+
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder};
 use serde_json::{Value, json};
 
 pub fn web_client() -> ClientBuilder {
     #[expect(deprecated, reason = "tests need no post-quantum key exchange")]
     rustls::crypto::ring::default_provider().install_default().ok();
-    Client::builder().no_proxy()
+    // A server closes a connection that has been silent for 30 s, and a request sent at that moment would fail.
+    Client::builder().no_proxy().pool_idle_timeout(Duration::from_secs(20))
 }
 
 #[derive(Clone)]
