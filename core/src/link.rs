@@ -24,7 +24,7 @@ use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
 use crate::peers::PASSED_ON;
 use crate::registry::edges::REVOKED;
-use crate::registry::{Change, awaited, duplicates, feeds};
+use crate::registry::{Change, awaited, duplicates, feeds, tables};
 use crate::{Core, alerts, repository};
 
 /// A heartbeat from further off than this may be a recording.
@@ -178,6 +178,9 @@ impl Core {
             other => other.map(|()| None)?,
         };
 
+        if let Some(clock) = taken.iter().filter_map(|(_, report)| report.progress.clock).min() {
+            tables::follow_clock(self, edge, clock).await?;
+        }
         let untimed =
             taken.iter().filter(|(_, report)| report.progress.watermark.is_none()).map(|(feed, _)| feed.clone());
         let awaited_feeds = awaited::awaited_feeds(&mut *pool.acquire().await?, &Vec::from_iter(untimed)).await?;

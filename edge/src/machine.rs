@@ -1,10 +1,8 @@
 //! What the edge asks of the machine that it runs on, so that a test can answer instead.
 
 use std::path::Path;
-use std::sync::LazyLock;
-use std::time::Instant;
 
-use citypro_model::time::Span;
+use citypro_model::wall_clock;
 
 pub trait Machine: Send + Sync {
     /// Microseconds since the Unix epoch, by the system's clock, which may be set at any moment.
@@ -21,12 +19,11 @@ pub struct ThisMachine;
 
 impl Machine for ThisMachine {
     fn now(&self) -> i64 {
-        citypro_model::time::now()
+        wall_clock::system_time()
     }
 
     fn monotonic(&self) -> i64 {
-        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Span(ORIGIN.elapsed()).micros()
+        wall_clock::monotonic_time()
     }
 
     fn free_bytes(&self, folder: &Path) -> u64 {

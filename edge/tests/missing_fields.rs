@@ -95,3 +95,16 @@ async fn a_field_that_only_one_of_two_senders_lacks_stays_missing() {
     site.post(&lines([2], "10:00:00")).await;
     assert_eq!(missing(&site), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_column_that_one_sender_of_two_has_renamed_stays_missing() {
+    let (old, renamed) = (objects(1, ",\"speed\":5"), objects(1, ",\"velocity\":5"));
+    for requests in [vec![renamed.clone(), old.clone()], vec![renamed + &old]] {
+        let site = Site::new("", HTTP).started();
+        warnings(&site, old.repeat(3)).await;
+        for body in requests.iter().cycle().take(6) {
+            warnings(&site, body.clone()).await;
+        }
+        assert_eq!(missing(&site), ["speed: velocity"]);
+    }
+}

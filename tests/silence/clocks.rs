@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use citypro_testing::{setting, settles_at};
+use citypro_testing::{eventually, setting, settles_at};
+use serde_json::json;
 
+use super::edits::{replace_list, sighting, town_with_a_list};
 use super::watermarks::EACH_SECOND;
-use super::{Town, now_millis, rows, standing_ids};
+use super::{Town, now_millis, rows, standing, standing_ids};
 use crate::process::{Server, citypro};
 
 /// How long the fault lasts. Nothing is being waited for.
@@ -63,4 +65,40 @@ async fn rules_go_on_after_the_clock_was_a_day_ahead_at_a_start() {
 #[ignore = "needs libfaketime"]
 async fn rules_go_on_after_the_clock_was_a_day_behind() {
     survives("", "-1d", false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn an_alert_is_news_while_the_clock_is_briefly_ahead_and_so_are_those_of_a_rule_made_then() {
+    let town = Town::new();
+    set_clock(&town, "+0");
+    let up = start(&town);
+    let api = up.api().await;
+    set_clock(&town, "+1d");
+    api.succeed("PUT", "rules/all", json!({ "sql": "SELECT id FROM calls" })).await;
+    for id in [1, 2] {
+        up.post_rows("calls", rows([id], now_millis())).await;
+        settles_at(id as usize, async || standing(&api, "all").await.len()).await;
+        set_clock(&town, "+0");
+    }
+    assert!(standing(&api, "all").await.iter().all(|alert| alert["historic"] == false));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs libfaketime"]
+async fn a_list_that_was_replaced_while_the_clock_was_ahead_still_applies_once_it_is_right() {
+    let town = town_with_a_list();
+    set_clock(&town, "+1d");
+    let up = start(&town);
+    replace_list(&up.api().await, "NEW").await;
+    drop(up);
+
+    let (up, api) = town.start().await;
+    let is_retimed = async || !api.items("audit?action=retime table").await.is_empty();
+    eventually("the edge has called in", is_retimed).await;
+    up.post_rows("calls", sighting(1, "OLD") + &sighting(2, "NEW")).await;
+    settles_at([2], async || standing_ids(&api, "watch").await).await;
+    replace_list(&api, "NEWER").await;
+    up.post_rows("calls", sighting(3, "NEW") + &sighting(4, "NEWER")).await;
+    settles_at([2, 4], async || standing_ids(&api, "watch").await).await;
 }

@@ -15,16 +15,16 @@ async fn edit(api: &Api, rule: &str, settings: Value) {
     assert_eq!(api.succeed("PUT", &format!("rules/{rule}"), settings).await["version"], before + 1);
 }
 
-fn sighting(id: i64, plate: &str) -> String {
+pub fn sighting(id: i64, plate: &str) -> String {
     format!("{}\n", json!({ "id": id, "at": now_millis(), "zone": plate }))
 }
 
-async fn replace_list(api: &Api, plates: &str) {
+pub async fn replace_list(api: &Api, plates: &str) {
     let reply = api.request("PUT", "tables/watched").body(format!("plate\n{plates}\n")).send().await.unwrap();
     assert_eq!(reply.status(), 204);
 }
 
-fn town_with_a_list() -> Town {
+pub fn town_with_a_list() -> Town {
     let town = Town::new();
     town.write("watched.csv", "plate\nOLD\n");
     town.append("[[tables]]\nname = 'watched'\nfile = 'watched.csv'");

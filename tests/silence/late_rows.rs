@@ -183,3 +183,29 @@ async fn a_correction_does_not_take_an_erased_dispatch_for_an_absence() {
     up.post_rows("calls", rows([3], at)).await;
     settles_at([2, 3], async || standing_ids(&api, "unanswered").await).await;
 }
+
+#[tokio::test]
+async fn an_alert_falls_back_to_its_worst_remaining_result_and_a_withdrawn_one_is_not_unresolved() {
+    let town = Town::new();
+    let sql = UNANSWERED
+        .replace("SELECT id", "SELECT id, zone, CASE WHEN id = 2 THEN 'critical' ELSE 'warning' END AS urgency");
+    town.add_rule("unanswered", &sql, "key = ['zone']\nseverity_column = 'urgency'");
+    let (up, api) = town.start().await;
+    let then = now_millis() - 120_000;
+    let call = |id: i64, zone: &str| format!("{}\n", json!({ "id": id, "at": then + id, "zone": zone }));
+    up.post_rows("calls", call(1, "west") + &call(2, "west") + &call(3, "west") + &call(4, "east")).await;
+    for feed in ["calls", "dispatches"] {
+        up.post_rows(feed, rows([9], now_millis())).await;
+    }
+    let shown = async || {
+        let mut alerts = standing(&api, "unanswered").await;
+        alerts.sort_by_key(|alert| alert["data"]["id"].as_i64());
+        json!(Vec::from_iter(alerts.iter().map(|alert| [&alert["data"]["id"], &alert["severity"]])))
+    };
+    settles_at(json!([[2, "critical"], [4, "warning"]]), &shown).await;
+
+    up.post_rows("dispatches", rows([2, 4], then + 1_000)).await;
+    settles_at(json!([[1, "warning"]]), &shown).await;
+    let outcomes = api.items("outcomes?rule=unanswered").await.remove(0);
+    assert_eq!([&outcomes["raised"], &outcomes["unresolved"]], [2, 1]);
+}

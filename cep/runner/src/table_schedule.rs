@@ -55,7 +55,11 @@ pub(crate) fn note_overtaken(rule: &mut Running, earlier: &Definitions, now: &De
     let mut overtaken = Vec::new();
     for table in rule.plan.tables() {
         let known = earlier.tables.get(table).map_or(&[][..], Vec::as_slice);
-        let is_news = |version: &&TableVersion| known.iter().all(|old| old.applies_from != version.applies_from);
+        let is_news = |version: &&TableVersion| {
+            known
+                .iter()
+                .all(|old| (old.applies_from, &old.clock_offsets) != (version.applies_from, &version.clock_offsets))
+        };
         for version in now.tables.get(table).into_iter().flatten().skip(1).filter(is_news) {
             for reader in rule.readers(readers) {
                 for (edge, position) in &reader.cursor.position.edges {

@@ -25,6 +25,7 @@ pub mod tally;
 pub mod time;
 pub mod timekeeper;
 pub mod trust;
+pub mod wall_clock;
 
 pub use contract::Contract;
 pub use raw_json::RawJson;

@@ -1,17 +1,14 @@
 //! Instants and lengths of time. Event time is microseconds since the Unix epoch.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-pub const MICROS_PER_SECOND: i64 = 1_000_000;
+pub use crate::wall_clock::now;
 
-/// The system's clock. Code that judges rows is given its clock instead.
-pub fn now() -> i64 {
-    DateTime::<Utc>::from(SystemTime::now()).timestamp_micros()
-}
+pub const MICROS_PER_SECOND: i64 = 1_000_000;
 
 /// The instant of an event time, held within the years that chrono can spell.
 pub fn instant(micros: i64) -> DateTime<Utc> {

@@ -117,19 +117,23 @@ impl Raiser {
         if record.result != stored.id {
             return desk.save(&mut record).await;
         }
-        let StoredOutcome { id, time, place, data, evidence, .. } = other;
-        let other = RuleResult {
-            id,
-            rule: version.rule.clone(),
-            time,
-            place,
-            data,
-            evidence,
-            unconfirmed_until: None,
-            number: None,
+        let rivals = match version.settings.severity_column {
+            Some(_) => outcomes::earliest_standing(desk.connection(), &stored.alert).await?,
+            None => Vec::new(),
         };
-        let finding = self.finding(version, &other, author);
-        if record.alert.count == 1 {
+        let has_seen_all = rivals.len() as u64 >= record.alert.count || record.alert.count == 1;
+        let finding_of = |StoredOutcome { id, time, place, data, evidence, .. }| {
+            let (rule, unconfirmed_until, number) = (version.rule.clone(), None, None);
+            self.finding(
+                version,
+                &RuleResult { id, rule, time, place, data, evidence, unconfirmed_until, number },
+                author,
+            )
+        };
+        // The earliest of the worst, as if the withdrawn one had never come.
+        let worst = rivals.into_iter().map(finding_of).rev().max_by_key(|finding| finding.severity);
+        let finding = worst.unwrap_or_else(|| finding_of(other));
+        if has_seen_all {
             record.alert.severity = record.alert.severity.min(finding.severity);
         }
         gathering::show(desk, &mut record, finding);

@@ -92,6 +92,13 @@ pub(super) async fn latest_standing(
     sqlx::query(sql).bind(alert).try_map(|row| StoredOutcome::from_row(&row)).fetch_optional(connection).await
 }
 
+/// The first thousand.
+pub(super) async fn earliest_standing(connection: &mut AnyConnection, alert: &str) -> sqlx::Result<Vec<StoredOutcome>> {
+    let sql = "SELECT * FROM results WHERE alert = $1 AND COALESCE(confirmation, '') <> 'withdrawn'
+               ORDER BY time, id LIMIT 1000";
+    sqlx::query(sql).bind(alert).try_map(|row| StoredOutcome::from_row(&row)).fetch_all(connection).await
+}
+
 /// One version's, of these event times.
 pub async fn stored_outcomes(
     core: &Core,

@@ -49,8 +49,9 @@ async fn list_outcomes(
     let since = format!("raised_at >= {}", filter.from.map_or(0, |from| from.timestamp_micros()));
     let selection = Selection::visible(&mut connection, "alerts", &user).await?;
     let selection = selection.and(since).and_text("rule_name = ?", filter.rule.as_deref());
-    let counts =
-        ["IS NULL", "= 'real'", "= 'false'", "= 'duplicate'"].map(|is| format!("COUNT(*) FILTER (WHERE outcome {is})"));
+    // An alert that was withdrawn is resolved, with no outcome.
+    let kinds = ["status <> 'resolved'", "outcome = 'real'", "outcome = 'false'", "outcome = 'duplicate'"];
+    let counts = kinds.map(|kind| format!("COUNT(*) FILTER (WHERE {kind})"));
     let columns = format!("rule_name, COUNT(*), {}", counts.join(", "));
     let rows = selection.fetch(&mut connection, &columns, "GROUP BY rule_name ORDER BY rule_name").await?;
     let items = rows.iter().map(|row| {

@@ -144,6 +144,8 @@ impl Raiser {
         };
         // What a late row of a live feed shows is news, however long ago it happened.
         let known_at = came_at.unwrap_or(i64::MIN).max(result.time);
+        // A rule that was made while the clock was ahead must not take all for history until that time comes.
+        let created_at = if version.created_at > self.now { i64::MIN } else { version.created_at };
         Finding {
             id: storable(&result.id),
             rule: version.name.clone(),
@@ -157,7 +159,7 @@ impl Raiser {
             time: result.time,
             place: result.place,
             confirmation: result.unconfirmed_until.map(|_| Confirmation::Unconfirmed),
-            is_historic: known_at < version.created_at.max(self.news_since),
+            is_historic: known_at < created_at.max(self.news_since),
             is_late: came_at.is_some() || author != Author::Host,
         }
     }

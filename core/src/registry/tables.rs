@@ -29,6 +29,8 @@ const MAX_TABLE_BYTES: usize = 64 << 20;
 const OLD_VERSIONS_KEPT: i64 = 7 * 86_400 * MICROS_PER_SECOND;
 /// A replacement is given this long to reach its rules' hosts before it applies. One that hears later is corrected.
 const LEAD: i64 = (HEARTBEAT_SECONDS as i64 + 1) * MICROS_PER_SECOND;
+/// More than that lead, with the time that a heartbeat can take.
+const FAR_OFF: i64 = 30 * MICROS_PER_SECOND;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(put_table)).layer(DefaultBodyLimit::max(MAX_TABLE_BYTES))
@@ -47,7 +49,7 @@ pub async fn put(change: &mut Change<'_>, name: &str, rows: &RecordBatch) -> Api
     put_from(change, name, rows, time::now()).await
 }
 
-async fn put_from(change: &mut Change<'_>, name: &str, rows: &RecordBatch, applies_from: i64) -> ApiResult<()> {
+async fn put_from(change: &mut Change<'_>, name: &str, rows: &RecordBatch, due: i64) -> ApiResult<()> {
     change.claim_name("a table", name).await?;
     if let Some(current) = latest(change.connection(), name).await? {
         let current_rows = decode_table(&current)?;
@@ -58,16 +60,54 @@ async fn put_from(change: &mut Change<'_>, name: &str, rows: &RecordBatch, appli
             give_columns_of(change.connection(), name, rows).await?;
         }
     }
-    let sql = "DELETE FROM reference_tables WHERE name = $1 AND (applies_from >= $2 OR applies_from <
-                   (SELECT MAX(applies_from) FROM reference_tables WHERE name = $1 AND applies_from < $3))";
-    let horizon = applies_from.saturating_sub(OLD_VERSIONS_KEPT);
-    sqlx::query(sql).bind(name).bind(applies_from).bind(horizon).execute(change.connection()).await?;
-    let offsets = json::to_text(&clock_offsets(change.connection()).await?)?;
+    let sql = "DELETE FROM reference_tables WHERE name = $1 AND applies_from <
+                   (SELECT MAX(applies_from) FROM reference_tables WHERE name = $1 AND applies_from < $2)";
+    sqlx::query(sql).bind(name).bind(due.saturating_sub(OLD_VERSIONS_KEPT)).execute(change.connection()).await?;
+    // Versions keep the order in which they were saved, even if the clock has gone back. Offsets make up the difference.
+    let query = sqlx::query_scalar::<_, Option<i64>>("SELECT MAX(applies_from) FROM reference_tables");
+    let applies_from = query.fetch_one(change.connection()).await?.map_or(due, |last| due.max(last.saturating_add(1)));
+    let mut offsets = clock_offsets(change.connection()).await?;
+    offsets.values_mut().for_each(|offset| *offset = offset.saturating_sub(applies_from - due));
+    let offsets = json::to_text(&offsets)?;
     let insert = sqlx::query(
         "INSERT INTO reference_tables (name, applies_from, clock_offsets, content) VALUES ($1, $2, $3, $4)",
     );
     insert.bind(name).bind(applies_from).bind(offsets).bind(encode_table(rows)?).execute(change.connection()).await?;
     change.record("set table", name).await
+}
+
+/// Has any version that is still far off by this edge's clock apply now. One of the clocks was ahead when it was saved.
+pub async fn follow_clock(core: &Core, edge: &str, clock: i64) -> ApiResult<()> {
+    if far_off(&mut *core.store.pool().acquire().await?, edge, clock).await?.is_empty() {
+        return Ok(());
+    }
+    let mut change = Change::begin(core, edge).await?;
+    for (name, applies_from, mut offsets) in far_off(change.connection(), edge, clock).await? {
+        // The clock may have gone back just after the last heartbeat.
+        offsets.insert(edge.into(), clock.saturating_sub(LEAD).saturating_sub(applies_from));
+        let update =
+            sqlx::query("UPDATE reference_tables SET clock_offsets = $3 WHERE name = $1 AND applies_from = $2");
+        update.bind(&name).bind(applies_from).bind(json::to_text(&offsets)?).execute(change.connection()).await?;
+        change.record("retime table", &name).await?;
+    }
+    change.commit().await
+}
+
+async fn far_off(
+    connection: &mut AnyConnection,
+    edge: &str,
+    clock: i64,
+) -> sqlx::Result<Vec<(String, i64, BTreeMap<String, i64>)>> {
+    let sql = "SELECT name, applies_from, clock_offsets FROM reference_tables t
+               WHERE applies_from > (SELECT MIN(applies_from) FROM reference_tables WHERE name = t.name)";
+    let mut found = Vec::new();
+    for (name, applies_from, offsets) in sqlx::query_as::<_, (String, i64, String)>(sql).fetch_all(connection).await? {
+        let offsets: BTreeMap<String, i64> = json::from_text(&offsets)?;
+        if applies_from.saturating_add(offsets.get(edge).copied().unwrap_or(0)) > clock.saturating_add(FAR_OFF) {
+            found.push((name, applies_from, offsets));
+        }
+    }
+    Ok(found)
 }
 
 /// Whether a row may have seen a version of the table that is earlier than any of these.

@@ -74,9 +74,11 @@ impl MissingFields {
         for (index, (field, values)) in provided(contract).zip(delivery.rows.columns()).enumerate() {
             let mut history = self.fields.remove(&field.name).unwrap_or_default();
             let has_values = values.null_count() < values.len();
+            let in_some_rows = self.stand_in(&history, values, &delivery.columns, new_rows).map(Some);
             history.count(values, new_rows);
-            match self.judge(field, index, &history, &delivery.columns) {
-                Some(missing) => history.note_missing(missing.likeliest_column, now),
+            let judged = self.judge(field, index, &history, &delivery.columns).map(|missing| missing.likeliest_column);
+            match judged.or(in_some_rows) {
+                Some(likeliest_column) => history.note_missing(likeliest_column, now),
                 None if has_values => history.note_values(now),
                 None => {}
             }
@@ -90,6 +92,21 @@ impl MissingFields {
             Some(MissingField { field: field.clone(), likeliest_column: finding.likeliest_column.clone() })
         });
         missing.collect()
+    }
+
+    /// The column that some of a delivery's rows have in the field's place, as when one sender of several has renamed it.
+    fn stand_in(&self, history: &History, values: &ArrayRef, columns: &ColumnReport, new_rows: u64) -> Option<String> {
+        if values.null_count() == 0 || new_rows == 0 {
+            return None;
+        }
+        let known = history.finding.as_ref().and_then(|finding| finding.likeliest_column.as_ref());
+        let was_in_every_row = history.nulls + history.run == 0 && history.values >= FEWEST_ROWS_TO_EXPECT_A_FIELD;
+        let is_successor = |column: &&String| {
+            let is_new = self.first_seen.get(&hash(column)) == Some(&self.rows);
+            was_in_every_row && is_new && column.len() <= MOST_NAME_BYTES && could_be_a_name(column)
+        };
+        let mut unread = columns.unread.iter();
+        unread.clone().find(|column| Some(*column) == known).or_else(|| unread.find(is_successor)).cloned()
     }
 
     fn judge(&self, field: &Field, index: usize, history: &History, columns: &ColumnReport) -> Option<MissingField> {

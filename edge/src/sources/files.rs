@@ -132,6 +132,10 @@ impl Source for Files {
         let mut watch = Watch { readings: feed.positions(POSITION).await?, ..Watch::default() };
         loop {
             let started = feed.now();
+            if let Some(folder) = fixed_folder(&self.pattern).filter(|_| !watch.readings.is_empty()) {
+                // A share that is no longer mounted would pass for one with nothing new.
+                fs::read_dir(folder).with_context(|| folder.display().to_string())?;
+            }
             if self.scan(feed, &mut watch).await? {
                 // Ending is for good, so a wrong contract must not bring it about.
                 if self.is_complete && watch.unreadable.is_empty() && feed.account().tally.accepted > 0 {
@@ -225,6 +229,11 @@ pub fn file_pattern(written: &str, folder: &Path) -> anyhow::Result<String> {
     let pattern = pattern.to_string_lossy().into_owned();
     glob::Pattern::new(&pattern).with_context(|| format!("`path` is {written:?}, which is not a pattern"))?;
     Ok(pattern)
+}
+
+/// The deepest folder that is the same for every file of the pattern.
+fn fixed_folder(pattern: &str) -> Option<&Path> {
+    Path::new(pattern).ancestors().skip(1).find(|folder| !folder.to_string_lossy().contains(['*', '?', '[']))
 }
 
 pub fn finished_files(pattern: &str) -> anyhow::Result<Vec<String>> {

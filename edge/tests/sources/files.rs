@@ -179,3 +179,16 @@ async fn wide_rows_are_sorted_on_disk_when_they_outgrow_the_memory() {
     settles_at(Some(i64::MAX), async || site.progress().watermark).await;
     assert_eq!((site.progress().tally.accepted, site.progress().tally.late), (1200, 0));
 }
+
+#[tokio::test]
+async fn a_watched_folder_that_goes_away_is_a_failing_source_until_it_is_back() {
+    let site = Site::new("", "source = { type = 'file', path = 'drop', settle = '0s' }");
+    fs::create_dir(site.path("drop")).unwrap();
+    fs::write(site.path("drop/a.csv"), format!("{HEADER}{}", lines([1], "10:00:00"))).unwrap();
+    let site = site.started();
+    site.city.gets_ids([1]).await;
+    fs::rename(site.path("drop"), site.path("gone")).unwrap();
+    site.has_problem("source is failing").await;
+    fs::rename(site.path("gone"), site.path("drop")).unwrap();
+    settles_at(None::<u64>, async || site.progress().source_failing_seconds).await;
+}
