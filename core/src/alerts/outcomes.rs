@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Evidence, Place};
+use citypro_model::result::RuleVersion;
 use citypro_store::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -57,6 +58,7 @@ impl StoredOutcome {
 pub(super) struct Alike {
     /// It has, or has had, the id.
     pub same: Option<StoredOutcome>,
+    /// Those that may speak for it. What the same host gave as sure never does, and may be thousands.
     pub of_subject: Vec<StoredOutcome>,
 }
 
@@ -64,12 +66,15 @@ pub(super) async fn with_id_or_subject(
     connection: &mut AnyConnection,
     id: &str,
     subject: Option<&str>,
+    rule: &RuleVersion,
 ) -> sqlx::Result<Alike> {
     let sql = "SELECT CAST(1 AS BIGINT) AS is_same, results.* FROM results
                WHERE id = COALESCE((SELECT result FROM result_aliases WHERE id = $1), $1)
-               UNION ALL SELECT 0, results.* FROM results WHERE subject = $2";
+               UNION ALL SELECT 0, results.* FROM results WHERE subject = $2
+               AND (confirmation = 'unconfirmed' OR is_corrected = 1 OR COALESCE(rule_version, '') <> $3)";
     let mut alike = Alike { same: None, of_subject: Vec::new() };
-    for row in sqlx::query(sql).bind(id).bind(subject.unwrap_or_default()).fetch_all(connection).await? {
+    let query = sqlx::query(sql).bind(id).bind(subject.unwrap_or_default()).bind(rule.to_string());
+    for row in query.fetch_all(connection).await? {
         match row.try_get::<i64, _>("is_same")? {
             0 => alike.of_subject.push(StoredOutcome::from_row(&row)?),
             _ => alike.same = Some(StoredOutcome::from_row(&row)?),

@@ -74,7 +74,7 @@ impl Raiser {
     ) -> anyhow::Result<bool> {
         let result = self.without_the_erased(result)?;
         let (id, subject) = (storable(&result.id), subject(version, &result));
-        let alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref()).await?;
+        let alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref(), &version.rule).await?;
         if let Some(same) = alike.same {
             // After a crash a rule may read its feeds in another order, and so give a result later than was assumed.
             let settles = !same.is_settled() && !same.is_corrected && result.unconfirmed_until.is_none();
