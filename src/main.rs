@@ -17,6 +17,10 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use crate::commands::Command;
 use crate::failure::Failure;
 
+/// Without it, nothing would count what a query or a rule holds.
+#[global_allocator]
+static ALLOCATOR: citypro_memory::Metered = citypro_memory::Metered;
+
 /// A public-safety data platform for cities. With no command, it runs the demo.
 #[derive(Parser)]
 #[command(version, max_term_width = 110, arg_required_else_help = cfg!(not(feature = "city")))]

@@ -29,6 +29,7 @@ mod settings;
 mod shape;
 mod sources;
 mod summary;
+mod supervision;
 mod sweep;
 mod transport;
 mod trial;
@@ -125,7 +126,8 @@ impl Edge {
                     summarised.clone(),
                     &cache,
                     &notebook,
-                )));
+                    folder,
+                )?));
                 feeds.push(summarised);
             }
             sources.push((feed.clone(), source));
@@ -133,7 +135,7 @@ impl Edge {
         }
         let (alerts, standing) = (cache.log(&Topic::Alerts)?, Standing::recall(&notebook)?);
         let alerts_sent = watch::Sender::new(notebook.recall(forward::ALERTS_SENT)?.unwrap_or(0));
-        let runner = Runner::new(cache.clone(), cache, notebook.clone());
+        let runner = Runner::new(cache.clone(), cache, notebook.clone()).with_crash_log(folder.join("rule"));
         Ok(Self {
             desk: Arc::new(Desk::open(&settings, &feeds, folder)?),
             settings,
@@ -179,8 +181,8 @@ impl Edge {
             )
         };
         let summaries = futures::future::join_all(self.summaries.iter().map(|summary| summary.run(&stop)));
-        tokio::join!(stop.run_until_cancelled(upkeep), local_rules::run(&self, &stop), summaries);
-        tasks.join_all().await;
+        // Awaited together, so that a panic in any of them ends the edge at once.
+        tokio::join!(stop.run_until_cancelled(upkeep), local_rules::run(&self, &stop), summaries, tasks.join_all());
         forward::note_alerts_sent(&self).await.ok();
         forward::journal_what_was_sent(&self).await.ok();
         for feed in &self.feeds {

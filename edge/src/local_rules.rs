@@ -40,7 +40,7 @@ pub fn reports(edge: &Edge) -> Vec<RuleReport> {
             let degraded = format!(
                 "it does not run: the agency keeps the rows of `{feed}`, and its edge's file does not list this rule"
             );
-            let health = RuleHealth { degraded: Some(degraded), ..RuleHealth::default() };
+            let health = RuleHealth { degraded: Some(degraded), is_stopped: true, ..RuleHealth::default() };
             reports.push(RuleReport { rule: assigned.rule.clone(), health });
         }
     }

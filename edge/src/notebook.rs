@@ -69,7 +69,7 @@ impl Notebook {
         self.edit(|pages| Ok(pages.get(page)?.and_then(|value| self.cipher.decrypt(value.value()))))
     }
 
-    fn write(&self, page: &str, value: Vec<u8>) -> anyhow::Result<()> {
+    pub fn write(&self, page: &str, value: Vec<u8>) -> anyhow::Result<()> {
         let value = self.cipher.encrypt(&value)?;
         self.edit(|pages| pages.insert(page, &value[..]).map(drop))
     }

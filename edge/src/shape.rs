@@ -7,6 +7,7 @@ use arrow::compute::{concat, take_record_batch};
 use arrow::datatypes::{DataType, SchemaRef};
 use citypro_model::Contract;
 use citypro_model::contract::{Field, OnError};
+use citypro_sql::memory::{self, Account};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
@@ -16,13 +17,21 @@ use datafusion::physical_plan::PhysicalExpr;
 use crate::privacy::{Mask, PseudonymKeys};
 
 const MAX_SQL_BYTES: usize = 16 << 10;
+/// What a contract's SQL may take for one delivery, beyond twice the size of its rows. Rows that do not fit fail.
+const MEMORY_BYTES: usize = 128 << 20;
+
+struct Expression {
+    physical: Arc<dyn PhysicalExpr>,
+    /// For each row.
+    constant_bytes: usize,
+}
 
 /// Turns the rows that a reader gives into those of the whole contract.
 pub struct Shaper {
     schema: SchemaRef,
     /// Each sees the provided fields, and the computed ones before it.
-    computed: Vec<(Field, Arc<dyn PhysicalExpr>)>,
-    filter: Option<Arc<dyn PhysicalExpr>>,
+    computed: Vec<(Field, Expression)>,
+    filter: Option<Expression>,
     /// By the field's place.
     masks: Vec<(usize, Mask)>,
 }
@@ -76,10 +85,11 @@ impl Shaper {
                 filtered: 0,
             });
         }
-        let mut rows = provided.clone();
+        let (mut rows, account) = (provided.clone(), Account::new());
+        account.allow(MEMORY_BYTES + 2 * provided.get_array_memory_size());
         let mut faults: Vec<Option<(Option<String>, String)>> = vec![None; count];
         for (field, expression) in &self.computed {
-            let (column, failures) = evaluate(expression, &rows, &field.data_type())?;
+            let (column, failures) = account.charge(|| evaluate(expression, &rows, &field.data_type()))?;
             let failures = failures.into_iter().filter(|_| field.on_error == OnError::Refuse);
             let empty = (0..count).filter(|&row| field.required && column.is_null(row));
             for (row, reason) in failures.chain(empty.map(|row| (row, "its SQL gave null, and it is required".into())))
@@ -94,7 +104,7 @@ impl Shaper {
         }
         let mut passes = vec![true; count];
         if let Some(filter) = &self.filter {
-            let (verdicts, failures) = evaluate(filter, &rows, &DataType::Boolean)?;
+            let (verdicts, failures) = account.charge(|| evaluate(filter, &rows, &DataType::Boolean))?;
             passes = verdicts.as_boolean().iter().map(|verdict| verdict == Some(true)).collect();
             for (row, reason) in failures {
                 faults[row].get_or_insert((None, format!("in `filter`, {reason}")));
@@ -130,7 +140,7 @@ pub(crate) fn take_rows(rows: &RecordBatch, kept: &[usize]) -> Result<RecordBatc
     take_record_batch(rows, &UInt32Array::from_iter_values(kept.iter().map(|&row| row as u32)))
 }
 
-fn compile(sql: &str, known: &Contract, wanted: &DataType) -> Result<Arc<dyn PhysicalExpr>, String> {
+fn compile(sql: &str, known: &Contract, wanted: &DataType) -> Result<Expression, String> {
     if sql.len() > MAX_SQL_BYTES {
         return Err(format!("its SQL is over the limit of {} KiB", MAX_SQL_BYTES >> 10));
     }
@@ -143,14 +153,16 @@ fn compile(sql: &str, known: &Contract, wanted: &DataType) -> Result<Arc<dyn Phy
         if expression.exists(varies)? {
             return Err(DataFusionError::Plan("it must give the same value each time, so no now() or random()".into()));
         }
-        state.create_physical_expr(expression.cast_to(wanted, &schema)?, &schema)
+        let constant_bytes = memory::constant_bytes(&expression);
+        let bounded = memory::bounded(expression.cast_to(wanted, &schema)?, &schema)?;
+        Ok(Expression { physical: state.create_physical_expr(bounded, &schema)?, constant_bytes })
     };
     compile().map_err(|error| error.find_root().message().into_owned())
 }
 
 /// A column that is null where the expression failed, and the reason for each of those rows.
 fn evaluate(
-    expression: &Arc<dyn PhysicalExpr>,
+    expression: &Expression,
     rows: &RecordBatch,
     kind: &DataType,
 ) -> anyhow::Result<(ArrayRef, Vec<(usize, String)>)> {
@@ -158,7 +170,8 @@ fn evaluate(
     // One bad row fails a whole column, so halve a failing span until that row stands alone.
     let mut spans = vec![(0, rows.num_rows())];
     while let Some((start, length)) = spans.pop() {
-        match expression.evaluate(&rows.slice(start, length)).and_then(|value| value.into_array(length)) {
+        let room = memory::claim(expression.constant_bytes.saturating_mul(length));
+        match room.and_then(|()| expression.physical.evaluate(&rows.slice(start, length))?.into_array(length)) {
             Ok(piece) => pieces.push(piece),
             Err(_) if length == 0 => {}
             Err(error) if length == 1 => {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::{BrokerError, EmbeddedBroker, Publisher, Topic, results};
-use citypro_engine::Catalog;
+use citypro_engine::{Catalog, Plan};
 use citypro_model::contract::{Field, FieldType};
 use citypro_model::link::{AssignedRule, Assignment, Definitions, FeedDefinition};
 use citypro_model::result::RuleVersion;
@@ -17,6 +18,7 @@ use citypro_model::source::Sending;
 use citypro_model::time::Span;
 use citypro_model::{Contract, schema};
 use citypro_runner::Runner;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -27,10 +29,11 @@ use crate::settings::FeedSettings;
 
 pub const RULE_PREFIX: &str = "summary-";
 const TIME: &str = "window_end";
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Query {
     sql: String,
-    fingerprint: String,
+    plan: Plan,
     contract: Contract,
 }
 
@@ -68,7 +71,7 @@ impl Query {
             ..Contract::new(name, fields.collect::<anyhow::Result<_>>()?)
         };
         let contract = Contract::parse_feed(&contract.to_toml())?;
-        Ok(Self { fingerprint: plan.fingerprint().to_string(), sql, contract })
+        Ok(Self { plan, sql, contract })
     }
 
     pub fn feed_settings(&self, summarised: &FeedSettings) -> FeedSettings {
@@ -92,7 +95,31 @@ fn field(name: &str, kind: &DataType) -> anyhow::Result<Field> {
     Ok(Field::new(name, kind))
 }
 
+/// What a summary's state and its results' ids go by. It changes with an edit, and never with an upgrade.
+#[derive(Serialize, Deserialize)]
+struct Version {
+    id: String,
+    /// Of the SQL, and of the contract that it reads.
+    text_hash: String,
+    fingerprint: String,
+}
+
+impl Version {
+    fn settle(query: &Query, summarised: &str, notebook: &Notebook) -> anyhow::Result<Self> {
+        let (page, fingerprint) = (format!("summary/{}", query.contract.feed), query.plan.fingerprint());
+        let text_hash = blake3::hash(format!("{summarised}\0{}", query.sql).as_bytes()).to_string();
+        let id = match notebook.recall::<Self>(&page)? {
+            Some(earlier) if earlier.text_hash == text_hash || earlier.fingerprint == fingerprint => earlier.id,
+            Some(_) => fingerprint.clone(),
+            None => query.plan.first_fingerprint(),
+        };
+        let version = Self { id, text_hash, fingerprint };
+        notebook.write(&page, serde_json::to_vec(&version)?).map(|()| version)
+    }
+}
+
 pub struct Summary {
+    feed: Arc<Feed>,
     summarised: String,
     assignment: Arc<Assignment>,
     runner: Runner,
@@ -106,23 +133,34 @@ impl Summary {
         to: Arc<Feed>,
         cache: &Arc<EmbeddedBroker>,
         notebook: &Arc<Notebook>,
-    ) -> Self {
-        let (summarised, name) = (from.name().to_owned(), query.contract.feed);
+        folder: &Path,
+    ) -> anyhow::Result<Self> {
         let feed = FeedDefinition { contract: from.settings().contract.to_toml(), edges: vec![edge.to_owned()] };
+        let version = Version::settle(&query, &feed.contract, notebook)?;
+        let (summarised, name) = (from.name().to_owned(), query.contract.feed);
         let definitions = Definitions {
             feeds: BTreeMap::from([(summarised.clone(), feed)]),
             rules: BTreeMap::from([(name.clone(), query.sql)]),
             ..Definitions::default()
         };
-        let rule = RuleVersion { id: format!("{RULE_PREFIX}{name}-{}", query.fingerprint), version: 1 };
+        let rule = RuleVersion { id: format!("{RULE_PREFIX}{name}-{}", version.id), version: 1 };
+        let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to.clone())), notebook.clone());
+        let runner = runner.with_crash_log(folder.join(format!("{RULE_PREFIX}{name}")));
         let rules = vec![AssignedRule::new(name, rule)];
-        let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to)), notebook.clone());
-        Self { summarised, assignment: Arc::new(Assignment { revision: 0, definitions, rules }), runner }
+        Ok(Self { feed: to, summarised, assignment: Arc::new(Assignment { revision: 0, definitions, rules }), runner })
     }
 
     pub async fn run(&self, stop: &CancellationToken) {
         let (_assign, assignments) = watch::channel(Some(self.assignment.clone()));
-        self.runner.run(assignments, stop).await;
+        // It is no rule of the core's, so only its feed can say that it has stopped.
+        let watch_health = async {
+            while !self.runner.reports().iter().any(|report| report.health.is_stopped) {
+                tokio::time::sleep(HEALTH_INTERVAL).await;
+            }
+            self.feed
+                .set_problem(Problem::SourceFailed, Some("Its summary has stopped. The edge's log says why.".into()));
+        };
+        tokio::join!(self.runner.run(assignments, stop), stop.run_until_cancelled(watch_health));
     }
 
     pub fn needs_from(&self, feed: &str) -> u64 {

@@ -96,3 +96,13 @@ async fn the_oldest_refused_rows_give_way_at_the_cap() {
     let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
     assert_eq!((site.progress().tally.refused, kept.len(), &kept[0].row[..1]), (500, 200, "3"));
 }
+
+#[tokio::test]
+async fn sql_that_would_take_too_much_memory_refuses_its_row() {
+    let fields =
+        "{ name = 'speed', type = 'int' }, { name = 'size', type = 'int', sql = \"OCTET_LENGTH(REPEAT('x', speed))\" }";
+    let site = Site::new(&with_fields(fields), HTTP).started();
+    let answer = site.post("1,2025-03-01T10:00:00Z,2000000000,\n2,2025-03-01T10:00:00Z,50,\n").await;
+    assert!(answer["refusals"][0]["reason"].as_str().unwrap().contains("over 16 MiB"), "{answer}");
+    site.city.gets_ids([2]).await;
+}

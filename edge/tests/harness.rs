@@ -52,6 +52,7 @@ pub fn contract(settings: &str) -> Contract {
 }
 
 pub struct TestMachine {
+    pub panics_once: std::sync::atomic::AtomicBool,
     now: AtomicI64,
     /// How far the system's clock is from the true time.
     error: AtomicI64,
@@ -85,6 +86,11 @@ impl Machine for TestMachine {
     }
 
     fn free_bytes(&self, feed_folder: &Path) -> u64 {
+        // The edge's upkeep asks too.
+        let is_for_a_source = || std::backtrace::Backtrace::force_capture().to_string().contains("check_room");
+        if self.panics_once.load(SeqCst) && is_for_a_source() && self.panics_once.swap(false, SeqCst) {
+            panic!("a bug in saving rows");
+        }
         let used =
             segments(&feed_folder.join("../..")).into_iter().filter_map(|path| Some(fs::metadata(path).ok()?.len()));
         self.disk_bytes.load(SeqCst).saturating_sub(used.sum())
@@ -242,8 +248,12 @@ impl Site {
             cache_bytes: entry.cache_bytes(),
             keys: Default::default(),
         };
-        let machine =
-            Arc::new(TestMachine { now: at("12:00:00").into(), error: 0.into(), disk_bytes: u64::MAX.into() });
+        let machine = Arc::new(TestMachine {
+            now: at("12:00:00").into(),
+            error: 0.into(),
+            disk_bytes: u64::MAX.into(),
+            panics_once: false.into(),
+        });
         let settings = EdgeSettings {
             datasets: Vec::new(),
             reports: Vec::new(),

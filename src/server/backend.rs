@@ -75,7 +75,7 @@ impl Backend {
         };
         let (worker, stop) =
             (Worker::new(settings, self.store.clone(), self.broker.clone(), files)?, server.stop.clone());
-        let worker = Arc::new(worker);
+        let worker = Arc::new(worker.with_crash_log_in(&folder));
         server.watch(worker.clone());
         server.spawn(async move {
             let _lock = lock;

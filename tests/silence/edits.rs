@@ -192,3 +192,17 @@ async fn a_shorter_window_does_not_judge_the_past_again_and_a_filter_takes_the_r
     edit(&api, "rule", json!({ "sql": "SELECT id FROM calls" })).await;
     settles_at([2, 3, 4], async || standing_ids(&api, "rule").await).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rule_that_another_build_fingerprinted_keeps_its_version() {
+    let town = Town::new();
+    let (up, api) = town.start().await;
+    api.succeed("PUT", "rules/count", json!({ "sql": super::COUNT })).await;
+    assert_eq!(up.terminate(), Some(0));
+    let database = town.path().join("citypro-data/core/citypro.sqlite");
+    let store = citypro_store::Store::connect_sqlite(&database).await.unwrap();
+    sqlx::raw_sql("UPDATE rule_versions SET fingerprint = '0.0.1/1.0.0 abc'").execute(store.pool()).await.unwrap();
+
+    let (_up, api) = town.start().await;
+    assert_eq!(api.succeed("PUT", "rules/count", json!({ "sql": super::COUNT, "title": "Calls" })).await["version"], 1);
+}

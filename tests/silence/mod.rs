@@ -4,6 +4,7 @@ mod city_file;
 mod clocks;
 mod edits;
 mod failures;
+mod isolation;
 mod late_rows;
 mod losses;
 mod rule_health;

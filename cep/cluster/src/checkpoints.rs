@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_model::result::RuleVersion;
 use citypro_model::time::{self, MICROS_PER_SECOND};
-use citypro_runner::Checkpoints;
+use citypro_runner::{Checkpoints, Unreachable};
 use citypro_store::Store;
 use citypro_store::cluster::checkpoints::{self, Saved};
 use futures::TryStreamExt;
@@ -112,16 +112,27 @@ impl Checkpoints for FencedCheckpoints {
             Some(Saved::File(path)) => path,
         };
         self.note_path(rule, Some(path.clone()));
-        if let Some(files) = &self.files {
-            match files.get(&path.as_str().into()).await {
-                Err(object_store::Error::NotFound { .. }) => {}
-                found => return Ok(Some(found?.bytes().await?)),
+        let advice = "give every worker the same --storage. If the file is lost, delete the rule and make it again";
+        let unreachable = |cause, is_lasting| anyhow::Error::msg(Unreachable { cause, is_lasting });
+        let Some(files) = &self.files else {
+            return Err(unreachable(
+                format!("its state is in the file {path}, and its worker has no --storage; {advice}"),
+                true,
+            ));
+        };
+        let read = async { files.get(&path.as_str().into()).await?.bytes().await };
+        read.await.map(Some).map_err(|error| match error {
+            object_store::Error::NotFound { .. } => {
+                unreachable(format!("its state is in the file {path}, which its worker cannot find; {advice}"), true)
             }
-        }
-        tracing::error!(
-            "checkpoint {path} is not among this worker's files, so its rule reads the broker again; give every worker the same --storage"
-        );
-        Ok(None)
+            error => {
+                tracing::warn!("reading checkpoint {path}: {error}");
+                unreachable(
+                    format!("its state in the file {path} cannot be read for now; its worker's log says why"),
+                    false,
+                )
+            }
+        })
     }
 
     async fn save(&self, checkpoints: Vec<(RuleVersion, Bytes)>) -> anyhow::Result<()> {

@@ -15,6 +15,7 @@ mod settings;
 mod survey;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,6 +86,11 @@ impl Worker {
             engine: settings.engine,
             timing,
         })
+    }
+
+    /// Has it set aside a rule that keeps bringing it down, by a log in this folder of its own.
+    pub fn with_crash_log_in(self, folder: &Path) -> Self {
+        Self { runner: self.runner.with_crash_log(folder.join("rule")), ..self }
     }
 
     /// It fails only if another process takes its name.

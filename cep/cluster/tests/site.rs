@@ -7,9 +7,10 @@ use citypro_broker::signing::SigningKey;
 use citypro_broker::{EmbeddedBroker, Publisher, Topic, results, signing};
 use citypro_cluster::{OtherEngine, Settings, Timing, Worker};
 use citypro_model::result::RuleResult;
-use citypro_store::Store;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
+use citypro_store::{Store, files};
 use citypro_testing::{envelope, id_and_time_contract, registry};
+use object_store::ObjectStore;
 use sqlx::Any;
 use sqlx::pool::PoolConnection;
 use tempfile::TempDir;
@@ -56,10 +57,25 @@ impl Site {
     }
 
     pub fn start_with(&self, name: &str, cpu: Option<f64>, engine: Option<OtherEngine>) -> Started {
+        self.start_worker(name, cpu, engine, None)
+    }
+
+    /// Its large checkpoints go to the folder `states`.
+    pub fn start_with_storage(&self, name: &str) -> Started {
+        self.start_worker(name, None, None, Some(files::in_folder(&self.folder.path().join("states")).unwrap()))
+    }
+
+    fn start_worker(
+        &self,
+        name: &str,
+        cpu: Option<f64>,
+        engine: Option<OtherEngine>,
+        files: Option<Arc<dyn ObjectStore>>,
+    ) -> Started {
         let [lease, checkpoint_interval, balance_interval] = [4000, 200, 1000].map(Duration::from_millis);
         let timing = Timing { lease, checkpoint_interval, balance_interval };
         let settings = Settings { name: name.into(), cpu, timing, engine, ..Settings::default() };
-        let worker = Arc::new(Worker::new(settings, self.store.clone(), self.broker.clone(), None).unwrap());
+        let worker = Arc::new(Worker::new(settings, self.store.clone(), self.broker.clone(), files).unwrap());
         let stop = CancellationToken::new();
         let (running, stopping) = (worker.clone(), stop.clone());
         Started { worker, stop, task: tokio::spawn(async move { running.run(&stopping).await }) }

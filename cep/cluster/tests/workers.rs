@@ -113,3 +113,39 @@ async fn a_second_worker_of_the_same_name_ends_the_first() {
     site.send(0, &[(1, 10)], 10).await;
     settles_at([r#"{"id":1}"#], async || site.results()).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rule_whose_state_its_worker_cannot_reach_says_so_and_goes_on_where_it_can_be() {
+    let site = Site::new(None).await;
+    let first = site.start_with_storage("first");
+    site.add_rule("neighbour", "SELECT id AS seen FROM calls WHERE id = 7").await;
+    // The watermark has not passed them, so they are all its state.
+    site.add_rule("held", "SELECT id FROM calls QUALIFY ROW_NUMBER() OVER (ORDER BY at) = 30001").await;
+    for first in (0..30_000).step_by(5_000) {
+        site.send(first as u64, &Vec::from_iter((first..first + 5_000).map(|id| (id << 40, 10))), 0).await;
+    }
+    let in_files = async || checkpoints::kept_in_files(&mut *site.connection().await).await.unwrap();
+    eventually("its state is in a file", async || in_files().await.iter().any(|rule| rule.id == "held")).await;
+    let has_read_all = async || {
+        let load = workers::loads(&mut *site.connection().await).await.unwrap().remove("first").unwrap_or_default();
+        load.rules.iter().filter(|rule| rule.offsets["calls"] == 6).count() == 2
+    };
+    eventually("both have read every row", has_read_all).await;
+    first.stop.cancel();
+    first.task.await.unwrap().unwrap();
+    site.broker.log(&topic()).unwrap().expire(Duration::ZERO).unwrap();
+
+    let _bare = site.start("bare", None);
+    site.send(30_000, &[(7, 20)], 100).await;
+    settles_at([r#"{"seen":7}"#], async || site.results()).await;
+    let health = async || {
+        let query =
+            sqlx::query_scalar::<_, String>("SELECT COALESCE(health, '') FROM rule_versions WHERE rule = 'held'");
+        query.fetch_one(&mut *site.connection().await).await.unwrap()
+    };
+    eventually("it says why it has stopped", async || health().await.contains("its worker has no --storage")).await;
+
+    let _third = site.start_with_storage("third");
+    settles_at([r#"{"seen":7}"#, r#"{"id":7}"#], async || site.results()).await;
+    eventually("it is well again", async || health().await.contains(r#""is_stopped":false"#)).await;
+}

@@ -12,7 +12,7 @@ use crate::family::{Families, Round};
 use crate::index::ConditionIndex;
 use crate::limits::DEFAULT_STATE_BUDGET_BYTES;
 use crate::plan::Step;
-use crate::rule::{Rule, Setting};
+use crate::rule::{Match, Rule, Setting};
 use crate::{EngineError, Output, Plan, Timeliness};
 
 /// Runs rules. Each result is given once, by the call that makes it final.
@@ -59,6 +59,8 @@ pub struct RuleStatus {
     pub last_fault: Option<String>,
     /// Why its results may be incomplete. It stays so until the rule is started without its saved state.
     pub degraded: Option<String>,
+    /// It takes no more rows, and `degraded` says why. It needed too much memory at once, or met a bug.
+    pub is_stopped: bool,
 }
 
 impl Default for Engine {
@@ -75,18 +77,32 @@ impl Engine {
 
     /// A rule whose state passes `bytes` evicts the keys that have been idle longest. See [`Self::take_forgotten`].
     pub fn with_state_budget(bytes: u64) -> Self {
-        let setting =
-            Setting { replacements: Default::default(), table_times: Default::default(), state_budget: bytes };
+        let setting = Setting {
+            replacements: Default::default(),
+            table_times: Default::default(),
+            state_budget: bytes,
+            input_bytes: 0,
+        };
         Self { rules: IndexMap::new(), readers: HashMap::new(), setting }
     }
 
     /// Starts a rule, from what [`Self::save`] gave for a plan with the same fingerprint, or from nothing.
     pub fn add_rule(&mut self, name: &str, plan: Plan, saved: Option<&[u8]>) -> Result<(), EngineError> {
+        self.start(name, plan, saved.map(|saved| (saved, Match::Fingerprint)))
+    }
+
+    /// As [`Self::add_rule`], for a caller who knows that the state is of this very rule. Another build may have planned
+    /// its expressions otherwise, so only the layout of the state must agree.
+    pub fn resume_rule(&mut self, name: &str, plan: Plan, saved: Option<&[u8]>) -> Result<(), EngineError> {
+        self.start(name, plan, saved.map(|saved| (saved, Match::StateLayout)))
+    }
+
+    fn start(&mut self, name: &str, plan: Plan, saved: Option<(&[u8], Match)>) -> Result<(), EngineError> {
         if self.rules.contains_key(name) {
             return Err(EngineError::DuplicateRule(name.into()));
         }
         let mut rule = Rule::new(name.into(), plan)?;
-        saved.map_or(Ok(()), |saved| rule.restore(saved))?;
+        saved.map_or(Ok(()), |(saved, needed)| rule.restore(saved, needed))?;
         self.rules.insert(name.into(), rule);
         self.readers.clear();
         Ok(())
@@ -116,6 +132,7 @@ impl Engine {
     /// As [`Self::push`], for the rules whose work `turn` calls.
     pub fn push_by_turns(&mut self, feed: &str, rows: Rows, turn: Turn) -> Vec<Output> {
         let timeliness = rows.timeliness.filter(|marks| marks.iter().any(|mark| *mark != Timeliness::OnTime));
+        self.setting.input_bytes = rows.batch.get_array_memory_size();
         let Readers { index, families, .. } = readers(&mut self.readers, &self.rules, feed);
         let (rows, rules, setting) = (Rows { timeliness, ..rows }, &mut self.rules, &self.setting);
         let mut round = Round { feed, rows, rules, setting, turn, outputs: Vec::new() };
@@ -128,6 +145,7 @@ impl Engine {
     /// `sequences` has each one's number, in place of [`Rows::first_sequence`]. It panics if there are too few.
     pub fn push_numbered(&mut self, name: &str, feed: &str, rows: Rows, sequences: &[u64]) -> Vec<Output> {
         let (mut outputs, sequences) = (Vec::new(), &sequences[..rows.batch.num_rows()]);
+        self.setting.input_bytes = rows.batch.get_array_memory_size();
         if let Some(rule) = self.rules.get_mut(name) {
             rule.push_numbered(feed, rows, Some(sequences), None, &self.setting, &mut outputs);
         }
@@ -181,6 +199,11 @@ impl Engine {
     /// How a rule is doing, if there is one of that name.
     pub fn status(&self, name: &str) -> Option<RuleStatus> {
         self.rules.get(name).map(Rule::status)
+    }
+
+    /// The rules that have stopped, each with the reason.
+    pub fn stopped(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.rules.iter().filter_map(|(name, rule)| Some((&**name, rule.stopped.as_deref()?)))
     }
 
     /// The event times of the rows whose state a rule has evicted since the last call. The span may be wider than

@@ -73,6 +73,9 @@ pub enum EngineError {
     /// The state belongs to a plan with another fingerprint.
     #[error("the saved state belongs to another version of the rule")]
     ChangedPlan,
+    /// The rule has stopped, part of the way through a batch, so it has no state to save.
+    #[error("the rule has stopped: {0}")]
+    Stopped(String),
     /// A table's new rows do not fit a rule that reads it.
     #[error("table `{table}` does not fit rule `{rule}`: {cause}")]
     UnfitTable {

@@ -93,7 +93,7 @@ impl Family {
         let (mut rest, mut given) = (&rows[..], 0);
         for (rule, count) in waiting.drain(..) {
             let own = rest.split_off(..count).unwrap_or_default();
-            if stand_in.faults() > faults {
+            if stand_in.faults() > faults || stand_in.stopped.is_some() {
                 // Each must count its own.
                 round.run_alone(rule, selection(own));
             } else if let (Some(output), Some((name, _))) = (outputs.first(), round.rules.get_index(rule)) {

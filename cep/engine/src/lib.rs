@@ -32,6 +32,7 @@ mod family;
 mod functions;
 mod index;
 pub mod limits;
+mod memory;
 mod operators;
 mod output;
 mod plan;

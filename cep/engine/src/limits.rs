@@ -1,6 +1,8 @@
 //! Every size at which the engine refuses a rule or cuts something short.
 
-pub use citypro_sql::limits::{MAX_EXPRESSION_DEPTH, MAX_NESTING, MAX_PADDING, MAX_RELATIONS, MAX_SQL_BYTES};
+pub use citypro_sql::limits::{
+    MAX_EXPRESSION_DEPTH, MAX_NESTING, MAX_PADDING, MAX_RELATIONS, MAX_SQL_BYTES, MAX_VALUE_BYTES,
+};
 
 /// Words and signs between two commas, which bounds the depth of what the parser builds.
 pub const MAX_RUN_OF_TOKENS: usize = 4_000;
@@ -22,5 +24,9 @@ pub const MAX_PATTERN_THREADS: usize = 2_000;
 pub const MAX_EVIDENCE: usize = 16;
 /// A rule's state, unless the engine is given another budget.
 pub const DEFAULT_STATE_BUDGET_BYTES: u64 = 512 << 20;
+/// What a rule may take for one batch or watermark, beyond shares for that batch, its state and its tables.
+pub const MAX_STEP_BYTES: usize = 256 << 20;
+/// Results for one batch or watermark, beyond a share for its state.
+pub const MAX_RESULTS_AT_ONCE: usize = 2_000_000;
 /// Operators that multiply rows hand them on in pieces of about this many.
 pub(crate) const CHUNK_ROWS: usize = 8_192;

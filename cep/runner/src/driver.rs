@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::crash_log::CrashLog;
 use crate::meter::{Budget, cpu_seconds_of};
 use crate::outbox::Outbox;
 use crate::preparation::{Preparation, Prepared};
@@ -26,6 +27,8 @@ use crate::{Runner, Settings, Standing, TENDING_INTERVAL, gaps, going_on};
 
 /// Checkpoints come less often if they would take more of the time than this. Large state must not starve its rules.
 const CHECKPOINTS_SHARE: f64 = 0.1;
+/// How soon a checkpoint that could not be reached is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 type Task<T> = Option<AbortOnDropHandle<T>>;
 type Saved = anyhow::Result<Vec<(RuleVersion, Standing)>>;
@@ -33,6 +36,7 @@ type Saved = anyhow::Result<Vec<(RuleVersion, Standing)>>;
 pub struct Driver<'a> {
     runner: &'a Runner,
     rules: RuleSet,
+    crash_log: Arc<CrashLog>,
     /// `None` until the first has been taken up.
     assignment: Option<Arc<Assignment>>,
     outbox: Outbox,
@@ -44,13 +48,16 @@ pub struct Driver<'a> {
     checkpoint_took: Duration,
     checkpoint_due: Instant,
     tending_due: Instant,
+    /// When the present assignment is to be prepared again.
+    retry_due: Option<Instant>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(runner: &'a Runner) -> Self {
+    pub fn new(runner: &'a Runner, crash_log: Arc<CrashLog>) -> Self {
         Self {
             runner,
-            rules: RuleSet::new(runner.settings.lanes),
+            rules: RuleSet::new(runner.settings.lanes, &crash_log),
+            crash_log,
             assignment: None,
             outbox: Outbox::open(runner.output.clone()),
             budget: Budget::new(runner.settings.cpu_budget),
@@ -61,6 +68,7 @@ impl<'a> Driver<'a> {
             checkpoint_took: Duration::ZERO,
             checkpoint_due: Instant::now() + runner.settings.checkpoint_interval,
             tending_due: Instant::now(),
+            retry_due: None,
         }
     }
 
@@ -91,20 +99,43 @@ impl<'a> Driver<'a> {
         let is_new = |next: &Arc<Assignment>| {
             self.assignment.as_ref().is_none_or(|now| now.rules != next.rules || now.definitions != next.definitions)
         };
-        let Some(next) = next.filter(is_new) else { return };
+        if let Some(next) = next.filter(is_new) {
+            self.start_preparing(next);
+        }
+    }
+
+    fn start_preparing(&mut self, next: Arc<Assignment>) {
         let (checkpoints, current) = (self.runner.checkpoints.clone(), self.assignment.clone().unwrap_or_default());
-        self.preparing = spawn(Preparation { checkpoints, current, running: self.rules.plans(), next }.run());
+        let (crash_log, stopped) = (self.crash_log.clone(), self.rules.stopped.clone());
+        self.preparing =
+            spawn(Preparation { checkpoints, current, running: self.rules.plans(), next, crash_log, stopped }.run());
     }
 
     async fn take_up(&mut self, prepared: Prepared) {
         let (assignment, log) = (prepared.assignment.clone(), self.runner.input.clone());
         self.received_bytes += prepared.restored_bytes as u64;
+        self.remove_stopped();
+        // One that has stopped since this was prepared is still missing from it, though it may have been edited.
+        let is_worth_repeating = self.rules.forget_stopped_but_for(&assignment) || prepared.is_worth_repeating;
+        self.retry_due = is_worth_repeating.then(|| Instant::now() + RETRY_INTERVAL);
         let started = self.with_rules(move |rules| rules.take_up(prepared, &log)).await;
         let assigned = HashSet::<&RuleVersion>::from_iter(assignment.rules.iter().map(|assigned| &assigned.rule));
         let mut board = self.runner.board();
         let standings = board.standings.get_or_insert_default();
         standings.retain(|rule, _| assigned.contains(rule));
-        standings.extend(started);
+        for (rule, standing) in started {
+            let is_news =
+                standings.get(&rule).is_none_or(|earlier| earlier.health.degraded != standing.health.degraded);
+            if let Some(cause) = standing.health.degraded.as_ref().filter(|_| is_news && standing.health.is_stopped) {
+                let name = assignment
+                    .rules
+                    .iter()
+                    .find(|assigned| assigned.rule == rule)
+                    .map_or("", |assigned| &assigned.name);
+                tracing::error!("rule `{name}`: {cause}");
+            }
+            standings.insert(rule, standing);
+        }
         (self.assignment, self.tending_due) = (Some(assignment), Instant::now());
         if self.rules.rules().any(|rule| !rule.gaps.is_empty()) {
             // Rows that were judged by an outdated table cannot be found again after a crash.
@@ -132,7 +163,18 @@ impl<'a> Driver<'a> {
         self.outbox.send(results).await;
     }
 
+    fn remove_stopped(&mut self) {
+        let stopped = self.rules.remove_stopped();
+        if let Some(standings) = &mut self.runner.board().standings {
+            standings.extend(stopped);
+        }
+    }
+
     async fn tend(&mut self) {
+        self.remove_stopped();
+        if self.preparing.is_none() && self.retry_due.take_if(|due| *due <= Instant::now()).is_some() {
+            self.start_preparing(self.assignment.clone().unwrap_or_default());
+        }
         let (settings, log) = (self.runner.settings, self.runner.input.clone());
         let heartbeats = self.runner.board().heartbeats.clone();
         let tending = move |rules: &mut RuleSet| {
@@ -161,6 +203,8 @@ impl<'a> Driver<'a> {
     }
 
     async fn checkpoint(&mut self) {
+        // The readers of a rule that has stopped have gone on without it.
+        self.remove_stopped();
         self.checkpoint_began = Instant::now();
         let encoding = |RuleSet { lanes, readers, .. }: &mut RuleSet| {
             cpu_seconds_of(|| {
@@ -181,7 +225,8 @@ impl<'a> Driver<'a> {
         let (states, standings) =
             taken.into_iter().map(|(rule, state, standing)| ((rule.clone(), state), (rule, standing))).unzip();
         self.saving = spawn(async move {
-            flushed.await?;
+            // The host must not look healthy while no result leaves it.
+            flushed.await.expect("the task that publishes results ends only by a panic");
             checkpoints.save(states).await.map(|()| standings)
         });
     }
@@ -199,8 +244,11 @@ impl<'a> Driver<'a> {
                 self.checkpoint_took = self.checkpoint_began.elapsed();
                 let mut board = self.runner.board();
                 for (rule, standing) in saved {
-                    // It may have left meanwhile.
-                    board.standings.get_or_insert_default().entry(rule).and_modify(|earlier| *earlier = standing);
+                    // It may have left, or stopped, meanwhile.
+                    let earlier = board.standings.as_mut().and_then(|standings| standings.get_mut(&rule));
+                    if let Some(earlier) = earlier.filter(|earlier| !earlier.health.is_stopped) {
+                        *earlier = standing;
+                    }
                 }
             }
             Err(error) => {

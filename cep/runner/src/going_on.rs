@@ -17,6 +17,7 @@ use crate::running::{Running, Stream};
 
 /// No rule's name can hold it.
 const MARK: char = '?';
+const GOING_ON: &str = "going on";
 
 const DEFAULT_GO_ON_AFTER: Duration = Duration::from_secs(120);
 
@@ -75,12 +76,17 @@ pub fn tend(lane: &mut Lane, readers: &Readers, heartbeats: &HashMap<String, i64
             lane.engine.remove_rule(&copy_of(name));
         }
         let Some(wanted) = wanted else { continue };
-        match run_ahead(&mut lane.engine, name, rule, wanted) {
+        let edition = rule.edition.clone();
+        match lane.crash_log.watch(&edition, GOING_ON, || run_ahead(&mut lane.engine, name, rule, wanted)) {
             Ok(more) => outputs.extend(more),
             Err(error) => tracing::warn!("rule `{name}` cannot go on without an unreachable agency: {error}"),
         }
     }
-    lane.results(&outputs)
+    let results = lane.results(&outputs, GOING_ON);
+    let has_gone_on =
+        |edition: &str| lane.rules.values().any(|rule| rule.run_ahead.is_some() && &*rule.edition == edition);
+    lane.crash_log.clear(GOING_ON, has_gone_on);
+    results
 }
 
 /// An edge is silent if neither its heartbeats nor its messages have come, since the core may be down while rows flow.

@@ -15,6 +15,7 @@
 
 pub mod catalog;
 mod checkpoint;
+mod crash_log;
 mod delivery;
 mod driver;
 pub mod external;
@@ -33,7 +34,9 @@ pub mod table_schedule;
 mod trail;
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -47,6 +50,7 @@ use citypro_model::result::RuleVersion;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::crash_log::CrashLog;
 use crate::driver::Driver;
 pub use crate::meter::cpu_seconds_of;
 
@@ -57,10 +61,25 @@ const TENDING_INTERVAL: Duration = Duration::from_millis(500);
 /// Where a host keeps its rules' state.
 #[async_trait]
 pub trait Checkpoints: Send + Sync {
+    /// Nothing only if the rule has never had one. An error that is an [`Unreachable`] holds up no other rule.
     async fn load(&self, rule: &RuleVersion) -> anyhow::Result<Option<Bytes>>;
 
     /// Returns once they are durable.
     async fn save(&self, checkpoints: Vec<(RuleVersion, Bytes)>) -> anyhow::Result<()>;
+}
+
+/// A rule has a checkpoint, and this host cannot read it. Starting without it would write over it.
+#[derive(Debug, Clone)]
+pub struct Unreachable {
+    pub cause: String,
+    /// Waiting is unlikely to help, so the rule should go to another host.
+    pub is_lasting: bool,
+}
+
+impl fmt::Display for Unreachable {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.cause)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -96,6 +115,7 @@ pub struct Runner {
     output: Arc<dyn Publisher>,
     checkpoints: Arc<dyn Checkpoints>,
     settings: Settings,
+    crash_log_stem: Option<PathBuf>,
     board: Mutex<Board>,
 }
 
@@ -121,7 +141,10 @@ struct Standing {
 
 impl Standing {
     fn refused(cause: String) -> Self {
-        Self { health: RuleHealth { degraded: Some(cause), ..RuleHealth::default() }, ..Self::default() }
+        Self {
+            health: RuleHealth { degraded: Some(cause), is_stopped: true, ..RuleHealth::default() },
+            ..Self::default()
+        }
     }
 
     /// Of a rule that has yet to start, and will need all that the log holds of these feeds.
@@ -132,11 +155,23 @@ impl Standing {
 
 impl Runner {
     pub fn new(input: Arc<dyn Subscriber>, output: Arc<dyn Publisher>, checkpoints: Arc<dyn Checkpoints>) -> Self {
-        Self { input, output, checkpoints, settings: Settings::default(), board: Mutex::default() }
+        Self {
+            input,
+            output,
+            checkpoints,
+            settings: Settings::default(),
+            crash_log_stem: None,
+            board: Mutex::default(),
+        }
     }
 
     pub fn with_settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
+    }
+
+    /// Has it set aside a rule that keeps bringing the process down. It keeps two files, whose paths start with `stem`.
+    pub fn with_crash_log(self, stem: PathBuf) -> Self {
+        Self { crash_log_stem: Some(stem), ..self }
     }
 
     pub fn reports(&self) -> Vec<RuleReport> {
@@ -173,8 +208,12 @@ impl Runner {
 
     /// Runs whichever assignment is current, until `stop`. It rides out any failure of the log or of the checkpoints.
     pub async fn run(&self, assignments: watch::Receiver<Option<Arc<Assignment>>>, stop: &CancellationToken) {
+        let crash_log = self.crash_log_stem.as_deref().and_then(|stem| {
+            CrashLog::open(stem).inspect_err(|error| tracing::warn!("opening the rules' crash log: {error}")).ok()
+        });
+        let crash_log = Arc::new(crash_log.unwrap_or_default());
         tokio::select! {
-            () = Driver::new(self).run(assignments, stop) => {}
+            () = Driver::new(self, crash_log.clone()).run(assignments, stop) => crash_log.close(),
             () = async { stop.cancelled().await; tokio::time::sleep(STOP_GRACE).await } => {}
         }
     }

@@ -1,9 +1,10 @@
 //! The slow part of taking up an assignment: loading, planning and restoring. The running rules do not wait for it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use citypro_broker::blocking;
@@ -13,14 +14,34 @@ use citypro_model::link::{AssignedRule, Assignment, Definitions, Fill};
 use citypro_model::result::RuleVersion;
 
 use crate::checkpoint::{Checkpoint, Replay, warn_unusable};
+use crate::crash_log::{CRASHES_TO_BLAME, CrashLog};
 use crate::delivery::{self, Sources};
-use crate::{Checkpoints, catalog};
+use crate::{Checkpoints, Unreachable, catalog};
+
+const STARTING: &str = "starting";
+
+/// A rule as it is written. What has stopped one edition is not held against the next, though its plan be the same.
+pub type Edition = Arc<str>;
+
+pub fn edition_of(assigned: &AssignedRule, definitions: &Definitions) -> Edition {
+    let sql = definitions.rules.get(&assigned.name).map_or("", String::as_str);
+    let hash = blake3::hash(format!("{} {sql}", assigned.state_budget.unwrap_or(0)).as_bytes());
+    format!("{} {}", assigned.rule, &hash.to_hex()[..16]).into()
+}
+
+/// The health of a rule that stays stopped until someone acts.
+pub fn set_aside(cause: &str) -> String {
+    format!("it has been set aside, since {cause}; edit its SQL to start it again")
+}
 
 pub struct Preparation {
     pub checkpoints: Arc<dyn Checkpoints>,
     pub current: Arc<Assignment>,
     pub running: HashMap<RuleVersion, Plan>,
     pub next: Arc<Assignment>,
+    pub crash_log: Arc<CrashLog>,
+    /// Each with its health.
+    pub stopped: HashMap<Edition, String>,
 }
 
 pub struct Prepared {
@@ -33,6 +54,8 @@ pub struct Prepared {
     /// One for each of the assignment's rules.
     pub steps: Vec<Step>,
     pub restored_bytes: usize,
+    /// Some rule's checkpoint could not be reached.
+    pub is_worth_repeating: bool,
 }
 
 pub enum Step {
@@ -42,7 +65,10 @@ pub enum Step {
     /// Its first state is still being made.
     Wait,
     Start(Box<Newcomer>),
+    /// This host cannot run it, and another might.
     Refuse(String),
+    /// It would do no better on another host.
+    Stop(String),
 }
 
 pub struct Newcomer {
@@ -51,6 +77,8 @@ pub struct Newcomer {
     pub plan: Plan,
     /// Its state is in the engine already.
     pub checkpoint: Checkpoint,
+    /// It had a checkpoint, which was of no use.
+    pub starts_over: bool,
 }
 
 impl Preparation {
@@ -67,28 +95,57 @@ impl Preparation {
     async fn attempt(self: Arc<Self>) -> anyhow::Result<Prepared> {
         let mut saved = HashMap::new();
         for AssignedRule { rule, .. } in self.next.rules.iter().filter(|new| !self.running.contains_key(&new.rule)) {
-            saved.extend(self.checkpoints.load(rule).await?.map(|checkpoint| (rule.clone(), checkpoint)));
+            let loaded = match self.checkpoints.load(rule).await {
+                Ok(checkpoint) => checkpoint.map(Ok),
+                Err(error) => Some(Err(error.downcast::<Unreachable>()?)),
+            };
+            saved.extend(loaded.map(|loaded| (rule.clone(), loaded)));
         }
         blocking(move || self.plan_all(&saved)).await
     }
 
-    fn plan_all(&self, saved: &HashMap<RuleVersion, Bytes>) -> anyhow::Result<Prepared> {
+    fn plan_all(&self, saved: &HashMap<RuleVersion, Result<Bytes, Unreachable>>) -> anyhow::Result<Prepared> {
         let definitions = &self.next.definitions;
         let catalog = catalog::build(definitions)?;
         let steps = self.next.rules.iter().map(|assigned| {
-            self.step(assigned, saved.get(&assigned.rule), &catalog).unwrap_or_else(|error| {
-                tracing::error!("rule `{}` cannot run: {error:#}", assigned.name);
-                Step::Refuse(format!("it cannot run: {error:#}"))
-            })
+            let edition = edition_of(assigned, definitions);
+            if let Some(health) = self.stopped.get(&edition) {
+                return Step::Stop(health.clone());
+            }
+            if self.crash_log.blames(&edition) {
+                return Step::Stop(set_aside(&format!(
+                    "its host went down {CRASHES_TO_BLAME} times at the same step of it"
+                )));
+            }
+            let saved = match saved.get(&assigned.rule).map(Result::as_ref).transpose() {
+                Ok(saved) => saved,
+                Err(Unreachable { cause, is_lasting: true }) => return Step::Refuse(format!("it cannot run: {cause}")),
+                Err(Unreachable { cause, .. }) => return Step::Stop(format!("it cannot run: {cause}")),
+            };
+            let step = || catch_unwind(AssertUnwindSafe(|| self.step(assigned, saved, &catalog)));
+            let step = self.crash_log.watch(&edition, STARTING, step);
+            self.crash_log.clear(STARTING, |other| other == &*edition);
+            let step =
+                step.unwrap_or_else(|_| Err(anyhow!("planning it met a bug in CityPro, which its host's log shows")));
+            step.unwrap_or_else(|error| Step::Refuse(format!("it cannot run: {error:#}")))
         });
         let (sources, mut tables) = (delivery::sources(definitions)?, BTreeMap::new());
         for (name, versions) in definitions.tables.iter().filter(|(name, _)| self.has_table_changed(name)) {
             let later = versions.iter().skip(1).map(|later| Ok((later.applies_from, catalog::decode_table(later)?)));
             tables.insert(name.clone(), later.collect::<anyhow::Result<_>>()?);
         }
-        let restored_bytes = saved.values().map(Bytes::len).sum();
+        let restored_bytes = saved.values().flatten().map(Bytes::len).sum();
+        let is_worth_repeating = saved.values().any(Result::is_err);
         let (earlier, assignment) = (self.current.clone(), self.next.clone());
-        Ok(Prepared { earlier, assignment, sources, tables, steps: steps.collect(), restored_bytes })
+        Ok(Prepared {
+            earlier,
+            assignment,
+            sources,
+            tables,
+            steps: steps.collect(),
+            restored_bytes,
+            is_worth_repeating,
+        })
     }
 
     fn step(&self, assigned: &AssignedRule, saved: Option<&Bytes>, catalog: &Catalog) -> anyhow::Result<Step> {
@@ -105,6 +162,7 @@ impl Preparation {
             return Ok(Step::Renew(plan));
         }
         let start = |checkpoint| Newcomer::new(assigned, &plan, checkpoint, definitions);
+        let had_checkpoint = saved.is_some();
         let saved = saved.map(|saved| Checkpoint::read(&assigned.name, saved)).transpose()?.flatten();
         let restored = match saved.map(|saved| start(Some(saved))).transpose() {
             // Starting over would write over what an upgraded host can still use.
@@ -113,7 +171,8 @@ impl Preparation {
             }
             restored => restored.inspect_err(|error| warn_unusable(&assigned.name, error)).ok().flatten(),
         };
-        Ok(Step::Start(Box::new(restored.map_or_else(|| start(None), Ok)?)))
+        let afresh = || start(None).map(|newcomer| Newcomer { starts_over: had_checkpoint, ..newcomer });
+        Ok(Step::Start(Box::new(restored.map_or_else(afresh, Ok)?)))
     }
 
     fn is_outdated(&self, name: &str, plan: &Plan) -> bool {
@@ -149,7 +208,8 @@ impl Newcomer {
         ensure!(checkpoint.inputs.keys().eq(from_start.inputs.keys()), "it is of other feeds");
         checkpoint.replay.get_or_insert(from_start);
         let (mut engine, state) = (Engine::new(), Some(&checkpoint.state[..]).filter(|state| !state.is_empty()));
-        engine.add_rule(&assigned.name, plan.clone(), state)?;
-        Ok(Self { engine, plan: plan.clone(), checkpoint })
+        // Whatever is stored for a version is that version's, though another build may have saved it.
+        engine.resume_rule(&assigned.name, plan.clone(), state)?;
+        Ok(Self { engine, plan: plan.clone(), checkpoint, starts_over: false })
     }
 }

@@ -11,7 +11,8 @@ use citypro_broker::retry::Backoff;
 use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking};
 use citypro_model::load::{FeedLoad, Resources};
 use citypro_model::time::{self, MICROS_PER_SECOND};
-use futures::StreamExt;
+use futures::future::Fuse;
+use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -24,7 +25,7 @@ pub struct Reader {
     pub source: Arc<Source>,
     pub cursor: Cursor,
     arrivals: mpsc::Receiver<Arrival>,
-    _fetching: AbortOnDropHandle<()>,
+    fetching: Fuse<AbortOnDropHandle<()>>,
     /// The next message, and since when it has been at hand.
     next: Option<(Arrival, Instant)>,
     opened_at: Instant,
@@ -48,6 +49,8 @@ struct Arrival {
 
 /// One message, with what it cost to read.
 pub struct Taken {
+    /// Its feed and its offset.
+    pub name: String,
     pub delivery: Delivery,
     pub pace: Pace,
     pub bytes: usize,
@@ -58,7 +61,7 @@ impl Reader {
     pub fn open(log: Arc<dyn Subscriber>, source: Arc<Source>, cursor: Cursor) -> Self {
         let (sender, arrivals) = mpsc::channel(1);
         let fetching = keep_fetching(log, source.contract.feed.clone(), cursor.position.offset, sender);
-        let (_fetching, now) = (AbortOnDropHandle::new(tokio::spawn(fetching)), Instant::now());
+        let (fetching, now) = (AbortOnDropHandle::new(tokio::spawn(fetching)).fuse(), Instant::now());
         let (next, heard, cpu, bytes, rows) = Default::default();
         // A restart does not begin a wait anew.
         let last_sent = cursor.position.edges.values().map(|edge| edge.clock).filter(|clock| *clock != i64::MIN);
@@ -67,7 +70,7 @@ impl Reader {
             source,
             cursor,
             arrivals,
-            _fetching,
+            fetching,
             next,
             opened_at: now,
             moved_at,
@@ -88,6 +91,13 @@ impl Reader {
             && let Poll::Ready(arrival) = self.arrivals.poll_recv(context)
         {
             self.next = arrival.map(|arrival| (arrival, Instant::now()));
+            if self.next.is_none()
+                && let Poll::Ready(Err(error)) = self.fetching.poll_unpin(context)
+                && let Ok(panic) = error.try_into_panic()
+            {
+                // Its rules would otherwise wait for ever, on a host that looks healthy.
+                std::panic::resume_unwind(panic);
+            }
         }
     }
 
@@ -122,7 +132,7 @@ impl Reader {
         self.cpu.add(cpu_seconds, pace);
         self.bytes.add(bytes as f64, pace);
         self.rows.add(rows as f64, pace);
-        Some(Taken { delivery, pace, bytes, cpu_seconds })
+        Some(Taken { name: format!("{} {offset}", self.feed()), delivery, pace, bytes, cpu_seconds })
     }
 
     /// Counts what the last message cost the lanes apart from any one rule, such as probing their index.

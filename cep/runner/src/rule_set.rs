@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use citypro_broker::Subscriber;
 use citypro_engine::{EngineError, Plan};
-use citypro_model::link::AssignedRule;
+use citypro_model::link::{AssignedRule, Assignment};
 use citypro_model::load::Load;
 use citypro_model::result::RuleVersion;
 
 use crate::Standing;
+use crate::crash_log::CrashLog;
 use crate::delivery::Sources;
-use crate::going_on::{GoOnPolicy, copy_of};
+use crate::going_on::{GoOnPolicy, copy_of, original};
 use crate::lane::Lane;
-use crate::preparation::{Newcomer, Prepared, Step};
+use crate::preparation::{Edition, Newcomer, Prepared, Step, edition_of, set_aside};
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
 use crate::table_schedule;
@@ -26,11 +27,14 @@ pub struct RuleSet {
     pub readers: Readers,
     /// Kept after a rule has gone, so that it is not sent back.
     declined: BTreeSet<RuleVersion>,
+    /// Those that the engine has stopped, each with its health. They are not tried again until the host next starts.
+    pub stopped: HashMap<Edition, String>,
 }
 
 impl RuleSet {
-    pub fn new(lanes: NonZeroUsize) -> Self {
-        Self { lanes: (0..lanes.get()).map(|_| Lane::default()).collect(), ..Self::default() }
+    pub fn new(lanes: NonZeroUsize, crash_log: &Arc<CrashLog>) -> Self {
+        let lane = |_| Lane { crash_log: crash_log.clone(), ..Lane::default() };
+        Self { lanes: (0..lanes.get()).map(lane).collect(), ..Self::default() }
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Running> {
@@ -60,6 +64,7 @@ impl RuleSet {
                     self.start(assigned, *rule, &sources, log).map(Some).map_err(|error| error.to_string())
                 }
                 Step::Refuse(cause) => Err(cause),
+                Step::Stop(cause) => Ok(Some(Standing::refused(cause))),
             };
             self.declined.remove(&assigned.rule);
             let standing = outcome.unwrap_or_else(|cause| {
@@ -67,8 +72,9 @@ impl RuleSet {
                 Some(Standing::refused(cause))
             });
             standings.extend(standing.map(|standing| (assigned.rule.clone(), standing)));
-            for Lane { engine, rules } in &mut self.lanes {
+            for Lane { engine, rules, .. } in &mut self.lanes {
                 let Some(rule) = rules.get_mut(&assigned.name) else { continue };
+                rule.edition = edition_of(assigned, &assignment.definitions);
                 rule.go_on = GoOnPolicy::new(assigned.go_on_after, &rule.plan);
                 engine.set_state_budget(&assigned.name, assigned.state_budget);
                 if is_renewed {
@@ -92,8 +98,36 @@ impl RuleSet {
         standings
     }
 
+    /// Drops the rules that the engine has stopped, and gives their standings. Their last checkpoints stay as they are.
+    pub fn remove_stopped(&mut self) -> Vec<(RuleVersion, Standing)> {
+        let mut standings = Vec::new();
+        for Lane { engine, rules, .. } in &mut self.lanes {
+            let stopped = engine.stopped().map(|(name, cause)| (original(name).to_owned(), set_aside(cause)));
+            for (name, health) in Vec::from_iter(stopped) {
+                let Some(rule) = rules.remove(&name) else { continue };
+                engine.remove_rule(&copy_of(&name));
+                engine.remove_rule(&name);
+                tracing::error!("rule `{name}`: {health}");
+                self.stopped.insert(rule.edition, health.clone());
+                standings.push((rule.version, Standing::refused(health)));
+            }
+        }
+        if !standings.is_empty() {
+            self.regroup();
+        }
+        standings
+    }
+
+    /// Forgets those that `assignment` no longer has as they were. Gives whether there were any.
+    pub fn forget_stopped_but_for(&mut self, assignment: &Assignment) -> bool {
+        let before = self.stopped.len();
+        let editions = || assignment.rules.iter().map(|assigned| edition_of(assigned, &assignment.definitions));
+        self.stopped.retain(|stopped, _| editions().any(|edition| edition == *stopped));
+        self.stopped.len() < before
+    }
+
     fn keep_only(&mut self, staying: &HashSet<&RuleVersion>) {
-        for Lane { engine, rules } in &mut self.lanes {
+        for Lane { engine, rules, .. } in &mut self.lanes {
             for (name, _) in rules.extract_if(|_, rule| !staying.contains(&rule.version)) {
                 engine.remove_rule(&copy_of(&name));
                 engine.remove_rule(&name);
@@ -102,7 +136,7 @@ impl RuleSet {
     }
 
     fn renew(&mut self, name: &str, plan: Plan) -> Result<(), EngineError> {
-        for Lane { engine, rules } in &mut self.lanes {
+        for Lane { engine, rules, .. } in &mut self.lanes {
             let Some(mut rule) = rules.remove(name) else { continue };
             let state = engine.save(name);
             engine.remove_rule(name);
@@ -117,7 +151,7 @@ impl RuleSet {
     fn start(
         &mut self,
         assigned: &AssignedRule,
-        Newcomer { engine, plan, checkpoint }: Newcomer,
+        Newcomer { engine, plan, checkpoint, starts_over }: Newcomer,
         sources: &Sources,
         log: &Arc<dyn Subscriber>,
     ) -> Result<Standing, EngineError> {
@@ -125,8 +159,9 @@ impl RuleSet {
         let lane = self.lanes.iter_mut().min_by_key(|lane| lane.rules.len()).expect("there is at least one lane");
         lane.engine.absorb(engine)?;
         let is_replaying = checkpoint.state.is_empty();
-        let running =
+        let mut running =
             Running::new(assigned, plan, checkpoint, |feed, cursor| self.readers.at(log, &sources[feed], cursor));
+        running.has_started_over = starts_over;
         // A feed may say nothing more, and the engine must know how far it had come. With no rows, that gives no result.
         for (feed, stream) in running.plan.feeds().iter().zip(running.streams(&self.readers)).filter(|_| is_replaying) {
             lane.engine.advance_rule(name, feed, stream.watermark());
@@ -150,7 +185,7 @@ impl RuleSet {
     /// A rule that goes on, or is set to, is never held back, since its copy needs the rows.
     pub fn hold_the_overgrown(&mut self, limit: u64, log: &Arc<dyn Subscriber>) {
         let mut has_held = false;
-        for Lane { engine, rules } in &mut self.lanes {
+        for Lane { engine, rules, .. } in &mut self.lanes {
             for (name, rule) in rules.iter_mut().filter(|(_, rule)| rule.inputs.len() > 1) {
                 let goes_on = rule.run_ahead.is_some() || rule.go_on.as_ref().is_some_and(|policy| policy.is_stated);
                 let bytes = engine.status(name).filter(|_| !goes_on).unwrap_or_default().state_bytes;

@@ -18,6 +18,7 @@ use crate::checkpoint::{Checkpoint, Cursor, Inputs, Replay, SavedInput};
 use crate::gaps::Gaps;
 use crate::going_on::{GoOnPolicy, RunAhead};
 use crate::meter::{Rate, cpu_seconds_of};
+use crate::preparation::Edition;
 use crate::reader::{Reader, Taken};
 use crate::readers::{ReaderId, Readers};
 use crate::trail::Trail;
@@ -30,6 +31,8 @@ const MISSING_ROWS_SHOWN: Duration = Duration::from_secs(600);
 
 pub struct Running {
     pub version: RuleVersion,
+    /// Empty on another engine.
+    pub edition: Edition,
     pub plan: Plan,
     pub inputs: Vec<Input>,
     pub dependence: Dependence,
@@ -41,6 +44,8 @@ pub struct Running {
     pub run_ahead: Option<RunAhead>,
     /// It has read something since its last checkpoint.
     pub is_unsaved: bool,
+    /// It had a checkpoint, which was of no use.
+    pub has_started_over: bool,
     /// Since it last took a message.
     pub spent: Resources,
     pub results_given: u64,
@@ -105,6 +110,8 @@ impl Running {
         let (go_on, run_ahead, is_unsaved, spent, lost_results) = Default::default();
         Self {
             version: assigned.rule.clone(),
+            edition: Edition::default(),
+            has_started_over: false,
             dependence: plan.dependence(),
             is_given_late_rows: true,
             gaps,
@@ -263,7 +270,10 @@ impl Running {
             let feed = readers[input.reader].feed();
             format!("{} rows of `{feed}` were lost or had expired before it read them", input.missing_rows)
         });
-        let degraded = status.degraded.or(gap).or_else(|| self.lost_results.clone());
+        let is_new = self.started_at.elapsed() < MISSING_ROWS_SHOWN;
+        let start = (self.has_started_over && is_new)
+            .then(|| "its checkpoint could not be used, so it has started over".into());
+        let degraded = status.degraded.or(gap).or_else(|| self.lost_results.clone()).or(start);
         Standing {
             health: RuleHealth {
                 state_bytes: status.state_bytes,

@@ -44,6 +44,7 @@ async fn a_rule_whose_checkpoint_is_ruined_reads_again_and_its_results_keep_thei
     bench.run(&rules, bench.gives("all", &[1, 1, 1, 1])).await;
     let published = bench.published("all");
     assert!(published[..2] == published[2..] && published[0] != published[1], "{published:?}");
+    assert!(bench.runner.reports()[0].health.degraded.as_ref().unwrap().contains("has started over"));
 }
 
 #[tokio::test]

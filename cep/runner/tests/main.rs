@@ -7,3 +7,4 @@ mod delivery;
 mod going_on;
 mod sessions;
 mod sharing;
+mod supervision;

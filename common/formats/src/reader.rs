@@ -8,7 +8,10 @@ use crate::error::FormatError;
 use crate::limits::{MAX_BODY_ROWS, MAX_ROW_BYTES, MAX_UNPACKED_BODY_BYTES};
 use crate::record::Record;
 use crate::rows::{Chunk, RowBuilder, Size};
-use crate::source::{Origin, Source, StreamDecoder};
+use crate::source::{Layout, Origin, Source, StreamDecoder};
+
+/// Why [`StreamReader::cut_off`] refuses a row.
+pub const CUT_SHORT: &str = "it has no line end, so it may have been cut short; end every row with one";
 
 /// Finds what parsing a contract cannot: a `format` or a `crs` that means nothing.
 pub fn check_readable(contract: &Contract) -> Result<(), FormatError> {
@@ -155,13 +158,20 @@ pub struct StreamReader {
     record: Record,
     rows: RowBuilder,
     failure: Option<FormatError>,
+    is_cut_off: bool,
 }
 
 impl StreamReader {
     /// `previous_time` is as for [`read_bytes`].
     pub fn new(contract: &Contract, previous_time: Option<i64>) -> Result<Self, FormatError> {
         let rows = RowBuilder::new(contract, previous_time, MAX_ROW_BYTES)?;
-        Ok(Self { decoder: StreamDecoder::new(rows.wanted.clone()), record: Record::default(), rows, failure: None })
+        Ok(Self {
+            decoder: StreamDecoder::new(rows.wanted.clone()),
+            record: Record::default(),
+            rows,
+            failure: None,
+            is_cut_off: false,
+        })
     }
 
     /// For rows in no order. An hour that occurs twice is then always the earlier, whichever rows are read with it.
@@ -181,6 +191,13 @@ impl StreamReader {
         self.read(None)
     }
 
+    /// As [`Self::finish`], where the sender may have been stopped in the middle of a line. JSON shows by itself whether
+    /// a row is whole. In a table, `9` may be the start of `950`, so that row is refused.
+    pub fn cut_off(&mut self) -> Result<Chunk, FormatError> {
+        self.is_cut_off = true;
+        self.read(None)
+    }
+
     fn read(&mut self, bytes: Option<&[u8]>) -> Result<Chunk, FormatError> {
         if self.failure.is_none() {
             self.failure = self.decode(bytes).err();
@@ -195,10 +212,13 @@ impl StreamReader {
     fn decode(&mut self, bytes: Option<&[u8]>) -> Result<(), FormatError> {
         let Some(decoder) = self.decoder.feed(bytes)? else { return Ok(()) };
         loop {
-            let most = self.rows.room_for_run(decoder.layout());
+            let most = if self.is_cut_off { 0 } else { self.rows.room_for_run(decoder.layout()) };
             if decoder.offer_run(most, &mut |run| self.rows.take_run(run)) == 0 {
                 if !decoder.next(&mut self.record)? {
                     return Ok(());
+                }
+                if self.is_cut_off && matches!(decoder.layout(), Layout::Table(_)) {
+                    self.record.damage = Some(CUT_SHORT.into());
                 }
                 let outcome = self.rows.parse(&self.record, decoder.layout());
                 self.rows.commit(&self.record, outcome);

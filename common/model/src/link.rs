@@ -152,6 +152,9 @@ pub struct RuleHealth {
     pub faults: u64,
     /// Why the rule's results may be incomplete.
     pub degraded: Option<String>,
+    /// It does not run at all, and `degraded` says why.
+    #[serde(default)]
+    pub is_stopped: bool,
     /// What keeps results from coming.
     #[serde(default)]
     pub waiting: Option<Waiting>,

@@ -8,6 +8,7 @@ pub mod federation;
 mod function;
 mod json;
 pub mod limits;
+pub mod memory;
 mod naming;
 pub mod places;
 pub mod pseudonyms;

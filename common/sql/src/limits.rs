@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Cast, Expr, LogicalPlan, TryCast};
 use datafusion::sql::sqlparser::ast::{self, Query, Select, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -20,6 +20,10 @@ pub const MAX_EXPRESSION_DEPTH: usize = 128;
 pub const MAX_RELATIONS: usize = 100;
 /// The length that `LPAD`, `RPAD` or `REPEAT` may be asked for.
 pub const MAX_PADDING: i64 = 1_000;
+/// One value that a function makes.
+pub const MAX_VALUE_BYTES: usize = 16 << 20;
+/// A constant that is computed while planning. The longest padding fits.
+pub(crate) const MAX_FOLDED_BYTES: usize = 4 << 10;
 /// Words and signs in a query, which bounds the depth of what the parser builds. Literals and commas do not count.
 pub const MAX_QUERY_TOKENS: usize = 2_000;
 /// Terms in a query, literals included, once each `WITH` is written out.
@@ -35,9 +39,16 @@ pub fn simplified_size(expr: &Expr, column_size: &dyn Fn(&str) -> usize) -> usiz
         Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
             2 - usize::from(call.args.last().is_some_and(|last| std::ptr::eq(child, last)))
         }
+        Expr::ScalarFunction(call) if call.name() == "concat_ws" && std::ptr::eq(child, &call.args[0]) => {
+            call.args.len()
+        }
         _ => 1,
     };
-    let mut size = if let Expr::Column(column) = expr { column_size(&column.name) } else { 1 };
+    let mut size = match expr {
+        Expr::Column(column) => column_size(&column.name),
+        Expr::Literal(value, _) => 1 + value.try_as_str().flatten().map_or(0, str::len) / MAX_FOLDED_BYTES,
+        _ => 1,
+    };
     let _ = expr.apply_children(|child| {
         size = size.saturating_add(simplified_size(child, column_size).saturating_mul(copies(child)));
         Ok(TreeNodeRecursion::Continue)
@@ -47,7 +58,18 @@ pub fn simplified_size(expr: &Expr, column_size: &dyn Fn(&str) -> usize) -> usiz
 
 /// Refuses a call that could ask for any amount of memory. It looks at the outermost node of `expr` alone.
 pub fn check_padding(expr: &Expr) -> Result<()> {
+    // Even a null of such a type takes its whole size.
+    let check_type = |name: &str| match name.contains("FixedSize") {
+        true => plan_err!("nothing can be cast to a type of a stated size"),
+        false => Ok(()),
+    };
     match expr {
+        Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
+            check_type(&field.data_type().to_string())
+        }
+        Expr::ScalarFunction(call) if ["arrow_cast", "arrow_try_cast"].contains(&call.name()) => {
+            check_type(call.args.get(1).and_then(|name| name.as_literal()?.try_as_str()?).unwrap_or_default())
+        }
         Expr::ScalarFunction(call) if ["repeat", "lpad", "rpad"].contains(&call.name()) => match call.args.get(1) {
             Some(Expr::Literal(ScalarValue::Int64(Some(..=MAX_PADDING)), _)) => Ok(()),
             _ => plan_err!("`{}` needs a constant length of at most {MAX_PADDING}", call.name().to_uppercase()),

@@ -1,13 +1,15 @@
 //! Runs queries apart from a server's own threads, a few at a time.
 //!
 //! Planning never yields, and nor do some kernels, so a query on the server's runtime would stall every request. Each
-//! gets a runtime of its own instead, and keeps its turn until the last thread of that runtime has stopped.
+//! gets a runtime of its own instead, and keeps its turn until the last thread of that runtime has stopped. All that
+//! those threads allocate is charged to the query.
 
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
+use citypro_memory::{Account, charge_to};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -20,33 +22,42 @@ tokio::task_local! {
     static SERVER: Handle;
 }
 
-pub struct Turns(Arc<Semaphore>);
+pub struct Turns {
+    free: Arc<Semaphore>,
+    memory: Arc<Account>,
+}
 
 impl Turns {
     pub fn new(at_once: usize) -> Self {
-        Self(Arc::new(Semaphore::new(at_once)))
+        Self { free: Arc::new(Semaphore::new(at_once)), memory: Account::new() }
     }
 
     /// Waits for a turn, and runs `query` in it. Dropping this future stops the query when it next yields. A query that
     /// panics gives an error.
     pub async fn run<T: Send + 'static>(&self, query: impl Future<Output = T> + Send + 'static) -> io::Result<T> {
-        let turn = self.0.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let turn = self.free.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let account = self.memory.new_member();
         let (query, (mut asker, answer)) = (Box::pin(SERVER.scope(Handle::current(), query)), oneshot::channel());
         std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES).spawn(move || {
             // Declared first, so that it is dropped after the runtime, which waits for its threads.
             let _turn = turn;
             give_way();
+            let of_workers = account.clone();
             let runtime = Builder::new_multi_thread()
                 .thread_name(THREAD_NAME)
                 .thread_stack_size(STACK_BYTES)
+                .on_thread_start(move || drop(charge_to(Some(of_workers.clone()))))
+                .on_thread_stop(|| drop(charge_to(None)))
                 .enable_all()
                 .build();
             let outcome = match runtime {
-                Ok(ref runtime) => runtime.block_on(async {
-                    tokio::select! {
-                        answer = query => Some(Ok(answer)),
-                        () = asker.closed() => None,
-                    }
+                Ok(ref runtime) => account.charge(|| {
+                    runtime.block_on(async {
+                        tokio::select! {
+                            answer = query => Some(Ok(answer)),
+                            () = asker.closed() => None,
+                        }
+                    })
                 }),
                 Err(error) => Some(Err(error)),
             };

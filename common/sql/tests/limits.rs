@@ -27,6 +27,8 @@ async fn a_query_that_is_too_deep_or_too_large_is_refused() {
         (views(40, "SELECT x + x AS x FROM @"), "10000 terms"),
         (format!("SELECT {}1{}", "COALESCE(".repeat(20), ", 1)".repeat(20)), "10000 terms"),
         ("SELECT (SELECT REPEAT('x', 2000000000))".into(), "at most 1000"),
+        ("SELECT ARROW_CAST(NULL, 'FixedSizeBinary(2000000000)')".into(), "a stated size"),
+        (format!("SELECT CONCAT_WS('{}'{})", "x".repeat(100_000), ", 'a'".repeat(9_000)), "10000 terms"),
     ] {
         let refusal = ask(&sql).await.unwrap_err().to_string();
         assert!(refusal.contains(cause), "{sql:.60}: {refusal}");

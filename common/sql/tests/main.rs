@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test may")]
 
 mod limits;
+mod memory;
 mod turns;
 
 use arrow::util::display::array_value_to_string;

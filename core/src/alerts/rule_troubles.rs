@@ -29,10 +29,14 @@ pub(super) async fn judge(core: &Core, reports: &[Report], can_blame: bool) -> s
         let Some(health) = health else { continue };
         // A cause may quote a row, so it stays on the rule's page, where it is not kept.
         let mut add = |kind: &str, title, facts| {
-            let trouble = Trouble { title, severity: Severity::Warning, feeds: feeds.clone(), facts };
+            let severity =
+                if kind == RULE_DEGRADED && health.is_stopped { Severity::Critical } else { Severity::Warning };
+            let trouble = Trouble { title, severity, feeds: feeds.clone(), facts };
             troubles.insert((kind.into(), name.clone()), Some(trouble));
         };
-        if health.degraded.is_some() {
+        if health.is_stopped {
+            add(RULE_DEGRADED, format!("The rule {name} has stopped, and gives no results"), json!({ "rule": name }));
+        } else if health.degraded.is_some() {
             add(RULE_DEGRADED, format!("The rule {name} may be missing results"), json!({ "rule": name }));
         }
         if counts.has_risen_lately(format!("faults of {id}-{version}"), health.faults) {

@@ -56,7 +56,13 @@ async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
     let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
     drop(connection);
     let Filled { state, spans, first_row, discarded } =
-        core.corrector.for_filling.run(play(core.clone(), version, definitions)).await??;
+        match core.corrector.for_filling.run(play(core.clone(), version, definitions)).await? {
+            // A host that is given no state reports the gap itself.
+            Err(error) if error.is::<replay::RuleStopped>() => {
+                Filled { state: Vec::new(), spans: Vec::new(), first_row: i64::MAX, discarded: Default::default() }
+            }
+            filled => filled?,
+        };
 
     let mut transaction = core.store.write().await?;
     Counter::Registry.raise(&mut transaction, 1).await?;

@@ -177,7 +177,13 @@ impl Job {
                 .then(|| span.clone()),
         };
         let running = core.corrector.for_corrections.run(recomputation.run(core.clone()));
-        let Some(Recomputed { results: mut found, live_ids, has_converged }) = running.await?? else {
+        let recomputed = match running.await? {
+            Err(error) if error.is::<replay::RuleStopped>() => {
+                return Ok(Err("it needs too much memory to be run on them"));
+            }
+            recomputed => recomputed?,
+        };
+        let Some(Recomputed { results: mut found, live_ids, has_converged }) = recomputed else {
             return Ok(Err("its state does not fit its budget, and it has no key by which to run it in parts"));
         };
         let mut stored = alerts::stored_outcomes(core, &self.version, &results).await?;

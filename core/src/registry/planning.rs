@@ -6,7 +6,7 @@ use citypro_broker::blocking;
 use citypro_engine::limits::DEFAULT_STATE_BUDGET_BYTES;
 use citypro_engine::portable::{NotPortable, Reach};
 use citypro_model::api::{NATIVE_ENGINE, RuleSettings, RuleStart};
-use citypro_model::link::{Definitions, Fill};
+use citypro_model::link::{Definitions, Fill, RuleHealth};
 use citypro_model::{Contract, name, time};
 use citypro_runner::catalog;
 use citypro_store::assignments::rule_version;
@@ -33,6 +33,11 @@ pub struct Planned {
 
 /// By rule.
 type Plans = BTreeMap<String, Result<Planned, String>>;
+
+/// The build that a stored fingerprint is from. Another may plan the same rule otherwise.
+fn planner() -> String {
+    format!("{}/{}", env!("CARGO_PKG_VERSION"), datafusion::DATAFUSION_VERSION)
+}
 
 /// What new versions of rules bring with them.
 #[derive(Default)]
@@ -90,7 +95,9 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
 
         let mut takes_over_at = None;
         if let Some(old) = &old {
-            let can_be_finished = first_withheld(connection, &old.feeds).await?.is_none();
+            // Whatever stopped it on its host must not be given to the core.
+            let can_be_finished = first_withheld(connection, &old.feeds).await?.is_none()
+                && !is_set_aside(connection, &id, version).await?;
             let time = match old.outline.as_ref().filter(|_| can_be_finished) {
                 Some(outline) => {
                     takeover::end(connection, old, outline, &planned.outline, &start, &definitions).await?
@@ -145,6 +152,12 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
     Ok(effects)
 }
 
+async fn is_set_aside(connection: &mut AnyConnection, id: &str, version: i64) -> sqlx::Result<bool> {
+    let query = sqlx::query_scalar("SELECT health FROM rule_versions WHERE rule = $1 AND version = $2");
+    let health: Option<RuleHealth> = json::from_nullable(query.bind(id).bind(version).fetch_one(connection).await?)?;
+    Ok(health.is_some_and(|health| health.is_stopped))
+}
+
 /// The SQL of a rule, and of those that it reads.
 fn sql_beneath<'a>(rule: &str, definitions: &'a Definitions) -> BTreeMap<&'a String, &'a String> {
     let (mut found, mut next) = (BTreeMap::new(), Vec::from_iter(definitions.rules.get_key_value(rule)));
@@ -159,21 +172,27 @@ fn sql_beneath<'a>(rule: &str, definitions: &'a Definitions) -> BTreeMap<&'a Str
     found
 }
 
-/// Finishes the migration from tables of version 1, which kept no plan's SQL or outline, and no rule's progress.
+/// Gives each live version the fingerprint that this build makes of it, so that an upgrade is never taken for an edit.
+///
+/// It also finishes the migration from tables of version 1, which kept no plan's SQL or outline, and no rule's progress.
 pub async fn outline_migrated_versions(core: &Core) -> anyhow::Result<()> {
     let mut transaction = core.store.write().await?;
     let sql = "SELECT r.name FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
-               WHERE r.live_name IS NOT NULL AND v.outline IS NULL";
-    let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *transaction).await?;
+               WHERE r.live_name IS NOT NULL AND (v.outline IS NULL OR v.fingerprint NOT LIKE $1)";
+    let names: Vec<String> =
+        sqlx::query_scalar(sql).bind(format!("{} %", planner())).fetch_all(&mut *transaction).await?;
     if names.is_empty() {
         return Ok(());
     }
     let definitions = definitions::for_planning(&mut transaction, &names).await?;
     let (plans, definitions) = blocking(move || (plan_each(names, &definitions), definitions)).await;
     for (name, planned) in plans?.into_iter().filter_map(|(name, planned)| Some((name, planned.ok()?))) {
+        let sql = "UPDATE rule_versions SET fingerprint = $2
+                   WHERE (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
+        sqlx::query(sql).bind(&name).bind(&planned.fingerprint).execute(&mut *transaction).await?;
         let positions = replay::stored_positions(&mut transaction, &planned.feeds).await?;
         let sql = "UPDATE rule_versions SET definition = $2, outline = $3, watermark = $4, positions = $5
-                   WHERE (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
+                   WHERE outline IS NULL AND (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
         sqlx::query(sql)
             .bind(&name)
             .bind(json::to_text(&sql_beneath(&name, &definitions))?)
@@ -237,7 +256,7 @@ fn plan_each(rules: Vec<String>, definitions: &Definitions) -> anyhow::Result<Pl
     let plan = |sql: &str| {
         let plan = citypro_engine::compile(sql, &catalog).map_err(|error| error.to_string())?;
         Ok(Planned {
-            fingerprint: plan.fingerprint(),
+            fingerprint: format!("{} {}", planner(), plan.fingerprint()),
             feeds: catalog::source_feeds(&plan, definitions),
             columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
             keeps: (!plan.is_stateless()).then(|| plan.describe_state()),

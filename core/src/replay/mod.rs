@@ -143,6 +143,10 @@ impl Player {
                         .into_iter()
                         .try_for_each(&mut take)?;
                 }
+                if let Some((_, cause)) = self.engine.stopped().next() {
+                    let error = DataFusionError::Execution(format!("the rule was stopped, since {cause}"));
+                    return Err(anyhow::Error::from(error).context(RuleStopped));
+                }
                 let waiting = (0..queues.len()).filter(|index| !queues[*index].is_empty());
                 let Some(next) = waiting.min_by_key(|index| upcoming[*index]) else { break };
                 for run in queues[next].pop_front().into_iter().flat_map(Run::by_origin) {
@@ -186,4 +190,14 @@ async fn read_each(core: &Core, replay: &Replay, times: &RangeInclusive<i64>) ->
 fn is_too_much(error: &anyhow::Error) -> bool {
     let cause = error.downcast_ref::<DataFusionError>().map(DataFusionError::find_root);
     matches!(cause, Some(DataFusionError::ResourcesExhausted(_)))
+}
+
+/// Marks the error of a rule that the engine has stopped. Trying again would not help.
+#[derive(Debug)]
+pub struct RuleStopped;
+
+impl std::fmt::Display for RuleStopped {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("playing stored rows")
+    }
 }

@@ -22,6 +22,7 @@ use super::narrowing::{Narrowed, Narrower, Test};
 use super::{Fetched, Reading};
 use crate::settings::reveal;
 use crate::sources::Cell;
+use crate::supervision::caught;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const BUFFERED_ROWS: usize = 1024;
@@ -64,7 +65,7 @@ impl Collection {
         let (sender, mut rows) = mpsc::channel(BUFFERED_ROWS);
         // It outlives the query's own runtime, so that it can stop the server's work.
         citypro_sql::server().spawn(async move {
-            if let Err(error) = find.run(options, &sender).await {
+            if let Err(error) = caught(find.run(options, &sender)).await {
                 sender.send(Err(error)).await.ok();
             }
         });

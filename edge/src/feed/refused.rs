@@ -122,6 +122,8 @@ impl KeptRefusal {
     /// Reads the row again. If it is still refused, it is kept as it was, with the new reason.
     pub(super) fn read_again(&self, contract: &Contract) -> Delivery {
         let mut delivery = match self.header.as_deref() {
+            // Only its sender has the rest of it.
+            _ if self.reason == citypro_formats::CUT_SHORT => Delivery::empty(contract),
             Some(AS_READ) => Delivery::read_message(&as_read(contract), &self.input, self.row.as_bytes(), None),
             Some(header) => {
                 Delivery::read_message(contract, &self.input, format!("{header}\n{}", self.row).as_bytes(), None)

@@ -41,6 +41,11 @@ pub async fn fill(
             }
             // Planning has read no rows, so its complaint is safe to pass on.
             DataFusionError::Plan(cause) => Refusal::Invalid(format!("its query `{}`: {cause}", query.name)).into(),
+            DataFusionError::ResourcesExhausted(_) => {
+                let limit = MEMORY_BYTES >> 20;
+                Refusal::Policy(format!("its query `{}` needs more than {limit} MiB of memory; narrow it", query.name))
+                    .into()
+            }
             _ => Stop::from(error),
         })?);
     }

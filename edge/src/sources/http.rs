@@ -5,14 +5,13 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::ensure;
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::blocking;
 use citypro_model::source::Listening;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::Full;
 use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, ORIGIN, RETRY_AFTER};
 use hyper::server::conn::http1;
@@ -20,19 +19,14 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use super::Source;
+use super::body_budget::{BodyBudget, MAX_BODY_BYTES, Unread};
 use super::listener::{GREETING_TIMEOUT, Listener};
 use super::pulse::Pulse;
 use crate::delivery::{Delivery, NotSaved, Receipt};
 use crate::feed::Feed;
 
-const MAX_BODY_BYTES: usize = 32 << 20;
-/// Requests wait their turn once their bodies would take more than this together.
-const BODY_BUDGET_BYTES: usize = 4 * MAX_BODY_BYTES;
-const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 const REFUSALS_IN_A_REPLY: usize = 20;
 const BUSY: &str =
     "HTTP/1.1 503 Too many connections\r\nRetry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
@@ -41,13 +35,13 @@ type Reply = (StatusCode, Value);
 
 pub struct Http {
     listener: Listener,
-    budget: Semaphore,
+    budget: BodyBudget,
 }
 
 impl Http {
     pub fn open(settings: &Listening, folder: &Path) -> anyhow::Result<Self> {
         ensure!(!settings.acknowledge, "`acknowledge` is for TCP; over HTTP, every reply is an acknowledgement");
-        Ok(Self { listener: Listener::bind(settings, folder)?, budget: Semaphore::new(BODY_BUDGET_BYTES) })
+        Ok(Self { listener: Listener::bind(settings, folder)?, budget: BodyBudget::new() })
     }
 
     fn screen(&self, request: &Request<Incoming>) -> Result<(), Reply> {
@@ -76,11 +70,11 @@ impl Http {
         pulse: &Pulse,
     ) -> Result<Reply, Reply> {
         self.screen(&request)?;
-        let _arriving = pulse.arriving();
-        let _share =
-            self.budget.acquire_many(request.body().size_hint().exact().unwrap_or(MAX_BODY_BYTES as u64) as u32).await;
         let request_key = request.headers().get("idempotency-key").cloned();
-        let (body, reading) = (read_body(request.into_body()).await?, feed.clone());
+        // The feed's time waits for rows that are on their way, but not for a sender that has stalled.
+        let mut share = self.budget.read(request.into_body(), pulse.arriving()).await.map_err(explain)?;
+        let _arriving = pulse.arriving();
+        let (body, reading) = (std::mem::take(&mut share.bytes), feed.clone());
         let delivery = blocking(move || {
             let (contract, input) = (reading.contract(), format!("the request from {}", peer.ip()));
             let mut delivery = Delivery::read(contract, &input, &body, reading.previous_time())?;
@@ -131,14 +125,18 @@ impl Source for Http {
     }
 }
 
-async fn read_body(body: Incoming) -> Result<Bytes, Reply> {
-    match timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(failure(StatusCode::BAD_REQUEST, error)),
-        Err(_) => {
-            Err(failure(StatusCode::REQUEST_TIMEOUT, "the body took over 5 minutes to arrive; send smaller ones"))
-        }
+fn explain(unread: Unread) -> Reply {
+    match unread {
+        Unread::TooLarge => too_large(),
+        Unread::Broken(error) => failure(StatusCode::BAD_REQUEST, error),
+        Unread::TimedOut => failure(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body stopped for 30 s, or took over 5 minutes to arrive; send smaller ones",
+        ),
+        Unread::Displaced => failure(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the body came too slowly while others were waiting; nothing was saved, so send it again",
+        ),
     }
 }
 

@@ -22,7 +22,7 @@ use super::web::tls_provider;
 use crate::settings::reveal;
 
 /// For each source. An edge with three of them stays within the usual limit of 1,024 open files.
-const MAX_CONNECTIONS: usize = 256;
+pub const MAX_CONNECTIONS: usize = 256;
 /// How long a peer may take over a handshake, a header or its token.
 pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -1,5 +1,6 @@
 //! Where rows come from. A source reads them, and moves its position only with the delivery that holds them.
 
+mod body_budget;
 mod database;
 mod files;
 mod http;
@@ -30,6 +31,7 @@ pub use self::listener::tls_acceptor;
 pub use self::postgres_changes::{pgoutput, release_removed};
 use crate::feed::{Feed, Problem};
 use crate::settings::FeedSettings;
+use crate::supervision::caught;
 
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -65,7 +67,7 @@ pub fn open(feed: &FeedSettings) -> anyhow::Result<Arc<dyn Source>> {
 
 pub async fn keep_running(source: Arc<dyn Source>, feed: Arc<Feed>) {
     let mut backoff = Backoff::new(format!("the source of `{}`", feed.name()));
-    while let Err(error) = source.run(&feed).await {
+    while let Err(error) = caught(source.run(&feed)).await {
         feed.set_problem(Problem::SourceFailed, Some("Its source is failing. The edge's log says why.".into()));
         tokio::join!(backoff.after(error), tokio::time::sleep(source.rest()));
     }

@@ -132,7 +132,7 @@ impl Tail {
             head.extend(bytes.iter().take(HEAD_BYTES - head.len()));
             let chunk;
             (chunk, reader) =
-                blocking(move || (if bytes.is_empty() { reader.finish() } else { reader.push(&bytes) }, reader)).await;
+                blocking(move || (if bytes.is_empty() { reader.cut_off() } else { reader.push(&bytes) }, reader)).await;
             let delivery = Delivery::from_chunk(feed.contract(), &input, chunk?).after_line(lines_delivered);
             lines_delivered = lines_delivered.max(delivery.last_line());
             position = Position {

@@ -2,6 +2,8 @@
 //!
 //! If the source has a token, the first line is `Bearer TOKEN`. With `acknowledge`, the edge writes `ok N` each time
 //! the connection's first N rows are on disk. It writes `error: CAUSE` before it closes a connection.
+//!
+//! A sender that dies closes its socket just as one that has finished does, so only a line end shows that a row is whole.
 
 use std::io;
 use std::net::SocketAddr;
@@ -29,6 +31,12 @@ const READ_BYTES: usize = 1 << 20;
 const MAX_TOKEN_LINE_BYTES: u64 = 4096;
 
 type Socket = BufReader<Box<dyn Connection>>;
+
+struct Arrival<'a> {
+    delivery: Delivery,
+    is_cut_short: bool,
+    _presence: Presence<'a>,
+}
 
 pub struct Tcp {
     listener: Listener,
@@ -61,8 +69,10 @@ impl Tcp {
         let ((incoming, mut outgoing), (queue, mut queued)) = (tokio::io::split(socket), mpsc::channel(1));
         let saving = async {
             let mut saved = 0;
-            while let Some((delivery, _arriving)) = queued.recv().await {
+            while let Some(Arrival { delivery, is_cut_short, _presence }) = queued.recv().await {
                 let receipt = feed.deliver(delivery).await;
+                // The sender must send it again, so it is not acknowledged.
+                ensure!(!is_cut_short, "the last row has no line end, and was not saved");
                 pulse.saved(&receipt);
                 saved += receipt.tally.received;
                 if self.acknowledges {
@@ -72,42 +82,42 @@ impl Tcp {
             anyhow::Ok(())
         };
         // A fault in reading waits until the rows before it are saved.
-        let reading = self.read(incoming, peer, feed, pulse, queue).map(Ok);
+        let reading = Self::read(incoming, peer, feed, pulse, queue).map(Ok);
         tokio::try_join!(reading, saving)?.0
     }
 
     /// Parses the next rows while the last are being synced.
     async fn read<'a>(
-        &self,
         mut incoming: impl AsyncRead + Unpin,
         peer: SocketAddr,
         feed: &Feed,
         pulse: &'a Pulse,
-        queue: mpsc::Sender<(Delivery, Presence<'a>)>,
+        queue: mpsc::Sender<Arrival<'a>>,
     ) -> anyhow::Result<()> {
         let input = format!("the connection from {peer}");
         let (mut reader, mut bytes) = (StreamReader::new(feed.contract(), feed.previous_time())?, Vec::new());
+        let mut failure = None;
         // Waiting for room first lets rows gather in the socket, so a slow disk gets fewer and larger records.
         while let Ok(room) = queue.reserve().await {
             bytes.clear();
             bytes.reserve(READ_BYTES);
-            let has_ended = incoming.read_buf(&mut bytes).await? == 0;
-            let (arriving, gathered) = (pulse.arriving(), gather(&mut incoming, &mut bytes));
+            // After a failure there is one more round, which accounts for any half of a row.
+            if failure.is_none() {
+                failure = incoming.read_buf(&mut bytes).await.and_then(|_| gather(&mut incoming, &mut bytes)).err();
+            }
+            let (has_ended, _presence) = (bytes.is_empty(), pulse.arriving());
             let chunk;
             (chunk, reader, bytes) =
-                blocking(move || (if has_ended { reader.finish() } else { reader.push(&bytes) }, reader, bytes)).await;
+                blocking(move || (if has_ended { reader.cut_off() } else { reader.push(&bytes) }, reader, bytes)).await;
             let delivery = Delivery::from_chunk(feed.contract(), &input, chunk?);
             if delivery.received() > 0 {
-                // A sender that reads acknowledgements will send it again, and this may be half of it.
-                ensure!(!(has_ended && self.acknowledges), "the last row has no line end, and was not saved");
-                room.send((delivery, arriving));
+                room.send(Arrival { is_cut_short: has_ended && delivery.tags.is_empty(), delivery, _presence });
             }
-            gathered?;
             if has_ended {
                 break;
             }
         }
-        Ok(())
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The HTTP and TCP sources.
 
+use citypro_edge::kept_refusals;
 use citypro_testing::{settles_at, web_client};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -164,4 +165,100 @@ async fn a_connection_over_the_limit_is_told_so_and_the_others_go_on() {
     assert_eq!(converse(&site, b"").await, "error: too many connections\n");
     open[0].write_all(format!("{HEADER}{}", lines([1], "10:00:00")).as_bytes()).await.unwrap();
     site.city.gets_ids([1]).await;
+}
+
+#[tokio::test]
+async fn a_line_that_a_close_or_a_reset_cut_is_kept_as_refused_and_its_resend_is_taken() {
+    let mut site = Site::new("key = ['id']", &TCP.replace(", acknowledge = true", "")).started();
+    let row = |id: i64, speed: &str| format!("id,at,speed\n{id},2025-03-01T10:00:00Z,{speed}");
+    assert_eq!(
+        converse(&site, row(1, "9").as_bytes()).await,
+        "error: the last row has no line end, and was not saved\n"
+    );
+
+    let mut socket = TcpStream::connect(site.address()).await.unwrap();
+    socket.write_all(row(2, "50\n3,2025-03-01T10:00:00Z,9").as_bytes()).await.unwrap();
+    site.city.gets_ids([2]).await;
+    socket2::SockRef::from(&socket).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    drop(socket);
+    settles_at(2, async || site.progress().tally.refused).await;
+
+    site.kill();
+    site.machine.pass_seconds(60);
+    assert_eq!(site.open().unwrap().resend_refused("calls").await.unwrap().accepted, 0);
+    let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
+    assert!(kept.len() == 2 && kept.iter().all(|kept| kept.row.ends_with(",9") && kept.reason.contains("cut short")));
+    site.start();
+    converse(&site, row(1, "950\n3,2025-03-01T10:00:00Z,950\n").as_bytes()).await;
+    settles_at([50, 950, 950], async || site.city.column("speed")).await;
+}
+
+#[tokio::test]
+async fn a_last_line_of_json_needs_no_line_end_if_it_is_whole() {
+    let site = Site::new("", TCP).started();
+    let whole = r#"{"id": 1, "at": "2025-03-01T10:00:00Z", "speed": 950}"#;
+    assert!(converse(&site, &whole.as_bytes()[..whole.len() - 3]).await.starts_with("error"));
+    assert_eq!(converse(&site, whole.as_bytes()).await, "ok 1\n");
+    settles_at([950], async || site.city.column("speed")).await;
+}
+
+#[tokio::test]
+async fn nothing_of_a_body_that_is_cut_short_is_saved() {
+    let site = Site::new("", HTTP).started();
+    let body = format!("{HEADER}{}2,2025-03-01T10:00:00Z,9", lines([1], "10:00:00"));
+    for framing in ["Content-Length: 999\r\n\r\n".into(), format!("{CHUNKED}{:x}\r\n", body.len())] {
+        assert!(!converse(&site, format!("{POST}{framing}{body}").as_bytes()).await.contains("200 OK"));
+    }
+    site.post(&lines([3], "10:00:00")).await;
+    site.city.gets_ids([3]).await;
+}
+
+const POST: &str = "POST / HTTP/1.1\r\nHost: edge\r\n";
+const CHUNKED: &str = "Transfer-Encoding: chunked\r\n\r\n";
+
+/// Sends this much of a body, and no more.
+async fn stall(site: &Site, bytes: usize) -> BufReader<TcpStream> {
+    let mut socket = TcpStream::connect(site.address()).await.unwrap();
+    socket.write_all(format!("{POST}{CHUNKED}{bytes:x}\r\n").as_bytes()).await.unwrap();
+    socket.write_all(&vec![b'\n'; bytes]).await.unwrap();
+    BufReader::new(socket)
+}
+
+#[tokio::test]
+async fn stalled_senders_give_up_their_memory_to_one_that_needs_it() {
+    let site = Site::new("", HTTP).started();
+    let mut stalled = Vec::new();
+    for _ in 0..4 {
+        stalled.push(stall(&site, 31 << 20).await);
+    }
+    site.post(&format!("1,2025-03-01T10:00:00Z,50,{}\n", "x".repeat(400_000))).await;
+    assert!(stalled.remove(0).lines().next_line().await.unwrap().unwrap().contains("503"));
+}
+
+#[tokio::test]
+async fn stalled_senders_hold_neither_the_feeds_time_nor_all_of_its_connections() {
+    let site = Site::new("progress = 'clock'", HTTP).with_clock("10:00:00").started();
+    site.post(&lines([1], "10:00:00")).await;
+    let mut stalled = vec![stall(&site, 10).await];
+    site.machine.set_clock("10:10:05");
+    let started = std::time::Instant::now();
+    site.reaches_watermark("10:10:00").await;
+
+    for _ in 1..256 {
+        stalled.push(stall(&site, 10).await);
+    }
+    let offer = async || site.request().body(format!("{HEADER}{}", lines([2], "10:10:05"))).send().await;
+    settles_at(true, async || offer().await.is_ok_and(|reply| reply.status() == 200)).await;
+    assert!(started.elapsed().as_secs() < 30, "it waited for them to time out");
+}
+
+#[tokio::test]
+async fn a_source_that_panics_is_started_again() {
+    let site = Site::new("", TCP).started();
+    let row = |id| format!("{HEADER}{}", lines([id], "10:00:00"));
+    site.machine.panics_once.store(true, std::sync::atomic::Ordering::SeqCst);
+    assert_eq!(converse(&site, row(1).as_bytes()).await, "");
+    site.has_problem("Its source is failing").await;
+    assert_eq!(converse(&site, row(2).as_bytes()).await, "ok 1\n");
+    site.city.gets_ids([2]).await;
 }

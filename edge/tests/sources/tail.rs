@@ -88,3 +88,14 @@ async fn two_rotations_while_the_edge_is_away_lose_nothing() {
     append(&site, "calls.log", &lines([5], "10:00:00"));
     site.city.gets_ids(1..=5).await;
 }
+
+#[tokio::test]
+async fn half_a_line_that_a_rotation_leaves_behind_is_refused() {
+    let site = tailing().started();
+    append(&site, "calls.log", "id,at,speed\n1,2025-03-01T10:00:00Z,50\n2,2025-03-01T10:00:00Z,9");
+    site.city.gets_ids([1]).await;
+    fs::rename(site.path("calls.log"), site.path("calls.log.1")).unwrap();
+    begin(&site, [3]);
+    site.city.gets_ids([1, 3]).await;
+    assert_eq!(site.progress().tally.refused, 1);
+}

@@ -12,6 +12,7 @@ use axum::routing::get;
 use citypro_edge::try_source;
 use citypro_testing::{eventually, settles_at};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{Provider, keeps_every_row_once, row, serve};
 use crate::harness::{HEADER, Site, lines};
@@ -165,5 +166,26 @@ mod public_data {
                 .iter()
                 .all(|place| (-73.0..-70.0).contains(&place["coordinates"][0].as_f64().unwrap()))
         );
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_is_cut_short_is_never_read_though_it_states_no_length() {
+    let whole = "id,at,speed\n1,2025-03-01T10:00:00Z,950";
+    for length in [format!("Content-Length: {}\r\n", whole.len()), String::new()] {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let site = polling("key = ['id']", &format!("http://{}", listener.local_addr().unwrap()), "").started();
+        let serving = async {
+            for body in std::iter::once(&whole[..whole.len() - 2]).chain(std::iter::repeat(whole)) {
+                let mut request = BufReader::new(listener.accept().await.unwrap().0).lines();
+                while request.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+                let reply = format!("HTTP/1.0 200 OK\r\n{length}\r\n{body}");
+                request.get_mut().write_all(reply.as_bytes()).await.unwrap();
+            }
+        };
+        tokio::select! {
+            () = serving => {}
+            () = settles_at([950], async || site.city.column("speed")) => {}
+        }
     }
 }

@@ -44,7 +44,10 @@ type Result<T> = std::result::Result<T, RuleError>;
 pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
     /// Enough for the deepest tree that the limits allow, in an unoptimised build. It is mapped, and mostly untouched.
     const STACK_BYTES: usize = 128 << 20;
-    stacker::grow(STACK_BYTES, || {
+    // Checking a rule computes its constants.
+    let account = citypro_sql::memory::Account::new();
+    account.allow(crate::limits::MAX_STEP_BYTES);
+    let plan = || {
         let script = Rc::new(syntax::parse(sql)?);
         let span = start_of(&script.query);
         let mut binder = Binder::new(catalog, sql, script);
@@ -61,7 +64,8 @@ pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
         }
         Stage::new(&plan.root).map_err(|error| RuleError::at(span, cause(&error)))?;
         Ok(plan)
-    })
+    };
+    stacker::grow(STACK_BYTES, || account.charge(plan))
 }
 
 struct Binder<'a> {

@@ -12,6 +12,10 @@ use citypro_model::schema::point_fields;
 use citypro_sql::places::is_shape;
 
 use super::{Batch, Origins, Value};
+use crate::memory;
+
+/// Copies of anything shorter take little more than their rows do.
+const LONG_TEXT_BYTES: usize = 128;
 
 pub struct ColumnBuilder {
     values: Values,
@@ -61,6 +65,9 @@ impl ColumnBuilder {
     fn push_other(&mut self, value: &Value) {
         let interval =
             |parts: i128| IntervalMonthDayNano::new((parts >> 96) as i32, (parts >> 64) as i32, parts as i64);
+        if let Some(text) = value.as_text().filter(|text| text.len() >= LONG_TEXT_BYTES) {
+            memory::need(text.len());
+        }
         match &mut self.values {
             Values::Int(_) | Values::Float(_) => self.push(value),
             Values::Bool(values) => values.append_option(value.as_bool()),

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Cells, Value};
+use crate::memory;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Aggregate {
     pub kind: AggregateKind,
     pub is_distinct: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum AggregateKind {
     Count,
     IntSum,
@@ -240,7 +241,8 @@ impl Aggregate {
                 counts.keys().for_each(|value| plain.add(&mut state, value.clone()));
                 return plain.finish(&state);
             }
-            (List { values, .. }, AggregateKind::List { separator }) if !values.is_empty() => {
+            (List { values, bytes }, AggregateKind::List { separator }) if !values.is_empty() => {
+                memory::need(bytes + values.len() * separator.len());
                 Value::Text(values.iter().filter_map(Value::as_text).collect::<Vec<_>>().join(separator).into())
             }
             _ => Value::Null,

@@ -24,7 +24,7 @@ const PRIOR_COUNTS: f64 = 20.0;
 /// A count is learnt only up to this many deviations above the mean, so that a disaster does not become the norm.
 const LEARNT_DEVIATIONS: f64 = 4.0;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Outlook {
     pub question: Question,
     /// The length of the windows that are counted, and the step from one to the next.
@@ -33,7 +33,7 @@ pub struct Outlook {
     pub zone: Tz,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub enum Question {
     Expected,
     Surprise,

@@ -9,6 +9,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use arrow::error::ArrowError;
+use citypro_sql::memory::{bounded, claim, constant_bytes, copied_bytes, is_shortage};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::execution_props::ExecutionProps;
@@ -19,6 +20,7 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions}
 use super::{Health, positions};
 use crate::data::{Batch, ConditionSet, conform};
 use crate::error::cause;
+use crate::memory::{self, Excess};
 use crate::plan::{Column, Scalar};
 
 pub struct Expression {
@@ -27,6 +29,8 @@ pub struct Expression {
     /// Where the schema's columns are in the operator's input.
     positions: Vec<usize>,
     data_type: DataType,
+    /// For each row.
+    constant_bytes: usize,
 }
 
 impl Expression {
@@ -34,6 +38,7 @@ impl Expression {
         let schema = Arc::new(Column::schema(&scalar.columns));
         let logical_schema = DFSchema::try_from(schema.clone())?;
         let expr = scalar.expr.clone().transform_up(|expr| lower(expr, &logical_schema))?.data;
+        let (constant_bytes, expr) = (constant_bytes(&expr), bounded(expr, &logical_schema)?);
         let physical =
             create_physical_expr(&expr, &logical_schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
         let physical = physical.transform_up(|expr| {
@@ -42,11 +47,12 @@ impl Expression {
             Ok(Transformed::yes(Arc::new(checked.with_fail_on_overflow(true)) as _))
         })?;
         let positions = positions(input, &scalar.columns)?;
-        Ok(Self { physical: physical.data, schema, positions, data_type: scalar.data_type.clone() })
+        Ok(Self { physical: physical.data, schema, positions, data_type: scalar.data_type.clone(), constant_bytes })
     }
 
     /// Fails if any row does.
     pub fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        claim(self.constant_bytes.saturating_mul(rows))?;
         Ok(conform(&values_of(&self.physical, &self.input(columns, rows)?)?, &self.data_type)?)
     }
 
@@ -56,13 +62,19 @@ impl Expression {
         if let Ok(values) = self.evaluate(columns, rows) {
             return Ok(values);
         }
-        let mut parts = Vec::new();
+        let (mut parts, mut bytes) = (Vec::new(), 0);
         let mut pending = vec![Range { start: 0, end: rows }];
         while let Some(Range { start, end }) = pending.pop() {
             let slices: Vec<_> = columns.iter().map(|column| column.slice(start, end - start)).collect();
             match self.evaluate(&slices, end - start) {
-                Ok(values) => parts.push(values),
+                Ok(values) => {
+                    bytes += copied_bytes(&values);
+                    memory::need(bytes);
+                    parts.push(values);
+                }
                 Err(_) if end - start > 1 => pending.extend([start.midpoint(end)..end, start..start.midpoint(end)]),
+                // That is no fault of this row's, and would depend on how the rows were batched.
+                Err(error) if is_shortage(&error) => Excess::Memory.stop(),
                 Err(error) => {
                     health.fault(cause(&error));
                     let value = self.evaluate_around_faults(&slices, end - start);

@@ -27,11 +27,12 @@ pub struct Eviction {
 
 impl Eviction {
     /// Evicts if the state is over `budget`, and widens `forgotten` to the event times of the rows whose state went.
+    /// Gives the size of the state before that.
     #[inline]
-    pub fn keep_within(root: &mut Stage, budget: u64, forgotten: &mut Option<RangeInclusive<i64>>) {
+    pub fn keep_within(root: &mut Stage, budget: u64, forgotten: &mut Option<RangeInclusive<i64>>) -> usize {
         let bytes = root.state_bytes();
         if bytes as u64 <= budget {
-            return;
+            return bytes;
         }
         // Finding the idlest takes a pass over all the state, so it frees enough that the next pass is far off.
         let excess = bytes - (budget - budget / 4) as usize;
@@ -40,6 +41,7 @@ impl Eviction {
         let mut eviction = Self { forgotten: forgotten.take(), ..Self::freeing(excess, holdings) };
         root.visit(&mut |operator| operator.evict(&mut eviction));
         *forgotten = eviction.forgotten;
+        bytes
     }
 
     fn freeing(mut excess: usize, mut holdings: Vec<Holding>) -> Self {

@@ -13,6 +13,7 @@ use super::pairs::{LEFT, Pairing, RIGHT};
 use super::{Context, Emit, Event, Operator, Stage, Tables};
 use crate::data::{Batch, Keys};
 use crate::limits::CHUNK_ROWS;
+use crate::memory;
 use crate::plan::{JoinKind, Matching, Node, Step};
 
 /// Rows straddle a replacement only briefly, so few versions need an index at once.
@@ -122,6 +123,8 @@ impl Lookup {
             lefts.resize(rights.len(), row as u32);
             if lefts.len() >= CHUNK_ROWS || (row + 1 == batch.len() && !lefts.is_empty()) {
                 let (lefts, rights) = (std::mem::take(&mut lefts), std::mem::take(&mut rights));
+                memory::need_copies(&batch.columns, &lefts);
+                memory::need_copies(&index.columns, &rights);
                 let mut pairs = batch.take(&lefts)?;
                 pairs.columns.extend(Batch::take_columns(&index.columns, rights.clone().into())?);
                 let passing = pairing.conditions.passing(&pairs.columns, pairs.len(), context.health)?;

@@ -16,6 +16,7 @@ use super::ticks::Ticks;
 use super::{Context, Emit, Operator, Progress, positions};
 use crate::data::Batch;
 use crate::error::cause;
+use crate::memory;
 use crate::plan::{Node, Step};
 
 pub struct Stage {
@@ -106,13 +107,17 @@ impl Stage {
         self.inputs.iter().try_for_each(|input| input.state_digests(digests))
     }
 
+    /// `states` are those of the operators that have any, so the others may come and go between saving and restoring.
     pub fn restore(&mut self, states: &mut dyn Iterator<Item = &[u8]>) -> postcard::Result<()> {
-        self.operator.restore(states.next().ok_or(postcard::Error::DeserializeUnexpectedEnd)?)?;
+        if !self.operator.save()?.is_empty() {
+            self.operator.restore(states.next().ok_or(postcard::Error::DeserializeUnexpectedEnd)?)?;
+        }
         self.inputs.iter_mut().try_for_each(|input| input.restore(states))
     }
 }
 
 fn hand_on(kept: &[usize], mut batch: Batch, context: &mut Context, emit: Emit) {
+    memory::need(0);
     batch.narrow(kept);
     if !batch.is_empty() {
         emit(context, batch);

@@ -10,6 +10,7 @@ use super::evaluate::{Conditions, Expression};
 use super::{Arrival, Context, Emit, Event, Operator, Progress, position, positions, shift};
 use crate::data::Batch;
 use crate::limits::CHUNK_ROWS;
+use crate::memory;
 use crate::plan::{Clock, Column, Grid, Node, Scalar, Step};
 
 pub struct Filter {
@@ -147,6 +148,7 @@ impl Operator for FixedWindows {
                 end = end.saturating_sub(slide);
             }
             if rows.len() >= CHUNK_ROWS || row + 1 == batch.len() {
+                memory::need_copies(&batch.columns, &rows);
                 let mut copies = batch.take(&std::mem::take(&mut rows))?;
                 let indexes =
                     copies.times.iter().zip(&ends).map(|(time, end)| end.abs_diff(*time) / slide.unsigned_abs());

@@ -1,6 +1,7 @@
 //! A compiled rule.
 
 mod dependence;
+mod fingerprint;
 mod grid;
 mod identity;
 mod node;
@@ -21,6 +22,7 @@ use citypro_model::time::Span;
 use citypro_sql::places::is_shape;
 
 pub use self::dependence::Dependence;
+pub(crate) use self::fingerprint::in_hex;
 pub use self::identity::{CitedRows, Identity};
 pub(crate) use self::node::Node;
 pub(crate) use self::program::{Program, Successors};
@@ -39,6 +41,8 @@ pub struct Plan {
     /// For the feeds whose rows it keeps for that much longer, so that late ones find their partners.
     pub(crate) late_horizons: BTreeMap<String, i64>,
     pub(crate) fingerprint: [u8; 16],
+    /// The same for two plans if the state of one means the same to the other.
+    pub(crate) state_layout: [u8; 16],
     is_stateless: bool,
     schema: SchemaRef,
     pseudonym_keys: Vec<Option<String>>,
@@ -68,7 +72,6 @@ impl Plan {
         let field = |(name, column): &(String, Column)| {
             Field::new(name, if is_shape(&column.data_type) { shape_type() } else { column.data_type.clone() }, true)
         };
-        let hash = blake3::hash(format!("{root:?}{results:?}").as_bytes());
         Self {
             outputs: results
                 .iter()
@@ -76,7 +79,8 @@ impl Plan {
                 .collect(),
             schema: Arc::new(Schema::new(results.iter().map(field).collect::<Vec<_>>())),
             late_horizons: feeds.iter().filter_map(horizon).collect(),
-            fingerprint: std::array::from_fn(|index| hash.as_bytes()[index]),
+            fingerprint: fingerprint::of_plan(&root, &results),
+            state_layout: fingerprint::of_state(&root),
             feeds: feeds.into_iter().collect(),
             tables: table_rows.keys().cloned().collect(),
             is_stateless,
@@ -143,7 +147,14 @@ impl Plan {
 
     /// Changes only when the plan does: not with comments, spacing, or a field that the rule does not read.
     pub fn fingerprint(&self) -> String {
-        self.fingerprint.iter().map(|byte| format!("{byte:02x}")).collect()
+        in_hex(self.fingerprint)
+    }
+
+    /// What version 0.1.0 gave as its [`fingerprint`](Self::fingerprint), for finding what that stored under it.
+    pub fn first_fingerprint(&self) -> String {
+        let names = self.schema.fields().iter().map(|field| field.name());
+        let results = Vec::from_iter(names.zip(self.outputs.iter().map(|output| &self.root.columns[*output])));
+        blake3::hash(format!("{:?}{results:?}", self.root).as_bytes()).to_hex()[..32].to_owned()
     }
 }
 

@@ -1,18 +1,19 @@
 //! A pattern as an automaton whose transitions are listed in order of preference.
 
 use datafusion::sql::sqlparser::ast::Ident;
+use serde::Serialize;
 
 use crate::limits::MAX_PATTERN_INSTRUCTIONS;
 use crate::syntax::Pattern;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Program {
     pub start: Successors,
     pub states: Vec<State>,
 }
 
 /// Takes one row, for one variable.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct State {
     pub variable: u8,
     pub is_excluded: bool,
@@ -20,7 +21,7 @@ pub struct State {
 }
 
 /// The states that are preferred to ending the match here, and whether it can end here.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Successors {
     pub states: Vec<u16>,
     pub accepts: bool,

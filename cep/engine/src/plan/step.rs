@@ -1,14 +1,16 @@
 //! What each operator is to do. Lengths of time are microseconds.
 //!
-//! A plan's fingerprint is a hash of these types as `Debug` prints them, so renaming a field restarts running rules.
+//! [`fingerprint`](super::fingerprint) hashes these types as postcard writes them, and their expressions apart. So names
+//! are free to change, but a new variant goes last, and a new field restarts the rules that keep state in its step.
 
 use chrono_tz::Tz;
+use serde::Serialize;
 
 use super::{Column, Program, Scalar};
 use crate::functions::{Aggregate, Outlook};
 use crate::syntax::{RowsPerMatch, Skip};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub enum Step {
     Scan {
         feed: String,
@@ -19,8 +21,8 @@ pub enum Step {
         name: String,
         fields: Vec<(Column, String)>,
     },
-    Filter(Vec<Scalar>),
-    Extend(Vec<(Column, Scalar)>),
+    Filter(#[serde(skip)] Vec<Scalar>),
+    Extend(#[serde(skip)] Vec<(Column, Scalar)>),
     /// Each column, with its source in each input.
     Union(Vec<(Column, Vec<Column>)>),
     /// Makes a column the rows' event time.
@@ -49,7 +51,7 @@ pub enum Step {
 }
 
 /// What is known of a time column, from which its own watermark follows. At least one part is present.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Clock {
     /// The least and greatest that the column can be, less the row's event time.
     pub offsets: Option<(i64, i64)>,
@@ -74,21 +76,21 @@ impl Clock {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SortKey {
     pub column: Column,
     pub is_descending: bool,
     pub nulls_first: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Windows {
     pub start: Column,
     pub end: Column,
     pub grid: Grid,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub struct Grid {
     pub size: i64,
     pub slide: i64,
@@ -97,7 +99,7 @@ pub struct Grid {
     pub zone: Option<Tz>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Sessions {
     pub start: Column,
     pub end: Column,
@@ -105,7 +107,7 @@ pub struct Sessions {
     pub gap: i64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Group {
     pub keys: Vec<Column>,
     /// The key whose passing makes a group final. Groups of a reference table have none.
@@ -113,12 +115,13 @@ pub struct Group {
     pub aggregates: Vec<(Column, (Aggregate, Column))>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub struct Closing {
     pub key: Column,
     /// The least that the key can be, less the row's event time.
     pub offset: i64,
     /// And the greatest.
+    #[serde(skip)]
     pub greatest_offset: i64,
     /// The grid whose windows end at the key, if there is one.
     pub grid: Option<Grid>,
@@ -129,7 +132,7 @@ pub struct Closing {
     pub is_sliced: bool,
 }
 
-/// `greatest_offset` follows from the rest of the plan, and is left out of its fingerprint.
+/// `greatest_offset` follows from the rest of the plan, and is left out of its fingerprints.
 impl std::fmt::Debug for Closing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { key, offset, greatest_offset: _, grid, start, is_sliced } = self;
@@ -139,7 +142,7 @@ impl std::fmt::Debug for Closing {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Over {
     pub keys: Vec<Column>,
     /// Rows that are equal in time and in these are peers.
@@ -151,13 +154,13 @@ pub struct Over {
     pub cites_frames: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct OverCall {
     pub function: OverFunction,
     pub arguments: Vec<Column>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub enum OverFunction {
     RowNumber,
     Rank,
@@ -172,30 +175,31 @@ pub enum OverFunction {
 }
 
 /// From `far` before the current row to `near` before it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub struct Frame {
     pub counts_rows: bool,
     pub far: Option<i64>,
     pub near: i64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Join {
     pub matching: Matching,
     /// The least and greatest that the right row's time can be, less the left row's.
     pub bounds: (i64, i64),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Matching {
     pub kind: JoinKind,
     pub keys: Vec<(Column, Column)>,
     /// Only narrows the candidates: the condition that it came from is still among `conditions`.
     pub near: Option<Near>,
+    #[serde(skip)]
     pub conditions: Vec<Scalar>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum JoinKind {
     Inner,
     Left,
@@ -205,7 +209,7 @@ pub enum JoinKind {
     Mark(Column),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Near {
     pub left: Column,
     pub right: Column,
@@ -215,7 +219,7 @@ pub struct Near {
 /// A set of pattern variables, with a bit for each.
 pub type Variables = u64;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Recognize {
     pub keys: Vec<Column>,
     pub program: Program,
@@ -246,17 +250,18 @@ impl Recognize {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Variable {
     pub name: String,
     /// The part of its condition that depends on one row, already evaluated by the column.
     pub flag: Option<Column>,
     /// The rest.
+    #[serde(skip)]
     pub comparisons: Vec<Scalar>,
 }
 
 /// A value drawn from the rows that a match gives to some variables.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Navigation {
     pub variables: Variables,
     pub reading: Reading,
@@ -265,7 +270,7 @@ pub struct Navigation {
     pub is_final: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum Reading {
     /// A column of the row that is `ahead` further on in the partition.
     Column {
@@ -276,7 +281,7 @@ pub enum Reading {
     MatchNumber,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum Pick {
     First(usize),
     Last(usize),

@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, OrderByExpr, TableFactor};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use serde::Serialize;
 
 use super::{bracketed, is_word, take_words};
 use crate::limits::MAX_NESTING;
@@ -23,7 +24,7 @@ pub struct Recognition {
     pub definitions: Vec<(Ident, Expr)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum RowsPerMatch {
     One,
     AllShowingEmpty,
@@ -32,7 +33,7 @@ pub enum RowsPerMatch {
 }
 
 /// Where to look for the next match. `V` names a variable.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub enum Skip<V> {
     PastLastRow,
     ToNextRow,

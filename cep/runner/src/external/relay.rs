@@ -265,9 +265,10 @@ impl<'a> Relay<'a> {
 async fn saved_checkpoint(runner: &Runner, assigned: &AssignedRule) -> anyhow::Result<Option<Checkpoint>> {
     let mut backoff = Backoff::new("starting rules");
     let saved = loop {
-        match runner.checkpoints.load(&assigned.rule).await.map_err(|error| format!("{error:#}")) {
+        match runner.checkpoints.load(&assigned.rule).await {
             Ok(saved) => break saved,
-            Err(error) => backoff.after(error).await,
+            Err(error) if error.is::<crate::Unreachable>() => return Err(error),
+            Err(error) => backoff.after(format!("{error:#}")).await,
         }
     };
     let checkpoint = saved.map(|saved| Checkpoint::read(&assigned.name, &saved)).transpose()?;

@@ -8,14 +8,11 @@ mod conditions;
 mod keys;
 mod table;
 
-use std::sync::Arc;
-
 use citypro_model::selection::Selection;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 
 pub use self::conditions::to_expr;
 pub use self::keys::MAX_KEYS;
@@ -28,8 +25,7 @@ pub async fn execute(state: &SessionState, plan: &LogicalPlan) -> Result<Sendabl
 
 /// Optimising again would undo the work of this module.
 async fn start(state: &SessionState, optimised: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-    let physical = state.query_planner().create_physical_plan(optimised, state).await?;
-    execute_stream(physical, Arc::new(state.into()))
+    crate::memory::execute(state, optimised).await
 }
 
 pub struct Explained {

@@ -16,6 +16,7 @@ use super::decoding::decode;
 use super::{Fetched, Reading};
 use crate::settings::reveal;
 use crate::sources::{Cell, Connection, Dialect};
+use crate::supervision::caught;
 
 const BUFFERED_ROWS: usize = 1024;
 
@@ -43,7 +44,7 @@ impl Database {
         let database = self.clone();
         // It outlives the query's own runtime, so that it can stop the server's work.
         citypro_sql::server().spawn(async move {
-            if let Err(error) = database.run(tell_columns, statement, &sender).await {
+            if let Err(error) = caught(database.run(tell_columns, statement, &sender)).await {
                 sender.send(Err(error)).await.ok();
             }
         });

@@ -12,8 +12,11 @@ use async_trait::async_trait;
 use chrono::DateTime;
 use citypro_broker::blocking;
 use citypro_model::source;
-use reqwest::header::{ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, RETRY_AFTER};
-use reqwest::{Client, Response, StatusCode, Url};
+use reqwest::header::{
+    CONTENT_LENGTH, ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, RETRY_AFTER,
+    TRANSFER_ENCODING,
+};
+use reqwest::{Client, Response, StatusCode, Url, Version};
 use serde::{Deserialize, Serialize};
 
 use super::web::{read_body, web_client};
@@ -25,6 +28,7 @@ use crate::sweep::Sweep;
 
 const POSITION: &str = "url";
 const MAX_PAGES: usize = 100_000;
+const MAX_REFETCHES: usize = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 pub struct PolledUrl {
@@ -81,7 +85,11 @@ impl PolledUrl {
                 return Ok(());
             }
             let headers = response.headers().clone();
-            let body = read_body(response).await?;
+            let states_its_end = states_its_end(&response);
+            let mut body = read_body(response).await?;
+            if !states_its_end {
+                body = self.confirmed(feed, &url, body).await?;
+            }
             ensure!(
                 pages.insert(blake3::hash(&body)),
                 "two pages are the same, so the server does not follow `paging`"
@@ -96,13 +104,30 @@ impl PolledUrl {
                 page.identify_by_values(feed.contract(), &[], &mut seen);
             }
             sweep.add(page).await?;
-            // A first page that is unchanged says nothing of the others.
+            // A first page that is unchanged says nothing of the others, or of any rest of itself that was cut off.
+            let is_whole = is_first && states_its_end;
             let header =
-                |name| headers.get(name).and_then(|value| value.to_str().ok()).filter(|_| is_first).map(str::to_owned);
+                |name| headers.get(name).and_then(|value| value.to_str().ok()).filter(|_| is_whole).map(str::to_owned);
             validators = Validators { etag: header(ETAG), last_modified: header(LAST_MODIFIED) };
         }
         let closing = Delivery::empty(feed.contract());
         sweep.finish(if validators == known { closing } else { closing.at(POSITION, &validators)? }).await
+    }
+
+    /// For a body that ended only by its connection's closing. One that stops within a line must come alike twice.
+    async fn confirmed(&self, feed: &Feed, url: &Url, mut body: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+        for _ in 0..MAX_REFETCHES {
+            // JSON and the binary formats show by themselves whether they are whole.
+            let is_table = !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) && !body.contains(&0);
+            if !is_table || matches!(body.last(), None | Some(b'\n' | b'\r')) {
+                return Ok(body);
+            }
+            let again = read_body(self.fetch(feed, url, None).await?).await?;
+            if std::mem::replace(&mut body, again) == body {
+                return Ok(body);
+            }
+        }
+        bail!("its replies state no length and stop within a line, each in another place, so they may be cut short")
     }
 
     async fn fetch(&self, feed: &Feed, url: &Url, known: Option<&Validators>) -> anyhow::Result<Response> {
@@ -145,6 +170,11 @@ impl Source for PolledUrl {
     fn rest(&self) -> Duration {
         self.interval.min(Duration::from_secs(60))
     }
+}
+
+fn states_its_end(response: &Response) -> bool {
+    response.version() >= Version::HTTP_2
+        || [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name))
 }
 
 fn read_page(settings: &source::PolledUrl, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {

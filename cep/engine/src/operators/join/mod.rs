@@ -14,6 +14,7 @@ use super::pairs::{LEFT, Pairing, RIGHT};
 use super::{Context, Emit, Eviction, Holding, Operator, Progress, shift};
 use crate::data::{Batch, Cells, Keys, Origins, Row, to_array};
 use crate::limits::CHUNK_ROWS;
+use crate::memory;
 use crate::plan::{Join, JoinKind, Node};
 
 pub struct IntervalJoin {
@@ -65,7 +66,9 @@ impl IntervalJoin {
     fn test(&mut self, probe: &mut Probe, pairs: &[(u32, Handle)], context: &mut Context, emit: Emit) -> Result<()> {
         let (batch, other) = (&probe.batch, 1 - probe.input);
         let partners: Vec<&Row> = pairs.iter().map(|(_, handle)| self.sides[other].row(*handle)).collect();
-        let own = Batch::take_columns(&batch.columns, pairs.iter().map(|(row, _)| *row).collect())?;
+        let rows = Vec::from_iter(pairs.iter().map(|(row, _)| *row));
+        memory::need_copies(&batch.columns, &rows);
+        let own = Batch::take_columns(&batch.columns, rows.into())?;
         let column = |(index, data_type)| to_array(data_type, partners.iter().map(|row| &row.values[index]));
         let theirs = self.pairing.types[other].iter().enumerate().map(column).collect();
         let columns = if probe.input == LEFT { [own, theirs] } else { [theirs, own] }.concat();
