@@ -51,7 +51,11 @@ impl Signer {
     pub fn open<T: DeserializeOwned>(&self, kind: Kind, token: &str) -> Option<T> {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.set_audience(&[kind.audience]);
-        jsonwebtoken::decode::<Claims<T>>(token, &self.decoding, &validation).ok().map(|token| token.claims.content)
+        // The library would go by the system's clock, and sign everyone out when that jumps.
+        validation.validate_exp = false;
+        let Claims { exp, content, .. } =
+            jsonwebtoken::decode::<Claims<T>>(token, &self.decoding, &validation).ok()?.claims;
+        (time::now() / MICROS_PER_SECOND <= exp.saturating_add_unsigned(validation.leeway)).then_some(content)
     }
 }
 
