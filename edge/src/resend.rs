@@ -1,5 +1,6 @@
 //! Acts on the core's acknowledgements: sends again what it lacks, and lets the cache drop what it has stored.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -95,10 +96,9 @@ impl Resender<'_> {
         for gap in missing {
             for sequences in account.own_among(gap) {
                 is_whole = false;
-                let end = sequences.end;
-                if !resends.resent_at.contains_key(&end) {
+                if let Entry::Vacant(resent_at) = resends.resent_at.entry(sequences.end) {
                     resend_rows(feed, self.broker, MissingRows { generation: gap.generation, sequences }).await?;
-                    resends.resent_at.insert(end, Instant::now());
+                    resent_at.insert(Instant::now());
                 }
             }
         }

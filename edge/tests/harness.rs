@@ -1,6 +1,6 @@
 //! A real edge, with a clock and a disk that the test controls, and a stand-in for the city's side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -118,6 +118,7 @@ pub struct TestCity {
     pub refused_feeds: Mutex<BTreeMap<String, String>>,
     /// For `calls`. Without one, all that was sent counts as stored.
     pub acknowledgement: Mutex<Option<Acknowledgement>>,
+    pub awaited_feeds: Mutex<BTreeSet<String>>,
     pub questions: watch::Sender<Vec<Question>>,
     pub answers: Mutex<Vec<(Part, Option<RecordBatch>)>>,
 }
@@ -144,7 +145,14 @@ impl CoreLink for TestCity {
         acknowledgements.extend(self.acknowledgement.lock().unwrap().clone().map(|own| ("calls".to_owned(), own)));
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
         let refused_feeds = self.refused_feeds.lock().unwrap().clone();
-        Ok(HeartbeatReply { assignment: Some(assignment), refused_feeds, acknowledgements, ..Default::default() })
+        let awaited_feeds = self.awaited_feeds.lock().unwrap().clone();
+        Ok(HeartbeatReply {
+            assignment: Some(assignment),
+            refused_feeds,
+            awaited_feeds,
+            acknowledgements,
+            ..Default::default()
+        })
     }
 
     async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply> {

@@ -167,13 +167,16 @@ async fn by_default_time_follows_the_clock_after_recent_rows_despite_a_straggler
 }
 
 #[tokio::test]
-async fn by_default_a_feed_with_no_rows_yet_follows_the_clock_and_still_takes_old_history() {
+async fn by_default_a_feed_with_no_rows_yet_follows_the_clock_once_a_rule_waits_and_still_takes_old_history() {
     for source in [HTTP, FILES, "source = { type = 'tail', path = 'calls.csv' }"] {
         let site = Site::new("", source).with_clock("2026-03-01T10:00:00Z");
         std::fs::write(site.path("calls.csv"), HEADER).unwrap();
         let site = site.started();
         site.idles().await;
         site.machine.set_clock("2026-03-01T10:01:05Z");
+        site.idles().await;
+        assert_eq!(site.progress().watermark, None);
+        site.city.awaited_feeds.lock().unwrap().insert("calls".into());
         site.reaches_watermark("2026-03-01T10:01:00Z").await;
         let history = format!("{}2,2025-09-01T00:00:00Z,50,\n", lines([1], "10:00:00"));
         if source == HTTP {

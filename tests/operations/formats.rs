@@ -28,7 +28,8 @@ async fn a_later_key_checkpoint_event_file_or_database_is_refused_by_name() {
     assert!(refusal("audit verify --checkpoint copy").contains("checkpoint copy"));
 
     let store = citypro_store::Store::connect_sqlite(&core.join("citypro.sqlite")).await.unwrap();
-    let listing = "INSERT INTO agencies VALUES ('fire'); INSERT INTO feeds VALUES ('calls', 'fire', '', 1, NULL);
+    let listing = "INSERT INTO agencies VALUES ('fire');
+                   INSERT INTO feeds (name, agency, contract, contract_version) VALUES ('calls', 'fire', '', 1);
                    INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows)
                    VALUES ('calls/a.v3.parquet', 'calls', 0, 0, 0, 0, 0, 0, 0, 0)";
     sqlx::raw_sql(listing).execute(store.pool()).await.unwrap();
