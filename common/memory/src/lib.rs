@@ -5,18 +5,34 @@
 //! could make much, and ends in good order if that fails.
 
 mod allocator;
+mod system_heap;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub use crate::allocator::{Metered, charge_to};
+
+const LARGE_QUERY_BYTES: usize = 64 << 20;
 
 pub struct Account {
     held: AtomicUsize,
     limit: AtomicUsize,
     /// Counts what this account and its peers hold together.
     group: Option<Arc<Account>>,
+    /// Only a member of a group can be, and those are queries.
+    is_large: AtomicBool,
+}
+
+/// Dropping it says that a member's work is over, and what it took can go back to the system.
+pub struct Membership(pub Arc<Account>);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        if self.0.is_large.load(Relaxed) {
+            system_heap::end_large_query();
+        }
+    }
 }
 
 /// Why a [`claim`] failed.
@@ -39,7 +55,12 @@ impl Account {
     }
 
     fn with_group(group: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { held: AtomicUsize::new(0), limit: AtomicUsize::new(usize::MAX), group })
+        Arc::new(Self {
+            held: AtomicUsize::new(0),
+            limit: AtomicUsize::new(usize::MAX),
+            group,
+            is_large: AtomicBool::new(false),
+        })
     }
 
     /// Lets it hold this much more than it does now.
@@ -74,6 +95,9 @@ impl Account {
     fn claim(&self, bytes: usize) -> Result<(), Shortage> {
         let limit = self.limit.load(Relaxed);
         let after = |account: &Self| account.held.load(Relaxed).saturating_add(bytes);
+        if self.group.is_some() && after(self) > LARGE_QUERY_BYTES && !self.is_large.swap(true, Relaxed) {
+            system_heap::begin_large_query();
+        }
         // A small member is never failed for the sake of large ones.
         let crowds = |group: &Self| after(self) > limit / 8 && after(group) > limit.saturating_add(limit / 2);
         if after(self) > limit {

@@ -9,7 +9,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
-use citypro_memory::{Account, charge_to};
+use citypro_memory::{Account, Membership, charge_to};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -41,6 +41,7 @@ impl Turns {
         std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES).spawn(move || {
             // Declared first, so that it is dropped after the runtime, which waits for its threads.
             let _turn = turn;
+            let _membership = Membership(account.clone());
             give_way();
             let of_workers = account.clone();
             let runtime = Builder::new_multi_thread()
