@@ -80,6 +80,8 @@ test("an edit that would empty a rule's windows asks first", async (context) => 
   await page.getByRole("button", { name: "Save and reset" }).click();
   await page.waitForURL("**/rules");
   assert.equal((await withheld.call("GET", "rules/busy")).sql, counting(2));
+  // Before its server goes, or it would log the lost connection.
+  await page.close();
 });
 
 test("a late call raises an alert that says so, and a rule's card says what it waits for", async (context) => {
@@ -104,6 +106,7 @@ test("a late call raises an alert that says so, and a rule's card says what it w
   const rules = await work(context, browser, `${still.url}/rules`);
   await rules.getByText("for newer rows of calls from the fire edge").waitFor();
   await inspect(rules, "rule-waiting");
+  await rules.close();
 });
 
 test("a zone is drawn on the map, and a list is uploaded, for SQL to read", async (context) => {
