@@ -87,7 +87,16 @@ async fn pass_the_night(size: Size) {
 
     let expected = replayed(&city, &sent, &rules, "--table watched=watched.csv");
     checkpointed_past(&api, last_result).await;
-    settles_at((Vec::<String>::new(), Vec::<String>::new()), async || differences(&api, &expected).await).await;
+    // Corrections yield to all other work, so a busy machine may take long over them. They must never stand still.
+    let mut left = differences(&api, &expected).await;
+    while !(left.0.is_empty() && left.1.is_empty()) {
+        let (before, waited_for) = (left.clone(), format!("a correction of {left:?}"));
+        eventually(&waited_for, async || {
+            left = differences(&api, &expected).await;
+            left != before
+        })
+        .await;
+    }
     let alerts = alerts_of_forms(&api).await;
     let late = alerts.iter().filter(|alert| alert["late"] == true).count();
     let forms = BTreeSet::from_iter(alerts.iter().map(|alert| alert["rule"].as_str()));
