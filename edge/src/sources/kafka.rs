@@ -18,7 +18,7 @@ use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::message::OwnedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use reqwest::{StatusCode, Url};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::Source;
 use super::web::{read_body, web_client};
@@ -29,6 +29,7 @@ use crate::sweep::Sweep;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(200);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 const PART_BYTES: usize = 1 << 20;
 
 /// By partition.
@@ -110,26 +111,25 @@ impl Kafka {
         offsets: &mut Offsets,
         schemas: &mut Schemas,
     ) -> anyhow::Result<Sweep> {
-        let (mut sweep, mut silence) = (Sweep::new(feed), Duration::ZERO);
+        let mut sweep = Sweep::new(feed);
         while is_behind(offsets, ends) && !sweep.has_enough() {
-            let (mut messages, mut bytes) = (Vec::new(), 0);
+            let mut heard_at = Instant::now();
+            let (mut messages, mut bytes, mut look_at) = (Vec::new(), 0, Instant::now() + BETWEEN_LOOKS);
             while bytes < PART_BYTES && is_behind(offsets, ends) {
-                let Ok(message) = timeout(POLL, receive(consumer)).await else {
-                    // Transaction markers take offsets and are never handed over, but the consumer's position passes them.
-                    for entry in consumer.position()?.elements() {
-                        let offset = offsets.entry(entry.partition()).or_default();
-                        *offset = entry.offset().to_raw().unwrap_or(0).max(*offset);
-                    }
-                    silence += POLL;
-                    ensure!(silence < 6 * REQUEST_TIMEOUT, "its messages have stopped coming");
-                    break;
-                };
-                let message = message?.detach();
-                offsets.insert(message.partition(), message.offset() + 1);
-                bytes += message.payload().map_or(0, <[u8]>::len) + 256;
-                messages.push(message);
-                silence = Duration::ZERO;
+                if let Ok(message) = timeout_at(look_at, receive(consumer)).await {
+                    let message = message?.detach();
+                    offsets.insert(message.partition(), message.offset() + 1);
+                    bytes += message.payload().map_or(0, <[u8]>::len) + 256;
+                    messages.push(message);
+                    heard_at = Instant::now();
+                }
+                if Instant::now() >= look_at {
+                    pass_markers(consumer, offsets)?;
+                    ensure!(heard_at.elapsed() < 6 * REQUEST_TIMEOUT, "its messages have stopped coming");
+                    look_at = Instant::now() + BETWEEN_LOOKS;
+                }
             }
+            pass_markers(consumer, offsets)?;
             let mut framed = Vec::new();
             for message in messages {
                 framed.push((self.schema_of(&message, schemas).await?, message));
@@ -187,13 +187,37 @@ fn is_behind(offsets: &Offsets, ends: &Offsets) -> bool {
     ends.iter().any(|(partition, end)| offsets.get(partition) < Some(end))
 }
 
+/// Transaction markers and aborted messages are never handed over, but the consumer's position passes their offsets.
+fn pass_markers(consumer: &StreamConsumer<Quiet>, offsets: &mut Offsets) -> anyhow::Result<()> {
+    for entry in consumer.position()?.elements() {
+        let offset = offsets.entry(entry.partition()).or_default();
+        *offset = entry.offset().to_raw().unwrap_or(0).max(*offset);
+    }
+    Ok(())
+}
+
 /// Each partition's first offset, and the one after its last.
 fn extents(consumer: &StreamConsumer<Quiet>, topic: &str) -> anyhow::Result<BTreeMap<i32, (i64, i64)>> {
     let metadata = consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
     let partitions: Vec<_> =
         metadata.topics().iter().flat_map(|topic| topic.partitions()).map(|partition| partition.id()).collect();
     ensure!(!partitions.is_empty(), "there is no such topic, or the edge may not read it");
-    partitions.into_iter().map(|id| Ok((id, consumer.fetch_watermarks(topic, id, REQUEST_TIMEOUT)?))).collect()
+    // One request for all partitions, since each request waits behind a fetch.
+    let offsets_at = |end: Offset| {
+        let mut asked = TopicPartitionList::new();
+        partitions.iter().try_for_each(|id| asked.add_partition_offset(topic, *id, end))?;
+        let found = consumer.offsets_for_times(asked, REQUEST_TIMEOUT)?;
+        let offsets = found.elements().into_iter().map(|entry| {
+            entry.error()?;
+            let Offset::Offset(offset) = entry.offset() else {
+                bail!("partition {} has no offsets", entry.partition())
+            };
+            Ok((entry.partition(), offset))
+        });
+        offsets.collect::<anyhow::Result<Offsets>>()
+    };
+    let (firsts, ends) = (offsets_at(Offset::Beginning)?, offsets_at(Offset::End)?);
+    Ok(firsts.into_iter().zip(ends.into_values()).map(|((id, first), end)| (id, (first, end))).collect())
 }
 
 fn read(message: &OwnedMessage, schema: Option<&Result<AvroDatums, String>>, feed: &Feed) -> Delivery {

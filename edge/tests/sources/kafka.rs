@@ -1,13 +1,13 @@
 //! The agency's own topic, on Apache Kafka.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::routing::get;
 use citypro_testing::{setting, settles_at, unique_name};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use serde_json::{Value, json};
 
 use super::{AVRO_SCHEMA, Provider, avro_row, keeps_every_row_once, row, serve};
@@ -66,6 +66,52 @@ async fn a_backlog_across_partitions_arrives_in_order_of_time() {
     let site = site.started();
     site.city.gets_ids(0..60).await;
     assert_eq!(site.progress().tally.late, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_transaction_on_a_quiet_partition_stalls_no_other() {
+    let (topic, site) = Topic::with_site(2, "").await;
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", setting("CITYPRO_TEST_KAFKA")).set("transactional.id", &topic.name);
+    let transactional = Topic { name: topic.name.clone(), producer: config.create().unwrap() };
+    let patience = Duration::from_secs(60);
+    transactional.producer.init_transactions(patience).unwrap();
+    let site = site.started();
+    let ids = || Vec::from_iter(site.city.column("id").into_iter().filter(|id| id != 0));
+
+    let busy = tokio::spawn(async move {
+        loop {
+            topic.send(0, row(0, "80").to_string().as_bytes()).await;
+        }
+    });
+    for (id, commits, expected) in [(1, true, &[1][..]), (2, false, &[1]), (3, true, &[1, 3])] {
+        transactional.producer.begin_transaction().unwrap();
+        transactional.send(1, row(id, "80").to_string().as_bytes()).await;
+        match commits {
+            true => transactional.producer.commit_transaction(patience).unwrap(),
+            false => transactional.producer.abort_transaction(patience).unwrap(),
+        }
+        settles_at(expected, async || ids()).await;
+        let so_far = site.progress().tally.accepted;
+        citypro_testing::eventually("the busy partition goes on", async || site.progress().tally.accepted > so_far)
+            .await;
+    }
+    busy.abort();
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn delay_does_not_grow_with_the_number_of_partitions() {
+    let (topic, site) = Topic::with_site(48, "").await;
+    let (site, mut quickest) = (site.started(), Duration::MAX);
+    for id in 0..6 {
+        let sent = Instant::now();
+        topic.send(id as i32, row(id, "80").to_string().as_bytes()).await;
+        site.city.gets_ids(0..=id).await;
+        quickest = quickest.min(sent.elapsed());
+    }
+    assert!(quickest < Duration::from_millis(2500), "{quickest:?}");
 }
 
 #[tokio::test]
