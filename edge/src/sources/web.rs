@@ -42,6 +42,17 @@ pub fn web_client(url: &Url) -> anyhow::Result<Client> {
     Ok(client_builder(url).build()?)
 }
 
+/// Old guides to OpenSSL make such certificates, and rustls says only `UnsupportedCertVersion`.
+pub fn with_certificate_remedy(error: anyhow::Error) -> anyhow::Error {
+    if !format!("{error:#}").contains("UnsupportedCertVersion") {
+        return error;
+    }
+    anyhow::anyhow!(
+        "the server's certificate is of X.509 version 1, which cannot be used; have it issued again as version 3, \
+         as `openssl req -x509 -addext subjectAltName=DNS:HOST` does"
+    )
+}
+
 pub fn is_local(url: &Url) -> bool {
     url.host_str().is_some_and(citypro_model::host::is_loopback)
 }

@@ -4,6 +4,7 @@ mod databases;
 mod files;
 mod kafka;
 mod mqtt;
+mod portals;
 mod postgres_changes;
 mod sockets;
 mod sql_server;

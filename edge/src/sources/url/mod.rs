@@ -1,11 +1,12 @@
 //! A URL that is polled. Each poll is a whole list, so a row that was in an earlier one is a repeat.
 
 mod paging;
+mod portal;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
@@ -19,7 +20,9 @@ use reqwest::header::{
 use reqwest::{Client, Response, StatusCode, Url, Version};
 use serde::{Deserialize, Serialize};
 
-use super::web::{read_body, web_client};
+use self::paging::{Next, Page, Pager};
+use self::portal::Listing;
+use super::web::{read_body, web_client, with_certificate_remedy};
 use super::{Source, poll_interval};
 use crate::delivery::Delivery;
 use crate::feed::{Feed, Problem};
@@ -30,6 +33,9 @@ const POSITION: &str = "url";
 const MAX_PAGES: usize = 100_000;
 const MAX_REFETCHES: usize = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// A trial reads pages for this long, since trouble with paging often shows only at the end. It reads two at least.
+const TRIAL_PAGING: Duration = Duration::from_secs(5);
+const CUT_SHORT: &str = "Its server gives only a part of the list. Ask for fewer rows in `url`, or state `paging`.";
 
 pub struct PolledUrl {
     settings: source::PolledUrl,
@@ -40,6 +46,10 @@ pub struct PolledUrl {
     interval: Duration,
     client: Client,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server answered {0}")]
+struct Refused(StatusCode);
 
 /// What lets the server answer that nothing has changed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -68,50 +78,76 @@ impl PolledUrl {
         })
     }
 
-    async fn poll(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+    /// Gives whether the list was whole. The rows of one that was cut short are delivered all the same.
+    async fn poll(&self, feed: &Arc<Feed>) -> anyhow::Result<bool> {
         let known: Validators = feed.position(POSITION).await?.unwrap_or_default();
         let (mut sweep, mut seen, mut pages) = (Sweep::new(feed), HashMap::new(), HashSet::new());
-        let (mut next, mut validators) = (Some(paging::first(self.settings.paging.as_ref(), &self.url)), known.clone());
-        // A trial reads a second page, to show that the paging works.
-        while let Some(url) = next.filter(|_| pages.len() < 2 || !sweep.has_enough()) {
+        let mut pager = Pager::new(self.settings.paging.as_ref());
+        let (mut next, mut validators) = (Next::Page(pager.first(&self.url)), Validators::default());
+        let (began, mut requests) = (Instant::now(), 0);
+        while let Next::Page(url) | Next::Restart(url) = &next {
+            if pages.len() >= 2 && sweep.has_enough() && began.elapsed() > TRIAL_PAGING {
+                break;
+            }
             ensure!(
                 url.origin() == self.url.origin(),
                 "the next page is on another server, {}",
                 url.origin().ascii_serialization()
             );
-            let is_first = pages.is_empty();
-            let response = self.fetch(feed, &url, is_first.then_some(&known)).await?;
-            if response.status() == StatusCode::NOT_MODIFIED {
-                return Ok(());
-            }
+            requests += 1;
+            ensure!(requests <= MAX_PAGES, "there are over {MAX_PAGES} pages");
+            let response = match self.fetch(feed, url, (requests == 1).then_some(&known)).await {
+                Ok(response) if response.status() == StatusCode::NOT_MODIFIED => return Ok(true),
+                Ok(response) => response,
+                Err(error) => {
+                    let ending = error.downcast_ref().and_then(|Refused(status)| pager.after_refusal(*status));
+                    next = ending.ok_or(error)?;
+                    break;
+                }
+            };
             let headers = response.headers().clone();
             let states_its_end = states_its_end(&response);
             let mut body = read_body(response).await?;
             if !states_its_end {
-                body = self.confirmed(feed, &url, body).await?;
+                body = self.confirmed(feed, url, body).await?;
+            }
+            let rows_path = self.settings.rows.clone().filter(|_| !pager.is_exporting());
+            let (reading, input, url) = (feed.clone(), self.name.clone(), url.clone());
+            let (mut rows, listing, url, headers, body) = blocking(move || {
+                let listing = Listing::of(&url, &headers, &body)?;
+                let rows = read_page(rows_path.as_deref().or(listing.rows), &reading, &input, &body)?;
+                anyhow::Ok((rows, listing, url, headers, body))
+            })
+            .await?;
+            next = pager.next(&Page {
+                url: &url,
+                headers: &headers,
+                body: &body,
+                listing: &listing,
+                rows: rows.received(),
+            })?;
+            if matches!(next, Next::Restart(_)) {
+                continue;
             }
             ensure!(
                 pages.insert(blake3::hash(&body)),
                 "two pages are the same, so the server does not follow `paging`"
             );
-            ensure!(pages.len() <= MAX_PAGES, "there are over {MAX_PAGES} pages");
-
-            let (settings, reading, input) = (self.settings.clone(), feed.clone(), self.name.clone());
-            let (mut page, body) =
-                blocking(move || read_page(&settings, &reading, &input, &body).map(|page| (page, body))).await?;
-            next = paging::next(self.settings.paging.as_ref(), &url, &headers, &body, page.received())?;
             if feed.contract().key.is_empty() {
-                page.identify_by_values(feed.contract(), &[], &mut seen);
+                rows.identify_by_values(feed.contract(), &[], &mut seen);
             }
-            sweep.add(page).await?;
+            sweep.add(rows).await?;
             // A first page that is unchanged says nothing of the others, or of any rest of itself that was cut off.
-            let is_whole = is_first && states_its_end;
-            let header =
-                |name| headers.get(name).and_then(|value| value.to_str().ok()).filter(|_| is_whole).map(str::to_owned);
-            validators = Validators { etag: header(ETAG), last_modified: header(LAST_MODIFIED) };
+            if requests == 1 && states_its_end && matches!(next, Next::End) {
+                let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
+                validators = Validators { etag: header(ETAG), last_modified: header(LAST_MODIFIED) };
+            }
         }
+        let is_whole = !matches!(next, Next::CutShort);
+        ensure!(is_whole || !feed.is_trial(), CUT_SHORT);
         let closing = Delivery::empty(feed.contract());
-        sweep.finish(if validators == known { closing } else { closing.at(POSITION, &validators)? }).await
+        sweep.finish(if validators == known { closing } else { closing.at(POSITION, &validators)? }).await?;
+        Ok(is_whole)
     }
 
     /// For a body that ended only by its connection's closing. One that stops within a line must come alike twice.
@@ -139,13 +175,13 @@ impl PolledUrl {
             for (name, value) in conditions.filter_map(|(name, value)| Some((name, value.as_ref()?))) {
                 request = request.header(name, value);
             }
-            let response = request.send().await.map_err(reqwest::Error::without_url)?;
+            let response = request.send().await.map_err(|error| with_certificate_remedy(error.without_url().into()))?;
             let status = response.status();
             if status.is_success() || status == StatusCode::NOT_MODIFIED {
                 return Ok(response);
             }
             let Some(wait) = retry_after(response.headers(), feed.now()).filter(|_| !feed.is_trial()) else {
-                bail!("the server answered {status}");
+                bail!(Refused(status));
             };
             feed.set_problem(
                 Problem::SourceFailed,
@@ -161,8 +197,11 @@ impl Source for PolledUrl {
     async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
         loop {
             let started = feed.now();
-            self.poll(feed).await.with_context(|| self.name.clone())?;
-            feed.caught_up(started).await?;
+            if self.poll(feed).await.with_context(|| self.name.clone())? {
+                feed.caught_up(started).await?;
+            } else {
+                feed.set_problem(Problem::SourceFailed, Some(CUT_SHORT.into()));
+            }
             tokio::time::sleep(self.interval).await;
         }
     }
@@ -177,9 +216,9 @@ fn states_its_end(response: &Response) -> bool {
         || [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name))
 }
 
-fn read_page(settings: &source::PolledUrl, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {
+fn read_page(path: Option<&str>, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {
     let read = |rows: &[u8]| Delivery::read(feed.contract(), input, rows, feed.previous_time());
-    match &settings.rows {
+    match path {
         Some(path) => {
             let rows = paging::json_at(body, path)?.with_context(|| format!("the reply has nothing at `{path}`"))?;
             read(rows.get().as_bytes())
