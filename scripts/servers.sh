@@ -16,6 +16,19 @@ need_postgres() {
     has python3 || need_packages python3
 }
 
+# conda-forge lacks it, and Debian's package would start it as a service, so that is only unpacked.
+need_pgbouncer() {
+    local folder=$PROGRAMS-pooler
+    [ ! -e "$folder/.complete" ] || return 0
+    need_packages libc-ares2 libevent-2.1-7
+    say "Unpacking into $folder: pgbouncer"
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq pgbouncer >&2 && dpkg-deb --extract pgbouncer_*.deb .) ||
+        fail "apt-get cannot download pgbouncer; run apt-get update"
+    touch "$folder/.complete"
+}
+
 need_clients() {
     need_conda "$PROGRAMS-clients" python=3.12 psycopg psycopg2 pandas sqlalchemy python-duckdb
     export CITYPRO_TEST_PYTHON=$PROGRAMS-clients/bin/python
@@ -23,6 +36,7 @@ need_clients() {
 
 need_servers() {
     need_postgres
+    need_pgbouncer
     if ! has mariadbd; then
         # Ubuntu 22.04 has them only under their version.
         if grep -qs 'jammy' /etc/os-release; then
@@ -81,6 +95,35 @@ start_postgres() {
         -c unix_socket_directories= -c wal_level=logical -c max_replication_slots=40 -c max_connections=300 -c fsync=off
     wait_for postgres "$bin/pg_isready" --host 127.0.0.1 --port "$port"
     export CITYPRO_TEST_POSTGRES=postgres://citypro@127.0.0.1:$port/postgres CITYPRO_TEST_PSQL=$bin/psql
+    export CITYPRO_TEST_POSTGRES_LOG=$SERVERS/postgres.log
+}
+
+# start_pooler NAME PORT SETTING...
+start_pooler() {
+    local name=$1 port=$2 postgres=${CITYPRO_TEST_POSTGRES##*:} unprivileged=(env)
+    shift 2
+    [ "$(id -u)" != 0 ] || unprivileged=(setpriv --reuid nobody --regid nogroup --clear-groups)
+    printf '%s\n' '[databases]' "* = host=127.0.0.1 port=${postgres%/*} user=citypro" '[pgbouncer]' 'listen_addr = 127.0.0.1' \
+        "listen_port = $port" 'unix_socket_dir =' 'auth_type = any' 'pool_mode = transaction' 'default_pool_size = 2' \
+        "$@" >"$SERVERS/$name.ini"
+    chmod a+r "$SERVERS/$name.ini"
+    start_server "$name" "$port" "${unprivileged[@]}" "$PROGRAMS-pooler/usr/sbin/pgbouncer" "$name.ini"
+}
+
+# Two, in front of PostgreSQL. The second has a certificate of X.509 version 1.
+start_pgbouncer() {
+    local port old=$SERVERS/version-1
+    port=$(free_port)
+    start_pooler pgbouncer "$port"
+    export CITYPRO_TEST_PGBOUNCER=postgres://citypro@127.0.0.1:$port
+    openssl req -new -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout "$old.key" -out "$old.csr" 2>/dev/null
+    # OpenSSL 3.2 and later must be asked for that version.
+    openssl req -x509v1 -config /dev/null -in "$old.csr" -key "$old.key" -out "$old.pem" 2>/dev/null ||
+        openssl x509 -req -in "$old.csr" -signkey "$old.key" -out "$old.pem" 2>/dev/null
+    chmod a+r "$old.key" "$old.pem"
+    port=$(free_port)
+    start_pooler old-pgbouncer "$port" 'client_tls_sslmode = require' "client_tls_key_file = $old.key" "client_tls_cert_file = $old.pem"
+    export CITYPRO_TEST_OLD_CERTIFICATE=postgres://citypro@127.0.0.1:$port/postgres
 }
 
 start_mariadb() {
@@ -148,6 +191,7 @@ start_servers() {
     SERVERS=$(mktemp -d)
     trap stop_servers EXIT
     start_postgres
+    start_pgbouncer
     start_mariadb
     start_mosquitto
     start_mailpit

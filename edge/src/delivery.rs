@@ -44,6 +44,8 @@ pub struct Tag {
     pub load: u64,
     /// The row is gone from the source, and only its key is known.
     pub is_deleted: bool,
+    /// When the source made this change, by the edge's clock. The row then counts as received at that time.
+    pub committed_at: Option<i64>,
 }
 
 /// What became of a delivery that was saved.
@@ -96,7 +98,7 @@ impl Delivery {
 
     pub fn from_chunk(contract: &Contract, input: &str, chunk: Chunk) -> Self {
         let input: Arc<str> = input.into();
-        let tag = |line| Tag { input: input.clone(), line, id: None, load: 0, is_deleted: false };
+        let tag = |line| Tag { input: input.clone(), line, id: None, load: 0, is_deleted: false, committed_at: None };
         Self {
             rows: chunk.rows,
             columns: chunk.columns,

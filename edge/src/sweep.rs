@@ -182,6 +182,7 @@ fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery
                 id,
                 load: loads.value(row),
                 is_deleted: deleted.as_boolean().value(row),
+                committed_at: None,
             });
         }
     }

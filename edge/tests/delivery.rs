@@ -120,6 +120,20 @@ async fn a_key_is_remembered_for_its_horizon_and_no_longer() {
 }
 
 #[tokio::test]
+async fn a_row_is_revised_however_old_its_key_until_its_retention_has_passed() {
+    let site = Site::new("key = ['id']\non_repeat = 'update'\nkey_horizon = '30m'\nretention = '2h'", HTTP).started();
+    for (clock, speed) in [("12:00:00", 50), ("13:00:00", 60), ("16:00:00", 70)] {
+        site.machine.set_clock(clock);
+        site.idles().await;
+        site.post(&format!("1,2025-03-01T10:00:00Z,{speed},\n")).await;
+    }
+    settles_at([Insert, Update, Insert], async || {
+        Vec::from_iter(site.city.received("calls").rows.iter().map(|(_, mark)| mark.change))
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn rules_see_the_first_version_of_a_row_and_rules_on_its_changes_see_each_revision() {
     let mut site = Site::new("key = ['id']\non_repeat = 'update'", HTTP)
         .with_rule("first", "SELECT speed AS first FROM calls")

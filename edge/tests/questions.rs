@@ -28,7 +28,7 @@ fn ids() -> Selection {
 }
 
 /// How many rows came, and the last part.
-async fn ask(site: &Site, selection: Selection) -> (usize, Content) {
+pub async fn ask(site: &Site, selection: Selection) -> (usize, Content) {
     let (id, asker) = (
         citypro_testing::unique_name(),
         Asker { user: "x".into(), roles: [].into(), purpose: "y".into(), emergency: false },

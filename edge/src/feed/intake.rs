@@ -62,6 +62,8 @@ pub struct Intake {
     pub is_withheld: bool,
     /// The edge fetches its rows, where other sources are pushed to.
     pub is_fetched: bool,
+    /// Its changes bear the times of their commits, so their clock must not pass any that are still to be read.
+    pub is_timed_by_commits: bool,
     pub clock: Arc<Clock>,
     /// In monotonic time.
     pub opened_at: i64,
@@ -108,11 +110,12 @@ impl Intake {
                 versions_seen,
             };
             let watermark = if delivery.is_last { i64::MAX } else { judgement.watermark };
+            let read_to = judgement.marks.last().map_or(i64::MIN, |mark| mark.received_at);
             let envelope = Envelope {
                 rows: judgement.rows,
                 marks: judgement.marks,
                 retraction: delivery.retracts.map(|load| Retraction { load }),
-                ..intake.envelope(&books.account, watermark, reading, &note)?
+                ..intake.envelope(&books.account, watermark, read_to, reading, &note)?
             };
             let record = envelope.encode()?;
             if let Err(full) = intake.check_room(record.len() as u64) {
@@ -191,7 +194,7 @@ impl Intake {
                 intake.contract.on_repeat == OnRepeat::Update && as_of >= clock.saturating_add(LEAST_CLOCK_MOVE);
             let has_moved = reached.saturating_sub(*watermark) >= LEAST_CLOCK_MOVE || has_revisions_to_time;
             if reading.is_trusted && has_moved && intake.check_room(0).is_ok() {
-                intake.mark_time(books, reached)
+                intake.mark_time(books, reached, as_of)
             } else {
                 Ok(())
             }
@@ -241,7 +244,7 @@ impl Intake {
         if books.account.applied > 0 && self.check_room(0).is_ok() {
             // If the last rows were lost, this record's sequence number is what shows it.
             let watermark = books.account.watermark;
-            self.mark_time(books, watermark)?;
+            self.mark_time(books, watermark, i64::MIN)?;
         }
         Ok(())
     }
@@ -249,7 +252,7 @@ impl Intake {
     /// Forgets old keys, and removes what the core has stored and lies before `needed_from`.
     pub fn tidy(&mut self, needed_from: u64) -> anyhow::Result<()> {
         self.with_books(|intake, Books { ledger, account }| {
-            ledger.sweep_keys(intake.trusted_time(account).saturating_sub(intake.contract.key_horizon().micros()))?;
+            ledger.sweep_keys(&intake.contract, intake.trusted_time(account))?;
             ledger.sync()?;
             let free = intake.clock.machine().free_bytes(&intake.folder);
             // Short of room, the broker's word must do. Holding senders back would stop their alerts too.
@@ -290,18 +293,27 @@ impl Intake {
         if reading.is_trusted { reading.now } else { account.clock }
     }
 
-    fn envelope(&self, account: &Account, watermark: i64, reading: Reading, note: &Note) -> anyhow::Result<Envelope> {
+    /// `read_to` is the time up to which the source's changes have all been taken.
+    fn envelope(
+        &self,
+        account: &Account,
+        watermark: i64,
+        read_to: i64,
+        reading: Reading,
+        note: &Note,
+    ) -> anyhow::Result<Envelope> {
         let clock = match watermark {
             i64::MAX => i64::MAX,
-            _ if reading.is_trusted => reading.now,
-            _ => account.clock,
+            _ if !reading.is_trusted => account.clock,
+            _ if self.is_timed_by_commits => read_to.max(account.clock).min(reading.now),
+            _ => reading.now,
         };
         let (edge, generation, first_sequence) = (self.edge.clone(), account.generation, account.next_sequence);
         let note = Some(RawJson(serde_json::value::to_raw_value(note)?));
         Ok(Envelope { note, ..Envelope::empty(Stamp { edge, generation, first_sequence, watermark, clock }) })
     }
 
-    fn mark_time(&self, books: &mut Books, watermark: i64) -> anyhow::Result<()> {
+    fn mark_time(&self, books: &mut Books, watermark: i64, read_to: i64) -> anyhow::Result<()> {
         let note = Note {
             tally: books.account.tally,
             is_withheld: self.is_withheld,
@@ -310,7 +322,7 @@ impl Intake {
             versions_seen: Vec::new(),
         };
         let reading = self.read_clock(&mut books.account);
-        let envelope = self.envelope(&books.account, watermark, reading, &note)?;
+        let envelope = self.envelope(&books.account, watermark, read_to, reading, &note)?;
         let offset = self.log.append(&envelope.encode()?)?;
         books.enter(books.ledger.begin()?, offset, &envelope, &note)
     }
@@ -395,6 +407,7 @@ impl Books {
         if stamp.clock != i64::MAX {
             account.clock = stamp.clock;
         }
+        account.last_marked = envelope.marks.last().map(|mark| mark.received_at).or(account.last_marked);
         account.note_generation(stamp.generation, stamp.first_sequence);
         if note.is_withheld {
             account.has_withheld_rows = true;

@@ -61,6 +61,8 @@ impl Judge<'_> {
         let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
             (vec![], vec![], vec![], vec![], vec![]);
         let mut versions_seen = Vec::new();
+        // Versions are ordered by their marks, and rules have been promised none before the account's clock.
+        let mut marked = self.account.clock.max(self.account.last_marked.unwrap_or(i64::MIN));
 
         for (row, time) in event_times(&shaped.rows, self.contract).iter().enumerate() {
             let tag = &delivery.tags[shaped.kept[row]];
@@ -112,7 +114,8 @@ impl Judge<'_> {
             accepted.push(row);
             times.push(time);
             ids.push(tag.id);
-            marks.push(Mark { timeliness, change, received_at: self.now, load: tag.load });
+            marked = tag.committed_at.map_or(self.now, |time| time.max(marked).min(self.now));
+            marks.push(Mark { timeliness, change, received_at: marked, load: tag.load });
         }
 
         tally.refused = tally.received - tally.accepted - tally.repeated;
@@ -148,8 +151,7 @@ impl Judge<'_> {
     }
 
     fn still_counts(&self, known: &KnownKey) -> bool {
-        self.now.saturating_sub(known.received_at) <= self.contract.key_horizon().micros()
-            && !self.account.has_voided(known)
+        !known.has_expired(self.contract, self.now) && !self.account.has_voided(known)
     }
 
     /// Nothing for a repeat.
@@ -176,7 +178,7 @@ pub fn version_seen(received_at: i64, sequence: u64, load: u64) -> KnownKey {
     KnownKey { received_at, values: NO_DIGEST, sequence, time: 0, load }
 }
 
-fn keeps_revisions(contract: &Contract) -> bool {
+pub fn keeps_revisions(contract: &Contract) -> bool {
     contract.on_repeat == OnRepeat::Update && !contract.key.is_empty()
 }
 

@@ -9,6 +9,8 @@ use std::ops::{Bound, Range};
 use std::path::Path;
 
 use citypro_broker::cipher::Cipher;
+use citypro_formats::NO_DIGEST;
+use citypro_model::Contract;
 use citypro_model::link::{MissingRows, SentUntil};
 use citypro_model::ranges;
 use citypro_model::tally::Tally;
@@ -16,6 +18,7 @@ use citypro_model::time::MICROS_PER_SECOND;
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
+use super::judge::keeps_revisions;
 use super::missing_fields::MissingFields;
 use super::timing::Timing;
 use crate::database;
@@ -42,6 +45,9 @@ pub struct Account {
     pub clock: i64,
     pub tally: Tally,
     pub last_received: Option<i64>,
+    /// The time in the last accepted row's mark.
+    #[serde(default)]
+    pub last_marked: Option<i64>,
     /// The event time of the last accepted row.
     pub previous_time: Option<i64>,
     /// The first cache offset that the broker has not acknowledged.
@@ -86,6 +92,7 @@ impl Account {
             clock: i64::MIN,
             tally: Tally::default(),
             last_received: None,
+            last_marked: None,
             previous_time: None,
             sent_offset: 0,
             sent_sequence: Some(0),
@@ -150,18 +157,27 @@ pub struct KnownKey {
     pub load: u64,
 }
 
+impl From<KeyFields> for KnownKey {
+    fn from((received_at, values, sequence, time, load): KeyFields) -> Self {
+        Self { received_at, values, sequence, time, load }
+    }
+}
+
+impl KnownKey {
+    /// A row that may yet be revised or deleted keeps its key for as long as the city keeps the row.
+    pub fn has_expired(&self, contract: &Contract, now: i64) -> bool {
+        let age = now.saturating_sub(self.received_at);
+        let is_standing = keeps_revisions(contract) && ![0, NO_DIGEST].contains(&self.values);
+        age > contract.key_horizon().micros()
+            && (!is_standing || contract.retention.is_some_and(|retention| age > retention.micros()))
+    }
+}
+
 pub struct Keys<'a>(Table<'a, RowId, KeyFields>, Cipher);
 
 impl Keys<'_> {
     pub fn get(&self, key: RowId) -> redb::Result<Option<KnownKey>> {
-        let fields = self.0.get(self.1.blind(key))?.map(|entry| entry.value());
-        Ok(fields.map(|(received_at, values, sequence, time, load)| KnownKey {
-            received_at,
-            values,
-            sequence,
-            time,
-            load,
-        }))
+        Ok(self.0.get(self.1.blind(key))?.map(|entry| entry.value().into()))
     }
 
     pub fn insert(&mut self, key: RowId, known: KnownKey) -> redb::Result<()> {
@@ -218,15 +234,15 @@ impl Ledger {
         Ok(entries.collect::<Result<_, _>>()?)
     }
 
-    /// Looks at the next few keys, and forgets those received before `horizon`.
-    pub fn sweep_keys(&mut self, horizon: i64) -> anyhow::Result<()> {
+    /// Looks at the next few keys, and forgets those that have expired.
+    pub fn sweep_keys(&mut self, contract: &Contract, now: i64) -> anyhow::Result<()> {
         let entry = self.begin()?;
         let mut keys = entry.keys()?;
         let (mut expired, mut last) = (Vec::new(), None);
         for found in keys.0.range((self.swept_to, Bound::Unbounded))?.take(KEYS_PER_SWEEP) {
             let (key, fields) = found?;
             last = Some(key.value());
-            expired.extend(last.filter(|_| fields.value().0 < horizon));
+            expired.extend(last.filter(|_| KnownKey::from(fields.value()).has_expired(contract, now)));
         }
         self.swept_to = last.map_or(Bound::Unbounded, Bound::Excluded);
         if expired.is_empty() {

@@ -81,6 +81,7 @@ pub struct Condition {
 pub enum Problem {
     SourceFailed,
     InputSkipped,
+    CursorWentBack,
     HeldBack,
     NotSent,
 }
@@ -112,6 +113,7 @@ impl Feed {
             cache_bytes: settings.cache_bytes,
             is_withheld: settings.send != Sending::Rows,
             is_fetched: !matches!(settings.source, Source::Http(_) | Source::Tcp(_) | Source::Mqtt(_)),
+            is_timed_by_commits: matches!(settings.source, Source::PostgresChanges(_)),
             clock: clock.clone(),
             opened_at: clock.machine().monotonic(),
             drained_at: None,

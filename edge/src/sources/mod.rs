@@ -24,7 +24,7 @@ use citypro_broker::retry::Backoff;
 use citypro_model::source::Source as Settings;
 use citypro_model::time::Span;
 
-pub use self::database::connection::{Connection, Dialect};
+pub use self::database::connection::{Connection, Dialect, widened};
 pub use self::database::row::{Cell, Row};
 pub use self::files::{file_pattern, finished_files, forget_file};
 pub use self::listener::tls_acceptor;

@@ -130,7 +130,9 @@ impl Source for Mqtt {
             pulse.beat()
         );
         let (host, port) = self.options.broker_address();
-        outcome.map(drop).map_err(|error| anyhow::anyhow!("MQTT at {host}:{port}: {error}"))
+        outcome
+            .map(drop)
+            .map_err(|error| super::web::with_certificate_remedy(anyhow::anyhow!("MQTT at {host}:{port}: {error}")))
     }
 }
 

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use citypro_broker::envelope::Change::{self, Delete, Insert, Update};
-use citypro_edge::try_source;
+use citypro_edge::{DatasetSettings, try_source};
+use citypro_model::selection::{self, Aggregate, Comparison, Condition, Function, Selection};
 use citypro_testing::{new_postgres, setting, settles_at, unique_name};
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tempfile::TempDir;
 
 use super::{Provider, keeps_every_row_once};
-use crate::harness::Site;
+use crate::harness::{HTTP, Site};
+use crate::questions::ask;
 
 pub struct Database {
     pub url: String,
@@ -19,7 +21,7 @@ pub struct Database {
 }
 
 impl Database {
-    async fn connect(url: &str) -> Self {
+    pub async fn connect(url: &str) -> Self {
         sqlx::any::install_default_drivers();
         Self { url: url.into(), connection: AnyConnection::connect(url).await.unwrap(), _folder: None }
     }
@@ -31,7 +33,7 @@ impl Database {
         self
     }
 
-    async fn sqlite() -> Self {
+    pub async fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let database = Self::connect(&format!("sqlite://{}/agency.db?mode=rwc", folder.path().display())).await;
         Self { _folder: Some(folder), ..database }.with_table("TEXT").await
@@ -41,7 +43,7 @@ impl Database {
         Self::connect(&new_postgres().await).await.with_table("TIMESTAMPTZ").await
     }
 
-    async fn mariadb() -> Self {
+    pub async fn mariadb() -> Self {
         let (server, name) = (setting("CITYPRO_TEST_MYSQL"), unique_name());
         Self::connect(&server).await.run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4")).await;
         Self::connect(&format!("{server}/{name}")).await.with_table("DATETIME(6)").await
@@ -63,7 +65,7 @@ impl Database {
         self.run(&format!("INSERT INTO calls (id, at, speed, changed) VALUES ({id}, '2025-03-01 10:00:00', '50', '2025-03-01 {changed}')")).await;
     }
 
-    fn polled(&self, contract: &str, settings: &str) -> Site {
+    pub fn polled(&self, contract: &str, settings: &str) -> Site {
         let table = if settings.contains("query") { "" } else { "table = 'calls'," };
         Site::new(
             contract,
@@ -82,6 +84,21 @@ impl Provider for Database {
                 .await;
         }
     }
+}
+
+/// An edge that offers `query` as the dataset `calls`.
+pub fn with_dataset(contract: &str, url: &str, query: &str) -> Site {
+    let mut site = Site::new(contract, HTTP);
+    let feed = &site.settings.feeds[0];
+    site.settings.datasets = vec![DatasetSettings {
+        contract: feed.contract.clone(),
+        description: String::new(),
+        source: serde_json::from_value(json!({ "type": "database", "url": url, "query": query })).unwrap(),
+        policy: Default::default(),
+        folder: feed.folder.clone(),
+        keys: Default::default(),
+    }];
+    site
 }
 
 pub fn versions(site: &Site) -> Vec<(Value, Value, Change)> {
@@ -205,6 +222,60 @@ async fn a_mysql_timestamp_is_an_instant_in_any_zone_and_a_bit_is_a_number() {
     assert_eq!(crate::harness::at(time.as_str().unwrap()), crate::harness::at("10:00:00"));
     database.run("UPDATE units SET gone = 1, at = '2025-03-01 12:30:00'").await;
     settles_at([Insert, Delete], async || Vec::from_iter(versions(&site).into_iter().map(|(.., change)| change))).await;
+}
+
+const UNITS: &str = "CREATE TABLE units (id INT, at DATETIME, arrived DATETIME, cleared TIMESTAMP NULL, lon FLOAT);
+    SET sql_mode = '', time_zone = '+00:00'; INSERT INTO units VALUES
+    (1, '2025-03-01 10:00:00', '0000-00-00', '0000-00-00', -122.41942),
+    (2, '2025-03-01 10:00:00', '2025-03-01 10:05:00', '2025-03-01 10:05:00', NULL)";
+const UNIT_FIELDS: &str = "fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' },
+    { name = 'arrived', type = 'timestamp' }, { name = 'cleared', type = 'timestamp' }, { name = 'lon', type = 'float' }]";
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_mysql_zero_date_is_null_and_a_float_keeps_its_digits() {
+    let mut database = Database::mariadb().await;
+    database.run(UNITS).await;
+    for cursor in ["id = 'id'", "modified = 'arrived'"] {
+        let site = database.polled(UNIT_FIELDS, &format!("{cursor}, query = 'SELECT * FROM units'")).started();
+        settles_at([json!(-122.41942), json!(null)], async || site.city.column("lon")).await;
+        for column in ["arrived", "cleared"] {
+            assert_eq!(site.city.column(column), [json!(null), json!("2025-03-01T10:05:00Z")]);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_dataset_takes_a_zero_date_for_null_in_what_it_asks_of_mysql_too() {
+    let mut database = Database::mariadb().await;
+    database.run(UNITS).await;
+    let site = with_dataset(UNIT_FIELDS, &database.url, "SELECT * FROM units").started();
+    let answer = async |selection: Selection| {
+        ask(&site, Selection { dataset: "calls".into(), ..selection }).await;
+        let answers = site.city.answers.lock().unwrap();
+        let batches = answers.iter().filter_map(|(_, rows)| rows.as_ref());
+        let rows = batches.flat_map(|rows| citypro_formats::json_arrays(rows).unwrap());
+        Value::from_iter(rows.map(|row| row.get().parse::<Value>().unwrap()))
+    };
+    let of = |column: &str| Selection { columns: vec![column.into()], ..Selection::default() };
+    assert_eq!(answer(of("lon")).await, json!([[-122.41942], [null]]));
+    for column in ["arrived", "cleared"] {
+        let compare =
+            |sign| Condition::Compare(column.into(), sign, selection::Value::Time(crate::harness::at("11:00:00")));
+        let first_where = |condition| Selection { conditions: vec![condition], limit: Some(1), ..of("id") };
+        assert_eq!(answer(first_where(Condition::IsNull(column.into()))).await, json!([[1]]));
+        assert_eq!(answer(first_where(compare(Comparison::Less))).await, json!([[2]]));
+        assert_eq!(answer(first_where(Condition::Not(Box::new(compare(Comparison::Greater))))).await, json!([[2]]));
+        let aggregates =
+            [Function::Count, Function::Min].map(|function| Aggregate { function, column: Some(column.into()) });
+        let summary = Selection { aggregates: Some(aggregates.into()), ..Selection::default() };
+        assert_eq!(answer(summary).await, json!([[1, "2025-03-01T10:05:00Z"]]));
+        let count = Aggregate { function: Function::Count, column: None };
+        let mut groups = answer(Selection { aggregates: Some(vec![count]), ..of(column) }).await;
+        groups.as_array_mut().unwrap().sort_by_key(Value::to_string);
+        assert_eq!(groups, json!([["2025-03-01T10:05:00Z", 1], [null, 1]]));
+    }
 }
 
 #[test]

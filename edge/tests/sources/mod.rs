@@ -1,11 +1,14 @@
 //! Each source against the real thing. All pass [`keeps_every_row_once`], and have their own tests beside it.
 
+mod cursors;
 mod databases;
 mod files;
 mod kafka;
 mod mqtt;
+mod pooler;
 mod portals;
 mod postgres_changes;
+mod relay;
 mod sockets;
 mod sql_server;
 mod tail;

@@ -3,27 +3,38 @@
 use std::time::Duration;
 
 use citypro_broker::envelope::Change::{Delete, Insert, Update};
-use citypro_edge::{pgoutput, try_source};
+use citypro_edge::{Trial, pgoutput, try_source};
 use citypro_model::source::Source;
-use citypro_testing::{eventually, settles_at};
+use citypro_testing::{eventually, setting, settles_at};
 use serde_json::json;
 
 use super::databases::{Database, versions};
 use super::keeps_every_row_once;
-use crate::harness::{HTTP, Site, noise};
+use super::relay::Relay;
+use crate::harness::{HTTP, Site, at, noise};
 
 const SLOTS: &str = "FROM pg_replication_slots WHERE database = current_database()";
 
+pub fn capturing_at(url: &str, contract: &str, settings: &str) -> Site {
+    let source = format!("source = {{ type = 'postgres_changes', url = '{url}', interval = '50ms', {settings} }}");
+    Site::new(&format!("key = ['id']\non_repeat = 'update'\n{contract}"), &source)
+}
+
 fn capturing(database: &Database, table: &str) -> Site {
-    let source = format!(
-        "source = {{ type = 'postgres_changes', url = '{}', table = '{table}', interval = '50ms' }}",
-        database.url
-    );
-    Site::new("key = ['id']\non_repeat = 'update'", &source)
+    capturing_at(&database.url, "", &format!("table = '{table}'"))
 }
 
 async fn following(database: &Database) -> Site {
-    let site = capturing(database, "calls").started();
+    once_following(capturing(database, "calls")).await
+}
+
+/// Long enough to be stored out of line, so an update that leaves it alone does not log it.
+fn large_text(seed: i64) -> String {
+    noise(seed, 20_000).replace('\\', "/")
+}
+
+pub async fn once_following(site: Site) -> Site {
+    let site = site.started();
     eventually("it follows the slot", async || site.progress().retained_bytes.is_some()).await;
     site
 }
@@ -41,8 +52,7 @@ async fn existing_rows_come_first_and_updates_and_deletes_are_revisions() {
     let mut database = Database::postgres().await;
     database.insert(1, "11:00:00").await;
     let mut site = following(&database).await;
-    // Long enough to be stored out of line, so an update that leaves it alone does not log it.
-    let note = noise(1, 20_000).replace('\\', "/");
+    let note = large_text(1);
     database.run(&format!("UPDATE calls SET note = '{note}'; UPDATE calls SET speed = '60'")).await;
     settles_at([json!(null), json!(note), json!(note)], async || site.city.column("note")).await;
     site.kill();
@@ -154,6 +164,185 @@ async fn after_its_slot_is_dropped_or_its_table_replaced_it_says_so_and_reads_th
     site.city.gets_ids([1, 2]).await;
     database.insert(3, "11:00:00").await;
     site.city.gets_ids([1, 2, 3]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn nothing_that_the_publication_leaves_out_is_read() {
+    let mut database = Database::postgres().await;
+    database.run("CREATE PUBLICATION shared FOR TABLE calls (id, at, speed) WHERE (id <> 2)").await;
+    let insert = |ids| {
+        format!("INSERT INTO calls (id, at, speed, note) SELECT unnest(ARRAY[{ids}]), '2025-03-01', '50', 'secret'")
+    };
+    database.run(&insert("1, 2")).await;
+    let site = capturing_at(&database.url, "", "table = 'calls', publication = 'shared'");
+    let Trial::Read { rows, .. } = try_source(&site.settings.feeds[0], Duration::from_secs(60)).await.unwrap() else {
+        unreachable!()
+    };
+    assert_eq!((rows.num_rows(), rows["note"].null_count()), (1, 1));
+    let site = once_following(site).await;
+    database.run(&insert("3")).await;
+    site.city.gets_ids([1, 3]).await;
+    assert_eq!(site.city.column("note"), [json!(null), json!(null)]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_row_that_an_update_brings_within_the_publication_has_its_large_values() {
+    let mut database = Database::postgres().await;
+    database.run("CREATE PUBLICATION shared FOR TABLE calls WHERE (id <> 2)").await;
+    database.run(&format!("INSERT INTO calls (id, at, note) VALUES (2, '2025-03-01', '{}')", large_text(2))).await;
+    let site = once_following(capturing_at(&database.url, "", "table = 'calls', publication = 'shared'")).await;
+    database.run("UPDATE calls SET id = 3").await;
+    site.city.gets_ids([3]).await;
+    assert!(site.city.column("note") == [large_text(2)]);
+}
+
+const PARTITIONED: &str =
+    "CREATE TABLE split (id INT, at TIMESTAMPTZ, speed INT, note TEXT, district TEXT) PARTITION BY LIST (district);
+    CREATE TABLE east PARTITION OF split (PRIMARY KEY (id)) FOR VALUES IN ('east');
+    CREATE TABLE west PARTITION OF split (PRIMARY KEY (id)) FOR VALUES IN ('west')";
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_update_keeps_its_own_large_value_where_only_the_partitions_have_keys() {
+    let mut database = Database::postgres().await;
+    database.run(PARTITIONED).await;
+    for (seed, id, district) in [(1, 1, "east"), (2, 2, "east"), (3, 1, "west"), (4, 2, "west")] {
+        database
+            .run(&format!("INSERT INTO split VALUES ({id}, '2025-03-01', 50, '{}', '{district}')", large_text(seed)))
+            .await;
+    }
+    let site = once_following(capturing_at(&database.url, "", "table = 'split', skip_existing = true")).await;
+    database.run("UPDATE split SET speed = 60 WHERE id = 2 AND district = 'west'").await;
+    site.city.gets_ids([2]).await;
+    assert!(site.city.column("note") == [large_text(4)]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_rows_of_a_partition_that_is_attached_arrive_even_if_the_edge_was_away() {
+    let mut database = Database::postgres().await;
+    database.run(&format!("{PARTITIONED}; INSERT INTO split VALUES (9, '2025-03-01', 50, '', 'east')")).await;
+    let mut site = once_following(capturing_at(&database.url, "", "table = 'split', skip_existing = true")).await;
+    let attach = |id: i64| {
+        format!(
+            "INSERT INTO north VALUES ({id}, '2025-03-01', 50, '', 'north');
+             ALTER TABLE split ATTACH PARTITION north FOR VALUES IN ('north')"
+        )
+    };
+    database.run(&format!("CREATE TABLE north (LIKE east INCLUDING ALL); {}", attach(1))).await;
+    site.city.gets_ids([1]).await;
+    site.kill();
+    database.run(&format!("ALTER TABLE split DETACH PARTITION north; {}", attach(2))).await;
+    site.start();
+    site.city.gets_ids([1, 2]).await;
+    database.run("UPDATE split SET speed = 60 WHERE id = 2").await;
+    site.city.gets_ids([1, 2, 2]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_row_whose_key_is_past_its_horizon_is_still_updated_and_deleted() {
+    let mut database = Database::postgres().await;
+    let site = once_following(capturing_at(&database.url, "key_horizon = '1m'", "table = 'calls'")).await;
+    database.insert(1, "11:00:00").await;
+    for (versions_so_far, change) in [(1, "UPDATE calls SET speed = '60'"), (2, "DELETE FROM calls")] {
+        settles_at(versions_so_far, async || versions(&site).len()).await;
+        site.machine.pass_seconds(3600);
+        site.idles().await;
+        database.run(change).await;
+    }
+    settles_at([Insert, Update, Delete], async || {
+        Vec::from_iter(versions(&site).into_iter().map(|(.., change)| change))
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_change_is_timed_by_its_commit_so_an_outage_misses_no_deadline() {
+    let mut database = Database::postgres().await;
+    let rule = "SELECT c.id FROM calls c WHERE NOT EXISTS (SELECT 1 FROM calls_changes a
+        WHERE a.id = c.id AND a._changed_at BETWEEN c.at AND c.at + INTERVAL '1' MINUTE)";
+    let mut site = once_following(capturing(&database, "calls").with_rule("not_arrived", rule)).await;
+    // The edge's clock stands at noon, far from the server's, and the deadline is three seconds later.
+    database.run("INSERT INTO calls (id, at) VALUES (1, '2025-03-01 11:59:03'), (2, '2025-03-01 11:59:03')").await;
+    site.city.gets_ids([1, 2]).await;
+    site.kill();
+    database.run("UPDATE calls SET speed = '0' WHERE id = 1").await;
+    database.run("SELECT pg_sleep(5)").await;
+    site.machine.pass_seconds(5);
+    site.start();
+    site.city.gets_ids([1, 2, 1]).await;
+    assert!(site.city.received("calls").rows[2].1.received_at <= at("12:00:00"));
+    settles_at([json!({ "id": 2 })], async || {
+        site.machine.pass_seconds(1);
+        site.city.results()
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_frozen_server_is_reported_and_capture_goes_on_once_it_answers() {
+    let mut database = Database::postgres().await;
+    let relay = Relay::to(&database.url).await;
+    let source = format!(
+        "source = {{ type = 'database', url = '{}', interval = '50ms', table = 'calls', id = 'id' }}",
+        relay.url
+    );
+    let polling = Site::new("", &source).started();
+    let capture = once_following(capturing_at(&relay.url, "", "table = 'calls'")).await;
+    database.insert(1, "11:00:00").await;
+    for site in [&capture, &polling] {
+        site.city.gets_ids([1]).await;
+    }
+    relay.is_frozen.send_replace(true);
+    for site in [&capture, &polling] {
+        eventually("it is reported", async || site.progress().source_failing_seconds.is_some()).await;
+    }
+    database.insert(2, "11:00:00").await;
+    relay.is_frozen.send_replace(false);
+    for site in [&capture, &polling] {
+        site.city.gets_ids([1, 2]).await;
+        settles_at(None, async || site.progress().source_failing_seconds).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn it_peeks_only_when_the_log_has_grown_and_leaves_no_lines_in_the_servers_log() {
+    let mut database = Database::postgres().await;
+    let relay = Relay::to(&database.url).await;
+    let site = once_following(capturing_at(&relay.url, "", "table = 'calls'")).await;
+    for id in 1..=5 {
+        database.insert(id, "11:00:00").await;
+        site.city.gets_ids(1..=id).await;
+    }
+    relay.passes("pg_current_wal_flush_lsn", 40).await;
+    let requests = relay.requests();
+    let mut log_ends = Vec::from_iter(requests.split("peek_binary_changes").skip(1).map(|call| call.split(',').nth(1)));
+    let peeks = log_ends.len();
+    log_ends.dedup();
+    assert!(peeks >= 5 && log_ends.len() == peeks, "{peeks} peeks, up to {log_ends:?}");
+
+    let slot = requests.split("peek_binary_changes").nth(1).unwrap().split('\'').nth(1).unwrap();
+    let log = std::fs::read(setting("CITYPRO_TEST_POSTGRES_LOG")).unwrap();
+    assert!(!String::from_utf8_lossy(&log).contains(&format!("decoding for slot \"{slot}\"")));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_role_with_no_more_than_replication_and_the_published_columns_can_capture() {
+    let (mut database, role) = (Database::postgres().await, citypro_testing::unique_name());
+    let grants = format!("CREATE ROLE {role} LOGIN REPLICATION; GRANT SELECT (id, at) ON calls TO {role}");
+    database.run(&format!("{grants}; CREATE PUBLICATION shared FOR TABLE calls (id, at)")).await;
+    database.insert(1, "11:00:00").await;
+    let url = database.url.replace("citypro@", &format!("{role}@"));
+    let site = once_following(capturing_at(&url, "", "table = 'calls', publication = 'shared'")).await;
+    database.insert(2, "11:00:00").await;
+    site.city.gets_ids([1, 2]).await;
 }
 
 #[test]

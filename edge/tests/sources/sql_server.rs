@@ -89,6 +89,14 @@ async fn it_follows_a_redirection_and_reads_a_numeric_id_and_half_a_surrogate_pa
 
 #[tokio::test]
 async fn an_instance_must_be_named_by_its_port() {
-    let error = try_source(&polling("127.0.0.1\\CAD").settings.feeds[0], Duration::from_secs(60)).await.unwrap_err();
-    assert!(format!("{error:#}").contains("name the instance by its port"), "{error:#}");
+    for server in ["127.0.0.1\\CAD", "127.0.0.1;instanceName=CAD"] {
+        let error = try_source(&polling(server).settings.feeds[0], Duration::from_secs(60)).await.unwrap_err();
+        assert!(format!("{error:#}").contains("name the instance by its port"), "{error:#}");
+    }
+    let port = serve(Vec::new(), Vec::new()).await;
+    for server in
+        [format!("127.0.0.1:{port};instanceName=CAD"), format!("127.0.0.1;instanceName=CAD;portNumber={port}")]
+    {
+        try_source(&polling(&server).settings.feeds[0], Duration::from_secs(60)).await.unwrap();
+    }
 }

@@ -19,6 +19,9 @@ impl Narrower for Table<'_> {
         let (column, storage) = self.column_of(field, column)?;
         match (storage, test) {
             (_, Test::In(values)) if values.is_empty() => Some(Narrowed { filter: "1 = 0".into(), is_exact: false }),
+            (_, Test::IsNull) if self.has_zero_dates(storage) => {
+                Some(Narrowed { filter: format!("({column} IS NULL OR {column} = 0)"), is_exact: true })
+            }
             (_, Test::IsNull) => {
                 self.has_true_nulls(storage).then(|| Narrowed { filter: format!("{column} IS NULL"), is_exact: true })
             }
@@ -26,6 +29,11 @@ impl Narrower for Table<'_> {
             (Storage::Clock, test) if !self.is_exact(storage) => self.test_clock(&column, &test),
             (_, test) => {
                 let filter = spelled(&column, &test, |value| self.literal(value, storage))?;
+                // Only the bare column can use its index. For a zero date the whole is null, even under `NOT`.
+                let filter = match self.has_zero_dates(storage) {
+                    true => format!("(({filter} OR {column} = 0) AND IF({column} = 0, NULL, TRUE))"),
+                    false => filter,
+                };
                 // SQLite keeps text in an integer's column, and orders it after every number.
                 let filter =
                     if self.dialect == Dialect::Sqlite { format!("({filter} OR {column} >= '')") } else { filter };

@@ -36,7 +36,7 @@ pub fn write(table: &Table, reading: &Reading) -> anyhow::Result<Statement> {
     // The edge cancels a statement itself. These limits are for when the edge has died.
     let milliseconds = reading.settings.backstop().as_millis().min(i32::MAX as u128);
     let opening = match table.dialect {
-        Dialect::Postgres => format!("SET statement_timeout = {milliseconds}; SELECT"),
+        Dialect::Postgres => format!("SET LOCAL statement_timeout = {milliseconds}; SELECT"),
         Dialect::MySql => format!(
             "/*M! SET STATEMENT max_statement_time = {} FOR */ SELECT /*+ MAX_EXECUTION_TIME({milliseconds}) */",
             milliseconds.div_ceil(1000)
@@ -84,7 +84,7 @@ fn aggregated(table: &Table, reading: &Reading, aggregates: &[Aggregate]) -> Opt
     let stored = |name: &str| {
         let (field, column) =
             reading.stored(name).filter(|(field, _)| field.pseudonym.is_none() && field.kind != FieldType::Decimal)?;
-        table.column_of(field, &column).map(|(column, storage)| (column, storage, field.kind))
+        table.column_of(field, &column).map(|(column, storage)| (table.nullable(&column, storage), storage, field.kind))
     };
     let mut groups = Vec::new();
     for name in &reading.selection.columns {
@@ -93,7 +93,9 @@ fn aggregated(table: &Table, reading: &Reading, aggregates: &[Aggregate]) -> Opt
             select(table.readable(&format!("MIN({column})"), storage), kind);
             groups.push(table.bytewise(&column)?);
         } else {
-            select(table.readable(&column, storage), kind);
+            // MySQL lets a query select what it groups by only if that is a bare column.
+            let value = if table.has_zero_dates(storage) { format!("MIN({column})") } else { column.clone() };
+            select(table.readable(&value, storage), kind);
             groups.push(table.is_exact(storage).then_some(column)?);
         }
     }

@@ -3,7 +3,7 @@
 use chrono_tz::Tz;
 use citypro_model::contract::{Field, FieldType};
 
-use crate::sources::Dialect;
+use crate::sources::{Dialect, widened};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Storage {
@@ -12,6 +12,8 @@ pub enum Storage {
     PaddedText,
     Int,
     Float,
+    /// MySQL's `FLOAT`.
+    ShortFloat,
     Decimal,
     Bool,
     Instant,
@@ -60,9 +62,19 @@ impl<'a> Table<'a> {
         match (self.dialect, storage) {
             (_, Storage::PaddedText) => format!("RTRIM({value})"),
             // It comes in the connection's zone, which is UTC, and does not say so.
-            (Dialect::MySql, Storage::Instant) => format!("CONCAT({value}, 'Z')"),
+            (Dialect::MySql, Storage::Instant) => format!("CONCAT({}, 'Z')", self.nullable(value, storage)),
+            (_, Storage::ShortFloat) => widened(value, ""),
             _ => value.to_owned(),
         }
+    }
+
+    pub fn has_zero_dates(&self, storage: Storage) -> bool {
+        self.dialect == Dialect::MySql && matches!(storage, Storage::Instant | Storage::Clock)
+    }
+
+    /// `value`, with null for MySQL's `0000-00-00`, as the edge reads it.
+    pub fn nullable(&self, value: &str, storage: Storage) -> String {
+        if self.has_zero_dates(storage) { format!("IF({value} = 0, NULL, {value})") } else { value.to_owned() }
     }
 }
 
@@ -82,6 +94,7 @@ fn storage(dialect: Dialect, type_name: &str) -> Storage {
         }
         (Dialect::MySql, "BOOLEAN" | "TINYINT" | "SMALLINT" | "MEDIUMINT" | "INT" | "BIGINT") => Storage::Int,
         (Dialect::MySql, "DOUBLE") => Storage::Float,
+        (Dialect::MySql, "FLOAT") => Storage::ShortFloat,
         (Dialect::MySql, "DECIMAL") => Storage::Decimal,
         (Dialect::MySql, "TIMESTAMP") => Storage::Instant,
         (Dialect::MySql, "DATETIME") => Storage::Clock,

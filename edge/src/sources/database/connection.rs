@@ -2,13 +2,11 @@
 
 use std::path::Path;
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use sqlx::mysql::{MySqlConnection, MySqlRow};
-use sqlx::postgres::PgConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{
     AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Connection as _, Decode, Executor, Row as _, SqlSafeStr,
@@ -16,10 +14,14 @@ use sqlx::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::postgres::Postgres;
 use super::row::{Cell, Row};
+use super::silence::PROMPTLY;
 use super::sql_server::SqlServer;
+use crate::sources::web::with_certificate_remedy;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Begins the name of a column that holds another's `FLOAT` as a `DOUBLE`.
+const WIDENED: &str = "citypro widened ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -65,7 +67,7 @@ impl Dialect {
 }
 
 pub enum Connection {
-    Postgres(PgConnection),
+    Postgres(Postgres),
     MySql(MySqlConnection),
     Sqlite(SqliteConnection),
     SqlServer(Box<SqlServer>),
@@ -73,7 +75,7 @@ pub enum Connection {
 
 impl Connection {
     pub async fn open(url: &str, folder: &Path) -> anyhow::Result<Self> {
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, Self::connect(url, folder));
+        let connecting = tokio::time::timeout(PROMPTLY, Self::connect(url, folder));
         connecting
             .await
             .context("the database does not answer")?
@@ -82,13 +84,9 @@ impl Connection {
 
     async fn connect(url: &str, folder: &Path) -> anyhow::Result<Self> {
         Ok(match Dialect::of(url)? {
-            Dialect::Postgres => {
-                let mut connection = PgConnection::connect(url).await?;
-                raw_sql("SET default_transaction_read_only = on").execute(&mut connection).await?;
-                Self::Postgres(connection)
-            }
+            Dialect::Postgres => Self::Postgres(Postgres::connect(url).await?),
             Dialect::MySql => {
-                let mut connection = MySqlConnection::connect(url).await?;
+                let mut connection = MySqlConnection::connect(url).await.map_err(plainly)?;
                 // On a server with autocommit off, every poll would see the table as the first one did.
                 let settings = "SET autocommit = 1, time_zone = '+00:00'; SET SESSION TRANSACTION READ ONLY";
                 raw_sql(settings).execute(&mut connection).await?;
@@ -111,17 +109,24 @@ impl Connection {
         let sql = format!("SELECT * FROM {relation} WHERE 1 = 0");
         let statement = AssertSqlSafe(sql.clone()).into_sql_str();
         Ok(match self {
-            Self::Postgres(connection) => named(connection.prepare(statement).await.map_err(plainly)?.columns()),
+            Self::Postgres(own) => named(own.connection.prepare(statement).await.map_err(plainly)?.columns()),
             Self::MySql(connection) => named(connection.prepare(statement).await.map_err(plainly)?.columns()),
             Self::Sqlite(connection) => named(connection.prepare(statement).await.map_err(plainly)?.columns()),
             Self::SqlServer(connection) => connection.columns(sql).await?,
         })
     }
 
+    /// What to select for the whole of each row.
+    pub async fn all_columns(&mut self, relation: &str) -> anyhow::Result<String> {
+        let columns = if matches!(self, Self::MySql(_)) { self.columns(relation).await? } else { Vec::new() };
+        let floats = columns.iter().filter(|(_, kind)| kind.starts_with("FLOAT"));
+        Ok(floats.fold("*".into(), |list, (name, _)| list + ", " + &widened(&Dialect::MySql.quote(name), name)))
+    }
+
     pub async fn interrupter(&mut self) -> anyhow::Result<Interrupter> {
         const STEPS_BETWEEN_LOOKS: i32 = 10_000;
         let asking = match self {
-            Self::Postgres(_) => "SELECT 'SELECT pg_cancel_backend(' || pg_backend_pid() || ')'",
+            Self::Postgres(connection) => return Ok(Interrupter::Statement(connection.cancelling_statement())),
             Self::MySql(_) => "SELECT CONCAT('KILL QUERY ', CONNECTION_ID())",
             Self::SqlServer(_) => return Ok(Interrupter::Closing),
             Self::Sqlite(connection) => {
@@ -143,9 +148,7 @@ impl Connection {
     pub async fn rows(&mut self, sql: String) -> anyhow::Result<BoxStream<'_, anyhow::Result<Row>>> {
         let statement = raw_sql(AssertSqlSafe(sql.clone()));
         Ok(match self {
-            Self::Postgres(connection) => {
-                statement.fetch(connection).map_ok(|row| as_text(&row)).map_err(plainly).boxed()
-            }
+            Self::Postgres(connection) => connection.read(&sql).map_ok(|row| as_text(&row)).boxed(),
             Self::MySql(connection) => {
                 statement.fetch(connection).map_ok(|row| mysql_as_text(&row)).map_err(plainly).boxed()
             }
@@ -179,27 +182,42 @@ impl Interrupter {
 
 /// sqlx repeats an error's cause in its own message, so the chain would say it twice.
 pub fn plainly(error: sqlx::Error) -> anyhow::Error {
-    anyhow::anyhow!(
-        "{}",
-        error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned())
-    )
+    let text = error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned());
+    with_certificate_remedy(anyhow::anyhow!(text))
+}
+
+/// Selects a MySQL `FLOAT` in full. As text the server gives only six digits, which for a longitude is ten metres.
+pub fn widened(value: &str, name: &str) -> String {
+    format!("{value} + 0e0 AS {}", Dialect::MySql.quote(&format!("{WIDENED}{name}")))
 }
 
 fn mysql_as_text(row: &MySqlRow) -> Row {
-    let mut text = as_text(row);
-    for (column, (_, cell)) in row.columns().iter().zip(&mut text.0) {
-        match (column.type_info().name(), cell) {
+    let mut cells: Vec<(String, Cell)> = Vec::new();
+    for (column, (name, mut cell)) in row.columns().iter().zip(as_text(row).0) {
+        match (column.type_info().name(), &mut cell) {
+            ("DATE" | "DATETIME" | "TIMESTAMP", Cell::Text(time)) if time.starts_with("0000-00-00") => {
+                cell = Cell::Null
+            }
             // It comes in the connection's zone, and does not say so.
             ("TIMESTAMP", Cell::Text(time)) => time.push('Z'),
-            ("BIT", cell) => {
+            ("BIT", _) => {
                 let bytes = row.try_get_unchecked::<&[u8], _>(column.ordinal()).ok();
                 let bits = bytes.map(|bytes| bytes.iter().fold(0, |bits, byte| (bits << 8) | u64::from(*byte)));
-                *cell = Cell::new("INT", bits.map(|bits| bits.to_string()));
+                cell = Cell::new("INT", bits.map(|bits| bits.to_string()));
             }
             _ => {}
         }
+        if let Some(original) = name.strip_prefix(WIDENED) {
+            let number = cell.text().and_then(|text| text.parse::<f32>().ok());
+            cell = Cell::new("FLOAT", number.map(|number| number.to_string()));
+            if let Some((_, rounded)) = cells.iter_mut().find(|(name, _)| name == original) {
+                *rounded = cell;
+                continue;
+            }
+        }
+        cells.push((name, cell));
     }
-    text
+    Row(cells)
 }
 
 pub fn as_text<R: sqlx::Row>(row: &R) -> Row

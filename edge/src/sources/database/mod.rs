@@ -2,10 +2,13 @@
 
 mod bookmark;
 pub(super) mod connection;
+mod polling;
+pub(super) mod postgres;
 pub(super) mod row;
+pub(super) mod silence;
 mod sql_server;
+mod witnesses;
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,23 +17,20 @@ use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use citypro_broker::blocking;
 use citypro_model::source;
-use citypro_model::time::{Span, instant};
-use futures::TryStreamExt;
+use citypro_model::time::Span;
 
-use self::bookmark::{Bookmark, Modified, Poll};
-use self::connection::{Connection, Dialect};
+use self::bookmark::{Bookmark, Modified};
+use self::connection::Dialect;
+use self::polling::Polling;
 use self::row::Row;
+use self::witnesses::Witnesses;
 use super::{Source, poll_interval};
-use crate::delivery::{Delivery, RowId, row_id};
+use crate::delivery::RowId;
 use crate::feed::Feed;
 use crate::settings::reveal;
 use crate::sweep::Sweep;
 
 const PART_BYTES: usize = 1 << 20;
-/// Rows that a poll reads again are dropped here, up to this many. The feed drops any more, and counts them as repeats.
-const MAX_REMEMBERED_ROWS: usize = 200_000;
-/// A connection that has gone silent is given up after this long.
-const ROW_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub struct PolledDatabase {
     url: String,
@@ -53,7 +53,9 @@ impl PolledDatabase {
         let relation = dialect.relation(settings.table.as_deref(), settings.query.as_deref())?;
         let name = settings.table.as_ref().map_or("the query".to_owned(), |table| format!("table {table}"));
         let (column, start, patience_seconds) = match (&settings.id, &settings.modified, &settings.rowversion) {
-            (Some(id), None, None) => (id, Bookmark::Id { highest: None, gaps: Vec::new() }, 3600),
+            (Some(id), None, None) => {
+                (id, Bookmark::Id { highest: None, gaps: Vec::new(), witnesses: Witnesses::default() }, 3600)
+            }
             (None, Some(modified), None) => (modified, Bookmark::Modified(Modified::default()), 300),
             (None, None, Some(rowversion)) => (rowversion, Bookmark::Rowversion { highest: None }, 0),
             _ => bail!("name the column to poll by, as one of `id`, `modified` and `rowversion`"),
@@ -74,66 +76,7 @@ impl PolledDatabase {
     }
 
     async fn keep_polling(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
-        let position = format!("database/{}", self.column);
-        let saved = feed.position(&position).await?;
-        let is_of_this_kind = |saved: &Bookmark| std::mem::discriminant(saved) == std::mem::discriminant(&self.start);
-        let mut bookmark = saved.filter(is_of_this_kind).unwrap_or_else(|| self.start.clone());
-        let (mut connection, mut remembered) = (Connection::open(&self.url, &self.folder).await?, HashSet::new());
-        loop {
-            let now = instant(feed.now());
-            let local_now = now.naive_utc().max(now.with_timezone(&feed.contract().timezone()).naive_local());
-            let poll = Poll { started: now.timestamp_micros(), patience: self.patience.micros(), local_now };
-            let (sweep, moved) = self.poll(feed, &mut connection, &bookmark, poll, &mut remembered).await?;
-            let closing = Delivery::empty(feed.contract());
-            sweep.finish(if moved == bookmark { closing } else { closing.at(&position, &moved)? }).await?;
-            bookmark = moved;
-            feed.caught_up(poll.started).await?;
-            tokio::time::sleep(self.interval).await;
-        }
-    }
-
-    async fn poll(
-        &self,
-        feed: &Arc<Feed>,
-        connection: &mut Connection,
-        bookmark: &Bookmark,
-        poll: Poll,
-        remembered: &mut HashSet<RowId>,
-    ) -> anyhow::Result<(Sweep, Bookmark)> {
-        let column = self.dialect.quote(&self.column);
-        let sql = format!("SELECT * FROM {} WHERE {} ORDER BY {column}", self.relation, bookmark.condition(&column));
-        let mut rows = connection.rows(sql).await?;
-        let (mut gathering, mut moved, earlier) =
-            (Gathering::new(feed, &self.name), bookmark.clone(), std::mem::take(remembered));
-        // Equal rows have equal values in the polled column, so only those of one value need counting.
-        let (mut value, mut occurrences) = (String::new(), HashMap::<RowId, u64>::new());
-        while let Some(row) =
-            tokio::time::timeout(ROW_TIMEOUT, rows.try_next()).await.context("it does not answer")??
-        {
-            let cell = |column: &str| row.get(column).with_context(|| format!("there is no column `{column}`"));
-            let next_value = cell(&self.column)?.text().unwrap_or_default();
-            // It goes back into SQL, where MySQL takes no `Z`.
-            let next_value = if self.dialect == Dialect::MySql { next_value.trim_end_matches('Z') } else { next_value };
-            if next_value != value {
-                value = next_value.to_owned();
-                occurrences.clear();
-            }
-            moved.pass(&value, poll).with_context(|| format!("column `{}`", self.column))?;
-            let line = row.to_json_line();
-            let occurrence = occurrences.entry(row_id(&[line.as_bytes()])).and_modify(|count| *count += 1).or_insert(0);
-            let id = row_id(&[line.as_bytes(), &occurrence.to_le_bytes()]);
-            if remembered.len() < MAX_REMEMBERED_ROWS {
-                remembered.insert(id);
-            }
-            if bookmark.wants(&value) && !earlier.contains(&id) {
-                let mark = self.deleted.as_deref().map(cell).transpose()?.and_then(row::Cell::text);
-                if !gathering.add(&row, Some(id), mark.is_some_and(means_deleted)).await? {
-                    break;
-                }
-            }
-        }
-        moved.conclude(poll);
-        Ok((gathering.finish().await?, moved))
+        Polling::connect(self, feed).await?.run().await
     }
 }
 
@@ -142,11 +85,6 @@ impl Source for PolledDatabase {
     async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
         self.keep_polling(feed).await.with_context(|| self.name.clone())
     }
-}
-
-fn means_deleted(mark: &str) -> bool {
-    let is_mysql_zero_date = mark.starts_with("0000-00-00");
-    !is_mysql_zero_date && !["", "0", "false", "f", "n", "no"].contains(&&*mark.trim().to_lowercase())
 }
 
 /// Reads a query's rows into a sweep, a part at a time.

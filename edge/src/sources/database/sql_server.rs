@@ -1,6 +1,6 @@
 //! SQL Server, through tiberius.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -18,7 +18,18 @@ impl SqlServer {
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
         let mut config = Config::from_jdbc_string(&format!("jdbc:{url}"))?;
         let server = url.split(';').next().unwrap_or_default().trim_start_matches("sqlserver://");
-        ensure!(!server.contains('\\') || server.contains(':'), "name the instance by its port, as in HOST:1433");
+        let port = property(url, "portNumber").or_else(|| property(url, "port"));
+        // Finding an instance by its name takes the SQL Server Browser. Without that, another instance would answer.
+        let names_instance = server.contains('\\') || property(url, "instanceName").is_some();
+        let names_port = server.contains(':') || port.is_some();
+        ensure!(names_port || !names_instance, "name the instance by its port, as in HOST:1433");
+        if let Some(port) = port {
+            config.port(port.parse().context("`portNumber` is not a port")?);
+        }
+        if let Some(host) = property(url, "serverName") {
+            ensure!(names_port || !host.contains('\\'), "name the instance by its port, as in HOST:1433");
+            config.host(host.split('\\').next().unwrap_or_default());
+        }
         // Its own 30 s would cut off the first poll of a large table. Callers have limits of their own.
         config.command_timeout(None);
         // The server stores half a surrogate pair as readily as a whole one, and one such row would stop every poll.
@@ -46,6 +57,19 @@ impl SqlServer {
         };
         Ok(self.0.simple_query(sql).await?.into_row_stream().map_ok(as_text).err_into().boxed())
     }
+}
+
+/// For the properties that tiberius passes over. Between braces, a semicolon is part of a value.
+fn property<'a>(url: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut is_in_braces = false;
+    let properties = url.split(move |character| {
+        is_in_braces = character == '{' || is_in_braces && character != '}';
+        character == ';' && !is_in_braces
+    });
+    let mut pairs = properties.skip(1).filter_map(|property| property.split_once('='));
+    pairs
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))
+        .map(|(_, value)| value.trim_matches([' ', '{', '}']))
 }
 
 async fn log_in(config: Config) -> Result<SqlServer, Error> {

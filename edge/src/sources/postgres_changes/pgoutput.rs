@@ -2,10 +2,15 @@
 
 use bytes::{Buf, TryGetError};
 
+/// What the protocol's times count from.
+const YEAR_2000: i64 = 946_684_800_000_000;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
     Begin {
         commit_lsn: u64,
+        /// By the server's clock, in microseconds since 1970.
+        committed_at: i64,
     },
     Commit {
         end_lsn: u64,
@@ -39,8 +44,6 @@ pub enum Message {
 pub struct Column {
     pub name: String,
     pub type_oid: u32,
-    /// Part of the replica identity.
-    pub is_key: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,7 +67,10 @@ impl From<TryGetError> for Malformed {
 pub fn decode(mut bytes: &[u8]) -> Result<Message, Malformed> {
     let bytes = &mut bytes;
     Ok(match bytes.try_get_u8()? {
-        b'B' => Message::Begin { commit_lsn: bytes.try_get_u64()? },
+        b'B' => Message::Begin {
+            commit_lsn: bytes.try_get_u64()?,
+            committed_at: bytes.try_get_i64()?.saturating_add(YEAR_2000),
+        },
         b'C' => {
             let _flags_and_commit_lsn = take(bytes, 9)?;
             Message::Commit { end_lsn: bytes.try_get_u64()? }
@@ -102,8 +108,9 @@ fn name(bytes: &mut &[u8]) -> Result<String, Malformed> {
 }
 
 fn column(bytes: &mut &[u8]) -> Result<Column, Malformed> {
-    let (flags, name, type_oid, _modifier) = (bytes.try_get_u8()?, name(bytes)?, bytes.try_get_u32()?, take(bytes, 4)?);
-    Ok(Column { name, type_oid, is_key: flags & 1 == 1 })
+    let (_flags, name, type_oid, _modifier) =
+        (bytes.try_get_u8()?, name(bytes)?, bytes.try_get_u32()?, take(bytes, 4)?);
+    Ok(Column { name, type_oid })
 }
 
 fn tuple(bytes: &mut &[u8], kinds: &[u8]) -> Result<Vec<Value>, Malformed> {

@@ -9,12 +9,12 @@ use anyhow::{Context, ensure};
 use citypro_broker::retry::Backoff;
 use citypro_model::source::{PostgresChanges, Source};
 use serde::{Deserialize, Serialize};
-use sqlx::postgres::PgConnection;
-use sqlx::{AssertSqlSafe, Connection, query, query_as, query_scalar, raw_sql};
 
+use super::table::{Published, with_family};
 use crate::notebook::Notebook;
 use crate::settings::{EdgeSettings, FeedSettings, reveal};
-use crate::sources::database::connection::{Dialect, plainly};
+use crate::sources::database::connection::Dialect;
+use crate::sources::database::postgres::{Postgres, literal};
 
 const CAPTURES: &str = "captures";
 
@@ -29,6 +29,34 @@ pub struct Slot {
     pub name: String,
     pub publication: String,
     pub relation: u32,
+    /// Its name, in quotes.
+    pub table: String,
+    /// Begins each statement that decodes the log. The server would note every one of them in its own log.
+    pub quietly: &'static str,
+}
+
+pub struct Status {
+    pub log_end: String,
+    /// The server's.
+    pub clock: i64,
+    pub retained_bytes: u64,
+    pub is_same_table: bool,
+}
+
+impl Slot {
+    pub async fn status(&self, connection: &mut Postgres) -> anyhow::Result<Status> {
+        let sql = format!(
+            "SELECT pg_current_wal_flush_lsn()::text, (extract(epoch FROM clock_timestamp()) * 1000000)::int8,
+                    pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn)::int8, to_regclass({})::oid::int8
+             FROM pg_replication_slots WHERE slot_name = {}",
+            literal(&self.table),
+            literal(&self.name)
+        );
+        let found: Option<(String, i64, Option<i64>, Option<i64>)> = connection.all(&sql).await?.pop();
+        let (log_end, clock, retained, relation) = found.context("its replication slot has been dropped")?;
+        let retained_bytes = retained.unwrap_or(0).max(0).cast_unsigned();
+        Ok(Status { log_end, clock, retained_bytes, is_same_table: relation == Some(self.relation.into()) })
+    }
 }
 
 impl Capture {
@@ -43,39 +71,38 @@ impl Capture {
         Ok(url)
     }
 
-    pub async fn connect(&self) -> anyhow::Result<PgConnection> {
-        PgConnection::connect(&self.url()?).await.map_err(plainly).context("cannot connect")
-    }
-
-    pub fn table(&self) -> String {
-        Dialect::Postgres.quote_table(&self.settings.table)
+    pub async fn connect(&self) -> anyhow::Result<Postgres> {
+        Postgres::connect(&self.url()?).await.context("cannot connect")
     }
 
     /// Slots are named across the whole server, and only in lower case.
-    async fn name(&self, connection: &mut PgConnection) -> anyhow::Result<String> {
-        let database: String = query_scalar("SELECT current_database()::text").fetch_one(connection).await?;
+    async fn name(&self, connection: &mut Postgres) -> anyhow::Result<String> {
+        let (database,): (String,) = connection.one("SELECT current_database()::text").await?;
         let hash = blake3::hash(format!("{database}\0{}\0{}", self.settings.table, self.feed).as_bytes());
         Ok(format!("citypro_{:.40}_{:.8}", self.feed.to_lowercase().replace('-', "_"), hash.to_hex().as_str()))
     }
 
     /// Checks that the table can be captured. It changes nothing.
-    pub async fn inspect(&self, connection: &mut PgConnection) -> anyhow::Result<Slot> {
-        let level: String = query_scalar("SELECT current_setting('wal_level')").fetch_one(&mut *connection).await?;
+    pub async fn inspect(&self, connection: &mut Postgres) -> anyhow::Result<Slot> {
+        let sql = "SELECT current_setting('wal_level'), current_setting('server_version_num')::int";
+        let (level, version): (String, i32) = connection.one(sql).await?;
         ensure!(
             level == "logical",
             "the server has wal_level = {level}; set it to logical, or poll with type = \"database\""
         );
-        let relation: Option<i64> =
-            query_scalar("SELECT to_regclass($1)::oid::int8").bind(self.table()).fetch_one(&mut *connection).await?;
-        let relation = relation.context("there is no such table")?;
-        let sql = "WITH RECURSIVE family (id) AS (
-                       SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id)
-                   SELECT bool_or(id <> $1::oid AND NOT relispartition),
-                       bool_and(relkind = 'p' OR relreplident = 'f' OR EXISTS (
-                           SELECT FROM pg_index WHERE indrelid = id AND indisvalid AND indimmediate
-                           AND (indisreplident OR (indisprimary AND relreplident = 'd'))))
-                   FROM family JOIN pg_class ON pg_class.oid = id";
-        let (has_heirs, has_identity): (bool, bool) = query_as(sql).bind(relation).fetch_one(&mut *connection).await?;
+        let table = Dialect::Postgres.quote_table(&self.settings.table);
+        let sql = format!("SELECT to_regclass({})::oid::int8", literal(&table));
+        let (relation,): (Option<i64>,) = connection.one(&sql).await?;
+        let relation = relation.context("there is no such table")? as u32;
+        let sql = format!(
+            "{} SELECT bool_or(id <> {relation}::oid AND NOT relispartition),
+                 bool_and(relkind = 'p' OR relreplident = 'f' OR EXISTS (
+                     SELECT FROM pg_index WHERE indrelid = id AND indisvalid AND indimmediate
+                     AND (indisreplident OR (indisprimary AND relreplident = 'd'))))
+             FROM family JOIN pg_class ON pg_class.oid = id",
+            with_family(relation)
+        );
+        let (has_heirs, has_identity): (bool, bool) = connection.one(&sql).await?;
         ensure!(!has_heirs, "other tables inherit from it, and their changes would be missed; capture each by itself");
         // Published without one, the table would refuse the agency's own updates.
         ensure!(
@@ -84,19 +111,26 @@ impl Capture {
         );
         let name = self.name(connection).await?;
         let publication = self.settings.publication.clone().unwrap_or_else(|| name.clone());
-        Ok(Slot { name, publication, relation: relation as u32 })
+        let sql = match version {
+            150_000.. => "SELECT has_parameter_privilege('log_min_messages', 'SET')",
+            _ => "SELECT current_setting('is_superuser')::bool",
+        };
+        let (may_be_quiet,): (bool,) = connection.one(sql).await?;
+        // Those notes are of the level LOG, which ranks above ERROR. The edge is still told of any error.
+        let quietly = if may_be_quiet { "SET LOCAL log_min_messages = fatal;" } else { "" };
+        Ok(Slot { name, publication, relation, table, quietly })
     }
 
     /// Whether the slot has kept every change. A server gives up one that holds more than `max_slot_wal_keep_size`,
     /// and a table that is dropped and made again is no longer published.
-    pub async fn is_intact(&self, connection: &mut PgConnection, slot: &Slot) -> anyhow::Result<bool> {
-        let sql = "SELECT EXISTS (SELECT FROM pg_publication_tables JOIN pg_namespace n ON nspname = schemaname
-                                  JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
-                                  WHERE pubname = $1 AND c.oid = $2::oid),
-                          EXISTS (SELECT FROM pg_replication_slots
-                                  WHERE slot_name = $3::name AND wal_status IS DISTINCT FROM 'lost')";
-        let asking = query_as(sql).bind(&slot.publication).bind(i64::from(slot.relation)).bind(&slot.name);
-        let (is_published, has_slot): (bool, bool) = asking.fetch_one(connection).await?;
+    pub async fn is_intact(&self, connection: &mut Postgres, slot: &Slot) -> anyhow::Result<bool> {
+        let is_published = Published::find(connection, slot).await?.is_some();
+        let sql = format!(
+            "SELECT EXISTS (SELECT FROM pg_replication_slots
+                            WHERE slot_name = {} AND wal_status IS DISTINCT FROM 'lost')",
+            literal(&slot.name)
+        );
+        let (has_slot,): (bool,) = connection.one(&sql).await?;
         ensure!(
             is_published || self.settings.publication.is_none(),
             "there is no publication `{}` that has it; for a partitioned table, it needs publish_via_partition_root",
@@ -106,20 +140,17 @@ impl Capture {
     }
 
     /// Makes the slot anew. It comes last, since it cannot read changes that are older than its publication.
-    pub async fn establish(&self, connection: &mut PgConnection, slot: &Slot) -> anyhow::Result<()> {
+    pub async fn establish(&self, connection: &mut Postgres, slot: &Slot) -> anyhow::Result<()> {
         drop_slot(connection, &slot.name).await?;
         if self.settings.publication.is_none() {
             drop_publication(connection, &slot.name).await?;
-            let sql = format!(
-                "CREATE PUBLICATION {} FOR TABLE {} WITH (publish_via_partition_root)",
-                slot.name,
-                self.table()
-            );
-            let made = raw_sql(AssertSqlSafe(sql)).execute(&mut *connection).await.map_err(plainly);
+            let sql =
+                format!("CREATE PUBLICATION {} FOR TABLE {} WITH (publish_via_partition_root)", slot.name, slot.table);
+            let made = connection.write(&sql).await;
             made.context("cannot publish it; have its owner do so, and name that as `publication`")?;
         }
-        let create = query("SELECT pg_create_logical_replication_slot($1::name, 'pgoutput')::text");
-        create.bind(&slot.name).execute(connection).await.map(drop).map_err(plainly)
+        let sql = format!("SELECT pg_create_logical_replication_slot({}, 'pgoutput')", literal(&slot.name));
+        connection.write(&sql).await
     }
 
     async fn release(&self) -> anyhow::Result<()> {
@@ -136,14 +167,13 @@ impl Capture {
     }
 }
 
-async fn drop_slot(connection: &mut PgConnection, name: &str) -> anyhow::Result<()> {
-    let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1::name";
-    query(sql).bind(name).execute(connection).await.map(drop).map_err(plainly)
+async fn drop_slot(connection: &mut Postgres, name: &str) -> anyhow::Result<()> {
+    let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name =";
+    connection.write(&format!("{sql} {}", literal(name))).await
 }
 
-async fn drop_publication(connection: &mut PgConnection, name: &str) -> anyhow::Result<()> {
-    let sql = format!("DROP PUBLICATION IF EXISTS {name}");
-    raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop).map_err(plainly)
+async fn drop_publication(connection: &mut Postgres, name: &str) -> anyhow::Result<()> {
+    connection.write(&format!("DROP PUBLICATION IF EXISTS {name}")).await
 }
 
 pub async fn release_removed(edge: &EdgeSettings, notebook: &Notebook) {
