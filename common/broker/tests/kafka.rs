@@ -27,6 +27,15 @@ async fn too_few_replicas_delay_a_message_and_a_fatal_error_costs_only_one_try()
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn asking_for_a_topics_end_waits_for_its_leader() {
+    let (cluster, broker, topic) = start();
+    broker.publish(&topic, "first".into()).await.unwrap();
+    let unled = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION;
+    cluster.request_errors(RDKafkaApiKey::ListOffsets, &[unled; 6]);
+    assert_eq!(broker.end(&topic).await.unwrap(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_offset_that_has_expired_or_is_past_the_end_reads_from_the_earliest_that_is_held() {
     let (_cluster, broker, topic) = start();
     // The mock keeps 5 MiB.

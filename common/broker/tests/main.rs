@@ -9,4 +9,6 @@ mod kafka;
 mod log;
 mod retry;
 mod seam;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod timed_wait;
 mod topics;

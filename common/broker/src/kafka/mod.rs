@@ -2,6 +2,8 @@
 //!
 //! Each topic is written and read at partition 0, which gives every consumer one order of a feed's edges.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod timed_wait;
 mod topics;
 
 use std::collections::{BTreeMap, HashSet};
@@ -26,6 +28,7 @@ use crate::{Broker, BrokerError, Message, Publisher, Retention, Subscriber, Subs
 
 const PARTITION: i32 = 0;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// A client whose password or certificate is wrong is refused several times a second.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
@@ -111,6 +114,15 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn failure(servers: &str, cause: impl std::fmt::Display) -> BrokerError {
     BrokerError::Remote(format!("Kafka at {servers}: {cause}"))
+}
+
+/// As a topic does for a moment after it is made, or after its broker has gone.
+fn awaits_a_leader(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{LeaderNotAvailable, NotLeaderForPartition, OffsetNotAvailable, UnknownTopicOrPartition};
+    matches!(
+        error.rdkafka_error_code(),
+        Some(LeaderNotAvailable | NotLeaderForPartition | OffsetNotAvailable | UnknownTopicOrPartition)
+    )
 }
 
 fn partition_at(topic: &str, offset: u64) -> Result<TopicPartitionList, KafkaError> {
@@ -287,8 +299,16 @@ impl Broker for KafkaBroker {
     async fn end(&self, topic: &Topic) -> Result<u64, BrokerError> {
         let ask = async {
             self.ensure_topic(topic).await?;
-            let (producer, name) = (self.producer(topic)?, topic.to_string());
-            blocking(move || producer.client().fetch_watermarks(&name, PARTITION, REQUEST_TIMEOUT)).await
+            let deadline = Instant::now() + ELECTION_TIMEOUT;
+            loop {
+                let (producer, name) = (self.producer(topic)?, topic.to_string());
+                match blocking(move || producer.client().fetch_watermarks(&name, PARTITION, REQUEST_TIMEOUT)).await {
+                    Err(error) if awaits_a_leader(&error) && Instant::now() < deadline => {
+                        tokio::time::sleep(topics::BETWEEN_LOOKS).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
         };
         ask.await.map(|(_, end)| end.cast_unsigned()).map_err(|error| failure(&self.servers, error))
     }
