@@ -7,6 +7,8 @@ CREATE TABLE superseded_generations (
     edge          TEXT NOT NULL,
     generation    BIGINT NOT NULL,
     next_sequence BIGINT NOT NULL,
+    -- By the edge's clock.
+    superseded_at BIGINT NOT NULL,
     PRIMARY KEY (feed, edge, generation)
 );
 
@@ -33,6 +35,16 @@ CREATE TABLE lost_results (
 );
 
 ALTER TABLE feeds ADD COLUMN storage_failing_since BIGINT;
+
+-- Rows that were received from the first of these times on have come after an edge's clock had reached the second.
+ALTER TABLE feeds ADD COLUMN backdated_to BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE feeds ADD COLUMN backdated_from BIGINT NOT NULL DEFAULT 0;
+
+-- The topics whose messages the core keeps failing to read or to store.
+CREATE TABLE topic_outages (
+    topic TEXT PRIMARY KEY,
+    since BIGINT NOT NULL
+);
 
 -- The process that last claimed the edge's name, and when.
 ALTER TABLE edges ADD COLUMN process TEXT;

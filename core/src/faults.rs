@@ -2,17 +2,23 @@
 //!
 //! The platform's alerts, the feeds' problems, the metrics and `doctor` all show this one list.
 
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::ops::Range;
+
+use citypro_broker::Topic;
 use citypro_model::api::{PLATFORM_RULES, Severity};
 use citypro_model::link::FeedProgress;
 use citypro_model::metrics::Sample;
+use citypro_model::ranges;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::json;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
-use crate::repository;
+use crate::{repository, topic_outages};
 
-/// An edge that is in touch has sent again what it can by then.
+/// An edge that is in touch has sent again what it can by then. It is measured either way, as the clock may be set back.
 const RESEND_GRACE: i64 = 15 * MICROS_PER_SECOND;
 const SHORTEST_SOURCE_OUTAGE_SECONDS: u64 = 10;
 /// The pauses before this try come to seven seconds.
@@ -51,23 +57,6 @@ impl FaultKind {
             _ => Severity::Critical,
         }
     }
-
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::RowsMissing => {
-                "Its edge has not sent them again. If it no longer has them, their sender can repeat them."
-            }
-            Self::ResultsLost => {
-                "The rule is run again on the stored rows, and its health says so if that cannot be done."
-            }
-            Self::StorageFailing => {
-                "Its rows wait in the broker until the storage works. The core's log says why it does not."
-            }
-            Self::SourceFailing => "The edge's log says why.",
-            Self::RouteFailing => "The Notifications page says why.",
-            Self::DuplicateEdge => "The rows of both are stored. Stop one, or enrol it under a name of its own.",
-        }
-    }
 }
 
 pub struct Fault {
@@ -75,15 +64,36 @@ pub struct Fault {
     /// Tells it from others of its kind.
     pub subject: String,
     pub title: String,
+    pub advice: &'static str,
     /// Those whose pages show it, and whose grants its alert needs.
     pub feeds: Vec<String>,
     pub facts: Value,
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}. {}", self.title, self.advice)
+    }
+}
+
+/// All but the missing rows that someone has written off, by resolving their alert. Those may never come back.
 pub async fn standing_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let mut faults = all_faults(connection).await?;
+    if faults.iter().any(|fault| fault.kind == FaultKind::RowsMissing) {
+        let sql = "SELECT t.subject FROM troubles t JOIN alerts a ON a.id = t.alert
+                   WHERE t.rule_name = $1 AND a.status = 'resolved'";
+        let query = sqlx::query_scalar::<_, String>(sql).bind(FaultKind::RowsMissing.rule());
+        let written_off = HashSet::<String>::from_iter(query.fetch_all(connection).await?);
+        faults.retain(|fault| fault.kind != FaultKind::RowsMissing || !written_off.contains(&fault.subject));
+    }
+    Ok(faults)
+}
+
+pub async fn all_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
     let (mut faults, now) = (Vec::new(), time::now());
     faults.extend(missing_rows(connection, now).await?);
-    faults.extend(lost_results(connection, now).await?);
+    faults.extend(discarded_files(connection).await?);
+    faults.extend(lost_results(connection).await?);
     faults.extend(failing_storage(connection).await?);
     faults.extend(failing_sources(connection).await?);
     faults.extend(failing_routes(connection, now).await?);
@@ -99,9 +109,9 @@ pub async fn metrics(connection: &mut AnyConnection) -> sqlx::Result<Vec<Sample>
             Sample::new("citypro_core_faults", "Losses and failures that the platform's alerts tell of", count);
         sample.label("kind", kind.rule().trim_start_matches("platform."))
     });
-    let sql =
-        "SELECT CAST(COALESCE(SUM(end_number - first_number), 0) AS BIGINT) FROM lost_results WHERE found_at < $1";
-    let lost: i64 = sqlx::query_scalar(sql).bind(time::now() - RESEND_GRACE).fetch_one(connection).await?;
+    let sql = "SELECT CAST(COALESCE(SUM(end_number - first_number), 0) AS BIGINT) FROM lost_results
+               WHERE ABS(found_at - $1) > $2";
+    let lost: i64 = sqlx::query_scalar(sql).bind(time::now()).bind(RESEND_GRACE).fetch_one(connection).await?;
     let lost =
         Sample::new("citypro_core_lost_results", "Results that a rule gave and that never came", lost.cast_unsigned());
     Ok(of_kinds.into_iter().chain([lost]).collect())
@@ -114,44 +124,83 @@ fn counted(count: i64, noun: &str, of: &str, [one, several]: [&str; 2]) -> Strin
 
 /// Each gap is a fault of its own, so that a new loss raises a new alert.
 async fn missing_rows(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
-    let sql = "SELECT feed, edge, first_sequence, end_sequence, found_at FROM missing_rows WHERE found_at < $1";
+    let sql =
+        "SELECT feed, edge, first_sequence, end_sequence, found_at FROM missing_rows WHERE ABS(found_at - $1) > $2";
     let gaps: Vec<(String, String, i64, i64, i64)> =
-        sqlx::query_as(sql).bind(now - RESEND_GRACE).fetch_all(connection).await?;
+        sqlx::query_as(sql).bind(now).bind(RESEND_GRACE).fetch_all(connection).await?;
     let faults = gaps.into_iter().map(|(feed, edge, first, end, found_at)| Fault {
         kind: FaultKind::RowsMissing,
         subject: format!("{feed}, rows {first} to {} of {edge}", end.saturating_sub(1)),
         title: counted(end.saturating_sub(first), "row", &feed, ["is missing", "are missing"]),
+        advice: "Its edge has not sent them again, but their sender can repeat them. Then resolve the alert.",
         facts: json!({ "feed": feed, "edge": edge, "rows": end.saturating_sub(first), "found_at": instant(found_at) }),
         feeds: vec![feed],
     });
     Ok(faults.collect())
 }
 
-async fn lost_results(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
+async fn discarded_files(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let query = sqlx::query_as("SELECT path, feed, row_count, earliest, latest FROM discarded_files");
+    let files: Vec<(String, String, i64, i64, i64)> = query.fetch_all(connection).await?;
+    let faults = files.into_iter().map(|(path, feed, rows, earliest, latest)| Fault {
+        kind: FaultKind::RowsMissing,
+        title: counted(rows, "row", &feed, ["is missing", "are missing"]),
+        advice: "They were given up with a damaged file. Resolve the alert to write them off.",
+        facts: json!({ "feed": feed, "file": path, "rows": rows, "from": instant(earliest), "to": instant(latest) }),
+        feeds: vec![feed],
+        subject: path,
+    });
+    Ok(faults.collect())
+}
+
+pub struct ResultLoss {
+    pub rule: String,
+    feeds: Vec<String>,
+    pub numbers: Range<u64>,
+}
+
+/// Of the last hour.
+pub async fn result_losses(connection: &mut AnyConnection) -> sqlx::Result<Vec<ResultLoss>> {
     let sql = "SELECT r.live_name, v.feeds, l.first_number, l.end_number FROM lost_results l
                JOIN rules r ON r.id = l.rule JOIN rule_versions v ON v.rule = l.rule AND v.version = l.version
-               WHERE r.live_name IS NOT NULL AND l.found_at < $1 AND l.found_at > $2";
-    let query = sqlx::query_as::<_, (String, String, i64, i64)>(sql).bind(now - RESEND_GRACE).bind(now - HOUR);
-    let faults = query.fetch_all(connection).await?.into_iter().map(|(rule, feeds, first, end)| {
-        let count = end.saturating_sub(first);
-        Ok(Fault {
-            kind: FaultKind::ResultsLost,
-            subject: format!("{rule}, results {first} to {}", end.saturating_sub(1)),
-            title: counted(count, "result", &format!("the rule {rule}"), ["was", "were"]) + " lost on the way",
-            feeds: json::from_text(&feeds)?,
-            facts: json!({ "rule": rule, "results": count }),
-        })
+               WHERE r.live_name IS NOT NULL AND ABS(l.found_at - $1) > $2 AND l.found_at > $1 - $3";
+    let query = sqlx::query_as::<_, (String, String, i64, i64)>(sql).bind(time::now()).bind(RESEND_GRACE).bind(HOUR);
+    let losses = query.fetch_all(connection).await?.into_iter().map(|(rule, feeds, first, end)| {
+        Ok(ResultLoss { rule, feeds: json::from_text(&feeds)?, numbers: first.cast_unsigned()..end.cast_unsigned() })
     });
-    faults.collect()
+    losses.collect()
+}
+
+async fn lost_results(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let faults = result_losses(connection).await?.into_iter().map(|ResultLoss { rule, feeds, numbers }| {
+        let count = ranges::length(&numbers).cast_signed();
+        Fault {
+            kind: FaultKind::ResultsLost,
+            subject: format!("{rule}, results {} to {}", numbers.start, numbers.end.saturating_sub(1)),
+            title: counted(count, "result", &format!("the rule {rule}"), ["was", "were"]) + " lost on the way",
+            advice: "The rule is run again on the stored rows, and its health says so if that cannot be done.",
+            feeds,
+            facts: json!({ "rule": rule, "results": count }),
+        }
+    });
+    Ok(faults.collect())
 }
 
 async fn failing_storage(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
-    let faults = repository::storage_outages(connection).await?.into_iter().map(|(feed, since)| Fault {
-        kind: FaultKind::StorageFailing,
-        subject: feed.clone(),
-        title: format!("Rows of {feed} cannot be stored"),
-        facts: json!({ "feed": feed, "since": instant(since) }),
-        feeds: vec![feed],
+    let mut outages = HashMap::<Topic, i64>::from_iter(topic_outages::all(connection).await?);
+    let of_storage = repository::storage_outages(connection).await?;
+    outages.extend(of_storage.into_iter().map(|(feed, since)| (Topic::Feed(feed), since)));
+    let faults = outages.into_iter().map(|(topic, since)| {
+        let feed = if let Topic::Feed(feed) = &topic { Some(feed.clone()) } else { None };
+        let what = feed.as_ref().map_or("Alerts".into(), |feed| format!("Rows of {feed}"));
+        Fault {
+            kind: FaultKind::StorageFailing,
+            subject: feed.clone().unwrap_or_else(|| topic.to_string()),
+            title: format!("{what} cannot be stored"),
+            advice: "They wait in the broker until the core can read and store them. Its log says why it cannot.",
+            facts: json!({ "feed": feed, "since": instant(since) }),
+            feeds: Vec::from_iter(feed),
+        }
     });
     Ok(faults.collect())
 }
@@ -166,6 +215,7 @@ async fn failing_sources(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fau
                 kind: FaultKind::SourceFailing,
                 subject: format!("{feed} at {edge}"),
                 title: format!("The {edge} edge cannot read the source of {feed}"),
+                advice: "The edge's log says why.",
                 facts: json!({ "feed": feed, "edge": edge }),
                 feeds: vec![feed],
             });
@@ -183,6 +233,7 @@ async fn failing_routes(connection: &mut AnyConnection, now: i64) -> sqlx::Resul
     let faults = query.fetch_all(connection).await?.into_iter().map(|route| Fault {
         kind: FaultKind::RouteFailing,
         title: format!("Notifications by the route {route} are failing"),
+        advice: "The Notifications page says why.",
         feeds: Vec::new(),
         facts: json!({ "route": route }),
         subject: route,
@@ -198,6 +249,7 @@ async fn duplicate_edges(connection: &mut AnyConnection, now: i64) -> sqlx::Resu
         kind: FaultKind::DuplicateEdge,
         subject: format!("{feed} at {edge}"),
         title: format!("Two processes have run at once as the {edge} edge of {feed}"),
+        advice: "The rows of both are stored. Stop one, or enrol it under a name of its own.",
         facts: json!({ "feed": feed, "edge": edge, "seen_at": instant(seen_at) }),
         feeds: vec![feed],
     });

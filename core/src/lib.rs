@@ -26,6 +26,7 @@ mod registry;
 mod replay;
 mod repository;
 mod retention;
+mod topic_outages;
 mod topic_retention;
 mod topics;
 

@@ -39,7 +39,7 @@ pub fn routes() -> Router<Arc<Core>> {
 
 fn check_clock(sent_at: i64) -> ApiResult<()> {
     if sent_at.abs_diff(time::now()) > CLOCK_TOLERANCE.cast_unsigned() {
-        return Err(ApiError::invalid("the edge's clock is over 10 minutes from the core's; set it right"));
+        return Err(ApiError::invalid("the edge's clock is over 10 minutes from the core's clock; set it right"));
     }
     Ok(())
 }

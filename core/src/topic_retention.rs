@@ -8,11 +8,11 @@ use citypro_model::Contract;
 use citypro_model::time::{self, Span};
 
 use crate::retention::{contracts, in_the_broker};
-use crate::{Core, repository, topics};
+use crate::{Core, topic_outages, topics};
 
 /// Kafka's own default.
 pub const BROKER_RETENTION: Duration = Duration::from_secs(7 * 86_400);
-/// Kafka cannot know what has been stored, so it is given another week for each of these that the storage has failed.
+/// Kafka cannot know what has been stored, so it is given another week for each of these that storing has failed.
 const OUTAGE_PER_EXTENSION: Span = Span::seconds(3 * 86_400);
 
 /// What each topic has been told, or why it could not be.
@@ -37,9 +37,12 @@ fn of_alerts(feeds: &[Contract]) -> Retention {
 }
 
 async fn of_each_topic(core: &Core, feeds: &[Contract]) -> sqlx::Result<HashMap<Topic, Retention>> {
-    let outages = repository::storage_outages(&mut *core.store.pool().acquire().await?).await?;
-    let of_feeds =
-        feeds.iter().map(|feed| (Topic::Feed(feed.feed.clone()), of_feed(feed, outages.get(&feed.feed).copied())));
+    let outages = HashMap::<_, _>::from_iter(topic_outages::all(&mut *core.store.pool().acquire().await?).await?);
+    let of_feeds = feeds.iter().map(|feed| {
+        let topic = Topic::Feed(feed.feed.clone());
+        let retention = of_feed(feed, outages.get(&topic).copied());
+        (topic, retention)
+    });
     Ok(of_feeds.chain([(Topic::Alerts, of_alerts(feeds))]).collect())
 }
 

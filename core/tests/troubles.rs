@@ -85,4 +85,10 @@ async fn lost_rows_and_results_are_asked_for_and_what_stays_lost_is_counted(post
     settles_at([lost], async || core.titles("queue=waiting&rule=platform.results_lost").await).await;
     let feed = core.api.feed("calls").await;
     assert_eq!([&feed["stored"], &feed["missing"]], [4, 1]);
+    assert_eq!(core.api.get("rules/noted").await["health"]["lost_results"], 1);
+
+    // As when the clock is set back by an hour.
+    let update = sqlx::query("UPDATE missing_rows SET found_at = found_at + 3600000000");
+    update.execute(&mut *core.store.writer().await.unwrap()).await.unwrap();
+    assert!(core.api.feed("calls").await["problems"].to_string().contains("1 row of calls is missing"));
 }

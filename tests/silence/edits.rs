@@ -206,3 +206,18 @@ async fn a_rule_that_another_build_fingerprinted_keeps_its_version() {
     let (_up, api) = town.start().await;
     assert_eq!(api.succeed("PUT", "rules/count", json!({ "sql": super::COUNT, "title": "Calls" })).await["version"], 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_that_adds_a_feed_raises_no_twin_for_a_row_that_is_not_yet_stored() {
+    let town = Town::new();
+    let file = std::fs::read_to_string(town.path().join("city.toml")).unwrap();
+    town.write("city.toml", &file.replacen("source =", "batch_interval = '8s'\nsource =", 1));
+    town.add_rule("some", "SELECT id FROM calls", "");
+    let (up, api) = town.start().await;
+    up.post_rows("calls", rows([1], now_millis())).await;
+    settles_at([1], async || standing_ids(&api, "some").await).await;
+
+    edit(&api, "some", json!({ "sql": "SELECT id FROM calls UNION ALL SELECT id FROM dispatches" })).await;
+    up.post_rows("calls", rows([2], now_millis())).await;
+    settles_at([1, 2], async || standing_ids(&api, "some").await).await;
+}

@@ -7,7 +7,7 @@ use std::process::Command;
 use citypro_testing::{Api, any_file_holds, eventually, setting, settles_at};
 use serde_json::json;
 
-use super::{Town, has_stored, now_millis, rows, standing_ids, troubles};
+use super::{COUNT, Town, has_stored, now_millis, rows, standing, standing_ids, troubles};
 use crate::process::{Server, citypro, outcome, start_edge};
 
 /// With a filter at the police's edge, and one in the cluster.
@@ -46,6 +46,15 @@ async fn restart_core(town: &Town, api: &Api, flags: &str) -> (Server, Api) {
     (core, api)
 }
 
+fn start_copy(town: &Town, original: &Server) -> Server {
+    original.signal("STOP");
+    fs::create_dir(town.path().join("copy")).unwrap();
+    let copied = Command::new("cp").current_dir(town.path()).args(["-R", "citypro-data/edges", "copy"]).status();
+    assert!(copied.unwrap().success());
+    original.signal("CONT");
+    Server::start(town.path(), "edge city.toml --name police --data copy")
+}
+
 fn empty_the_cores_log(town: &Town) {
     for topic in ["citypro.feed.calls", "citypro.alerts"] {
         for segment in fs::read_dir(town.path().join("citypro-data/core/broker").join(topic)).unwrap() {
@@ -62,18 +71,7 @@ async fn a_copy_of_an_edge_is_told_of_and_the_rows_of_both_are_stored() {
     has_all(&api, 5).await;
     assert!(core.page("/metrics").await.1.contains("citypro_core_faults{kind=\"duplicate_edge\"} 0"));
 
-    original.signal("STOP");
-    fs::create_dir(town.path().join("copy")).unwrap();
-    assert!(
-        Command::new("cp")
-            .current_dir(town.path())
-            .args(["-R", "citypro-data/edges", "copy"])
-            .status()
-            .unwrap()
-            .success()
-    );
-    original.signal("CONT");
-    let copy = Server::start(town.path(), "edge city.toml --name police --data copy");
+    let copy = start_copy(&town, &original);
     post(&copy, 5..8).await;
     post(&original, 8..10).await;
     has_all(&api, 10).await;
@@ -84,6 +82,27 @@ async fn a_copy_of_an_edge_is_told_of_and_the_rows_of_both_are_stored() {
     drop(copy);
     post(&original, 10..60).await;
     has_all(&api, 60).await;
+}
+
+#[tokio::test]
+async fn a_window_at_the_edge_counts_the_rows_that_a_copy_took_in_its_place() {
+    let town = Town::new();
+    town.add_rule("count", COUNT, "");
+    let (_core, api, original) = core_and_edge(&town).await;
+    // Its window stays open until both have had their rows.
+    let at = now_millis() + 20_000;
+    original.post_rows("calls", rows(0..5, at)).await;
+    has_stored(&api, "calls", 5).await;
+    let copy = start_copy(&town, &original);
+    drop(original);
+    copy.post_rows("calls", rows(5..8, at)).await;
+    has_stored(&api, "calls", 8).await;
+    drop(copy);
+
+    let original = Server::start(town.path(), "edge city.toml --name police");
+    original.post_rows("calls", rows(8..10, at)).await;
+    let counts = async || Vec::from_iter(standing(&api, "count").await.iter().map(|own| own["data"]["n"].clone()));
+    settles_at([10], counts).await;
 }
 
 #[tokio::test]
@@ -205,4 +224,6 @@ async fn one_feeds_short_retention_takes_no_unsent_alert_of_another_and_its_own_
     settles_at(Vec::from_iter(0..11), async || standing_ids(&api, "all").await).await;
     settles_at(["2 rows of dispatches are missing"], async || troubles(&api, "rows_missing").await).await;
     assert_eq!(api.feed("dispatches").await["missing"], 2);
+    let (status, findings, _) = outcome(&mut citypro(town.path(), "doctor"));
+    assert!(status == 1 && findings.contains("2 rows of dispatches are missing"), "{findings}");
 }

@@ -51,7 +51,7 @@ pub fn FeedsPage() -> impl IntoView {
         COUNTS.map(|(heading, meaning)| view! { <th scope="col" class="number" title=meaning>{heading}</th> });
     view! {
         <Page title="Feeds" hint="Every row that an agency sends is accepted, refused, filtered out or a repeat.">
-            <div class="card table" tabindex="0">
+            <div class="card table dense" tabindex="0">
                 <table>
                     <thead>
                         <tr>
@@ -81,6 +81,7 @@ fn FeedRows(feed: Feed) -> impl IntoView {
     let lateness = Span(Duration::try_from_secs_f64(feed.lateness_seconds).unwrap_or_default());
     let lateness = format!("Lateness {lateness}{}", if feed.lateness_is_learned { ", learned" } else { "" });
     let withheld = feed.withheld.then(|| view! { <small>"Its rows stay at the agency"</small> });
+    let missing = (feed.missing > 0).then(|| view! { <small>{wording::amount(feed.missing, "row")}" missing"</small> });
     let retained = feed.retained_bytes.map(|bytes| format!("{} KiB held at its source", wording::count(bytes >> 10)));
     let retained = retained.map(|text| view! { <small>{text}</small> });
     let when = move |time: Option<_>| move || time.map_or("–".to_owned(), |time| city.when(time));
@@ -116,7 +117,7 @@ fn FeedRows(feed: Feed) -> impl IntoView {
                     {wording::name(&feed.name)}
                     <small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small>
                 </th>
-                <td><Badge tone text /><small>{lateness}</small>{withheld}{retained}</td>
+                <td><Badge tone text /><small>{lateness}</small>{missing}{withheld}{retained}</td>
                 <td>{when(feed.latest_event)}</td>
                 <td>{when(feed.last_heartbeat)}</td>
                 {counts}

@@ -88,8 +88,8 @@ pub fn pooled(each: impl Iterator<Item = RuleProgress>) -> Vec<RuleProgress> {
     for own in each {
         let is_alike = |pool: &&mut RuleProgress| {
             pool.rules.len() < MOST_RULES_POOLED
-                && (pool.watermark, pool.newest, &pool.positions, &pool.gaps)
-                    == (own.watermark, own.newest, &own.positions, &own.gaps)
+                && (pool.watermark, pool.newest, pool.follows, &pool.positions, &pool.gaps)
+                    == (own.watermark, own.newest, own.follows, &own.positions, &own.gaps)
         };
         match pools.iter_mut().find(is_alike) {
             Some(pool) => {

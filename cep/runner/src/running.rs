@@ -10,7 +10,7 @@ use citypro_engine::{Dependence, Output, Plan, RuleStatus};
 use citypro_model::link::{AssignedRule, Awaited, RuleHealth, Waiting};
 use citypro_model::load::{Resources, RuleLoad};
 use citypro_model::name::changes_feed;
-use citypro_model::result::{RuleProgress, RuleResult, RuleVersion};
+use citypro_model::result::{RuleProgress, RuleResult, RuleVersion, messages_read};
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use tokio::time::Instant;
 
@@ -49,6 +49,8 @@ pub struct Running {
     /// Since it last took a message.
     pub spent: Resources,
     pub results_given: u64,
+    /// As of its last progress, or of the checkpoint that it started from.
+    messages_read: u64,
     /// As [`Checkpoint::floor`].
     floor: i64,
     trail: Trail,
@@ -96,6 +98,7 @@ impl Running {
                 gaps.lost.add_span(least..=greatest.max(time::now()));
             }
         }
+        let messages_read = messages_read(inputs.values().map(|input| &input.cursor.position));
         let input = |(feed, SavedInput { cursor, missing_rows, newest }): (String, _)| Input {
             reader: open(&feed, &cursor),
             missing_rows,
@@ -122,6 +125,7 @@ impl Running {
             is_unsaved,
             spent,
             results_given,
+            messages_read,
             floor,
             trail,
             started_at,
@@ -180,6 +184,7 @@ impl Running {
     /// To be published after the results that it has given so far.
     pub fn progress(&mut self, readers: &Readers, watermark: Option<i64>) -> RuleProgress {
         let positions = self.readers(readers).map(|reader| (reader.feed().to_owned(), reader.cursor.position.clone()));
+        let read = messages_read(self.readers(readers).map(|reader| &reader.cursor.position));
         RuleProgress {
             rules: vec![self.version.clone()],
             results_given: vec![self.results_given],
@@ -187,6 +192,7 @@ impl Running {
             newest: self.inputs.iter().map(|input| input.newest).max().unwrap_or(i64::MIN),
             positions: positions.collect(),
             gaps: std::mem::take(&mut self.gaps).into_list(),
+            follows: std::mem::replace(&mut self.messages_read, read),
         }
     }
 

@@ -161,6 +161,9 @@ pub struct RuleHealth {
     /// The span whose results could not be corrected for rows that the rule had missed.
     #[serde(default)]
     pub incomplete: Option<Incomplete>,
+    /// Results that were lost on their way to the core in the last hour. The rule is run again for them.
+    #[serde(default)]
+    pub lost_results: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -55,6 +55,13 @@ pub struct RuleProgress {
     pub positions: BTreeMap<String, FeedPosition>,
     /// Since their last progress.
     pub gaps: Vec<Gap>,
+    /// The [`messages_read`] of their last progress, which shows if that was lost.
+    pub follows: u64,
+}
+
+/// Of all the feeds together.
+pub fn messages_read<'a>(positions: impl IntoIterator<Item = &'a FeedPosition>) -> u64 {
+    positions.into_iter().map(|position| position.offset).fold(0, u64::saturating_add)
 }
 
 /// Rows that a rule has passed without giving them their due. The core corrects its results from the repository.

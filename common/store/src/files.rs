@@ -11,7 +11,8 @@ use object_store::prefix::PrefixStore;
 
 /// A write returns only once it is synced, since a pointer to it is committed next.
 pub fn in_folder(folder: &Path) -> std::io::Result<Arc<dyn ObjectStore>> {
-    std::fs::create_dir_all(folder)?;
+    let named = |error: std::io::Error| std::io::Error::new(error.kind(), format!("{}: {error}", folder.display()));
+    std::fs::create_dir_all(folder).map_err(named)?;
     Ok(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))
 }
 

@@ -1,19 +1,21 @@
 //! Finds the results that were lost between a rule's host and the core, by the gaps in their numbers.
 //!
-//! An edge sends them again if it still has them. In any case the rule is corrected from the repository.
+//! An edge sends them again if it still has them. In any case the rule is corrected from the repository. So it is when a
+//! report of progress is lost, since that may have told of late rows.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use citypro_model::link::LostResults;
-use citypro_model::result::{RuleProgress, RuleResult, RuleVersion};
+use citypro_model::result::{RuleProgress, RuleResult, RuleVersion, messages_read};
 use citypro_model::{ranges, time};
 use citypro_store::assignments::rule_version;
-use citypro_store::bulk;
+use citypro_store::{bulk, json};
 use sqlx::AnyConnection;
 
 use crate::corrections;
 use crate::registry::versions::Version;
+use crate::replay::Positions;
 
 const MOST_GAPS_TOLD: i64 = 100;
 
@@ -21,6 +23,8 @@ const MOST_GAPS_TOLD: i64 = 100;
 #[derive(Default)]
 pub(super) struct ResultNumbers {
     next: HashMap<RuleVersion, u64>,
+    /// As of each rule's last progress.
+    messages_read: HashMap<RuleVersion, u64>,
     gaps: HashMap<RuleVersion, Vec<Gap>>,
     unsaved: HashSet<RuleVersion>,
     unsaved_gaps: HashSet<RuleVersion>,
@@ -39,6 +43,11 @@ impl ResultNumbers {
         let sql = "SELECT rule, version, results_given FROM rule_versions WHERE results_given > 0";
         for (id, version, next) in sqlx::query_as::<_, (_, _, i64)>(sql).fetch_all(&mut *connection).await? {
             loaded.next.insert(rule_version(id, version), next.cast_unsigned());
+        }
+        let sql = "SELECT rule, version, positions FROM rule_versions WHERE positions IS NOT NULL AND ending IS NULL";
+        for (id, version, text) in sqlx::query_as::<_, (_, _, String)>(sql).fetch_all(&mut *connection).await? {
+            let positions: Positions = json::from_text(&text)?;
+            loaded.messages_read.insert(rule_version(id, version), messages_read(positions.values()));
         }
         let sql = "SELECT rule, version, first_number, end_number, found_at, is_asked_for FROM lost_results";
         let gaps: Vec<(String, i64, i64, i64, i64, i64)> = sqlx::query_as(sql).fetch_all(connection).await?;
@@ -67,15 +76,20 @@ impl ResultNumbers {
 
     /// To be called before the progress is recorded, since the one before it says where the loss can have begun.
     pub async fn take_progress(&mut self, connection: &mut AnyConnection, progress: &RuleProgress) -> sqlx::Result<()> {
-        for (rule, given) in progress.rules.iter().zip(&progress.results_given).filter(|(_, given)| **given > 0) {
+        let read = messages_read(progress.positions.values());
+        for (rule, given) in progress.rules.iter().zip(&progress.results_given) {
             self.advance(rule, &(*given..*given));
-            let Some(gaps) = self.gaps.get_mut(rule).filter(|gaps| gaps.iter().any(|gap| !gap.is_asked_for)) else {
-                continue;
-            };
-            gaps.iter_mut().for_each(|gap| gap.is_asked_for = true);
-            self.unsaved_gaps.insert(rule.clone());
-            let version = Version::load(connection, rule).await?;
-            corrections::note_results_lost(connection, &version, progress).await?;
+            let mut has_lost =
+                self.messages_read.insert(rule.clone(), read).is_some_and(|last| last < progress.follows);
+            if let Some(gaps) = self.gaps.get_mut(rule).filter(|gaps| gaps.iter().any(|gap| !gap.is_asked_for)) {
+                gaps.iter_mut().for_each(|gap| gap.is_asked_for = true);
+                self.unsaved_gaps.insert(rule.clone());
+                has_lost = true;
+            }
+            if has_lost {
+                let version = Version::load(connection, rule).await?;
+                corrections::note_results_lost(connection, &version, progress).await?;
+            }
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use super::outcomes::{self, StoredOutcome};
 use super::subject::Content;
 use super::{gathering, scrubbing, title};
 use crate::Core;
+use crate::corrections::{self, Span};
 use crate::erasure::Tombstone;
 use crate::http::storable;
 use crate::registry::versions::Version;
@@ -62,7 +63,12 @@ impl Raiser {
         if version.ending.is_some() || !(may_be_earlier || version.own_times().contains(&result.time)) {
             return Ok(true);
         }
-        self.raise(desk, &version, result, Author::Host).await
+        let (time, may_be_a_twin) = (result.time, contradicts_progress(&version, &result));
+        let is_new = self.raise(desk, &version, result, Author::Host).await?;
+        if is_new && may_be_a_twin {
+            corrections::ask(desk.connection(), &version.rule, &Span::of_results(time..=time)).await?;
+        }
+        Ok(is_new)
     }
 
     pub async fn raise(
@@ -74,7 +80,8 @@ impl Raiser {
     ) -> anyhow::Result<bool> {
         let result = self.without_the_erased(result)?;
         let (id, subject) = (storable(&result.id), subject(version, &result));
-        let alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref(), &version.rule).await?;
+        let mut alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref(), &version.rule).await?;
+        alike.of_subject.retain(|stored| is_for_the_same_eyes(stored, version));
         if let Some(same) = alike.same {
             // After a crash a rule may read its feeds in another order, and so give a result later than was assumed.
             let settles = !same.is_settled() && !same.is_corrected && result.unconfirmed_until.is_none();
@@ -171,11 +178,25 @@ fn is_overdue(version: &Version, result: &RuleResult, watermark: i64) -> bool {
     dependence.is_some_and(|own| own.ahead.is_some() && result.time < own.given_before(watermark))
 }
 
-/// Versions that share their open alerts share their subjects too.
+/// Whether a host has already said that it has given every result of that time. This one is then a repeat, or is from a
+/// second host, such as a copy of an edge, which may have seen other rows.
+fn contradicts_progress(version: &Version, result: &RuleResult) -> bool {
+    let is_monotonic = version.outline.as_ref().is_some_and(|outline| outline.dependence.is_monotonic);
+    !is_monotonic && version.watermark.is_some_and(|watermark| is_overdue(version, result, watermark))
+}
+
+/// All of a rule's versions share their subjects.
 pub(super) fn subject(version: &Version, result: &RuleResult) -> Option<String> {
     let identity = &version.outline.as_ref().filter(|_| result.data.text() != scrubbing::EMPTY)?.identity;
-    let text = format!("{}\n{}", version.gathers_as, Content::from(result).subject(identity));
+    let text = format!("{}\n{}", version.rule.id, Content::from(result).subject(identity));
     Some(blake3::hash(text.as_bytes()).to_hex()[..32].to_owned())
+}
+
+/// Whether all who may see the version's results may see the stored one. One that may yet be given their values must
+/// also be shown to no others.
+fn is_for_the_same_eyes(stored: &StoredOutcome, version: &Version) -> bool {
+    stored.feeds == version.feeds
+        || (stored.is_settled() && stored.feeds.iter().all(|feed| version.feeds.contains(feed)))
 }
 
 /// Whether a stored result leaves nothing to say for a new one of its subject.

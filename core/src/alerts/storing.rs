@@ -12,14 +12,14 @@ use super::lost_results::ResultNumbers;
 use super::raising::Raiser;
 use super::read_ahead::ReadAhead;
 use crate::topics::Progress;
-use crate::{Core, topics};
+use crate::{Core, topic_outages, topics};
 
 const RUN_BYTES: usize = 256 << 10;
 
 pub async fn keep_storing(core: &Core) {
     let read_ahead = ReadAhead::default();
     tokio::join!(
-        keep_trying("storing alerts", &core.stop, || async { store(core, &read_ahead).await.map(drop) }),
+        topic_outages::keep_reading(core, Topic::Alerts, "storing alerts".into(), || store(core, &read_ahead)),
         keep_trying("reading ahead of a backlog of alerts", &core.stop, || async {
             read_ahead.run(core).await.map(drop)
         }),

@@ -13,7 +13,7 @@ use sqlx::AnyConnection;
 
 use super::desk::{Desk, Finding};
 use super::record::Record;
-use crate::faults::{Fault, standing_faults};
+use crate::faults::{Fault, all_faults};
 use crate::{Core, random_hex};
 
 const EDGE_UNREACHABLE: &str = PLATFORM_RULES[0];
@@ -55,16 +55,17 @@ pub(super) struct Report {
 impl Lookout {
     pub async fn look(&mut self, core: &Core) -> anyhow::Result<()> {
         let now = time::now();
-        if now - std::mem::replace(&mut self.last_look, now) > 10 * MICROS_PER_SECOND {
+        // Here and below, the clock may also have been set back.
+        if (now - std::mem::replace(&mut self.last_look, now)).abs() > 10 * MICROS_PER_SECOND {
             self.watching_since = now;
         }
         let mut connection = core.store.pool().acquire().await?;
         let (reports, known) = (reports(&mut connection).await?, known(&mut connection).await?);
-        let faults = standing_faults(&mut connection).await?;
+        let faults = all_faults(&mut connection).await?;
         drop(connection);
         let can_blame = self.has_watched_for(core.city.alerts.unreachable_after.micros());
         let mut troubles = super::rule_troubles::judge(core, &reports, can_blame).await?;
-        for Fault { kind, subject, title, feeds, facts } in faults {
+        for Fault { kind, subject, title, feeds, facts, .. } in faults {
             let trouble = Trouble { title, severity: kind.severity(), feeds, facts };
             troubles.insert((kind.rule().into(), subject), Some(trouble));
         }
@@ -90,7 +91,7 @@ impl Lookout {
         let patience = core.city.alerts.unreachable_after.micros();
         for Report { edge, at, .. } in reports.iter().filter(|report| !report.has_ended()) {
             let latest = reports.iter().filter(|other| other.edge == *edge).map(|other| other.at).fold(*at, i64::max);
-            if self.last_look - latest > patience {
+            if (self.last_look - latest).abs() > patience {
                 let trouble = self.has_watched_for(patience).then(|| Trouble {
                     title: format!("The {edge} edge is unreachable"),
                     severity: Severity::Critical,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use citypro_model::contract::OnRepeat;
-use citypro_model::position::FeedPosition;
+use citypro_model::position::{FeedPosition, Stamp};
 use citypro_model::result::{Gap, RuleProgress, RuleVersion};
 use citypro_model::time;
 use citypro_store::assignments::rule_version;
@@ -12,7 +12,7 @@ use sqlx::AnyConnection;
 
 use super::{Span, span};
 use crate::registry::feeds;
-use crate::registry::versions::{self, Version};
+use crate::registry::versions::{self, Ending, Version};
 use crate::replay::{self, Positions};
 use crate::{Core, random_hex, repository};
 
@@ -41,28 +41,45 @@ pub async fn note_gaps(
     .await
 }
 
-/// For rows that are stored with this transaction, and that rules have not read. Their edges received none before `since`.
-pub async fn note_rows_passed_over(connection: &mut AnyConnection, feed: &str, since: i64) -> sqlx::Result<()> {
-    let sql =
-        "SELECT r.id, r.version, v.feeds FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
-               WHERE r.live_name IS NOT NULL";
+/// For rows of a feed that are stored with this transaction, and that rules have not read.
+///
+/// A version with no state owns the rows that are numbered before its ending, however late they come. `strays` are the
+/// first rows of the pieces that came out of order.
+pub async fn note_rows_passed_over(
+    connection: &mut AnyConnection,
+    feed: &str,
+    gaps: &[Gap],
+    strays: &[Stamp],
+) -> sqlx::Result<()> {
+    let sql = "SELECT r.id, v.version, v.feeds, v.ending FROM rules r JOIN rule_versions v ON v.rule = r.id
+               WHERE r.live_name IS NOT NULL AND (v.version = r.version OR v.ending IS NOT NULL)";
+    let owns_a_stray = |end: &FeedPosition| {
+        strays.iter().any(|stray| end.has_passed(&stray.edge, stray.generation, stray.first_sequence))
+    };
     let mut by_feeds = HashMap::<String, Vec<RuleVersion>>::new();
-    for (id, version, feeds) in sqlx::query_as(sql).fetch_all(&mut *connection).await? {
-        by_feeds.entry(feeds).or_default().push(rule_version(id, version));
+    for (id, version, feeds, ending) in sqlx::query_as(sql).fetch_all(&mut *connection).await? {
+        let is_concerned = match json::from_nullable(ending)? {
+            None => true,
+            Some(Ending::Rows(ends)) => ends.get(feed).is_some_and(owns_a_stray),
+            // The present version's gaps reach these.
+            Some(Ending::Time(_)) => false,
+        };
+        if is_concerned {
+            by_feeds.entry(feeds).or_default().push(rule_version(id, version));
+        }
     }
     for (feeds, rules) in by_feeds {
         let feeds: Vec<String> = json::from_text(&feeds)?;
         if feeds.iter().any(|own| own == feed) {
-            let gap = Gap::Received { feed: feed.into(), since };
             // They name the feeds, and wait for no rows of them.
             let positions = feeds.into_iter().map(|feed| (feed, FeedPosition::default())).collect();
-            note_gaps(connection, &rules, &[gap], &positions).await?;
+            note_gaps(connection, &rules, gaps, &positions).await?;
         }
     }
     Ok(())
 }
 
-/// For results that never came, and that the host gave between the version's last progress and this one.
+/// For results or gaps that never came, and that the host gave between the version's last progress and this one.
 pub async fn note_results_lost(
     connection: &mut AnyConnection,
     version: &Version,

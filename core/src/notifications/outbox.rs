@@ -85,7 +85,11 @@ impl Core {
 async fn dispatch(core: &Arc<Core>) -> anyhow::Result<()> {
     let (mut tasks, mut busy) = (JoinSet::new(), HashSet::new());
     let (mut changed, mut next_sweep) = (core.alerts_changed.subscribe(), Instant::now());
+    let mut last_time = i64::MAX;
     loop {
+        if std::mem::replace(&mut last_time, time::now()) > last_time {
+            undo_step_back(core).await?;
+        }
         while let Some(finished) = tasks.try_join_next() {
             let (route, outcome): (String, sqlx::Result<()>) = finished?;
             busy.remove(&route);
@@ -108,6 +112,12 @@ async fn dispatch(core: &Arc<Core>) -> anyhow::Result<()> {
         sleep(SHORTEST_GAP).await;
         timeout(LONGEST_GAP, changed.changed()).await.ok();
     }
+}
+
+/// No message waits longer than the longest pause, though the clock has been set back since it was given its time.
+async fn undo_step_back(core: &Core) -> sqlx::Result<()> {
+    let update = sqlx::query("UPDATE outbox SET due_at = $1 WHERE state = 'waiting' AND due_at > $1 + $2");
+    update.bind(time::now()).bind(LONGEST_PAUSE).execute(&mut *core.store.writer().await?).await.map(drop)
 }
 
 /// Stops at the first message that fails for now, so that a receiver which is down is not hammered.

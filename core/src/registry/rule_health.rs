@@ -1,11 +1,12 @@
 //! How each rule is doing: what its host says, and what only the core can see.
 
 use citypro_model::link::{Awaited, Fill, RuleHealth, Waiting};
+use citypro_model::ranges;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::{clock, json};
 use sqlx::{AnyConnection, Row};
 
-use crate::corrections;
+use crate::{corrections, faults};
 
 /// A new rule's placing, or a round of corrections, takes less than this without anything being amiss.
 const SHORTEST_WAIT: i64 = 10 * MICROS_PER_SECOND;
@@ -22,6 +23,7 @@ pub struct RuleCondition {
 /// Of the rule of this name, or of every rule, in order of name.
 pub async fn conditions(connection: &mut AnyConnection, name: Option<&str>) -> sqlx::Result<Vec<RuleCondition>> {
     let correcting = corrections::waiting_since(connection).await?;
+    let losses = faults::result_losses(connection).await?;
     let (now, database_now) = (time::now(), clock::now(connection).await?);
     let sql = "SELECT r.id, r.name, r.version, v.feeds, v.edge, v.health, v.incomplete, v.created_at, w.expires_at,
                       CAST(CASE WHEN v.fill = $2 THEN 1 ELSE 0 END AS BIGINT) AS is_filling
@@ -52,14 +54,12 @@ pub async fn conditions(connection: &mut AnyConnection, name: Option<&str>) -> s
         if let Some(incomplete) = json::from_nullable(row.try_get("incomplete")?)? {
             health.get_or_insert_default().incomplete = Some(incomplete);
         }
+        let name: String = row.try_get("name")?;
+        for loss in losses.iter().filter(|loss| loss.rule == name) {
+            health.get_or_insert_default().lost_results += ranges::length(&loss.numbers);
+        }
         let feeds = json::from_text(&row.try_get::<String, _>("feeds")?)?;
-        conditions.push(RuleCondition {
-            id,
-            name: row.try_get("name")?,
-            version: row.try_get("version")?,
-            feeds,
-            health,
-        });
+        conditions.push(RuleCondition { id, name, version: row.try_get("version")?, feeds, health });
     }
     Ok(conditions)
 }

@@ -69,8 +69,9 @@ pub struct Version {
     pub ending: Option<Ending>,
     /// Its rule has not been deleted.
     pub is_live: bool,
-    /// These three are as of its last progress.
+    /// The furthest that any host has come.
     pub watermark: Option<i64>,
+    /// These two are as of its last progress.
     pub newest: Option<i64>,
     pub positions: Option<Positions>,
 }
@@ -148,7 +149,8 @@ pub async fn record_progress(connection: &mut AnyConnection, progress: &RuleProg
     let fill_kept_from = time::now().saturating_sub(FILL_KEPT);
     let sql = format!(
         "WITH told (rule, version, watermark, newest, positions) AS (VALUES {{rows}})
-         UPDATE rule_versions AS v SET watermark = told.watermark, newest = told.newest, positions = told.positions,
+         UPDATE rule_versions AS v SET newest = told.newest, positions = told.positions,
+             watermark = CASE WHEN v.watermark > told.watermark THEN v.watermark ELSE told.watermark END,
              fill = CASE WHEN v.watermark IS NOT NULL AND v.created_at < {fill_kept_from} AND v.fill <> '{pending}'
                     THEN '{done}' ELSE v.fill END
          FROM told WHERE v.rule = told.rule AND v.version = told.version AND v.ending IS NULL"

@@ -19,6 +19,7 @@ use citypro_model::{Contract, ranges, time};
 use futures::StreamExt;
 use tokio::time::timeout;
 
+use super::disorder::Disorder;
 use super::files::{self, DAY, FileWriter, stored_schema};
 use super::merging::Merger;
 use super::retracting::{self, RetractedLoad};
@@ -27,7 +28,7 @@ use super::sequences::Sequences;
 use super::writability;
 use crate::registry::feeds;
 use crate::topics::{self, Progress};
-use crate::{Core, corrections, erasure};
+use crate::{Core, erasure};
 
 const LINGER: Duration = Duration::from_millis(100);
 const RUN_BYTES: usize = 8 << 20;
@@ -61,10 +62,11 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
         let unwanted: Vec<_> = erased.chain(expired).collect();
         let (taken, contract) =
             blocking(move || (Taken::from_run(&run, &contract, progress, sequences, &unwanted), contract)).await;
-        let Taken { days, retracted, rejections, progress: moved, sequences: numbered, out_of_order_since } = taken?;
+        let Taken { days, retracted, rejections, progress: moved, sequences: numbered, disorder } = taken?;
         rejections.into_iter().for_each(|rejection| core.gate.count(&topic, rejection));
         (progress, sequences) = (moved, numbered);
-        let has_news = !days.is_empty() || !retracted.is_empty() || !sequences.is_saved();
+        let has_news =
+            !days.is_empty() || !retracted.is_empty() || !sequences.is_saved() || disorder.needs_corrections();
         let patience = if core.corrector.awaits(feed) { AWAITED_COMMIT } else { IDLE_COMMIT };
         if !has_news && committed_at.elapsed() < patience {
             continue;
@@ -89,9 +91,7 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
         topics::advance(&mut transaction, &topic, &committed, &progress).await?;
         files::commit(&mut transaction, feed, &added, &replaced).await?;
         sequences.save(&mut transaction, feed).await?;
-        if let Some(since) = out_of_order_since {
-            corrections::note_rows_passed_over(&mut transaction, feed, since).await?;
-        }
+        disorder.save(&mut transaction, feed).await?;
         writability::note_success(core, &mut transaction, feed).await?;
         transaction.commit().await?;
         (committed, committed_at) = (progress.clone(), Instant::now());
@@ -106,8 +106,7 @@ struct Taken {
     rejections: Vec<Rejection>,
     progress: Progress,
     sequences: Sequences,
-    /// When its edge received the earliest of the rows that rules pass over.
-    out_of_order_since: Option<i64>,
+    disorder: Disorder,
 }
 
 impl Taken {
@@ -119,7 +118,7 @@ impl Taken {
         unwanted: &[Removal],
     ) -> anyhow::Result<Self> {
         let (mut batches, mut retracted, mut rejections) = (Vec::new(), Vec::new(), Vec::new());
-        let mut out_of_order_since = None;
+        let mut disorder = Disorder::default();
         for message in run {
             progress.position.offset = message.offset + 1;
             let read = Envelope::decode(&message.payload).and_then(|envelope| {
@@ -137,24 +136,22 @@ impl Taken {
                 }
                 other => other?,
             };
+            let clock = progress.position.edges.get(&envelope.stamp.edge).map_or(i64::MIN, |edge| edge.clock);
             let admitted = sequences.admit(&mut progress, &envelope);
+            disorder.note(&envelope, &admitted, clock);
             let new_rows: u64 = admitted.sequences.iter().map(ranges::length).sum();
             rejections.extend((new_rows < envelope.len() as u64).then_some(Rejection::Replayed));
             for new in &admitted.sequences {
                 let (first, count) =
                     ((new.start - envelope.stamp.first_sequence) as usize, ranges::length(new) as usize);
                 batches.push(rows.slice(first, count));
-                if admitted.is_out_of_order {
-                    let received = envelope.marks[first..first + count].iter().map(|mark| mark.received_at);
-                    out_of_order_since = received.chain(out_of_order_since).min();
-                }
             }
             if let Some(retraction) = envelope.retraction {
                 retracted.push(RetractedLoad { edge: envelope.stamp.edge.clone(), load: retraction.load });
             }
         }
         let removals = Vec::from_iter(retracted.iter().map(RetractedLoad::removal));
-        let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress, sequences, out_of_order_since };
+        let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress, sequences, disorder };
         for rows in batches {
             let kept =
                 removals.iter().chain(unwanted).try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;

@@ -8,6 +8,7 @@ mod checking;
 mod checksums;
 mod damage;
 mod discarding;
+mod disorder;
 mod files;
 mod ingest;
 mod latest;
@@ -28,7 +29,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use citypro_broker::retry::keep_trying;
+use citypro_broker::Topic;
 use citypro_store::Store;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use tokio::task::{JoinError, JoinSet};
@@ -37,6 +38,7 @@ use tokio::time::timeout;
 pub use self::checking::keep_checking;
 pub use self::damage::{DamagedFile, damaged_files};
 pub use self::discarding::{discarded_rows, discarded_times, routes};
+pub use self::disorder::times_received_since;
 pub use self::files::commit as commit_files;
 pub use self::listing::{ListedFile, listed_event_files};
 use self::merging::Merger;
@@ -47,7 +49,7 @@ pub use self::sweeping::RETIRED_GRACE;
 pub use self::table::{STORE_URL, StoredFeed};
 pub use self::verifying::{Verdict, Verifier};
 pub use self::writability::{FailedWrites, storage_outages};
-use crate::Core;
+use crate::{Core, topic_outages};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(86_400);
 
@@ -92,18 +94,6 @@ pub async fn file_extents(
     Ok(files.map(|(first, last, rows)| FileExtent { times: first..=last, rows: rows.cast_unsigned() }).collect())
 }
 
-/// Spans that hold the event time of every stored row that was received at `since` or later, at most one for each day.
-pub async fn times_received_since(
-    connection: &mut AnyConnection,
-    feed: &str,
-    since: i64,
-) -> sqlx::Result<Vec<RangeInclusive<i64>>> {
-    let sql = "SELECT MIN(earliest), MAX(latest) FROM event_files
-               WHERE feed = $1 AND retired_at IS NULL AND COALESCE(last_received, first_received) >= $2 GROUP BY day";
-    let days: Vec<(i64, i64)> = sqlx::query_as(sql).bind(feed).bind(since).fetch_all(connection).await?;
-    Ok(days.into_iter().map(|(first, last)| first..=last).collect())
-}
-
 /// The latest event time of the rows that retention has removed from these feeds.
 pub async fn expired_until(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Option<i64>> {
     let query =
@@ -142,7 +132,7 @@ pub async fn keep_storing(core: &Arc<Core>) {
                 let merger = Merger::default();
                 let store = || ingest::store(&core, &feed, &merger);
                 tokio::select! {
-                    () = keep_trying(format!("storing `{feed}`"), &core.stop, store) => {}
+                    () = topic_outages::keep_reading(&core, Topic::Feed(feed.clone()), format!("storing `{feed}`"), store) => {}
                     () = merger.keep_merging(&core, &feed) => {}
                 }
             });

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use citypro_broker::{Envelope, Topic};
 use citypro_model::link::{Acknowledgement, MissingRows, SentUntil};
-use citypro_model::position::{FIRST_GENERATION, FeedPosition, Stamp};
+use citypro_model::position::{EdgePosition, FIRST_GENERATION, FeedPosition, Stamp};
 use citypro_model::{ranges, time};
 use citypro_store::bulk;
 use sqlx::AnyConnection;
@@ -19,11 +19,18 @@ const MOST_GAPS_TOLD: i64 = 100;
 
 #[derive(Default)]
 pub struct Sequences {
-    /// The next sequence number, by edge and generation.
-    superseded: BTreeMap<(String, u64), u64>,
+    /// By edge and generation.
+    superseded: BTreeMap<(String, u64), Superseded>,
     gaps: Vec<Gap>,
     unsaved: BTreeSet<(String, u64)>,
     has_unsaved_gaps: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Superseded {
+    next_sequence: u64,
+    /// By the edge's clock.
+    at: i64,
 }
 
 #[derive(Clone)]
@@ -38,17 +45,28 @@ pub struct Admitted {
     pub sequences: Vec<Range<u64>>,
     /// Rules that follow the topic pass over some of them.
     pub is_out_of_order: bool,
+    pub fork: Option<Fork>,
+}
+
+/// Two caches under one edge's name hold different rows, so the rules that run beside each have seen only some.
+#[derive(Clone, Copy)]
+pub struct Fork {
+    /// They may differ in any row that was received from this time on.
+    pub since: i64,
+    /// Results that were still open at this watermark may lack earlier rows too.
+    pub watermark: i64,
 }
 
 impl Sequences {
     pub async fn load(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Self> {
-        let sql = "SELECT edge, generation, next_sequence FROM superseded_generations WHERE feed = $1";
-        let superseded: Vec<(String, i64, i64)> = sqlx::query_as(sql).bind(feed).fetch_all(&mut *connection).await?;
+        let sql = "SELECT edge, generation, next_sequence, superseded_at FROM superseded_generations WHERE feed = $1";
+        let superseded: Vec<(String, i64, i64, i64)> =
+            sqlx::query_as(sql).bind(feed).fetch_all(&mut *connection).await?;
         let sql = "SELECT edge, generation, first_sequence, end_sequence, found_at FROM missing_rows WHERE feed = $1";
         let gaps: Vec<(String, i64, i64, i64, i64)> = sqlx::query_as(sql).bind(feed).fetch_all(connection).await?;
-        let superseded = superseded
-            .into_iter()
-            .map(|(edge, generation, next)| ((edge, generation.cast_unsigned()), next.cast_unsigned()));
+        let superseded = superseded.into_iter().map(|(edge, generation, next, at)| {
+            ((edge, generation.cast_unsigned()), Superseded { next_sequence: next.cast_unsigned(), at })
+        });
         let gaps = gaps.into_iter().map(|(edge, generation, first, end, found_at)| Gap {
             edge,
             rows: missing_rows((generation, first, end)),
@@ -65,10 +83,11 @@ impl Sequences {
     pub async fn save(&mut self, connection: &mut AnyConnection, feed: &str) -> sqlx::Result<()> {
         let unsaved = std::mem::take(&mut self.unsaved);
         let unsaved = Vec::from_iter(unsaved.into_iter().map(|key| (self.superseded[&key], key)));
-        let sql = "INSERT INTO superseded_generations (feed, edge, generation, next_sequence) VALUES {rows}
+        let sql =
+            "INSERT INTO superseded_generations (feed, edge, generation, next_sequence, superseded_at) VALUES {rows}
                    ON CONFLICT (feed, edge, generation) DO UPDATE SET next_sequence = excluded.next_sequence";
-        bulk::execute(connection, sql, 4, &unsaved, |row, (next, (edge, generation))| {
-            row.bind(feed).bind(edge).bind(generation.cast_signed()).bind(next.cast_signed())
+        bulk::execute(connection, sql, 5, &unsaved, |row, (Superseded { next_sequence, at }, (edge, generation))| {
+            row.bind(feed).bind(edge).bind(generation.cast_signed()).bind(next_sequence.cast_signed()).bind(*at)
         })
         .await?;
         if !std::mem::take(&mut self.has_unsaved_gaps) {
@@ -91,11 +110,16 @@ impl Sequences {
         let next = self.next_sequence(&progress.position, &envelope.stamp);
         let latest = progress.position.edges.get(edge).copied();
         let is_superseded = latest.is_some_and(|latest| *generation < latest.generation);
+        let fork = latest.filter(|_| next != u64::MAX).and_then(|latest| self.fork(&envelope.stamp, &latest));
         progress.position.admit(&envelope.stamp, envelope.len());
-        if is_superseded && next != u64::MAX {
-            self.supersede(edge, *generation, next.max(rows.end));
-        } else if let Some(latest) = latest.filter(|latest| *generation > latest.generation) {
-            self.supersede(edge, latest.generation, latest.next_sequence);
+        match latest {
+            Some(latest) if is_superseded && next != u64::MAX => {
+                self.supersede(edge, *generation, next.max(rows.end), latest.clock);
+            }
+            Some(latest) if *generation > latest.generation => {
+                self.supersede(edge, latest.generation, latest.next_sequence, latest.clock);
+            }
+            _ => {}
         }
 
         let skipped = self.add_gap(edge, *generation, next.max(envelope.withheld_until)..rows.start);
@@ -105,33 +129,49 @@ impl Sequences {
         let is_out_of_order = is_superseded || !filled.is_empty();
         let mut sequences = ranges::subtract(next.max(rows.start)..rows.end, &filled);
         sequences.extend(filled);
-        Admitted { sequences, is_out_of_order }
+        Admitted { sequences, is_out_of_order, fork }
+    }
+
+    /// A generation that goes on after it was superseded shows one. So does a new one that does not follow the latest.
+    fn fork(&self, stamp: &Stamp, latest: &EdgePosition) -> Option<Fork> {
+        let since = if stamp.generation < latest.generation {
+            let own = self.superseded.get(&(stamp.edge.clone(), stamp.generation));
+            own.map_or(Some(latest.clock), |own| Some(own.at).filter(|at| stamp.clock > *at))?
+        } else if stamp.generation > latest.generation && stamp.first_sequence != latest.next_sequence {
+            self.predecessor(stamp).map_or(latest.clock, |earlier| earlier.at)
+        } else {
+            return None;
+        };
+        Some(Fork { since, watermark: latest.watermark })
+    }
+
+    /// The superseded generation that ended where the stamp's begins.
+    fn predecessor(&self, Stamp { edge, first_sequence, .. }: &Stamp) -> Option<&Superseded> {
+        let earlier = self.superseded.range((edge.clone(), 0)..=(edge.clone(), u64::MAX));
+        earlier.map(|(_, own)| own).rfind(|own| own.next_sequence == *first_sequence)
     }
 
     /// The first row of the stamp's generation that has neither come nor been found missing.
-    fn next_sequence(&self, position: &FeedPosition, Stamp { edge, generation, first_sequence, .. }: &Stamp) -> u64 {
+    fn next_sequence(&self, position: &FeedPosition, stamp: &Stamp) -> u64 {
+        let Stamp { edge, generation, first_sequence, .. } = stamp;
         let Some(latest) = position.edges.get(edge) else { return 0 };
         if *generation == latest.generation {
             return latest.next_sequence;
         }
-        if let Some(next) = self.superseded.get(&(edge.clone(), *generation)) {
-            return *next;
+        if let Some(own) = self.superseded.get(&(edge.clone(), *generation)) {
+            return own.next_sequence;
         }
         if is_forgotten(*generation, latest.generation) {
             return u64::MAX;
         }
-        let mut earlier = self.superseded.range((edge.clone(), 0)..=(edge.clone(), u64::MAX));
         // It may follow another generation than the latest, which was then a copy's.
-        if earlier.any(|(_, next)| next == first_sequence) {
-            *first_sequence
-        } else {
-            latest.next_sequence.min(*first_sequence)
-        }
+        if self.predecessor(stamp).is_some() { *first_sequence } else { latest.next_sequence.min(*first_sequence) }
     }
 
-    fn supersede(&mut self, edge: &str, generation: u64, next_sequence: u64) {
+    fn supersede(&mut self, edge: &str, generation: u64, next_sequence: u64, clock: i64) {
         let key = (edge.to_owned(), generation);
-        if self.superseded.insert(key.clone(), next_sequence) != Some(next_sequence) {
+        let own = Superseded { next_sequence, at: self.superseded.get(&key).map_or(clock, |known| known.at) };
+        if self.superseded.insert(key.clone(), own) != Some(own) {
             self.unsaved.insert(key);
         }
     }

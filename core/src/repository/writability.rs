@@ -46,6 +46,8 @@ pub async fn note_success(core: &Core, connection: &mut AnyConnection, feed: &st
 
 /// By feed, since when its rows have waited in the broker.
 pub async fn storage_outages(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, i64>> {
-    let query = sqlx::query_as("SELECT name, storage_failing_since FROM feeds WHERE storage_failing_since <= $1");
-    Ok(query.bind(time::now() - SHORTEST_OUTAGE.micros()).fetch_all(connection).await?.into_iter().collect())
+    // Either way, since the clock may have been set back.
+    let query =
+        sqlx::query_as("SELECT name, storage_failing_since FROM feeds WHERE ABS(storage_failing_since - $1) >= $2");
+    Ok(query.bind(time::now()).bind(SHORTEST_OUTAGE.micros()).fetch_all(connection).await?.into_iter().collect())
 }

@@ -39,7 +39,7 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
 async fn standing_faults(report: &mut Report, store: &Store) {
     let reading = async { citypro_core::standing_faults(&mut *store.pool().acquire().await?).await };
     for fault in reading.await.unwrap_or_default() {
-        report.add("city", async { Err(Failure::wrong(format!("{}. {}", fault.title, fault.kind.advice()))) }).await;
+        report.add("city", async { Err(Failure::wrong(fault.to_string())) }).await;
     }
 }
 

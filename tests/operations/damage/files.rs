@@ -104,13 +104,22 @@ async fn damage_that_nobody_reads_is_found_and_its_rows_can_be_given_up() {
     assert_eq!(discard(&api, &file).await.0, 404);
     assert_eq!(api.query("SELECT COUNT(*) FROM calls").await, json!([[0]]));
     let feed = api.feed("calls").await;
-    assert_eq!(json!([feed["stored"], feed["missing"], feed["problems"]]), json!([0, 3, []]));
+    assert_eq!([&feed["stored"], &feed["missing"]], [0, 3]);
+    assert!(feed["problems"][0].as_str().unwrap().starts_with("3 rows of calls are missing"));
+    town.fail("doctor", "given up with a damaged file");
     let entry = api.items("audit?action=discard file").await.remove(0);
     assert_eq!(
         json!([entry["subject"], entry["purpose"]]),
         json!([format!("3 rows of calls, in {file}"), "no backup has it"])
     );
     settles_at(json!([]), async || alerted(&api).await).await;
+
+    let loss = api.items("alerts?rule=platform.rows_missing").await.remove(0);
+    assert_eq!(json!([loss["status"], loss["data"]["rows"]]), json!(["open", 3]));
+    api.post(&format!("alerts/{}/resolve", loss["id"].as_str().unwrap()), json!({ "outcome": "real" })).await;
+    let feed = api.feed("calls").await;
+    assert_eq!(json!([feed["missing"], feed["problems"]]), json!([3, []]));
+    town.succeed("doctor");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -104,6 +104,10 @@ fn troubles(rule: &Rule, city: City) -> Vec<String> {
         health.degraded.clone(),
         health.waiting.as_ref().map(waiting),
         health.incomplete.as_ref().map(incomplete),
+        (health.lost_results > 0).then(|| {
+            let lost = wording::amount(health.lost_results, "result");
+            format!("The broker has lost {lost} in the last hour, so it is run again on the stored rows.")
+        }),
         (health.faults > 0).then(|| format!("Its SQL has failed on {}.", wording::amount(health.faults, "row"))),
     ];
     troubles.into_iter().flatten().collect()

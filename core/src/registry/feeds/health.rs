@@ -48,11 +48,11 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
         }
         let damage = repository::DamagedFile::describe(damaged.iter().filter(|file| file.feed == name));
         let discarded = repository::discarded_rows(&mut snapshot, &name).await?;
-        let in_touch = reports().filter(|(_, at)| now - at <= UNREACHABLE_AFTER);
+        let in_touch = reports().filter(|(_, at)| is_in_touch(*at, now));
         // An edge tells of its own source, and a rule's name is not for all who may see the feed.
         let told =
             faults.iter().filter(|fault| !matches!(fault.kind, FaultKind::SourceFailing | FaultKind::ResultsLost));
-        let told = told.map(|fault| format!("{}. {}", fault.title, fault.kind.advice()));
+        let told = told.map(ToString::to_string);
         feeds.push(Feed {
             rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
             refusals,
@@ -91,6 +91,11 @@ async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Resul
     rows.into_iter().map(report).collect()
 }
 
+/// Either way, since the clock may have been set back after the last heartbeat.
+fn is_in_touch(heard_at: i64, now: i64) -> bool {
+    (now - heard_at).abs() <= UNREACHABLE_AFTER
+}
+
 fn state(edges: &[EdgeReport], faults: &[&Fault], now: i64) -> FeedState {
     let reports: Vec<_> = edges.iter().filter_map(|edge| edge.progress.as_ref()).collect();
     let has_ended = |progress: &FeedProgress| progress.watermark == Some(i64::MAX) && progress.backlog == 0;
@@ -101,7 +106,7 @@ fn state(edges: &[EdgeReport], faults: &[&Fault], now: i64) -> FeedState {
         FeedState::Waiting
     } else if reports.len() == edges.len() && reports.iter().all(|(progress, _)| has_ended(progress)) {
         FeedState::Complete
-    } else if reports.len() < edges.len() || reports.iter().any(|(_, at)| now - at > UNREACHABLE_AFTER) {
+    } else if reports.len() < edges.len() || reports.iter().any(|(_, at)| !is_in_touch(*at, now)) {
         FeedState::Unreachable
     } else if has(FaultKind::SourceFailing) {
         FeedState::Failing
