@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use citypro_broker::signing::SigningKey;
-use citypro_broker::{KafkaBroker, Publisher, Topic};
+use citypro_broker::{Broker, KafkaBroker, Publisher, Topic};
 use citypro_experiment::score::{Observation, Score, Scorer};
 use citypro_experiment::workload::{Costs, ROUND_SECONDS, Workload};
 use citypro_model::api::Policy;
@@ -21,8 +22,6 @@ use citypro_testing::{eventually, registry};
 use futures::future::try_join_all;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::DefaultProducerContext;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until};
@@ -33,7 +32,7 @@ const PILOT_SECONDS: usize = 8;
 
 /// In the order of [`Policy::ALL`].
 pub async fn run(workload: &Workload, costs: &Costs, seed: u64) -> anyhow::Result<Vec<Score>> {
-    let site = Site::new(workload)?;
+    let site = Site::new(workload).await?;
     let mut clusters = try_join_all(Policy::ALL.map(|policy| site.start(policy, workload, costs))).await?;
     let start = Instant::now();
     let watching = try_join_all(clusters.iter_mut().map(|cluster| cluster.watch(workload, start)));
@@ -46,7 +45,7 @@ pub async fn correct(mut workload: Workload, costs: &Costs, seed: u64) -> anyhow
     let intended = workload.intended_cores();
     workload.rows.truncate(PILOT_SECONDS);
     workload.nodes.iter_mut().for_each(|node| node.cpu = 1.0);
-    let site = Site::new(&workload)?;
+    let site = Site::new(&workload).await?;
     let cluster = site.start(Policy::RoundRobin, &workload, costs).await?;
     site.send(&workload, Instant::now(), seed).await?;
 
@@ -64,22 +63,32 @@ pub async fn correct(mut workload: Workload, costs: &Costs, seed: u64) -> anyhow
 
 /// What a run's clusters share.
 struct Site {
-    /// It speaks Kafka's protocol, and takes so little CPU that the workers alone limit the run.
-    kafka: MockCluster<'static, DefaultProducerContext>,
+    /// Its own, so that every topic starts at offset 0. It is killed when it is dropped.
+    _kafka: Child,
+    kafka_address: String,
+    broker: KafkaBroker,
     key: SigningKey,
     folder: TempDir,
 }
 
 impl Site {
-    fn new(workload: &Workload) -> anyhow::Result<Self> {
-        let site = Self { kafka: MockCluster::new(1)?, key: SigningKey::generate()?, folder: tempfile::tempdir()? };
-        let feeds = (0..workload.rows[0].len()).map(|feed| Topic::Feed(city::feed_name(feed)));
-        feeds.chain([Topic::Alerts]).try_for_each(|topic| site.kafka.create_topic(&topic.to_string(), 1, 1))?;
-        Ok(site)
+    async fn new(workload: &Workload) -> anyhow::Result<Self> {
+        let (key, folder) = (SigningKey::generate()?, tempfile::tempdir()?);
+        let sockets = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
+        let [kafka_address, controller] = [sockets[0].local_addr()?.to_string(), sockets[1].local_addr()?.to_string()];
+        drop(sockets);
+        let mut node = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-node"));
+        node.current_dir(folder.path()).args(["kafka", &kafka_address, &controller]);
+        let _kafka = node.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+        let broker = KafkaBroker::new(&kafka_address);
+        for topic in (0..workload.rows[0].len()).map(|feed| Topic::Feed(city::feed_name(feed))).chain([Topic::Alerts]) {
+            eventually("Kafka has made the topic", async || broker.end(&topic).await.is_ok()).await;
+        }
+        Ok(Self { _kafka, kafka_address, broker, key, folder })
     }
 
     async fn start(&self, policy: Policy, workload: &Workload, costs: &Costs) -> anyhow::Result<Cluster> {
-        let cluster = Cluster::start(policy, workload, &self.kafka.bootstrap_servers(), self.folder.path()).await?;
+        let cluster = Cluster::start(policy, workload, &self.kafka_address, self.folder.path()).await?;
         cluster.register(workload, costs, &self.key).await?;
         let running = async || cluster.loads().await.iter().flatten().map(|load| load.rules.len()).sum::<usize>();
         eventually("every rule runs", async || running().await == workload.rules.len()).await;
@@ -88,7 +97,7 @@ impl Site {
 
     /// The feeds take their turns through each second.
     async fn send(&self, workload: &Workload, start: Instant, seed: u64) -> anyhow::Result<()> {
-        let (broker, epoch) = (KafkaBroker::new(&self.kafka.bootstrap_servers()), time::now());
+        let epoch = time::now();
         let (mut sent, mut random) = (vec![0; workload.rows[0].len()], StdRng::seed_from_u64(seed));
         for (second, rows) in workload.rows.iter().enumerate() {
             for (feed, count) in rows.iter().enumerate() {
@@ -96,7 +105,7 @@ impl Site {
                 sleep_until(start + Duration::from_micros(due.cast_unsigned())).await;
                 let message = city::message(sent[feed], *count as usize, epoch + due, &mut random)?;
                 let topic = Topic::Feed(city::feed_name(feed));
-                broker.publish(&topic, self.key.sign(&topic.to_string(), &message.encode()?)).await?;
+                self.broker.publish(&topic, self.key.sign(&topic.to_string(), &message.encode()?)).await?;
                 sent[feed] = message.end_sequence();
             }
         }
