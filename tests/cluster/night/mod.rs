@@ -1,117 +1,94 @@
 //! A bad night: every part fails, on a seeded schedule, while rows come out of order and rules are edited. Under default
-//! settings, no row may be lost or doubled, and the alerts that stand at the end are those of a sorted replay.
+//! settings, no row may be lost or doubled, and the alerts that stand at the end are those of a sorted replay. Where the
+//! only copy of some rows is destroyed, the platform's alerts must count them exactly.
 //!
-//! `scripts/faults` makes the run long, and adds a full disk and wrong clocks, through the variables read here.
+//! `scripts/faults` makes the run long and heavy, and adds a full disk and wrong clocks, through the variables read here.
 
+mod damage;
 mod disorder;
+mod edits;
+mod morning;
 mod parts;
 mod stack;
+mod suffering;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::env;
 use std::time::{Duration, Instant};
 
-use citypro_model::time;
-use citypro_testing::{Api, eventually, number_or, settles_at};
+use citypro_testing::{eventually, number_or};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use self::disorder::Provider;
 use self::stack::{Means, Size, Stack};
-use super::faults::{alerts_of_forms, describe, replayed, write_rules};
-use super::{City, POLL, checkpointed_past};
+use super::City;
 
-const ZONES: u64 = 1;
-const EDITS_PER_FAULT: usize = 3;
-/// No row is stamped further ahead than this, with the longest window after it.
-const LAST_RESULT_MILLIS: i64 = 12_000;
+const EDITS_PER_FAULT: usize = 2;
+/// Each has an edge of its own.
+const AGENCIES: [&str; 2] = ["police", "fire"];
+/// Beside the city's two quiet feeds, each agency has one of these, which carry the load.
+const BUSY_FEEDS: [&str; 2] = ["plates", "meters"];
 
-/// The alerts that are lacking, and those that are too many.
-async fn differences(api: &Api, expected: &[String]) -> (Vec<String>, Vec<String>) {
-    tokio::time::sleep(POLL).await;
-    let (mut lacking, mut extra) = (expected.to_vec(), Vec::new());
-    for alert in alerts_of_forms(api).await.iter().filter(|alert| alert["confirmation"] != "withdrawn") {
-        match lacking.binary_search(&describe(alert)) {
-            Ok(place) if alert["confirmation"] != "unconfirmed" => drop(lacking.remove(place)),
-            _ => extra.push(describe(alert)),
-        }
-    }
-    (lacking, extra)
+/// The police's and the fire service's in turn, in the order of the city file.
+fn feeds(city: &City) -> [String; 4] {
+    [&city.calls, &city.units, BUSY_FEEDS[0], BUSY_FEEDS[1]].map(String::from)
 }
 
 async fn pass_the_night(size: Size) {
     let (seed, least_kills) = (number_or("CITYPRO_SEED", 1), number_or("CITYPRO_KILLS", 1) as usize);
+    let least_rate = number_or("CITYPRO_ROWS_PER_SECOND", 0);
     let means = Means {
         small_disk: env::var_os("CITYPRO_SMALL_DISK").map(Into::into),
         clock_library: env::var("CITYPRO_FAKETIME").ok(),
     };
-    let city = City::new(&["police"], "key = ['id']");
-    let rules = write_rules(&city, ZONES, &[85]);
-    disorder::quicken(&city, &rules);
-    let (mut stack, started, dawn) = (Stack::start(size, &city, means).await, Instant::now(), CancellationToken::new());
-    let providers = [0, 1]
-        .map(|feed| tokio::spawn(disorder::provide(stack.sources[feed].clone(), 2 * seed + feed as u64, dawn.clone())));
+    let mut city = City::new(&["police"], "key = ['id']");
+    city.folder.disable_cleanup(true);
+    println!("{size:?}, seed {seed}: if it fails, its logs stay in {}", city.path().display());
+    disorder::add_busy_feeds(&city);
+    let rules = edits::write_rules(&city);
+    let mut stack = Stack::start(size, &city, means).await;
+    let (started, dawn) = (Instant::now(), CancellationToken::new());
+    let providers = [0, 1, 2, 3].map(|feed| {
+        let provider = if feed < AGENCIES.len() { Provider::QUIET } else { Provider::busy(least_rate) };
+        tokio::spawn(provider.provide(stack.inlets[feed].clone(), 4 * seed + feed as u64, dawn.clone()))
+    });
 
-    let (random, mut suffered, mut kills) = (&mut StdRng::seed_from_u64(seed), BTreeMap::new(), 0);
-    let mut edits = 0;
-    while kills < least_kills {
+    let (random, mut suffered, mut edit_count) = (&mut StdRng::seed_from_u64(seed), BTreeMap::new(), 0);
+    while stack.kills < least_kills {
         let mut round = stack.faults();
         round.shuffle(random);
         for fault in round {
-            tokio::time::sleep(Duration::from_millis(random.random_range(0..2_000))).await;
-            kills += stack.suffer(fault, random).await;
-            *suffered.entry(fault).or_insert(0) += 1;
+            tokio::time::sleep(Duration::from_millis(random.random_range(0..1_000))).await;
+            stack.suffer(fault, random).await;
+            *suffered.entry(fault.kind()).or_insert(0) += 1;
             stack.comes_up().await;
             for rule in rules.sample(random, EDITS_PER_FAULT) {
-                edits += 1;
-                disorder::edit(&stack.api().await, &city, rule, edits).await;
+                edit_count += 1;
+                edits::edit(&stack.api().await, &city, rule, edit_count).await;
             }
         }
+        stack.damage.mend();
     }
     dawn.cancel();
     eventually("the last rows are taken", async || stack.tend() && providers.iter().all(|task| task.is_finished()))
         .await;
-    let last_result = time::now() / 1_000 + LAST_RESULT_MILLIS;
-    let (api, mut sent, calm_since) = (stack.api().await, BTreeMap::new(), Instant::now());
-    for (feed, provider) in [&city.calls, &city.units].into_iter().zip(providers) {
-        let rows = provider.await.unwrap();
-        let count = rows.lines().count();
-        settles_at(json!([[count, count]]), async || {
-            api.query(&format!("SELECT COUNT(*), COUNT(DISTINCT id) FROM {feed}")).await
-        })
-        .await;
-        sent.insert(feed, rows);
+    let (night, feeds, mut sent) = (started.elapsed(), feeds(&city), BTreeMap::new());
+    for (feed, provider) in feeds.iter().zip(providers) {
+        sent.insert(feed, provider.await.unwrap());
     }
-
-    let expected = replayed(&city, &sent, &rules, "--table watched=watched.csv");
-    checkpointed_past(&api, last_result).await;
-    // Corrections yield to all other work, so a busy machine may take long over them. They must never stand still.
-    let mut left = differences(&api, &expected).await;
-    while !(left.0.is_empty() && left.1.is_empty()) {
-        let (before, waited_for) = (left.clone(), format!("a correction of {left:?}"));
-        eventually(&waited_for, async || {
-            left = differences(&api, &expected).await;
-            left != before
-        })
-        .await;
-    }
-    let alerts = alerts_of_forms(&api).await;
-    let late = alerts.iter().filter(|alert| alert["late"] == true).count();
-    let forms = BTreeSet::from_iter(alerts.iter().map(|alert| alert["rule"].as_str()));
-    assert!(late > 0 && forms.len() > rules.len() / 2, "the night has tried too little");
     let rows: usize = sent.values().map(|rows| rows.lines().count()).sum();
-    println!(
-        "{size:?}, seed {seed}: {kills} kills and {edits} edits in {:.0?}, among {suffered:?}",
-        calm_since - started
-    );
-    println!(
-        "{rows} rows are stored once each, and {} alerts are replay's, {:.0?} later; {late} were raised late, and {} withdrawn",
-        expected.len(),
-        calm_since.elapsed(),
-        alerts.len() - expected.len()
-    );
+    let rate = (rows as f64 / night.as_secs_f64()) as u64;
+    println!("  {} kills and {edit_count} edits in {night:.0?}, among {suffered:?}", stack.kills);
+    println!("  {rows} rows were acknowledged, at {rate} a second");
+
+    let api = stack.api().await;
+    morning::check(&api, &city, &sent, &rules, &stack.damage).await;
+    assert!(rate >= least_rate, "the load was under {least_rate} rows a second");
+    drop(stack);
+    city.folder.disable_cleanup(false);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -22,13 +22,33 @@ pub struct Part {
     pub address: String,
     /// The signal that ends it without warning.
     death: &'static str,
+    /// For one of CityPro's own, the file that says how far its clock is wrong.
+    clock: Option<PathBuf>,
 }
 
 impl Part {
-    pub fn start(name: &'static str, mut command: Command, address: String, logs: &Path) -> Self {
+    fn start(name: &'static str, mut command: Command, address: String, logs: &Path) -> Self {
         let log = File::options().create(true).append(true).open(logs.join(format!("{name}.log"))).unwrap();
         let child = command.stdout(Stdio::null()).stderr(log).spawn().unwrap();
-        Self { name, command, child, address, death: "KILL" }
+        Self { name, command, child, address, death: "KILL", clock: None }
+    }
+
+    pub fn of_citypro(
+        name: &'static str,
+        mut command: Command,
+        address: String,
+        folder: &Path,
+        clock_library: Option<&str>,
+    ) -> Self {
+        let clock = folder.join(format!("{name}.clock"));
+        fs::write(&clock, "+0").unwrap();
+        if let Some(library) = clock_library {
+            command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", &clock);
+            command.envs([("FAKETIME_CACHE_DURATION", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]);
+        }
+        let mut part = Self::start(name, command, address, folder);
+        part.clock = Some(clock);
+        part
     }
 
     /// `folder` is its own, and empty.
@@ -58,21 +78,33 @@ impl Part {
         part
     }
 
-    pub fn kafka(host: &str, folder: &Path) -> Self {
-        let address = format!("{host}:7492");
+    /// One of three, each of which is also a controller.
+    pub fn kafka(name: &'static str, id: u16, host: &str, folder: &Path) -> Self {
+        let (address, controller) = (format!("{host}:{}", 7490 + id), |id: u16| format!("{host}:{}", 7495 + id));
+        let voters = [0, 1, 2].map(|id| format!("{id}@{}", controller(id))).join(",");
         let mut broker = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka-node"));
-        broker.current_dir(folder).args(["kafka", &address, &format!("{host}:7493")]);
-        Self::start("broker", broker, address, folder)
+        broker.current_dir(folder).args([name, &address, &controller(id)]);
+        broker.args([format!("node.id={id}"), format!("controller.quorum.voters={voters}")]);
+        Self::start(name, broker, address, folder)
     }
 
-    pub fn kill(&mut self) {
-        if self.child.try_wait().unwrap().is_none() {
-            Command::new("sh")
-                .args(["-c", "kill -s $0 $1", self.death, &self.child.id().to_string()])
-                .status()
-                .unwrap();
+    pub fn is_citypro(&self) -> bool {
+        self.clock.is_some()
+    }
+
+    /// `name` is as `kill` takes it.
+    pub fn signal(&self, name: &str) {
+        Command::new("sh").args(["-c", "kill -s $0 $1", name, &self.child.id().to_string()]).status().unwrap();
+    }
+
+    /// Gives whether it was running.
+    pub fn kill(&mut self) -> bool {
+        let is_running = self.child.try_wait().unwrap().is_none();
+        if is_running {
+            self.signal(self.death);
             self.child.wait().unwrap();
         }
+        is_running
     }
 
     /// Starts it again if it has ended, and gives whether it is up.
@@ -92,16 +124,11 @@ impl Part {
         its_time.timestamp_micros().abs_diff(time::now()) > 600_000_000
     }
 
-    /// From its next start. `offset` is such as `+1h`.
-    pub fn set_clock(&mut self, library: &str, offset: Option<&str>) {
-        match offset {
-            Some(offset) => self.command.envs([
-                ("LD_PRELOAD", library),
-                ("FAKETIME", offset),
-                ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-            ]),
-            None => self.command.env_remove("LD_PRELOAD"),
-        };
+    /// Within a second, if it is running. `offset` is such as `+1h`.
+    pub fn set_clock(&self, offset: &str) {
+        let clock = self.clock.as_ref().unwrap();
+        fs::write(clock.with_extension("next"), offset).unwrap();
+        fs::rename(clock.with_extension("next"), clock).unwrap();
     }
 }
 
