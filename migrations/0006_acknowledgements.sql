@@ -51,3 +51,5 @@ ALTER TABLE edges ADD COLUMN process TEXT;
 ALTER TABLE edges ADD COLUMN claimed_at BIGINT NOT NULL DEFAULT 0;
 -- When two processes were last seen to be alive under it.
 ALTER TABLE edges ADD COLUMN duplicated_at BIGINT;
+
+INSERT INTO counters (name, value) VALUES ('takeovers', 0);

@@ -54,6 +54,8 @@ pub enum Counter {
     Incidents,
     /// Raised by every change to which worker has which rule.
     Placement,
+    /// Only its lock is used: a rule's version does not end while results are being stored.
+    Takeovers,
 }
 
 impl Store {
@@ -125,6 +127,7 @@ impl Counter {
             Self::Audit => "audit",
             Self::Incidents => "incidents",
             Self::Placement => "placement",
+            Self::Takeovers => "takeovers",
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Severity};
 use citypro_model::result::{RuleResult, RuleVersion, feed_time};
-use citypro_store::json;
+use citypro_store::{Counter, json};
 
 use super::desk::{Desk, Finding};
 use super::outcomes::{self, StoredOutcome};
@@ -37,6 +37,7 @@ pub(super) enum Author {
 impl Raiser {
     /// It serves only this desk's transaction.
     pub async fn new(core: &Core, desk: &mut Desk<'_>) -> sqlx::Result<Self> {
+        Counter::Takeovers.raise(desk.connection(), 0).await?;
         let tombstones = core.tombstones(desk.connection(), None).await?;
         let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
         Ok(Self { versions: HashMap::new(), tombstones, news_since, now: desk.now })

@@ -10,7 +10,7 @@ use citypro_model::link::{Definitions, Fill, RuleHealth};
 use citypro_model::{Contract, name, time};
 use citypro_runner::catalog;
 use citypro_store::assignments::rule_version;
-use citypro_store::{definitions, json};
+use citypro_store::{Counter, definitions, json};
 use sqlx::AnyConnection;
 
 use super::takeover;
@@ -80,7 +80,11 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
         }
         let old = match version {
             0 => None,
-            _ => Some(Version::load(connection, &rule_version(id.clone(), version)).await?),
+            _ => {
+                // Where it ends depends on its stored results. One that came meanwhile would be no version's to correct.
+                Counter::Takeovers.raise(connection, 0).await?;
+                Some(Version::load(connection, &rule_version(id.clone(), version)).await?)
+            }
         };
         let is_stored = sites.withheld.is_none();
         if old.is_some() && settings.start == RuleStart::Earliest && edge.is_none() && is_stored {
