@@ -27,11 +27,14 @@ pub async fn keep_checking(core: &Core) {
     );
 }
 
-/// Each file is due once a day, and after a start, since much may have happened to a disk meanwhile.
+/// Each file is due once a day. It is also due after a start, since much may have happened to a disk meanwhile, and after
+/// another is found damaged, since queries then stop at that one and read no further.
 async fn due(core: &Core) -> sqlx::Result<Vec<ListedFile>> {
-    let sql = "SELECT * FROM event_files WHERE retired_at IS NULL AND checked_at < $1 AND damage IS NULL
+    let sql = "SELECT * FROM event_files WHERE retired_at IS NULL AND damage IS NULL AND (checked_at < $1
+                   OR checked_at < (SELECT MAX(damaged_at) FROM event_files WHERE damage IS NOT NULL AND damaged_at <= $2))
                ORDER BY checked_at LIMIT 1000";
-    sqlx::query_as(sql).bind(core.started_at.max(time::now() - DAY)).fetch_all(core.store.pool()).await
+    let now = time::now();
+    sqlx::query_as(sql).bind(core.started_at.max(now - DAY)).bind(now).fetch_all(core.store.pool()).await
 }
 
 async fn check_in_rounds<F>(core: &Core, task: &str, list: impl Fn() -> F)

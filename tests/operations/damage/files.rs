@@ -123,6 +123,19 @@ async fn damage_that_nobody_reads_is_found_and_its_rows_can_be_given_up() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn one_damaged_file_has_the_others_checked() {
+    let town = Town::new();
+    let (up, api) = town.start().await;
+    town.store_two_days(&up, &api).await;
+    let (database, files) = (town.database().await, town.files_of("calls").await);
+    let unchecked = || sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM event_files WHERE checked_at = 0");
+    settles_at(0, async || unchecked().fetch_one(database.pool()).await.unwrap()).await;
+    files.iter().for_each(|file| flip(&town.stored(file), 100));
+    api.fail(503, "POST", "query", question(&format!("{SUM} WHERE at < '2025-03-02'"))).await;
+    settles_at(2, async || alerted(&api).await.as_array().unwrap().len()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_file_with_no_checksums_gets_them_unless_it_cannot_be_read() {
     let town = Town::new();
     let (up, api) = town.start().await;
