@@ -74,16 +74,19 @@ async fn count_what_is_gone(api: &Api, damage: &Damage) -> Vec<i64> {
         let facts = unresolved(api, kind).await.into_iter();
         BTreeMap::from_iter(facts.map(|own| (own["file"].as_str().unwrap_or_default().to_owned(), own["rows"].clone())))
     };
+    let mut told = BTreeMap::new();
     settles_at(counts.clone(), async || {
-        // Damage is found when a file is read.
+        // Damage is found when a file is read, and a query reads no further than a file that is known to have some.
         sum_up(api, BUSY_FEEDS[1]).await;
         tokio::time::sleep(POLL).await;
-        counted("file_damaged").await
+        for (file, rows) in counted("file_damaged").await {
+            if losses.contains_key(&file) && told.insert(file.clone(), rows).is_none() {
+                api.post("damaged-files/discard", json!({ "file": file, "purpose": "no backup has it" })).await;
+            }
+        }
+        told.clone()
     })
     .await;
-    for file in losses.keys() {
-        api.post("damaged-files/discard", json!({ "file": file, "purpose": "no backup has it" })).await;
-    }
     settles_at(counts, async || counted("rows_missing").await).await;
     losses.into_values().flatten().copied().collect()
 }
