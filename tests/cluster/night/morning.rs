@@ -1,6 +1,6 @@
 //! What must hold once the night is over.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Instant;
 
 use citypro_model::time;
@@ -34,7 +34,18 @@ pub async fn check(api: &Api, city: &City, sent: &Sent<'_>, rules: &[String], da
     }
 
     checkpointed_past(api, last_result).await;
-    approaches(async || differences(api, &expected).await).await;
+    // An edit leaves the rows that the host had not reached to the core, which cannot judge those that are destroyed.
+    let excusable =
+        HashSet::<_>::from_iter(destroyed.iter().map(|id| format!(r#"lacking "filter_meters" {{"id":{id}}}"#)));
+    approaches(async || {
+        let mut amiss = differences(api, &expected).await;
+        if unresolved(api, "late_rows_unused").await.iter().any(|facts| facts["rule"] == "filter_meters") {
+            amiss.retain(|difference| !excusable.contains(difference));
+        }
+        amiss
+    })
+    .await;
+    let gone = differences(api, &expected).await.len();
     let alerts = alerts_of_forms(api).await;
     let late = alerts.iter().filter(|alert| alert["late"] == true).count();
     let raising = BTreeSet::from_iter(alerts.iter().map(|alert| alert["rule"].as_str()));
@@ -42,12 +53,12 @@ pub async fn check(api: &Api, city: &City, sent: &Sent<'_>, rules: &[String], da
     for ended in ["storage_failing", "file_damaged"] {
         settles_at(json!([]), async || json!(unresolved(api, ended).await)).await;
     }
-    println!("  {} rows were destroyed, and are counted; the rest are stored once each", destroyed.len());
+    println!("  {} rows were destroyed, and are counted; {gone} alerts went with them", destroyed.len());
     println!(
         "  {} alerts are replay's, {:.0?} later; {late} were raised late, and {} withdrawn",
-        expected.len(),
+        expected.len() - gone,
         dawn.elapsed(),
-        alerts.len() - expected.len()
+        alerts.len() + gone - expected.len()
     );
 }
 
