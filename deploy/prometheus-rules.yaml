@@ -13,7 +13,7 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "Rows of {{ $labels.feed }} were accepted by an edge, and never came" }
       - alert: CityProFailing
-        expr: citypro_core_faults{kind!="rows_missing"} > 0
+        expr: citypro_core_faults > 0
         labels: { severity: critical }
         annotations: { summary: "The core reports {{ $labels.kind }}; see the platform's alerts" }
       - alert: CityProNoCoordinator

@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 use crate::harness::{HTTP, Site, copy_folder, lines, noise, segments};
 
 const LEDGER: &str = "feeds/calls/ledger.v1.redb";
+const ROW_COUNT: &str = "feeds/calls/row-count.v1.txt";
 
 /// A killed edge whose cache holds rows 0 to 99, unsent, in a record each. Gives where each record ends.
 async fn hundred_unsent_records() -> (Site, Vec<usize>) {
@@ -44,6 +45,24 @@ async fn a_last_record_that_is_cut_in_half_is_the_only_loss_and_is_reported() {
     site.city.gets_ids(0..99).await;
     settles_at(["Row 99 was lost to damage in the edge's cache."], async || site.progress().problems).await;
     assert_eq!(site.city.received("calls").missing, 1);
+}
+
+#[tokio::test]
+async fn rows_that_go_with_the_cache_are_counted_though_the_ledger_was_never_synced() {
+    let mut site = Site::new("key = ['id']", HTTP);
+    site.city.is_down.store(true, SeqCst);
+    drop(site.open().unwrap());
+    let ledger = fs::read(site.data().join(LEDGER)).unwrap();
+    site.start();
+    site.post(&lines(0..4, "10:00:00")).await;
+    site.kill();
+    fs::write(site.data().join(LEDGER), ledger).unwrap();
+    segments(&site.data()).into_iter().for_each(|path| fs::remove_file(path).unwrap());
+    site.city.is_down.store(false, SeqCst);
+    site.start();
+    site.post(&lines([4], "10:00:00")).await;
+    site.city.gets_ids([4]).await;
+    assert_eq!(site.city.received("calls").missing, 4);
 }
 
 #[tokio::test]
@@ -197,6 +216,7 @@ async fn after_a_crash_at_any_write_every_acknowledged_row_arrives_once_and_in_o
 async fn crash_while_taking(site: &mut Site, ids: &[i64], written: f64) {
     site.kill();
     let ledger = fs::read(site.data().join(LEDGER)).unwrap();
+    let row_count = fs::read(site.data().join(ROW_COUNT)).unwrap_or_default();
     site.city.is_down.store(true, SeqCst);
     site.start();
     let length = |site: &Site| fs::metadata(segments(&site.data()).pop().unwrap()).unwrap().len() as f64;
@@ -206,6 +226,7 @@ async fn crash_while_taking(site: &mut Site, ids: &[i64], written: f64) {
     let cut = before + (length(site) - before) * written * 1.25;
     damage(site, |bytes| bytes.truncate(cut as usize));
     fs::write(site.data().join(LEDGER), ledger).unwrap();
+    fs::write(site.data().join(ROW_COUNT), row_count).unwrap();
     site.city.is_down.store(false, SeqCst);
     site.start();
 }

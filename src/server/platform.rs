@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::folder_lock::FolderLock;
@@ -38,7 +39,7 @@ pub fn given_password() -> Option<String> {
 }
 
 /// A new key on an old database would cut off every edge, and undo erasures and webhooks' secrets, without a word.
-async fn identity(file: &Path, store: &Store) -> anyhow::Result<SigningKey> {
+pub async fn identity(file: &Path, store: &Store) -> anyhow::Result<SigningKey> {
     anyhow::ensure!(
         file.exists() || !store.is_in_use().await?,
         "{0} is missing, and a core has already used this database. Copy it from a backup or from another core. If it is \
@@ -46,7 +47,8 @@ async fn identity(file: &Path, store: &Store) -> anyhow::Result<SigningKey> {
          and give every webhook its new secret",
         file.display()
     );
-    Ok(SigningKey::load_or_generate(file)?)
+    SigningKey::load_or_generate(file)
+        .context("the core's key cannot be read; copy it from a backup or from another core")
 }
 
 impl Platform {

@@ -25,7 +25,7 @@ use super::merging::Merger;
 use super::retracting::{self, RetractedLoad};
 use super::rewriting::{self, Removal};
 use super::sequences::Sequences;
-use super::writability;
+use super::{storage, writability};
 use crate::registry::feeds;
 use crate::topics::{self, Progress};
 use crate::{Core, erasure};
@@ -74,6 +74,7 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
 
         let touched_days: Vec<i64> = days.keys().copied().collect();
         let writing = async {
+            storage::require_writable(core).await?;
             let (mut added, replaced) = retracting::retract(core, &contract, &retracted).await?;
             for writer in days.into_values() {
                 added.extend(writer.save(core).await?);

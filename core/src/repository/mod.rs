@@ -122,10 +122,15 @@ pub async fn keep_storing(core: &Arc<Core>) {
     let (mut writers, mut stored) = (JoinSet::new(), HashSet::new());
     let mut registry_changed = core.registry_changed.subscribe();
     let mut swept_at: Option<Instant> = None;
+    // An earlier run may have noted that it was.
+    let mut is_storage_away = true;
     loop {
         // The writers report an outage of the store, so this need not.
         let feeds: Vec<String> =
             sqlx::query_scalar("SELECT name FROM feeds").fetch_all(core.store.pool()).await.unwrap_or_default();
+        if !feeds.is_empty() {
+            is_storage_away = writability::look_at_storage(core, &feeds, is_storage_away).await.unwrap_or(true);
+        }
         for feed in feeds.into_iter().filter(|feed| stored.insert(feed.clone())) {
             let core = core.clone();
             writers.spawn(async move {

@@ -24,7 +24,7 @@ async fn holds_marker(store: &Store, files: &dyn ObjectStore) -> anyhow::Result<
     Ok(holds(files, &marker).await?)
 }
 
-pub async fn is_present(store: &Store, files: &dyn ObjectStore) -> anyhow::Result<bool> {
+async fn is_present(store: &Store, files: &dyn ObjectStore) -> anyhow::Result<bool> {
     if holds_marker(store, files).await? {
         return Ok(true);
     }
@@ -35,6 +35,20 @@ pub async fn is_present(store: &Store, files: &dyn ObjectStore) -> anyhow::Resul
         }
     }
     Ok(false)
+}
+
+pub async fn require_present(store: &Store, files: &dyn ObjectStore) -> anyhow::Result<()> {
+    let advice = "check its disk or bucket, --storage and --data";
+    anyhow::ensure!(is_present(store, files).await?, "the storage shows none of the repository; {advice}");
+    Ok(())
+}
+
+/// A file that is written where a disk is no longer mounted would be lost when the disk is back.
+pub async fn require_writable(core: &Core) -> anyhow::Result<()> {
+    if core.store.settled(MARKER_SETTING).await?.is_none() {
+        return Ok(());
+    }
+    require_present(&core.store, &*core.files).await
 }
 
 /// Started on other storage than before, the core would split the repository in two.

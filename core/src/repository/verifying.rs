@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use bytes::Bytes;
 use citypro_store::Store;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -81,10 +81,7 @@ impl Verifier {
         if listing::find(&mut *self.store.pool().acquire().await?, &file.path).await?.is_none() {
             return Ok(Verdict::Retired);
         }
-        ensure!(
-            storage::is_present(&self.store, &*self.files).await?,
-            "the storage shows none of the repository; check its disk or bucket, --storage and --data"
-        );
+        storage::require_present(&self.store, &*self.files).await?;
         Ok(Verdict::Damaged(file.damaged(if is_missing { "it is missing" } else { "the disk cannot read it" })))
     }
 }

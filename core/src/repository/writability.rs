@@ -7,6 +7,7 @@ use std::time::Instant;
 use citypro_model::time::{self, Span};
 use sqlx::AnyConnection;
 
+use super::storage;
 use crate::Core;
 
 /// One write that fails, and then works, is no outage.
@@ -42,6 +43,22 @@ pub async fn note_success(core: &Core, connection: &mut AnyConnection, feed: &st
     core.failed_writes.by_feed().remove(feed);
     let sql = "UPDATE feeds SET storage_failing_since = NULL WHERE name = $1 AND storage_failing_since IS NOT NULL";
     sqlx::query(sql).bind(feed).execute(connection).await.map(drop)
+}
+
+/// Finds storage that has gone away while no rows come. `was_away` is what the last look gave.
+pub async fn look_at_storage(core: &Core, feeds: &[String], was_away: bool) -> sqlx::Result<bool> {
+    let outcome = storage::require_writable(core).await;
+    for feed in feeds {
+        match outcome {
+            Err(_) => note_failure(core, feed).await?,
+            Ok(()) if was_away => note_success(core, &mut *core.store.writer().await?, feed).await?,
+            Ok(()) => {}
+        }
+    }
+    if let (Err(error), false) = (&outcome, was_away) {
+        tracing::error!("rows cannot be stored or read: {error:#}");
+    }
+    Ok(outcome.is_err())
 }
 
 /// By feed, since when its rows have waited in the broker.

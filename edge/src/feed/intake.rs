@@ -1,7 +1,10 @@
 //! Writes a feed's cache. A delivery's rows, its source's position and the watermark are one record.
 
 use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +32,8 @@ use crate::delivery::{Delivery, NotSaved, Receipt, SenderProgress};
 use crate::shape::Shaper;
 
 const LEDGER_FILE: &str = "ledger.v1.redb";
+/// How many rows have been taken. A kill undoes the ledger's last second, and a cache that is then cut would not show it.
+const ROW_COUNT_FILE: &str = "row-count.v1.txt";
 /// Even a quiet feed's segment is closed after this long, so that rows which have been sent do not linger.
 const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
 /// Rows leave this much of the disk to alerts and rule state, or half of it if there is less.
@@ -131,6 +136,7 @@ impl Intake {
             let new_rows = judgement.tally.accepted + judgement.tally.filtered;
             books.account.missing_fields.observe(&intake.contract, delivery, new_rows, now);
             books.enter(entry, offset, &envelope, &note)?;
+            intake.note_row_count(books.account.next_sequence).ok();
 
             let refused = judgement.refused.into_iter().map(|(_, refusal)| refusal).collect();
             Ok(Ok(Receipt {
@@ -142,6 +148,12 @@ impl Intake {
         })??;
         self.drained_at.take_if(|_| receipt.tally.accepted > 0);
         Ok(receipt)
+    }
+
+    /// It only adds to what the cache and the ledger say, so it is not synced, and rows are taken without it.
+    fn note_row_count(&self, count: u64) -> io::Result<()> {
+        let file = File::options().write(true).create(true).truncate(false).open(self.folder.join(ROW_COUNT_FILE))?;
+        file.write_all_at(format!("{count:020}").as_bytes(), 0)
     }
 
     fn provided_times<'a>(&self, delivery: &'a Delivery) -> anyhow::Result<&'a TimestampMicrosecondArray> {
@@ -241,7 +253,7 @@ impl Intake {
         let step = 1 + u64::from(u16::from_le_bytes(random_bytes()?));
         let by_the_clock = FIRST_GENERATION + self.clock.now().max(0).cast_unsigned();
         books.account.generation = by_the_clock.max(after).max(books.account.generation).saturating_add(step);
-        if books.account.applied > 0 && self.check_room(0).is_ok() {
+        if (books.account.applied > 0 || books.account.next_sequence > 0) && self.check_room(0).is_ok() {
             // If the last rows were lost, this record's sequence number is what shows it.
             let watermark = books.account.watermark;
             self.mark_time(books, watermark, i64::MIN)?;
@@ -352,6 +364,8 @@ impl Intake {
                 self.replay(&mut books, message.offset, &Envelope::decode(&message.payload)?)?;
             }
         }
+        let row_count = fs::read_to_string(self.folder.join(ROW_COUNT_FILE)).ok().and_then(|text| text.parse().ok());
+        books.account.next_sequence = books.account.next_sequence.max(row_count.unwrap_or(0));
         self.log.skip_to(books.account.applied)?;
         self.clock.resume_from(books.account.clock);
         if books.account.has_withheld_rows && !self.is_withheld {

@@ -8,6 +8,7 @@ use object_store::ObjectStoreExt;
 use super::{Check, Failure, Finding, Report, clock, files};
 use crate::server::backend::BackendOptions;
 use crate::server::lost_database::open_unless_lost;
+use crate::server::platform::{KEY_FILE, identity};
 use crate::server::storage::StorageOptions;
 
 pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions) {
@@ -21,6 +22,13 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
     }
     if let Some(store) = &opened {
         standing_faults(report, store).await;
+        if folder.exists() && store.is_in_use().await.unwrap_or(false) {
+            let file = folder.join(KEY_FILE);
+            let reading = identity(&file, store);
+            report
+                .add("key", async { Ok(reading.await.map(|_| Finding::Sound("the core has its key".into()))?) })
+                .await;
+        }
     }
     let earlier_faults = report.faults;
     if options.storage.is_s3() {

@@ -18,6 +18,11 @@ pub async fn examine(report: &mut Report, data: &Path) {
             Ok(Some(ref credentials @ Credentials { core_url: Some(ref url), ref authorities, .. })) => {
                 enrolled.entry((url.clone(), authorities.clone())).or_default().push((folder, credentials.clone()));
             }
+            // An edge that runs inside its core is given a key at each start.
+            Ok(None) if folder.join("cache").exists() && !data.join("core").exists() => {
+                let lost = format!("{} has no key; run `citypro edge enroll URL TOKEN`", folder.display());
+                report.add("key", async { Err(Failure::wrong(lost)) }).await;
+            }
             Ok(_) => {}
             Err(error) => report.add("key", async { Err(error.into()) }).await,
         }

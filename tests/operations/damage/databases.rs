@@ -131,3 +131,15 @@ async fn an_empty_postgresql_is_refused_by_a_core_whose_folder_or_storage_has_be
         assert!(status == 1 && said.contains(&format!("a core has already used {used}")), "{said}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn doctor_finds_a_key_that_is_empty_or_missing() {
+    let town = Town::new();
+    drop(town.start().await);
+    town.succeed("doctor");
+    let key = town.path("citypro-data/core/identity.v1.key");
+    fs::write(&key, "").unwrap();
+    town.fail("doctor", "copy it from a backup");
+    fs::remove_file(key).unwrap();
+    town.fail("doctor", "identity.v1.key is missing");
+}

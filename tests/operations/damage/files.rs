@@ -166,14 +166,22 @@ async fn storage_that_is_away_is_not_taken_for_damage() {
     // As a disk that is no longer mounted leaves it.
     fs::rename(town.stored(""), town.path("away")).unwrap();
     fs::create_dir(town.stored("")).unwrap();
-    api.fail(500, "POST", "query", question(SUM)).await;
     assert_eq!(discard(&api, &file).await.0, 500);
+    settles_at("failing", async || api.feed("calls").await["state"].take()).await;
+    api.fail(503, "POST", "query", question(SUM)).await;
+    up.post_rows("calls", "id,at,who,place\n5,2025-03-03T10:00:00Z,,\n".into()).await;
+    settles_at(json!([6, 0]), async || {
+        let feed = api.feed("calls").await;
+        json!([feed["tally"]["accepted"], feed["backlog"]])
+    })
+    .await;
     town.fail("backup copy", "the storage shows none of the repository");
-    town.fail("doctor", "the storage shows none of the repository");
-    assert_eq!(api.feed("calls").await["problems"], json!([]));
+    town.fail("doctor", "Rows of calls cannot be stored");
 
+    // It fails unless the folder is still empty.
     fs::rename(town.path("away"), town.stored("")).unwrap();
-    assert_eq!(api.query(SUM).await, json!([[10]]));
+    eventually("it answers", async || api.call("POST", "query", question(SUM)).await.1["rows"] == json!([[15]])).await;
+    settles_at(json!([]), async || api.feed("visits").await["problems"].take()).await;
     assert_eq!(api.items("alerts?rule=platform.file_damaged").await.len(), 0);
 }
 
