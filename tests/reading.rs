@@ -51,6 +51,20 @@ fn an_inferred_contract_reads_its_own_sample() {
     assert_eq!((status, rows.as_str()), (0, "phone,called_at\n03123456,2024-12-25T08:00:00Z\n"));
 }
 
+#[test]
+fn an_inferred_encoding_is_called_a_guess_and_a_stated_one_is_taken() {
+    let folder = folder_with("").unwrap();
+    fs::write(folder.path().join("rows.csv"), b"id,note\n1,\xa3260 fee\n").unwrap();
+    let (status, contract, report) = citypro(folder.path(), "contract infer rows.csv");
+    assert!(status == 0 && contract.contains("encoding = ") && report.contains("is a guess"), "{contract}{report}");
+
+    let (_, contract, report) = citypro(folder.path(), "contract infer rows.csv --encoding windows-1252");
+    assert!(contract.contains("encoding = \"windows-1252\"") && !report.contains("guess"), "{contract}{report}");
+    let (_, rows, _) = citypro(folder.path(), "read rows.csv --encoding windows-1252 --output csv");
+    assert_eq!(rows, "id,note\n1,£260 fee\n");
+    assert_eq!(citypro(folder.path(), "read rows.csv --encoding ansi").0, 2);
+}
+
 /// What a terminal is sent, which `script` stands in for.
 #[cfg(target_os = "linux")]
 fn on_a_terminal(folder: &Path, line: &str) -> String {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::error::ArrowError;
+use citypro_formats::limits::MAX_RAW_BYTES;
 use citypro_formats::{Chunk, ColumnReport, Refusal};
 use citypro_model::Contract;
 use citypro_model::link::MissingField;
@@ -119,8 +120,10 @@ impl Delivery {
     }
 
     pub fn unreadable(contract: &Contract, input: &str, body: &[u8], reason: String) -> Self {
-        let raw = String::from_utf8_lossy(&body[..body.len().min(citypro_formats::limits::MAX_RAW_BYTES)]).into_owned();
-        let refusal = Refusal { line: 1, field: None, reason, raw, header: None };
+        let raw = String::from_utf8_lossy(&body[..body.len().min(MAX_RAW_BYTES)]).into_owned();
+        let may_be_encoded = !body.is_ascii() || body.contains(&0);
+        let undecoded = (may_be_encoded && body.len() <= MAX_RAW_BYTES).then(|| body.into());
+        let refusal = Refusal { line: 1, field: None, reason, raw, undecoded, header: None };
         Self { refused: vec![(input.into(), refusal)], ..Self::empty(contract) }
     }
 

@@ -77,7 +77,8 @@ impl Sweep {
     pub async fn add(&mut self, part: Delivery) -> anyhow::Result<()> {
         self.closing.columns.merge(part.columns);
         for (input, refusal) in part.refused {
-            self.refusal_bytes += refusal.raw.len() + refusal.reason.len();
+            self.refusal_bytes +=
+                refusal.raw.len() + refusal.undecoded.as_ref().map_or(0, |bytes| bytes.len()) + refusal.reason.len();
             match self.refusal_bytes <= KEPT_REFUSAL_BYTES {
                 true => self.closing.refused.push((input, refusal)),
                 false => self.closing.more_refused += 1,

@@ -88,6 +88,38 @@ async fn refused_rows_are_kept_and_can_be_sent_again_once_the_contract_is_mended
 }
 
 #[tokio::test]
+async fn a_row_that_did_not_decode_is_mended_by_stating_its_encoding() {
+    let fields = |more: &str| with_fields(&format!("{{ name = 'note', type = 'text', {more} }}"));
+    let mut site = Site::new(&fields("pattern = '[a-z]*'"), HTTP).started();
+    reply(site.request().body(&b"id,at,note\n1,2025-03-01T10:00:00Z,\xa3260\n"[..])).await;
+    reply(site.request().body(&b"{\"id\": 2, \"at\": \"2025-03-01T10:00:01Z\", \"note\": \"caf\xe9\"}\n"[..])).await;
+    reply(site.request().body("id,at,note\n3,2025-03-01T10:00:02Z,Zahlé\n")).await;
+    site.kill();
+
+    site.machine.set_clock("12:01:00");
+    let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
+    assert_eq!((tally.accepted, tally.refused), (0, 3));
+
+    site.machine.set_clock("12:02:00");
+    site.settings.feeds[0].contract = contract(&format!("encoding = 'windows-1252'\n{}", fields("required = true")));
+    let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
+    assert_eq!((tally.accepted, tally.refused), (3, 0));
+    let site = site.started();
+    settles_at(["£260", "café", "Zahlé"], async || site.city.column("note")).await;
+}
+
+#[tokio::test]
+async fn sending_again_lets_no_patched_row_pass() {
+    let fields = with_fields("{ name = 'note', type = 'text' }, { name = 'closed', type = 'text' }");
+    let mut site = Site::new(&format!("encoding = 'euc-kr'\n{fields}"), HTTP).started();
+    reply(site.request().body(&b"id,at,note,closed\n1,2025-03-01T10:00:00Z,\xff,\n"[..])).await;
+    site.kill();
+    site.machine.set_clock("12:01:00");
+    let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
+    assert_eq!((tally.accepted, tally.refused), (0, 1));
+}
+
+#[tokio::test]
 async fn the_oldest_refused_rows_give_way_at_the_cap() {
     let site = Site::new("", HTTP).started();
     for round in 0..5 {

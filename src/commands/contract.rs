@@ -20,13 +20,16 @@ pub enum ContractCommand {
         /// The zone of times that have no offset, such as Asia/Beirut [default: UTC]
         #[arg(long, value_name = "ZONE", value_parser = parse_timezone)]
         timezone: Option<Tz>,
+        /// The encoding of a text file, such as windows-1252 [default: UTF-8, or else a guess]
+        #[arg(long, value_name = "LABEL", value_parser = parse_encoding)]
+        encoding: Option<String>,
     },
 }
 
 impl ContractCommand {
     pub fn run(self) -> Result<(), Failure> {
-        let Self::Infer { file, timezone } = self;
-        let contract = infer(&file, timezone)?;
+        let Self::Infer { file, timezone, encoding } = self;
+        let contract = infer(&file, timezone, encoding.as_deref())?;
         io::stdout().write_all(contract.to_toml().as_bytes())?;
         if contract.time.is_none() {
             eprintln!("note: no column has a time in every row; a feed needs one, named by `time`");
@@ -51,9 +54,16 @@ impl ContractCommand {
     }
 }
 
-pub fn infer(file: &Path, timezone: Option<Tz>) -> Result<Contract, Failure> {
+pub fn infer(file: &Path, timezone: Option<Tz>, encoding: Option<&str>) -> Result<Contract, Failure> {
     require_file(file)?;
-    let contract = citypro_formats::infer_contract(file, timezone)?;
+    let contract = citypro_formats::infer_contract_as(file, timezone, encoding)?;
+    if let (None, Some(guess)) = (encoding, &contract.encoding) {
+        eprintln!(
+            "note: {} is not UTF-8, and `encoding = \"{guess}\"` is a guess; check the text, and name another with \
+             --encoding if it is garbled",
+            file.display()
+        );
+    }
     if timezone.is_none() && contract.time.is_some() {
         eprintln!("note: any time without an offset is taken as UTC; --timezone names another zone");
     }
@@ -65,4 +75,9 @@ pub fn parse_timezone(text: &str) -> Result<Tz, String> {
         let hint = name::did_you_mean(text, TZ_VARIANTS.iter().map(|zone| zone.name()));
         format!("this is not the name of a time zone, such as Europe/Madrid{hint}")
     })
+}
+
+pub fn parse_encoding(label: &str) -> Result<String, citypro_formats::FormatError> {
+    let contract = Contract { encoding: Some(label.into()), ..Contract::new("", Vec::new()) };
+    citypro_formats::check_readable(&contract).map(|()| label.into())
 }

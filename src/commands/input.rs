@@ -119,13 +119,13 @@ impl AcceptedRows {
         progress::add_rows_read(chunk.rows.num_rows() + chunk.refused.len());
         let shaped = self.shaper.apply(&chunk.rows, |_| false)?;
         for (row, field, reason) in shaped.refused {
-            chunk.refused.push(Refusal { line: chunk.lines[row], field, reason, raw: String::new(), header: None });
+            chunk.refused.push(Refusal { line: chunk.lines[row], field, reason, ..Refusal::default() });
         }
         let Sifted { new_rows, conflicts } = keys.sift(&shaped.rows);
         for row in &conflicts {
             let line = chunk.lines[shaped.kept[*row]];
             let reason = citypro_formats::conflict_reason(keys.contract());
-            chunk.refused.push(Refusal { line, field: None, reason, raw: String::new(), header: None });
+            chunk.refused.push(Refusal { line, reason, ..Refusal::default() });
         }
         chunk.refused.iter().for_each(|refusal| account.report(refusal));
         for warning in &chunk.warnings {

@@ -8,7 +8,7 @@ use citypro_model::Contract;
 use clap::Args;
 
 use super::Failure;
-use super::contract::{infer, parse_timezone};
+use super::contract::{infer, parse_encoding, parse_timezone};
 use super::input::{AcceptedRows, RowOptions, load_contract};
 
 #[derive(Args)]
@@ -21,6 +21,9 @@ pub struct Read {
     /// With no contract, the zone of times that have no offset [default: UTC]
     #[arg(long, value_name = "ZONE", value_parser = parse_timezone, conflicts_with = "contract")]
     timezone: Option<Tz>,
+    /// With no contract, the encoding of a text file [default: UTF-8, or else a guess]
+    #[arg(long, value_name = "LABEL", value_parser = parse_encoding, conflicts_with = "contract")]
+    encoding: Option<String>,
     #[command(flatten)]
     rows: RowOptions,
 }
@@ -30,7 +33,9 @@ impl Read {
         let contract = match &self.contract {
             Some(path) => load_contract(path)?,
             // A guess at the key or the event time is no reason to drop a row.
-            None => Contract { key: Vec::new(), time: None, ..infer(&self.file, self.timezone)? },
+            None => {
+                Contract { key: Vec::new(), time: None, ..infer(&self.file, self.timezone, self.encoding.as_deref())? }
+            }
         };
         let mut printer = self.rows.printer();
         let (mut file, mut keys) = (AcceptedRows::open(&self.file, &contract)?, KeyFilter::new(&contract));

@@ -19,6 +19,11 @@ impl FormatError {
         Self { line: Some(line), ..Self::new(cause) }
     }
 
+    /// Gives another cause if its own holds `words`.
+    pub(crate) fn reworded(self, words: &str, cause: &str) -> Self {
+        if self.cause.contains(words) { Self { cause: cause.to_owned(), ..self } } else { self }
+    }
+
     pub(crate) fn in_input(mut self, name: &str) -> Self {
         self.input.get_or_insert_with(|| name.to_owned());
         self

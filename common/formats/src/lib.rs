@@ -30,10 +30,10 @@ mod table;
 
 pub use columns::ColumnReport;
 pub use error::FormatError;
-pub use infer::infer_contract;
+pub use infer::{infer_contract, infer_contract_as};
 pub use keys::{KeyFilter, NO_DIGEST, Sifted, conflict_reason, digests_differ, row_keys, value_digests};
 pub use output::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, json_arrays, json_rows, plain_rows};
 pub use reader::{CUT_SHORT, FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
-pub use source::{AvroDatums, read_text};
+pub use source::{AvroDatums, NOT_TEXT, read_text};
 pub use table::{column_types, read_table, read_table_as};

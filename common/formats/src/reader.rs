@@ -13,7 +13,7 @@ use crate::source::{Layout, Origin, Source, StreamDecoder};
 /// Why [`StreamReader::cut_off`] refuses a row.
 pub const CUT_SHORT: &str = "it has no line end, so it may have been cut short; end every row with one";
 
-/// Finds what parsing a contract cannot: a `format` or a `crs` that means nothing.
+/// Finds what parsing a contract cannot: an `encoding`, a `format` or a `crs` that means nothing.
 pub fn check_readable(contract: &Contract) -> Result<(), FormatError> {
     RowBuilder::new(contract, None, MAX_ROW_BYTES).map(drop)
 }
@@ -149,7 +149,7 @@ impl Iterator for FileReader {
     }
 }
 
-/// Reads from a socket: an Avro container, or UTF-8 that is JSON Lines or CSV whose first line is its header.
+/// Reads from a socket: an Avro container, or text that is JSON Lines or CSV whose first line is its header.
 ///
 /// Half a row waits for its other half, up to [`MAX_ROW_BYTES`]. Date order and decimal mark are learnt from the rows
 /// so far, since there is no looking ahead. After an error the stream is of no more use.
@@ -174,9 +174,10 @@ impl StreamReader {
         })
     }
 
-    /// For rows in no order. An hour that occurs twice is then always the earlier, whichever rows are read with it.
+    /// For rows that this program has spelled, in UTF-8 and in no order. An hour that occurs twice is then always the
+    /// earlier, whichever rows are read with it.
     pub fn unordered(contract: &Contract) -> Result<Self, FormatError> {
-        let mut reader = Self::new(contract, None)?;
+        let mut reader = Self::new(&Contract { encoding: None, ..contract.clone() }, None)?;
         reader.rows.disregard_order();
         Ok(reader)
     }

@@ -53,6 +53,8 @@ pub(crate) struct Record {
     pub line: u64,
     /// Why the row could not be split into cells.
     pub damage: Option<String>,
+    /// The bytes of a row that is not UTF-8.
+    pub undecoded: Option<Box<[u8]>>,
     /// The row as it arrived, followed by any cells that had to be unescaped.
     text: String,
     raw_length: usize,
@@ -77,6 +79,7 @@ impl Record {
     pub fn start(&mut self, line: u64, raw: &str) {
         self.line = line;
         self.damage = None;
+        self.undecoded = None;
         self.text.clear();
         self.text.push_str(raw);
         self.raw_length = raw.len();

@@ -12,7 +12,7 @@ use crate::field::{FieldReader, Trial, Value};
 use crate::limits::{CHUNK_BYTES, CHUNK_ROWS};
 use crate::record::Record;
 use crate::run::Run;
-use crate::source::{Layout, Wanted};
+use crate::source::{Layout, Wanted, encoding};
 
 /// A run of this many cells stays in the processor's nearest cache while its columns are read.
 const MOST_CELLS_IN_A_RUN: usize = 2_048;
@@ -34,7 +34,7 @@ pub struct Chunk {
 }
 
 /// A row that broke its contract.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Refusal {
     pub line: u64,
     /// The contract's field, unless the fault is in the row as a whole.
@@ -43,6 +43,8 @@ pub struct Refusal {
     pub reason: String,
     /// The row as it arrived, up to [`MAX_RAW_BYTES`](crate::limits::MAX_RAW_BYTES).
     pub raw: String,
+    /// All of its bytes, if they are not the text that `raw` shows. They can be read again under another `encoding`.
+    pub undecoded: Option<Box<[u8]>>,
     /// The header line of a table's row, with which `raw` can be read again.
     pub header: Option<String>,
 }
@@ -75,8 +77,8 @@ pub(crate) struct RowBuilder {
 
 impl RowBuilder {
     pub fn new(contract: &Contract, previous_time: Option<i64>, row_limit: usize) -> Result<Self, FormatError> {
-        let mut wanted =
-            Wanted { columns: Vec::new(), required: Vec::new(), has_header: contract.has_header(), row_limit };
+        let (has_header, encoding) = (contract.has_header(), encoding::for_label(contract.encoding.as_deref())?);
+        let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header, encoding, row_limit };
         let mut fields = Vec::new();
         let mut owners = Vec::new();
         for field in &contract.fields {
@@ -151,7 +153,14 @@ impl RowBuilder {
     pub fn parse(&mut self, record: &Record, layout: Layout) -> Result<(), Refusal> {
         let refusal = |field, reason| {
             let header = if let Layout::Table(header) = layout { header.raw.clone() } else { None };
-            Refusal { line: record.line, field, reason, raw: record.raw().to_owned(), header }
+            Refusal {
+                line: record.line,
+                field,
+                reason,
+                raw: record.raw().to_owned(),
+                undecoded: record.undecoded.clone(),
+                header,
+            }
         };
         if let Some(damage) = &record.damage {
             return Err(refusal(None, damage.clone()));

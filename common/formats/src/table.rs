@@ -16,7 +16,7 @@ use crate::infer::{Purpose, infer};
 use crate::limits::MAX_TABLE_ROW_BYTES;
 use crate::reader::FileReader;
 use crate::rows::Refusal;
-use crate::source::Origin;
+use crate::source::{NOT_TEXT, Origin};
 
 /// Reads a new table, inferring its types. `geometry` is a point if every one is, and a shape otherwise.
 pub fn read_table(path: &Path) -> Result<RecordBatch, FormatError> {
@@ -29,7 +29,9 @@ pub fn read_table(path: &Path) -> Result<RecordBatch, FormatError> {
 /// One bad row fails it: a watch list that quietly lacked a row would be worse than none.
 pub fn read_table_as(path: &Path, current: &Schema, stated: &ColumnTypes) -> Result<RecordBatch, FormatError> {
     let name = path.display().to_string();
-    read_whole(&name, path, current, stated).map_err(|error| error.in_input(&name))
+    // A table has no contract in which to state an encoding.
+    let not_text = "this is not UTF-8 text; save it as UTF-8, which Excel calls \"CSV UTF-8\"";
+    read_whole(&name, path, current, stated).map_err(|error| error.reworded(NOT_TEXT, not_text).in_input(&name))
 }
 
 pub fn column_types(table: &Schema) -> ColumnTypes {
@@ -47,7 +49,7 @@ pub fn column_types(table: &Schema) -> ColumnTypes {
 }
 
 fn read_whole(name: &str, path: &Path, current: &Schema, stated: &ColumnTypes) -> Result<RecordBatch, FormatError> {
-    let mut contract = infer(&Origin::file(path)?, Purpose::Table)?;
+    let mut contract = infer(&Origin::file(path)?, Purpose::Table, encoding_rs::UTF_8)?;
     let names = || contract.fields.iter().map(|field| field.name.as_str());
     if let Some(unknown) = stated.keys().find(|column| !names().any(|name| name == *column)) {
         let hint = name::did_you_mean(unknown, names());

@@ -3,6 +3,7 @@
 mod avro;
 mod cells;
 mod constraints;
+mod encodings;
 mod inference;
 mod json;
 mod limits;

@@ -217,7 +217,7 @@ fn runs_agree_with_records(spell: fn(&Table, &mut StdRng) -> Vec<String>) {
         let [in_runs, in_records] = [line_end.as_str(), "\r"].map(|line_end| {
             let mut text: Vec<u8> = lines.iter().flat_map(|line| [line, line_end]).collect::<String>().into();
             let file = Reading::of(&read_bytes("input", &text, &table.contract, None).unwrap());
-            // A socket has no encoding to detect, so this is damage.
+            // Rows that do not decode must agree too.
             text.iter_mut().filter(|byte| **byte == 0xa9).for_each(|byte| *byte = 0xff);
             let mut socket = StreamReader::new(&table.contract, None).unwrap();
             let chunks: Vec<_> = text.chunks(piece).map(|bytes| socket.push(bytes).unwrap()).collect();

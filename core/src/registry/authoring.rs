@@ -50,7 +50,10 @@ fn try_contract(sample: &Sample, bytes: &[u8], zone: Tz, preview: &mut Preview) 
         .contract
         .as_deref()
         .map_or_else(|| infer(&sample.name, bytes, zone), |text| Ok(Contract::parse(text)?))?;
-    preview.contract = Some(contract.to_toml());
+    let is_guessed = sample.contract.is_none() && contract.encoding.is_some();
+    let caution =
+        if is_guessed { "# The sample is not UTF-8, and `encoding` is a guess. Check its text.\n" } else { "" };
+    preview.contract = Some(format!("{caution}{}", contract.to_toml()));
     let (provided, mut batches) = (contract.provided(), Vec::new());
     for chunk in citypro_formats::read_bytes(&sample.name, bytes, &provided, None)? {
         batches

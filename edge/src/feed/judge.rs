@@ -211,5 +211,6 @@ fn refusal(
     let json = json.first().map_or("", |json| json.get());
     let raw = json[..json.floor_char_boundary(citypro_formats::limits::MAX_RAW_BYTES)].to_owned();
     let Tag { input, line, .. } = &delivery.tags[row];
-    Ok((input.clone(), Refusal { line: *line, field, reason, raw, header: Some(super::refused::AS_READ.into()) }))
+    let header = Some(super::refused::AS_READ.into());
+    Ok((input.clone(), Refusal { line: *line, field, reason, raw, undecoded: None, header }))
 }

@@ -129,10 +129,15 @@ impl Feed {
         fs::write(&path, serde_json::to_vec(&settings.key_fingerprints())?)
             .with_context(|| path.display().to_string())?;
         let account = watch::Sender::new(intake.with_books(|_, books| Ok(books.account.clone()))?);
+        let mut provided = settings.contract.provided();
+        // A database's driver has decoded its text already.
+        if matches!(settings.source, Source::Database(_) | Source::PostgresChanges(_)) {
+            provided.encoding = None;
+        }
         Ok(Self {
             cipher,
             widest_row: AtomicUsize::new(0),
-            provided: settings.contract.provided(),
+            provided,
             settings: settings.clone(),
             folder,
             log,

@@ -39,6 +39,9 @@ fn reason(Refusal { field, reason, .. }: &Refusal) -> String {
     if reason.starts_with("its key (") {
         return "its key is known, with other values (see `on_repeat`)".into();
     }
+    if reason.contains(citypro_formats::NOT_TEXT) {
+        return "its bytes do not decode (see `encoding`)".into();
+    }
     let Some(field) = field else { return "the row is damaged or too large, or its filter failed".into() };
     // A cell's fault comes after its value, and is made of the contract's words alone.
     let is_of_a_cell = reason.starts_with('"') || reason.starts_with("column ");

@@ -11,7 +11,7 @@ use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono::{DateTime, Utc};
 use citypro_broker::cipher::Cipher;
-use citypro_formats::Refusal;
+use citypro_formats::{CUT_SHORT, NOT_TEXT, Refusal};
 use citypro_model::Contract;
 use citypro_model::contract::Field;
 use citypro_model::time::instant;
@@ -36,6 +36,9 @@ pub struct KeptRefusal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub header: Option<String>,
     pub row: String,
+    /// In base 64, for a row that did not decode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<String>,
 }
 
 /// A feed's kept refusals, oldest first. `edge_folder` may be in use.
@@ -53,7 +56,7 @@ pub struct RefusedRows {
 impl RefusedRows {
     pub fn keep(&self, refused: &[(Arc<str>, Refusal)], now: i64) -> anyhow::Result<()> {
         let mut lines = Vec::new();
-        for (input, Refusal { line, field, reason, raw, header }) in refused.iter().cloned() {
+        for (input, Refusal { line, field, reason, raw, undecoded, header }) in refused.iter().cloned() {
             let kept = KeptRefusal {
                 received_at: instant(now),
                 input: input.to_string(),
@@ -62,6 +65,7 @@ impl RefusedRows {
                 reason,
                 header,
                 row: raw,
+                bytes: undecoded.map(|bytes| BASE64_STANDARD.encode(bytes)),
             };
             lines.extend(self.line(&kept)?);
             if lines.len() as u64 > FILE_BYTES {
@@ -121,20 +125,25 @@ impl RefusedRows {
 impl KeptRefusal {
     /// Reads the row again. If it is still refused, it is kept as it was, with the new reason.
     pub(super) fn read_again(&self, contract: &Contract) -> Delivery {
+        let undecoded = self.bytes.as_ref().and_then(|bytes| BASE64_STANDARD.decode(bytes).ok());
+        // A row that is kept as text must not be decoded twice.
+        let encoding = contract.encoding.clone().filter(|_| undecoded.is_some());
+        let contract = &Contract { encoding, ..contract.clone() };
+        let row = undecoded.as_deref().unwrap_or(self.row.as_bytes());
         let mut delivery = match self.header.as_deref() {
-            // Only its sender has the rest of it.
-            _ if self.reason == citypro_formats::CUT_SHORT => Delivery::empty(contract),
-            Some(AS_READ) => Delivery::read_message(&as_read(contract), &self.input, self.row.as_bytes(), None),
+            _ if self.is_beyond_mending() => Delivery::empty(contract),
+            Some(AS_READ) => Delivery::read_message(&as_read(contract), &self.input, row, None),
             Some(header) => {
-                Delivery::read_message(contract, &self.input, format!("{header}\n{}", self.row).as_bytes(), None)
+                Delivery::read_message(contract, &self.input, &[header.as_bytes(), b"\n", row].concat(), None)
             }
-            None => Delivery::read_message(contract, &self.input, self.row.as_bytes(), None),
+            None => Delivery::read_message(contract, &self.input, row, None),
         };
         if delivery.received() == 0 {
             delivery = Delivery::unreadable(contract, &self.input, &[], self.reason.clone());
         }
         for (_, refusal) in &mut delivery.refused {
             (refusal.line, refusal.raw, refusal.header) = (self.line, self.row.clone(), self.header.clone());
+            refusal.undecoded = undecoded.as_deref().map(Box::from);
         }
         // So that a crash part of the way through does not make the next try double the rows.
         let id = crate::delivery::row_id(&[
@@ -144,6 +153,11 @@ impl KeptRefusal {
         ]);
         delivery.tags.iter_mut().for_each(|tag| (tag.line, tag.id) = (self.line, Some(id)));
         delivery
+    }
+
+    /// Whether only its sender can mend it, since what is kept might pass for a row that was never sent.
+    fn is_beyond_mending(&self) -> bool {
+        self.reason == CUT_SHORT || (self.reason.contains(NOT_TEXT) && self.bytes.is_none())
     }
 }
 

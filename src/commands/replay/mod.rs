@@ -15,7 +15,7 @@ use clap::Args;
 
 use self::recording::Recording;
 use super::Failure;
-use super::contract::{infer, parse_timezone};
+use super::contract::{infer, parse_encoding, parse_timezone};
 use super::input::{Printer, RowOptions};
 use super::rule_files::{RuleOptions, named_file};
 
@@ -32,6 +32,9 @@ pub struct Replay {
     /// For a feed with no contract, the zone of times that have no offset [default: UTC]
     #[arg(long, value_name = "ZONE", value_parser = parse_timezone)]
     timezone: Option<Tz>,
+    /// For an input with no contract, the encoding of its text [default: UTF-8, or else a guess]
+    #[arg(long, value_name = "LABEL", value_parser = parse_encoding)]
+    encoding: Option<String>,
     /// The most state that each rule may keep, in MiB
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_STATE_BUDGET_BYTES >> 20)]
     state_budget: u64,
@@ -94,7 +97,11 @@ impl Replay {
                 )));
             }
             // A guess at the key is no reason to drop a row.
-            let contract = Contract { feed: feed.clone(), key: Vec::new(), ..infer(path, self.timezone)? };
+            let contract = Contract {
+                feed: feed.clone(),
+                key: Vec::new(),
+                ..infer(path, self.timezone, self.encoding.as_deref())?
+            };
             let Some(time) = &contract.time else {
                 let advice = "`citypro contract infer` prints a contract, to be edited and given as --contract";
                 return Err(Failure::wrong(format!(

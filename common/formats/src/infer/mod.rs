@@ -8,6 +8,7 @@ use std::path::Path;
 use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_model::contract::Column;
+use encoding_rs::Encoding;
 
 use self::profile::{Profile, as_quantity, is_time};
 use self::roles::{add_position, choose_time};
@@ -15,7 +16,7 @@ use crate::cell::conventions::Votes;
 use crate::error::FormatError;
 use crate::limits::{MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
 use crate::record::{Record, Row, Spelling};
-use crate::source::{Layout, Origin, Wanted};
+use crate::source::{Layout, Origin, Wanted, encoding};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -29,8 +30,21 @@ const SAMPLE_ROWS: usize = 100_000;
 const STRAY_CELL_SHARE: f64 = 0.02;
 
 /// A contract for files like this one: each column's type, and the event time, position and key if it has them.
+/// Any `encoding` in it is a guess.
 pub fn infer_contract(path: &Path, timezone: Option<Tz>) -> Result<Contract, FormatError> {
-    let inferred = Origin::file(path).and_then(|origin| infer(&origin, Purpose::Feed));
+    infer_contract_as(path, timezone, None)
+}
+
+/// As [`infer_contract`], which it is unless the label of an encoding is `stated`.
+pub fn infer_contract_as(path: &Path, timezone: Option<Tz>, stated: Option<&str>) -> Result<Contract, FormatError> {
+    let inferred = Origin::file(path).and_then(|origin| {
+        let label = match stated {
+            Some(label) => Some(label.to_owned()),
+            None => origin.guess_encoding()?.map(|guess| guess.name().to_lowercase()),
+        };
+        let contract = infer(&origin, Purpose::Feed, encoding::for_label(label.as_deref())?)?;
+        Ok(Contract { encoding: label, ..contract })
+    });
     let mut contract = inferred.map_err(|error| error.in_input(&path.display().to_string()))?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem: String =
@@ -40,12 +54,12 @@ pub fn infer_contract(path: &Path, timezone: Option<Tz>) -> Result<Contract, For
     Ok(contract)
 }
 
-pub(crate) fn infer(origin: &Origin, purpose: Purpose) -> Result<Contract, FormatError> {
+pub(crate) fn infer(origin: &Origin, purpose: Purpose, encoding: &'static Encoding) -> Result<Contract, FormatError> {
     let (row_limit, sample_rows, tolerance) = match purpose {
         Purpose::Feed => (MAX_ROW_BYTES, SAMPLE_ROWS, STRAY_CELL_SHARE),
         Purpose::Table => (MAX_TABLE_ROW_BYTES, usize::MAX, 0.0),
     };
-    let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header: true, row_limit };
+    let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header: true, encoding, row_limit };
     let mut profiles = find_columns(origin, &mut wanted, sample_rows, purpose)?;
     wanted.columns = profiles.iter().map(|profile| profile.column.clone()).collect();
     wanted.required = vec![false; profiles.len()];

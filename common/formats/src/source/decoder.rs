@@ -2,14 +2,14 @@
 
 use std::io::Read;
 
-use encoding_rs::{Encoding, UTF_8};
-
 use super::avro::{self, AvroDecoder};
 use super::text::{Arrival, TextDecoder};
-use super::{Layout, Source, Wanted, encoding, read_block};
+use super::{Layout, Source, Wanted, read_block};
 use crate::error::FormatError;
 use crate::record::Record;
 use crate::run::TakeRun;
+
+const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
 pub(crate) trait Decoder: Send {
     fn feed(&mut self, bytes: &[u8]);
@@ -28,53 +28,32 @@ pub(crate) trait Decoder: Send {
     fn layout(&self) -> Layout<'_>;
 }
 
-/// Reads an input from its start.
-type Open = Box<dyn Fn() -> Box<dyn Read + Send> + Send>;
-
 /// A decoder that is fed from a file as it needs more.
 pub(super) struct Decoded {
     input: Box<dyn Read + Send>,
-    /// `None` for UTF-8, which passes as it is so that a damaged row is refused and not patched.
-    transcoder: Option<encoding_rs::Decoder>,
-    /// For as long as all the text has been ASCII. Telling the encoding takes a pass of its own, which it then spares.
-    undetected: Option<Open>,
     block: Vec<u8>,
     has_ended: bool,
     decoder: Box<dyn Decoder>,
 }
 
 impl Decoded {
-    pub fn text(open: Open, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+    pub fn text(mut input: Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
         let mut block = Vec::new();
-        read_block(&mut open(), &mut block)?;
-        let (input, encoding) = (open(), encoding::from_opening(&block)?);
-        let transcoder = encoding.filter(|encoding| *encoding != UTF_8).map(Encoding::new_decoder);
-        let undetected = encoding.is_none().then_some(open);
-        let decoder = Box::new(TextDecoder::new(wanted.clone(), Arrival::Document));
-        Ok(Box::new(Self { input, transcoder, undetected, block, has_ended: false, decoder }))
+        read_block(&mut input, &mut block)?;
+        let mut decoder = Box::new(TextDecoder::new(wanted.clone(), Arrival::Document, &block));
+        decoder.feed(&block);
+        Ok(Box::new(Self { input, block, has_ended: false, decoder }))
     }
 
     pub fn avro(input: Box<dyn Read + Send>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
         let decoder = Box::new(AvroDecoder::new(wanted)?);
-        Ok(Box::new(Self { input, transcoder: None, undetected: None, block: Vec::new(), has_ended: false, decoder }))
+        Ok(Box::new(Self { input, block: Vec::new(), has_ended: false, decoder }))
     }
 
     fn refill(&mut self) -> Result<(), FormatError> {
         read_block(&mut self.input, &mut self.block)?;
         self.has_ended = self.block.is_empty();
-        if let Some(open) = self.undetected.take_if(|_| !self.block.is_ascii()) {
-            let encoding = encoding::detect(open())?;
-            self.transcoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
-        }
-        match &mut self.transcoder {
-            None => self.decoder.feed(&self.block),
-            Some(transcoder) => {
-                let mut text = String::with_capacity(transcoder.max_utf8_buffer_length(self.block.len()).unwrap_or(0));
-                // With that much room the decoder takes all of its input.
-                let _ = transcoder.decode_to_string(&self.block, &mut text, self.has_ended);
-                self.decoder.feed(text.as_bytes());
-            }
-        }
+        self.decoder.feed(&self.block);
         if self.has_ended {
             self.decoder.end();
         }
@@ -126,8 +105,8 @@ impl StreamDecoder {
             self.opening.extend_from_slice(bytes.unwrap_or_default());
             let decoder: Box<dyn Decoder> = match &self.opening {
                 opening if opening.starts_with(avro::MAGIC) => Box::new(AvroDecoder::new(&self.wanted)?),
-                opening if avro::MAGIC.starts_with(opening) && bytes.is_some() => return Ok(None),
-                _ => Box::new(TextDecoder::new(self.wanted.clone(), Arrival::Stream)),
+                opening if is_part_of_a_mark(opening) && bytes.is_some() => return Ok(None),
+                opening => Box::new(TextDecoder::new(self.wanted.clone(), Arrival::Stream, opening)),
             };
             self.decoder.insert(decoder).feed(&std::mem::take(&mut self.opening));
         }
@@ -136,4 +115,9 @@ impl StreamDecoder {
         }
         Ok(self.decoder.as_mut())
     }
+}
+
+fn is_part_of_a_mark(opening: &[u8]) -> bool {
+    let mut marks = BYTE_ORDER_MARKS.into_iter().chain([avro::MAGIC]);
+    marks.any(|mark| opening.len() < mark.len() && mark.starts_with(opening))
 }

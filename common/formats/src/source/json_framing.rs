@@ -157,7 +157,7 @@ fn row_list(text: &[u8], wanted: &Wanted) -> Option<(usize, usize)> {
         match *text.get(at)? {
             b'"' => {
                 let end = closing_quote(text, at)?;
-                key = std::str::from_utf8(&text[at + 1..end]).ok()?;
+                key = std::str::from_utf8(&text[at + 1..end]).unwrap_or_default();
                 at = end;
             }
             b'{' => depth += 1,

@@ -1,8 +1,13 @@
 //! Text that has arrived and is not yet read, and the number of the line that it starts on.
 
+use encoding_rs::{Encoding, UTF_8};
 use memchr::{memchr2, memchr2_iter};
 
+use crate::limits::MAX_RAW_BYTES;
 use crate::record::Record;
+
+/// How the reason opens for a row that does not decode.
+pub const NOT_TEXT: &str = "the row holds bytes that are not";
 
 #[derive(Debug)]
 pub(super) struct Pending {
@@ -15,10 +20,12 @@ pub(super) struct Pending {
     skipping_line: bool,
     pub ended: bool,
     pub row_limit: usize,
+    /// What the text was before it became UTF-8.
+    encoding: &'static Encoding,
 }
 
 impl Pending {
-    pub fn new(row_limit: usize) -> Self {
+    pub fn new(row_limit: usize, encoding: &'static Encoding) -> Self {
         Self {
             bytes: Vec::new(),
             start: 0,
@@ -27,14 +34,15 @@ impl Pending {
             skipping_line: false,
             ended: false,
             row_limit,
+            encoding,
         }
     }
 
-    /// A second reader of the same text, for trying a layout out.
+    /// A second reader of the same text, for trying a layout out. Even a row that does not decode shows the layout.
     pub fn preview(&self, bytes: usize) -> Self {
         let unread = self.unread();
         Self {
-            bytes: unread[..unread.len().min(bytes)].to_vec(),
+            bytes: String::from_utf8_lossy(&unread[..unread.len().min(bytes)]).into_owned().into(),
             start: 0,
             ended: self.ended && unread.len() <= bytes,
             ..*self
@@ -96,7 +104,7 @@ impl Pending {
     /// Gives up on the next line alone, so that the rows behind it are still read.
     pub fn refuse_line(&mut self, record: &mut Record, reason: impl Into<String>) {
         let length = self.line_length().unwrap_or(self.unread().len());
-        record.start_damaged(self.line, &self.unread()[..length], reason);
+        self.start_damaged(length, record, reason);
         self.skip_line();
     }
 
@@ -108,15 +116,27 @@ impl Pending {
     pub fn start_record(&self, length: usize, record: &mut Record) -> Option<&str> {
         let bytes = &self.unread()[..length];
         if length > self.row_limit {
-            record.start_damaged(self.line, bytes, format!("{}: it has {length} bytes", self.oversize_reason()));
+            self.start_damaged(length, record, format!("{}: it has {length} bytes", self.oversize_reason()));
             return None;
         }
         let text = std::str::from_utf8(bytes).ok();
         match text {
             Some(text) => record.start(self.line, text),
-            None => record.start_damaged(self.line, bytes, "the row holds bytes that are not UTF-8 text"),
+            None => {
+                let remedy = "state the `encoding` that it has in the contract";
+                self.start_damaged(length, record, format!("{NOT_TEXT} {} text; {remedy}", self.encoding.name()));
+            }
         }
         text
+    }
+
+    fn start_damaged(&self, length: usize, record: &mut Record, reason: impl Into<String>) {
+        let bytes = &self.unread()[..length];
+        record.start_damaged(self.line, bytes, reason);
+        // Under any other encoding, these are no longer the sender's bytes.
+        if self.encoding == UTF_8 && length <= MAX_RAW_BYTES && str::from_utf8(bytes).is_err() {
+            record.undecoded = Some(bytes.into());
+        }
     }
 }
 

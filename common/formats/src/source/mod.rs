@@ -4,7 +4,7 @@ mod avro;
 mod decoder;
 mod delimited;
 mod delimited_run;
-mod encoding;
+pub(crate) mod encoding;
 mod gtfs_realtime;
 mod header;
 mod json;
@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use citypro_model::contract::Column;
+use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
 pub use self::avro::AvroDatums;
@@ -32,6 +33,7 @@ pub use self::encoding::read_text;
 pub(crate) use self::header::same_name;
 use self::header::{Header, no_such_column};
 use self::json::Picker;
+pub use self::lines::NOT_TEXT;
 use crate::error::FormatError;
 use crate::limits::MAX_UNPACKED_BODY_BYTES;
 use crate::record::Record;
@@ -46,6 +48,7 @@ pub(crate) struct Wanted {
     /// For each column, whether a table without it is of no use.
     pub required: Vec<bool>,
     pub has_header: bool,
+    pub encoding: &'static Encoding,
     pub row_limit: usize,
 }
 
@@ -111,7 +114,7 @@ pub(crate) trait Source: Send {
     fn layout(&self) -> Layout<'_>;
 }
 
-/// An input that can be read from its start again, as settling its encoding and its date order needs.
+/// An input that can be read from its start again, as settling its date order needs.
 #[derive(Debug, Clone)]
 pub(crate) enum Origin {
     /// Held open, so that every pass reads the same file even if its name is taken by another.
@@ -149,28 +152,53 @@ impl Origin {
     }
 
     /// Tells the format from the first bytes, since a file's name often lies.
-    pub fn open(&self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+    fn format(&self) -> io::Result<Format> {
         let mut magic = Vec::new();
         self.reader().take(5).read_to_end(&mut magic)?;
-        match magic.get(..4).unwrap_or(&magic) {
-            _ if gtfs_realtime::is_opening(&magic) => {
-                Self::Memory(gtfs_realtime::to_json_lines(&read_capped(self.reader())?)?.into()).open(wanted)
+        Ok(match magic.get(..4).unwrap_or(&magic) {
+            _ if gtfs_realtime::is_opening(&magic) => Format::GtfsRealtime,
+            avro::MAGIC => Format::Avro,
+            b"PAR1" => Format::Parquet,
+            b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => Format::Workbook,
+            _ if magic.starts_with(GZIP_MAGIC) => Format::Text(Box::new(MultiGzDecoder::new(self.reader()))),
+            _ => Format::Text(self.reader()),
+        })
+    }
+
+    pub fn open(&self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        match self.format()? {
+            Format::GtfsRealtime => {
+                let lines = gtfs_realtime::to_json_lines(&read_capped(self.reader())?)?;
+                Self::Memory(lines.into()).open(&Wanted { encoding: UTF_8, ..wanted.clone() })
             }
-            avro::MAGIC => Decoded::avro(self.reader(), wanted),
-            b"PAR1" => parquet::open(self, wanted),
-            b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => {
+            Format::Avro => Decoded::avro(self.reader(), wanted),
+            Format::Parquet => parquet::open(self, wanted),
+            Format::Workbook => {
                 let bytes = read_capped(self.reader())?;
                 contain_panic("workbook", || workbook::open(bytes, wanted))?
             }
-            _ => {
-                let (origin, is_packed) = (self.clone(), magic.starts_with(GZIP_MAGIC));
-                let open = move || -> Box<dyn Read + Send> {
-                    if is_packed { Box::new(MultiGzDecoder::new(origin.reader())) } else { origin.reader() }
-                };
-                Decoded::text(Box::new(open), wanted)
-            }
+            Format::Text(input) => Decoded::text(input, wanted),
         }
     }
+
+    /// Nothing for UTF-8, and for a format that is not text.
+    pub fn guess_encoding(&self) -> Result<Option<&'static Encoding>, FormatError> {
+        const SAMPLE_BYTES: u64 = 16 << 20;
+        let Format::Text(input) = self.format()? else { return Ok(None) };
+        let mut sample = Vec::new();
+        // A fault further on is for the reader to report, after the rows before it.
+        let _ = input.take(SAMPLE_BYTES).read_to_end(&mut sample);
+        Ok(encoding::guess(&sample))
+    }
+}
+
+enum Format {
+    GtfsRealtime,
+    Avro,
+    Parquet,
+    Workbook,
+    /// With its bytes, unpacked.
+    Text(Box<dyn Read + Send>),
 }
 
 /// One pass over a file, with a position of its own.

@@ -1,4 +1,6 @@
-//! Turns UTF-8 text, in whatever pieces it arrives, into records. Files and sockets share it.
+//! Turns text, in whatever pieces it arrives, into records. Files and sockets share it.
+
+use encoding_rs::{Encoding, UTF_8};
 
 use super::delimited::{DELIMITERS, Splitter};
 use super::delimited_run;
@@ -6,7 +8,7 @@ use super::header::{self, Header};
 use super::json::Picker;
 use super::json_framing::{Frame, Framing, is_json, preamble_length};
 use super::lines::Pending;
-use super::{Decoder, Layout, Wanted};
+use super::{Decoder, Layout, Wanted, encoding};
 use crate::error::FormatError;
 use crate::limits::MAX_HEADER_ROW;
 use crate::record::Record;
@@ -31,8 +33,9 @@ enum Syntax {
     Json(Framing, Picker),
 }
 
-#[derive(Debug)]
 pub(super) struct TextDecoder {
+    /// `None` for UTF-8, which passes as it is, and is checked row by row.
+    transcoder: Option<encoding_rs::Decoder>,
     pending: Pending,
     wanted: Wanted,
     arrival: Arrival,
@@ -41,9 +44,12 @@ pub(super) struct TextDecoder {
 }
 
 impl TextDecoder {
-    pub fn new(wanted: Wanted, arrival: Arrival) -> Self {
-        let pending = Pending::new(wanted.row_limit);
-        Self { pending, wanted, arrival, syntax: Syntax::Unknown, outline: Outline::default() }
+    /// `opening` is only looked at, for a byte-order mark.
+    pub fn new(wanted: Wanted, arrival: Arrival, opening: &[u8]) -> Self {
+        let encoding = Encoding::for_bom(opening).map_or(wanted.encoding, |(marked, _)| marked);
+        let transcoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
+        let pending = Pending::new(wanted.row_limit, encoding);
+        Self { transcoder, pending, wanted, arrival, syntax: Syntax::Unknown, outline: Outline::default() }
     }
 
     fn detect(&mut self) -> Result<(), FormatError> {
@@ -59,6 +65,7 @@ impl TextDecoder {
         if pending.unread().is_empty() || !(has_enough || pending.ended) {
             return Ok(());
         }
+        check_is_text(pending.unread())?;
         let preamble = if self.arrival == Arrival::Document { preamble_length(pending.unread()) } else { 0 };
         if is_json(&pending.unread()[preamble..]) {
             pending.advance(preamble);
@@ -95,7 +102,8 @@ impl TextDecoder {
         let header = if self.wanted.has_header {
             let mut skipped = Record::default();
             while splitter.next(&mut self.pending, &mut skipped) && skipped.line < rows[header_row].line {}
-            Header::bind(&rows[header_row], &self.wanted)?
+            // The preview has patched any bytes that do not decode.
+            Header::bind(if skipped.damage.is_some() { &skipped } else { &rows[header_row] }, &self.wanted)?
         } else {
             Header::by_position(fit.usual_width, &self.wanted)?
         };
@@ -112,12 +120,33 @@ impl TextDecoder {
     }
 }
 
+fn check_is_text(opening: &[u8]) -> Result<(), FormatError> {
+    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25 | 28..=31);
+    Err(FormatError::new(match opening {
+        [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
+            "every other byte of this is zero, as in UTF-16; save it as UTF-8, or state its `encoding` as \"utf-16le\" \
+             or \"utf-16be\""
+        }
+        _ if opening.iter().take(4096).filter(is_control).count() * 20 > opening.len().clamp(100, 4096) => {
+            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro, Parquet \
+             and GTFS-Realtime"
+        }
+        _ => return Ok(()),
+    }))
+}
+
 impl Decoder for TextDecoder {
     fn feed(&mut self, bytes: &[u8]) {
-        self.pending.extend(bytes);
+        match &mut self.transcoder {
+            Some(transcoder) => encoding::transcode(transcoder, bytes, false, |text| self.pending.extend(text)),
+            None => self.pending.extend(bytes),
+        }
     }
 
     fn end(&mut self) {
+        if let Some(mut transcoder) = self.transcoder.take() {
+            encoding::transcode(&mut transcoder, &[], true, |text| self.pending.extend(text));
+        }
         self.pending.ended = true;
     }
 

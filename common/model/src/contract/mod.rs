@@ -25,6 +25,9 @@ pub struct Contract {
     /// For times without an offset. UTC when absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timezone: Option<Tz>,
+    /// A WHATWG label, such as `windows-1252`. UTF-8 when absent, and a byte-order mark outranks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,6 +89,7 @@ impl Contract {
             feed: feed.into(),
             time: None,
             timezone: None,
+            encoding: None,
             header: None,
             lateness: None,
             progress: Progress::default(),
