@@ -64,6 +64,9 @@ pub fn infer(file: &Path, timezone: Option<Tz>, encoding: Option<&str>) -> Resul
             file.display()
         );
     }
+    for field in contract.fields.iter().filter(|field| field.calendar.is_some()) {
+        eprintln!("note: the years of `{}` do not look Gregorian; check the `calendar` that was inferred", field.name);
+    }
     if timezone.is_none() && contract.time.is_some() {
         eprintln!("note: any time without an offset is taken as UTC; --timezone names another zone");
     }

@@ -116,3 +116,50 @@ fn a_field_can_name_its_own_nulls_and_forgive_bad_cells() {
     assert_eq!(column("type = 'int', nulls = ['-1'], on_error = 'null'", &["-1", "fast", "3"]), ["null", "null", "3"]);
     assert_refused(&column("type = 'int', required = true", &[""])[0], "is required");
 }
+
+#[test]
+fn a_zones_name_in_a_pattern_is_honoured_or_refused() {
+    let read = |pattern: &str, cell| column(&format!("type = 'timestamp', format = '{pattern}'"), &[cell]).remove(0);
+    for cell in ["12:00 UTC", "12:00 GMT", "15:00 EEST", "14:00 GMT+2", "15:00 +03", "07:00 America/Chicago"] {
+        let cell = format!("2024-07-29 {cell}");
+        assert_eq!(column("type = 'timestamp', format = '%F %R %Z'", &[&cell]), ["2024-07-29T12:00:00Z"], "{cell}");
+    }
+    assert_eq!(read("%a %b %d %T %Z %Y", "Mon Jul 29 12:00:00 UTC 2024"), "2024-07-29T12:00:00Z");
+    assert_eq!(read("%F %R %z (%Z)", "2024-07-29 07:00 -0500 (CDT)"), "2024-07-29T12:00:00Z");
+    assert_refused(&read("%F %R %Z", "2024-07-29 07:00 CDT"), "Asia/Beirut");
+    assert_refused(&read("%F %R %Z", "2024-07-29 07:00 Mars/Olympus"), "time zone that is not known");
+}
+
+#[test]
+fn a_year_of_another_calendar_is_refused_until_the_calendar_is_stated() {
+    for cell in ["14/03/2567 10:00", "2567-03-14T10:00:00Z", "25670314", "1403/01/15", "1446-09-01"] {
+        assert_refused(&column("type = 'timestamp'", &[cell])[0], "`calendar`");
+    }
+    assert_refused(&column("type = 'timestamp', format = '%d/%m/%Y'", &["14/03/2567"])[0], "Buddhist");
+    assert_eq!(column("type = 'timestamp', calendar = 'gregorian'", &["1453-05-29T00:00Z"]), ["1453-05-29T00:00:00Z"]);
+    assert_eq!(column("type = 'timestamp'", &["9999-01-01T00:00Z"]), ["9999-01-01T00:00:00Z"]);
+
+    for format in ["day_first", "%d/%m/%Y %H:%M"] {
+        let settings = format!("type = 'timestamp', calendar = 'buddhist', format = '{format}'");
+        let times = column(&settings, &["29/02/2567 12:00", "01/03/2024 12:00"]);
+        assert_eq!(times[0], "2024-02-29T10:00:00Z");
+        assert_refused(&times[1], "`calendar`");
+    }
+    let cells =
+        ["1357/11/22", "1403/02/31", "1403/12/30", "1404/01/01", "1402/12/30"].map(|day| format!("{day} 12:00Z"));
+    let times = column("type = 'timestamp', calendar = 'persian'", &cells.each_ref().map(String::as_str));
+    assert_eq!(
+        Vec::from_iter(times[..4].iter().map(|time| &time[..10])),
+        ["1979-02-11", "2024-05-20", "2025-03-20", "2025-03-21"]
+    );
+    assert_refused(&times[4], "is not a date");
+}
+
+#[test]
+fn a_count_since_1970_may_be_of_microseconds_or_nanoseconds() {
+    for (format, cell) in [("epoch_us", "1741082400123456"), ("epoch_ns", "1741082400123456789")] {
+        for settings in ["type = 'timestamp'".into(), format!("type = 'timestamp', format = '{format}'")] {
+            assert_eq!(column(&settings, &[cell; 3]), ["2025-03-04T10:00:00.123456Z"; 3], "{settings}");
+        }
+    }
+}

@@ -56,6 +56,10 @@ fn a_time_is_found_however_it_is_spread_over_columns() {
         "Date,Time (24hr)\n14-Mar-24,1000\n15-Mar-24,35\n",
         "Any,Mes_any,Dia_mes,Hora_dia\n2024,3,14,10\n",
         "unit,timestamp\nE1,1710410400000\n",
+        "unit,timestamp\nE1,1710410400000000\n",
+        "unit,timestamp\nE1,1710410400000000000\n",
+        "unit,at\nE1,14/03/2567 10:00\n",
+        "date,time\n1402/12/24,10:00\n",
         "unit,received_at\nE1,45365.41666667\n",
         "E1,2024-03-14 10:00:00\n",
     ] {
@@ -69,4 +73,32 @@ fn a_time_is_found_however_it_is_spread_over_columns() {
 fn keys_that_only_later_objects_have_are_found() {
     let contract = infer("{\"a\": 1}\n{\"a\": 2.5, \"unit\": {\"name\": \"E1\"}}\n");
     assert_eq!(types(&contract), [("a", Float), ("unit_name", Text)]);
+}
+
+#[test]
+fn one_junk_cell_does_not_cost_the_time_of_day() {
+    for (header, good, junk) in [
+        ("date,time", "14/03/2024,10:00", "14/03/2024,??"),
+        ("date,time", "14/03/2024,10:00", "14/03/2024,"),
+        ("date,time", "14-Mar-24,1000", "14-Mar-24,9999"),
+        ("year,month,day,hour", "2024,3,14,10", "2024,3,14,unknown"),
+        ("unit,timestamp", "E1,1710410400", "E1,0"),
+        ("unit,at", "E1,2024-03-14 10:00", "E1,pending"),
+    ] {
+        for rows in [9, 300] {
+            let sample = format!("{header}\n{}{junk}\n", format!("{good}\n").repeat(rows));
+            let contract = infer(&sample);
+            let row: serde_json::Value = serde_json::from_str(&read(&contract, &sample).rows[0]).unwrap();
+            assert_eq!(row[contract.time.unwrap()], "2024-03-14T10:00:00Z", "{junk}");
+        }
+    }
+}
+
+#[test]
+fn one_junk_coordinate_costs_only_its_own_position() {
+    for junk in ["-300150", "unknown"] {
+        let sample = format!("lat,lon\n{}{junk},-51.25\n", "-30.01,-51.21\n".repeat(9));
+        let rows = read(&infer(&sample), &sample).rows;
+        assert!(rows[0].contains("[-51.21,-30.01]") && rows[9].contains(r#""location":null"#), "{rows:?}");
+    }
 }

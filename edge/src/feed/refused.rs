@@ -13,7 +13,7 @@ use chrono::{DateTime, Utc};
 use citypro_broker::cipher::Cipher;
 use citypro_formats::{CUT_SHORT, NOT_TEXT, Refusal};
 use citypro_model::Contract;
-use citypro_model::contract::Field;
+use citypro_model::contract::{Calendar, Field, FieldType};
 use citypro_model::time::instant;
 use serde::{Deserialize, Serialize};
 
@@ -162,7 +162,13 @@ impl KeptRefusal {
 }
 
 fn as_read(contract: &Contract) -> Contract {
-    let plain =
-        |field: &Field| Field { from: Vec::new(), format: None, crs: None, decimal_mark: None, ..field.clone() };
+    let plain = |field: &Field| Field {
+        from: Vec::new(),
+        format: None,
+        calendar: (field.kind == FieldType::Timestamp).then_some(Calendar::Gregorian),
+        crs: None,
+        decimal_mark: None,
+        ..field.clone()
+    };
     Contract { fields: contract.fields.iter().map(plain).collect(), header: None, ..contract.clone() }
 }

@@ -1,5 +1,6 @@
 //! One cell's text to one typed value.
 
+mod calendar;
 pub(crate) mod conventions;
 pub(crate) mod minute;
 pub(crate) mod number;

@@ -1,15 +1,17 @@
 //! Timestamps: from a cell's text, through the provider's clock, to microseconds since 1970 in UTC.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono::format::{Fixed, Item, Parsed, StrftimeItems, parse, parse_and_remainder};
+use chrono::{Datelike, LocalResult, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone};
 use chrono_tz::Tz;
+use citypro_model::contract::Calendar;
 
 use super::conventions::Votes;
 pub(crate) use super::time_spelling::UNSETTLED_ORDER;
 use super::time_spelling::{Reading, Zone, fraction_in, recognise};
-use super::{Fault, plain};
+use super::{Fault, calendar, plain};
 use crate::record::Spelling;
 
 /// The years 1 to 9999, which RFC 3339 can spell.
@@ -25,6 +27,7 @@ enum Format {
     Epoch {
         places: u32,
     },
+    EpochNanos,
     SpreadsheetDays,
     Pattern {
         pattern: String,
@@ -35,6 +38,7 @@ enum Format {
 
 pub(crate) struct TimeReader {
     format: Format,
+    calendar: Option<Calendar>,
     zone: Tz,
 }
 
@@ -46,15 +50,17 @@ pub(crate) struct Instant {
 }
 
 impl TimeReader {
-    pub fn usual(zone: Tz) -> Self {
-        Self { format: Format::Usual, zone }
+    pub fn usual(calendar: Option<Calendar>, zone: Tz) -> Self {
+        Self { format: Format::Usual, calendar, zone }
     }
 
-    pub fn new(format: Option<&str>, zone: Tz) -> Result<Self, String> {
+    pub fn new(format: Option<&str>, calendar: Option<Calendar>, zone: Tz) -> Result<Self, String> {
         let format = match format {
             None => Format::Usual,
             Some("epoch_s") => Format::Epoch { places: 6 },
             Some("epoch_ms") => Format::Epoch { places: 3 },
+            Some("epoch_us") => Format::Epoch { places: 0 },
+            Some("epoch_ns") => Format::EpochNanos,
             Some("day_first") => Format::Ordered { day_first: true },
             Some("month_first") => Format::Ordered { day_first: false },
             Some("excel") => Format::SpreadsheetDays,
@@ -62,8 +68,8 @@ impl TimeReader {
                 let items = StrftimeItems::new(pattern).parse_to_owned().ok().filter(|_| pattern.contains('%'));
                 let items = items.ok_or_else(|| {
                     format!(
-                        "format {pattern:?} is not day_first, month_first, epoch_s, epoch_ms, excel, \
-                         or a pattern such as \"%d/%m/%Y %H:%M\""
+                        "format {pattern:?} is not day_first, month_first, epoch_s, epoch_ms, epoch_us, epoch_ns, \
+                         excel, or a pattern such as \"%d/%m/%Y %H:%M\""
                     )
                 })?;
                 let clock_digits = match pattern.rsplit(' ').next() {
@@ -74,7 +80,7 @@ impl TimeReader {
                 Format::Pattern { pattern: pattern.to_owned(), items, clock_digits }
             }
         };
-        Ok(Self { format, zone })
+        Ok(Self { format, calendar, zone })
     }
 
     pub fn takes_usual_spellings(&self) -> bool {
@@ -85,8 +91,7 @@ impl TimeReader {
     #[inline]
     pub fn plain_count(&self, text: &[u8], cell: Range<usize>) -> Option<i64> {
         let unit = match (&self.format, &text[cell.clone()]) {
-            (Format::Epoch { places: 3 }, _) => 1_000,
-            (Format::Epoch { places: 6 }, _) => 1_000_000,
+            (Format::Epoch { places }, _) => 10_i64.pow(*places),
             (Format::Usual, digits @ [b'1', ..]) if digits.len() == 13 => 1_000,
             (Format::Usual, digits @ [b'1', ..]) if digits.len() == 10 => 1_000_000,
             _ => return None,
@@ -102,18 +107,23 @@ impl TimeReader {
         day_first: &mut Votes,
         previous: Option<i64>,
     ) -> Result<Instant, Fault> {
+        let padded;
         let reading = match &self.format {
-            Format::Usual => recognise(text, day_first),
-            Format::Ordered { day_first } => recognise(text, &mut Votes::settled(*day_first)),
+            Format::Usual => recognise(text, self.calendar, day_first),
+            Format::Ordered { day_first } => recognise(text, self.calendar, &mut Votes::settled(*day_first)),
             Format::Epoch { places } => from_epoch(text, *places).ok_or("is not a count since 1970".into()),
+            Format::EpochNanos => from_epoch_nanos(text).ok_or("is not a count since 1970".into()),
             Format::SpreadsheetDays => from_spreadsheet_days(text).ok_or("is not a spreadsheet's day number".into()),
-            Format::Pattern { pattern, items, clock_digits } => from_pattern(text, items, *clock_digits)
-                .ok_or_else(|| format!("is not a time in the format {pattern:?}").into()),
+            Format::Pattern { pattern, items, clock_digits } => {
+                padded = with_whole_clock(text, *clock_digits);
+                from_pattern(&padded, items, self.calendar)
+                    .unwrap_or_else(|| Err(format!("is not a time in the format {pattern:?}").into()))
+            }
         };
         // A workbook's own date cell has no spelling for a format to describe.
         let reading = match reading {
             Err(fault) if spelling == Spelling::Typed && text.contains('-') => {
-                recognise(text, day_first).or(Err(fault))
+                recognise(text, self.calendar, day_first).or(Err(fault))
             }
             other => other,
         };
@@ -131,7 +141,8 @@ impl TimeReader {
         if let Zone::SecondsEast(seconds) = reading.zone {
             return once(at_offset(seconds));
         }
-        let candidates = self.zone.from_local_datetime(&reading.local);
+        let zone = if let Zone::Named(zone) = reading.zone { zone } else { self.zone };
+        let candidates = zone.from_local_datetime(&reading.local);
         if let Zone::Abbreviation(letters) = reading.zone {
             let mut both = candidates.earliest().into_iter().chain(candidates.latest());
             let named = both.find(|time| time.offset().to_string() == letters);
@@ -149,7 +160,7 @@ impl TimeReader {
             // The clock had not been put forward yet, so it still kept the day before's offset.
             LocalResult::None => {
                 let day_before = reading.local - TimeDelta::days(1);
-                once(at_offset(self.zone.offset_from_utc_datetime(&day_before).fix().local_minus_utc()))
+                once(at_offset(zone.offset_from_utc_datetime(&day_before).fix().local_minus_utc()))
             }
         }
     }
@@ -163,6 +174,11 @@ fn from_epoch(text: &str, places: u32) -> Option<Reading<'static>> {
     Some(Reading { local: chrono::DateTime::from_timestamp_micros(micros)?.naive_utc(), zone: Zone::SecondsEast(0) })
 }
 
+fn from_epoch_nanos(text: &str) -> Option<Reading<'static>> {
+    let local = chrono::DateTime::from_timestamp_micros(text.parse::<i64>().ok()?.div_euclid(1_000))?.naive_utc();
+    Some(Reading { local, zone: Zone::SecondsEast(0) })
+}
+
 fn from_spreadsheet_days(text: &str) -> Option<Reading<'static>> {
     const DAYS_BEFORE_1970: f64 = 25_569.0;
     let days = text.replace(',', ".").parse::<f64>().ok().filter(|days| (61.0..3e6).contains(days))?;
@@ -170,35 +186,69 @@ fn from_spreadsheet_days(text: &str) -> Option<Reading<'static>> {
     Some(Reading { local: chrono::DateTime::from_timestamp(seconds, 0)?.naive_utc(), zone: Zone::Unstated })
 }
 
-fn from_pattern(text: &str, items: &[Item<'static>], clock_digits: usize) -> Option<Reading<'static>> {
-    let mut parsed = Parsed::new();
-    // A clock that was stored as a number has lost its leading zeros.
+/// A clock that was stored as a number has lost its leading zeros.
+fn with_whole_clock(text: &str, clock_digits: usize) -> Cow<'_, str> {
     let (date, clock) = text.split_at(text.rfind(' ').map_or(0, |space| space + 1));
-    if clock.len() < clock_digits {
-        chrono::format::parse(&mut parsed, &format!("{date}{clock:0>clock_digits$}"), items.iter()).ok()?;
-    } else {
-        chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
-    }
-    if let Some(seconds) = parsed.timestamp() {
-        let local = chrono::DateTime::from_timestamp(seconds, parsed.nanosecond().unwrap_or(0))?.naive_utc();
-        return Some(Reading { local, zone: Zone::SecondsEast(0) });
-    }
-    let zone = parsed.offset().map_or(Zone::Unstated, Zone::SecondsEast);
-    Some(Reading { local: with_missing_parts_zero(parsed)?, zone })
+    if clock.len() < clock_digits { format!("{date}{clock:0>clock_digits$}").into() } else { text.into() }
 }
 
-fn with_missing_parts_zero(mut parsed: Parsed) -> Option<NaiveDateTime> {
+/// `None` if the text does not fit the pattern.
+fn from_pattern<'a>(
+    text: &'a str,
+    items: &[Item<'static>],
+    calendar: Option<Calendar>,
+) -> Option<Result<Reading<'a>, Fault>> {
+    let (parsed, zone_name) = parse_with_zone_name(text, items)?;
+    if let Some(seconds) = parsed.timestamp() {
+        let local = chrono::DateTime::from_timestamp(seconds, parsed.nanosecond().unwrap_or(0))?.naive_utc();
+        return Some(Ok(Reading { local, zone: Zone::SecondsEast(0) }));
+    }
+    let Some(zone) = parsed.offset().map(Zone::SecondsEast).or_else(|| Zone::of(zone_name)) else {
+        return Some(Err("names a time zone that is not known".into()));
+    };
+    let clock = clock_of(parsed.clone())?;
+    Some(date_of(parsed, calendar)?.map(|date| Reading { local: date.and_time(clock), zone }))
+}
+
+/// chrono passes over what `%Z` stands for.
+fn parse_with_zone_name<'a>(text: &'a str, items: &[Item<'static>]) -> Option<(Parsed, &'a str)> {
+    let mut parsed = Parsed::new();
+    let Some(place) = items.iter().position(|item| *item == Item::Fixed(Fixed::TimezoneName)) else {
+        parse(&mut parsed, text, items.iter()).ok()?;
+        return Some((parsed, ""));
+    };
+    let rest = parse_and_remainder(&mut parsed, text, items[..place].iter()).ok()?;
+    let is_offset_next = matches!(items.get(place + 1), Some(Item::Fixed(_)));
+    let is_in_name =
+        |sign: char| sign.is_alphabetic() || (!is_offset_next && (sign.is_ascii_digit() || "+-:/_".contains(sign)));
+    let (name, rest) = rest.split_at(rest.find(|sign| !is_in_name(sign)).unwrap_or(rest.len()));
+    parse(&mut parsed, rest, items[place + 1..].iter()).ok()?;
+    Some((parsed, name))
+}
+
+/// Parts that the pattern lacks are the first month and day.
+fn date_of(mut parsed: Parsed, calendar: Option<Calendar>) -> Option<Result<NaiveDate, Fault>> {
     // `%Y` would take the `24` of a short date for the year 24.
     if parsed.year().is_some_and(|year| !(1000..=9999).contains(&year)) {
         return None;
+    }
+    if let Some(Calendar::Buddhist | Calendar::Persian) = calendar {
+        let (month, day) = parsed.month().zip(parsed.day())?;
+        return Some(calendar::date(calendar, parsed.year()?, month, day));
     }
     // Setting a part fails, and changes nothing, where the text gave it another value.
     if parsed.to_naive_date().is_err() {
         let _ = (parsed.set_month(1), parsed.set_day(1));
     }
+    let date = parsed.to_naive_date().ok()?;
+    Some(calendar::check_year(calendar, date.year()).map(|()| date))
+}
+
+/// Parts that the pattern lacks are zero.
+fn clock_of(mut parsed: Parsed) -> Option<NaiveTime> {
     if parsed.hour_mod_12().is_none() {
         let _ = parsed.set_hour(0);
     }
     let _ = parsed.set_minute(0);
-    Some(parsed.to_naive_date().ok()?.and_time(parsed.to_naive_time().ok()?))
+    parsed.to_naive_time().ok()
 }

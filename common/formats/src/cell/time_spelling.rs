@@ -1,12 +1,14 @@
 //! Recognises the usual ways to write a time when the contract gives no `format`.
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use chrono_tz::Tz;
+use citypro_model::contract::Calendar;
 
 use super::Fault;
+use super::calendar::{self, NO_SUCH_DATE};
 use super::conventions::Votes;
 
 const NOT_A_TIME: &str = "is not a date or time in a usual spelling; give the field a `format`";
-const NO_SUCH_DATE: &str = "is not a date";
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -33,14 +35,26 @@ pub(super) enum Zone<'a> {
     Unstated,
     SecondsEast(i32),
     Abbreviation(&'a str),
+    Named(Tz),
 }
 
-pub(super) fn recognise<'a>(text: &'a str, day_first: &mut Votes) -> Result<Reading<'a>, Fault> {
+impl<'a> Zone<'a> {
+    /// From a name such as `UTC`, `GMT+3`, `CDT` or `America/Chicago`.
+    pub fn of(name: &'a str) -> Option<Self> {
+        if name.contains('/') { name.parse().ok().map(Self::Named) } else { Scanner(name).zone() }
+    }
+}
+
+pub(super) fn recognise<'a>(
+    text: &'a str,
+    calendar: Option<Calendar>,
+    day_first: &mut Votes,
+) -> Result<Reading<'a>, Fault> {
     if let Some(reading) = bare_number(text) {
         return reading;
     }
     let mut scanner = Scanner(text);
-    let date = scanner.date(day_first)?;
+    let date = scanner.date(calendar, day_first)?;
     let mut time = scanner.time_of_day().ok_or(NOT_A_TIME)?;
     if time.is_zero() && scanner.0.starts_with(' ') {
         // A date column that was exported with a midnight, joined to its time column.
@@ -53,7 +67,7 @@ pub(super) fn recognise<'a>(text: &'a str, day_first: &mut Votes) -> Result<Read
     Ok(Reading { local: date.and_time(NaiveTime::MIN) + time, zone })
 }
 
-/// Seconds and milliseconds since 1970 are told by their length, for the years 2001 to 2033.
+/// The unit of a count since 1970 is told by its length, for the years 2001 to 2033.
 fn bare_number(text: &str) -> Option<Result<Reading<'static>, Fault>> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
@@ -63,6 +77,8 @@ fn bare_number(text: &str) -> Option<Result<Reading<'static>, Fault>> {
         5 => return Some(Err("may be a spreadsheet's day number; if so, set `format = \"excel\"`".into())),
         10 if whole.starts_with('1') => 6,
         13 if whole.starts_with('1') => 3,
+        16 if whole.starts_with('1') => 0,
+        19 if whole.starts_with('1') => return bare_number(&whole[..16]),
         _ => return None,
     };
     let micros = whole.parse::<i64>().ok()? * 10_i64.pow(places) + fraction_in(fraction, places);
@@ -127,14 +143,15 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn date(&mut self, day_first: &mut Votes) -> Result<NaiveDate, Fault> {
+    fn date(&mut self, calendar: Option<Calendar>, day_first: &mut Votes) -> Result<NaiveDate, Fault> {
         let mut first = self.date_part();
         if position_of_name(&WEEKDAYS, first).is_some() {
             first = self.date_part();
         }
         let (year, month, day) = if matches!(first.len(), 8 | 12 | 14) && first.starts_with(['1', '2']) {
-            let date = NaiveDate::parse_from_str(&first[..8], "%Y%m%d").map_err(|_| NOT_A_TIME)?;
-            return self.after_compact_date(first).map(|()| date);
+            let (month, day) = (value_of(&first[4..6]), value_of(&first[6..8]));
+            self.after_compact_date(first)?;
+            (&first[..4], month.filter(|month| (1..=12).contains(month)), day)
         } else {
             let is_dotted = self.0.starts_with('.');
             let (second, third) = (self.date_part(), self.date_part());
@@ -144,11 +161,11 @@ impl<'a> Scanner<'a> {
                 (_, Some(month)) => (third, Some(month), value_of(first)),
                 // Nobody who writes dates with dots puts the month first.
                 _ if is_dotted => (third, value_of(second), value_of(first)),
-                _ => return numeric_date(first, second, third, day_first),
+                _ => return numeric_date(first, second, third, calendar, day_first),
             }
         };
         let ((year, month), day) = year_of(year).zip(month).zip(day).ok_or(NOT_A_TIME)?;
-        NaiveDate::from_ymd_opt(year, month, day).ok_or(NO_SUCH_DATE.into())
+        calendar::date(calendar, year, month, day)
     }
 
     /// Leaves the clock digits of `20240314100203` to be read next. They must end the text.
@@ -223,10 +240,17 @@ impl<'a> Scanner<'a> {
     }
 }
 
-fn numeric_date(first: &str, second: &str, year: &str, day_first: &mut Votes) -> Result<NaiveDate, Fault> {
+fn numeric_date(
+    first: &str,
+    second: &str,
+    year: &str,
+    calendar: Option<Calendar>,
+    day_first: &mut Votes,
+) -> Result<NaiveDate, Fault> {
     let ((first, second), year) = value_of(first).zip(value_of(second)).zip(year_of(year)).ok_or(NOT_A_TIME)?;
-    let as_day_first = NaiveDate::from_ymd_opt(year, second, first);
-    let as_month_first = NaiveDate::from_ymd_opt(year, first, second);
+    calendar::check_year(calendar, year)?;
+    let as_day_first = calendar::date(calendar, year, second, first).ok();
+    let as_month_first = calendar::date(calendar, year, first, second).ok();
     if as_day_first == as_month_first {
         return as_day_first.ok_or(NO_SUCH_DATE.into());
     }

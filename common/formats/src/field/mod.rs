@@ -3,7 +3,7 @@
 mod by_column;
 
 use chrono_tz::Tz;
-use citypro_model::contract::{Column, DecimalMark, Field, FieldType, OnError};
+use citypro_model::contract::{Calendar, Column, DecimalMark, Field, FieldType, OnError};
 
 pub(crate) use self::by_column::Trial;
 use crate::cell::conventions::{Conventions, Votes};
@@ -51,7 +51,9 @@ impl Parser {
             Self::Int => parse_int(text, typed, votes).map(Value::Int),
             Self::Float => parse_float(text, typed, votes).map(Value::Float),
             Self::Decimal(scale) => parse_decimal(text, typed, votes, *scale).map(Value::Decimal),
-            Self::Time(_) => TimeReader::usual(zone).parse(text, typed, votes, None).map(Value::Time),
+            Self::Time(_) => {
+                TimeReader::usual(Some(Calendar::Gregorian), zone).parse(text, typed, votes, None).map(Value::Time)
+            }
             Self::Text | Self::Bool | Self::Point(_) => Ok(Value::Text(ABSENT)),
         }
     }
@@ -82,7 +84,7 @@ impl FieldReader {
             FieldType::Float => Parser::Float,
             FieldType::Decimal => Parser::Decimal(field.scale().cast_signed()),
             FieldType::Bool => Parser::Bool,
-            FieldType::Timestamp => Parser::Time(TimeReader::new(field.format.as_deref(), zone)?),
+            FieldType::Timestamp => Parser::Time(TimeReader::new(field.format.as_deref(), field.calendar, zone)?),
             FieldType::Point => Parser::Point(PointReader::new(field.crs.as_deref())?),
         };
         let constraints = Constraints::of(field, |text| parser.parse_literal(text, zone))?;

@@ -27,7 +27,6 @@ pub(crate) enum Purpose {
 }
 
 const SAMPLE_ROWS: usize = 100_000;
-const STRAY_CELL_SHARE: f64 = 0.02;
 
 /// A contract for files like this one: each column's type, and the event time, position and key if it has them.
 /// Any `encoding` in it is a guess.
@@ -55,9 +54,9 @@ pub fn infer_contract_as(path: &Path, timezone: Option<Tz>, stated: Option<&str>
 }
 
 pub(crate) fn infer(origin: &Origin, purpose: Purpose, encoding: &'static Encoding) -> Result<Contract, FormatError> {
-    let (row_limit, sample_rows, tolerance) = match purpose {
-        Purpose::Feed => (MAX_ROW_BYTES, SAMPLE_ROWS, STRAY_CELL_SHARE),
-        Purpose::Table => (MAX_TABLE_ROW_BYTES, usize::MAX, 0.0),
+    let (row_limit, sample_rows) = match purpose {
+        Purpose::Feed => (MAX_ROW_BYTES, SAMPLE_ROWS),
+        Purpose::Table => (MAX_TABLE_ROW_BYTES, usize::MAX),
     };
     let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header: true, encoding, row_limit };
     let mut profiles = find_columns(origin, &mut wanted, sample_rows, purpose)?;
@@ -79,7 +78,7 @@ pub(crate) fn infer(origin: &Origin, purpose: Purpose, encoding: &'static Encodi
     profiles.retain(|profile| !wanted.has_header || !profile.is_unnamed_and_empty());
 
     let mut contract =
-        Contract::new("", profiles.iter().map(|profile| profile.field(tolerance, decimal_comma.verdict())).collect());
+        Contract::new("", profiles.iter().map(|profile| profile.field(decimal_comma.verdict())).collect());
     if purpose == Purpose::Feed {
         contract.header = (!wanted.has_header).then_some(false);
         contract.time = choose_time(&profiles, &mut contract.fields);
@@ -116,7 +115,7 @@ fn find_columns(
         let stem = Some(identifier(name)).filter(|stem| wanted.has_header && !stem.is_empty());
         let stem = stem.unwrap_or_else(|| format!("column_{}", index + 1));
         let name = unused_name(&stem, |name| profiles.iter().any(|profile| profile.name == name));
-        profiles.push(Profile::new(name, column));
+        profiles.push(Profile::new(name, column, purpose));
     }
     Ok(profiles)
 }
@@ -125,7 +124,7 @@ fn find_columns(
 fn looks_like_data(names: &[String]) -> bool {
     let is_number = |name: &String| as_quantity(name, Spelling::Written, &mut Votes::default()).is_some();
     names.iter().any(|name| {
-        (name.contains(':') && is_time(name, &mut Votes::default())) || (name.contains('.') && is_number(name))
+        (name.contains(':') && is_time(name, None, &mut Votes::default())) || (name.contains('.') && is_number(name))
     }) || names.iter().all(is_number)
 }
 

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use chrono::{Datelike, NaiveDate, NaiveTime};
 use chrono_tz::Tz;
-use citypro_model::contract::{Column, DecimalMark, Field, FieldType};
+use citypro_model::contract::{Calendar, Column, DecimalMark, Field, FieldType};
 
+use super::Purpose;
 use crate::cell::conventions::Votes;
 use crate::cell::number::{UNSETTLED_MARK, parse_float};
 use crate::cell::point::parse_one_cell;
@@ -20,9 +21,12 @@ const TIME_WORDS: &str = "time timestamp ts date datetime at updated created";
 const DATE_PATTERNS: [&str; 6] = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y", "%d-%b-%Y"];
 const CLOCK_PATTERNS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M %p", "%I:%M:%S %p"];
 
+const OTHER_CALENDARS: [Calendar; 2] = [Calendar::Buddhist, Calendar::Persian];
+
 pub(super) struct Profile {
     pub name: String,
     pub column: Column,
+    purpose: Purpose,
     rows: u64,
     /// Cells with a value. Each of the counts below is among these.
     filled: u64,
@@ -30,14 +34,13 @@ pub(super) struct Profile {
     /// Cells that are whole if a comma, or a point, lies between thousands.
     grouped_by_comma: u64,
     grouped_by_point: u64,
-    floats: u64,
+    numbers: Vec<f64>,
     bools: u64,
     times: u64,
     times_with_clock: u64,
+    times_in_other_calendars: [u64; OTHER_CALENDARS.len()],
     clocks: u64,
     points: u64,
-    least: f64,
-    greatest: f64,
     day_first: Votes,
     /// Those that every time so far has fitted.
     date_patterns: Vec<&'static str>,
@@ -46,24 +49,24 @@ pub(super) struct Profile {
 }
 
 impl Profile {
-    pub fn new(name: String, column: Column) -> Self {
+    pub fn new(name: String, column: Column, purpose: Purpose) -> Self {
         let could_be_key = name.ends_with("rowid") || has_word(&name, "id uuid guid");
         Self {
             name,
             column,
+            purpose,
             rows: 0,
             filled: 0,
             ints: 0,
             grouped_by_comma: 0,
             grouped_by_point: 0,
-            floats: 0,
+            numbers: Vec::new(),
             bools: 0,
             times: 0,
             times_with_clock: 0,
+            times_in_other_calendars: [0; _],
             clocks: 0,
             points: 0,
-            least: f64::INFINITY,
-            greatest: f64::NEG_INFINITY,
             day_first: Votes::default(),
             date_patterns: DATE_PATTERNS.into(),
             distinct: could_be_key.then(HashSet::new),
@@ -82,21 +85,20 @@ impl Profile {
         }
         // Most of a sample is plain text, which a few cells show. The rest need not be tried.
         const CELLS_TO_TRY: u64 = 100;
-        let typed = self.floats + self.bools + self.times + self.clocks + self.points;
+        let typed = self.numbers.len() as u64 + self.bools + self.times + self.clocks + self.points;
         self.filled += 1;
         if self.filled > CELLS_TO_TRY && typed == 0 {
             return;
         }
         let text = &*with_ascii_digits(text);
         if let Some(number) = as_quantity(text, spelling, decimal_comma) {
-            self.floats += 1;
+            self.numbers.push(number);
             self.ints += u64::from(text.parse::<i64>().is_ok());
             self.grouped_by_comma += u64::from(spelling == Spelling::Written && is_grouped(text, ','));
             self.grouped_by_point += u64::from(spelling == Spelling::Written && is_grouped(text, '.'));
-            (self.least, self.greatest) = (self.least.min(number), self.greatest.max(number));
         } else if text.len() > 1 && parse_bool(text).is_ok() {
             self.bools += 1;
-        } else if is_time(text, &mut self.day_first) {
+        } else if is_time(text, None, &mut self.day_first) || self.is_in_another_calendar(text) {
             self.times += 1;
             self.times_with_clock += u64::from(text.contains(':') && !text.contains("T00:00:00"));
             let fits = |pattern: &&str| NaiveDate::parse_from_str(text, pattern).is_ok_and(|date| date.year() >= 1000);
@@ -108,25 +110,43 @@ impl Profile {
         }
     }
 
-    /// A column of times or points stays one despite `tolerance` of its cells, as a share, being something else.
+    /// A table has no contract in which the guess could be seen, so its column stays text.
+    fn is_in_another_calendar(&mut self, text: &str) -> bool {
+        let fits = |calendar| self.purpose == Purpose::Feed && is_time(text, Some(calendar), &mut self.day_first);
+        let found = OTHER_CALENDARS.into_iter().position(fits);
+        found.inspect(|&place| self.times_in_other_calendars[place] += 1).is_some()
+    }
+
+    pub fn calendar(&self) -> Option<Calendar> {
+        let mut counts = OTHER_CALENDARS.into_iter().zip(self.times_in_other_calendars);
+        counts.find(|(_, times)| times * 2 > self.times).map(|(calendar, _)| calendar)
+    }
+
+    /// Whether `count` is all of `whole` but for a feed's stray cells: one in fifty, or one in a short sample.
+    fn is_nearly_all(&self, count: u64, whole: u64) -> bool {
+        let strays = if self.purpose == Purpose::Feed && whole >= 5 { (whole / 50).max(1) } else { 0 };
+        count > 0 && count + strays >= whole
+    }
+
     /// What the sample settles is written down, since a live feed's one row at a time would not settle it.
-    pub fn field(&self, tolerance: f64, decimal_comma: Option<bool>) -> Field {
-        let nearly_all = |count: u64| count as f64 >= self.filled as f64 * (1.0 - tolerance);
+    pub fn field(&self, decimal_comma: Option<bool>) -> Field {
+        let nearly_all = |count: u64| self.is_nearly_all(count, self.filled);
         let grouped =
             decimal_comma.map_or(0, |comma| if comma { self.grouped_by_point } else { self.grouped_by_comma });
         let kind = match self.filled {
             0 => FieldType::Text,
             _ if self.count_format().is_some() || nearly_all(self.times) => FieldType::Timestamp,
             _ if nearly_all(self.points) => FieldType::Point,
-            _ if self.is_named(LABEL_WORDS) && self.greatest >= 1000.0 && self.ints == self.filled => FieldType::Text,
+            _ if self.is_named(LABEL_WORDS) && self.reaches(1000.0) && self.ints == self.filled => FieldType::Text,
             all if self.ints + grouped == all => FieldType::Int,
-            all if self.floats == all && !self.is_named("id uniqueid") => FieldType::Float,
+            all if self.numbers.len() as u64 == all && !self.is_named("id uniqueid") => FieldType::Float,
             all if self.bools == all => FieldType::Bool,
             _ => FieldType::Text,
         };
         let mut field = Field::new(&self.name, kind);
         if kind == FieldType::Timestamp {
             field.format = self.count_format().or(self.date_order()).map(str::to_owned);
+            field.calendar = self.calendar();
         }
         if matches!(kind, FieldType::Int | FieldType::Float) && self.grouped_by_comma + self.grouped_by_point > 0 {
             field.decimal_mark = decimal_comma.map(|comma| if comma { DecimalMark::Comma } else { DecimalMark::Point });
@@ -142,6 +162,8 @@ impl Profile {
         match () {
             () if self.is_named(TIME_WORDS) && self.is_within(1e9, 4e9) => Some("epoch_s"),
             () if self.is_named(TIME_WORDS) && self.is_within(1e12, 4e12) => Some("epoch_ms"),
+            () if self.is_named(TIME_WORDS) && self.is_within(1e15, 4e15) => Some("epoch_us"),
+            () if self.is_named(TIME_WORDS) && self.is_within(1e18, 4e18) => Some("epoch_ns"),
             // The years 2000 to 2049.
             () if self.is_named("date datetime timestamp at") && self.is_within(36_526.0, 54_789.0) => Some("excel"),
             () => None,
@@ -166,6 +188,10 @@ impl Profile {
         self.filled as f64 / self.rows.max(1) as f64
     }
 
+    pub fn is_nearly_always_filled(&self) -> bool {
+        self.is_nearly_all(self.filled, self.rows)
+    }
+
     /// As a delimiter at the end of every line leaves.
     pub fn is_unnamed_and_empty(&self) -> bool {
         self.filled == 0 && matches!(self.column, Column::Position(_))
@@ -176,20 +202,32 @@ impl Profile {
     }
 
     pub fn is_clock(&self) -> bool {
-        self.filled > 0 && self.clocks == self.filled
+        self.is_nearly_all(self.clocks, self.filled)
     }
 
     /// A clock stored as a number, such as 1205.
     pub fn is_numeric_clock(&self) -> bool {
-        self.is_whole_within(0.0, 2359.0) && self.greatest >= 1000.0
+        self.is_whole_within(0.0, 2359.0) && self.reaches(1000.0)
     }
 
     pub fn is_within(&self, least: f64, greatest: f64) -> bool {
-        self.filled > 0 && self.floats == self.filled && self.least >= least && self.greatest <= greatest
+        self.is_nearly_all(self.count_within(least, greatest), self.filled)
+    }
+
+    pub fn is_all_within(&self, least: f64, greatest: f64) -> bool {
+        self.count_within(least, greatest) == self.filled
+    }
+
+    fn count_within(&self, least: f64, greatest: f64) -> u64 {
+        self.numbers.iter().filter(|number| (least..=greatest).contains(*number)).count() as u64
+    }
+
+    fn reaches(&self, least: f64) -> bool {
+        self.numbers.iter().any(|number| *number >= least)
     }
 
     pub fn is_whole_within(&self, least: f64, greatest: f64) -> bool {
-        self.ints == self.filled && self.is_within(least, greatest)
+        self.is_nearly_all(self.ints, self.filled) && self.is_within(least, greatest)
     }
 
     /// A short sample would show any column to be unique, so only a name like `id` or `row_id` is trusted there.
@@ -233,10 +271,10 @@ pub(super) fn as_quantity(text: &str, spelling: Spelling, decimal_comma: &mut Vo
     }
 }
 
-pub(super) fn is_time(text: &str, day_first: &mut Votes) -> bool {
+pub(super) fn is_time(text: &str, calendar: Option<Calendar>, day_first: &mut Votes) -> bool {
     let is_spelled_out =
         text.len() >= 6 && text.contains(['-', '/', ':', ' ']) || text.len() == 10 && text.contains('.');
-    let mut parse = || TimeReader::usual(Tz::UTC).parse(text, Spelling::Written, day_first, None);
+    let mut parse = || TimeReader::usual(calendar, Tz::UTC).parse(text, Spelling::Written, day_first, None);
     is_spelled_out && parse().err().is_none_or(|fault| fault == UNSETTLED_ORDER)
 }
 

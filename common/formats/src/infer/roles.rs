@@ -1,12 +1,9 @@
 //! Finds a row's event time and position, which providers often spread over several columns.
 
-use citypro_model::contract::{Field, FieldType};
+use citypro_model::contract::{Field, FieldType, OnError};
 
 use super::profile::Profile;
 use super::unused_name;
-
-/// A footer or a few damaged rows do not stop a column from being the event time.
-const NEARLY_ALWAYS: f64 = 0.98;
 
 const CLOCK_WORDS: &str = "time hour hora heure uhrzeit";
 /// The words that name each part of a time, its range and its pattern. The first three make a date.
@@ -21,7 +18,7 @@ const TIME_PARTS: [(&str, f64, f64, &str); 5] = [
 /// A column with a time of day, else a date joined to a clock, else a date, else a time in parts. `fields` start
 /// with one for each profile.
 pub(super) fn choose_time(profiles: &[Profile], fields: &mut Vec<Field>) -> Option<String> {
-    let filled = || profiles.iter().filter(|profile| profile.filled_share() >= NEARLY_ALWAYS);
+    let filled = || profiles.iter().filter(|profile| profile.is_nearly_always_filled());
     let is_time = |profile: &&Profile| {
         fields.iter().any(|field| field.name == profile.name && field.kind == FieldType::Timestamp)
     };
@@ -73,6 +70,10 @@ pub(super) fn add_position(profiles: &[Profile], fields: &mut Vec<Field>) {
             let first_point = fields.iter().position(|field| field.kind == FieldType::Point).unwrap_or(fields.len());
             add_joined(fields, "location", FieldType::Point, &[lon, lat], None);
             fields[first_point..].rotate_right(1);
+            // The two columns stay as fields too, so a bad position need not cost its row.
+            if !(lon.is_all_within(-180.0, 180.0) && lat.is_all_within(-90.0, 90.0)) {
+                fields[first_point].on_error = OnError::Null;
+            }
         }
     }
 }
@@ -88,6 +89,7 @@ fn add_joined(
     fields.push(Field {
         from: parts.iter().map(|part| part.column.clone()).collect(),
         format,
+        calendar: parts.iter().find_map(|part| part.calendar()).filter(|_| kind == FieldType::Timestamp),
         ..Field::new(&name, kind)
     });
     name

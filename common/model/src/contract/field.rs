@@ -28,9 +28,13 @@ pub struct Field {
     pub sql: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub required: bool,
-    /// A strftime pattern, `day_first`, `month_first`, `epoch_s`, `epoch_ms`, or `excel` for a spreadsheet's day numbers.
+    /// A strftime pattern, `day_first`, `month_first`, `epoch_s`, `epoch_ms`, `epoch_us`, `epoch_ns`, or `excel` for a
+    /// spreadsheet's day numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
+    /// When absent, it is Gregorian, and a year that looks like another calendar's is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calendar: Option<Calendar>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub crs: Option<String>,
     /// Digits that a decimal keeps after its point.
@@ -102,6 +106,16 @@ pub enum DecimalMark {
     Comma,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Calendar {
+    Gregorian,
+    /// Thailand's, whose years are 543 ahead.
+    Buddhist,
+    /// The Solar Hijri calendar of Iran.
+    Persian,
+}
+
 /// What a cell that is not of its field's type does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -120,6 +134,7 @@ impl Field {
             sql: None,
             required: false,
             format: None,
+            calendar: None,
             crs: None,
             scale: None,
             decimal_mark: None,
@@ -154,6 +169,7 @@ impl Field {
                 "only a timestamp or a point takes a list of columns"
             }
             kind if self.format.is_some() && kind != FieldType::Timestamp => "only a timestamp takes `format`",
+            kind if self.calendar.is_some() && kind != FieldType::Timestamp => "only a timestamp takes `calendar`",
             kind if self.crs.is_some() && kind != FieldType::Point => "only a point takes `crs`",
             kind if self.scale.is_some() && kind != FieldType::Decimal => "only a decimal takes `scale`",
             FieldType::Text | FieldType::Bool | FieldType::Timestamp if self.decimal_mark.is_some() => {

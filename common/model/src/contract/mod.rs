@@ -7,7 +7,7 @@ mod privacy;
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-pub use self::field::{Column, DecimalMark, Field, FieldType, OnError};
+pub use self::field::{Calendar, Column, DecimalMark, Field, FieldType, OnError};
 pub use self::literal::Literal;
 pub use self::privacy::{PSEUDONYM_MARK, pseudonym_key};
 use crate::name;
