@@ -109,14 +109,15 @@ async fn a_row_that_did_not_decode_is_mended_by_stating_its_encoding() {
 }
 
 #[tokio::test]
-async fn sending_again_lets_no_patched_row_pass() {
+async fn sending_again_lets_no_patched_or_shifted_row_pass() {
     let fields = with_fields("{ name = 'note', type = 'text' }, { name = 'closed', type = 'text' }");
     let mut site = Site::new(&format!("encoding = 'euc-kr'\n{fields}"), HTTP).started();
     reply(site.request().body(&b"id,at,note,closed\n1,2025-03-01T10:00:00Z,\xff,\n"[..])).await;
+    reply(site.request().body("id,at,note,closed\n2,2025-03-01T10:00:00Z,a,\n3,2025-03-01T10:00:00Z,a,b,\n")).await;
     site.kill();
     site.machine.set_clock("12:01:00");
     let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
-    assert_eq!((tally.accepted, tally.refused), (0, 1));
+    assert_eq!((tally.accepted, tally.refused), (0, 2));
 }
 
 #[tokio::test]

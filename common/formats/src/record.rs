@@ -114,6 +114,14 @@ impl Record {
         (0..self.width()).rfind(|&index| !self.cell(index).is_empty()).map_or(0, |index| index + 1)
     }
 
+    /// Whether only some cells open with a space, as where a sentence was split at its comma.
+    pub fn is_unevenly_spaced(&self) -> bool {
+        let texts = || {
+            self.cells.iter().skip(1).map(|cell| &self.text[cell.span.clone()]).filter(|text| !text.trim().is_empty())
+        };
+        texts().any(|text| text.starts_with(' ')) && !texts().all(|text| text.starts_with(' '))
+    }
+
     pub fn is_blank(&self) -> bool {
         self.damage.is_none() && self.cells().all(str::is_empty)
     }

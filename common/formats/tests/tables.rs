@@ -5,6 +5,7 @@ use citypro_model::Contract;
 use proptest::prelude::*;
 use serde_json::json;
 
+use crate::streams::read_in_pieces;
 use crate::support::{contract, failure, file, gzip, read, seeded};
 
 const CLEAN: &str = "id,street,amount\n1,Rue de l'Église,1234.5\n2,Café Crème,0.25\n";
@@ -19,7 +20,7 @@ fn calls() -> Contract {
 #[test]
 fn every_usual_way_to_save_a_table_gives_the_same_rows() {
     let utf16 = |text: &str, to_bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>();
-    let savings: [(&str, Vec<u8>); 15] = [
+    let savings: [(&str, Vec<u8>); 16] = [
         ("clean", CLEAN.into()),
         ("CRLF", CLEAN.replace('\n', "\r\n").into()),
         ("CR", CLEAN.replace('\n', "\r").into()),
@@ -33,6 +34,7 @@ fn every_usual_way_to_save_a_table_gives_the_same_rows() {
         ("empty rows", CLEAN.replace('\n', "\n,,\n\n").into()),
         ("padded capitals", CLEAN.replace("id,street", " ID , Street").into()),
         ("a delimiter ending each line", CLEAN.replace('\n', ",\n").into()),
+        ("a delimiter ending each row but the header", CLEAN.replace("5\n", "5,\n").into()),
         ("two exports joined", CLEAN.replace("\n2", "\nid,street,amount\n2").into()),
         ("gzip", gzip(CLEAN.as_bytes())),
     ];
@@ -57,6 +59,60 @@ fn a_damaged_row_costs_only_itself_and_is_kept_with_its_line() {
     let last = &outcome.refused[3];
     assert_eq!((last.field.as_deref(), last.raw.as_str()), (Some("id"), "five,a,1"));
     assert_eq!(last.reason, r#""id" is "five", which is not a number"#);
+}
+
+#[test]
+fn an_unquoted_delimiter_is_found_though_the_last_cell_is_empty() {
+    let contract = contract("{ name = 'note', type = 'text' }, { name = 'district', type = 'text' }");
+    for (rows, shifted) in [
+        ("smoke,North,\nsmoke,upstairs,South,\nalarm,East,\n", 3),
+        ("smoke, upstairs,South,\nalarm,East,\n", 2),
+        ("smoke, upstairs,South,\n", 2),
+        ("smoke,North,,\nsmoke,upstairs,South,,\nalarm,East,,\n", 3),
+    ] {
+        let text = format!("note,district,closed\n{rows}");
+        for outcome in [read(&contract, &text), read_in_pieces(&contract, text.as_bytes(), 7)] {
+            assert_eq!(outcome.refused_lines(), [shifted], "{rows}");
+            assert!(outcome.refused[0].reason.contains("needs quotes"));
+        }
+    }
+    assert_eq!(read(&contract, "note,district,closed\nsmoke,upstairs,South,\nalarm,East,\n").refused_lines(), [2]);
+    assert_eq!(read(&contract, "note,district,closed\na,b,South,\nc,d,South,\ne,East,\n").refused_lines(), [2, 3]);
+    assert_eq!(read(&contract, "note,district,closed\na, b,South,\nc, d,South,\n").refused_lines(), [2, 3]);
+    assert_eq!(read(&contract, "note,district,closed\nsmoke,North,,\n").rows.len(), 1);
+}
+
+#[test]
+fn a_backslash_escapes_a_quote_only_where_standard_csv_makes_no_sense() {
+    let cells = [
+        (r#""said \"help\", then left""#, r#"said "help", then left"#),
+        (r#""pipe 2\" wide""#, r#"pipe 2" wide"#),
+        (r#""pipe 2\"""#, r#"pipe 2""#),
+        (r#""a\", b \\ c\d""#, r#"a", b \ c\d"#),
+        (r#""C:\logs\""#, r"C:\logs\"),
+        (r#""\\host\share""#, r"\\host\share"),
+        (r#""{""a"": ""x\""y""}""#, r#"{"a": "x\"y"}"#),
+    ];
+    let text = format!("id,street,amount\n{}", String::from_iter(cells.map(|(cell, _)| format!("1,{cell},\n"))));
+    let expected = cells.map(|(_, street)| json!({"id": 1, "street": street, "amount": null}).to_string());
+    assert_eq!(read(&calls(), &text).rows, expected);
+    assert_eq!(read_in_pieces(&calls(), text.as_bytes(), 1).rows, expected);
+}
+
+#[test]
+fn spaces_part_cells_only_where_the_contract_needs_them_to() {
+    let aligned = "id  street        amount \r\n 1  \"Rue Verdun\"  2.5\r\n10  Hamra         3  \r\n";
+    let expected = [r#"{"id":1,"street":"Rue Verdun","amount":2.5}"#, r#"{"id":10,"street":"Hamra","amount":3.0}"#];
+    assert_eq!(read(&calls(), aligned).rows, expected);
+    assert_eq!(read_in_pieces(&calls(), aligned.as_bytes(), 1).rows, expected);
+
+    let at = |place| Contract {
+        header: Some(false),
+        ..contract(&format!("{{ name = 'v', type = 'text', from = {place} }}"))
+    };
+    assert_eq!(read(&at(2), "A1 33.89\n").rows, [r#"{"v":"33.89"}"#]);
+    assert_eq!(read(&at(1), "Jane Doe\n").rows, [r#"{"v":"Jane Doe"}"#]);
+    assert!(failure(&contract("{ name = 'name', type = 'text' }"), "full name\nJane Doe\n").contains("no column"));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono::{DateTime, Utc};
 use citypro_broker::cipher::Cipher;
-use citypro_formats::{CUT_SHORT, NOT_TEXT, Refusal};
+use citypro_formats::{CUT_SHORT, NOT_TEXT, Refusal, SHIFTED};
 use citypro_model::Contract;
 use citypro_model::contract::{Calendar, Field, FieldType};
 use citypro_model::time::instant;
@@ -157,7 +157,9 @@ impl KeptRefusal {
 
     /// Whether only its sender can mend it, since what is kept might pass for a row that was never sent.
     fn is_beyond_mending(&self) -> bool {
-        self.reason == CUT_SHORT || (self.reason.contains(NOT_TEXT) && self.bytes.is_none())
+        self.reason == CUT_SHORT
+            || self.reason.ends_with(SHIFTED)
+            || (self.reason.contains(NOT_TEXT) && self.bytes.is_none())
     }
 }
 

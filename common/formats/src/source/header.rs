@@ -10,6 +10,9 @@ use crate::error::{FormatError, quoted};
 use crate::record::{Record, Row};
 use crate::run::Run;
 
+/// In the reason for a row whose cells are under the wrong names.
+pub const SHIFTED: &str = "a cell that holds the delimiter needs quotes";
+
 /// How well a reading of the first rows fits. A greater one is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub(super) struct Fit {
@@ -75,6 +78,9 @@ pub(crate) struct Header {
     pub cells: Vec<Option<usize>>,
     /// Unnamed columns at the end may be left off a row.
     named_width: usize,
+    /// The most cells that a row may have, once rows have shown it. Some programs end each row but the header with a
+    /// delimiter.
+    most_cells: Option<usize>,
 }
 
 impl Header {
@@ -91,7 +97,7 @@ impl Header {
                 return Err(FormatError::at_line(row.line, no_such_column(column, &names)));
             }
         }
-        Ok(Self { names, raw: Some(row.raw().to_owned()), cells, named_width: row.filled_width() })
+        Ok(Self { names, raw: Some(row.raw().to_owned()), cells, named_width: row.filled_width(), most_cells: None })
     }
 
     /// For a table with no header, whose first row sets the width.
@@ -101,7 +107,13 @@ impl Header {
             Ok(Some(cell)) => Ok(Some(cell)),
             _ => Err(FormatError::new(format!("there is no column {column}: the rows have {width} cells"))),
         });
-        Ok(Self { cells: cells.collect::<Result<_, _>>()?, names, raw: None, named_width: width })
+        Ok(Self {
+            cells: cells.collect::<Result<_, _>>()?,
+            names,
+            raw: None,
+            named_width: width,
+            most_cells: Some(width),
+        })
     }
 
     /// Whether a row is the header again, as where exports were joined end to end.
@@ -123,16 +135,32 @@ impl Header {
         first_cells.position(|(row, cell)| may_be_skipped(cell) && is_skipped(row)).unwrap_or(run.rows())
     }
 
+    /// Lets the first rows settle how wide a row may be. Where there is only one, it settles that as it is read.
+    pub fn learn_width(&mut self, rows: &[Record]) {
+        if rows.len() > 1 {
+            let may_be_whole = |row: &&Record| {
+                row.width() >= self.named_width && (row.width() <= self.names.len() || !row.is_unevenly_spaced())
+            };
+            let narrowest = rows.iter().filter(may_be_whole).map(Record::width).min();
+            self.most_cells = narrowest.map(|width| width.max(self.names.len()));
+        }
+    }
+
     /// A row of another width has its cells under the wrong names, or was cut short.
-    pub fn check_width(&self, row: &mut Record) {
-        let is_wrong =
-            row.width() < self.named_width || (row.width() > self.names.len() && row.filled_width() > self.named_width);
-        if is_wrong && row.damage.is_none() {
-            let hint =
-                if row.width() > self.names.len() { "; a cell that holds the delimiter needs quotes" } else { "" };
+    pub fn check_width(&mut self, row: &mut Record) {
+        if row.damage.is_some() {
+            return;
+        }
+        let is_shifted = row.width() > self.names.len()
+            && (row.filled_width() > self.named_width
+                || self.most_cells.map_or_else(|| row.is_unevenly_spaced(), |most| row.width() > most));
+        if is_shifted || row.width() < self.named_width {
+            let hint = if is_shifted { format!("; {SHIFTED}") } else { String::new() };
             let cells = if row.width() == 1 { "cell" } else { "cells" };
             row.damage =
                 Some(format!("the row has {} {cells}, and the table has {}{hint}", row.width(), self.named_width));
+        } else {
+            self.most_cells.get_or_insert(row.width().max(self.names.len()));
         }
     }
 }

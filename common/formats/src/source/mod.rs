@@ -30,6 +30,7 @@ pub use self::avro::AvroDatums;
 use self::decoder::Decoded;
 pub(crate) use self::decoder::{Decoder, StreamDecoder};
 pub use self::encoding::read_text;
+pub use self::header::SHIFTED;
 pub(crate) use self::header::same_name;
 use self::header::{Header, no_such_column};
 use self::json::Picker;
@@ -53,6 +54,12 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
+    /// The cells that a row needs for the columns that are wanted by position.
+    fn least_width(&self) -> usize {
+        let position = |column: &Column| if let Column::Position(position) = column { *position } else { 0 };
+        self.columns.iter().map(position).max().unwrap_or(0)
+    }
+
     fn names(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().filter_map(|column| match column {
             Column::Name(name) => Some(name.as_str()),

@@ -2,9 +2,9 @@
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::delimited::{DELIMITERS, Splitter};
+use super::delimited::{DELIMITERS, SPACES, Splitter};
 use super::delimited_run;
-use super::header::{self, Header};
+use super::header::{self, Fit, Header};
 use super::json::Picker;
 use super::json_framing::{Frame, Framing, is_json, preamble_length};
 use super::lines::Pending;
@@ -86,12 +86,21 @@ impl TextDecoder {
             [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] if delimiter.is_ascii() => vec![delimiter],
             _ => DELIMITERS.to_vec(),
         };
-        let readings = delimiters.into_iter().rev().map(|delimiter| {
+        let reading = |delimiter| {
             let rows = self.first_rows(delimiter);
             let (header_row, fit) = header::find(&rows, &self.wanted);
             (fit, delimiter, rows, header_row)
-        });
-        let best = readings.max_by_key(|(fit, ..)| *fit).filter(|(_, _, rows, _)| !rows.is_empty());
+        };
+        let mut best = delimiters.into_iter().rev().map(reading).max_by_key(|(fit, ..)| *fit);
+        // Any list of names has spaces, so they part cells only where nothing else gives the contract its columns.
+        let has_columns = |fit: &Fit, least_names| match self.wanted.has_header {
+            true => fit.wanted_names >= least_names,
+            false => fit.usual_width >= self.wanted.least_width(),
+        };
+        if !self.wanted.columns.is_empty() && !best.as_ref().is_some_and(|(fit, ..)| has_columns(fit, 1)) {
+            best = Some(reading(SPACES)).filter(|(fit, ..)| has_columns(fit, 2)).or(best);
+        }
+        let best = best.filter(|(_, _, rows, _)| !rows.is_empty());
         let Some((fit, delimiter, rows, header_row)) = best else {
             if self.pending.unread().len() < PREVIEW_BYTES {
                 return Ok(());
@@ -103,7 +112,13 @@ impl TextDecoder {
             let mut skipped = Record::default();
             while splitter.next(&mut self.pending, &mut skipped) && skipped.line < rows[header_row].line {}
             // The preview has patched any bytes that do not decode.
-            Header::bind(if skipped.damage.is_some() { &skipped } else { &rows[header_row] }, &self.wanted)?
+            let mut header =
+                Header::bind(if skipped.damage.is_some() { &skipped } else { &rows[header_row] }, &self.wanted)?;
+            // What a socket's rows mean must not depend on how many came together.
+            if self.arrival == Arrival::Document {
+                header.learn_width(&rows[header_row + 1..]);
+            }
+            header
         } else {
             Header::by_position(fit.usual_width, &self.wanted)?
         };
