@@ -91,14 +91,26 @@ pub(crate) fn parse_one_cell(text: &str) -> Result<Option<Position>, Fault> {
 
 fn parse_json(text: &str) -> Option<Option<Position>> {
     let json: Value = serde_json::from_str(text).ok()?;
+    let json = match json["geometries"].as_array() {
+        // A fire's position, say, beside its outline.
+        Some(members) => {
+            let mut points = members.iter().filter(|member| member["type"] == "Point");
+            points.next().filter(|_| points.next().is_none())?
+        }
+        None => &json,
+    };
     let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-    let coordinates = if json["type"] == "Point" { &json["coordinates"] } else { &json };
+    let coordinates = if json["type"] == "Point" { &json["coordinates"] } else { json };
     if let Some(coordinates) = coordinates.as_array() {
         return match &coordinates[..] {
             [] => Some(None),
             [x, y] | [x, y, _] => number(x).zip(number(y)).map(Some),
             _ => None,
         };
+    }
+    // Socrata gives an address that it could not place.
+    if ["latitude", "longitude"].iter().all(|name| json.get(name).is_some_and(Value::is_null)) {
+        return Some(None);
     }
     let member = |names: &[&str]| names.iter().find_map(|&name| number(&json[name]));
     member(&["lon", "lng", "longitude", "x"]).zip(member(&["lat", "latitude", "y"])).map(Some)

@@ -105,7 +105,7 @@ impl Profile {
             self.date_patterns.retain(fits);
         } else if CLOCK_PATTERNS.iter().any(|pattern| NaiveTime::parse_from_str(text, pattern).is_ok()) {
             self.clocks += 1;
-        } else if is_point(text) {
+        } else if is_point(text, self.purpose) {
             self.points += 1;
         }
     }
@@ -278,9 +278,11 @@ pub(super) fn is_time(text: &str, calendar: Option<Calendar>, day_first: &mut Vo
     is_spelled_out && parse().err().is_none_or(|fault| fault == UNSETTLED_ORDER)
 }
 
-fn is_point(text: &str) -> bool {
+fn is_point(text: &str, purpose: Purpose) -> bool {
     // A bare pair of numbers in JSON is as likely a range or a size.
     !text.starts_with('[')
+        // As a point, a table's collection would lose its shapes.
+        && (purpose == Purpose::Feed || !text.contains("\"geometries\""))
         && (text.starts_with(['{', '(', 'P']) || text.contains('.'))
         && parse_one_cell(text)
             .is_ok_and(|point| point.is_none_or(|(lon, lat)| lon.abs() <= 180.0 && lat.abs() <= 90.0))

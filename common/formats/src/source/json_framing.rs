@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 
 use super::Wanted;
 use super::header::same_name;
+use super::json_arrays::DeclaredColumns;
 use super::lines::Pending;
 use crate::error::FormatError;
 use crate::record::Record;
@@ -50,23 +51,28 @@ pub(super) fn preamble_length(text: &[u8]) -> usize {
     text.split_inclusive(|&byte| byte == b'\n').take_while(is_remark).map(<[u8]>::len).sum()
 }
 
+/// Whether a document opens with an object that has yet to show its end or its rows. A portal's metadata can be long.
+pub(super) fn is_unsettled(text: &[u8], wanted: &Wanted) -> bool {
+    text.starts_with(b"{") && end_of_value(text, 0).is_none() && row_list(text, wanted).is_none()
+}
+
 impl Framing {
     /// Decides from the opening of a document, and moves to its first row.
-    pub fn detect(pending: &mut Pending, wanted: &Wanted) -> Self {
+    pub fn detect(pending: &mut Pending, wanted: &Wanted) -> (Self, Option<DeclaredColumns>) {
         pending.skip_while(|byte| byte.is_ascii_whitespace());
         let text = pending.unread();
         if text.first() == Some(&b'[') {
             pending.advance(1);
-            return Self::Array { wrappers: 0 };
+            return (Self::Array { wrappers: 0 }, None);
         }
         let has_second_object = end_of_value(text, 0).is_some_and(|end| !text[end..].trim_ascii().is_empty());
-        if let Some((start, wrappers)) = row_list(text, wanted).filter(|_| !has_second_object) {
+        if let Some(RowList { start, wrappers, columns }) = row_list(text, wanted).filter(|_| !has_second_object) {
             pending.advance(start);
-            return Self::Array { wrappers };
+            return (Self::Array { wrappers }, columns);
         }
         let mut lines = text.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty());
         let is_object = |line: &[u8]| line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
-        if lines.by_ref().take(3).any(is_object) { Self::Lines } else { Self::Objects }
+        (if lines.by_ref().take(3).any(is_object) { Self::Lines } else { Self::Objects }, None)
     }
 
     pub fn next(&mut self, pending: &mut Pending, record: &mut Record) -> Result<Frame, FormatError> {
@@ -150,8 +156,17 @@ fn closing_quote(text: &[u8], opening: usize) -> Option<usize> {
     }
 }
 
-/// Where the rows of a wrapper such as a FeatureCollection start, and how many objects are around them.
-fn row_list(text: &[u8], wanted: &Wanted) -> Option<(usize, usize)> {
+/// The rows of a wrapper such as a FeatureCollection.
+struct RowList {
+    start: usize,
+    /// How many objects are around them.
+    wrappers: usize,
+    /// If they are arrays.
+    columns: Option<DeclaredColumns>,
+}
+
+fn row_list(text: &[u8], wanted: &Wanted) -> Option<RowList> {
+    let mut has_sought_columns = false;
     let (mut at, mut depth, mut key) = (0, 0_usize, "");
     loop {
         match *text.get(at)? {
@@ -163,10 +178,17 @@ fn row_list(text: &[u8], wanted: &Wanted) -> Option<(usize, usize)> {
             b'{' => depth += 1,
             b'}' => depth = depth.checked_sub(1).filter(|&depth| depth > 0)?,
             b'[' => {
-                let holds_objects = matches!(text[at + 1..].trim_ascii_start().first(), Some(b'{' | b']'));
                 let is_a_column = wanted.names().any(|name| name.split('.').any(|part| same_name(part, key)));
-                if depth <= 2 && holds_objects && ROW_LIST_KEYS.contains(&key) && !is_a_column {
-                    return Some((at + 1, depth));
+                let list = |columns| Some(RowList { start: at + 1, wrappers: depth, columns });
+                match text[at + 1..].trim_ascii_start().first() {
+                    _ if depth > 2 || !ROW_LIST_KEYS.contains(&key) || is_a_column => {}
+                    Some(b'{' | b']') => return list(None),
+                    Some(b'[') if depth == 1 && !std::mem::replace(&mut has_sought_columns, true) => {
+                        if let columns @ Some(_) = DeclaredColumns::find(&text[..=at], wanted) {
+                            return list(columns);
+                        }
+                    }
+                    _ => {}
                 }
                 at += end_of_value(&text[at..], 0)? - 1;
             }

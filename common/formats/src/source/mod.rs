@@ -8,6 +8,7 @@ pub(crate) mod encoding;
 mod gtfs_realtime;
 mod header;
 mod json;
+mod json_arrays;
 mod json_framing;
 mod json_run;
 mod lines;

@@ -6,7 +6,8 @@ use super::delimited::{DELIMITERS, SPACES, Splitter};
 use super::delimited_run;
 use super::header::{self, Fit, Header};
 use super::json::Picker;
-use super::json_framing::{Frame, Framing, is_json, preamble_length};
+use super::json_arrays::DeclaredColumns;
+use super::json_framing::{Frame, Framing, is_json, is_unsettled, preamble_length};
 use super::lines::Pending;
 use super::{Decoder, Layout, Wanted, encoding};
 use crate::error::FormatError;
@@ -30,7 +31,7 @@ pub(super) enum Arrival {
 enum Syntax {
     Unknown,
     Delimited(Splitter, Header),
-    Json(Framing, Picker),
+    Json(Framing, Picker, Option<DeclaredColumns>),
 }
 
 pub(super) struct TextDecoder {
@@ -68,10 +69,16 @@ impl TextDecoder {
         check_is_text(pending.unread())?;
         let preamble = if self.arrival == Arrival::Document { preamble_length(pending.unread()) } else { 0 };
         if is_json(&pending.unread()[preamble..]) {
+            let may_wait =
+                self.arrival == Arrival::Document && !pending.ended && pending.unread().len() <= pending.row_limit;
+            if may_wait && is_unsettled(&pending.unread()[preamble..], &self.wanted) {
+                return Ok(());
+            }
             pending.advance(preamble);
             let is_stream_of_lines = self.arrival == Arrival::Stream && !pending.unread().starts_with(b"[");
-            let framing = if is_stream_of_lines { Framing::Lines } else { Framing::detect(pending, &self.wanted) };
-            self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?);
+            let (framing, columns) =
+                if is_stream_of_lines { (Framing::Lines, None) } else { Framing::detect(pending, &self.wanted) };
+            self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?, columns);
             return Ok(());
         }
         if pending.unread().starts_with(b"<?xml") || pending.unread().starts_with(b"<!") {
@@ -169,7 +176,7 @@ impl Decoder for TextDecoder {
         match &self.syntax {
             Syntax::Unknown => Layout::Unknown,
             Syntax::Delimited(_, header) => Layout::Table(header),
-            Syntax::Json(_, picker) => Layout::Objects(picker),
+            Syntax::Json(_, picker, _) => Layout::Objects(picker),
         }
     }
 
@@ -188,7 +195,7 @@ impl Decoder for TextDecoder {
                 let run = Run::new(text, outline, pending.line());
                 run.first(header.rows_of_data(run))
             }
-            Syntax::Json(Framing::Lines, picker) => {
+            Syntax::Json(Framing::Lines, picker, _) => {
                 outline.start(wanted.columns.len(), true);
                 picker.known_keys.outline_rows(text, most, outline);
                 Run::new(text, outline, pending.line())
@@ -216,10 +223,14 @@ impl Decoder for TextDecoder {
                 }
                 Ok(false)
             }
-            Syntax::Json(framing, picker) => match framing.next(&mut self.pending, record)? {
+            Syntax::Json(framing, picker, columns) => match framing.next(&mut self.pending, record)? {
                 Frame::Row(length) => {
                     if let Some(json) = self.pending.start_record(length, record) {
-                        picker.pick(json, record);
+                        match columns.as_ref().map(|columns| columns.to_object(json)) {
+                            None => picker.pick(json, record),
+                            Some(Ok(object)) => picker.pick_row(self.pending.line(), &object, record),
+                            Some(Err(damage)) => record.damage = Some(damage),
+                        }
                     }
                     self.pending.advance(length);
                     Ok(true)
