@@ -233,6 +233,8 @@ fn what_would_fail_for_every_row_is_refused() {
         ("DATE_PART('fortnight', ts)".into(), "fortnight"),
         ("ts AT TIME ZONE 'Europe/Berln'".into(), "Europe/Berln"),
         ("TO_CHAR(ts, '%Q')".into(), "every row"),
+        ("TO_CHAR(ts, 'HH:mm')".into(), "minutes are `MI`"),
+        ("DATE_FORMAT(ts, 'HH24')".into(), "the hour is `HH`"),
         ("TO_TIMESTAMP(calling_num, '%Q')".into(), "not a format of time"),
         ("SPLIT_PART(calling_num, '-', 0)".into(), "every row"),
         ("charge / 0".into(), "Divide by zero"),

@@ -15,6 +15,7 @@ pub mod pseudonyms;
 mod session;
 mod spelling;
 mod time;
+mod time_format;
 mod turns;
 pub mod zone;
 

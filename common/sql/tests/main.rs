@@ -4,6 +4,7 @@
 
 mod limits;
 mod memory;
+mod time_formats;
 mod turns;
 
 use arrow::util::display::array_value_to_string;

@@ -32,7 +32,7 @@ pub fn estimate_for(function: &str) -> Option<Estimate> {
         },
         "regexp_match" => |row| row.text(0).len().saturating_mul(row.text(1).matches('(').count().max(1)),
         "concat_ws" => |row| (1..row.arguments.len()).map(|index| row.text(0).len() + row.text(index).len()).sum(),
-        "to_char" => |row| row.text(1).len().saturating_mul(MAX_TIME_FORMAT_GROWTH),
+        "to_char" | "date_format" => |row| row.text(1).len().saturating_mul(MAX_TIME_FORMAT_GROWTH),
         _ => return None,
     })
 }
