@@ -39,6 +39,7 @@ async fn psql_lists_describes_and_queries_under_grants_purpose_and_audit() {
     shows(r"\dt *.*", &["traffic|vehicles|table"]);
     shows(r"\d", &["public|sightings|table"]);
     shows(r"\dn", &["traffic"]);
+    shows("SELECT TIMESTAMP '2025-03-04 23:30:00Z' AT TIME ZONE 'Asia/Beirut', 'end'", &["2025-03-05 01:30:00|end"]);
     shows(r"\d sightings", &["at|timestamp with time zone|", "plate|text|"]);
     shows(r"\d traffic.vehicles", &["Table \"traffic.vehicles\"", "seats|bigint|"]);
     shows(

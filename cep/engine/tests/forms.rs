@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray, StructArray};
 use citypro_model::schema::shape_fields;
 
-use crate::bench::{Bench, table};
+use crate::bench::{Bench, csv, table};
 
 const FIELDS: &str = "k:text, x:int, price:decimal, place:point";
 const ROWS: &str = "10:00:00,p,1,0.10,POINT (0 0.5) | 10:00:30,q,,0.20,POINT (2 2) | 10:00:40,p,3,0.10, | 10:01:10,p,8,1.00,POINT (4.001 1)";
@@ -126,6 +126,21 @@ fn functions_call_one_another_and_take_places() {
 fn names_match_in_any_case_and_a_bare_null_takes_any_type() {
     let sql = "select TS, null as p from F where X = 1 union all select ts, ST_Y(Place) from f as G where g.x = 8";
     assert_eq!(run(sql), ["10:00:00,", "10:01:10,1.0"]);
+}
+
+#[test]
+fn a_local_time_stays_local_through_views_groups_and_joins() {
+    let view = "CREATE VIEW v AS SELECT ts, x, ts AT TIME ZONE 'Asia/Beirut' AS clock FROM f;";
+    for query in [
+        "SELECT clock FROM v WHERE x = 1",
+        "SELECT MIN(clock) FROM TUMBLE(v, ts, INTERVAL '1' HOUR) GROUP BY window_end, DATE_TRUNC('day', clock)",
+        "SELECT b.clock FROM v AS a JOIN v AS b ON a.ts = b.ts AND a.clock = b.clock WHERE a.x = 1 AND a.clock > a.ts",
+    ] {
+        let mut bench = Bench::default().feed("f", FIELDS, "").rule("rule", &format!("{view} {query}"));
+        let outputs = [bench.send("f", ROWS), bench.end()].into_iter().flatten();
+        let times = Vec::from_iter(outputs.flat_map(|output| csv(&output.rows).split_off(1)));
+        assert!(times.len() == 1 && times[0].ends_with("T12:00:00"), "{query} gave {times:?}");
+    }
 }
 
 #[test]

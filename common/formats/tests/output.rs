@@ -1,6 +1,9 @@
 //! Rows back out as text.
 
-use citypro_formats::{OutputFormat, RowWriter, read_bytes};
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, TimestampMicrosecondArray};
+use citypro_formats::{OutputFormat, RowWriter, json_arrays, plain_rows, read_bytes};
 
 use crate::support::contract;
 
@@ -29,4 +32,17 @@ fn a_providers_text_cannot_drive_the_terminal() {
 #[test]
 fn a_count_is_the_number_alone() {
     assert_eq!(written(&["a", "b"], OutputFormat::Count).unwrap(), "2\n");
+}
+
+#[test]
+fn only_an_instant_is_written_with_an_offset() {
+    let local = TimestampMicrosecondArray::from(vec![1_741_138_200_000_000]);
+    let instant = local.clone().with_timezone("Asia/Beirut");
+    let rows =
+        RecordBatch::try_from_iter([("local", Arc::new(local) as _), ("instant", Arc::new(instant) as _)]).unwrap();
+    assert_eq!(json_arrays(&rows).unwrap()[0].get(), r#"["2025-03-05T01:30:00","2025-03-05T01:30:00Z"]"#);
+    assert_eq!(
+        plain_rows(&rows).unwrap()[0],
+        [Some("2025-03-05T01:30:00".into()), Some("2025-03-05T03:30:00+02:00".into())]
+    );
 }

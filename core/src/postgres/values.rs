@@ -21,13 +21,14 @@ use crate::error::{ApiError, ApiResult};
 use crate::query::{Answer, type_name};
 
 /// CityPro's name for each type, PostgreSQL's type, and its long name.
-pub static TYPES: [(&str, Type, &str); 7] = [
+pub static TYPES: [(&str, Type, &str); 8] = [
     ("text", Type::TEXT, "text"),
     ("int", Type::INT8, "bigint"),
     ("float", Type::FLOAT8, "double precision"),
     ("decimal", Type::NUMERIC, "numeric"),
     ("bool", Type::BOOL, "boolean"),
     ("timestamp", Type::TIMESTAMPTZ, "timestamp with time zone"),
+    ("local_timestamp", Type::TIMESTAMP, "timestamp without time zone"),
     ("date", Type::DATE, "date"),
 ];
 /// PostgreSQL counts from the year 2000.
@@ -91,7 +92,7 @@ fn rows_of(batch: &RecordBatch, fields: &[FieldInfo]) -> Vec<PgWireResult<DataRo
 fn as_text(plain: String, kind: &Type) -> String {
     match *kind {
         Type::BOOL => plain[..1].to_owned(),
-        Type::TIMESTAMPTZ => plain.replace('T', " ").replace('Z', "+00"),
+        Type::TIMESTAMP | Type::TIMESTAMPTZ => plain.replace('T', " ").replace('Z', "+00"),
         // A client would end the text there.
         _ => plain.replace('\0', "\u{fffd}"),
     }
@@ -104,6 +105,9 @@ fn as_binary(plain: &str, kind: &Type) -> Option<Vec<u8>> {
         Type::FLOAT8 => plain.parse::<f64>().ok()?.to_be_bytes().into(),
         Type::TIMESTAMPTZ => {
             (DateTime::parse_from_rfc3339(plain).ok()?.timestamp_micros() - EPOCH_MICROS).to_be_bytes().into()
+        }
+        Type::TIMESTAMP => {
+            (plain.parse::<NaiveDateTime>().ok()?.and_utc().timestamp_micros() - EPOCH_MICROS).to_be_bytes().into()
         }
         Type::DATE => (plain.parse::<NaiveDate>().ok()?.to_epoch_days() - EPOCH_DAYS).to_be_bytes().into(),
         Type::NUMERIC => numeric(plain)?,

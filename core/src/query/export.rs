@@ -35,6 +35,7 @@ pub fn type_name(kind: &DataType) -> String {
     let name = match kind {
         DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "text",
         DataType::Boolean => "bool",
+        DataType::Timestamp(_, None) => "local_timestamp",
         DataType::Timestamp(..) => "timestamp",
         DataType::Date32 | DataType::Date64 => "date",
         kind if kind.is_integer() => "int",

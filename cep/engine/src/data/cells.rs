@@ -8,7 +8,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, IntervalUnit, TimeUnit};
 use arrow::error::ArrowError;
-use citypro_model::schema::{UTC, point_type};
+use citypro_model::schema::point_type;
 use citypro_sql::places::is_shape;
 
 use super::Value;
@@ -22,7 +22,7 @@ pub fn storable(data_type: &DataType) -> Option<DataType> {
         Boolean | Date32 | Decimal128(..) => data_type.clone(),
         Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
         Null | Utf8 | Utf8View | LargeUtf8 => Utf8,
-        Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, Some(zone.clone().unwrap_or_else(|| UTC.into()))),
+        Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, zone.clone()),
         Time32(_) | Time64(_) => Time64(TimeUnit::Microsecond),
         Duration(_) => Duration(TimeUnit::Microsecond),
         Interval(_) => Interval(IntervalUnit::MonthDayNano),

@@ -5,6 +5,7 @@
 
 use arrow::array::Array;
 use arrow::datatypes::{DataType, TimeUnit};
+use citypro_model::schema::timestamp_type;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Cast, Expr, Like, Operator, TryCast};
@@ -53,7 +54,10 @@ fn expressions_of(step: &Step) -> Vec<Vec<&Scalar>> {
 
 impl Serialize for Column {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.id, type_name(&self.data_type)).serialize(serializer)
+        // A local time is held as one in UTC is, and state has been saved under that name.
+        let is_local = matches!(self.data_type, DataType::Timestamp(_, None));
+        let name = if is_local { type_name(&timestamp_type()) } else { type_name(&self.data_type) };
+        (&self.id, name).serialize(serializer)
     }
 }
 

@@ -51,8 +51,8 @@ enum Kind {
     Time {
         counts: Int64Array,
         per_second: i64,
-        /// For people. JSON is always in UTC.
-        zone: Tz,
+        /// For people, since JSON gives an instant in UTC. `None` for a clock's reading, as `AT TIME ZONE` gives.
+        zone: Option<Tz>,
     },
     Point {
         lon: Box<Speller>,
@@ -84,7 +84,7 @@ impl Speller {
             }
             kind if kind.is_numeric() || *kind == DataType::Boolean => Kind::Literal(as_text(column)?),
             DataType::Timestamp(unit, zone) => Kind::Time {
-                zone: zone.as_ref().and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC),
+                zone: zone.as_ref().map(|name| name.parse().unwrap_or(Tz::UTC)),
                 counts: cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
                 per_second: match unit {
                     TimeUnit::Second => 1,
@@ -158,9 +158,9 @@ impl Speller {
         match &self.kind {
             Kind::Text(texts) => write_json_string(texts.value(row), out),
             Kind::Literal(_) | Kind::Float(_) => self.write_plain(row, out),
-            Kind::Time { counts, per_second, .. } => {
+            Kind::Time { counts, per_second, zone } => {
                 out.push('"');
-                write_time(counts.value(row), *per_second, Tz::UTC, out);
+                write_time(counts.value(row), *per_second, zone.and(Some(Tz::UTC)), out);
                 out.push('"');
             }
             Kind::Point { lon, lat } => {
@@ -209,10 +209,13 @@ impl Speller {
     }
 }
 
-fn write_time(count: i64, per_second: i64, zone: Tz, out: &mut String) {
+fn write_time(count: i64, per_second: i64, zone: Option<Tz>, out: &mut String) {
     let nanos = count.rem_euclid(per_second) * (1_000_000_000 / per_second);
     match DateTime::from_timestamp(count.div_euclid(per_second), nanos as u32) {
-        Some(time) => out.push_str(&time.with_timezone(&zone).to_rfc3339_opts(SecondsFormat::AutoSi, true)),
+        Some(time) => {
+            let text = time.with_timezone(&zone.unwrap_or(Tz::UTC)).to_rfc3339_opts(SecondsFormat::AutoSi, true);
+            out.push_str(if zone.is_some() { &text } else { text.trim_end_matches('Z') });
+        }
         None => out.push_str(if count < 0 { "-infinity" } else { "infinity" }),
     }
 }
