@@ -75,6 +75,7 @@ impl RuleOptions {
                 let hint = if contracts.is_empty() { "\n  no feed is known; give each one's --contract" } else { "" };
                 format!("{}{hint}", show(path, &sql, &error))
             })?;
+            plan.warnings().iter().for_each(|warning| eprintln!("warning: {}: {warning}", path.display()));
             Ok((name, plan))
         });
         Ok(compiled.collect())

@@ -260,3 +260,26 @@ fn what_would_fail_for_every_row_is_refused() {
         outcome(can_work).unwrap_or_else(|error| panic!("{can_work}: {error}"));
     }
 }
+
+#[test]
+fn an_anchor_is_not_taken_for_part_of_a_variables_name() {
+    for pattern in ["A B$", "A B $", "A$ | B", "^A B"] {
+        let sql = format!(
+            "SELECT n FROM calls MATCH_RECOGNIZE (ORDER BY ts MEASURES COUNT(*) AS n PATTERN ({pattern}) DEFINE A AS charge > 0)"
+        );
+        assert!(refusal(&sql).contains("no first or last row to anchor to"), "{pattern}");
+    }
+}
+
+#[test]
+fn a_hop_that_skips_rows_gets_a_warning() {
+    let catalog = Bench::default().feed("calls", "k:text", "").catalog;
+    let warnings = |slide, size| {
+        let sql = format!(
+            "SELECT COUNT(*) FROM HOP(calls, ts, INTERVAL '{slide}' MINUTE, INTERVAL '{size}' MINUTE) GROUP BY window_end"
+        );
+        compile(&sql, &catalog).unwrap().warnings()
+    };
+    assert!(warnings(10, 1)[0].contains("slide of 10m is longer than its size of 1m"));
+    assert!(warnings(1, 10).is_empty() && warnings(5, 5).is_empty());
+}

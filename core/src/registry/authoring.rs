@@ -108,6 +108,7 @@ async fn check_rule(
                 columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
                 feeds: catalog::source_feeds(&plan, &definitions),
                 keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
+                warnings: plan.warnings(),
             },
             Err(citypro_engine::RuleError { line, column, message, suggestion }) => {
                 RuleCheck { mistake: Some(Mistake { line, column, message, suggestion }), ..RuleCheck::default() }

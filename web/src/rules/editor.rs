@@ -140,6 +140,10 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
             Some(view! { <Problem text=Some(format!("{} {}", wording::sentence(&place), suggestion.as_deref().map(wording::sentence).unwrap_or_default())) /> }.into_any())
         }
         RuleCheck { feeds, .. } if feeds.is_empty() => None,
+        RuleCheck { warnings, .. } if !warnings.is_empty() => {
+            let text = format!("It is valid, but {}.", warnings.join("; and "));
+            Some(view! { <Notice tone="warning">{text}</Notice> }.into_any())
+        }
         RuleCheck { feeds, keeps, .. } => {
             let text = format!(
                 "It is valid. It reads {}, and keeps {}.",

@@ -145,6 +145,21 @@ impl Plan {
         if parts.is_empty() { "none".into() } else { parts.join("; ") }
     }
 
+    /// What is valid in it, but seldom meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let span = |micros: i64| Span(Duration::from_micros(micros.unsigned_abs()));
+        let warnings = self.root.walk().into_iter().filter_map(|node| match &node.step {
+            Step::Windows(Windows { grid, .. }) if grid.slide > grid.size => Some(format!(
+                "a HOP's slide of {} is longer than its size of {}, so the rows between its windows are in none; \
+                 the slide comes first, as in HOP(feed, time, slide, size)",
+                span(grid.slide),
+                span(grid.size)
+            )),
+            _ => None,
+        });
+        BTreeSet::from_iter(warnings).into_iter().collect()
+    }
+
     /// Changes only when the plan does: not with comments, spacing, or a field that the rule does not read.
     pub fn fingerprint(&self) -> String {
         in_hex(self.fingerprint)

@@ -174,7 +174,11 @@ impl PatternReader {
         while depth > 0 && parser.peek_token() != Token::EOF {
             let token = parser.next_token();
             depth += i32::from(token == Token::LParen) - i32::from(token == Token::RParen);
-            match token.token {
+            match &token.token {
+                // To the tokenizer, `$` is a letter.
+                Token::Word(word) if word.quote_style.is_none() && word.value.contains('$') => {
+                    tokens.push(TokenWithSpan::new(Token::Char('$'), token.span));
+                }
                 Token::Word(_) | Token::Number(..) => tokens.push(token),
                 _ => tokens
                     .extend(token.to_string().chars().map(|sign| TokenWithSpan::new(Token::Char(sign), token.span))),

@@ -52,6 +52,9 @@ pub struct RuleCheck {
     pub feeds: Vec<String>,
     /// The state that it would hold, if any.
     pub keeps: Option<String>,
+    /// What is valid in it, but seldom meant.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
