@@ -123,6 +123,13 @@ fn functions_call_one_another_and_take_places() {
 }
 
 #[test]
+fn a_rules_own_function_outranks_one_of_the_dialect() {
+    let sql = "CREATE FUNCTION hour(x BIGINT) RETURNS BIGINT RETURN x * 60;
+               SELECT hour(x), MINUTE(ts), TO_CHAR(ts, 'HH24'), SPLIT_INDEX('a/' || k, '/', 1) FROM f WHERE SECOND(ts) = 10";
+    assert_eq!(run(sql), ["480,1,10,p"]);
+}
+
+#[test]
 fn names_match_in_any_case_and_a_bare_null_takes_any_type() {
     let sql = "select TS, null as p from F where X = 1 union all select ts, ST_Y(Place) from f as G where g.x = 8";
     assert_eq!(run(sql), ["10:00:00,", "10:01:10,1.0"]);

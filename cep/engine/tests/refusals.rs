@@ -227,6 +227,8 @@ fn what_would_fail_for_every_row_is_refused() {
         ("calling_num ~ '(1'".into(), "regex"),
         ("REGEXP_LIKE(calling_num, '[0-')".into(), "regex"),
         ("REGEXP_REPLACE(calling_num, '*', '')".into(), "regex"),
+        ("REGEXP_EXTRACT(calling_num, '(1')".into(), "regex"),
+        ("REGEXP_EXTRACT(calling_num, '(1)', 2)".into(), "no such group"),
         ("calling_num SIMILAR TO '(1'".into(), "regex"),
         ("DATE_TRUNC('fortnight', ts)".into(), "fortnight"),
         ("DATE_TRUNC(calling_num, ts)".into(), "every row"),

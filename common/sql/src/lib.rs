@@ -14,6 +14,7 @@ pub mod places;
 pub mod pseudonyms;
 mod session;
 mod spelling;
+mod text;
 mod time;
 mod time_format;
 mod turns;

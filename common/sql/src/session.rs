@@ -17,7 +17,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use crate::city_time::CityTime;
-use crate::{Arguments, arguments, json, limits, memory, naming, places, standardise, time, time_format, zone};
+use crate::{Arguments, arguments, json, limits, memory, naming, places, standardise, text, time, time_format, zone};
 
 /// A session that knows the dialect's functions. It has no file formats or table factories, so SQL cannot name a file
 /// or a URL. Plan text with [`plan_query`].
@@ -53,7 +53,8 @@ pub fn session_state_with(zone: Tz, mut config: SessionConfig, runtime: Arc<Runt
     *builder.file_formats() = None;
     *builder.table_factories() = None;
     *builder.table_functions() = None;
-    let functions = places::functions().into_iter().chain(time::functions()).chain([json::function()]);
+    let functions =
+        places::functions().into_iter().chain(time::functions()).chain(text::functions()).chain([json::function()]);
     let known = builder.scalar_functions().get_or_insert_default();
     known.retain(|function| function.name() != "to_char");
     known.extend(functions.chain(time_format::functions()).map(Arc::new));

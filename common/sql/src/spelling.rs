@@ -8,7 +8,26 @@ use datafusion::sql::sqlparser::ast::{
 use crate::time::is_unit;
 
 /// Functions that exist only as a rewriting.
-pub const SPELLINGS: &[&str] = &["ceiling", "mod", "sign", "timestampadd"];
+pub const SPELLINGS: &[&str] = &[
+    "ceiling",
+    "day",
+    "day_of_month",
+    "day_of_week",
+    "day_of_year",
+    "dayofmonth",
+    "dayofweek",
+    "dayofyear",
+    "hour",
+    "minute",
+    "mod",
+    "month",
+    "quarter",
+    "second",
+    "sign",
+    "timestampadd",
+    "week",
+    "year",
+];
 
 /// Rewrites the outermost node of `expr`, and leaves its children to the caller's walk.
 pub fn standardise(expr: &mut Expr) -> Result<(), String> {
@@ -54,11 +73,44 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
                 let (left, right) = (Box::new((*left).clone()), Box::new((*right).clone()));
                 *expr = Expr::BinaryOp { left, op: BinaryOperator::Modulo, right };
             }
+            "regexp_extract" => {
+                if let FunctionArguments::List(list) = &mut function.args
+                    && list.args.len() == 2
+                {
+                    list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(number(0))));
+                }
+            }
+            name if let Some(unit) = part_of_time(name) => {
+                let date_part = Ident::with_span(function.name.span(), "date_part");
+                let [time] = &arguments(function)[..] else {
+                    return Err(format!("write {}(time)", name.to_uppercase()));
+                };
+                let part = call(date_part, [text(unit.into()), (*time).clone()]);
+                *expr = match unit {
+                    // Flink counts Sunday as 1.
+                    "dow" => {
+                        Expr::BinaryOp { left: Box::new(part), op: BinaryOperator::Plus, right: Box::new(number(1)) }
+                    }
+                    _ => part,
+                };
+            }
             _ => {}
         },
         _ => {}
     }
     Ok(())
+}
+
+/// What `DATE_PART` calls the part that a function of this name gives.
+fn part_of_time(function: &str) -> Option<&str> {
+    Some(match function {
+        "year" | "quarter" | "month" | "week" | "day" | "hour" | "minute" | "second" => function,
+        "dayofmonth" | "day_of_month" => "day",
+        "dayofyear" | "day_of_year" => "doy",
+        "dayofweek" => "dow",
+        "day_of_week" => "isodow",
+        _ => return None,
+    })
 }
 
 /// A unit is written as a bare word, which would otherwise be taken for a column.
@@ -109,6 +161,10 @@ fn arguments(function: &mut Function) -> Vec<&mut Expr> {
 
 fn text(text: String) -> Expr {
     Expr::value(Value::SingleQuotedString(text))
+}
+
+fn number(number: u8) -> Expr {
+    Expr::value(Value::Number(number.to_string(), false))
 }
 
 fn call(name: Ident, arguments: impl IntoIterator<Item = Expr>) -> Expr {

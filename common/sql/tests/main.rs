@@ -70,3 +70,22 @@ async fn standard_spellings_mean_what_the_standard_says() {
         ["2025-10-31T12:00:00Z", "2025-02-02T18:00:00Z", "2025-01-31T00:00:00Z", "2.0", "-1", "true", "false"];
     assert_eq!(ask(sql).await.unwrap(), answers);
 }
+
+#[tokio::test]
+async fn the_parts_of_a_time_have_functions_of_their_own() {
+    let sql = "SELECT YEAR(ts), QUARTER(ts), MONTH(ts), WEEK(ts), DAY(ts), DAYOFMONTH(ts) AS d, DAYOFYEAR(ts), 2 * DAYOFWEEK(ts), DAY_OF_WEEK(ts),
+                      HOUR(ts), MINUTE(ts), SECOND(ts), HOUR(ts AT TIME ZONE 'Asia/Beirut')
+               FROM (SELECT TIMESTAMP '2025-03-02 23:30:09.75' AS ts)";
+    assert_eq!(ask(sql).await.unwrap(), ["2025", "1", "3", "9", "2", "2", "61", "2", "7", "23", "30", "9", "1"]);
+    assert!(ask("SELECT HOUR()").await.unwrap_err().to_string().contains("write HOUR(time)"));
+}
+
+#[tokio::test]
+async fn a_part_of_a_text_that_is_not_there_is_null() {
+    let sql = r"SELECT REGEXP_EXTRACT(t, '(\d+)-(x)?', 1), REGEXP_EXTRACT(t, '\d+-'), REGEXP_EXTRACT(t, '(\d+)-(x)?', 2) IS NULL,
+                       REGEXP_EXTRACT(t, 'z') IS NULL, SPLIT_INDEX(t, '//', 0), SPLIT_INDEX(t, '/', 1) = '',
+                       SPLIT_INDEX(t, '/', 3) IS NULL, SPLIT_INDEX(t, '/', -1) IS NULL, SPLIT_INDEX(NULL, '/', 0) IS NULL
+                FROM (SELECT 'é//12-b' AS t)";
+    assert_eq!(ask(sql).await.unwrap(), ["12", "12-", "true", "true", "é", "true", "true", "true", "true"]);
+    assert!(ask("SELECT REGEXP_EXTRACT('a', '(a)', 2)").await.unwrap_err().to_string().contains("no such group"));
+}

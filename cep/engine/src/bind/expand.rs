@@ -175,14 +175,15 @@ impl Binder<'_> {
         self.charge(expr)?;
         let (mut expr, script) = (expr.clone(), self.script.clone());
         rewrite(&mut expr, &mut |expr| {
-            citypro_sql::standardise(expr).map_err(|cause| RuleError::at(expr.span(), cause))?;
+            // A rule's own function comes first, so that a new one in the dialect changes no rule.
             if let Expr::Function(call) = expr
                 && let Some(function) =
                     script.functions.iter().rfind(|function| names(&function.name, &function_name(call)))
             {
                 *expr = self.nested(call.name.span(), |this| this.inline(function, call))?;
+                return Ok(());
             }
-            Ok(())
+            citypro_sql::standardise(expr).map_err(|cause| RuleError::at(expr.span(), cause))
         })?;
         self.charge(&expr).map(|()| expr)
     }
