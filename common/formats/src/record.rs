@@ -53,6 +53,8 @@ pub(crate) struct Record {
     pub line: u64,
     /// Why the row could not be split into cells.
     pub damage: Option<String>,
+    /// The bytes of a row that is not UTF-8.
+    pub undecoded: Option<Box<[u8]>>,
     /// The row as it arrived, followed by any cells that had to be unescaped.
     text: String,
     raw_length: usize,
@@ -77,6 +79,7 @@ impl Record {
     pub fn start(&mut self, line: u64, raw: &str) {
         self.line = line;
         self.damage = None;
+        self.undecoded = None;
         self.text.clear();
         self.text.push_str(raw);
         self.raw_length = raw.len();
@@ -109,6 +112,14 @@ impl Record {
     /// The number of cells up to the last one that holds anything.
     pub fn filled_width(&self) -> usize {
         (0..self.width()).rfind(|&index| !self.cell(index).is_empty()).map_or(0, |index| index + 1)
+    }
+
+    /// Whether only some cells open with a space, as where a sentence was split at its comma.
+    pub fn is_unevenly_spaced(&self) -> bool {
+        let texts = || {
+            self.cells.iter().skip(1).map(|cell| &self.text[cell.span.clone()]).filter(|text| !text.trim().is_empty())
+        };
+        texts().any(|text| text.starts_with(' ')) && !texts().all(|text| text.starts_with(' '))
     }
 
     pub fn is_blank(&self) -> bool {

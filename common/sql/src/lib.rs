@@ -14,7 +14,9 @@ pub mod places;
 pub mod pseudonyms;
 mod session;
 mod spelling;
+mod text;
 mod time;
+mod time_format;
 mod turns;
 pub mod zone;
 

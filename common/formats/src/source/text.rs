@@ -1,12 +1,15 @@
-//! Turns UTF-8 text, in whatever pieces it arrives, into records. Files and sockets share it.
+//! Turns text, in whatever pieces it arrives, into records. Files and sockets share it.
 
-use super::delimited::{DELIMITERS, Splitter};
+use encoding_rs::{Encoding, UTF_8};
+
+use super::delimited::{DELIMITERS, SPACES, Splitter};
 use super::delimited_run;
-use super::header::{self, Header};
+use super::header::{self, Fit, Header};
 use super::json::Picker;
-use super::json_framing::{Frame, Framing, is_json, preamble_length};
+use super::json_arrays::DeclaredColumns;
+use super::json_framing::{Frame, Framing, is_json, is_unsettled, preamble_length};
 use super::lines::Pending;
-use super::{Decoder, Layout, Wanted};
+use super::{Decoder, Layout, Wanted, encoding};
 use crate::error::FormatError;
 use crate::limits::MAX_HEADER_ROW;
 use crate::record::Record;
@@ -28,11 +31,12 @@ pub(super) enum Arrival {
 enum Syntax {
     Unknown,
     Delimited(Splitter, Header),
-    Json(Framing, Picker),
+    Json(Framing, Picker, Option<DeclaredColumns>),
 }
 
-#[derive(Debug)]
 pub(super) struct TextDecoder {
+    /// `None` for UTF-8, which passes as it is, and is checked row by row.
+    transcoder: Option<encoding_rs::Decoder>,
     pending: Pending,
     wanted: Wanted,
     arrival: Arrival,
@@ -41,9 +45,12 @@ pub(super) struct TextDecoder {
 }
 
 impl TextDecoder {
-    pub fn new(wanted: Wanted, arrival: Arrival) -> Self {
-        let pending = Pending::new(wanted.row_limit);
-        Self { pending, wanted, arrival, syntax: Syntax::Unknown, outline: Outline::default() }
+    /// `opening` is only looked at, for a byte-order mark.
+    pub fn new(wanted: Wanted, arrival: Arrival, opening: &[u8]) -> Self {
+        let encoding = Encoding::for_bom(opening).map_or(wanted.encoding, |(marked, _)| marked);
+        let transcoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
+        let pending = Pending::new(wanted.row_limit, encoding);
+        Self { transcoder, pending, wanted, arrival, syntax: Syntax::Unknown, outline: Outline::default() }
     }
 
     fn detect(&mut self) -> Result<(), FormatError> {
@@ -59,12 +66,19 @@ impl TextDecoder {
         if pending.unread().is_empty() || !(has_enough || pending.ended) {
             return Ok(());
         }
+        check_is_text(pending.unread())?;
         let preamble = if self.arrival == Arrival::Document { preamble_length(pending.unread()) } else { 0 };
         if is_json(&pending.unread()[preamble..]) {
+            let may_wait =
+                self.arrival == Arrival::Document && !pending.ended && pending.unread().len() <= pending.row_limit;
+            if may_wait && is_unsettled(&pending.unread()[preamble..], &self.wanted) {
+                return Ok(());
+            }
             pending.advance(preamble);
             let is_stream_of_lines = self.arrival == Arrival::Stream && !pending.unread().starts_with(b"[");
-            let framing = if is_stream_of_lines { Framing::Lines } else { Framing::detect(pending, &self.wanted) };
-            self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?);
+            let (framing, columns) =
+                if is_stream_of_lines { (Framing::Lines, None) } else { Framing::detect(pending, &self.wanted) };
+            self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?, columns);
             return Ok(());
         }
         if pending.unread().starts_with(b"<?xml") || pending.unread().starts_with(b"<!") {
@@ -79,12 +93,21 @@ impl TextDecoder {
             [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] if delimiter.is_ascii() => vec![delimiter],
             _ => DELIMITERS.to_vec(),
         };
-        let readings = delimiters.into_iter().rev().map(|delimiter| {
+        let reading = |delimiter| {
             let rows = self.first_rows(delimiter);
             let (header_row, fit) = header::find(&rows, &self.wanted);
             (fit, delimiter, rows, header_row)
-        });
-        let best = readings.max_by_key(|(fit, ..)| *fit).filter(|(_, _, rows, _)| !rows.is_empty());
+        };
+        let mut best = delimiters.into_iter().rev().map(reading).max_by_key(|(fit, ..)| *fit);
+        // Any list of names has spaces, so they part cells only where nothing else gives the contract its columns.
+        let has_columns = |fit: &Fit, least_names| match self.wanted.has_header {
+            true => fit.wanted_names >= least_names,
+            false => fit.usual_width >= self.wanted.least_width(),
+        };
+        if !self.wanted.columns.is_empty() && !best.as_ref().is_some_and(|(fit, ..)| has_columns(fit, 1)) {
+            best = Some(reading(SPACES)).filter(|(fit, ..)| has_columns(fit, 2)).or(best);
+        }
+        let best = best.filter(|(_, _, rows, _)| !rows.is_empty());
         let Some((fit, delimiter, rows, header_row)) = best else {
             if self.pending.unread().len() < PREVIEW_BYTES {
                 return Ok(());
@@ -95,7 +118,14 @@ impl TextDecoder {
         let header = if self.wanted.has_header {
             let mut skipped = Record::default();
             while splitter.next(&mut self.pending, &mut skipped) && skipped.line < rows[header_row].line {}
-            Header::bind(&rows[header_row], &self.wanted)?
+            // The preview has patched any bytes that do not decode.
+            let mut header =
+                Header::bind(if skipped.damage.is_some() { &skipped } else { &rows[header_row] }, &self.wanted)?;
+            // What a socket's rows mean must not depend on how many came together.
+            if self.arrival == Arrival::Document {
+                header.learn_width(&rows[header_row + 1..]);
+            }
+            header
         } else {
             Header::by_position(fit.usual_width, &self.wanted)?
         };
@@ -112,12 +142,33 @@ impl TextDecoder {
     }
 }
 
+fn check_is_text(opening: &[u8]) -> Result<(), FormatError> {
+    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25 | 28..=31);
+    Err(FormatError::new(match opening {
+        [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
+            "every other byte of this is zero, as in UTF-16; save it as UTF-8, or state its `encoding` as \"utf-16le\" \
+             or \"utf-16be\""
+        }
+        _ if opening.iter().take(4096).filter(is_control).count() * 20 > opening.len().clamp(100, 4096) => {
+            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro, Parquet \
+             and GTFS-Realtime"
+        }
+        _ => return Ok(()),
+    }))
+}
+
 impl Decoder for TextDecoder {
     fn feed(&mut self, bytes: &[u8]) {
-        self.pending.extend(bytes);
+        match &mut self.transcoder {
+            Some(transcoder) => encoding::transcode(transcoder, bytes, false, |text| self.pending.extend(text)),
+            None => self.pending.extend(bytes),
+        }
     }
 
     fn end(&mut self) {
+        if let Some(mut transcoder) = self.transcoder.take() {
+            encoding::transcode(&mut transcoder, &[], true, |text| self.pending.extend(text));
+        }
         self.pending.ended = true;
     }
 
@@ -125,7 +176,7 @@ impl Decoder for TextDecoder {
         match &self.syntax {
             Syntax::Unknown => Layout::Unknown,
             Syntax::Delimited(_, header) => Layout::Table(header),
-            Syntax::Json(_, picker) => Layout::Objects(picker),
+            Syntax::Json(_, picker, _) => Layout::Objects(picker),
         }
     }
 
@@ -144,7 +195,7 @@ impl Decoder for TextDecoder {
                 let run = Run::new(text, outline, pending.line());
                 run.first(header.rows_of_data(run))
             }
-            Syntax::Json(Framing::Lines, picker) => {
+            Syntax::Json(Framing::Lines, picker, _) => {
                 outline.start(wanted.columns.len(), true);
                 picker.known_keys.outline_rows(text, most, outline);
                 Run::new(text, outline, pending.line())
@@ -172,10 +223,14 @@ impl Decoder for TextDecoder {
                 }
                 Ok(false)
             }
-            Syntax::Json(framing, picker) => match framing.next(&mut self.pending, record)? {
+            Syntax::Json(framing, picker, columns) => match framing.next(&mut self.pending, record)? {
                 Frame::Row(length) => {
                     if let Some(json) = self.pending.start_record(length, record) {
-                        picker.pick(json, record);
+                        match columns.as_ref().map(|columns| columns.to_object(json)) {
+                            None => picker.pick(json, record),
+                            Some(Ok(object)) => picker.pick_row(self.pending.line(), &object, record),
+                            Some(Err(damage)) => record.damage = Some(damage),
+                        }
                     }
                     self.pending.advance(length);
                     Ok(true)

@@ -7,7 +7,7 @@ mod privacy;
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-pub use self::field::{Column, DecimalMark, Field, FieldType, OnError};
+pub use self::field::{Calendar, Column, DecimalMark, Field, FieldType, OnError};
 pub use self::literal::Literal;
 pub use self::privacy::{PSEUDONYM_MARK, pseudonym_key};
 use crate::name;
@@ -25,6 +25,9 @@ pub struct Contract {
     /// For times without an offset. UTC when absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timezone: Option<Tz>,
+    /// A WHATWG label, such as `windows-1252`. UTF-8 when absent, and a byte-order mark outranks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,6 +89,7 @@ impl Contract {
             feed: feed.into(),
             time: None,
             timezone: None,
+            encoding: None,
             header: None,
             lateness: None,
             progress: Progress::default(),
