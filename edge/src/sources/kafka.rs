@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use citypro_broker::blocking;
 use citypro_broker::kafka::{ClosedAside, Quiet, receive};
 use citypro_formats::AvroDatums;
+use citypro_model::Contract;
 use citypro_model::source;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::message::OwnedMessage;
@@ -227,7 +228,11 @@ fn read(message: &OwnedMessage, schema: Option<&Result<AvroDatums, String>>, fee
     let payload_hash = blake3::hash(payload);
     let mut delivery = match json {
         None => Delivery::read_message(contract, &input, payload, feed.previous_time()),
-        Some(Ok(json)) => Delivery::read_message(contract, &input, json.as_bytes(), feed.previous_time()),
+        Some(Ok(json)) => {
+            // Avro's text is UTF-8, whatever the topic's other messages are in.
+            let in_utf8 = contract.encoding.is_some().then(|| Contract { encoding: None, ..contract.clone() });
+            Delivery::read_message(in_utf8.as_ref().unwrap_or(contract), &input, json.as_bytes(), feed.previous_time())
+        }
         Some(Err(reason)) => Delivery::unreadable(contract, &input, payload, reason),
     };
     for (index, tag) in delivery.tags.iter_mut().enumerate() {
