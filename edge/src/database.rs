@@ -1,11 +1,12 @@
 //! Opening the edge's key-value files.
 
+use std::error::Error;
 use std::path::Path;
 use std::{fs, io, panic};
 
 use anyhow::{Context, bail};
 use citypro_broker::cipher::Cipher;
-use redb::{Database, DatabaseError, StorageError};
+use redb::{CommitError, Database, DatabaseError, StorageError, TableError, TransactionError};
 
 const CACHE_BYTES: usize = 16 << 20;
 
@@ -15,13 +16,22 @@ pub fn open(path: &Path) -> anyhow::Result<Database> {
     let damage = match panic::catch_unwind(create) {
         Ok(Ok(database)) => return Ok(database),
         Ok(Err(error)) if is_damage(&error) => error.to_string(),
-        Ok(Err(error)) => bail!("{}: {error}", path.display()),
+        Ok(Err(error)) => return Err(error).with_context(|| path.display().to_string()),
         Err(_) => "it cannot be read".to_owned(),
     };
     let aside = path.with_extension("damaged");
     tracing::warn!("{} is damaged ({damage}); it is now {}, and is being made anew", path.display(), aside.display());
     fs::rename(path, &aside).with_context(|| path.display().to_string())?;
     create().with_context(|| path.display().to_string())
+}
+
+/// Its errors do not give the system's as their cause.
+pub fn is_database_error(cause: &(dyn Error + 'static)) -> bool {
+    cause.is::<DatabaseError>()
+        || cause.is::<StorageError>()
+        || cause.is::<TransactionError>()
+        || cause.is::<TableError>()
+        || cause.is::<CommitError>()
 }
 
 fn is_damage(error: &DatabaseError) -> bool {

@@ -53,6 +53,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 pub use crate::credentials::Credentials;
+pub use crate::database::is_database_error;
 use crate::feed::Feed;
 pub use crate::feed::{KeptRefusal, kept_refusals};
 pub use crate::journal::{Journal, JournalEntry};

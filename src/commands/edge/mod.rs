@@ -130,8 +130,12 @@ fn edge_folder(data: &Path, edge: &EdgeSettings) -> PathBuf {
 pub fn open_edge(city: &LoadedCity, settings: EdgeSettings, data: &Path) -> Result<Edge, Failure> {
     let folder = edge_folder(data, &settings);
     Edge::open(settings, &folder, Arc::new(ThisMachine)).map_err(|error| {
-        let is_of_the_machine =
-            error.chain().any(|cause| cause.is::<std::io::Error>() || cause.is::<citypro_broker::BrokerError>());
+        // A service manager restarts the edge after these, such as a full disk, but not after a wrong file.
+        let is_of_the_machine = error.chain().any(|cause| {
+            cause.is::<std::io::Error>()
+                || cause.is::<citypro_broker::BrokerError>()
+                || citypro_edge::is_database_error(cause)
+        });
         if is_of_the_machine { error.into() } else { city.wrong(error) }
     })
 }

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::disorder::Provider;
 use self::stack::{Means, Size, Stack};
-use super::City;
+use super::{City, POLL};
 
 const EDITS_PER_FAULT: usize = 2;
 /// Each has an edge of its own.
@@ -35,6 +35,21 @@ const BUSY_FEEDS: [&str; 2] = ["plates", "meters"];
 /// The police's and the fire service's in turn, in the order of the city file.
 fn feeds(city: &City) -> [String; 4] {
     [&city.calls, &city.units, BUSY_FEEDS[0], BUSY_FEEDS[1]].map(String::from)
+}
+
+/// Waits until nothing is amiss. A busy machine may take long over a backlog, but it must never stand still.
+async fn approaches<T: PartialEq + std::fmt::Debug>(mut amiss: impl AsyncFnMut() -> Vec<T>) {
+    let mut left = amiss().await;
+    while !left.is_empty() {
+        let waited_for = format!("a change in {left:?}");
+        let before = std::mem::take(&mut left);
+        eventually(&waited_for, async || {
+            tokio::time::sleep(4 * POLL).await;
+            left = amiss().await;
+            left != before
+        })
+        .await;
+    }
 }
 
 async fn pass_the_night(size: Size) {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Instant;
 
 use citypro_model::time;
-use citypro_testing::{Api, eventually, settles_at};
+use citypro_testing::{Api, settles_at};
 use serde_json::{Value, json};
 
-use super::BUSY_FEEDS;
 use super::damage::Damage;
+use super::{BUSY_FEEDS, approaches};
 use crate::cluster::faults::{alerts_of_forms, describe, replayed};
 use crate::cluster::{City, POLL, checkpointed_past};
 
@@ -60,21 +60,6 @@ pub async fn check(api: &Api, city: &City, sent: &Sent<'_>, rules: &[String], da
         dawn.elapsed(),
         alerts.len() + gone - expected.len()
     );
-}
-
-/// Waits until nothing is amiss. A busy machine may take long over a backlog, but it must never stand still.
-async fn approaches<T: PartialEq + std::fmt::Debug>(mut amiss: impl AsyncFnMut() -> Vec<T>) {
-    let mut left = amiss().await;
-    while !left.is_empty() {
-        let waited_for = format!("a change in {left:?}");
-        let before = std::mem::take(&mut left);
-        eventually(&waited_for, async || {
-            tokio::time::sleep(4 * POLL).await;
-            left = amiss().await;
-            left != before
-        })
-        .await;
-    }
 }
 
 /// Gives the ids of the rows that were destroyed. They are then given up, so that their feed can be queried.

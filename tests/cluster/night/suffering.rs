@@ -15,7 +15,7 @@ use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
 use super::stack::{BROKERS, Stack};
-use super::{AGENCIES, BUSY_FEEDS};
+use super::{AGENCIES, BUSY_FEEDS, approaches};
 
 const WRONG_OFFSETS: [&str; 2] = ["+1h", "-1h"];
 
@@ -150,12 +150,12 @@ impl Stack {
             }
         }
         let metrics = format!("http://{}/metrics", copy.address);
-        eventually("the copy has sent its rows", async || {
+        approaches(async || {
             self.tend();
-            sleep(Duration::from_millis(100)).await;
             let text = self.client.get(&metrics).send().await.unwrap().text().await.unwrap();
             let backlogs = Vec::from_iter(text.lines().filter(|line| line.starts_with("citypro_edge_backlog_rows")));
-            backlogs.len() == feeds.len() && backlogs.iter().all(|line| line.ends_with(" 0"))
+            assert_eq!(backlogs.len(), feeds.len());
+            backlogs.into_iter().filter(|line| !line.ends_with(" 0")).map(String::from).collect()
         })
         .await;
         self.kills += usize::from(copy.kill());

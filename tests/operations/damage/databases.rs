@@ -133,6 +133,16 @@ async fn an_empty_postgresql_is_refused_by_a_core_whose_folder_or_storage_has_be
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_edge_that_cannot_open_its_files_exits_as_one_that_may_be_restarted() {
+    let town = Town::new();
+    drop(town.start().await);
+    let notebook = town.path("citypro-data/edges/police/notebook.v1.redb");
+    fs::remove_file(&notebook).unwrap();
+    fs::create_dir(notebook).unwrap();
+    town.fail("up city.toml --listen 127.0.0.1:0", "notebook.v1.redb");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn doctor_finds_a_key_that_is_empty_or_missing() {
     let town = Town::new();
     drop(town.start().await);
