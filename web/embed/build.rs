@@ -42,7 +42,13 @@ fn main() -> Result<()> {
 
     let mut source = String::from("&[\n");
     for (url, path) in files {
-        writeln!(source, "({url:?}, {:?}, include_bytes!({path:?})),", content_type(&url))?;
+        // No path is absolute, since Cargo keeps this list when the checkout moves or shares its target folder.
+        let (root, below) = match path.strip_prefix(&out) {
+            Ok(below) => ("OUT_DIR", below),
+            Err(_) => ("CARGO_MANIFEST_DIR", path.strip_prefix(&here)?),
+        };
+        let bytes = format!("include_bytes!(concat!(env!({root:?}), '/', {below:?}))");
+        writeln!(source, "({url:?}, {:?}, {bytes}),", content_type(&url))?;
     }
     Ok(fs::write(out.join("files.rs"), source + "]\n")?)
 }
