@@ -156,3 +156,18 @@ fn a_bound_may_be_written_as_a_difference() {
     assert_eq!(pairs("b.ts - a.ts <= INTERVAL '10' SECOND"), ["10:00:30,10:00:40"]);
     assert_eq!(pairs("ABS(TIMESTAMPDIFF(MINUTE, a.ts, b.ts)) < 1").len(), 5);
 }
+
+#[test]
+fn max_by_passes_over_null_ranks_and_gives_the_least_value_among_ties() {
+    let select = "MAX_BY(k, x), MIN_BY(x, price), MAX_BY(x, price) IS NULL, ST_Y(MIN_BY(place, x)), MAX_BY(k, 1)";
+    assert_eq!(per_minute(select), ["p,1,true,0.5,p", "p,8,false,1.0,p"]);
+}
+
+#[test]
+fn a_time_that_max_by_picks_is_an_event_time() {
+    let peaks = "SELECT MAX_BY(ts, x) AS peak FROM TUMBLE(f, ts, INTERVAL '1' MINUTE) GROUP BY window_end";
+    assert_eq!(
+        run(&format!("SELECT COUNT(*) FROM TUMBLE(({peaks}), peak, INTERVAL '1' HOUR) GROUP BY window_end")),
+        ["2"]
+    );
+}

@@ -8,6 +8,7 @@ mod faults;
 mod fingerprints;
 mod forms;
 mod law;
+mod lead;
 mod memory;
 mod patterns;
 mod portable;

@@ -116,3 +116,20 @@ fn match_rowtime_is_the_last_rows_time_and_can_be_windowed() {
     let mut bench = Bench::default().feed("doors", "event:text", "").rule("pairs", sql);
     assert_eq!(bench.run(&[("doors", "10:00:50,denied|10:01:10,forced|10:02:00,denied")]), ["10:02:00,10:01:10"]);
 }
+
+#[test]
+fn an_expression_over_a_row_reads_its_classifier_and_its_matchs_number() {
+    let clause = format!(
+        "MEASURES LISTAGG(letter || CLASSIFIER(), '-') AS steps, SUM(B.n * MATCH_NUMBER()) AS weighed,
+                  FIRST(LOWER(CLASSIFIER(U)) || n) AS opening, LISTAGG(CLASSIFIER(), '') FILTER (WHERE n > 0) AS later
+         PATTERN (A B+ C?) SUBSET U = (B, C) {LETTERS}"
+    );
+    assert_eq!(run("*", &clause, "abbabc"), ["aA-bB-bB,3,b1,BB", "aA-bB-cC,8,b4,ABC"]);
+}
+
+#[test]
+fn a_condition_counts_the_rows_of_a_classifier() {
+    let clause = "MEASURES LISTAGG(CLASSIFIER(), '') AS labels PATTERN (A B+)
+                  DEFINE B AS SUM(CASE CLASSIFIER() WHEN 'B' THEN 1 ELSE 0 END) <= MAX(MATCH_NUMBER())";
+    assert_eq!(run("*", clause, "xxxxxxxxx"), ["AB", "ABB", "ABBB"]);
+}

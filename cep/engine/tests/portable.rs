@@ -148,6 +148,10 @@ fn a_sequence_is_read_back_with_its_repeats_and_what_each_term_excludes() {
 fn a_rule_with_no_portable_form_says_what_keeps_it() {
     for (sql, cause) in [
         ("SELECT LAG(n) OVER (ORDER BY at) FROM a".into(), "OVER"),
+        ("SELECT LEAD(n) OVER (ORDER BY at) FROM a".into(), "LEAD"),
+        ("SELECT MAX_BY(at, n) FROM TUMBLE(a, at, INTERVAL '1' HOUR) GROUP BY window_end".into(), "MAX_BY"),
+        ("SELECT * FROM a MATCH_RECOGNIZE (ORDER BY at MEASURES MIN_BY(at, n) AS m PATTERN (X Y) DEFINE X AS n > 0)".into(), "MIN_BY"),
+        ("SELECT * FROM a MATCH_RECOGNIZE (ORDER BY at MEASURES SUM(n * MATCH_NUMBER()) AS m PATTERN (X Y) DEFINE X AS n > 0)".into(), "MATCH_NUMBER"),
         ("SELECT POWER(n, 0.5) FROM a".into(), "`POWER`"),
         ("SELECT at + INTERVAL '1' MONTH FROM a".into(), "months"),
         (

@@ -37,6 +37,12 @@ fn a_misuse_is_refused_at_its_place_however_far_the_pseudonym_has_come() {
     for (marked, cause) in [
         ("SELECT 1 FROM calls WHERE note = 'x' AND @phone = '555'", PLAIN),
         ("SELECT 1 FROM calls WHERE @phone <> note", PLAIN),
+        ("SELECT 1 FROM (SELECT MAX_BY(phone, ts) AS p FROM $hours) WHERE @p = '555'", PLAIN),
+        ("SELECT 1 FROM calls QUALIFY @LEAD(phone) OVER (ORDER BY ts) = '555'", PLAIN),
+        (
+            "SELECT 1 FROM $pattern MEASURES MAX(CASE CLASSIFIER() WHEN 'A' THEN phone END) AS p PATTERN (A)) WHERE @p = '555'",
+            PLAIN,
+        ),
         ("SELECT 1 FROM calls WHERE @phone IN ($tel, '555')", PLAIN),
         ("SELECT 1 FROM calls WHERE @phone = $bank", OTHER_KEY),
         ("SELECT 1 FROM calls WHERE @note = $tel", "a plain value with a pseudonym"),

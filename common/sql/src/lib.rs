@@ -12,6 +12,7 @@ pub mod memory;
 mod naming;
 pub mod places;
 pub mod pseudonyms;
+mod ranking;
 mod session;
 mod spelling;
 mod text;

@@ -17,7 +17,9 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use crate::city_time::CityTime;
-use crate::{Arguments, arguments, json, limits, memory, naming, places, standardise, text, time, time_format, zone};
+use crate::{
+    Arguments, arguments, json, limits, memory, naming, places, ranking, standardise, text, time, time_format, zone,
+};
 
 /// A session that knows the dialect's functions. It has no file formats or table factories, so SQL cannot name a file
 /// or a URL. Plan text with [`plan_query`].
@@ -59,6 +61,7 @@ pub fn session_state_with(zone: Tz, mut config: SessionConfig, runtime: Arc<Runt
     known.retain(|function| function.name() != "to_char");
     known.extend(functions.chain(time_format::functions()).map(Arc::new));
     known.iter_mut().for_each(memory::bound_if_multiplying);
+    builder.aggregate_functions().get_or_insert_default().extend(ranking::functions().map(Arc::new));
     builder.build()
 }
 

@@ -89,3 +89,11 @@ async fn a_part_of_a_text_that_is_not_there_is_null() {
     assert_eq!(ask(sql).await.unwrap(), ["12", "12-", "true", "true", "é", "true", "true", "true", "true"]);
     assert!(ask("SELECT REGEXP_EXTRACT('a', '(a)', 2)").await.unwrap_err().to_string().contains("no such group"));
 }
+
+#[tokio::test]
+async fn max_by_passes_over_null_ranks_and_gives_the_least_value_among_ties() {
+    let sql = "SELECT MAX_BY(k, n), MIN_BY(k, n) IS NULL, MAX_BY(k, n) FILTER (WHERE n > 9) IS NULL, MIN_BY(n, k)
+               FROM (VALUES ('c', 3), (NULL, 3), ('b', 3), ('a', NULL), ('a', 2), (NULL, 1)) AS t(k, n)";
+    assert_eq!(ask(sql).await.unwrap(), ["b", "true", "true", "2"]);
+    assert!(ask("SELECT MAX_BY(1)").await.unwrap_err().to_string().contains("what to rank its rows by"));
+}

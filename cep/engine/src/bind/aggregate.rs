@@ -1,6 +1,9 @@
 //! Calls of aggregate functions, wherever they stand.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use citypro_sql::pseudonyms::kind_of;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
@@ -10,18 +13,19 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::expand::{arguments, function_name, search};
 use super::relation::Relation;
-use super::scalar::describe;
+use super::scalar::{describe, explain};
 use super::{Binder, Result};
 use crate::RuleError;
+use crate::data::{ranking, storable};
 use crate::functions::{Aggregate, AggregateKind};
-use crate::plan::Column;
+use crate::plan::{Column, Scalar};
 
 #[rustfmt::skip]
 pub const AGGREGATES: &[&str] = &[
     "count", "sum", "avg", "min", "max", "bool_and", "bool_or", "every", "first_value", "last_value", "any_value",
     "stddev", "stddev_samp", "stddev_pop", "variance", "var", "var_samp", "var_pop", "listagg", "string_agg",
     "median", "percentile_cont", "approx_median", "approx_percentile", "approx_percentile_cont",
-    "approx_distinct", "approx_count_distinct",
+    "approx_distinct", "approx_count_distinct", "min_by", "max_by",
 ];
 
 pub fn is_aggregate(function: &Function) -> bool {
@@ -38,19 +42,38 @@ pub fn ignores_nulls(function: &Function) -> bool {
         || matches!(&function.args, FunctionArguments::List(list) if list.clauses.contains(&inside))
 }
 
-pub struct AggregateCall {
+pub struct AggregateCall<Argument> {
     pub aggregate: Aggregate,
-    pub argument: Column,
+    pub argument: Argument,
     pub returns: DataType,
 }
 
 impl Binder<'_> {
     /// Binds a resolved call, and computes its argument as a column of `relation`.
-    pub(super) fn aggregate(&mut self, relation: &mut Relation, function: &Function) -> Result<AggregateCall> {
+    pub(super) fn aggregate(&mut self, relation: &mut Relation, function: &Function) -> Result<AggregateCall<Column>> {
+        let AggregateCall { aggregate, argument, returns } = self.typed_aggregate(relation, function)?;
+        // A time that is ranked is still a time once it has been picked.
+        let clock = match (&aggregate.kind, &argument.expr) {
+            (AggregateKind::MinBy | AggregateKind::MaxBy, datafusion::logical_expr::Expr::ScalarFunction(pair)) => {
+                relation.clock_of(&argument.part(&pair.args[0], returns.clone()))
+            }
+            _ => None,
+        };
+        let argument = self.materialise(relation, argument, function.name.span())?;
+        relation.clocks.extend(clock.map(|clock| (argument.clone(), clock)));
+        Ok(AggregateCall { aggregate, argument, returns })
+    }
+
+    /// As [`Self::aggregate`], leaving the argument to be computed.
+    pub(super) fn typed_aggregate(
+        &mut self,
+        relation: &mut Relation,
+        function: &Function,
+    ) -> Result<AggregateCall<Scalar>> {
         let (name, span) = (function_name(function), function.name.span());
         let (kind, argument) = self.kind(&name, function)?;
         // `FILTER` nulls the argument, so the rows that it leaves out cannot fault in it either.
-        let argument = match &function.filter {
+        let filtered = |argument: Expr| match &function.filter {
             None => argument,
             Some(filter) => {
                 let conditions = vec![CaseWhen { condition: (**filter).clone(), result: argument }];
@@ -58,19 +81,27 @@ impl Binder<'_> {
                 Expr::Case { case_token, end_token, operand: None, conditions, else_result: None }
             }
         };
-        let argument = self.without_subqueries(relation, &argument)?;
+        let says_distinct = matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
+        let argument = self.without_subqueries(relation, &filtered(argument))?;
+        if let (AggregateKind::MinBy | AggregateKind::MaxBy, [_, rank]) = (&kind, &arguments(function)[..]) {
+            let rank = self.without_subqueries(relation, &filtered((*rank).clone()))?;
+            let (argument, returns) = self.ranked(&name, &argument, &rank).map_err(|error| error.within(span))?;
+            // Equal rows cannot change its answer.
+            return Ok(AggregateCall { aggregate: Aggregate { kind, is_distinct: false }, argument, returns });
+        }
         let is_quantity = self.is_digits(&argument) && kind.reads_quantities();
         let argument = self
             .scalar_as(&argument, |given| {
                 argument_type(&name, &kind, if is_quantity { &DataType::Float64 } else { given })
             })
             .map_err(|error| error.within(span))?;
-        let argument = self.materialise(relation, argument, span)?;
         if matches!(kind, AggregateKind::List { .. }) {
             let form = format!("`{}`", name.to_uppercase());
-            self.kind_of(&argument).check_readable(&form).map_err(|misuse| RuleError::of_misuse(span, &misuse))?;
+            let read = kind_of(&argument.expr, self).map_err(|error| explain(span, &error))?;
+            read.check_readable(&form).map_err(|misuse| RuleError::of_misuse(span, &misuse))?;
         }
-        let (kind, returns) = match (kind, &argument.data_type) {
+        let held = storable(&argument.data_type).unwrap_or_else(|| argument.data_type.clone());
+        let (kind, returns) = match (kind, &held) {
             (AggregateKind::Count, _) => (AggregateKind::Count, DataType::Int64),
             (AggregateKind::IntSum, DataType::Float64) => (AggregateKind::FloatSum, DataType::Float64),
             (AggregateKind::IntSum, DataType::Decimal128(_, scale)) => {
@@ -78,9 +109,26 @@ impl Binder<'_> {
             }
             (kind, data_type) => (kind, data_type.clone()),
         };
-        let says_distinct = matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
         let is_distinct = says_distinct || name.ends_with("_distinct");
         Ok(AggregateCall { aggregate: Aggregate { kind, is_distinct }, argument, returns })
+    }
+
+    /// Pairs a value with what ranks it, and gives the value's type.
+    fn ranked(&self, name: &str, value: &Expr, rank: &Expr) -> Result<(Scalar, DataType)> {
+        let held =
+            |given: &DataType| storable(given).ok_or_else(|| format!("a rule cannot hold values of type {given}"));
+        let is_quantity = self.is_digits(rank);
+        let value = self.scalar_as(value, held)?;
+        let rank = self.scalar_as(rank, |given| match given {
+            _ if is_quantity => Ok(DataType::Float64),
+            DataType::Struct(_) => {
+                Err(format!("`{}` ranks by values that have an order, and this is a place", name.to_uppercase()))
+            }
+            _ => held(given),
+        })?;
+        let (pair, data_type) = ranking(name, [value.data_type.clone(), rank.data_type]);
+        let columns = BTreeSet::from_iter(value.columns.into_iter().chain(rank.columns)).into_iter().collect();
+        Ok((Scalar { expr: pair.call(vec![value.expr, rank.expr]), data_type, columns }, value.data_type))
     }
 
     fn kind(&mut self, name: &str, function: &Function) -> Result<(AggregateKind, Expr)> {
@@ -105,6 +153,9 @@ impl Binder<'_> {
             ("avg", [_]) => Mean,
             ("min" | "bool_and" | "every", [_]) => Min,
             ("max" | "bool_or", [_]) => Max,
+            ("min_by", [_, _]) => MinBy,
+            ("max_by", [_, _]) => MaxBy,
+            ("min_by" | "max_by", _) => return Err(fail("takes a value, and what to rank its rows by")),
             ("first_value", [_]) => First { ignores_nulls },
             ("any_value", [_]) => First { ignores_nulls: true },
             ("last_value", [_]) => Last { ignores_nulls },

@@ -4,17 +4,20 @@
 //! partition and not on the match, so it is computed beforehand, as `LAG` is.
 
 use arrow::datatypes::DataType;
+use citypro_sql::pseudonyms::kind_of;
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Spanned, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::aggregate::AGGREGATES;
-use super::expand::{arguments, function_name, reference, referenced, resolve, rewrite};
+use super::expand::{arguments, function_name, reference, referenced, resolve, rewrite, search};
 use super::relation::Relation;
+use super::scalar::explain;
 use super::{Binder, Result};
 use crate::RuleError;
-use crate::plan::{Column, Navigation, Over, OverCall, OverFunction, Pick, Reading, Step, Variables};
+use crate::data::storable;
+use crate::plan::{Column, Computed, Navigation, Over, OverCall, OverFunction, Pick, Reading, Scalar, Step, Variables};
 
 const EVERY_VARIABLE: Variables = Variables::MAX;
 
@@ -54,11 +57,13 @@ pub struct Navigating<'a> {
     pub relation: Relation,
     pub found: Vec<(Column, Navigation)>,
     lags: Vec<((Column, usize), Column)>,
+    /// What stand for `CLASSIFIER` and `MATCH_NUMBER` within an expression over one row, once either is met there.
+    of_match: Option<[Column; 2]>,
 }
 
 impl<'a> Navigating<'a> {
     pub fn new(names: &'a VariableNames, keys: &'a [Column], time: &'a Column, relation: Relation) -> Self {
-        Self { names, keys, time, relation, found: Vec::new(), lags: Vec::new() }
+        Self { names, keys, time, relation, found: Vec::new(), lags: Vec::new(), of_match: None }
     }
 }
 
@@ -148,9 +153,24 @@ impl Binder<'_> {
             return Ok((Navigation { variables, ..whole_match(Reading::Classifier, pick) }, DataType::Utf8));
         }
         let (value, variables) = self.of_one_row(navigating, value)?;
-        let column = self.column(&mut navigating.relation, &value)?;
-        let data_type = column.data_type.clone();
-        Ok((Navigation { variables, ..whole_match(Reading::Column { column, ahead: 0 }, pick) }, data_type))
+        let plain = self.without_subqueries(&mut navigating.relation, &value)?;
+        let (reading, data_type) = self.reading(navigating, self.scalar(&plain)?, value.span())?;
+        Ok((Navigation { variables, ..whole_match(reading, pick) }, data_type))
+    }
+
+    /// An expression over one row is computed by the column beforehand, unless it depends on the match.
+    fn reading(&mut self, navigating: &mut Navigating, scalar: Scalar, span: Span) -> Result<(Reading, DataType)> {
+        let is_read = |own: &[Column; 2]| own.iter().any(|column| scalar.columns.contains(column));
+        let (Some([classifier, match_number]), Some(data_type)) =
+            (navigating.of_match.clone().filter(is_read), storable(&scalar.data_type))
+        else {
+            let column = self.materialise(&mut navigating.relation, scalar, span)?;
+            return Ok((Reading::Column { column: column.clone(), ahead: 0 }, column.data_type));
+        };
+        let column = self.new_column(data_type.clone());
+        self.kinds.insert(column.id.clone(), kind_of(&scalar.expr, self).map_err(|error| explain(span, &error))?);
+        let scalar = Scalar { data_type: data_type.clone(), ..scalar };
+        Ok((Reading::Computed(Box::new(Computed { column, scalar, classifier, match_number })), data_type))
     }
 
     /// `PREV` or `NEXT`, from the row that `FIRST` or `LAST` picks, or else from the last.
@@ -195,6 +215,7 @@ impl Binder<'_> {
             Function { name: ObjectName::from(vec![Ident::with_span(function.name.span(), name)]), ..function.clone() };
         // `COUNT(A.*)` and `CLASSIFIER()` name their variables in ways of their own.
         let (mut named, mut reads_classifier) = (None, false);
+        let reads_one_value = call.filter.is_none() && !name.ends_with("_by");
         if let FunctionArguments::List(list) = &mut call.args
             && let Some(FunctionArg::Unnamed(first)) = list.args.first_mut()
         {
@@ -206,6 +227,7 @@ impl Binder<'_> {
                     .map(|owner| navigating.names.set_of(owner))
                     .transpose()?;
             } else if let FunctionArgExpr::Expr(value) = first
+                && reads_one_value
                 && let Some(variables) = classified(value, navigating.names)?
             {
                 (named, reads_classifier, *value) =
@@ -215,9 +237,9 @@ impl Binder<'_> {
         let (Expr::Function(call), variables) = self.of_one_row(navigating, &Expr::Function(call))? else {
             return Err(RuleError::at(Span::empty(), "this is not an aggregate"));
         };
-        let call = self.aggregate(&mut navigating.relation, &call)?;
-        let reading =
-            if reads_classifier { Reading::Classifier } else { Reading::Column { column: call.argument, ahead: 0 } };
+        let call = self.typed_aggregate(&mut navigating.relation, &call)?;
+        let (reading, _) = self.reading(navigating, call.argument, function.name.span())?;
+        let reading = if reads_classifier { Reading::Classifier } else { reading };
         Ok((
             Navigation {
                 variables: named.unwrap_or(variables),
@@ -256,6 +278,20 @@ impl Binder<'_> {
                     *node = reference(&column, span);
                     variables
                 }
+                Expr::Function(function)
+                    if function_name(function) == "match_number" && arguments(function).is_empty() =>
+                {
+                    *node = reference(&self.of_match(navigating)[1], span);
+                    return Ok(());
+                }
+                _ if let Some(variables) = classified(node, navigating.names)? => {
+                    *node = reference(&self.of_match(navigating)[0], span);
+                    // As a bare column does, it speaks of whichever rows the rest of the expression names.
+                    if variables == EVERY_VARIABLE {
+                        return Ok(());
+                    }
+                    variables
+                }
                 _ => return Ok(()),
             };
             if *found.get_or_insert(variables) != variables {
@@ -265,7 +301,22 @@ impl Binder<'_> {
             Ok(())
         })?;
         resolve(&mut expr, &[&navigating.relation.names])?;
+        let is_of_match = |id: &str| navigating.of_match.iter().flatten().any(|column| *column.id == *id);
+        let reads_match = |expr: &Expr| search(expr, |node| referenced(node).filter(|id| is_of_match(id)).map(drop));
+        let looked_up = search(&expr, |node| match node {
+            Expr::InSubquery { expr, .. } => reads_match(expr).map(|()| expr.span()),
+            _ => None,
+        });
+        if let Some(span) = looked_up {
+            return Err(RuleError::at(span, "a subquery cannot be asked about `CLASSIFIER` or `MATCH_NUMBER`")
+                .suggest("write the values out, as in IN ('A', 'B')"));
+        }
         Ok((expr, found.unwrap_or(EVERY_VARIABLE)))
+    }
+
+    fn of_match(&mut self, navigating: &mut Navigating) -> [Column; 2] {
+        let make = || [DataType::Utf8, DataType::Int64].map(|data_type| self.new_column(data_type));
+        navigating.of_match.get_or_insert_with(make).clone()
     }
 
     fn lag(&mut self, navigating: &mut Navigating, column: Column, rows: usize) -> Column {

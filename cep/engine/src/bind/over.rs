@@ -17,9 +17,10 @@ use super::relation::Relation;
 use super::{Binder, Result, names};
 use crate::RuleError;
 use crate::functions::{Outlook, Question};
-use crate::plan::{Column, Frame, Over, OverCall, OverFunction, SortKey, Step};
+use crate::plan::{Clock, Column, Frame, Lead, LeadCall, Over, OverCall, OverFunction, SortKey, Step};
 
-pub const WINDOW_FUNCTIONS: &[&str] = &["row_number", "rank", "dense_rank", "lag", "expected", "surprise", "forecast"];
+pub const WINDOW_FUNCTIONS: &[&str] =
+    &["row_number", "rank", "dense_rank", "lag", "lead", "expected", "surprise", "forecast"];
 
 /// Writes `OVER w` out in full.
 pub fn inline_named_windows(expr: &Expr, definitions: &[NamedWindowDefinition]) -> Result<Expr> {
@@ -70,6 +71,10 @@ fn spec_of(expr: &Expr) -> Option<(&Function, &WindowSpec)> {
     }
 }
 
+fn is_lead(expr: &Expr) -> bool {
+    spec_of(expr).is_some_and(|(function, _)| function_name(function) == "lead")
+}
+
 impl Binder<'_> {
     /// Computes the window functions in resolved expressions, and rewrites those to read the answers.
     pub(super) fn over(&mut self, relation: &mut Relation, mut exprs: Vec<&mut Expr>) -> Result<()> {
@@ -80,12 +85,16 @@ impl Binder<'_> {
                 Ok(())
             })?;
         }
+        // `LEAD` goes last, since rows leave it out of order.
+        pending.sort_by_key(is_lead);
         let mut answers: Vec<(Expr, Column)> = Vec::new();
         while let Some((function, spec)) = pending.first().and_then(spec_of) {
             let (spec, span) = (spec.clone(), function.name.span());
+            let looks_ahead = is_lead(&pending[0]);
             let shares_order = |call: &mut Expr| {
-                spec_of(call)
-                    .is_some_and(|(_, own)| own.partition_by == spec.partition_by && own.order_by == spec.order_by)
+                is_lead(call) == looks_ahead
+                    && spec_of(call)
+                        .is_some_and(|(_, own)| own.partition_by == spec.partition_by && own.order_by == spec.order_by)
             };
             let calls: Vec<Expr> = pending.extract_if(.., shares_order).collect();
             let columns = self.over_partition(relation, &spec, &calls).map_err(|error| error.within(span))?;
@@ -135,6 +144,10 @@ impl Binder<'_> {
         let retention = if ordering_time.is_some() { spans.chain(by_frames).min() } else { Some(0) };
         let columns = bound.iter().map(|(column, _)| column.clone()).collect();
         relation.sort(order.clone());
+        if calls.iter().any(is_lead) {
+            lead(relation, keys, bound, retention);
+            return Ok(columns);
+        }
         relation.node.then(Step::Over(Over {
             keys,
             order,
@@ -166,7 +179,8 @@ impl Binder<'_> {
             ("row_number", []) => ranking(OverFunction::RowNumber),
             ("rank", []) => ranking(OverFunction::Rank),
             ("dense_rank", []) => ranking(OverFunction::DenseRank),
-            ("lag", [value, options @ ..]) if options.len() <= 2 => {
+            // `LEAD` has the same arguments, and `lead` turns them to face the other way.
+            ("lag" | "lead", [value, options @ ..]) if options.len() <= 2 => {
                 let mut arguments = vec![self.column(relation, value)?];
                 let data_type = arguments[0].data_type.clone();
                 let rows = options.first().map_or(Ok(1), |rows| self.count(rows))?;
@@ -205,8 +219,6 @@ impl Binder<'_> {
                     call.returns,
                 ))
             }
-            ("lead", _) => Err(RuleError::at(span, "`LEAD` would wait without limit for a row that may never come")
-                .suggest("use LAG from the later row, or a join with a bound on time")),
             (name, _) if WINDOW_FUNCTIONS.contains(&name) => {
                 Err(RuleError::at(span, format!("these are not the arguments of `{}`", name.to_uppercase())))
             }
@@ -270,4 +282,22 @@ impl Binder<'_> {
             _ => Err(RuleError::at(Span::empty(), "this frame ends before it starts")),
         }
     }
+}
+
+/// Adds the step for calls of `LEAD` that have been bound as `LAG` is.
+fn lead(relation: &mut Relation, keys: Vec<Column>, lags: Vec<(Column, OverCall)>, ends_within: Option<i64>) {
+    let calls = lags.into_iter().filter_map(|(column, OverCall { function, arguments })| match function {
+        OverFunction::Lag { rows, ignores_nulls } => Some((column, LeadCall { rows, ignores_nulls, arguments })),
+        _ => None,
+    });
+    // A row takes the time of whatever ends its wait, which may be long after its own.
+    relation.hold();
+    for clock in relation.clocks.values_mut() {
+        let offsets = clock.offsets.zip(ends_within);
+        *clock = Clock {
+            offsets: offsets.map(|((least, greatest), span)| (least.saturating_sub(span.saturating_mul(2)), greatest)),
+            after_earliest: clock.offsets.map(|(least, _)| least),
+        };
+    }
+    relation.node.then(Step::Lead(Lead { keys, calls: calls.collect(), ends_within }));
 }

@@ -46,6 +46,7 @@ impl Navigation {
         match (&self.reading, &self.pick) {
             (_, Pick::Aggregate(aggregate)) if !aggregate.picks_a_value() => None,
             (Reading::Column { column, .. }, _) => Some(column),
+            (Reading::Computed(computed), _) => Some(&computed.column),
             _ => None,
         }
     }

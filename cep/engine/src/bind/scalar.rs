@@ -153,10 +153,8 @@ impl Binder<'_> {
             Some(_) => error("would give another answer when the rule is run again")
                 .suggest("use the row's own event time or fields"),
             None if WINDOW_FUNCTIONS.contains(&name.as_str()) => error("needs OVER (PARTITION BY key ORDER BY time)"),
-            None if ["tumble", "hop", "session", "tumble_start", "tumble_end"].contains(&name.as_str()) => {
-                error("is not a scalar function")
-                    .suggest("write FROM TUMBLE(feed, time, size), and GROUP BY window_start, window_end")
-            }
+            None if let Some(usage) = window_usage(&name) => error("is not a scalar function")
+                .suggest(format!("write FROM {usage}, and GROUP BY window_start, window_end")),
             None => {
                 let own: Vec<_> = self.script.functions.iter().map(|function| function.name.value.as_str()).collect();
                 let mut known: Vec<_> = SESSION.scalar_functions().keys().map(String::as_str).chain(own).collect();
@@ -165,6 +163,17 @@ impl Binder<'_> {
                 RuleError::at(function.name.span(), format!("no function `{name}`")).suggest_among(&name, known)
             }
         })
+    }
+}
+
+/// For Flink's older spellings, such as `GROUP BY SESSION(...)` and `HOP_END(...)`.
+fn window_usage(function: &str) -> Option<&'static str> {
+    let stem = ["_start", "_end", "_rowtime"].into_iter().find_map(|suffix| function.strip_suffix(suffix));
+    match stem.unwrap_or(function) {
+        "tumble" => Some("TUMBLE(feed, time, size)"),
+        "hop" => Some("HOP(feed, time, slide, size)"),
+        "session" => Some("SESSION(feed PARTITION BY key, time, gap)"),
+        _ => None,
     }
 }
 

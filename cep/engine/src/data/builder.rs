@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Fields, IntervalMonthDayNano};
 use citypro_model::schema::point_fields;
 use citypro_sql::places::is_shape;
 
+use super::ranked::is_ranked;
 use super::{Batch, Origins, Value};
 use crate::memory;
 
@@ -31,6 +32,7 @@ enum Values {
     Text(StringBuilder),
     Shape(StringViewBuilder, Fields),
     Point(Float64Builder, Float64Builder),
+    Ranked(Box<[ColumnBuilder; 2]>, Fields),
 }
 
 impl ColumnBuilder {
@@ -44,6 +46,10 @@ impl ColumnBuilder {
                 Values::Decimal(Decimal128Builder::with_capacity(rows).with_data_type(data_type.clone()))
             }
             DataType::Interval(_) => Values::Interval(IntervalMonthDayNanoBuilder::with_capacity(rows)),
+            DataType::Struct(fields) if is_ranked(fields) => Values::Ranked(
+                Box::new([0, 1].map(|member| Self::new(fields[member].data_type(), rows))),
+                fields.clone(),
+            ),
             DataType::Struct(fields) if is_shape(data_type) => {
                 Values::Shape(StringViewBuilder::with_capacity(rows), fields.clone())
             }
@@ -80,6 +86,11 @@ impl ColumnBuilder {
                 lons.append_option(lon);
                 lats.append_option(lat);
             }
+            Values::Ranked(members, _) => {
+                let pair = if let Value::Ranked(pair) = value { pair } else { &(Value::Null, Value::Null) };
+                members[0].push(&pair.0);
+                members[1].push(&pair.1);
+            }
         }
     }
 
@@ -101,6 +112,9 @@ impl ColumnBuilder {
             Values::Shape(values, fields) => of_members(fields.clone(), vec![Arc::new(values.finish())]),
             Values::Point(lons, lats) => {
                 of_members(point_fields(), vec![Arc::new(lons.finish()), Arc::new(lats.finish())])
+            }
+            Values::Ranked(members, fields) => {
+                Arc::new(StructArray::new(fields.clone(), members.iter_mut().map(Self::finish).collect(), None))
             }
         }
     }

@@ -12,6 +12,7 @@ use citypro_model::schema::point_type;
 use citypro_sql::places::is_shape;
 
 use super::Value;
+use super::ranked::is_ranked;
 use super::value::{INT_RANK, TEXT_END, TEXT_RANK};
 
 /// The type in which a column of `data_type` flows between operators, if it can. Every other function here relies on
@@ -27,6 +28,7 @@ pub fn storable(data_type: &DataType) -> Option<DataType> {
         Duration(_) => Duration(TimeUnit::Microsecond),
         Interval(_) => Interval(IntervalUnit::MonthDayNano),
         Dictionary(_, values) => return storable(values),
+        Struct(fields) if is_ranked(fields) => data_type.clone(),
         _ if data_type.is_integer() => Int64,
         _ if data_type.is_floating() => Float64,
         _ if *data_type == point_type() => point_type(),
@@ -58,6 +60,7 @@ enum Values {
     Text(StringArray),
     Shape(StringViewArray),
     Point(Float64Array, Float64Array),
+    Ranked(Box<[Cells; 2]>),
 }
 
 impl Cells {
@@ -68,6 +71,9 @@ impl Cells {
             DataType::Decimal128(..) => Values::Decimal(column.as_primitive().clone()),
             DataType::Interval(_) => Values::Interval(column.as_primitive().clone()),
             DataType::Utf8 => Values::Text(column.as_string().clone()),
+            DataType::Struct(fields) if is_ranked(fields) => {
+                Values::Ranked(Box::new([0, 1].map(|member| Self::new(column.as_struct().column(member)))))
+            }
             DataType::Struct(_) => match column.as_struct().columns() {
                 [lon, lat] => Values::Point(lon.as_primitive().clone(), lat.as_primitive().clone()),
                 members => Values::Shape(members[0].as_string_view().clone()),
@@ -123,6 +129,9 @@ impl Cells {
             Values::Text(values) => Value::Text(values.value(row).into()),
             Values::Shape(values) => Value::Text(values.value(row).into()),
             Values::Point(lons, lats) => Value::Point(lons.value(row), lats.value(row)),
+            // A row with no rank is left out, as any aggregate leaves out a null.
+            Values::Ranked(members) if members[1].is_null(row) => Value::Null,
+            Values::Ranked(members) => Value::Ranked((members[0].value(row), members[1].value(row)).into()),
         }
     }
 

@@ -17,6 +17,8 @@ pub enum Value {
     Wide(i64, u64),
     Text(Arc<str>),
     Point(f64, f64),
+    /// The arguments of `MAX_BY` or `MIN_BY`: a value, and what ranks it.
+    Ranked(Arc<(Value, Value)>),
 }
 
 impl Value {
@@ -59,7 +61,12 @@ impl Value {
 
     #[inline]
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.as_text().map_or(0, |text| text.len() + 2 * size_of::<usize>())
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) => text.len() + 2 * size_of::<usize>(),
+                Self::Ranked(pair) => pair_bytes(pair),
+                _ => 0,
+            }
     }
 
     /// Appends bytes that are equal exactly when the values are. Saved state and results' digests depend on them.
@@ -73,6 +80,7 @@ impl Value {
             Self::Wide(high, low) => key.extend([high.to_le_bytes(), low.to_le_bytes()].as_flattened()),
             Self::Text(text) => write_text(text, key),
             Self::Point(lon, lat) => key.extend([lon, lat].map(|axis| canonical(*axis).to_le_bytes()).as_flattened()),
+            Self::Ranked(pair) => [&pair.0, &pair.1].into_iter().for_each(|part| part.write_key(key)),
         }
     }
 
@@ -91,6 +99,7 @@ impl Value {
             Self::Wide(..) => 4,
             Self::Text(_) => TEXT_RANK,
             Self::Point(..) => 6,
+            Self::Ranked(_) => 7,
         }
     }
 }
@@ -99,6 +108,12 @@ pub(super) const INT_RANK: u8 = 2;
 pub(super) const TEXT_RANK: u8 = 5;
 /// This byte never occurs in UTF-8.
 pub(super) const TEXT_END: u8 = 0xff;
+
+/// Out of line, so that the size of every other value stays quick to find.
+#[inline(never)]
+fn pair_bytes((value, rank): &(Value, Value)) -> usize {
+    value.bytes() + rank.bytes() + 2 * size_of::<usize>()
+}
 
 fn write_text(text: &str, key: &mut Vec<u8>) {
     key.extend_from_slice(text.as_bytes());
@@ -120,6 +135,7 @@ impl Ord for Value {
             (Self::Wide(..), Self::Wide(..)) => self.as_wide().cmp(&other.as_wide()),
             (Self::Text(a), Self::Text(b)) => a.cmp(b),
             (Self::Point(lon, lat), Self::Point(x, y)) => floats(lon, x).then(floats(lat, y)),
+            (Self::Ranked(a), Self::Ranked(b)) => a.cmp(b),
             _ => self.rank().cmp(&other.rank()),
         }
     }
@@ -147,6 +163,7 @@ impl Hash for Value {
             Self::Int(_) | Self::Wide(..) => self.as_wide().hash(state),
             Self::Float(value) | Self::Point(value, _) => canonical(*value).to_bits().hash(state),
             Self::Text(text) => text.hash(state),
+            Self::Ranked(pair) => pair.hash(state),
         }
     }
 }

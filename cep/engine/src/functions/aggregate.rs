@@ -27,6 +27,8 @@ pub enum AggregateKind {
     Last { ignores_nulls: bool },
     Percentile { fraction: f64, is_approximate: bool },
     List { separator: String },
+    MinBy,
+    MaxBy,
 }
 
 /// A sum does not fit its type.
@@ -78,15 +80,22 @@ impl Aggregate {
             IntSum | DecimalSum => Accumulator::Whole { count: 0, sum: Box::default() },
             FloatSum | Mean => Accumulator::Float { count: 0, sum: 0.0 },
             Variance { .. } => Accumulator::Moments { count: 0, mean: 0.0, squares: 0.0 },
-            Min | Max | First { .. } | Last { .. } => Accumulator::One(None),
+            Min | Max | First { .. } | Last { .. } | MinBy | MaxBy => Accumulator::One(None),
             List { .. } => Accumulator::List { values: VecDeque::new(), bytes: 0 },
         }
     }
 
     /// Whether the answer is one of the values that it was given.
     pub fn picks_a_value(&self) -> bool {
-        use AggregateKind::{First, Last, Max, Min};
-        matches!(self.kind, Min | Max | First { .. } | Last { .. })
+        use AggregateKind::{First, Last, Max, MaxBy, Min, MinBy};
+        matches!(self.kind, Min | Max | First { .. } | Last { .. } | MinBy | MaxBy)
+    }
+
+    /// Among equal ranks the least value wins, and a null last. A query's rows have no order that could settle it.
+    fn outranks(&self, new: &Value, held: &Value) -> bool {
+        let (Value::Ranked(new), Value::Ranked(held)) = (new, held) else { return false };
+        let by_rank = if self.kind == AggregateKind::MinBy { new.1.cmp(&held.1) } else { held.1.cmp(&new.1) };
+        by_rank.then_with(|| (new.0.is_null(), &new.0).cmp(&(held.0.is_null(), &held.0))).is_lt()
     }
 
     fn skips(&self, value: &Value) -> bool {
@@ -119,6 +128,7 @@ impl Aggregate {
                 let replaces = held.as_ref().is_none_or(|held| match self.kind {
                     AggregateKind::Min => value < *held,
                     AggregateKind::Max => value > *held,
+                    AggregateKind::MinBy | AggregateKind::MaxBy => self.outranks(&value, held),
                     _ => matches!(self.kind, AggregateKind::Last { .. }),
                 });
                 if replaces {
@@ -230,6 +240,7 @@ impl Aggregate {
                 let variance = squares / (count - u64::from(*is_sample)) as f64;
                 Value::Float(if *is_rooted { variance.sqrt() } else { variance })
             }
+            (One(Some(Value::Ranked(pair))), _) => pair.0.clone(),
             (One(value), _) => value.clone().unwrap_or_default(),
             (Bag { counts, .. }, AggregateKind::Count) => Value::Int(counts.len() as i64),
             (Bag { counts, .. }, AggregateKind::Percentile { fraction, .. }) if !self.is_distinct => {

@@ -9,6 +9,7 @@ mod eviction;
 mod group;
 mod join;
 mod keyed;
+mod lead;
 mod lookup;
 mod over;
 mod pairs;

@@ -5,6 +5,7 @@ use datafusion::common::Result;
 use super::as_of::AsOf;
 use super::group::Grouping;
 use super::join::IntervalJoin;
+use super::lead::LeadWindow;
 use super::lookup::Lookup;
 use super::over::OverWindow;
 use super::pattern::Recognizer;
@@ -47,6 +48,7 @@ impl Stage {
             Step::Ticks { period, .. } => Box::new(Ticks::new(*period)),
             Step::Group(group) => Box::new(Grouping::new(group, node)?),
             Step::Over(over) => Box::new(OverWindow::new(over, input)?),
+            Step::Lead(lead) => Box::new(LeadWindow::new(lead, node, is_watched)?),
             Step::Join(join) => Box::new(IntervalJoin::new(join, node)?),
             Step::Lookup(matching) => Box::new(Lookup::new(matching, node)?),
             Step::AsOf { keys, is_strict } => Box::new(AsOf::new(keys, *is_strict, node)?),

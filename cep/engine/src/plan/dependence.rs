@@ -87,6 +87,8 @@ fn dependence(node: &Node) -> Dependence {
             None => below,
         },
         Step::Over(over) => below.plus(over.retention, NONE),
+        // A result has the time of whatever ended its wait, so a late row can move it to another time, either way.
+        Step::Lead(lead) => below.plus(lead.ends_within.map(|span| span.saturating_mul(2)), lead.ends_within),
         Step::Join(join) => {
             let (least, greatest) = join.bounds;
             match join.matching.kind {

@@ -11,7 +11,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Cast, Expr, Like, Operator, TryCast};
 use serde::{Serialize, Serializer};
 
-use super::{Column, Join, Node, Scalar, Step};
+use super::{Column, Join, Node, Reading, Scalar, Step};
 
 pub fn of_plan(root: &Node, results: &[(String, Column)]) -> [u8; 16] {
     let mut digest = Digest::default();
@@ -44,11 +44,15 @@ fn expressions_of(step: &Step) -> Vec<Vec<&Scalar>> {
         Step::Extend(scalars) => vec![scalars.iter().map(|(_, scalar)| scalar).collect()],
         Step::Join(Join { matching, .. }) | Step::Lookup(matching) => vec![matching.conditions.iter().collect()],
         Step::Recognize(recognize) => {
-            recognize.variables.iter().map(|variable| variable.comparisons.iter().collect()).collect()
+            let computed = recognize.navigations().filter_map(|navigation| match &navigation.reading {
+                Reading::Computed(computed) => Some(vec![&computed.scalar]),
+                _ => None,
+            });
+            recognize.variables.iter().map(|variable| variable.comparisons.iter().collect()).chain(computed).collect()
         }
         Step::Scan { .. } | Step::Table { .. } | Step::Union(_) | Step::Retime { .. } | Step::Sort(_) => Vec::new(),
         Step::Windows(_) | Step::Sessions(_) | Step::Ticks { .. } | Step::Group(_) | Step::Over(_) => Vec::new(),
-        Step::AsOf { .. } => Vec::new(),
+        Step::AsOf { .. } | Step::Lead(_) => Vec::new(),
     }
 }
 

@@ -186,7 +186,7 @@ impl Step {
     fn weight(&self) -> u32 {
         match self {
             Self::Recognize(_) => 8,
-            Self::Join(_) | Self::AsOf { .. } | Self::Over(_) | Self::Sessions(_) => 6,
+            Self::Join(_) | Self::AsOf { .. } | Self::Over(_) | Self::Lead(_) | Self::Sessions(_) => 6,
             Self::Group(_) | Self::Sort(_) => 4,
             Self::Lookup(_) => 2,
             _ => 1,
@@ -205,6 +205,10 @@ impl Step {
             Self::Over(Over { retention: Some(0), .. }) => "each partition's totals until its window closes".into(),
             Self::Over(Over { retention: Some(micros), .. }) => format!("the last {} of each partition", span(*micros)),
             Self::Over(_) => "the latest rows or totals of every partition ever seen".into(),
+            Self::Lead(Lead { ends_within: Some(_), .. }) => {
+                "each row until the next, or until its window closes".into()
+            }
+            Self::Lead(_) => "the latest rows of every partition until its next, with no time limit".into(),
             Self::Join(Join { bounds: (least, greatest), .. }) => {
                 // A strict bound is a microsecond short of what was written.
                 let longest = least.saturating_neg().max(*greatest).saturating_add(1) / 1_000 * 1_000;

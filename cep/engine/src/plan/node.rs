@@ -42,6 +42,7 @@ impl Node {
             Step::Windows(windows) => extended(vec![windows.start.clone(), windows.end.clone()]),
             Step::Sessions(sessions) => extended(vec![sessions.start.clone(), sessions.end.clone()]),
             Step::Over(over) => extended(named(&over.calls)),
+            Step::Lead(lead) => extended(named(&lead.calls)),
             Step::Recognize(recognize) => extended(named(&recognize.measures)),
             Step::AsOf { .. } => extended(input(1)),
             Step::Join(super::Join { matching, .. }) | Step::Lookup(matching) => match &matching.kind {
@@ -184,6 +185,9 @@ impl Step {
             Self::Over(over) => {
                 let arguments = over.calls.iter().flat_map(|(_, call)| &call.arguments);
                 over.keys.iter().chain(of_keys(&over.order)).chain(arguments).collect()
+            }
+            Self::Lead(lead) => {
+                lead.keys.iter().chain(lead.calls.iter().flat_map(|(_, call)| &call.arguments)).collect()
             }
             Self::AsOf { keys, .. } => keys.iter().flat_map(|(left, right)| [left, right]).collect(),
             Self::Join(super::Join { matching, .. }) | Self::Lookup(matching) => matching.reads(),

@@ -27,6 +27,7 @@ fn keys(node: &Node) -> Option<Vec<&Column>> {
     match &node.step {
         Step::Group(group) => Some(group.keys.iter().collect()),
         Step::Over(over) => Some(over.keys.iter().collect()),
+        Step::Lead(lead) => Some(lead.keys.iter().collect()),
         Step::Sessions(sessions) => Some(sessions.keys.iter().collect()),
         Step::Recognize(recognize) => Some(recognize.keys.iter().collect()),
         Step::Join(super::Join { matching: super::Matching { keys, .. }, .. }) | Step::AsOf { keys, .. } => {

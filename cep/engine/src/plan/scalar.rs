@@ -34,7 +34,7 @@ impl fmt::Debug for Column {
 }
 
 /// An expression whose types have been settled and whose constants have been folded.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Scalar {
     pub expr: Expr,
     pub data_type: DataType,

@@ -77,6 +77,7 @@ fn biases(node: &Node, feed: &str) -> Result<Biases, CanFire> {
                 .map(|(column, call)| (column.clone(), bias(&call.function, call.arguments.first())))
                 .collect()
         }
+        Step::Lead(lead) => lead.calls.iter().map(|(column, _)| (column.clone(), Bias::Unknown)).collect(),
         Step::Join(super::Join { matching, .. }) | Step::Lookup(matching) => {
             require(matching.keys.iter().all(|(left, right)| is_sound(left) && is_sound(right)))?;
             let may_lack_partners = reads(&node.inputs[1], feed);

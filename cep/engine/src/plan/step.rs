@@ -48,6 +48,7 @@ pub enum Step {
         is_strict: bool,
     },
     Recognize(Box<Recognize>),
+    Lead(Lead),
 }
 
 /// What is known of a time column, from which its own watermark follows. At least one part is present.
@@ -174,6 +175,23 @@ pub enum OverFunction {
     Outlook(Outlook),
 }
 
+/// Holds each row until the rows that it reads have come. It then takes the time of the last of them.
+#[derive(Debug, Clone, Serialize)]
+pub struct Lead {
+    pub keys: Vec<Column>,
+    pub calls: Vec<(Column, LeadCall)>,
+    /// A partition that has a time among its keys has ended this long after any of its rows.
+    pub ends_within: Option<i64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct LeadCall {
+    pub rows: usize,
+    pub ignores_nulls: bool,
+    /// A second is the default.
+    pub arguments: Vec<Column>,
+}
+
 /// From `far` before the current row to `near` before it.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Frame {
@@ -237,16 +255,23 @@ impl Recognize {
     pub fn reads_later(&self) -> impl Iterator<Item = &Column> {
         let compared =
             self.variables.iter().flat_map(|variable| &variable.comparisons).flat_map(|scalar| &scalar.columns);
-        let navigated =
-            self.registers.iter().chain(&self.measures).filter_map(|(_, navigation)| match &navigation.reading {
-                Reading::Column { column, .. } => Some(column),
-                _ => None,
-            });
+        let navigated = self.navigations().flat_map(|navigation| match &navigation.reading {
+            Reading::Column { column, .. } => std::slice::from_ref(column),
+            Reading::Computed(computed) => &computed.scalar.columns[..],
+            Reading::Classifier | Reading::MatchNumber => &[],
+        });
         compared.chain(navigated)
     }
 
+    pub fn navigations(&self) -> impl Iterator<Item = &Navigation> {
+        self.registers.iter().chain(&self.measures).map(|(_, navigation)| navigation)
+    }
+
     pub fn numbers_matches(&self) -> bool {
-        self.registers.iter().chain(&self.measures).any(|(_, navigation)| navigation.reading == Reading::MatchNumber)
+        self.navigations().any(|navigation| match &navigation.reading {
+            Reading::Computed(computed) => computed.scalar.columns.contains(&computed.match_number),
+            other => *other == Reading::MatchNumber,
+        })
     }
 }
 
@@ -279,6 +304,19 @@ pub enum Reading {
     },
     Classifier,
     MatchNumber,
+    Computed(Box<Computed>),
+}
+
+/// An expression over one row that reads `CLASSIFIER` or `MATCH_NUMBER`, and so has no value until the row is in a match.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Computed {
+    /// Stands for its values.
+    pub column: Column,
+    #[serde(skip)]
+    pub scalar: Scalar,
+    /// What it reads those two as.
+    pub classifier: Column,
+    pub match_number: Column,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

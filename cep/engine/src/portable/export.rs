@@ -11,6 +11,8 @@ use crate::{Plan, plan};
 impl Plan {
     /// The same rule for another engine, or the first thing in it that has no portable form.
     pub fn portable(&self) -> Result<PortablePlan> {
+        // First, since the type of an argument would otherwise be blamed for an aggregate that is lacking.
+        self.root.walk().into_iter().try_for_each(|node| check_aggregates(&node.step))?;
         let root = export(&self.root)?;
         let results = self.outputs.iter().map(|index| column(&self.root.columns[*index])).collect::<Result<_>>()?;
         Ok(PortablePlan { feeds: self.portable_feeds()?, root, results })
@@ -92,6 +94,7 @@ fn step(own: &plan::Step, inputs: usize) -> Result<Step> {
         plan::Step::Retime { .. } => return lacks("event times that may be any distance from their rows'"),
         plan::Step::Table { .. } | plan::Step::Lookup(_) => return lacks("reference tables"),
         plan::Step::Over(_) => return lacks("OVER and PREV"),
+        plan::Step::Lead(_) => return lacks("LEAD"),
         plan::Step::AsOf { .. } => return lacks("ASOF JOIN"),
         plan::Step::Ticks { .. } => return lacks("TICKS"),
         plan::Step::Windows(_) | plan::Step::Sessions(_) => return lacks("windows that are not grouped at once"),
@@ -152,6 +155,17 @@ fn window(group: &plan::Group, input: &plan::Node) -> Result<Node> {
     Ok(Node { step: Step::Window { shape, start, end, keys, totals }, inputs: vec![input] })
 }
 
+fn check_aggregates(step: &plan::Step) -> Result<()> {
+    match step {
+        plan::Step::Group(group) => group.aggregates.iter().try_for_each(|(_, (own, _))| function(own).map(drop)),
+        plan::Step::Recognize(recognize) => recognize.navigations().try_for_each(|navigation| match &navigation.pick {
+            plan::Pick::Aggregate(own) => function(own).map(drop),
+            _ => Ok(()),
+        }),
+        _ => Ok(()),
+    }
+}
+
 pub fn function(Aggregate { kind, is_distinct }: &Aggregate) -> Result<Function> {
     use AggregateKind::*;
     Ok(match kind {
@@ -172,6 +186,7 @@ pub fn function(Aggregate { kind, is_distinct }: &Aggregate) -> Result<Function>
         Last { ignores_nulls: true } => Function::LastNotNull,
         Percentile { .. } => return lacks("percentiles"),
         List { .. } => return lacks("LISTAGG"),
+        MinBy | MaxBy => return lacks("MAX_BY and MIN_BY"),
     })
 }
 

@@ -37,8 +37,8 @@ pub enum Cell {
 impl From<Value> for Cell {
     fn from(value: Value) -> Self {
         match value {
-            // No portable type is wide.
-            Value::Null | Value::Wide(..) => Self::Null,
+            // No portable type is wide or ranked.
+            Value::Null | Value::Wide(..) | Value::Ranked(_) => Self::Null,
             Value::Bool(value) => Self::Bool(value),
             Value::Int(value) => Self::Int(value),
             Value::Float(value) if value.is_finite() => Self::Float(value),

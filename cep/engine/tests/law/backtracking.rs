@@ -126,7 +126,8 @@ impl Case {
         // A repeat of none puts every variable in the pattern, so that any may be named.
         format!(
             "SELECT * FROM a MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts
-               MEASURES MATCH_NUMBER() AS nth, FIRST(id) AS first_id, LISTAGG(CLASSIFIER(), '') AS labels, NEXT(id) AS next_id
+               MEASURES MATCH_NUMBER() AS nth, FIRST(id) AS first_id, LISTAGG(CLASSIFIER(), '') AS labels, NEXT(id) AS next_id,
+                 SUM(MATCH_NUMBER()) FILTER (WHERE CLASSIFIER() <> 'B') AS weight, MAX_BY(CLASSIFIER(), id) AS top_label
                AFTER MATCH SKIP {} PATTERN ({} (A B C){{0}}) {within} DEFINE {})",
             self.skip,
             self.pattern.sql(),
@@ -150,11 +151,16 @@ impl Case {
                 let id = |index: usize| {
                     rows.get(index).filter(|_| !labels.is_empty()).map_or(String::new(), |row| row.id.to_string())
                 };
+                let weight = Some(matches * labels.matches(['A', 'C']).count()).filter(|weight| *weight > 0);
                 results.push(format!(
-                    "{},{matches},{},{labels},{}",
+                    "{},{matches},{},{labels},{},{},{}",
                     rows[0].k.unwrap_or(""),
                     id(start),
-                    id(start + labels.len())
+                    id(start + labels.len()),
+                    weight.map_or(String::new(), |weight| weight.to_string()),
+                    String::from_iter(
+                        labels.chars().zip(&rows[start..]).max_by_key(|(_, row)| row.id).map(|top| top.0)
+                    )
                 ));
                 let skipped = match self.skip {
                     "PAST LAST ROW" => Some(labels.len()),

@@ -55,6 +55,11 @@ fn sliding_frames_agree_with_a_batch() {
 }
 
 #[test]
+fn looking_ahead_agrees_with_a_batch() {
+    agrees_with_datafusion(queries::lead, 50);
+}
+
+#[test]
 fn joins_and_absence_agree_with_a_batch() {
     agrees_with_datafusion(queries::join, 60);
 }

@@ -45,6 +45,7 @@ fn condition(dice: &mut StdRng, of: &str) -> String {
 
 fn aggregates(dice: &mut StdRng, suffix: &str) -> String {
     let mut choices = vec!["COUNT(*)", "COUNT(v)", "SUM(x)", "SUM(v)", "AVG(v)", "MIN(k)", "MAX(v)", "MIN(x)"];
+    choices.extend(["MAX_BY(k, x)", "MIN_BY(v, k)", "MAX_BY(ts, v)"]);
     if suffix.is_empty() {
         choices.extend([
             "COUNT(DISTINCT x)",
@@ -52,6 +53,8 @@ fn aggregates(dice: &mut StdRng, suffix: &str) -> String {
             "STDDEV(v)",
             "VAR_POP(v)",
             "MEDIAN(v)",
+            "MIN_BY(id, x) FILTER (WHERE v > 2)",
+            "ST_Y(MAX_BY(place, x))",
             "SUM(v) FILTER (WHERE x > 2)",
         ]);
     }
@@ -167,6 +170,34 @@ pub fn over(dice: &mut StdRng) -> Query {
         )
     };
     Query { rule: query(""), batch: query(", id") }
+}
+
+/// Rows leave `LEAD` out of order, and whatever reads them must still see them all.
+pub fn lead(dice: &mut StdRng) -> Query {
+    let partitions = ["PARTITION BY k", "PARTITION BY k, x > 2", "", "PARTITION BY k, date_trunc('minute', ts)"];
+    let (first, second) = (one_of(dice, &partitions), one_of(dice, &partitions));
+    let (rows, nulls) = (dice.random_range(0..4), one_of(dice, &["", "IGNORE NULLS"]));
+    let rows = if nulls.is_empty() { rows } else { 1 };
+    let query = |ties: &str| {
+        format!(
+            "SELECT id, ts, k, LEAD(x, {rows}) {nulls} OVER ({first} ORDER BY ts{ties}) AS x,
+                    LEAD(v, 2, -1.0) OVER ({second} ORDER BY ts{ties}) + COUNT(*) OVER ({first} ORDER BY ts) AS v, place
+             FROM a"
+        )
+    };
+    let rows = Query { rule: query(""), batch: query(", id") };
+    match dice.random_range(0..5) {
+        0 => grouped(dice, &rows),
+        1 => correlated(dice, &rows),
+        2 => windowed(dice, &Query::same("SELECT * FROM a")).map(|rows| {
+            format!(
+                "SELECT k, window_end, LEAD(k) OVER (PARTITION BY window_end ORDER BY COUNT(*) DESC, k) AS runner_up,
+                        LEAD(COUNT(*)) OVER (PARTITION BY k ORDER BY window_end) AS later
+                 FROM {rows} AS w GROUP BY k, window_start, window_end"
+            )
+        }),
+        _ => rows,
+    }
 }
 
 /// A condition between `l` and `r` that bounds their times.

@@ -117,6 +117,7 @@ impl Inference<'_> {
             ("lag" | "lead" | "nth_value", [value, rest @ ..]) => {
                 self.one_of(&form, [value].into_iter().chain(rest.get(1)))
             }
+            ("min_by" | "max_by", [value, rank]) => self.kind(rank).and_then(|_| self.kind(value)),
             ("nullif", [value, other]) => self.compare(value, [other]),
             _ => {
                 for argument in arguments {

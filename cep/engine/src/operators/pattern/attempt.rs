@@ -154,7 +154,7 @@ impl Thread {
         let (row, label) = (rows.values(index), self.variable(matcher));
         let variable = &matcher.variables[usize::from(label)];
         for (navigator, register) in matcher.registers.iter().zip(&mut self.registers) {
-            navigator.add(register, matcher, rows, index, label);
+            navigator.add(register, matcher, rows, index, label, health);
         }
         let register = |index: usize| matcher.registers[index].value(&self.registers[index]);
         let holds = |comparison: &Comparison| matches!(comparison.evaluate(row, &register, health), Value::Bool(true));

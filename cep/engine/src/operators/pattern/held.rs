@@ -35,9 +35,16 @@ pub struct Rows<'a> {
     pub held: &'a [Held],
     values: &'a [Value],
     width: usize,
+    /// Of the match that they are being read for.
+    pub match_number: i64,
 }
 
 impl<'a> Rows<'a> {
+    #[inline]
+    pub fn for_match(self, match_number: i64) -> Self {
+        Self { match_number, ..self }
+    }
+
     #[inline]
     pub fn len(self) -> usize {
         self.held.len()
@@ -59,7 +66,7 @@ impl HeldRows {
     #[inline]
     pub fn view(&self) -> Rows<'_> {
         let (passed, width) = (self.passed as usize, self.width as usize);
-        Rows { held: &self.rows[passed..], values: &self.values[passed * width..], width }
+        Rows { held: &self.rows[passed..], values: &self.values[passed * width..], width, match_number: 0 }
     }
 
     #[inline]

@@ -6,15 +6,17 @@ use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Matcher;
+use super::comparison::Comparison;
 use super::held::Rows;
 use crate::data::Value;
 use crate::functions::{Accumulator, Overflow};
-use crate::operators::position;
+use crate::operators::{Health, position};
 use crate::plan::{Column, Navigation, Pick, Reading};
 
 pub struct Navigator {
     navigation: Navigation,
     column: usize,
+    computed: Option<Comparison>,
 }
 
 /// All that a navigation needs of the rows so far. Threads whose registers are equal have the same future.
@@ -34,7 +36,13 @@ impl Navigator {
     pub fn new(navigation: &Navigation, input: &[Column]) -> Result<Self> {
         let column =
             if let Reading::Column { column, .. } = &navigation.reading { position(input, column)? } else { 0 };
-        Ok(Self { navigation: navigation.clone(), column })
+        let computed = match &navigation.reading {
+            Reading::Computed(own) => {
+                Some(Comparison::new(&own.scalar, input, &[own.classifier.clone(), own.match_number.clone()])?)
+            }
+            _ => None,
+        };
+        Ok(Self { navigation: navigation.clone(), column, computed })
     }
 
     pub fn is_final(&self) -> bool {
@@ -54,16 +62,29 @@ impl Navigator {
 
     /// Takes in that `rows[index]` is given to `variable`.
     #[inline]
-    pub fn add(&self, register: &mut Register, matcher: &Matcher, rows: Rows, index: usize, variable: u8) {
+    pub fn add(
+        &self,
+        register: &mut Register,
+        matcher: &Matcher,
+        rows: Rows,
+        index: usize,
+        variable: u8,
+        health: &mut Health,
+    ) {
         if self.navigation.variables >> variable & 1 == 0 {
             return;
         }
-        let value = || match self.navigation.reading {
+        let classifier = || Value::Text(matcher.variables[usize::from(variable)].name.clone());
+        let mut value = || match self.navigation.reading {
             Reading::Column { ahead, .. } if index + ahead < rows.len() => {
                 rows.values(index + ahead)[self.column].clone()
             }
             Reading::Column { .. } => Value::Null,
-            _ => Value::Text(matcher.variables[usize::from(variable)].name.clone()),
+            _ if let Some(computed) = &self.computed => {
+                let of_match = |which| Ok(if which == 0 { classifier() } else { Value::Int(rows.match_number) });
+                computed.evaluate(rows.values(index), &of_match, health)
+            }
+            _ => classifier(),
         };
         match (&mut *register, &self.navigation.pick) {
             (Register::Skipping(0), _) => *register = Register::Fixed(value()),

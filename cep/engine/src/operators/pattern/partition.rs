@@ -136,7 +136,8 @@ impl Partition {
         scratch: &mut Scratch,
         health: &mut Health,
     ) -> bool {
-        let (Search { attempt, has_begun, has_timed_out, notes }, rows) = (search, self.rows.view());
+        let (Search { attempt, has_begun, has_timed_out, notes }, rows) =
+            (search, self.rows.view().for_match(self.matches + 1));
         let expiry = matcher.expiry(rows);
         if !std::mem::replace(has_begun, true) {
             attempt.begin(matcher, self.matches + 1);

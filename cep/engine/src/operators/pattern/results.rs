@@ -38,14 +38,14 @@ impl Results {
             registers.clear();
             registers.extend(matcher.measures.iter().map(|navigator| navigator.start(number)));
         };
-        let add = |registers: &mut [Register], row: usize| {
+        let add = |registers: &mut [Register], row: usize, health: &mut Health| {
             for (navigator, register) in matcher.measures.iter().zip(registers) {
-                navigator.add(register, matcher, rows, row, state(row).variable);
+                navigator.add(register, matcher, rows.for_match(number), row, state(row).variable, health);
             }
         };
         let origin = |row: usize| -> OriginRef { rows.held[row].origin.view() };
         start(&mut self.whole);
-        (0..states.len()).for_each(|row| add(&mut self.whole, row));
+        (0..states.len()).for_each(|row| add(&mut self.whole, row, health));
 
         if matcher.rows == RowsPerMatch::One || (states.is_empty() && matcher.rows != RowsPerMatch::AllOmittingEmpty) {
             let last = states.len().saturating_sub(1);
@@ -58,7 +58,8 @@ impl Results {
         }
         start(&mut self.running);
         for row in 0..states.len() {
-            add(&mut self.running, row);
+            // Its faults have been counted for the whole match.
+            add(&mut self.running, row, &mut Health::default());
             if !state(row).is_excluded {
                 self.measure(matcher, false, health);
                 self.push_values(rows, row);
