@@ -139,7 +139,7 @@ start_mosquitto() {
     port=$(free_port)
     printf 'listener %s 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\nuser %s\n' "$port" "$(id -un)" >"$SERVERS/mosquitto.conf"
     start_server mosquitto "$port" "$PROGRAMS/sbin/mosquitto" -c mosquitto.conf
-    export CITYPRO_TEST_MQTT=mqtt://127.0.0.1:$port
+    export CITYPRO_TEST_MQTT=mqtt://127.0.0.1:$port CITYPRO_TEST_MOSQUITTO=$PROGRAMS/sbin/mosquitto
 }
 
 start_mailpit() {

@@ -51,6 +51,36 @@ fn an_inferred_contract_reads_its_own_sample() {
     assert_eq!((status, rows.as_str()), (0, "phone,called_at\n03123456,2024-12-25T08:00:00Z\n"));
 }
 
+#[tokio::test]
+async fn a_contract_is_inferred_from_a_url_from_settings_and_from_an_edges_file() {
+    use sqlx::Connection;
+
+    let folder = folder_with("id,at\n1,2025-03-01T10:00:00Z\n").unwrap();
+    let url = format!("sqlite://{}/cad.db?mode=rwc", folder.path().display());
+    let table =
+        "CREATE TABLE visits (unit TEXT PRIMARY KEY, at TEXT); INSERT INTO visits VALUES ('12', '2025-03-01 10:00')";
+    sqlx::raw_sql(table).execute(&mut sqlx::SqliteConnection::connect(&url).await.unwrap()).await.unwrap();
+    let settings = "{type='database',url='sqlite://cad.db',table='visits'}";
+    let feed =
+        |name: &str, source: &str| format!("[[feeds]]\nagency = 'fire'\ncontract = '{name}.toml'\nsource = {source}\n");
+    fs::write(folder.path().join("edge.toml"), feed("visits", settings) + &feed("rows", "{type='file',path='*.csv'}"))
+        .unwrap();
+    for source in ["sqlite://cad.db --table visits", settings, "edge.toml --feed visits"] {
+        let (status, contract, report) = citypro(folder.path(), &format!("contract infer {source}"));
+        assert!(
+            status == 0 && contract.contains("feed = \"visits\"") && contract.contains("key = [\"unit\"]"),
+            "{contract}{report}"
+        );
+    }
+    assert!(citypro(folder.path(), "contract infer edge.toml --feed rows").1.contains("key = [\"id\"]"));
+    for (source, advice) in
+        [("sqlite://cad.db", "--table"), ("edge.toml", "visits, rows"), ("kafka://127.0.0.1", "TOPIC")]
+    {
+        let (status, _, report) = citypro(folder.path(), &format!("contract infer {source}"));
+        assert!(status == 2 && report.contains(advice), "{report}");
+    }
+}
+
 #[test]
 fn an_inferred_encoding_is_called_a_guess_and_a_stated_one_is_taken() {
     let folder = folder_with("").unwrap();

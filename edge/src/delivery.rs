@@ -13,6 +13,9 @@ use citypro_model::link::MissingField;
 use citypro_model::tally::Tally;
 use serde::Serialize;
 
+/// Of a refused message, this much is kept whole. It is four times what Kafka takes by default.
+pub const MAX_KEPT_MESSAGE_BYTES: usize = 4 << 20;
+
 pub type RowId = [u8; 16];
 
 #[derive(Debug, Clone)]
@@ -47,6 +50,8 @@ pub struct Tag {
     pub is_deleted: bool,
     /// When the source made this change, by the edge's clock. The row then counts as received at that time.
     pub committed_at: Option<i64>,
+    /// A sweep leaves it behind the rows that came before it, among those of one commit time.
+    pub keeps_its_place: bool,
 }
 
 /// What became of a delivery that was saved.
@@ -99,7 +104,15 @@ impl Delivery {
 
     pub fn from_chunk(contract: &Contract, input: &str, chunk: Chunk) -> Self {
         let input: Arc<str> = input.into();
-        let tag = |line| Tag { input: input.clone(), line, id: None, load: 0, is_deleted: false, committed_at: None };
+        let tag = |line| Tag {
+            input: input.clone(),
+            line,
+            id: None,
+            load: 0,
+            is_deleted: false,
+            committed_at: None,
+            keeps_its_place: false,
+        };
         Self {
             rows: chunk.rows,
             columns: chunk.columns,
@@ -123,8 +136,8 @@ impl Delivery {
 
     pub fn unreadable(contract: &Contract, input: &str, body: &[u8], reason: String) -> Self {
         let raw = String::from_utf8_lossy(&body[..body.len().min(MAX_RAW_BYTES)]).into_owned();
-        let may_be_encoded = !body.is_ascii() || body.contains(&0);
-        let undecoded = (may_be_encoded && body.len() <= MAX_RAW_BYTES).then(|| body.into());
+        let is_shown_exactly = body.is_ascii() && !body.contains(&0) && body.len() <= MAX_RAW_BYTES;
+        let undecoded = (!is_shown_exactly && body.len() <= MAX_KEPT_MESSAGE_BYTES).then(|| body.into());
         let refusal = Refusal { line: 1, field: None, reason, raw, undecoded, header: None };
         Self { refused: vec![(input.into(), refusal)], ..Self::empty(contract) }
     }

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
-use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt64Type};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -30,7 +30,7 @@ const SORT_MEMORY_BYTES: usize = 96 << 20;
 const BATCH_BYTES: usize = 2 << 20;
 const DELIVERY_ROWS: usize = 4096;
 const KEPT_REFUSAL_BYTES: usize = 8 << 20;
-const TAG_COLUMNS: usize = 6;
+const TAG_COLUMNS: usize = 8;
 
 pub struct Sweep {
     feed: Arc<Feed>,
@@ -38,6 +38,7 @@ pub struct Sweep {
     /// Started by the first rows, since most polls find none.
     sort: Option<Sort>,
     rows_added: u64,
+    has_changes: bool,
     /// Gathers the refusals, which go with the last delivery.
     closing: Delivery,
     refusal_bytes: usize,
@@ -55,7 +56,9 @@ impl Sweep {
         let number = |name| Field::new(name, DataType::UInt64, false);
         let (input, id) = (Field::new("_input", DataType::Utf8, false), Field::new("_id", DataType::Binary, true));
         let is_deleted = Field::new("_is_deleted", DataType::Boolean, false);
-        let tags: [_; TAG_COLUMNS] = [number("_order"), input, number("_line"), id, number("_load"), is_deleted];
+        let committed_at = Field::new("_committed_at", DataType::Int64, true);
+        let tags: [_; TAG_COLUMNS] =
+            [number("_order"), input, number("_line"), id, number("_load"), is_deleted, committed_at, number("_place")];
         let fields: Vec<_> = feed.contract().schema().fields().iter().cloned().chain(tags.map(Arc::new)).collect();
         let (schema, closing) = (Arc::new(Schema::new(fields)), Delivery::empty(feed.contract()));
         Self {
@@ -63,10 +66,16 @@ impl Sweep {
             schema,
             sort: None,
             rows_added: 0,
+            has_changes: false,
             closing,
             refusal_bytes: 0,
             abandoned: HashSet::new(),
         }
+    }
+
+    /// For rows of which some may be changes. Those follow the rest, in order of commit.
+    pub fn with_changes(feed: &Arc<Feed>) -> Self {
+        Self { has_changes: true, ..Self::new(feed) }
     }
 
     /// A trial wants a few rows soon, not all of them.
@@ -139,12 +148,16 @@ impl Sweep {
         let order = self.rows_added..self.rows_added + tags.len() as u64;
         self.rows_added = order.end;
         let columns: [ArrayRef; TAG_COLUMNS] = [
-            Arc::new(UInt64Array::from_iter_values(order)),
+            Arc::new(UInt64Array::from_iter_values(order.clone())),
             Arc::new(StringArray::from_iter_values(tags.iter().map(|tag| &*tag.input))),
             Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.line))),
             Arc::new(BinaryArray::from_iter(tags.iter().map(|tag| tag.id))),
             Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.load))),
             Arc::new(BooleanArray::from_iter(tags.iter().map(|tag| Some(tag.is_deleted)))),
+            Arc::new(Int64Array::from_iter(tags.iter().map(|tag| tag.committed_at))),
+            Arc::new(UInt64Array::from_iter_values(
+                tags.iter().zip(order).map(|(tag, order)| if tag.keeps_its_place { order + 1 } else { 0 }),
+            )),
         ];
         Ok(RecordBatch::try_new(self.schema.clone(), [rows.columns(), &columns].concat())?)
     }
@@ -159,7 +172,8 @@ impl Sweep {
         let table = Arc::new(StreamingTable::try_new(self.schema.clone(), vec![input])?);
         let time = self.feed.contract().time.clone().unwrap_or_default();
         let rows = SessionContext::new_with_config_rt(config, runtime.build_arc()?).read_table(table)?;
-        let sorted = rows.sort_by(vec![ident(time), ident("_order")])?;
+        let by_commit = ["_committed_at", "_place"].into_iter().filter(|_| self.has_changes);
+        let sorted = rows.sort(by_commit.chain([&time, "_order"]).map(|key| ident(key).sort(true, true)).collect())?;
         let sorting = tokio::spawn(async move {
             let mut batches = sorted.execute_stream().await?;
             Ok((batches.next().await.transpose()?, batches))
@@ -170,8 +184,9 @@ impl Sweep {
 
 fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery) -> anyhow::Result<Delivery> {
     let split = tagged.columns().split_last_chunk::<TAG_COLUMNS>();
-    let (columns, [_, inputs, lines, ids, loads, deleted]) = split.context("the sort dropped a column")?;
+    let (columns, [_, inputs, lines, ids, loads, deleted, commits, _]) = split.context("the sort dropped a column")?;
     let (lines, loads) = (lines.as_primitive::<UInt64Type>(), loads.as_primitive::<UInt64Type>());
+    let commits = Vec::from_iter(commits.as_primitive::<Int64Type>());
     let (mut kept, mut tags) = (Vec::new(), Vec::new());
     for (row, (input, id)) in inputs.as_string::<i32>().iter().flatten().zip(ids.as_binary::<i32>()).enumerate() {
         if !abandoned.contains(input) {
@@ -183,7 +198,8 @@ fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery
                 id,
                 load: loads.value(row),
                 is_deleted: deleted.as_boolean().value(row),
-                committed_at: None,
+                committed_at: commits[row],
+                keeps_its_place: false,
             });
         }
     }

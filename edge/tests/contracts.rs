@@ -121,6 +121,21 @@ async fn sending_again_lets_no_patched_or_shifted_row_pass() {
 }
 
 #[tokio::test]
+async fn a_row_that_was_too_long_to_keep_whole_is_not_sent_again_in_part() {
+    let fields = |nulls: &str| {
+        with_fields(&format!(
+            "{{ name = 'speed', type = 'int', nulls = [{nulls}] }}, {{ name = 'note', type = 'text' }}"
+        ))
+    };
+    let mut site = Site::new(&fields(""), HTTP).started();
+    site.offer(&format!("1,2025-03-01T10:00:00Z,fast,{}\n", "x".repeat(100_000))).await;
+    site.kill();
+    site.settings.feeds[0].contract = contract(&fields("'fast'"));
+    let tally = site.open().unwrap().resend_refused("calls").await.unwrap();
+    assert_eq!((tally.accepted, tally.refused), (0, 1));
+}
+
+#[tokio::test]
 async fn the_oldest_refused_rows_give_way_at_the_cap() {
     let site = Site::new("", HTTP).started();
     for round in 0..5 {

@@ -70,7 +70,7 @@ pub enum Command {
     /// Print the Kafka ACLs that give each tier only what it needs
     #[cfg(feature = "city")]
     Acls(acls::Acls),
-    /// Propose a contract from a sample file
+    /// Propose a contract from a file, a table, a topic or a URL
     #[command(subcommand)]
     Contract(contract::ContractCommand),
     /// Check the disk, broker, database, storage, clock and certificate that a server would use

@@ -35,5 +35,5 @@ pub use keys::{KeyFilter, NO_DIGEST, Sifted, conflict_reason, digests_differ, ro
 pub use output::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, json_arrays, json_rows, plain_rows};
 pub use reader::{CUT_SHORT, FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
-pub use source::{AvroDatums, NOT_TEXT, SHIFTED, read_text};
+pub use source::{AvroDatums, AvroRow, NOT_TEXT, SHIFTED, decimal_text, read_text};
 pub use table::{column_types, read_table, read_table_as};

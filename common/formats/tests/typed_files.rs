@@ -82,5 +82,13 @@ fn gtfs_realtime_gives_a_row_for_each_entity() {
     let contract =
         contract("{ name = 'id', type = 'text' }, { name = 'at', type = 'point', from = 'vehicle.position' }");
     assert_eq!(read(&contract, &message).rows, [r#"{"id":"bus 7","at":{"type":"Point","coordinates":[35.5,33.9]}}"#]);
+    for length in [127, 128, 300, 20_000] {
+        let mut header = [field(1, b"2.0"), vec![0x22]].concat();
+        prost::encode_length_delimiter(length, &mut header).unwrap();
+        header.resize(header.len() + length, b'v');
+        let mut long = vec![0x0a];
+        prost::encode_length_delimiter(header.len(), &mut long).unwrap();
+        assert_eq!(read(&contract, [long, header, field(2, &entity)].concat()).rows.len(), 1, "{length}");
+    }
     assert!(failure(&contract, &message[..message.len() - 1]).contains("GTFS-Realtime data is damaged"));
 }

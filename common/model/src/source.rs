@@ -118,6 +118,8 @@ pub struct Mqtt {
     pub client_id: Option<String>,
     /// A PEM file of authorities to trust in place of the system's.
     pub authorities: Option<PathBuf>,
+    /// The edge's own certificate, for a broker that asks for one.
+    pub tls: Option<Identity>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -126,7 +128,7 @@ pub struct Kafka {
     /// `HOST:PORT`, or several with commas between.
     pub servers: String,
     pub topic: String,
-    /// Its URL, for Confluent-framed Avro.
+    /// Its URL, for Confluent-framed Avro, Protobuf and JSON.
     pub schema_registry: Option<Secret>,
     /// librdkafka's own settings, such as `"sasl.password"`.
     #[serde(default)]

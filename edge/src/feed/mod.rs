@@ -31,7 +31,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 use self::intake::Intake;
-pub use self::judge::text_bytes;
+pub use self::judge::{keeps_revisions, text_bytes};
 pub use self::ledger::Account;
 use self::recent::Recent;
 use self::refused::RefusedRows;
@@ -113,7 +113,10 @@ impl Feed {
             cache_bytes: settings.cache_bytes,
             is_withheld: settings.send != Sending::Rows,
             is_fetched: !matches!(settings.source, Source::Http(_) | Source::Tcp(_) | Source::Mqtt(_)),
-            is_timed_by_commits: matches!(settings.source, Source::PostgresChanges(_)),
+            is_timed_by_commits: match settings.source {
+                Source::Kafka(_) => keeps_revisions(&settings.contract),
+                _ => matches!(settings.source, Source::PostgresChanges(_)),
+            },
             clock: clock.clone(),
             opened_at: clock.machine().monotonic(),
             drained_at: None,
@@ -320,7 +323,10 @@ impl Feed {
         let (kept, started) = (store.list()?, instant(self.now()));
         let mut tally = Tally::default();
         for run in kept.chunks(1000) {
-            let parts = run.iter().map(|refusal| refusal.read_again(self.contract())).collect();
+            let mut messages = crate::sources::read_kept_messages(self, run).await?.into_iter();
+            let read =
+                |kept: &KeptRefusal| messages.next().flatten().unwrap_or_else(|| kept.read_again(self.contract()));
+            let parts = run.iter().map(read).collect();
             tally += self.offer(Arc::new(Delivery::join(self.contract(), parts)?)).await?.tally;
         }
         store.retain(|kept| kept.received_at >= started)?;

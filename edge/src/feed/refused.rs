@@ -11,6 +11,7 @@ use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono::{DateTime, Utc};
 use citypro_broker::cipher::Cipher;
+use citypro_formats::limits::MAX_RAW_BYTES;
 use citypro_formats::{CUT_SHORT, NOT_TEXT, Refusal, SHIFTED};
 use citypro_model::Contract;
 use citypro_model::contract::{Calendar, Field, FieldType};
@@ -36,7 +37,7 @@ pub struct KeptRefusal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub header: Option<String>,
     pub row: String,
-    /// In base 64, for a row that did not decode.
+    /// In base 64, where `row` is not exactly what came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<String>,
 }
@@ -123,9 +124,13 @@ impl RefusedRows {
 }
 
 impl KeptRefusal {
+    pub(crate) fn undecoded(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.bytes.as_ref()?).ok()
+    }
+
     /// Reads the row again. If it is still refused, it is kept as it was, with the new reason.
     pub(super) fn read_again(&self, contract: &Contract) -> Delivery {
-        let undecoded = self.bytes.as_ref().and_then(|bytes| BASE64_STANDARD.decode(bytes).ok());
+        let undecoded = self.undecoded();
         // A row that is kept as text must not be decoded twice.
         let encoding = contract.encoding.clone().filter(|_| undecoded.is_some());
         let contract = &Contract { encoding, ..contract.clone() };
@@ -141,25 +146,27 @@ impl KeptRefusal {
         if delivery.received() == 0 {
             delivery = Delivery::unreadable(contract, &self.input, &[], self.reason.clone());
         }
-        for (_, refusal) in &mut delivery.refused {
+        // A message that turns out to hold several rows is kept by the row from now on.
+        let is_one_row = delivery.received() == 1;
+        for (_, refusal) in delivery.refused.iter_mut().filter(|_| is_one_row) {
             (refusal.line, refusal.raw, refusal.header) = (self.line, self.row.clone(), self.header.clone());
             refusal.undecoded = undecoded.as_deref().map(Box::from);
         }
         // So that a crash part of the way through does not make the next try double the rows.
-        let id = crate::delivery::row_id(&[
-            self.row.as_bytes(),
-            &self.line.to_le_bytes(),
-            self.received_at.to_rfc3339().as_bytes(),
-        ]);
-        delivery.tags.iter_mut().for_each(|tag| (tag.line, tag.id) = (self.line, Some(id)));
+        let (place, received_at) = (format!("{}:{}", self.input, self.line), self.received_at.to_rfc3339());
+        for tag in &mut delivery.tags {
+            let id = crate::delivery::row_id(&[row, place.as_bytes(), received_at.as_bytes(), &tag.line.to_le_bytes()]);
+            (tag.line, tag.id) = (if is_one_row { self.line } else { tag.line }, Some(id));
+        }
         delivery
     }
 
     /// Whether only its sender can mend it, since what is kept might pass for a row that was never sent.
     fn is_beyond_mending(&self) -> bool {
+        // A long row is cut between two characters, so up to three bytes short of the limit.
         self.reason == CUT_SHORT
             || self.reason.ends_with(SHIFTED)
-            || (self.reason.contains(NOT_TEXT) && self.bytes.is_none())
+            || (self.bytes.is_none() && (self.reason.contains(NOT_TEXT) || self.row.len() >= MAX_RAW_BYTES - 3))
     }
 }
 

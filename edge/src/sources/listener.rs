@@ -110,12 +110,27 @@ impl Listener {
     }
 }
 
+/// Its chain of certificates, and its key.
+pub fn read_identity(
+    identity: &Identity,
+    folder: &Path,
+) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+    let key = folder.join(&identity.key);
+    let chain = read_certificates(&folder.join(&identity.certificate))?;
+    Ok((
+        chain,
+        PrivateKeyDer::from_pem_file(&key).with_context(|| format!("{} is not a PEM private key", key.display()))?,
+    ))
+}
+
+pub fn read_certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let what = || format!("{} is not a PEM certificate", file.display());
+    let certificates: Vec<_> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect).with_context(what)?;
+    Some(certificates).filter(|certificates| !certificates.is_empty()).with_context(what)
+}
+
 pub fn tls_acceptor(identity: &Identity, folder: &Path) -> anyhow::Result<TlsAcceptor> {
-    let (certificate, key) = (folder.join(&identity.certificate), folder.join(&identity.key));
-    let chain = CertificateDer::pem_file_iter(&certificate).and_then(Iterator::collect);
-    let chain = chain.with_context(|| format!("{} is not a PEM certificate", certificate.display()))?;
-    let key =
-        PrivateKeyDer::from_pem_file(&key).with_context(|| format!("{} is not a PEM private key", key.display()))?;
+    let (certificate, (chain, key)) = (folder.join(&identity.certificate), read_identity(identity, folder)?);
     let config = ServerConfig::builder_with_provider(Arc::new(tls_provider())).with_safe_default_protocol_versions()?;
     let config = config.with_no_client_auth().with_single_cert(chain, key);
     Ok(Arc::new(config.with_context(|| format!("{} does not go with its key", certificate.display()))?).into())

@@ -15,10 +15,11 @@ mod url;
 pub mod web;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use async_trait::async_trait;
 use citypro_broker::retry::Backoff;
 use citypro_model::source::Source as Settings;
@@ -27,9 +28,11 @@ use citypro_model::time::Span;
 pub use self::database::connection::{Connection, Dialect, widened};
 pub use self::database::row::{Cell, Row};
 pub use self::files::{file_pattern, finished_files, forget_file};
+pub use self::kafka::read_kept_messages;
 pub use self::listener::tls_acceptor;
 pub use self::postgres_changes::{pgoutput, release_removed};
 use crate::feed::{Feed, Problem};
+use crate::sample::Sampled;
 use crate::settings::FeedSettings;
 use crate::supervision::caught;
 
@@ -58,11 +61,26 @@ pub fn open(feed: &FeedSettings) -> anyhow::Result<Arc<dyn Source>> {
         Settings::File(settings) => Arc::new(files::Files::open(settings, folder)?),
         Settings::Tail(settings) => Arc::new(tail::Tail::open(settings, folder)),
         Settings::Url(settings) => Arc::new(url::PolledUrl::open(settings, folder)?),
-        Settings::Mqtt(settings) => Arc::new(mqtt::Mqtt::open(settings, feed)?),
+        Settings::Mqtt(settings) => Arc::new(mqtt::Mqtt::open(settings, &feed.contract.feed, folder)?),
         Settings::Kafka(settings) => Arc::new(kafka::Kafka::open(settings, folder)?),
         Settings::Database(settings) => Arc::new(database::PolledDatabase::open(settings, folder)?),
         Settings::PostgresChanges(settings) => Arc::new(postgres_changes::PostgresChanges::open(settings, feed)?),
     })
+}
+
+/// Takes some rows with no contract, and leaves no trace on the server.
+pub async fn sample(source: &Settings, folder: &Path, wait: Duration) -> anyhow::Result<Sampled> {
+    match source {
+        Settings::Http(_) | Settings::Tcp(_) => {
+            bail!("a source that listens has no rows to ask for; save one of its sender's bodies, and give that file")
+        }
+        Settings::File(_) | Settings::Tail(_) => bail!("its rows are in files; give one of those"),
+        Settings::Url(settings) => url::PolledUrl::open(settings, folder)?.sample().await,
+        Settings::Mqtt(settings) => mqtt::Mqtt::open(settings, "", folder)?.sample(wait).await,
+        Settings::Kafka(settings) => kafka::Kafka::open(settings, folder)?.sample(wait).await,
+        Settings::Database(settings) => database::sample(settings, folder).await,
+        Settings::PostgresChanges(settings) => postgres_changes::sample(settings, folder).await,
+    }
 }
 
 pub async fn keep_running(source: Arc<dyn Source>, feed: Arc<Feed>) {

@@ -1,22 +1,32 @@
 //! An MQTT topic. A message is acknowledged once it is on disk, and the broker keeps the rest while the edge is away.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use citypro_broker::blocking;
+use citypro_broker::signing::random_bytes;
 use citypro_model::source;
 use reqwest::Url;
-use rumqttc::{AsyncClient, Event, EventLoop, MqttOptions, Packet, Publish, QoS, SubscribeReasonCode, Transport};
+use rumqttc::{
+    AsyncClient, Event, EventLoop, MqttOptions, Outgoing, Packet, Publish, QoS, SubscribeReasonCode, TlsConfiguration,
+    Transport,
+};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, InconsistentKeys, RootCertStore};
 use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
 
 use super::Source;
+use super::listener::{read_certificates, read_identity};
 use super::pulse::Pulse;
-use super::web::choose_tls_provider;
+use super::web::{choose_tls_provider, tls_provider, with_certificate_remedy};
 use crate::delivery::Delivery;
 use crate::feed::{Feed, Problem};
-use crate::settings::{FeedSettings, reveal};
+use crate::sample::{Sampled, join_messages};
+use crate::settings::reveal;
 
 /// The protocol's own limit. A lower one would drop the connection, and meet the same message on the next.
 const MAX_PACKET_BYTES: usize = 256 << 20;
@@ -38,30 +48,70 @@ struct Session {
 }
 
 impl Mqtt {
-    pub fn open(settings: &source::Mqtt, feed: &FeedSettings) -> anyhow::Result<Self> {
+    pub fn open(settings: &source::Mqtt, feed: &str, folder: &Path) -> anyhow::Result<Self> {
         let url =
             Url::parse(&settings.url).ok().filter(|url| matches!(url.scheme(), "mqtt" | "mqtts") && url.has_host());
         let url = url.context("write `url` like mqtt://HOST:1883 or mqtts://HOST:8883")?;
         ensure!(rumqttc::valid_filter(&settings.topic), "`topic` is {:?}, which is not a topic filter", settings.topic);
         let is_secure = url.scheme() == "mqtts";
-        let client_id = settings.client_id.clone().unwrap_or_else(|| format!("citypro-{}", feed.contract.feed));
+        let client_id = settings.client_id.clone().unwrap_or_else(|| format!("citypro-{feed}"));
         ensure!(!client_id.trim().is_empty(), "`client_id` is empty");
         let port = url.port().unwrap_or(if is_secure { 8883 } else { 1883 });
         let mut options = MqttOptions::new(client_id.trim(), url.host_str().unwrap_or_default(), port);
         options.set_keep_alive(Duration::from_secs(10)).set_clean_session(false).set_manual_acks(true);
         options.set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES);
         if let Some(username) = &settings.username {
-            let password = settings.password.as_ref().map(|password| reveal(password, &feed.folder)).transpose()?;
+            let password = settings.password.as_ref().map(|password| reveal(password, folder)).transpose()?;
             options.set_credentials(username, password.unwrap_or_default());
         }
+        ensure!(is_secure || settings.tls.is_none(), "`tls` is of no use without TLS; write `url` with mqtts://");
         if is_secure {
-            choose_tls_provider();
-            let authorities =
-                settings.authorities.as_ref().map(|file| citypro_formats::read_text(&feed.folder.join(file)));
-            let trusted = |authorities: String| Transport::tls(authorities.into_bytes(), None, None);
-            options.set_transport(authorities.transpose()?.map_or_else(Transport::tls_with_default_config, trusted));
+            options.set_transport(Transport::Tls(tls_configuration(settings, folder)?));
         }
         Ok(Self { options, topic: settings.topic.clone() })
+    }
+
+    /// Listens under a name of its own, in a session that ends with the connection.
+    pub async fn sample(&self, wait: Duration) -> anyhow::Result<Sampled> {
+        const ENOUGH_MESSAGES: usize = 200;
+        let mut options = self.options.clone();
+        let name = format!("{}-{:08x}", options.client_id().trim_end_matches('-'), u32::from_le_bytes(random_bytes()?));
+        options.set_client_id(name).set_clean_session(true);
+        let (client, mut events) = AsyncClient::new(options, 4);
+        client.subscribe(&self.topic, QoS::AtMostOnce).await?;
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let listening = async {
+            while messages.len() < ENOUGH_MESSAGES && bytes < MAX_MESSAGE_BYTES {
+                match events.poll().await? {
+                    Event::Incoming(Packet::SubAck(reply))
+                        if reply.return_codes.contains(&SubscribeReasonCode::Failure) =>
+                    {
+                        bail!("the broker refuses a subscription to `{}`", self.topic);
+                    }
+                    Event::Incoming(Packet::Publish(message)) => {
+                        bytes += message.payload.len();
+                        messages.push(message.payload.to_vec());
+                    }
+                    _ => {}
+                }
+            }
+            Ok(())
+        };
+        timeout(wait, listening).await.unwrap_or(Ok(())).map_err(|error| self.explained(&error))?;
+        client.disconnect().await?;
+        let leaving =
+            async { while !matches!(events.poll().await, Err(_) | Ok(Event::Outgoing(Outgoing::Disconnect))) {} };
+        timeout(Duration::from_secs(1), leaving).await.ok();
+        let name = self.topic.rsplit('/').find(|level| !["+", "#", ""].contains(level)).unwrap_or_default();
+        let bytes = join_messages(messages, wait).with_context(|| format!("topic `{}`", self.topic))?;
+        Ok(Sampled { name: name.into(), bytes, ..Sampled::default() })
+    }
+
+    fn explained(&self, error: &anyhow::Error) -> anyhow::Error {
+        let (host, port) = self.options.broker_address();
+        let wants_certificate = error.to_string().contains("CertificateRequired");
+        let remedy = if wants_certificate { "; give it one as `tls = { certificate = FILE, key = FILE }`" } else { "" };
+        with_certificate_remedy(anyhow::anyhow!("MQTT at {host}:{port}: {error}{remedy}"))
     }
 
     async fn listen(
@@ -129,11 +179,37 @@ impl Source for Mqtt {
             save(messages, &client, feed, &pulse),
             pulse.beat()
         );
-        let (host, port) = self.options.broker_address();
-        outcome
-            .map(drop)
-            .map_err(|error| super::web::with_certificate_remedy(anyhow::anyhow!("MQTT at {host}:{port}: {error}")))
+        outcome.map(drop).map_err(|error| self.explained(&error))
     }
+}
+
+fn tls_configuration(settings: &source::Mqtt, folder: &Path) -> anyhow::Result<TlsConfiguration> {
+    choose_tls_provider();
+    let mut config = match &settings.authorities {
+        Some(file) => {
+            let mut authorities = RootCertStore::empty();
+            authorities.add_parsable_certificates(read_certificates(&folder.join(file))?);
+            ClientConfig::builder_with_provider(Arc::new(tls_provider()))
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(authorities)
+                .with_no_client_auth()
+        }
+        None => match TlsConfiguration::default() {
+            TlsConfiguration::Rustls(of_system) => Arc::unwrap_or_clone(of_system),
+            _ => bail!("the system's authorities cannot be read; name some in `authorities`"),
+        },
+    };
+    if let Some(identity) = &settings.tls {
+        let (chain, key) = read_identity(identity, folder)?;
+        let key =
+            tls_provider().key_provider.load_private_key(key).with_context(|| identity.key.display().to_string())?;
+        let certified = CertifiedKey::new(chain, key);
+        // Whether the certificate is otherwise sound is for the broker to say. Many take those of X.509 version 1.
+        let is_mismatched = certified.keys_match() == Err(InconsistentKeys::KeyMismatch.into());
+        ensure!(!is_mismatched, "{} does not go with its key", identity.certificate.display());
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified));
+    }
+    Ok(TlsConfiguration::Rustls(Arc::new(config)))
 }
 
 async fn save(

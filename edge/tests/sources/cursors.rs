@@ -87,10 +87,59 @@ async fn the_hour_that_a_local_clock_repeats_is_read(mut database: Database) {
     }
 }
 
+/// Each row's stamp is `step` above the last.
+fn stamping(ids: RangeInclusive<i64>, first: i64, step: i64) -> String {
+    let rows = ids.zip(0..).map(|(id, nth)| format!("({id}, '2025-03-01T10:00:00Z', {})", first + nth * step));
+    format!("INSERT INTO stamped VALUES {}", Vec::from_iter(rows).join(", "))
+}
+
+/// Once the counter has settled, so that no poll reads its old rows.
+async fn counted(database: &mut Database) -> Site {
+    database.run("CREATE TABLE stamped (id INT, at VARCHAR(30), stamp BIGINT)").await;
+    database.run(&stamping(1..=40, 101, 1)).await;
+    let site = database.polled("", "modified = 'stamp', query = 'SELECT * FROM stamped'").started();
+    site.city.gets_ids(1..=40).await;
+    site.machine.pass_seconds(7200);
+    site.idles().await;
+    site
+}
+
+async fn a_counter_that_starts_again_is_read_and_reported(mut database: Database) {
+    let mut site = counted(&mut database).await;
+    for (last, change) in [
+        // Restored, and then short of where it was; restored, and past it; begun anew, and past it by other stamps.
+        (42, format!("DELETE FROM stamped WHERE id > 10; {}", stamping(41..=42, 111, 1))),
+        (50, format!("DELETE FROM stamped WHERE id > 8; {}", stamping(43..=50, 109, 1))),
+        (53, format!("DELETE FROM stamped; {}", stamping(51..=53, 1, 70))),
+    ] {
+        site.kill();
+        database.run(&change).await;
+        site.start();
+        site.city.gets_ids(1..=last).await;
+        site.has_problem("counter has gone back").await;
+        site.machine.pass_seconds(7200);
+        site.idles().await;
+    }
+}
+
+async fn changes_and_deletes_are_not_taken_for_a_counters_new_start(mut database: Database) {
+    let mut site = counted(&mut database).await;
+    site.kill();
+    let changes = "DELETE FROM stamped WHERE id > 35 OR id < 3; UPDATE stamped SET stamp = 150 WHERE id IN (3, 35)";
+    database.run(&format!("{changes}; {}", stamping(41..=41, 151, 1))).await;
+    site.start();
+    settles_at(43, async || site.progress().tally.accepted).await;
+    database.run("UPDATE stamped SET stamp = 152 WHERE id = 3").await;
+    settles_at(44, async || site.progress().tally.accepted).await;
+    site.idles().await;
+    assert_eq!(site.progress().problems, [""; 0]);
+}
+
 macro_rules! on {
     ($database:ident, #[$ignore:meta]) => {
         on!($database, #[$ignore], ids_that_start_again_are_read_and_reported, deleting_and_editing_rows_reads_none_again,
-            after_a_restore_only_the_ids_that_were_given_out_again_are_read, the_hour_that_a_local_clock_repeats_is_read);
+            after_a_restore_only_the_ids_that_were_given_out_again_are_read, the_hour_that_a_local_clock_repeats_is_read,
+            a_counter_that_starts_again_is_read_and_reported, changes_and_deletes_are_not_taken_for_a_counters_new_start);
     };
     ($database:ident, #[$ignore:meta], $($test:ident),+) => {
         mod $database {

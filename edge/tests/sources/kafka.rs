@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use super::{AVRO_SCHEMA, Provider, avro_row, keeps_every_row_once, row, serve};
 use crate::harness::Site;
 
-struct Topic {
-    name: String,
+pub struct Topic {
+    pub name: String,
     producer: FutureProducer,
 }
 
 impl Topic {
-    async fn with_site(partitions: i32, settings: &str) -> (Self, Site) {
+    pub async fn with_site(partitions: i32, settings: &str) -> (Self, Site) {
         let (name, servers) = (unique_name(), setting("CITYPRO_TEST_KAFKA"));
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &servers);
@@ -35,7 +35,13 @@ impl Topic {
         (Self { name, producer: config.create().unwrap() }, site)
     }
 
-    async fn send(&self, partition: i32, payload: &[u8]) {
+    /// With no value, it is a tombstone.
+    pub async fn send_keyed(&self, key: &[u8], value: Option<&[u8]>) {
+        let record = FutureRecord { payload: value, ..FutureRecord::to(&self.name).partition(0).key(key) };
+        self.producer.send(record, Duration::from_secs(30)).await.unwrap();
+    }
+
+    pub async fn send(&self, partition: i32, payload: &[u8]) {
         let record = FutureRecord::<(), _>::to(&self.name).partition(partition).payload(payload);
         self.producer.send(record, Duration::from_secs(30)).await.unwrap();
     }

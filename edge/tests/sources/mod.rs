@@ -2,13 +2,17 @@
 
 mod cursors;
 mod databases;
+mod debezium;
 mod files;
+mod inference;
 mod kafka;
 mod mqtt;
 mod pooler;
 mod portals;
 mod postgres_changes;
+mod registry;
 mod relay;
+mod released;
 mod sockets;
 mod sql_server;
 mod tail;

@@ -8,9 +8,13 @@ use serde::Serialize;
 
 use crate::error::FormatError;
 
+/// Enough to tell a message by, whatever the length of its header.
+pub(super) const OPENING_BYTES: u64 = 9;
+
 /// A message opens with its header, and that with a version such as `2.0`.
 pub(super) fn is_opening(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x0a, _, 0x0a, 1..=5, b'1' | b'2', ..])
+    let Some(mut header) = bytes.strip_prefix(&[0x0a]) else { return false };
+    prost::decode_length_delimiter(&mut header).is_ok() && matches!(header, [0x0a, 1..=5, b'1' | b'2', ..])
 }
 
 pub(super) fn to_json_lines(bytes: &[u8]) -> Result<Vec<u8>, FormatError> {

@@ -27,7 +27,7 @@ use citypro_model::contract::Column;
 use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
-pub use self::avro::AvroDatums;
+pub use self::avro::{AvroDatums, AvroRow, decimal_text};
 use self::decoder::Decoded;
 pub(crate) use self::decoder::{Decoder, StreamDecoder};
 pub use self::encoding::read_text;
@@ -162,7 +162,7 @@ impl Origin {
     /// Tells the format from the first bytes, since a file's name often lies.
     fn format(&self) -> io::Result<Format> {
         let mut magic = Vec::new();
-        self.reader().take(5).read_to_end(&mut magic)?;
+        self.reader().take(gtfs_realtime::OPENING_BYTES).read_to_end(&mut magic)?;
         Ok(match magic.get(..4).unwrap_or(&magic) {
             _ if gtfs_realtime::is_opening(&magic) => Format::GtfsRealtime,
             avro::MAGIC => Format::Avro,

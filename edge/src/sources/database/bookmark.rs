@@ -10,6 +10,7 @@ use chrono_tz::Tz;
 use citypro_model::time::MICROS_PER_SECOND;
 use serde::{Deserialize, Serialize};
 
+use super::counter::Counter;
 use super::witnesses::{Evidence, Witnesses};
 
 /// The highest are kept, since those are the ones that an open transaction can hold.
@@ -30,6 +31,8 @@ pub enum Bookmark {
     /// The server says which versions are still open, so nothing needs waiting for.
     Rowversion {
         highest: Option<String>,
+        #[serde(default)]
+        counter: Counter,
     },
 }
 
@@ -48,6 +51,9 @@ pub struct Modified {
     /// For the polls that look back. It has an hour's more patience.
     #[serde(default)]
     far: Option<Box<Cursor>>,
+    /// If the values are whole numbers.
+    #[serde(default)]
+    counter: Counter,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -87,13 +93,13 @@ impl Bookmark {
                 statements.push(newest.iter().map(between).chain([format!("{column} >= {highest}")]).collect());
                 return statements.iter().map(|ranges| ranges.join(" OR ")).collect();
             }
-            Self::Modified(Modified { near, far }) => {
+            Self::Modified(Modified { near, far, .. }) => {
                 let cursor = far.as_deref().filter(|_| poll.looks_back).unwrap_or(near);
                 let literal =
                     |value: &String| if value.parse::<f64>().is_ok() { value.clone() } else { format!("'{value}'") };
                 terms.extend(cursor.floors().map(|value| format!("{column} > {}", literal(value))));
             }
-            Self::Rowversion { highest } => {
+            Self::Rowversion { highest, .. } => {
                 terms.extend(highest.iter().map(|highest| format!("{column} > {highest}")));
                 terms.push(format!("{column} < MIN_ACTIVE_ROWVERSION()"));
             }
@@ -119,6 +125,23 @@ impl Bookmark {
 
     pub fn is_reused(&self, value: &str) -> bool {
         matches!((self, value.parse()), (Self::Id { witnesses, .. }, Ok(id)) if witnesses.is_reused(id))
+    }
+
+    /// What is known of the stamps of changes, if it follows those and not ids.
+    pub fn counter(&mut self) -> Option<&mut Counter> {
+        match self {
+            Self::Id { .. } => None,
+            Self::Modified(Modified { counter, .. }) | Self::Rowversion { counter, .. } => Some(counter),
+        }
+    }
+
+    /// The greatest stamp that has been read, as the database spells it.
+    pub fn latest(&self) -> Option<&str> {
+        match self {
+            Self::Id { .. } => None,
+            Self::Modified(modified) => modified.near.latest.as_deref(),
+            Self::Rowversion { highest, .. } => highest.as_deref(),
+        }
     }
 
     /// The highest id that has been read, and what is known of the rows up to it.
@@ -161,7 +184,7 @@ impl Bookmark {
                     modified.near.latest = Some(value.to_owned());
                 }
             }
-            Self::Rowversion { highest } => {
+            Self::Rowversion { highest, .. } => {
                 let digits =
                     value.strip_prefix("0x").filter(|digits| digits.chars().all(|digit| digit.is_ascii_hexdigit()));
                 *highest = Some(format!("0x{}", digits.context("a value is not a rowversion")?));
@@ -177,7 +200,7 @@ impl Bookmark {
                 gaps.retain(|gap| !(poll.looks_back && poll.has_run_out(gap.found_at)));
                 gaps.drain(..gaps.len().saturating_sub(MAX_GAPS));
             }
-            Self::Modified(Modified { near, far }) => {
+            Self::Modified(Modified { near, far, .. }) => {
                 if poll.looks_back {
                     let far = far.get_or_insert_with(|| Box::new(near.clone()));
                     far.latest.clone_from(&near.latest);

@@ -2,9 +2,11 @@
 
 mod bookmark;
 pub(super) mod connection;
+mod counter;
 mod polling;
 pub(super) mod postgres;
 pub(super) mod row;
+pub(super) mod sample;
 pub(super) mod silence;
 mod sql_server;
 mod witnesses;
@@ -21,8 +23,10 @@ use citypro_model::time::Span;
 
 use self::bookmark::{Bookmark, Modified};
 use self::connection::Dialect;
+use self::counter::Counter;
 use self::polling::Polling;
 use self::row::Row;
+pub use self::sample::sample;
 use self::witnesses::Witnesses;
 use super::{Source, poll_interval};
 use crate::delivery::RowId;
@@ -57,7 +61,9 @@ impl PolledDatabase {
                 (id, Bookmark::Id { highest: None, gaps: Vec::new(), witnesses: Witnesses::default() }, 3600)
             }
             (None, Some(modified), None) => (modified, Bookmark::Modified(Modified::default()), 300),
-            (None, None, Some(rowversion)) => (rowversion, Bookmark::Rowversion { highest: None }, 0),
+            (None, None, Some(rowversion)) => {
+                (rowversion, Bookmark::Rowversion { highest: None, counter: Counter::default() }, 0)
+            }
             _ => bail!("name the column to poll by, as one of `id`, `modified` and `rowversion`"),
         };
         ensure!(settings.rowversion.is_none() || dialect == Dialect::SqlServer, "only SQL Server has `rowversion`");

@@ -12,6 +12,7 @@ use futures::TryStreamExt;
 
 use super::bookmark::{Bookmark, Poll};
 use super::connection::{Connection, Dialect};
+use super::counter::{Extent, Stamped};
 use super::row::{Cell, Row};
 use super::silence::answer;
 use super::witnesses::{Evidence, MAX_LATEST, Witness, Witnesses};
@@ -40,6 +41,8 @@ pub struct Polling<'a> {
     since_look_back: Option<HashSet<RowId>>,
     is_time_volatile: bool,
     went_back_at: Option<i64>,
+    /// That was the counter's doing, and not a clock's.
+    has_restarted: bool,
 }
 
 struct Found {
@@ -64,6 +67,7 @@ impl<'a> Polling<'a> {
             since_look_back: None,
             is_time_volatile: false,
             went_back_at: None,
+            has_restarted: false,
         })
     }
 
@@ -97,6 +101,11 @@ impl<'a> Polling<'a> {
     }
 
     async fn poll(&mut self, mut bookmark: Bookmark, poll: Poll) -> anyhow::Result<Found> {
+        if self.has_started_again(&mut bookmark, poll).await? {
+            // Nothing says which rows bear new stamps, so all are read. The feed drops those that it has had.
+            (self.last_poll, self.since_look_back, self.has_restarted) = (HashSet::new(), None, true);
+            return Ok(Found { has_gone_back: true, ..self.read(&self.source.start, poll).await? });
+        }
         loop {
             let found = self.read(&bookmark, poll).await?;
             let Some((highest, witnesses)) = bookmark.anchor().filter(|_| !found.is_anchored) else {
@@ -138,6 +147,9 @@ impl<'a> Polling<'a> {
                         bookmark.anchor().is_some_and(|(_, known)| known.ends_with(witness, self.is_time_volatile));
                     witnesses.note(witness);
                 }
+                if let Some((counter, stamp)) = moved.counter().zip(stamp(&value)) {
+                    counter.note((stamp, short(values)));
+                }
                 let occurrence = occurrences.entry(values).and_modify(|count| *count += 1).or_insert(0);
                 let id = row_id(&[line.as_bytes(), &occurrence.to_le_bytes()]);
                 if read.len() < MAX_REMEMBERED_ROWS {
@@ -159,6 +171,52 @@ impl<'a> Polling<'a> {
 
     fn selecting(&self, condition: &str) -> String {
         format!("SELECT {} FROM {} WHERE {condition} ORDER BY {}", self.select_list, self.source.relation, self.column)
+    }
+
+    async fn has_started_again(&mut self, bookmark: &mut Bookmark, poll: Poll) -> anyhow::Result<bool> {
+        let is_rowversion = matches!(bookmark, Bookmark::Rowversion { .. });
+        let latest = bookmark.latest().and_then(stamp);
+        let Some((latest, counter)) = latest.zip(bookmark.counter()) else { return Ok(false) };
+        // With no index on the column, this takes a scan of the table.
+        let extent =
+            if poll.looks_back || counter.is_empty() { self.extent(is_rowversion).await? } else { Extent::default() };
+        if counter.is_empty() {
+            // A bookmark of version 0.1.0 has its place and no more.
+            let known = Vec::from_iter(extent.ends.into_iter().flat_map(|(least, _)| [least, latest]));
+            self.stamped(&known, is_rowversion).await?.into_iter().for_each(|row| counter.note(row));
+            return Ok(extent.is_below(latest));
+        }
+        let rows = self.stamped(&counter.witnessed(), is_rowversion).await?;
+        if counter.is_given_out_again(&rows) {
+            tokio::time::sleep(SECOND_LOOK_AFTER).await;
+            let again = self.stamped(&counter.witnessed(), is_rowversion).await?;
+            if again.len() == rows.len() && again.iter().all(|row| !rows.contains(row)) {
+                counter.disregard_values();
+            }
+        }
+        Ok(counter.has_fallen(extent) || counter.is_given_out_again(&rows))
+    }
+
+    async fn extent(&mut self, is_rowversion: bool) -> anyhow::Result<Extent> {
+        let end = |function: &str| format!("(SELECT {function}({}) FROM {})", self.column, self.source.relation);
+        let next = if is_rowversion { "MIN_ACTIVE_ROWVERSION()" } else { "NULL" };
+        let sql = format!("SELECT {} AS lowest, {} AS highest, {next} AS upcoming", end("MIN"), end("MAX"));
+        let found = self.all(sql).await?.pop().unwrap_or_default();
+        let [lowest, highest, next] = ["lowest", "highest", "upcoming"].map(|name| stamp(found.get(name)?.text()?));
+        Ok(Extent { ends: lowest.zip(highest), next })
+    }
+
+    async fn stamped(&mut self, stamps: &[i64], is_rowversion: bool) -> anyhow::Result<Vec<Stamped>> {
+        if stamps.is_empty() {
+            return Ok(Vec::new());
+        }
+        let spell = |stamp: &i64| if is_rowversion { format!("0x{stamp:016X}") } else { stamp.to_string() };
+        let stamps = Vec::from_iter(stamps.iter().map(spell)).join(", ");
+        let rows = self.all(self.selecting(&format!("{} IN ({stamps})", self.column))).await?;
+        let of_row = |row: &Row| {
+            Some((stamp(row.get(&self.source.column)?.text()?)?, short(row_id(&[row.to_json_line().as_bytes()]))))
+        };
+        Ok(rows.iter().filter_map(of_row).collect())
     }
 
     async fn evidence(&mut self, highest: i64, witnesses: &Witnesses) -> anyhow::Result<Evidence> {
@@ -211,6 +269,9 @@ impl<'a> Polling<'a> {
             Bookmark::Id { .. } => {
                 "Its table's ids have gone back, as after a truncation, so the edge read them again."
             }
+            _ if self.has_restarted => {
+                "Its table's counter has gone back, as after a restore, so the edge read the table again."
+            }
             _ => "Rows came with times that had gone back, as when a clock is set. The edge looks an hour back.",
         };
         let is_recent = self.went_back_at.is_some_and(|at| poll.started.saturating_sub(at) < REPORTED_FOR);
@@ -224,8 +285,16 @@ fn witness(contract: &Contract, id: i64, row: &Row, values: RowId) -> Witness {
         Column::Name(name) => Some(row.get(name)?.text()?.as_bytes()),
         Column::Position(_) => None,
     });
-    let short = |hash: RowId| u128::from_le_bytes(hash) as u32;
     Witness { id, time: short(row_id(&cells.collect::<Vec<_>>())), values: short(values) }
+}
+
+fn short(hash: RowId) -> u32 {
+    u128::from_le_bytes(hash) as u32
+}
+
+/// A whole number, or a `rowversion`.
+fn stamp(value: &str) -> Option<i64> {
+    value.strip_prefix("0x").map_or_else(|| value.parse().ok(), |digits| i64::from_str_radix(digits, 16).ok())
 }
 
 fn means_deleted(mark: &str) -> bool {

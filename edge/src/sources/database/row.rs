@@ -1,6 +1,7 @@
 //! A database's row as text, on its way to the reader that files use too.
 
 use citypro_model::Contract;
+use citypro_model::contract::{Field, OnError};
 use serde_json::value::RawValue;
 
 use crate::delivery::Delivery;
@@ -68,4 +69,13 @@ pub fn read_lines(
     // Read as a stream, a lone row with a list in it cannot be taken for a wrapper around rows.
     let chunk = citypro_formats::StreamReader::new(contract, previous_time)?.push(lines.as_bytes())?;
     Ok(Delivery::from_chunk(contract, input, chunk))
+}
+
+/// A deleted row is logged with its key alone. Its other columns are empty, or hold whatever stands for that.
+pub fn only_key_required(contract: &Contract) -> Contract {
+    let fields = contract.fields.iter().map(|field| match contract.key.contains(&field.name) {
+        true => Field { required: true, ..field.clone() },
+        false => Field { required: false, on_error: OnError::Null, ..field.clone() },
+    });
+    Contract { fields: fields.collect(), time: None, ..contract.clone() }
 }

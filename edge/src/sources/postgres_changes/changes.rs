@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use citypro_broker::blocking;
-use citypro_model::Contract;
 use citypro_model::contract::Field;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -17,7 +16,7 @@ use super::slot::Slot;
 use crate::delivery::Delivery;
 use crate::feed::Feed;
 use crate::sources::database::postgres::{Postgres, identifier, literal};
-use crate::sources::database::row::{Cell, Row, read_lines};
+use crate::sources::database::row::{Cell, Row, only_key_required, read_lines};
 use crate::sources::database::silence::answer;
 
 /// The server stops after the transaction that passes this.
@@ -241,13 +240,6 @@ impl<'a> Changes<'a> {
         self.delivered = at;
         Ok(())
     }
-}
-
-/// A deleted row is logged with its key alone.
-fn only_key_required(contract: &Contract) -> Contract {
-    let fields =
-        contract.fields.iter().map(|field| Field { required: contract.key.contains(&field.name), ..field.clone() });
-    Contract { fields: fields.collect(), time: None, ..contract.clone() }
 }
 
 fn row(columns: &[Column], values: &[Value]) -> Row {

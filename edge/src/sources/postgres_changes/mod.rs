@@ -8,6 +8,7 @@ pub mod pgoutput;
 mod slot;
 mod table;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,13 +23,15 @@ pub use self::slot::release_removed;
 use self::slot::{Capture, Slot};
 use self::table::{Partitions, Published};
 use super::database::Gathering;
-use super::database::connection::as_text;
-use super::database::postgres::Postgres;
+use super::database::connection::{Dialect, as_text};
+use super::database::postgres::{Postgres, literal};
+use super::database::sample::sample_relation;
 use super::database::silence::answer;
 use super::{Source, poll_interval};
 use crate::delivery::Delivery;
 use crate::feed::{Feed, Problem};
-use crate::settings::FeedSettings;
+use crate::sample::Sampled;
+use crate::settings::{FeedSettings, reveal};
 
 /// Allows for a commit that is stamped before it reaches the log, and for two clocks that nearly agree.
 const SLACK: i64 = MICROS_PER_SECOND;
@@ -159,6 +162,20 @@ impl Source for PostgresChanges {
     async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
         self.follow(feed).await.with_context(|| self.input())
     }
+}
+
+/// Reads only what the publication lets out, and makes no slot.
+pub async fn sample(settings: &source::PostgresChanges, folder: &Path) -> anyhow::Result<Sampled> {
+    let url = reveal(&settings.url, folder).context("`url`")?;
+    let mut relation = Dialect::Postgres.quote_table(&settings.table);
+    if let Some(publication) = settings.publication.clone() {
+        let mut connection = Postgres::connect(&url).await.context("cannot connect")?;
+        let (id,): (i64,) = connection.one(&format!("SELECT {}::regclass::oid::int8", literal(&relation))).await?;
+        let slot = Slot { name: String::new(), publication, relation: id as u32, table: relation, quietly: "" };
+        let published = Published::get(&mut connection, &slot).await?.selecting(&slot, "true");
+        relation = Dialect::Postgres.relation(None, Some(&published))?;
+    }
+    Ok(Sampled { has_revisions: true, ..sample_relation(&url, folder, &relation, Some(&settings.table)).await? })
 }
 
 /// How far the edge's clock is ahead of the server's, which was read between `asked` and `answered`.

@@ -26,6 +26,7 @@ use super::web::{read_body, web_client, with_certificate_remedy};
 use super::{Source, poll_interval};
 use crate::delivery::Delivery;
 use crate::feed::{Feed, Problem};
+use crate::sample::Sampled;
 use crate::settings::reveal;
 use crate::sweep::Sweep;
 
@@ -76,6 +77,23 @@ impl PolledUrl {
             url,
             headers,
         })
+    }
+
+    /// The rows of the first page.
+    pub async fn sample(&self) -> anyhow::Result<Sampled> {
+        const LONGEST: Duration = Duration::from_secs(120);
+        let url = Pager::new(self.settings.paging.as_ref()).first(&self.url);
+        let first_page = async {
+            let request = self.client.get(url.clone()).headers(self.headers.clone()).timeout(LONGEST);
+            let response = request.send().await.map_err(|error| with_certificate_remedy(error.without_url().into()))?;
+            ensure!(response.status().is_success(), Refused(response.status()));
+            let (headers, body) = (response.headers().clone(), read_body(response).await?);
+            let listing = Listing::of(&url, &headers, &body)?;
+            Ok(rows_at(self.settings.rows.as_deref().or(listing.rows), &body)?.to_vec())
+        };
+        let bytes = first_page.await.with_context(|| self.name.clone())?;
+        let last_part = url.path().rsplit('/').find(|part| !part.is_empty()).unwrap_or_default();
+        Ok(Sampled { name: last_part.split('.').next().unwrap_or_default().into(), bytes, ..Sampled::default() })
     }
 
     /// Gives whether the list was whole. The rows of one that was cut short are delivered all the same.
@@ -217,14 +235,13 @@ fn states_its_end(response: &Response) -> bool {
 }
 
 fn read_page(path: Option<&str>, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {
-    let read = |rows: &[u8]| Delivery::read(feed.contract(), input, rows, feed.previous_time());
-    match path {
-        Some(path) => {
-            let rows = paging::json_at(body, path)?.with_context(|| format!("the reply has nothing at `{path}`"))?;
-            read(rows.get().as_bytes())
-        }
-        None => read(body),
-    }
+    Delivery::read(feed.contract(), input, rows_at(path, body)?, feed.previous_time())
+}
+
+fn rows_at<'a>(path: Option<&str>, body: &'a [u8]) -> anyhow::Result<&'a [u8]> {
+    let Some(path) = path else { return Ok(body) };
+    let rows = paging::json_at(body, path)?.with_context(|| format!("the reply has nothing at `{path}`"))?;
+    Ok(rows.get().as_bytes())
 }
 
 fn retry_after(headers: &HeaderMap, now: i64) -> Option<Duration> {

@@ -1,16 +1,18 @@
 //! Avro containers, in whatever pieces they arrive. Files, bodies and sockets share this.
 //!
-//! The library decodes each block. The blocks are found here, because its reader cannot wait for more bytes, and takes
-//! an empty block or a cut-off one for the end of the data.
+//! The library's reader cannot wait for more bytes, takes an empty block or a cut-off one for the end of the data, and
+//! gives up on a whole block for one bad value. So blocks and values are found here, and it decodes each.
 
 mod datum;
+mod leaf;
+mod scanner;
 
-use std::io::Cursor;
+use apache_avro::Codec;
 
-use apache_avro::{Reader, Schema};
-
-pub use self::datum::AvroDatums;
-use self::datum::{damaged, limit_allocations, to_json};
+use self::datum::damaged;
+pub use self::datum::{AvroDatums, AvroRow};
+pub use self::leaf::decimal_text;
+use self::scanner::{Scanner, Stop};
 use super::json::Picker;
 use super::{Decoder, Layout, Wanted};
 use crate::error::FormatError;
@@ -18,47 +20,99 @@ use crate::limits::MAX_AVRO_BLOCK_BYTES;
 use crate::record::Record;
 
 pub(super) const MAGIC: &[u8] = b"Obj\x01";
-const MARKER_BYTES: usize = 16;
 
 pub(super) struct AvroDecoder {
     unread: Vec<u8>,
     ended: bool,
-    header: Vec<u8>,
-    block: Option<(Reader<'static, Cursor<Vec<u8>>>, Schema)>,
+    header: Option<Header>,
+    block: Block,
     picker: Picker,
+    paths: Vec<String>,
     row_number: u64,
+}
+
+struct Header {
+    datums: AvroDatums,
+    codec: Codec,
+    marker: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Block {
+    bytes: Vec<u8>,
+    at: usize,
+    rows_left: usize,
 }
 
 impl AvroDecoder {
     pub fn new(wanted: &Wanted) -> Result<Self, FormatError> {
-        limit_allocations();
-        let picker = Picker::new(wanted)?;
-        Ok(Self { unread: Vec::new(), ended: false, header: Vec::new(), block: None, picker, row_number: 0 })
+        Ok(Self {
+            unread: Vec::new(),
+            ended: false,
+            header: None,
+            block: Block::default(),
+            picker: Picker::new(wanted)?,
+            paths: wanted.names().map(str::to_owned).collect(),
+            row_number: 0,
+        })
     }
 
     /// Moves past the next header or block, unless it has not all arrived.
     fn open_next(&mut self) -> Result<bool, FormatError> {
-        // No block opens with this letter, which would be a negative count. A sender may join files end to end.
-        let is_header = self.unread.starts_with(&MAGIC[..1]);
-        let mut scanner = Scanner { bytes: &self.unread, at: 0 };
-        let length = match if is_header { scanner.header() } else { scanner.block() } {
-            Ok(length) => length,
+        let mut scanner = Scanner::new(&self.unread);
+        let opened = match &self.header {
+            // No block opens with this letter, which would be a negative count. A sender may join files end to end.
+            Some(header) if !self.unread.starts_with(&MAGIC[..1]) => {
+                scanner.block().map(|block| header.unpack(block).map(|block| self.block = block))
+            }
+            _ => scanner.header().map(|(entries, marker)| {
+                if !self.unread.starts_with(MAGIC) {
+                    return Err(damaged("a header is damaged"));
+                }
+                Header::new(&entries, marker).map(|header| self.header = Some(header))
+            }),
+        };
+        match opened {
+            Ok(outcome) => outcome?,
             Err(Stop::NeedsMore) if !self.ended || self.unread.is_empty() => return Ok(false),
             Err(Stop::NeedsMore) => return Err(damaged("it ends in the middle of a block; was it cut short?")),
             Err(Stop::TooLong) => {
                 let limit = MAX_AVRO_BLOCK_BYTES >> 20;
                 return Err(damaged(format!("a block is damaged, or over the limit of {limit} MiB")));
             }
-        };
-        let part: Vec<u8> = self.unread.drain(..length).collect();
-        let container = if is_header { part.clone() } else { [&self.header[..], &part].concat() };
-        let rows = Reader::new(Cursor::new(container)).map_err(damaged)?;
-        let schema = rows.writer_schema().clone();
-        self.block = Some((rows, schema));
-        if is_header {
-            self.header = part;
         }
+        let length = scanner.at;
+        self.unread.drain(..length);
         Ok(true)
+    }
+}
+
+impl Header {
+    fn new(entries: &[scanner::Entry], marker: &[u8]) -> Result<Self, FormatError> {
+        let text = |wanted: &str| {
+            let value = entries.iter().find(|(key, _)| *key == wanted.as_bytes());
+            value.map(|(_, value)| str::from_utf8(value).map_err(damaged)).transpose()
+        };
+        let datums = AvroDatums::new(text("avro.schema")?.ok_or_else(|| damaged("its header has no schema"))?, &[])?;
+        let codec = text("avro.codec")?.unwrap_or("null");
+        let unknown = |_| damaged(format!("it is packed with {codec:?}; use deflate, snappy or zstandard"));
+        Ok(Self { datums, codec: codec.parse().map_err(unknown)?, marker: marker.to_vec() })
+    }
+
+    fn unpack(&self, (rows, packed, marker): (i64, &[u8], &[u8])) -> Result<Block, FormatError> {
+        if marker != self.marker {
+            return Err(damaged("a block does not end with its marker"));
+        }
+        let mut bytes = packed.to_vec();
+        if rows != 0 {
+            self.codec.decompress(&mut bytes).map_err(damaged)?;
+        }
+        let rows_left = usize::try_from(rows).ok().filter(|rows| *rows <= bytes.len());
+        Ok(Block {
+            rows_left: rows_left.ok_or_else(|| damaged("a block claims more rows than it holds"))?,
+            bytes,
+            at: 0,
+        })
     }
 }
 
@@ -73,14 +127,18 @@ impl Decoder for AvroDecoder {
 
     fn next(&mut self, record: &mut Record) -> Result<bool, FormatError> {
         loop {
-            if let Some((rows, schema)) = &mut self.block
-                && let Some(row) = rows.next()
-            {
+            if let Some(header) = self.header.as_ref().filter(|_| self.block.rows_left > 0) {
+                let (row, length) = header.datums.decode_first(&self.block.bytes[self.block.at..])?;
+                self.block.at += length;
+                self.block.rows_left -= 1;
+                if self.block.rows_left == 0 && self.block.at < self.block.bytes.len() {
+                    return Err(damaged("a block holds more than its rows"));
+                }
                 self.row_number += 1;
-                self.picker.pick_row(self.row_number, &to_json(row.map_err(damaged)?, schema)?, record);
+                self.picker.pick_row(self.row_number, &row.json, record);
+                record.damage = record.damage.take().or_else(|| row.fault_in(&self.paths));
                 return Ok(true);
             }
-            self.block = None;
             if !self.open_next()? {
                 return Ok(false);
             }
@@ -89,60 +147,5 @@ impl Decoder for AvroDecoder {
 
     fn layout(&self) -> Layout<'_> {
         Layout::Objects(&self.picker)
-    }
-}
-
-enum Stop {
-    NeedsMore,
-    TooLong,
-}
-
-/// Measures a header or a block without decoding it.
-struct Scanner<'a> {
-    bytes: &'a [u8],
-    at: usize,
-}
-
-impl Scanner<'_> {
-    fn header(&mut self) -> Result<usize, Stop> {
-        self.skip(MAGIC.len())?;
-        loop {
-            let entries = self.long()?;
-            match entries {
-                0 => return self.skip(MARKER_BYTES),
-                // A negative count is followed by the entries' size.
-                ..0 => self.skip_sized().map(drop)?,
-                _ => (0..entries).try_for_each(|_| self.skip_sized().and_then(|_| self.skip_sized()).map(drop))?,
-            }
-        }
-    }
-
-    fn block(&mut self) -> Result<usize, Stop> {
-        self.long()?;
-        self.skip_sized()?;
-        self.skip(MARKER_BYTES)
-    }
-
-    fn long(&mut self) -> Result<i64, Stop> {
-        let mut zigzag = 0_u64;
-        for shift in (0..64).step_by(7) {
-            let byte = self.bytes[self.skip(1)? - 1];
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
-            }
-        }
-        Err(Stop::TooLong)
-    }
-
-    fn skip_sized(&mut self) -> Result<usize, Stop> {
-        let length = usize::try_from(self.long()?).map_err(|_| Stop::TooLong)?;
-        self.skip(length)
-    }
-
-    /// Gives the position after the skipped bytes.
-    fn skip(&mut self, length: usize) -> Result<usize, Stop> {
-        self.at = self.at.checked_add(length).filter(|&end| end <= MAX_AVRO_BLOCK_BYTES).ok_or(Stop::TooLong)?;
-        if self.at <= self.bytes.len() { Ok(self.at) } else { Err(Stop::NeedsMore) }
     }
 }

@@ -3,7 +3,17 @@
 //! It is read in rounds, each up to where the partitions ended when the round began. A round is sorted as a whole, so
 //! a backlog in one partition is not made late by another's.
 
-use std::collections::{BTreeMap, HashMap};
+mod commits;
+mod connect;
+mod debezium;
+mod framing;
+mod message;
+mod protobuf;
+mod registry;
+mod sample;
+mod wkb;
+
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,18 +22,17 @@ use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use citypro_broker::blocking;
 use citypro_broker::kafka::{ClosedAside, Quiet, receive};
-use citypro_formats::AvroDatums;
-use citypro_model::Contract;
 use citypro_model::source;
 use rdkafka::consumer::{Consumer, StreamConsumer};
-use rdkafka::message::OwnedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
-use reqwest::{StatusCode, Url};
 use tokio::time::{Instant, timeout_at};
 
+use self::commits::CommitOrder;
+pub use self::message::read_kept_messages;
+use self::message::{Body, MessageReader};
+use self::registry::Registry;
 use super::Source;
-use super::web::{read_body, web_client};
-use crate::delivery::{Delivery, row_id};
+use crate::delivery::Delivery;
 use crate::feed::{Feed, Problem};
 use crate::settings::reveal;
 use crate::sweep::Sweep;
@@ -35,14 +44,12 @@ const PART_BYTES: usize = 1 << 20;
 
 /// By partition.
 type Offsets = BTreeMap<i32, i64>;
-/// By the registry's id. One that it does not have, or that cannot be read, holds the reason.
-type Schemas = HashMap<u32, Arc<Result<AvroDatums, String>>>;
 
 pub struct Kafka {
     servers: String,
     topic: String,
     config: ClientConfig,
-    registry: Option<Url>,
+    registry: Registry,
 }
 
 impl Kafka {
@@ -62,8 +69,7 @@ impl Kafka {
             rdkafka::error::KafkaError::ClientConfig(_, cause, name, _) => anyhow::anyhow!("option {name:?}: {cause}"),
             other => other.into(),
         })?;
-        let registry = settings.schema_registry.as_ref().map(|url| anyhow::Ok(Url::parse(&reveal(url, folder)?)?));
-        let registry = registry.transpose().context("`schema_registry`")?;
+        let registry = Registry::open(settings, folder)?;
         Ok(Self { servers: settings.servers.clone(), topic: settings.topic.clone(), config, registry })
     }
 
@@ -72,7 +78,7 @@ impl Kafka {
         let consumer: StreamConsumer<Quiet> = self.config.create_with_context(Quiet)?;
         let consumer = Arc::new(ClosedAside::new(consumer));
         let mut offsets: Offsets = feed.position(&position).await?.unwrap_or_default();
-        let (mut assigned, mut schemas) = (0, Schemas::new());
+        let mut assigned = 0;
         loop {
             let (started, asking, topic) = (feed.now(), consumer.clone(), self.topic.clone());
             let extents = blocking(move || extents(&asking, &topic)).await?;
@@ -96,7 +102,7 @@ impl Kafka {
 
             let ends: Offsets = extents.into_iter().map(|(partition, (_, end))| (partition, end)).collect();
             if is_behind(&offsets, &ends) {
-                let sweep = self.read_round(feed, &consumer, &ends, &mut offsets, &mut schemas).await?;
+                let sweep = self.read_round(feed, &consumer, &ends, &mut offsets).await?;
                 sweep.finish(Delivery::empty(feed.contract()).at(&position, &offsets)?).await?;
             }
             feed.caught_up(started).await?;
@@ -110,9 +116,8 @@ impl Kafka {
         consumer: &StreamConsumer<Quiet>,
         ends: &Offsets,
         offsets: &mut Offsets,
-        schemas: &mut Schemas,
     ) -> anyhow::Result<Sweep> {
-        let mut sweep = Sweep::new(feed);
+        let (mut sweep, mut order) = (Sweep::with_changes(feed), CommitOrder::default());
         while is_behind(offsets, ends) && !sweep.has_enough() {
             let mut heard_at = Instant::now();
             let (mut messages, mut bytes, mut look_at) = (Vec::new(), 0, Instant::now() + BETWEEN_LOOKS);
@@ -131,56 +136,34 @@ impl Kafka {
                 }
             }
             pass_markers(consumer, offsets)?;
-            let mut framed = Vec::new();
-            for message in messages {
-                framed.push((self.schema_of(&message, schemas).await?, message));
-            }
-            let reading = feed.clone();
-            let read_all =
-                move || framed.iter().map(|(schema, message)| read(message, schema.as_deref(), &reading)).collect();
-            sweep.add(Delivery::join(feed.contract(), blocking(read_all).await)?).await?;
+            let bodies = Vec::from_iter(messages.iter().map(Body::of).filter(|body| body.matters_to(feed.contract())));
+            let (schemas, reading) = (self.registry.schemas_for(&bodies).await?, feed.clone());
+            let parts;
+            (parts, order) = blocking(move || {
+                let reader = MessageReader::new(&reading, &schemas);
+                let parts = messages.iter().map(|message| {
+                    let input = format!("partition {}, offset {}", message.partition(), message.offset());
+                    let (mut part, timing) = reader.read(&input, Body::of(message));
+                    order.place(message, timing, &mut part.tags);
+                    part
+                });
+                (parts.collect(), order)
+            })
+            .await;
+            sweep.add(Delivery::join(feed.contract(), parts)?).await?;
         }
         Ok(sweep)
     }
 
-    /// Confluent's frame is a zero byte and the schema's id.
-    async fn schema_of(
-        &self,
-        message: &OwnedMessage,
-        schemas: &mut Schemas,
-    ) -> anyhow::Result<Option<Arc<Result<AvroDatums, String>>>> {
-        let Some(&[0, a, b, c, d, ..]) = message.payload() else { return Ok(None) };
-        let id = u32::from_be_bytes([a, b, c, d]);
-        if let Some(known) = schemas.get(&id) {
-            return Ok(Some(known.clone()));
-        }
-        let registry =
-            self.registry.as_ref().context("its messages are Confluent-framed, so it needs `schema_registry`")?;
-        let url = format!("{}/schemas/ids/{id}", registry.as_str().trim_end_matches('/'));
-        let response = web_client(registry)?
-            .get(url)
-            .send()
-            .await
-            .map_err(reqwest::Error::without_url)
-            .context("the schema registry")?;
-        let schema = match response.status() {
-            StatusCode::NOT_FOUND => Err(format!("the registry has no schema {id}")),
-            StatusCode::OK => {
-                let reply: serde_json::Value =
-                    serde_json::from_slice(&read_body(response).await?).context("the schema registry")?;
-                AvroDatums::new(reply["schema"].as_str().unwrap_or_default())
-                    .map_err(|cause| format!("schema {id}: {cause}"))
-            }
-            other => bail!("the schema registry answered {other}"),
-        };
-        Ok(Some(schemas.entry(id).or_insert(Arc::new(schema)).clone()))
+    fn name(&self) -> String {
+        format!("topic `{}` of Kafka at {}", self.topic, self.servers)
     }
 }
 
 #[async_trait]
 impl Source for Kafka {
     async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
-        self.consume(feed).await.with_context(|| format!("topic `{}` of Kafka at {}", self.topic, self.servers))
+        self.consume(feed).await.with_context(|| self.name())
     }
 }
 
@@ -219,24 +202,4 @@ fn extents(consumer: &StreamConsumer<Quiet>, topic: &str) -> anyhow::Result<BTre
     };
     let (firsts, ends) = (offsets_at(Offset::Beginning)?, offsets_at(Offset::End)?);
     Ok(firsts.into_iter().zip(ends.into_values()).map(|((id, first), end)| (id, (first, end))).collect())
-}
-
-fn read(message: &OwnedMessage, schema: Option<&Result<AvroDatums, String>>, feed: &Feed) -> Delivery {
-    let (contract, payload) = (feed.contract(), message.payload().unwrap_or_default());
-    let input = format!("partition {}, offset {}", message.partition(), message.offset());
-    let json = schema.map(|schema| schema.as_ref()?.to_json(&payload[5..]).map_err(|cause| cause.to_string()));
-    let payload_hash = blake3::hash(payload);
-    let mut delivery = match json {
-        None => Delivery::read_message(contract, &input, payload, feed.previous_time()),
-        Some(Ok(json)) => {
-            // Avro's text is UTF-8, whatever the topic's other messages are in.
-            let in_utf8 = contract.encoding.is_some().then(|| Contract { encoding: None, ..contract.clone() });
-            Delivery::read_message(in_utf8.as_ref().unwrap_or(contract), &input, json.as_bytes(), feed.previous_time())
-        }
-        Some(Err(reason)) => Delivery::unreadable(contract, &input, payload, reason),
-    };
-    for (index, tag) in delivery.tags.iter_mut().enumerate() {
-        tag.id = Some(row_id(&[input.as_bytes(), &(index as u64).to_le_bytes(), payload_hash.as_bytes()]));
-    }
-    delivery
 }

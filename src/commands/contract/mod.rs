@@ -1,22 +1,26 @@
 //! `citypro contract`
 
+mod source;
+
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
+use citypro_edge::{SourceSample, sample_source};
 use citypro_formats::FileReader;
 use citypro_model::{Contract, name};
 use clap::Subcommand;
 
+use self::source::{Chosen, SourceOptions};
 use super::Failure;
 use super::input::require_file;
 
 #[derive(Subcommand)]
 pub enum ContractCommand {
-    /// Print a contract for a sample file
+    /// Print a contract for a file, a table, a topic or a URL
     Infer {
-        /// The sample, in any format that `citypro read` takes
-        file: PathBuf,
+        #[command(flatten)]
+        source: Box<SourceOptions>,
         /// The zone of times that have no offset, such as Asia/Beirut [default: UTC]
         #[arg(long, value_name = "ZONE", value_parser = parse_timezone)]
         timezone: Option<Tz>,
@@ -28,13 +32,22 @@ pub enum ContractCommand {
 
 impl ContractCommand {
     pub fn run(self) -> Result<(), Failure> {
-        let Self::Infer { file, timezone, encoding } = self;
-        let contract = infer(&file, timezone, encoding.as_deref())?;
+        let Self::Infer { source, timezone, encoding } = self;
+        let (file, sample) = match source.choose()? {
+            Chosen::File(file) => (file, None),
+            Chosen::Source { settings, folder } => {
+                let sample = crate::server::run(async { Ok(sample_source(&settings, &folder, source.wait()).await?) })?;
+                (sample.file().to_owned(), Some(sample))
+            }
+        };
+        let mut contract = infer(&file, timezone, encoding.as_deref())?;
+        sample.iter().for_each(|sample| sample.refine(&mut contract));
+        contract.feed = source.feed.unwrap_or(contract.feed);
         io::stdout().write_all(contract.to_toml().as_bytes())?;
         if contract.time.is_none() {
             eprintln!("note: no column has a time in every row; a feed needs one, named by `time`");
         }
-        if let [key] = &contract.key[..] {
+        if let ([key], false) = (&contract.key[..], sample.as_ref().is_some_and(SourceSample::has_own_key)) {
             eprintln!(
                 "note: `{key}` is the key, so a row that repeats it is dropped; if it names a vehicle or a sensor \
                  and not one event, add the time to `key`"
@@ -45,6 +58,10 @@ impl ContractCommand {
                 "note: no position in degrees was found; for one on a grid, add a field with type = \"point\", \
                  from = [\"X\", \"Y\"] and crs = \"EPSG:CODE\""
             );
+        }
+        if sample.as_ref().is_some_and(SourceSample::is_empty_table) {
+            eprintln!("note: the table is empty, so the event time is only its first column of times");
+            return Ok(());
         }
         let first_rows = FileReader::open(&file, &contract)?.next().transpose()?;
         if let Some(refusal) = first_rows.as_ref().and_then(|chunk| chunk.refused.first()) {
