@@ -13,7 +13,7 @@ use super::input::{AcceptedRows, RowOptions, load_contract};
 
 #[derive(Args)]
 pub struct Read {
-    /// CSV or TSV, Excel, JSON, JSON Lines, GeoJSON, Avro, Parquet or GTFS-Realtime; text may be gzipped
+    /// CSV or TSV, Excel, JSON, JSON Lines, GeoJSON, XML, KML, Shapefile, Avro, Parquet or GTFS-Realtime; any may be zipped
     file: PathBuf,
     /// The schema contract [default: inferred from the file]
     #[arg(long, value_name = "CONTRACT.toml")]

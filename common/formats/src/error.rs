@@ -6,13 +6,15 @@ use std::fmt;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FormatError {
     input: Option<String>,
+    /// The file inside an archive.
+    member: Option<String>,
     line: Option<u64>,
     cause: String,
 }
 
 impl FormatError {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self { input: None, line: None, cause: cause.to_string() }
+        Self { input: None, member: None, line: None, cause: cause.to_string() }
     }
 
     pub(crate) fn at_line(line: u64, cause: impl fmt::Display) -> Self {
@@ -24,6 +26,10 @@ impl FormatError {
         if self.cause.contains(words) { Self { cause: cause.to_owned(), ..self } } else { self }
     }
 
+    pub(crate) fn in_member(self, name: &str) -> Self {
+        Self { member: Some(quoted(name)), ..self }
+    }
+
     pub(crate) fn in_input(mut self, name: &str) -> Self {
         self.input.get_or_insert_with(|| name.to_owned());
         self
@@ -32,11 +38,10 @@ impl FormatError {
 
 impl fmt::Display for FormatError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.input, self.line) {
-            (Some(input), Some(line)) => write!(out, "{input}, line {line}: ")?,
-            (Some(input), None) => write!(out, "{input}: ")?,
-            (None, Some(line)) => write!(out, "line {line}: ")?,
-            (None, None) => {}
+        let line = self.line.map(|line| format!("line {line}"));
+        let place = Vec::from_iter([&self.input, &self.member, &line].into_iter().flatten().map(String::as_str));
+        if !place.is_empty() {
+            write!(out, "{}: ", place.join(", "))?;
         }
         out.write_str(&self.cause)
     }

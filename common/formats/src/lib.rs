@@ -15,8 +15,10 @@ mod cell;
 mod column;
 mod columns;
 mod constraints;
+mod crs;
 mod error;
 mod field;
+mod geojson;
 mod infer;
 mod keys;
 pub mod limits;
@@ -35,5 +37,5 @@ pub use keys::{KeyFilter, NO_DIGEST, Sifted, conflict_reason, digests_differ, ro
 pub use output::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, json_arrays, json_rows, plain_rows};
 pub use reader::{CUT_SHORT, FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};
-pub use source::{AvroDatums, NOT_TEXT, SHIFTED, read_text};
+pub use source::{AvroDatums, NOT_TEXT, SHIFTED, is_sidecar, read_text, sidecars_of};
 pub use table::{column_types, read_table, read_table_as};

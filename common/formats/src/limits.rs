@@ -24,6 +24,15 @@ pub const MAX_SHEET_CELLS: usize = 50_000_000;
 /// The most that a workbook, the text of its sheet's cells, or a column of a Parquet row group may unpack to.
 pub const MAX_UNPACKED_PART_BYTES: usize = 1 << 30;
 
+/// The most tables that are read from one ZIP archive.
+pub const MAX_ARCHIVE_TABLES: usize = 10_000;
+
+/// How deep XML's elements may lie.
+pub const MAX_XML_DEPTH: usize = 64;
+
+/// The most paths of elements and attributes that an XML document may have, each counted once.
+pub const MAX_XML_PATHS: usize = 20_000;
+
 /// How many rows are searched for the header.
 pub const MAX_HEADER_ROW: usize = 50;
 

@@ -99,6 +99,11 @@ impl FileReader {
                 self.survey(needs_dates, needs_numbers)?;
                 outcome = self.rows.parse(&self.record, source.layout());
             }
+            if let Err(refusal) = &mut outcome
+                && let Some(place) = source.place_of_row()
+            {
+                refusal.reason = format!("in {place}, {}", refusal.reason);
+            }
             self.rows.commit(&self.record, outcome);
         }
         Ok(true)

@@ -55,6 +55,8 @@ pub(crate) struct Record {
     pub damage: Option<String>,
     /// The bytes of a row that is not UTF-8.
     pub undecoded: Option<Box<[u8]>>,
+    /// It is the first row of another table, whose columns may lie in another order.
+    pub opens_table: bool,
     /// The row as it arrived, followed by any cells that had to be unescaped.
     text: String,
     raw_length: usize,
@@ -80,6 +82,7 @@ impl Record {
         self.line = line;
         self.damage = None;
         self.undecoded = None;
+        self.opens_table = false;
         self.text.clear();
         self.text.push_str(raw);
         self.raw_length = raw.len();
@@ -120,6 +123,20 @@ impl Record {
             self.cells.iter().skip(1).map(|cell| &self.text[cell.span.clone()]).filter(|text| !text.trim().is_empty())
         };
         texts().any(|text| text.starts_with(' ')) && !texts().all(|text| text.starts_with(' '))
+    }
+
+    /// Whether it was split only at marks that a space follows, and has no quoted cell.
+    pub fn is_split_prose(&self) -> bool {
+        let follows_mark =
+            |cell: &Cell| cell.span.start > 0 && matches!(self.text.as_bytes()[cell.span.start - 1], b',' | b';');
+        let is_spaced = |cell: &Cell| follows_mark(cell) && self.text[cell.span.clone()].starts_with(' ');
+        self.filled_width() > 1 && !self.text.trim_start().starts_with('"') && self.cells.iter().skip(1).all(is_spaced)
+    }
+
+    /// Makes the raw row its one cell.
+    pub fn join_cells(&mut self) {
+        self.cells.clear();
+        self.push_span(0..self.raw_length);
     }
 
     pub fn is_blank(&self) -> bool {

@@ -3,16 +3,19 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use citypro_model::Contract;
+use citypro_model::contract::Column;
 
 use crate::cell::conventions::Conventions;
 use crate::column::ColumnBuilder;
 use crate::columns::ColumnReport;
+use crate::crs::Crs;
 use crate::error::FormatError;
 use crate::field::{FieldReader, Trial, Value};
+use crate::geojson::GEOMETRY;
 use crate::limits::{CHUNK_BYTES, CHUNK_ROWS};
 use crate::record::Record;
 use crate::run::Run;
-use crate::source::{Layout, Wanted, encoding};
+use crate::source::{Layout, Wanted, encoding, same_name};
 
 /// A run of this many cells stays in the processor's nearest cache while its columns are read.
 const MOST_CELLS_IN_A_RUN: usize = 2_048;
@@ -78,7 +81,8 @@ pub(crate) struct RowBuilder {
 impl RowBuilder {
     pub fn new(contract: &Contract, previous_time: Option<i64>, row_limit: usize) -> Result<Self, FormatError> {
         let (has_header, encoding) = (contract.has_header(), encoding::for_label(contract.encoding.as_deref())?);
-        let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header, encoding, row_limit };
+        let mut wanted =
+            Wanted { columns: Vec::new(), required: Vec::new(), has_header, encoding, crs: None, row_limit };
         let mut fields = Vec::new();
         let mut owners = Vec::new();
         for field in &contract.fields {
@@ -86,6 +90,10 @@ impl RowBuilder {
             let mut reader = FieldReader::new(field, required, contract.timezone(), wanted.columns.len())
                 .map_err(|cause| FormatError::new(format!("field `{}`: {cause}", field.name)))?;
             reader.previous_time = previous_time;
+            if matches!(&field.columns()[..], [Column::Name(name)] if same_name(name, GEOMETRY)) {
+                let crs = field.crs.as_deref().map(Crs::from_setting).transpose().map_err(FormatError::new)?;
+                wanted.crs = crs.flatten().or(wanted.crs);
+            }
             wanted.columns.extend(field.columns());
             owners.resize(wanted.columns.len(), fields.len());
             fields.push(reader);
@@ -162,6 +170,7 @@ impl RowBuilder {
                 header,
             }
         };
+        self.is_bound &= !record.opens_table;
         if let Some(damage) = &record.damage {
             return Err(refusal(None, damage.clone()));
         }

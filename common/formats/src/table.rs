@@ -11,7 +11,9 @@ use citypro_model::table::{ColumnType, ColumnTypes};
 use citypro_model::{Contract, name, schema};
 
 use crate::cell::is_null_word;
-use crate::error::FormatError;
+use crate::crs::REPROJECT;
+use crate::error::{FormatError, quoted};
+use crate::geojson::{self, GEOMETRY};
 use crate::infer::{Purpose, infer};
 use crate::limits::MAX_TABLE_ROW_BYTES;
 use crate::reader::FileReader;
@@ -49,7 +51,13 @@ pub fn column_types(table: &Schema) -> ColumnTypes {
 }
 
 fn read_whole(name: &str, path: &Path, current: &Schema, stated: &ColumnTypes) -> Result<RecordBatch, FormatError> {
-    let mut contract = infer(&Origin::file(path)?, Purpose::Table, encoding_rs::UTF_8)?;
+    let origin = Origin::held_file(path)?;
+    let current_names = current.fields().iter().map(|field| field.name());
+    let known_names = Vec::from_iter(current_names.chain(stated.keys()).map(String::as_str));
+    let mut contract = infer(&origin, Purpose::Table, None, &known_names)?;
+    if !contract.has_header() {
+        name_columns_as(&mut contract, current)?;
+    }
     let names = || contract.fields.iter().map(|field| field.name.as_str());
     if let Some(unknown) = stated.keys().find(|column| !names().any(|name| name == *column)) {
         let hint = name::did_you_mean(unknown, names());
@@ -61,23 +69,19 @@ fn read_whole(name: &str, path: &Path, current: &Schema, stated: &ColumnTypes) -
     let inferred = contract.clone();
     let types = Vec::from_iter(contract.fields.iter_mut().map(|field| settle(field, fixed.get(&field.name).copied())));
 
-    let table = read_rows(name, path, &contract, &fixed)?;
+    let (table, lines) = read_rows(name, &origin, &contract, &fixed)?;
     let mut fields = Vec::new();
     let mut columns = Vec::new();
     for ((field, column), kind) in contract.fields.iter().zip(table.columns()).zip(types) {
         let column = match kind {
-            Some(ColumnType::Shape) => as_shapes(column).ok_or_else(|| {
-                FormatError::new(format!("`{}` is a column of shapes, so each value must be GeoJSON", field.name))
-            })?,
+            Some(ColumnType::Shape) => as_shapes(&field.name, column, &lines)?,
             Some(ColumnType::Digits) if has_local_numbers(column, &inferred, &field.name) => {
                 let numbers = inferred.fields.iter().filter(|other| other.name == field.name).cloned().collect();
-                as_digits(&cast(
-                    read_rows(name, path, &Contract::new("", numbers), &fixed)?.column(0),
-                    &DataType::Utf8,
-                )?)
+                let (numbers, _) = read_rows(name, &origin, &Contract { fields: numbers, ..inferred.clone() }, &fixed)?;
+                as_digits(&cast(numbers.column(0), &DataType::Utf8)?)
             }
             Some(ColumnType::Digits) => as_digits(column),
-            None if field.name == "geometry" => as_shapes(column).unwrap_or_else(|| column.clone()),
+            None if field.name == GEOMETRY && holds_shapes(column) => as_shapes(&field.name, column, &lines)?,
             _ => column.clone(),
         };
         fields.push(match kind {
@@ -89,16 +93,37 @@ fn read_whole(name: &str, path: &Path, current: &Schema, stated: &ColumnTypes) -
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
 }
 
-fn read_rows(name: &str, path: &Path, contract: &Contract, fixed: &ColumnTypes) -> Result<RecordBatch, FormatError> {
-    let mut batches = Vec::new();
-    for chunk in FileReader::new(name, Origin::file(path)?, contract, None, MAX_TABLE_ROW_BYTES)? {
+/// A list with no header can replace one of a single column. Among several, nothing shows which is which.
+fn name_columns_as(contract: &mut Contract, current: &Schema) -> Result<(), FormatError> {
+    let names = Vec::from_iter(current.fields().iter().map(|field| field.name().as_str()));
+    match (&mut contract.fields[..], &names[..]) {
+        ([field], [name]) => field.name = (*name).to_owned(),
+        (_, [] | ["column_1", ..]) => {}
+        _ => {
+            let cause = format!("its first line is data, not a header; put `{}` above it", names.join(","));
+            return Err(FormatError::new(cause));
+        }
+    }
+    Ok(())
+}
+
+/// With the line of each row.
+fn read_rows(
+    name: &str,
+    origin: &Origin,
+    contract: &Contract,
+    fixed: &ColumnTypes,
+) -> Result<(RecordBatch, Vec<u64>), FormatError> {
+    let (mut batches, mut lines) = (Vec::new(), Vec::new());
+    for chunk in FileReader::new(name, origin.clone(), contract, None, MAX_TABLE_ROW_BYTES)? {
         let chunk = chunk?;
         if let Some(refusal) = chunk.refused.first() {
             return Err(explain(refusal, fixed));
         }
         batches.push(chunk.rows);
+        lines.extend(chunk.lines);
     }
-    Ok(concat_batches(&contract.schema(), &batches)?)
+    Ok((concat_batches(&contract.schema(), &batches)?, lines))
 }
 
 /// Whether a column is all numbers, and some are spelt as SQL cannot read them, such as `7,5` or `1,200`.
@@ -165,8 +190,27 @@ fn explain(refusal: &Refusal, fixed: &ColumnTypes) -> FormatError {
     FormatError::at_line(refusal.line, cause)
 }
 
-fn as_shapes(column: &ArrayRef) -> Option<ArrayRef> {
-    let is_geojson = column.as_string_opt::<i32>()?.iter().flatten().all(|text| text.starts_with('{'));
-    is_geojson
-        .then(|| Arc::new(StructArray::new(schema::shape_fields(), vec![column.clone()], column.nulls().cloned())) as _)
+/// An outline in XML that cannot be read comes as its markup.
+fn holds_shapes(column: &ArrayRef) -> bool {
+    column.as_string_opt::<i32>().is_some_and(|texts| {
+        texts.null_count() == texts.len() || texts.iter().flatten().any(|text| text.starts_with(['{', '<']))
+    })
+}
+
+/// A zone in metres would be saved, and would never contain anything.
+fn as_shapes(name: &str, column: &ArrayRef, lines: &[u64]) -> Result<ArrayRef, FormatError> {
+    // Some maps of the Pacific count longitude up to 360.
+    let in_degrees = |(x, y): (f64, f64)| (x.abs() <= 360.0 && y.abs() <= 90.001).then_some((x, y));
+    for (text, line) in column.as_string::<i32>().iter().zip(lines).filter_map(|(text, line)| Some((text?, *line))) {
+        let mut geometry = serde_json::from_str(text).unwrap_or_default();
+        let cause = if geojson::map_positions(&mut geometry, &Some).is_none() {
+            format!("`{name}` is a column of shapes, so each value must be GeoJSON, and {} is not", quoted(text))
+        } else if geojson::map_positions(&mut geometry, &in_degrees).is_none() {
+            format!("`{name}` is not in degrees of longitude and latitude, in that order; {REPROJECT}")
+        } else {
+            continue;
+        };
+        return Err(FormatError::at_line(line, cause));
+    }
+    Ok(Arc::new(StructArray::new(schema::shape_fields(), vec![column.clone()], column.nulls().cloned())))
 }

@@ -102,3 +102,10 @@ fn one_junk_coordinate_costs_only_its_own_position() {
         assert!(rows[0].contains("[-51.21,-30.01]") && rows[9].contains(r#""location":null"#), "{rows:?}");
     }
 }
+
+#[test]
+fn a_spreadsheets_day_number_is_joined_to_its_clock_and_an_id_loses_its_point() {
+    let rows = crate::support::inferred("id,date,time\n17.0,45365,10:02:03\n18.0,45366,9:30 PM\n");
+    assert_eq!([&rows[0]["occurred_at"], &rows[1]["occurred_at"]], ["2024-03-14T10:02:03Z", "2024-03-15T21:30:00Z"]);
+    assert_eq!(rows[0]["id"], 17);
+}

@@ -1,5 +1,6 @@
 //! The readers and writers, through their public interface.
 
+mod archives;
 mod avro;
 mod cells;
 mod constraints;
@@ -7,9 +8,12 @@ mod encodings;
 mod inference;
 mod json;
 mod limits;
+mod lists;
 mod output;
 mod runs;
+mod shapefiles;
 mod streams;
 mod support;
 mod tables;
 mod typed_files;
+mod xml;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use citypro_formats::{Chunk, Refusal, json_rows, read_bytes};
+use citypro_formats::{Chunk, Refusal, infer_contract, json_rows, read_bytes};
 use citypro_model::Contract;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -70,4 +70,41 @@ pub fn file(bytes: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
 
 pub fn seeded() -> Config {
     Config { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in files {
+        archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+/// The rows under an inferred contract, which must refuse none.
+#[track_caller]
+pub fn inferred(bytes: impl AsRef<[u8]>) -> serde_json::Value {
+    let contract = infer_contract(file(&bytes).path(), None).unwrap();
+    values(&Contract { time: None, ..contract }, bytes)
+}
+
+/// The rows, of which none may be refused.
+#[track_caller]
+pub fn values(contract: &Contract, bytes: impl AsRef<[u8]>) -> serde_json::Value {
+    let outcome = read(contract, bytes);
+    assert_eq!(outcome.refused, []);
+    outcome.rows.iter().map(|row| row.parse::<serde_json::Value>().unwrap()).collect()
+}
+
+/// A reference table's rows, or why it is refused.
+pub fn table(bytes: impl AsRef<[u8]>) -> Result<serde_json::Value, String> {
+    let rows = citypro_formats::read_table(file(bytes).path()).map_err(|error| error.to_string())?;
+    Ok(json_rows(&rows).unwrap().iter().map(|row| row.get().parse::<serde_json::Value>().unwrap()).collect())
+}
+
+/// To within about ten metres.
+#[track_caller]
+pub fn assert_near(position: &serde_json::Value, longitude: f64, latitude: f64) {
+    let is_near = |axis: usize, wanted: f64| position[axis].as_f64().is_some_and(|own| (own - wanted).abs() < 1e-4);
+    assert!(is_near(0, longitude) && is_near(1, latitude), "{position}");
 }

@@ -1,11 +1,11 @@
 //! Positions, from two columns or from one cell, in degrees or on a projected grid.
 
-use proj4rs::Proj;
 use serde_json::Value;
 
 use super::Fault;
 use super::conventions::Votes;
 use super::number::parse_float;
+use crate::crs::{Conversion, Crs};
 use crate::record::Spelling;
 
 const NOT_A_POINT: &str = "is not a position such as (33.89, 35.50), POINT (35.50 33.89) or a GeoJSON Point";
@@ -14,21 +14,14 @@ const NOT_A_POINT: &str = "is not a position such as (33.89, 35.50), POINT (35.5
 pub(crate) type Position = (f64, f64);
 
 pub(crate) struct PointReader {
-    /// The provider's grid and WGS 84.
-    conversion: Option<Box<(Proj, Proj)>>,
+    /// From the provider's grid to WGS 84.
+    conversion: Option<Conversion>,
 }
 
 impl PointReader {
     pub fn new(crs: Option<&str>) -> Result<Self, String> {
-        let Some(crs) = crs else { return Ok(Self { conversion: None }) };
-        let code = crs.trim().to_ascii_uppercase().strip_prefix("EPSG:").and_then(|code| code.trim().parse().ok());
-        if code == Some(4326) {
-            return Ok(Self { conversion: None });
-        }
-        let code = code.ok_or_else(|| format!("crs {crs:?} is not an EPSG code such as \"EPSG:27700\""))?;
-        let projection =
-            |code| Proj::from_epsg_code(code).map_err(|error| format!("crs {crs:?} cannot be used: {error}"));
-        Ok(Self { conversion: Some(Box::new((projection(code)?, projection(4326)?))) })
+        let grid = crs.map(Crs::from_setting).transpose()?.flatten();
+        Ok(Self { conversion: Conversion::between(grid, None)? })
     }
 
     pub fn coordinate(&self, text: &str, spelling: Spelling, decimal_comma: &mut Votes) -> Result<f64, Fault> {
@@ -47,7 +40,7 @@ impl PointReader {
         if x == 0.0 && y == 0.0 {
             return Ok(None);
         }
-        let Some((grid, degrees)) = self.conversion.as_deref() else {
+        let Some(conversion) = &self.conversion else {
             return match (x.abs() <= 180.0, y.abs() <= 90.0) {
                 (true, true) => Ok(Some((x, y))),
                 _ if x.abs() <= 90.0 && y.abs() <= 180.0 => {
@@ -56,14 +49,7 @@ impl PointReader {
                 _ => Err("is not in degrees; if it is on a projected grid, name that with `crs`".into()),
             };
         };
-        let mut point = if grid.is_latlong() { (x.to_radians(), y.to_radians(), 0.0) } else { (x, y, 0.0) };
-        let converted = proj4rs::transform::transform(grid, degrees, &mut point).is_ok();
-        let (lon, lat) = (point.0.to_degrees(), point.1.to_degrees());
-        if converted && lon.abs() <= 180.0 && lat.abs() <= 90.0 {
-            Ok(Some((lon, lat)))
-        } else {
-            Err("is outside the grid that `crs` names".into())
-        }
+        conversion.apply((x, y)).map(Some).ok_or("is outside the grid that `crs` names".into())
     }
 }
 

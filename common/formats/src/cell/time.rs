@@ -181,6 +181,12 @@ fn from_epoch_nanos(text: &str) -> Option<Reading<'static>> {
 
 fn from_spreadsheet_days(text: &str) -> Option<Reading<'static>> {
     const DAYS_BEFORE_1970: f64 = 25_569.0;
+    if let Some((days, clock)) = text.split_once(' ') {
+        let spelled = format!("{} {clock}", from_spreadsheet_days(days)?.local.date());
+        let reading = recognise(&spelled, Some(Calendar::Gregorian), &mut Votes::default()).ok()?;
+        return matches!(reading.zone, Zone::Unstated)
+            .then_some(Reading { local: reading.local, zone: Zone::Unstated });
+    }
     let days = text.replace(',', ".").parse::<f64>().ok().filter(|days| (61.0..3e6).contains(days))?;
     let seconds = ((days - DAYS_BEFORE_1970) * 86_400.0).round() as i64;
     Some(Reading { local: chrono::DateTime::from_timestamp(seconds, 0)?.naive_utc(), zone: Zone::Unstated })

@@ -14,9 +14,10 @@ use self::profile::{Profile, as_quantity, is_time};
 use self::roles::{add_position, choose_time};
 use crate::cell::conventions::Votes;
 use crate::error::FormatError;
-use crate::limits::{MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
+use crate::limits::{MAX_HEADER_ROW, MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
 use crate::record::{Record, Row, Spelling};
-use crate::source::{Layout, Origin, Wanted, encoding};
+use crate::source::column_names::is_like_rows;
+use crate::source::{Layout, Origin, Wanted, encoding, same_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -41,7 +42,7 @@ pub fn infer_contract_as(path: &Path, timezone: Option<Tz>, stated: Option<&str>
             Some(label) => Some(label.to_owned()),
             None => origin.guess_encoding()?.map(|guess| guess.name().to_lowercase()),
         };
-        let contract = infer(&origin, Purpose::Feed, encoding::for_label(label.as_deref())?)?;
+        let contract = infer(&origin, Purpose::Feed, encoding::for_label(label.as_deref())?, &[])?;
         Ok(Contract { encoding: label, ..contract })
     });
     let mut contract = inferred.map_err(|error| error.in_input(&path.display().to_string()))?;
@@ -53,13 +54,20 @@ pub fn infer_contract_as(path: &Path, timezone: Option<Tz>, stated: Option<&str>
     Ok(contract)
 }
 
-pub(crate) fn infer(origin: &Origin, purpose: Purpose, encoding: &'static Encoding) -> Result<Contract, FormatError> {
+/// Any of the `known_names` shows that a table's first line is its header.
+pub(crate) fn infer(
+    origin: &Origin,
+    purpose: Purpose,
+    encoding: Option<&'static Encoding>,
+    known_names: &[&str],
+) -> Result<Contract, FormatError> {
     let (row_limit, sample_rows) = match purpose {
         Purpose::Feed => (MAX_ROW_BYTES, SAMPLE_ROWS),
         Purpose::Table => (MAX_TABLE_ROW_BYTES, usize::MAX),
     };
-    let mut wanted = Wanted { columns: Vec::new(), required: Vec::new(), has_header: true, encoding, row_limit };
-    let mut profiles = find_columns(origin, &mut wanted, sample_rows, purpose)?;
+    let mut wanted =
+        Wanted { columns: Vec::new(), required: Vec::new(), has_header: true, encoding, crs: None, row_limit };
+    let mut profiles = find_columns(origin, &mut wanted, sample_rows, purpose, known_names)?;
     wanted.columns = profiles.iter().map(|profile| profile.column.clone()).collect();
     wanted.required = vec![false; profiles.len()];
 
@@ -79,8 +87,8 @@ pub(crate) fn infer(origin: &Origin, purpose: Purpose, encoding: &'static Encodi
 
     let mut contract =
         Contract::new("", profiles.iter().map(|profile| profile.field(decimal_comma.verdict())).collect());
+    contract.header = (!wanted.has_header).then_some(false);
     if purpose == Purpose::Feed {
-        contract.header = (!wanted.has_header).then_some(false);
         contract.time = choose_time(&profiles, &mut contract.fields);
         let key = profiles.iter().filter(|profile| profile.is_key()).min_by_key(|profile| profile.name.len());
         contract.key.extend(key.map(|profile| profile.name.clone()));
@@ -94,18 +102,38 @@ fn find_columns(
     wanted: &mut Wanted,
     sample_rows: usize,
     purpose: Purpose,
+    known_names: &[&str],
 ) -> Result<Vec<Profile>, FormatError> {
     let (mut source, mut record) = (origin.open(wanted)?, Record::default());
-    source.next(&mut record)?;
+    let has_rows = source.next(&mut record)?;
     let first_damage = record.damage.clone().map(|damage| FormatError::at_line(record.line, damage));
     let is_table = matches!(source.layout(), Layout::Table(_));
-    // Any object may bring a key that none before it had.
-    (1..sample_rows).take_while(|_| !is_table && source.next(&mut record).unwrap_or(false)).for_each(drop);
-    let names = source.layout().names();
+    let mut names = source.layout().names().to_vec();
+    let mut first_rows = Vec::from_iter(has_rows.then(|| record.clone()));
+    // Any object may bring a key that none before it had, and any table of an archive a column.
+    let mut names_taken = names.len();
+    for _ in 1..sample_rows {
+        if !source.next(&mut record).unwrap_or(false) {
+            break;
+        }
+        names_taken = if record.opens_table { 0 } else { names_taken };
+        for name in source.layout().names().iter().skip(names_taken) {
+            if !names.iter().any(|known| known == name || (is_table && same_name(known, name))) {
+                names.push(name.clone());
+            }
+        }
+        names_taken = source.layout().names().len();
+        if is_table && first_rows.len() < MAX_HEADER_ROW {
+            first_rows.push(record.clone());
+        } else if is_table && source.place_of_row().is_none() {
+            break;
+        }
+    }
     if names.is_empty() {
         return Err(first_damage.unwrap_or_else(|| FormatError::new("there are no rows or columns in it")));
     }
-    wanted.has_header = !(is_table && purpose == Purpose::Feed && looks_like_data(names));
+    let is_known = names.iter().any(|name| known_names.contains(&identifier(name).as_str()));
+    wanted.has_header = !is_table || is_known || !(looks_like_data(&names) || is_like_rows(&names, &first_rows));
 
     let mut profiles: Vec<Profile> = Vec::new();
     for (index, name) in names.iter().enumerate() {

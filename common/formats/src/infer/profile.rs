@@ -31,6 +31,7 @@ pub(super) struct Profile {
     /// Cells with a value. Each of the counts below is among these.
     filled: u64,
     ints: u64,
+    ints_with_point: u64,
     /// Cells that are whole if a comma, or a point, lies between thousands.
     grouped_by_comma: u64,
     grouped_by_point: u64,
@@ -58,6 +59,7 @@ impl Profile {
             rows: 0,
             filled: 0,
             ints: 0,
+            ints_with_point: 0,
             grouped_by_comma: 0,
             grouped_by_point: 0,
             numbers: Vec::new(),
@@ -94,6 +96,8 @@ impl Profile {
         if let Some(number) = as_quantity(text, spelling, decimal_comma) {
             self.numbers.push(number);
             self.ints += u64::from(text.parse::<i64>().is_ok());
+            self.ints_with_point +=
+                u64::from(text.strip_suffix(".0").is_some_and(|whole| whole.parse::<i64>().is_ok()));
             self.grouped_by_comma += u64::from(spelling == Spelling::Written && is_grouped(text, ','));
             self.grouped_by_point += u64::from(spelling == Spelling::Written && is_grouped(text, '.'));
         } else if text.len() > 1 && parse_bool(text).is_ok() {
@@ -139,13 +143,15 @@ impl Profile {
             _ if nearly_all(self.points) => FieldType::Point,
             _ if self.is_named(LABEL_WORDS) && self.reaches(1000.0) && self.ints == self.filled => FieldType::Text,
             all if self.ints + grouped == all => FieldType::Int,
+            // A program that keeps whole numbers as floats writes id 17 as `17.0`.
+            all if self.ints + self.ints_with_point == all && self.is_named("id uniqueid") => FieldType::Int,
             all if self.numbers.len() as u64 == all && !self.is_named("id uniqueid") => FieldType::Float,
             all if self.bools == all => FieldType::Bool,
             _ => FieldType::Text,
         };
         let mut field = Field::new(&self.name, kind);
         if kind == FieldType::Timestamp {
-            field.format = self.count_format().or(self.date_order()).map(str::to_owned);
+            field.format = self.time_format().map(str::to_owned);
             field.calendar = self.calendar();
         }
         if matches!(kind, FieldType::Int | FieldType::Float) && self.grouped_by_comma + self.grouped_by_point > 0 {
@@ -170,7 +176,11 @@ impl Profile {
         }
     }
 
-    pub fn date_order(&self) -> Option<&'static str> {
+    pub fn time_format(&self) -> Option<&'static str> {
+        self.count_format().or(self.date_order())
+    }
+
+    fn date_order(&self) -> Option<&'static str> {
         { self.day_first }.verdict().map(|day_first| if day_first { "day_first" } else { "month_first" })
     }
 
@@ -198,7 +208,11 @@ impl Profile {
     }
 
     pub fn has_time_of_day(&self) -> bool {
-        self.times_with_clock > 0 || self.count_format().is_some()
+        self.times_with_clock > 0 || self.count_format().is_some_and(|format| format != "excel" || !self.is_all_whole())
+    }
+
+    fn is_all_whole(&self) -> bool {
+        self.numbers.iter().all(|number| number.fract() == 0.0)
     }
 
     pub fn is_clock(&self) -> bool {

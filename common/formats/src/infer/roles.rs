@@ -31,7 +31,7 @@ pub(super) fn choose_time(profiles: &[Profile], fields: &mut Vec<Field>) -> Opti
         Some(&date) => {
             let numeric_clock = filled().find(|profile| profile.is_named(CLOCK_WORDS) && profile.is_numeric_clock());
             match (filled().find(|profile| profile.is_clock()), numeric_clock.zip(date.date_pattern())) {
-                (Some(clock), _) => (vec![date, clock], date.date_order().map(str::to_owned)),
+                (Some(clock), _) => (vec![date, clock], date.time_format().map(str::to_owned)),
                 (None, Some((clock, pattern))) => (vec![date, clock], Some(format!("{pattern} %H%M"))),
                 (None, None) => return Some(date.name.clone()),
             }

@@ -12,9 +12,9 @@ use crate::error::FormatError;
 /// Stands for bytes that do not decode. No UTF-8 has it, so its row is refused, where U+FFFD would pass as text.
 const MALFORMED: u8 = 0xff;
 
-pub(crate) fn for_label(label: Option<&str>) -> Result<&'static Encoding, FormatError> {
-    let Some(label) = label else { return Ok(UTF_8) };
-    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+pub(crate) fn for_label(label: Option<&str>) -> Result<Option<&'static Encoding>, FormatError> {
+    let Some(label) = label else { return Ok(None) };
+    Encoding::for_label_no_replacement(label.as_bytes()).map(Some).ok_or_else(|| {
         FormatError::new(format!(
             "`encoding` is {label:?}, which is not a label such as \"utf-8\", \"windows-1252\" or \"utf-16le\""
         ))

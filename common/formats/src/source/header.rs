@@ -6,6 +6,7 @@ use citypro_model::contract::Column;
 use citypro_model::name;
 
 use super::Wanted;
+use super::column_names::list_header;
 use crate::error::{FormatError, quoted};
 use crate::record::{Record, Row};
 use crate::run::Run;
@@ -26,7 +27,9 @@ pub(super) fn find(rows: &[Record], wanted: &Wanted) -> (usize, Fit) {
     let (usual_width, rows_of_usual_width) = usual_width(rows);
     let names_in = |row: &Record| wanted.names().filter(|name| row.cells().any(|cell| same_name(cell, name))).count();
     let named = rows.iter().map(names_in).enumerate().rev().max_by_key(|&(_, names)| names);
-    let (header, wanted_names) = named.filter(|&(_, names)| names > 0).unwrap_or_else(|| (likeliest_header(rows), 0));
+    let (header, wanted_names) = named
+        .filter(|&(_, names)| names > 0)
+        .unwrap_or_else(|| (list_header(rows).unwrap_or_else(|| likeliest_header(rows)), 0));
     (header, Fit { wanted_names, rows_of_usual_width, usual_width })
 }
 
@@ -150,6 +153,10 @@ impl Header {
     pub fn check_width(&mut self, row: &mut Record) {
         if row.damage.is_some() {
             return;
+        }
+        // In a list of one column, `Smith, John` has no other cell to shift.
+        if self.names.len() == 1 && self.raw.is_some() && row.is_split_prose() {
+            row.join_cells();
         }
         let is_shifted = row.width() > self.names.len()
             && (row.filled_width() > self.named_width

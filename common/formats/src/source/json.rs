@@ -13,7 +13,9 @@ use super::Wanted;
 use super::header::{no_such_column, same_name};
 use super::json_run::KnownKeys;
 use super::lines::oversize_reason;
+use crate::crs::Conversion;
 use crate::error::FormatError;
+use crate::geojson::GEOMETRY;
 use crate::record::{Record, Spelling};
 
 /// Objects keyed by ids would otherwise offer columns without end.
@@ -36,6 +38,8 @@ pub(crate) struct Picker {
     rows_lacking: u64,
     offered_set: HashSet<String>,
     pub(super) known_keys: KnownKeys,
+    /// From the grid that the document names, for its features' geometries.
+    pub(super) conversion: Option<Conversion>,
 }
 
 impl Picker {
@@ -56,6 +60,7 @@ impl Picker {
             rows_lacking: 0,
             offered_set: HashSet::new(),
             known_keys: KnownKeys::default(),
+            conversion: None,
         })
     }
 
@@ -123,6 +128,15 @@ impl Picker {
             match value.get().as_bytes().first() {
                 Some(b'n') => {}
                 Some(b'"') => record.set(index, &serde_json::from_str::<Text>(value.get())?.0, Spelling::Written),
+                Some(b'{') if self.conversion.is_some() && same_name(path, GEOMETRY) => {
+                    let mut geometry = serde_json::from_str(value.get())?;
+                    match self.conversion.as_ref().and_then(|conversion| conversion.apply_to_geometry(&mut geometry)) {
+                        Some(()) => record.set(index, &geometry.to_string(), Spelling::Typed),
+                        None => {
+                            record.damage = Some("its geometry is not on the grid that the file's `crs` names".into())
+                        }
+                    }
+                }
                 _ => record.set(index, value.get(), Spelling::Typed),
             }
         }
@@ -160,6 +174,8 @@ fn is_object(value: &RawValue) -> bool {
 }
 
 /// The value at a dotted path. A key may itself hold dots, and an array's keys are 0, 1, 2...
+///
+/// XML has no list of one, so any other value is its own element 0.
 fn find<'a>(members: &[Member<'a>], path: &str) -> Option<&'a RawValue> {
     let named = |name: &str| {
         let exact = members.iter().find(|(key, _)| key == name);
@@ -168,13 +184,16 @@ fn find<'a>(members: &[Member<'a>], path: &str) -> Option<&'a RawValue> {
     named(path).or_else(|| {
         path.match_indices('.').find_map(|(dot, _)| {
             let parent = named(&path[..dot])?;
-            let inner = if is_object(parent) {
-                serde_json::from_str::<Members>(parent.get()).ok()?.0
-            } else {
-                let elements: Vec<&RawValue> = serde_json::from_str(parent.get()).ok()?;
-                elements.into_iter().enumerate().map(|(index, value)| (index.to_string().into(), value)).collect()
-            };
-            find(&inner, &path[dot + 1..])
+            let rest = &path[dot + 1..];
+            if let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(parent.get()) {
+                let numbered = elements.into_iter().enumerate().map(|(index, value)| (index.to_string().into(), value));
+                return find(&Vec::from_iter(numbered), rest);
+            }
+            let inner = serde_json::from_str::<Members>(parent.get()).map_or(Vec::new(), |inner| inner.0);
+            find(&inner, rest).or_else(|| match rest.strip_prefix('0')? {
+                "" => Some(parent),
+                rest => find(&inner, rest.strip_prefix('.')?).or_else(|| named(&[&path[..dot], rest].concat())),
+            })
         })
     })
 }

@@ -7,6 +7,7 @@ use super::Wanted;
 use super::header::same_name;
 use super::json_arrays::DeclaredColumns;
 use super::lines::Pending;
+use crate::crs::{Conversion, Crs, epsg_code};
 use crate::error::FormatError;
 use crate::record::Record;
 
@@ -54,6 +55,14 @@ pub(super) fn preamble_length(text: &[u8]) -> usize {
 /// Whether a document opens with an object that has yet to show its end or its rows. A portal's metadata can be long.
 pub(super) fn is_unsettled(text: &[u8], wanted: &Wanted) -> bool {
     text.starts_with(b"{") && end_of_value(text, 0).is_none() && row_list(text, wanted).is_none()
+}
+
+/// The conversion from the projected grid that a FeatureCollection names before its features, as GDAL writes it.
+pub(super) fn stated_grid(text: &[u8], wanted: &Wanted) -> Option<Conversion> {
+    let list = text.starts_with(b"{").then(|| row_list(text, wanted))?.filter(|list| list.wrappers == 1)?;
+    let opening: serde_json::Value = serde_json::from_slice(&[&text[..list.start], b"]}"].concat()).ok()?;
+    let grid = Crs::from_code(epsg_code(opening.pointer("/crs/properties/name")?.as_str()?)?).ok()?;
+    Conversion::between(Some(grid).filter(|grid| !grid.is_in_degrees()), None).ok()?
 }
 
 impl Framing {

@@ -1,6 +1,8 @@
 //! Every input format, brought to one form: a sequence of [`Record`]s.
 
+mod archive;
 mod avro;
+pub(crate) mod column_names;
 mod decoder;
 mod delimited;
 mod delimited_run;
@@ -12,23 +14,21 @@ mod json_arrays;
 mod json_framing;
 mod json_run;
 mod lines;
+mod origin;
 mod parquet;
+mod shapefile;
 mod text;
 mod workbook;
+mod xml;
 
-use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::panic::{self, AssertUnwindSafe};
-use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use citypro_model::contract::Column;
-use encoding_rs::{Encoding, UTF_8};
-use flate2::read::MultiGzDecoder;
+use encoding_rs::Encoding;
 
 pub use self::avro::AvroDatums;
-use self::decoder::Decoded;
 pub(crate) use self::decoder::{Decoder, StreamDecoder};
 pub use self::encoding::read_text;
 pub use self::header::SHIFTED;
@@ -36,12 +36,13 @@ pub(crate) use self::header::same_name;
 use self::header::{Header, no_such_column};
 use self::json::Picker;
 pub use self::lines::NOT_TEXT;
+pub(crate) use self::origin::Origin;
+pub use self::shapefile::{is_sidecar, sidecars_of};
+use crate::crs::Crs;
 use crate::error::FormatError;
 use crate::limits::MAX_UNPACKED_BODY_BYTES;
 use crate::record::Record;
 use crate::run::TakeRun;
-
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 /// What a reader is to take from its input.
 #[derive(Debug, Clone)]
@@ -50,7 +51,10 @@ pub(crate) struct Wanted {
     /// For each column, whether a table without it is of no use.
     pub required: Vec<bool>,
     pub has_header: bool,
-    pub encoding: &'static Encoding,
+    /// As the contract states it.
+    pub encoding: Option<&'static Encoding>,
+    /// The system in which the contract expects `geometry`, unless that is WGS 84.
+    pub crs: Option<Crs>,
     pub row_limit: usize,
 }
 
@@ -120,108 +124,10 @@ pub(crate) trait Source: Send {
     }
 
     fn layout(&self) -> Layout<'_>;
-}
 
-/// An input that can be read from its start again, as settling its date order needs.
-#[derive(Debug, Clone)]
-pub(crate) enum Origin {
-    /// Held open, so that every pass reads the same file even if its name is taken by another.
-    File(Arc<File>),
-    Memory(Bytes),
-}
-
-impl Origin {
-    pub fn file(path: &Path) -> Result<Self, FormatError> {
-        let file = File::open(path)?;
-        match file.metadata()?.file_type() {
-            kind if kind.is_file() => Ok(Self::File(Arc::new(file))),
-            kind if kind.is_dir() => Err(FormatError::new("this is a folder, not a file")),
-            // A pipe can be read only once.
-            _ => read_capped(file).map(Self::Memory),
-        }
-    }
-
-    pub fn body(bytes: &[u8]) -> Result<Self, FormatError> {
-        if bytes.starts_with(GZIP_MAGIC) {
-            let unpacked = read_capped(MultiGzDecoder::new(bytes))?;
-            if unpacked.starts_with(GZIP_MAGIC) {
-                return Err(FormatError::new("this is gzip inside gzip; compress it only once"));
-            }
-            return Ok(Self::Memory(unpacked));
-        }
-        Ok(Self::Memory(Bytes::copy_from_slice(bytes)))
-    }
-
-    fn reader(&self) -> Box<dyn Read + Send> {
-        match self {
-            Self::File(file) => Box::new(FileCursor { file: Arc::clone(file), offset: 0 }),
-            Self::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
-        }
-    }
-
-    /// Tells the format from the first bytes, since a file's name often lies.
-    fn format(&self) -> io::Result<Format> {
-        let mut magic = Vec::new();
-        self.reader().take(5).read_to_end(&mut magic)?;
-        Ok(match magic.get(..4).unwrap_or(&magic) {
-            _ if gtfs_realtime::is_opening(&magic) => Format::GtfsRealtime,
-            avro::MAGIC => Format::Avro,
-            b"PAR1" => Format::Parquet,
-            b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => Format::Workbook,
-            _ if magic.starts_with(GZIP_MAGIC) => Format::Text(Box::new(MultiGzDecoder::new(self.reader()))),
-            _ => Format::Text(self.reader()),
-        })
-    }
-
-    pub fn open(&self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
-        match self.format()? {
-            Format::GtfsRealtime => {
-                let lines = gtfs_realtime::to_json_lines(&read_capped(self.reader())?)?;
-                Self::Memory(lines.into()).open(&Wanted { encoding: UTF_8, ..wanted.clone() })
-            }
-            Format::Avro => Decoded::avro(self.reader(), wanted),
-            Format::Parquet => parquet::open(self, wanted),
-            Format::Workbook => {
-                let bytes = read_capped(self.reader())?;
-                contain_panic("workbook", || workbook::open(bytes, wanted))?
-            }
-            Format::Text(input) => Decoded::text(input, wanted),
-        }
-    }
-
-    /// Nothing for UTF-8, and for a format that is not text.
-    pub fn guess_encoding(&self) -> Result<Option<&'static Encoding>, FormatError> {
-        const SAMPLE_BYTES: u64 = 16 << 20;
-        let Format::Text(input) = self.format()? else { return Ok(None) };
-        let mut sample = Vec::new();
-        // A fault further on is for the reader to report, after the rows before it.
-        let _ = input.take(SAMPLE_BYTES).read_to_end(&mut sample);
-        Ok(encoding::guess(&sample))
-    }
-}
-
-enum Format {
-    GtfsRealtime,
-    Avro,
-    Parquet,
-    Workbook,
-    /// With its bytes, unpacked.
-    Text(Box<dyn Read + Send>),
-}
-
-/// One pass over a file, with a position of its own.
-struct FileCursor {
-    file: Arc<File>,
-    offset: u64,
-}
-
-impl Read for FileCursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut file = &*self.file;
-        io::Seek::seek(&mut file, io::SeekFrom::Start(self.offset))?;
-        let length = file.read(buffer)?;
-        self.offset += length as u64;
-        Ok(length)
+    /// Where the last row is, if its line does not say, as in an archive of several tables.
+    fn place_of_row(&self) -> Option<String> {
+        None
     }
 }
 

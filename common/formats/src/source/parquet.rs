@@ -23,7 +23,7 @@ struct Parquet {
 pub(super) fn open(origin: &Origin, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
     let batches = contain_panic("Parquet", || match origin {
         Origin::File(file) => batches(file.try_clone()?),
-        Origin::Memory(bytes) => batches(bytes.clone()),
+        other => batches(other.whole()?),
     })?;
     let (batches, picker) = (batches?, Picker::new(wanted)?);
     Ok(Box::new(Parquet { batches, rows: Vec::new().into_iter(), picker, row_number: 0 }))

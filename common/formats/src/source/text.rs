@@ -7,7 +7,7 @@ use super::delimited_run;
 use super::header::{self, Fit, Header};
 use super::json::Picker;
 use super::json_arrays::DeclaredColumns;
-use super::json_framing::{Frame, Framing, is_json, is_unsettled, preamble_length};
+use super::json_framing::{Frame, Framing, is_json, is_unsettled, preamble_length, stated_grid};
 use super::lines::Pending;
 use super::{Decoder, Layout, Wanted, encoding};
 use crate::error::FormatError;
@@ -17,6 +17,17 @@ use crate::run::{Outline, Run, TakeRun};
 
 /// How much of a document is looked at to tell its layout.
 const PREVIEW_BYTES: usize = 256 << 10;
+
+/// Files that people give by mistake, whose first bytes could pass for a header.
+const OTHER_FILES: [(&[u8], &str); 7] = [
+    (b"\x89PNG", "a picture"),
+    (b"\xff\xd8\xff", "a picture"),
+    (b"GIF87a", "a picture"),
+    (b"GIF89a", "a picture"),
+    (b"%PDF-", "a PDF document"),
+    (b"{\\rtf", "a word processor's document"),
+    (b"SQLite format 3", "a database or a GeoPackage"),
+];
 
 /// Whether the reader may wait for more text before it settles on a layout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +58,9 @@ pub(super) struct TextDecoder {
 impl TextDecoder {
     /// `opening` is only looked at, for a byte-order mark.
     pub fn new(wanted: Wanted, arrival: Arrival, opening: &[u8]) -> Self {
-        let encoding = Encoding::for_bom(opening).map_or(wanted.encoding, |(marked, _)| marked);
+        let encoding = Encoding::for_bom(opening).map_or(wanted.encoding.unwrap_or(UTF_8), |(marked, _)| marked);
+        // Decoding would hide the bytes by which these are known.
+        let encoding = if OTHER_FILES.iter().any(|(magic, _)| opening.starts_with(magic)) { UTF_8 } else { encoding };
         let transcoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
         let pending = Pending::new(wanted.row_limit, encoding);
         Self { transcoder, pending, wanted, arrival, syntax: Syntax::Unknown, outline: Outline::default() }
@@ -76,13 +89,19 @@ impl TextDecoder {
             }
             pending.advance(preamble);
             let is_stream_of_lines = self.arrival == Arrival::Stream && !pending.unread().starts_with(b"[");
+            let mut picker = Picker::new(&self.wanted)?;
+            if self.arrival == Arrival::Document && self.wanted.crs.is_none() {
+                picker.conversion = stated_grid(pending.unread(), &self.wanted);
+            }
             let (framing, columns) =
                 if is_stream_of_lines { (Framing::Lines, None) } else { Framing::detect(pending, &self.wanted) };
-            self.syntax = Syntax::Json(framing, Picker::new(&self.wanted)?, columns);
+            self.syntax = Syntax::Json(framing, picker, columns);
             return Ok(());
         }
         if pending.unread().starts_with(b"<?xml") || pending.unread().starts_with(b"<!") {
-            return Err(FormatError::new("this is XML or a web page, not a table; export it as CSV or JSON"));
+            return Err(FormatError::new(
+                "this is XML or a web page, which cannot be read line by line; send XML as a file or a request's body",
+            ));
         }
         self.detect_table()
     }
@@ -144,14 +163,17 @@ impl TextDecoder {
 
 fn check_is_text(opening: &[u8]) -> Result<(), FormatError> {
     let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25 | 28..=31);
+    if let Some((_, kind)) = OTHER_FILES.iter().find(|(magic, _)| opening.starts_with(magic)) {
+        return Err(FormatError::new(format!("this is {kind}, not a table; give the data as CSV, Excel or GeoJSON")));
+    }
     Err(FormatError::new(match opening {
         [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
             "every other byte of this is zero, as in UTF-16; save it as UTF-8, or state its `encoding` as \"utf-16le\" \
              or \"utf-16be\""
         }
         _ if opening.iter().take(4096).filter(is_control).count() * 20 > opening.len().clamp(100, 4096) => {
-            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, Avro, Parquet \
-             and GTFS-Realtime"
+            "this is a binary file of no known format; the known ones are CSV, Excel, JSON, GeoJSON, XML, KML, \
+             Shapefile, Avro, Parquet and GTFS-Realtime"
         }
         _ => return Ok(()),
     }))

@@ -24,7 +24,7 @@ pub(super) fn open(bytes: Bytes, wanted: &Wanted) -> Result<Box<dyn Source>, For
         return Err(FormatError::new(too_large()));
     }
     let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| {
-        FormatError::new("this is a ZIP archive, or a workbook that is damaged or locked; unpack it or save it again")
+        FormatError::new("this is a workbook or a ZIP archive that is damaged, cut short or locked, or another kind of document; save it again")
     })?;
     let mut best: Option<(_, Sheet, Record)> = None;
     for name in workbook.sheet_names() {
