@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{concat, take_record_batch};
-use arrow::datatypes::{DataType, SchemaRef};
+use anyhow::Context;
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampMicrosecondArray, UInt32Array, new_null_array,
+};
+use arrow::compute::{concat, nullif, take_record_batch};
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_model::contract::{Field, OnError};
 use citypro_sql::memory::{self, Account};
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::physical_plan::PhysicalExpr;
@@ -20,15 +25,22 @@ const MAX_SQL_BYTES: usize = 16 << 10;
 /// What a contract's SQL may take for one delivery, beyond twice the size of its rows. Rows that do not fit fail.
 const MEMORY_BYTES: usize = 128 << 20;
 
+/// The years 1 to 9999, in microseconds. No reader gives an event time beyond them.
+const EVENT_TIMES: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
+
 struct Expression {
     physical: Arc<dyn PhysicalExpr>,
     /// For each row.
     constant_bytes: usize,
 }
 
+/// A field, unless it is the filter that failed, and the reason.
+type Fault = (Option<String>, String);
+
 /// Turns the rows that a reader gives into those of the whole contract.
 pub struct Shaper {
     schema: SchemaRef,
+    time: Option<String>,
     /// Each sees the provided fields, and the computed ones before it.
     computed: Vec<(Field, Expression)>,
     filter: Option<Expression>,
@@ -61,13 +73,18 @@ impl Shaper {
         let mut computed = Vec::new();
         for field in &contract.fields {
             let Some(sql) = &field.sql else { continue };
-            let expression = compile(sql, &known, &field.data_type());
-            computed.push((field.clone(), expression.map_err(|cause| format!("field `{}`: {cause}", field.name))?));
+            let zone = contract.timezone.filter(|_| contract.time.as_ref() == Some(&field.name));
+            let expression = compile(sql, &known, &field.data_type(), zone);
+            computed.push((
+                Field { required: contract.is_required(field), ..field.clone() },
+                expression.map_err(|cause| format!("field `{}`: {cause}", field.name))?,
+            ));
             known.fields.push(field.clone());
         }
-        let filter = contract.filter.as_ref().map(|sql| compile(sql, &known, &DataType::Boolean));
+        let filter = contract.filter.as_ref().map(|sql| compile(sql, &known, &DataType::Boolean, None));
         Ok(Self {
             schema: contract.schema(),
+            time: contract.time.clone(),
             masks,
             computed,
             filter: filter.transpose().map_err(|cause| format!("`filter`: {cause}"))?,
@@ -85,23 +102,8 @@ impl Shaper {
                 filtered: 0,
             });
         }
-        let (mut rows, account) = (provided.clone(), Account::new());
-        account.allow(MEMORY_BYTES + 2 * provided.get_array_memory_size());
-        let mut faults: Vec<Option<(Option<String>, String)>> = vec![None; count];
-        for (field, expression) in &self.computed {
-            let (column, failures) = account.charge(|| evaluate(expression, &rows, &field.data_type()))?;
-            let failures = failures.into_iter().filter(|_| field.on_error == OnError::Refuse);
-            let empty = (0..count).filter(|&row| field.required && column.is_null(row));
-            for (row, reason) in failures.chain(empty.map(|row| (row, "its SQL gave null, and it is required".into())))
-            {
-                faults[row].get_or_insert((Some(field.name.clone()), reason));
-            }
-            let names = rows.schema_ref().fields().iter().map(|field| field.name()).chain([&field.name]);
-            let columns = rows.columns().iter().cloned().chain([column]);
-            rows = RecordBatch::try_from_iter_with_nullable(
-                names.zip(columns).map(|(name, column)| (name, column, true)),
-            )?;
-        }
+        let account = account_for(provided);
+        let (rows, mut faults) = self.compute(provided, &self.computed, &account)?;
         let mut passes = vec![true; count];
         if let Some(filter) = &self.filter {
             let (verdicts, failures) = account.charge(|| evaluate(filter, &rows, &DataType::Boolean))?;
@@ -124,6 +126,46 @@ impl Shaper {
         Ok(Shaped { rows: self.mask(rows)?, kept, refused, filtered })
     }
 
+    /// Each row's event time before any coarsening. A computed one is null in a row that [`Self::apply`] will refuse.
+    pub fn event_times(&self, provided: &RecordBatch) -> anyhow::Result<TimestampMicrosecondArray> {
+        let time = self.time.as_deref().unwrap_or_default();
+        let rows = match self.computed.iter().position(|(field, _)| field.name == time) {
+            Some(last) => &self.compute(provided, &self.computed[..=last], &account_for(provided))?.0,
+            None => provided,
+        };
+        let times = rows.column_by_name(time).and_then(|times| times.as_primitive_opt());
+        times.cloned().context("the rows have no event time")
+    }
+
+    /// Adds a column for each of `fields`, and gives each row's first fault.
+    fn compute(
+        &self,
+        provided: &RecordBatch,
+        fields: &[(Field, Expression)],
+        account: &Arc<Account>,
+    ) -> anyhow::Result<(RecordBatch, Vec<Option<Fault>>)> {
+        let (mut rows, count) = (provided.clone(), provided.num_rows());
+        let mut faults = vec![None; count];
+        for (field, expression) in fields {
+            let (mut column, mut failures) = account.charge(|| evaluate(expression, &rows, &field.data_type()))?;
+            if self.time.as_ref() == Some(&field.name) {
+                column = within_calendar(&column, &mut failures)?;
+            }
+            let failures = failures.into_iter().filter(|_| field.on_error == OnError::Refuse);
+            let empty = (0..count).filter(|&row| field.required && column.is_null(row));
+            for (row, reason) in failures.chain(empty.map(|row| (row, "its SQL gave null, and it is required".into())))
+            {
+                faults[row].get_or_insert((Some(field.name.clone()), reason));
+            }
+            let names = rows.schema_ref().fields().iter().map(|field| field.name()).chain([&field.name]);
+            let columns = rows.columns().iter().cloned().chain([column]);
+            rows = RecordBatch::try_from_iter_with_nullable(
+                names.zip(columns).map(|(name, column)| (name, column, true)),
+            )?;
+        }
+        Ok((rows, faults))
+    }
+
     fn mask(&self, rows: RecordBatch) -> anyhow::Result<RecordBatch> {
         let (schema, mut columns, _) = rows.into_parts();
         for (index, mask) in &self.masks {
@@ -133,6 +175,21 @@ impl Shaper {
     }
 }
 
+fn account_for(rows: &RecordBatch) -> Arc<Account> {
+    let account = Account::new();
+    account.allow(MEMORY_BYTES + 2 * rows.get_array_memory_size());
+    account
+}
+
+/// Empties the times that no calendar shows, and adds their rows to the `failures`.
+fn within_calendar(times: &ArrayRef, failures: &mut Vec<(usize, String)>) -> anyhow::Result<ArrayRef> {
+    let micros: &TimestampMicrosecondArray = times.as_primitive_opt().context("the event time is no timestamp")?;
+    let is_beyond = BooleanArray::from_unary(micros, |time| !EVENT_TIMES.contains(&time));
+    let beyond = is_beyond.iter().enumerate().filter(|(_, is_beyond)| *is_beyond == Some(true));
+    failures.extend(beyond.map(|(row, _)| (row, "its SQL gave a time outside the years 1 to 9999".into())));
+    Ok(nullif(times, &is_beyond)?)
+}
+
 pub(crate) fn take_rows(rows: &RecordBatch, kept: &[usize]) -> Result<RecordBatch, arrow::error::ArrowError> {
     if kept.len() == rows.num_rows() {
         return Ok(rows.clone());
@@ -140,13 +197,17 @@ pub(crate) fn take_rows(rows: &RecordBatch, kept: &[usize]) -> Result<RecordBatc
     take_record_batch(rows, &UInt32Array::from_iter_values(kept.iter().map(|&row| row as u32)))
 }
 
-fn compile(sql: &str, known: &Contract, wanted: &DataType) -> Result<Expression, String> {
+/// `zone` is that of a time which the SQL reads from text with no offset.
+fn compile(sql: &str, known: &Contract, wanted: &DataType, zone: Option<Tz>) -> Result<Expression, String> {
     if sql.len() > MAX_SQL_BYTES {
         return Err(format!("its SQL is over the limit of {} KiB", MAX_SQL_BYTES >> 10));
     }
     let compile = || {
         let (state, schema) = (citypro_sql::session_state(), DFSchema::try_from(known.schema())?);
-        let expression = state.create_logical_expr(sql, &schema)?;
+        let mut expression = state.create_logical_expr(sql, &schema)?;
+        if let Some(zone) = zone {
+            expression = in_zone(expression, zone, state.config_options(), &schema)?;
+        }
         let varies = |part: &Expr| {
             Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
         };
@@ -158,6 +219,38 @@ fn compile(sql: &str, known: &Contract, wanted: &DataType) -> Result<Expression,
         Ok(Expression { physical: state.create_physical_expr(bounded, &schema)?, constant_bytes })
     };
     compile().map_err(|error| error.find_root().message().into_owned())
+}
+
+/// Has `to_timestamp` and its kin, and a result that is text or a date, take a time with no offset to be in `zone`.
+fn in_zone(expression: Expr, zone: Tz, options: &ConfigOptions, schema: &DFSchema) -> Result<Expr, DataFusionError> {
+    let mut options = options.clone();
+    options.set("datafusion.execution.time_zone", zone.name())?;
+    let local = DataType::Timestamp(TimeUnit::Microsecond, Some(zone.name().into()));
+    let expression = expression.transform(|part| {
+        Ok(Transformed::yes(match part {
+            Expr::ScalarFunction(mut call) if call.func.name().starts_with("to_timestamp") => {
+                call.func = call.func.inner().with_updated_config(&options).map_or(call.func, Arc::new);
+                Expr::ScalarFunction(call)
+            }
+            Expr::Cast(cast) if is_wall_clock(&cast.expr, schema) && is_timestamp(cast.field.data_type()) => {
+                cast.expr.cast_to(&local, schema)?
+            }
+            other => other,
+        }))
+    });
+    let expression = expression?.data;
+    if is_wall_clock(&expression, schema) { expression.cast_to(&local, schema) } else { Ok(expression) }
+}
+
+fn is_wall_clock(expression: &Expr, schema: &DFSchema) -> bool {
+    matches!(
+        expression.get_type(schema),
+        Ok(DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 | DataType::Date32)
+    )
+}
+
+fn is_timestamp(kind: &DataType) -> bool {
+    matches!(kind, DataType::Timestamp(..))
 }
 
 /// A column that is null where the expression failed, and the reason for each of those rows.

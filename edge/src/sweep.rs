@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt64Type};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -30,7 +30,7 @@ const SORT_MEMORY_BYTES: usize = 96 << 20;
 const BATCH_BYTES: usize = 2 << 20;
 const DELIVERY_ROWS: usize = 4096;
 const KEPT_REFUSAL_BYTES: usize = 8 << 20;
-const TAG_COLUMNS: usize = 6;
+const TAG_COLUMNS: usize = 7;
 
 pub struct Sweep {
     feed: Arc<Feed>,
@@ -55,7 +55,8 @@ impl Sweep {
         let number = |name| Field::new(name, DataType::UInt64, false);
         let (input, id) = (Field::new("_input", DataType::Utf8, false), Field::new("_id", DataType::Binary, true));
         let is_deleted = Field::new("_is_deleted", DataType::Boolean, false);
-        let tags: [_; TAG_COLUMNS] = [number("_order"), input, number("_line"), id, number("_load"), is_deleted];
+        let time = Field::new("_time", DataType::Int64, true);
+        let tags: [_; TAG_COLUMNS] = [time, number("_order"), input, number("_line"), id, number("_load"), is_deleted];
         let fields: Vec<_> = feed.contract().schema().fields().iter().cloned().chain(tags.map(Arc::new)).collect();
         let (schema, closing) = (Arc::new(Schema::new(fields)), Delivery::empty(feed.contract()));
         Self {
@@ -139,6 +140,7 @@ impl Sweep {
         let order = self.rows_added..self.rows_added + tags.len() as u64;
         self.rows_added = order.end;
         let columns: [ArrayRef; TAG_COLUMNS] = [
+            Arc::new(self.feed.event_times(rows)?.reinterpret_cast::<Int64Type>()),
             Arc::new(UInt64Array::from_iter_values(order)),
             Arc::new(StringArray::from_iter_values(tags.iter().map(|tag| &*tag.input))),
             Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.line))),
@@ -157,9 +159,8 @@ impl Sweep {
         let (unsorted, receiver) = mpsc::channel(1);
         let input = Arc::new(Unsorted { schema: self.schema.clone(), receiver: Mutex::new(Some(receiver)) });
         let table = Arc::new(StreamingTable::try_new(self.schema.clone(), vec![input])?);
-        let time = self.feed.contract().time.clone().unwrap_or_default();
         let rows = SessionContext::new_with_config_rt(config, runtime.build_arc()?).read_table(table)?;
-        let sorted = rows.sort_by(vec![ident(time), ident("_order")])?;
+        let sorted = rows.sort_by(vec![ident("_time"), ident("_order")])?;
         let sorting = tokio::spawn(async move {
             let mut batches = sorted.execute_stream().await?;
             Ok((batches.next().await.transpose()?, batches))
@@ -170,7 +171,7 @@ impl Sweep {
 
 fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery) -> anyhow::Result<Delivery> {
     let split = tagged.columns().split_last_chunk::<TAG_COLUMNS>();
-    let (columns, [_, inputs, lines, ids, loads, deleted]) = split.context("the sort dropped a column")?;
+    let (columns, [_, _, inputs, lines, ids, loads, deleted]) = split.context("the sort dropped a column")?;
     let (lines, loads) = (lines.as_primitive::<UInt64Type>(), loads.as_primitive::<UInt64Type>());
     let (mut kept, mut tags) = (Vec::new(), Vec::new());
     for (row, (input, id)) in inputs.as_string::<i32>().iter().flatten().zip(ids.as_binary::<i32>()).enumerate() {

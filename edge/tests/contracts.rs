@@ -139,3 +139,41 @@ async fn sql_that_would_take_too_much_memory_refuses_its_row() {
     assert!(answer["refusals"][0]["reason"].as_str().unwrap().contains("over 16 MiB"), "{answer}");
     site.city.gets_ids([2]).await;
 }
+
+/// The provider counts its years from 1911.
+pub const COMPUTED_TIME: &str = "timezone = 'Asia/Taipei'
+    fields = [{ name = 'id', type = 'int' }, { name = 'written', type = 'text' }, { name = 'at', type = 'timestamp', \
+    sql = 'CAST(CAST(substr(written, 1, 3) AS INT) + 1911 AS VARCHAR) || substr(written, 4)' }]";
+
+#[tokio::test]
+async fn a_computed_event_time_moves_the_watermark_and_a_row_without_one_is_refused() {
+    let site = Site::new(&format!("lateness = '5s'\n{COMPUTED_TIME}"), HTTP).started();
+    let (status, reply) = reply(site.request().body("id,written\n1,114-03-01 18:00:05\n2,soon\n3,\n")).await;
+    assert_eq!((status, &reply["accepted"], &reply["refused"]), (200, &json!(1), &json!(2)), "{reply}");
+    assert_eq!([&reply["refusals"][0]["field"], &reply["refusals"][1]["field"]], ["at", "at"]);
+    settles_at(["2025-03-01T10:00:05Z"], async || site.city.column("at")).await;
+    site.reaches_watermark("10:00:00").await;
+}
+
+#[test]
+fn a_computed_event_time_with_no_offset_is_in_the_contracts_zone() {
+    let time_by = |sql: &str| {
+        let fields = format!("{{ name = 'v', type = 'text' }}, {{ name = 'at', type = 'timestamp', sql = \"{sql}\" }}");
+        let contract = contract(&format!("timezone = 'Asia/Taipei'\nfields = [{fields}]"));
+        let chunks = citypro_formats::read_bytes("rows", b"v\n2025-03-01 18:00:00\n", &contract.provided(), None);
+        let times = Shaper::new(&contract, &Default::default()).unwrap().event_times(&chunks.unwrap()[0].rows);
+        times.unwrap().iter().next().unwrap()
+    };
+    for sql in [
+        "v",
+        "CAST(v AS TIMESTAMP)",
+        "to_timestamp(v)",
+        "to_timestamp(v, '%Y-%m-%d %H:%M:%S')",
+        "to_timestamp(v || '+09:00') + INTERVAL '1' HOUR",
+        "to_timestamp_seconds(1740823200)",
+        "from_unixtime(1740823200)",
+    ] {
+        assert_eq!(time_by(sql), Some(crate::harness::at("10:00:00")), "{sql}");
+    }
+    assert_eq!(time_by("to_timestamp_micros(-9000000000000000000)"), None);
+}

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use arrow::array::{AsArray, TimestampMicrosecondArray};
 use citypro_broker::Envelope;
 use citypro_broker::embedded::Log;
 use citypro_broker::envelope::{Change, Retraction};
@@ -60,7 +59,7 @@ struct Note {
 pub struct Intake {
     pub edge: String,
     pub contract: Contract,
-    pub shaper: Shaper,
+    pub shaper: Arc<Shaper>,
     pub log: Arc<Log>,
     pub folder: PathBuf,
     pub cache_bytes: u64,
@@ -87,7 +86,7 @@ pub struct Books {
 
 impl Intake {
     pub fn take(&mut self, delivery: &Delivery) -> Result<Receipt, NotSaved> {
-        let latest_time = arrow::compute::max(self.provided_times(delivery)?);
+        let latest_time = arrow::compute::max(&self.shaper.event_times(&delivery.rows)?);
         latest_time.inspect(|time| self.clock.witness(*time));
         let receipt = self.with_books(|intake, books| {
             let reading = intake.read_clock(&mut books.account);
@@ -154,11 +153,6 @@ impl Intake {
     fn note_row_count(&self, count: u64) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(self.folder.join(ROW_COUNT_FILE))?;
         file.write_all_at(format!("{count:020}").as_bytes(), 0)
-    }
-
-    fn provided_times<'a>(&self, delivery: &'a Delivery) -> anyhow::Result<&'a TimestampMicrosecondArray> {
-        let times = self.contract.time.as_ref().and_then(|time| delivery.rows.column_by_name(time));
-        times.and_then(|times| times.as_primitive_opt()).context("the rows have no event time")
     }
 
     /// The clock as it stamps this feed. What it stamped while it was ahead is brought back to the present.

@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
+use arrow::array::{RecordBatch, TimestampMicrosecondArray};
 use citypro_broker::blocking;
 use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
@@ -50,6 +51,7 @@ const ROOM_POLL: Duration = Duration::from_millis(250);
 pub struct Feed {
     settings: FeedSettings,
     provided: Contract,
+    shaper: Arc<Shaper>,
     folder: PathBuf,
     log: Arc<Log>,
     clock: Arc<Clock>,
@@ -104,10 +106,11 @@ impl Feed {
         // Only a crash leaves anything there.
         fs::remove_dir_all(folder.join("scratch")).ok();
         fs::create_dir_all(folder.join("scratch")).with_context(|| folder.display().to_string())?;
+        let shaper = Arc::new(Shaper::new(&settings.contract, &settings.keys).map_err(|cause| anyhow!(cause))?);
         let mut intake = Intake {
             edge: edge.to_owned(),
             contract: settings.contract.clone(),
-            shaper: Shaper::new(&settings.contract, &settings.keys).map_err(|cause| anyhow!(cause))?,
+            shaper: shaper.clone(),
             log: log.clone(),
             folder: folder.clone(),
             cache_bytes: settings.cache_bytes,
@@ -140,6 +143,7 @@ impl Feed {
             cipher,
             widest_row: AtomicUsize::new(0),
             provided,
+            shaper,
             settings: settings.clone(),
             folder,
             log,
@@ -175,6 +179,11 @@ impl Feed {
     /// The contract that a source reads its rows by.
     pub fn contract(&self) -> &Contract {
         &self.provided
+    }
+
+    /// Of rows that were read by [`Self::contract`], which lacks an event time that is computed.
+    pub fn event_times(&self, rows: &RecordBatch) -> anyhow::Result<TimestampMicrosecondArray> {
+        self.shaper.event_times(rows)
     }
 
     pub fn is_withheld(&self) -> bool {

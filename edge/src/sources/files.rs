@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use citypro_broker::blocking;
-use citypro_formats::FileReader;
+use citypro_formats::{FileReader, is_sidecar, sidecars_of};
 use citypro_model::source;
 use serde::{Deserialize, Serialize};
 
@@ -247,6 +247,9 @@ fn list(pattern: &str) -> anyhow::Result<BTreeMap<String, Version>> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_unfinished =
             name.starts_with(['.', '~']) || UNFINISHED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+        if is_sidecar(&path) {
+            continue;
+        }
         // A file may go between being listed and being looked at.
         let Some(path) = fs::canonicalize(&path).ok().filter(|path| !is_unfinished && path.is_file()) else { continue };
         let path = path.to_string_lossy().into_owned();
@@ -255,9 +258,14 @@ fn list(pattern: &str) -> anyhow::Result<BTreeMap<String, Version>> {
     Ok(listing)
 }
 
+/// A Shapefile changes when any of its files does.
 fn version_of(path: &str) -> io::Result<Version> {
-    let file = fs::metadata(path)?;
-    Ok(Version { bytes: file.len(), modified: file.modified()?.max(SystemTime::UNIX_EPOCH) })
+    let mut version = Version { bytes: 0, modified: SystemTime::UNIX_EPOCH };
+    for part in sidecars_of(Path::new(path)).into_iter().chain([path.into()]) {
+        let file = fs::metadata(part)?;
+        version = Version { bytes: version.bytes + file.len(), modified: version.modified.max(file.modified()?) };
+    }
+    Ok(version)
 }
 
 /// A time in the future counts by its distance too, or such a file would wait until then.
@@ -275,6 +283,14 @@ struct Start {
 /// The starts of each of `lengths`, and of `whole`, in one pass.
 fn starts_of(path: &str, mut lengths: BTreeSet<u64>, whole: u64) -> io::Result<BTreeMap<u64, Start>> {
     let (file, mut hasher, mut starts) = (File::open(path)?, blake3::Hasher::new(), BTreeMap::new());
+    let sidecars = sidecars_of(Path::new(path));
+    if !sidecars.is_empty() {
+        for sidecar in sidecars {
+            hasher.update_reader(File::open(sidecar)?)?;
+        }
+        let hash = hasher.update_reader(file)?.finalize().to_string();
+        return Ok([(whole, Start { hash, splits_a_line: false })].into());
+    }
     lengths.insert(whole);
     for &length in lengths.range(1..=whole) {
         let unread = length - hasher.count();

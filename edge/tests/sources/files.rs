@@ -192,3 +192,33 @@ async fn a_watched_folder_that_goes_away_is_a_failing_source_until_it_is_back() 
     fs::rename(site.path("gone"), site.path("drop")).unwrap();
     settles_at(None::<u64>, async || site.progress().source_failing_seconds).await;
 }
+
+#[tokio::test]
+async fn a_scan_is_sorted_by_an_event_time_that_is_computed() {
+    let site = Site::new(crate::contracts::COMPUTED_TIME, "source = { type = 'file', path = 'in' }");
+    fs::create_dir(site.path("in")).unwrap();
+    let xml = "<calls><call id='2' written='114-03-01 18:00:00'/><call id='3' written='never'/>\
+               <call id='1' written='099-03-01 18:00:00'/></calls>";
+    put(&site, "calls.xml", xml, Duration::from_secs(3600));
+    let site = site.started();
+    settles_at([1, 2], async || site.city.column("id")).await;
+    settles_at(1, async || site.progress().tally.refused).await;
+}
+
+#[tokio::test]
+async fn a_shapefile_is_one_input_and_is_read_again_when_only_its_attributes_change() {
+    let site = watching("");
+    let one_null_shape =
+        [&[0, 0, 0x27, 0x0a][..], &[0; 23], &[56], &[0; 72], &[0, 0, 0, 1, 0, 0, 0, 2], &[0; 4]].concat();
+    let column = |name: &str, width: u8| [format!("{name:\0<11}C").as_bytes(), &[0, 0, 0, 0, width], &[0; 15]].concat();
+    let header = [&[3, 0, 0, 0, 1, 0, 0, 0, 97, 0, 22, 0][..], &[0; 20], &column("id", 1), &column("at", 20)].concat();
+    let attributes = |id: u8| [&header, format!("\r {id}2025-03-01T10:00:00Z").as_bytes()].concat();
+    put(&site, "calls.dbf", attributes(1), Duration::from_secs(3600));
+    put(&site, "calls.cpg", "UTF-8", Duration::from_secs(3600));
+    put(&site, "calls.shp", one_null_shape, Duration::from_secs(3600));
+    let site = site.started();
+    site.city.gets_ids([1]).await;
+    put(&site, "calls.dbf", attributes(2), Duration::from_secs(1800));
+    site.city.gets_ids([1, 2]).await;
+    assert_eq!((site.progress().tally.received, site.progress().problems), (2, vec![]));
+}

@@ -220,9 +220,6 @@ impl Contract {
             Some(field) if field.kind != FieldType::Timestamp => {
                 Err(format!("`time` names `{}`, which needs type = \"timestamp\"", field.name))
             }
-            Some(field) if field.sql.is_some() => {
-                Err(format!("`time` names `{}`, which is computed; the event time must be read", field.name))
-            }
             _ => Ok(()),
         }
     }
