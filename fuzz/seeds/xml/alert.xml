@@ -1,0 +1,1 @@
+<alert xmlns="urn:oasis:names:tc:emergency:cap:1.2"><s>A1</s><info><parameter><valueName>a</valueName><value>1</value></parameter><area><polygon>1,1 1,2 2,2 1,1</polygon><circle>1,2 3</circle></area></info></alert>
