@@ -30,7 +30,7 @@ const SORT_MEMORY_BYTES: usize = 96 << 20;
 const BATCH_BYTES: usize = 2 << 20;
 const DELIVERY_ROWS: usize = 4096;
 const KEPT_REFUSAL_BYTES: usize = 8 << 20;
-const TAG_COLUMNS: usize = 8;
+const TAG_COLUMNS: usize = 9;
 
 pub struct Sweep {
     feed: Arc<Feed>,
@@ -56,9 +56,9 @@ impl Sweep {
         let number = |name| Field::new(name, DataType::UInt64, false);
         let (input, id) = (Field::new("_input", DataType::Utf8, false), Field::new("_id", DataType::Binary, true));
         let is_deleted = Field::new("_is_deleted", DataType::Boolean, false);
-        let committed_at = Field::new("_committed_at", DataType::Int64, true);
-        let tags: [_; TAG_COLUMNS] =
-            [number("_order"), input, number("_line"), id, number("_load"), is_deleted, committed_at, number("_place")];
+        let [time, committed_at] = ["_time", "_committed_at"].map(|name| Field::new(name, DataType::Int64, true));
+        let [order, line, load, place] = ["_order", "_line", "_load", "_place"].map(number);
+        let tags: [_; TAG_COLUMNS] = [time, order, input, line, id, load, is_deleted, committed_at, place];
         let fields: Vec<_> = feed.contract().schema().fields().iter().cloned().chain(tags.map(Arc::new)).collect();
         let (schema, closing) = (Arc::new(Schema::new(fields)), Delivery::empty(feed.contract()));
         Self {
@@ -148,6 +148,7 @@ impl Sweep {
         let order = self.rows_added..self.rows_added + tags.len() as u64;
         self.rows_added = order.end;
         let columns: [ArrayRef; TAG_COLUMNS] = [
+            Arc::new(self.feed.event_times(rows)?.reinterpret_cast::<Int64Type>()),
             Arc::new(UInt64Array::from_iter_values(order.clone())),
             Arc::new(StringArray::from_iter_values(tags.iter().map(|tag| &*tag.input))),
             Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.line))),
@@ -170,10 +171,9 @@ impl Sweep {
         let (unsorted, receiver) = mpsc::channel(1);
         let input = Arc::new(Unsorted { schema: self.schema.clone(), receiver: Mutex::new(Some(receiver)) });
         let table = Arc::new(StreamingTable::try_new(self.schema.clone(), vec![input])?);
-        let time = self.feed.contract().time.clone().unwrap_or_default();
         let rows = SessionContext::new_with_config_rt(config, runtime.build_arc()?).read_table(table)?;
         let by_commit = ["_committed_at", "_place"].into_iter().filter(|_| self.has_changes);
-        let sorted = rows.sort(by_commit.chain([&time, "_order"]).map(|key| ident(key).sort(true, true)).collect())?;
+        let sorted = rows.sort(by_commit.chain(["_time", "_order"]).map(|key| ident(key).sort(true, true)).collect())?;
         let sorting = tokio::spawn(async move {
             let mut batches = sorted.execute_stream().await?;
             Ok((batches.next().await.transpose()?, batches))
@@ -184,7 +184,8 @@ impl Sweep {
 
 fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery) -> anyhow::Result<Delivery> {
     let split = tagged.columns().split_last_chunk::<TAG_COLUMNS>();
-    let (columns, [_, inputs, lines, ids, loads, deleted, commits, _]) = split.context("the sort dropped a column")?;
+    let (columns, [_, _, inputs, lines, ids, loads, deleted, commits, _]) =
+        split.context("the sort dropped a column")?;
     let (lines, loads) = (lines.as_primitive::<UInt64Type>(), loads.as_primitive::<UInt64Type>());
     let commits = Vec::from_iter(commits.as_primitive::<Int64Type>());
     let (mut kept, mut tags) = (Vec::new(), Vec::new());
