@@ -14,7 +14,7 @@ x-citypro: &citypro
 x-backend: &backend
   CITYPRO_BROKER: kafka://kafka:9092
   CITYPRO_BROKER_SETTINGS: /city/kafka.properties
-  CITYPRO_DATABASE: postgres://citypro:${DATABASE_PASSWORD:?run ./prepare first}@postgres/citypro
+  CITYPRO_DATABASE: postgres://citypro:${DATABASE_PASSWORD:?run ./prepare first}@postgres/citypro?sslmode=disable
   CITYPRO_STORAGE: s3://citypro
   AWS_ENDPOINT: http://storage:8333
   AWS_ALLOW_HTTP: "true"

@@ -4,6 +4,8 @@
 
 mod audit;
 mod cluster;
+mod control;
+mod decoding;
 mod demo_rules;
 mod federation;
 mod kafka_access;

@@ -1,13 +1,12 @@
 //! Enrolment, TLS and pseudonyms, with real processes.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use citypro_broker::{EmbeddedBroker, Envelope, Topic, results, signing};
 use citypro_testing::{Api, eventually, setting, settles_at, unique_name, web_client};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::decoding::decoded;
 use crate::process::{PASSWORD, Server, citypro, outcome, start_edge};
 
 /// A city with one feed, whose name is given too, and a certificate for this machine.
@@ -223,45 +222,6 @@ async fn an_agency_converts_a_list_to_find_and_erase_a_subject_and_its_edge_logs
     assert_eq!(api.post("erasures", erasure(pseudonym)).await["rows"], 1);
 }
 
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
-}
-
-/// Every file of the core and the worker: Parquet files and the broker's messages decoded, and the others as they are.
-fn decoded(data: &Path) -> Vec<String> {
-    let files = [files_under(&data.join("core")), files_under(&data.join("cep"))].concat();
-    let has_extension = |path: &Path, wanted: &str| path.extension().is_some_and(|extension| extension == wanted);
-    let mut texts = Vec::from_iter(
-        files
-            .iter()
-            .filter(|path| !has_extension(path, "parquet") && !has_extension(path, "log"))
-            .map(|path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()),
-    );
-    let json_lines = |rows: &arrow::array::RecordBatch| {
-        String::from_iter(citypro_formats::json_rows(rows).unwrap().iter().map(|row| row.get()))
-    };
-    for path in files.iter().filter(|path| has_extension(path, "parquet")) {
-        let reader =
-            parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(fs::File::open(path).unwrap(), 8192)
-                .unwrap();
-        texts.extend(reader.map(|rows| json_lines(&rows.unwrap())));
-    }
-    let broker = EmbeddedBroker::open(&data.join("core/broker"), 1 << 20).unwrap();
-    for topic in citypro_demo::Feed::ALL.map(|feed| Topic::Feed(feed.name().into())).into_iter().chain([Topic::Alerts])
-    {
-        let mut reader = broker.log(&topic).unwrap().reader(0);
-        for message in std::iter::repeat_with(|| reader.read().unwrap()).take_while(|run| !run.is_empty()).flatten() {
-            let (_, message) = signing::open(&topic.to_string(), &message.payload).unwrap();
-            texts.push(match topic {
-                Topic::Alerts => json!(results::decode(&message).unwrap()).to_string(),
-                Topic::Feed(_) => json_lines(&Envelope::decode(&message).unwrap().rows),
-            });
-        }
-    }
-    texts
-}
-
 #[tokio::test]
 async fn after_a_demo_run_no_phone_number_is_in_the_cores_or_the_brokers_files() {
     let folder = tempfile::tempdir().unwrap();
@@ -286,7 +246,9 @@ async fn after_a_demo_run_no_phone_number_is_in_the_cores_or_the_brokers_files()
         let words = text.split(|character: char| !character.is_ascii_alphanumeric() && !".-_@".contains(character));
         Vec::from_iter(words.filter(|word| word.len() > 6).map(national).filter(|word| numbers.contains(word)))
     };
-    let texts = decoded(&folder.path().join("data"));
+    let texts = Vec::from_iter(
+        ["core", "cep"].iter().flat_map(|part| decoded(&folder.path().join("data").join(part))).map(|(_, text)| text),
+    );
     assert!(
         numbers_in(&sent).len() > 500 && texts.iter().map(|text| text.matches("phones~").count()).sum::<usize>() > 4000
     );

@@ -1,10 +1,12 @@
 //! The routes as a whole, and what every request and response goes through.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Query, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router, middleware};
@@ -19,6 +21,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::{Core, alerts, audit, identity, link, map, query, registry};
 
 const MAX_BODY_BYTES: usize = 2 << 20;
+const STORAGE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A file of the dashboard: its path, its content type and its bytes.
 pub type Asset = (&'static str, &'static str, &'static [u8]);
@@ -56,6 +59,7 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", scheme);
     router
+        .layer(middleware::from_fn_with_state(core.clone(), keep_restrictions))
         .layer(Extension(Arc::new(identity::AccessRules::stated_in(&description))))
         .route("/api/openapi.json", get(async move || Json(description)))
         .nest("/api/v1/link", link::routes())
@@ -63,6 +67,30 @@ pub fn router(core: Arc<Core>, assets: &'static [Asset]) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::map_response(move |response| std::future::ready(harden(response, policy.clone()))))
         .with_state(core)
+}
+
+/// An erasure or a revocation is safe from a restore by the time that it is answered.
+async fn keep_restrictions(State(core): State<Arc<Core>>, request: Request, next: Next) -> Response {
+    const RESTRICTING: [&str; 10] = [
+        "edges",
+        "erasures",
+        "feeds",
+        "groups",
+        "password",
+        "second-factor",
+        "sign-in-policy",
+        "tables",
+        "tokens",
+        "users",
+    ];
+    let subject = request.uri().path().split('/').nth(3).unwrap_or_default();
+    let may_restrict = !request.method().is_safe() && RESTRICTING.contains(&subject);
+    let response = next.run(request).await;
+    if may_restrict && !response.status().is_client_error() {
+        // The upkeep tries again, and says why it cannot.
+        tokio::time::timeout(STORAGE_PATIENCE, core.keep_restrictions()).await.ok();
+    }
+    response
 }
 
 /// A path that names no file is one of the dashboard's own pages.

@@ -25,6 +25,7 @@ mod query;
 mod registry;
 mod replay;
 mod repository;
+mod restrictions;
 mod retention;
 mod topic_outages;
 mod topic_retention;
@@ -52,6 +53,7 @@ pub use crate::http::{Asset, router};
 pub use crate::identity::OpenIdProvider;
 pub use crate::notifications::{Mailer, Outlets};
 pub use crate::repository::{DamagedFile, ListedFile, Verdict, Verifier, holds_a_repository, listed_event_files};
+pub use crate::restrictions::{RESTORED_BY, RESTRICTIONS_FILE, SealedRestrictions, note_backup_folder};
 pub use crate::topics::start_over_on_lost_topics;
 
 pub struct Core {
@@ -70,10 +72,11 @@ pub struct Core {
     outlets: OnceLock<Outlets>,
     peers: OnceLock<peers::Peers>,
     identity: identity::Identity,
-    looks: audit::RecentLooks,
+    recent_views: audit::RecentViews,
     queries: query::Limits,
     corrector: corrections::Corrector,
     failed_writes: repository::FailedWrites,
+    restrictions: tokio::sync::Mutex<restrictions::Kept>,
     /// These only spare a wait. Another core's changes are found by polling.
     alerts_changed: watch::Sender<()>,
     registry_changed: watch::Sender<()>,
@@ -102,10 +105,11 @@ impl Core {
             repository_id: store.settle("repository", &random_hex(4)?).await?,
             key,
             started_at: citypro_model::time::now(),
-            looks: audit::RecentLooks::default(),
+            recent_views: audit::RecentViews::default(),
             queries: query::Limits::default(),
             corrector: corrections::Corrector::default(),
             failed_writes: repository::FailedWrites::default(),
+            restrictions: tokio::sync::Mutex::default(),
             alerts_changed: watch::Sender::default(),
             registry_changed: watch::Sender::default(),
             store,
@@ -118,8 +122,11 @@ impl Core {
         topics::skip_read_offsets(&core.store, &*core.broker).await?;
         repository::check_files(&core).await?;
         registry::outline_migrated_versions(&core).await?;
+        core.follow_restrictions().await?;
         core.apply_city().await?;
         core.entitle_first_user().await?;
+        registry::table_owners::give_owners(&core).await?;
+        registry::approvals::check_migrated(&core).await?;
         Ok(Arc::new(core))
     }
 

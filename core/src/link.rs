@@ -11,7 +11,7 @@ use bytes::Bytes;
 use citypro_broker::gate::{self, Rejection};
 use citypro_broker::signing::{self, BadSignature};
 use citypro_broker::{Topic, answers, blocking};
-use citypro_model::link::{FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
+use citypro_model::link::{ErasureOrder, FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_model::trust::{LinkReply, LinkRequest};
@@ -24,6 +24,7 @@ use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
 use crate::peers::PASSED_ON;
 use crate::registry::edges::REVOKED;
+use crate::registry::feeds::adoption;
 use crate::registry::{Change, awaited, duplicates, feeds, tables};
 use crate::{Core, alerts, repository};
 
@@ -80,6 +81,12 @@ impl Core {
                 serde_json::to_vec(&self.enrol(&enrolment, &key).await?)?
             }
             "identity" => serde_json::to_vec(&self.edge_with_key(&key).await?)?,
+            "approved" => {
+                let edge = self.edge_with_key(&key).await?;
+                serde_json::to_vec(
+                    &adoption::awaited_at(&mut *self.store.pool().acquire().await?, &edge, false).await?,
+                )?
+            }
             "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
             "questions" => {
                 let others = self.other_cores().await?;
@@ -145,15 +152,16 @@ impl Core {
             ));
         }
         let (edge, pool) = (&heartbeat.edge, self.store.pool());
-        let sql = "SELECT feed, contract, is_withheld, reported_at FROM feed_edges WHERE edge = $1";
-        let mut known: Vec<(String, String, i64, Option<i64>)> = sqlx::query_as(sql).bind(edge).fetch_all(pool).await?;
+        let sql = "SELECT feed, contract, adopted, is_withheld, reported_at FROM feed_edges WHERE edge = $1";
+        let query = sqlx::query_as::<_, (String, String, Option<String>, i64, Option<i64>)>(sql).bind(edge);
+        let mut known = query.fetch_all(pool).await?;
         let (mut taken, mut refused_feeds) = (Vec::new(), BTreeMap::new());
         for report in &heartbeat.feeds {
             let contract = Contract::parse_feed(&report.contract)
                 .map_err(|cause| ApiError::invalid(format!("a contract: {cause}")))?;
             let earlier = known.extract_if(.., |(feed, ..)| *feed == contract.feed).next();
-            let is_unchanged = earlier.is_some_and(|(_, text, is_withheld, _)| {
-                text == report.contract && is_withheld == i64::from(report.is_withheld)
+            let is_unchanged = earlier.is_some_and(|(_, text, adopted, is_withheld, _)| {
+                text == contract.to_toml() && adopted == report.adopted && is_withheld == i64::from(report.is_withheld)
             });
             let offering = async {
                 self.check_keys(&report.keys).await?;
@@ -191,7 +199,20 @@ impl Core {
                 .insert(feed.clone(), repository::acknowledge(&mut connection, feed, edge, report.sent).await?);
         }
         let lost_results = alerts::lost_from(&mut connection, edge).await?;
+        let approved_contracts = adoption::awaited_at(&mut connection, edge, true).await?;
+        let mut erasures = Vec::new();
+        for (feed, _) in &taken {
+            let tombstones = self.tombstones(&mut connection, Some(feed)).await?;
+            let is_done =
+                |order: &ErasureOrder| heartbeat.erasures_done.get(feed).is_some_and(|done| done.contains(&order.id));
+            erasures.extend(
+                tombstones.iter().filter_map(|tombstone| tombstone.order_for(edge)).filter(|order| !is_done(order)),
+            );
+        }
         drop(connection);
+        if let Some(found) = heartbeat.erased_rows.as_ref().filter(|found| !found.rows.is_empty()) {
+            crate::erasure::take_edges_word(self, edge, found).await?;
+        }
 
         let mut transaction = self.store.write().await?;
         for (feed, FeedReport { progress, .. }) in taken {
@@ -219,6 +240,8 @@ impl Core {
             acknowledgements,
             lost_results,
             has_duplicate,
+            approved_contracts,
+            erasures,
         })
     }
 
@@ -252,8 +275,16 @@ impl Core {
 
     async fn offer_feed(&self, edge: &str, contract: &Contract, report: &FeedReport) -> ApiResult<()> {
         let agency = self.agency_of(edge).await?;
+        let adopted = report.adopted.as_deref().map(Contract::parse_feed).transpose().map_err(ApiError::invalid)?;
+        let adopted = adopted.as_ref().filter(|adopted| adopted.feed == contract.feed);
         let mut change = Change::begin(self, edge).await?;
-        feeds::offer(&mut change, &agency, edge, contract, report.is_withheld).await?;
+        feeds::offer(
+            &mut change,
+            &agency,
+            edge,
+            feeds::Offer { in_file: contract, adopted, is_withheld: report.is_withheld },
+        )
+        .await?;
         change.commit().await
     }
 

@@ -46,6 +46,7 @@ async fn enforce(core: &Core, topics: &mut TopicRetention) -> anyhow::Result<Dur
         stored = stored.and(alerts::scrubbing::expire(core, &feed.feed, received_before).await.map_err(Into::into));
     }
     stored = stored.and(erasure::finish_pending(core).await);
+    stored = stored.and(core.keep_restrictions().await);
     stored.and(topics.enforce(core, &feeds).await)?;
     Ok((in_the_broker(&feeds) / 20).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
 }

@@ -55,7 +55,7 @@ async fn every_look_is_logged_with_a_purpose_and_only_live_work_supplies_its_own
         json!(["view", "alerts", "watching the alert queue"]),
         json!(["view", "the live map of calls", "watching the live map"]),
         json!(["view", format!("the evidence of alert {id}"), "responding to an alert of noted"]),
-        json!(["resolve", format!("alert {id} as real"), null]),
+        json!(["resolve", format!("alert {id} as real"), "responding to an alert of noted"]),
         json!(["view", "the map of calls, from 2025-03-01 to its end", "case 7"]),
         json!(["view", format!("the evidence of alert {id}"), "case 7"]),
     ];
@@ -111,13 +111,13 @@ async fn no_data_is_given_while_the_log_cannot_be_written(postgres: Option<Strin
 }
 
 /// The last entry, or the fault.
-async fn verdict(core: &TestCore) -> Result<i64, String> {
+pub async fn verdict(core: &TestCore) -> Result<i64, String> {
     let key = SigningKey::load_or_generate(&core.folder.path().join("key")).unwrap().public();
     let kept = AuditCheckpoint::read(&core.folder.path().join("checkpoint")).unwrap();
     verify_audit(&core.store, &key, &kept).await.map(|sound| sound.last_entry).map_err(|fault| fault.to_string())
 }
 
-async fn sign(core: &TestCore) -> anyhow::Result<()> {
+pub async fn sign(core: &TestCore) -> anyhow::Result<()> {
     core.core.sign_audit(&core.folder.path().join("checkpoint")).await
 }
 
@@ -129,9 +129,13 @@ async fn an_edited_removed_reordered_or_cut_entry_is_found(postgres: Option<Stri
     execute(&core, "CREATE TABLE original AS SELECT * FROM audit").await;
     let swap = "UPDATE audit SET sequence = -sequence WHERE sequence IN (4, 5);
                 UPDATE audit SET sequence = 9 + sequence WHERE sequence < 0";
+    let of_a_look = ["feeds = '[\"other\"]'", "outcome = 'refused'", "row_count = 0", "redaction = 'ab', subject = ''"]
+        .map(|edit| {
+            (format!("UPDATE audit SET {edit} WHERE sequence = {last}"), format!("entry {last} has been edited"))
+        });
     let edits = ["at = at + 1", "actor = 'other'", "action = 'other'", "subject = 'other'", "purpose = ''"]
         .map(|edit| (format!("UPDATE audit SET {edit} WHERE sequence = 3"), "entry 3 has been edited".to_owned()));
-    for (tampering, fault) in edits.into_iter().chain([
+    for (tampering, fault) in edits.into_iter().chain(of_a_look).chain([
         ("DELETE FROM audit WHERE sequence = 1".into(), "entry 1 has been removed".into()),
         ("DELETE FROM audit WHERE sequence = 4".into(), "entry 4 has been removed".into()),
         (swap.into(), "entry 4 has been edited or moved".into()),

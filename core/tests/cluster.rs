@@ -21,8 +21,7 @@ const ACROSS: &str = "SELECT id FROM calls UNION ALL SELECT id FROM reports";
 impl TestCore {
     /// Adds the workers `one` and `two`, and the cluster rule `across`.
     pub async fn with_workers(&self) -> [Identity; 2] {
-        let author = self.user("author", &[Role::Analyst], &[], &["calls", "reports"]).await;
-        author.succeed("PUT", "rules/across", json!({ "sql": ACROSS })).await;
+        self.api.succeed("PUT", "rules/across", json!({ "sql": ACROSS })).await;
         let capacity = Resources { cpu: 2.0, memory: 1e9, network: 1e8 };
         let workers = ["one", "two"].map(|name| Identity {
             name: name.into(),

@@ -63,6 +63,7 @@ async fn serve(
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(core.clone().keep_notifying(outlets(&url)));
     let routes = citypro_core::router(core.clone(), &[("/index.html", "text/html", b"<p>page")]);
+    let routes = routes.into_make_service_with_connect_info::<std::net::SocketAddr>();
     tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
     (core.clone(), Api::sign_in(&url, "sesame").await, (stop, tokio::spawn(core.run())))
 }

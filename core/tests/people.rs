@@ -29,6 +29,10 @@ impl TestCore {
         for feed in feeds {
             self.api.succeed("PUT", &format!("feeds/{feed}/grants/{name}"), Value::Null).await;
         }
+        self.sign_in(name).await
+    }
+
+    pub async fn sign_in(&self, name: &str) -> Api {
         let tokens = self.api.post("login", json!({ "username": name, "password": USER_PASSWORD })).await;
         Api { token: tokens["token"].as_str().unwrap().into(), ..self.api.clone() }
     }

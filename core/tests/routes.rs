@@ -14,6 +14,7 @@ use self::Outsider::{Admitted, Blind, Refused};
 use crate::harness::{CALLS, TestCore, city, envelope};
 use crate::news::{Receiver, id, news, silence_of, webhook_route};
 use crate::people::USER_PASSWORD;
+use crate::second_factor::code;
 
 citypro_testing::on_both_databases!(every_route_states_its_rule_and_keeps_it);
 
@@ -21,6 +22,17 @@ const ANYONE: &str = "anyone";
 const SIGNED_IN: &str = "signed in";
 const DATA_ROLES: &str = "operator analyst";
 const AGENCY: &str = "agency_administrator";
+const GRANTORS: &str = "agency_administrator analyst";
+/// In the one stored row.
+const SECRET: &str = "fire-7731";
+
+/// The routes that give something of `calls`. No other may show a row or an alert.
+const LOOKS: &str = "GET /feeds/{name}/events, POST /query, POST /trials, GET /feeds/{name}/coverage, POST /reports/{name}, \
+    GET /alerts, GET /alerts/stream, GET /alerts/{id}, GET /results, POST /alerts/{id}/acknowledge, POST /alerts/{id}/assign, \
+    POST /alerts/{id}/accept, POST /alerts/{id}/comments, GET /alerts/{id}/history, GET /alerts/{id}/evidence, \
+    GET /alerts/{id}/nearby, GET /alerts/{id}/overridden, GET /alerts/{id}/cap, GET /alerts/{id}/reports, GET /alerts/geojson, \
+    GET /alerts/summary, GET /alerts/map, GET /handover, GET /outcomes, POST /incidents, DELETE /alerts/{id}/incident, \
+    POST /alerts/{id}/resolve, POST /alerts/{id}/reopen, GET /feeds/{name}/cells, GET /events";
 
 /// What a call gives to someone who has the right role, but only at another agency than `fire`.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,9 +66,19 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("GET /feeds", SIGNED_IN, Blind, "feeds", &none),
         case("POST /feeds", "agency_administrator analyst", Refused, "feeds", &json!({ "agency": "fire", "contract": CALLS })),
         case("GET /feeds/{name}/events", DATA_ROLES, Refused, "feeds/calls/events?purpose=test", &none),
-        case("GET /feeds/{name}/grants", AGENCY, Refused, "feeds/calls/grants", &none),
-        case("PUT /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
-        case("DELETE /feeds/{name}/grants/{username}", AGENCY, Refused, "feeds/calls/grants/new", &none),
+        case("GET /feeds/{name}/grants", GRANTORS, Refused, "feeds/calls/grants", &none),
+        case("PUT /feeds/{name}/grants/{username}", GRANTORS, Refused, "feeds/calls/grants/new", &none),
+        case("DELETE /feeds/{name}/grants/{username}", GRANTORS, Refused, "feeds/calls/grants/new", &none),
+        case("PUT /groups/{name}", "administrator", Admitted, "groups/night", &json!({})),
+        case("GET /groups", "administrator auditor agency_administrator analyst", Admitted, "groups", &none),
+        case("PUT /feeds/{name}/group-grants/{group}", GRANTORS, Refused, "feeds/calls/group-grants/night", &none),
+        case("GET /feeds/{name}/group-grants", GRANTORS, Refused, "feeds/calls/group-grants", &none),
+        case("DELETE /feeds/{name}/group-grants/{group}", GRANTORS, Refused, "feeds/calls/group-grants/night", &none),
+        case("DELETE /groups/{name}", "administrator", Admitted, "groups/night", &none),
+        case("PUT /feeds/{name}/policy", AGENCY, Refused, "feeds/calls/policy", &json!({ "rules_need_approval": true })),
+        case("GET /sign-in-policy", "administrator auditor", Admitted, "sign-in-policy", &none),
+        case("PUT /sign-in-policy", "administrator", Admitted, "sign-in-policy", &json!({ "require_second_factor": false })),
+        case("GET /audit/readings", "auditor", Admitted, "audit/readings", &none),
         case("POST /query", DATA_ROLES, Refused, "query", &json!({ "sql": "SELECT * FROM calls", "purpose": "test" })),
         case("POST /query/explain", DATA_ROLES, Refused, "query/explain", &json!({ "sql": "SELECT * FROM calls" })),
         case("POST /trials", "analyst", Refused, "trials", &json!({ "sql": "SELECT id FROM calls", "purpose": "test" })),
@@ -77,7 +99,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /requests/{id}/approve", AGENCY, Refused, "requests/first/approve", &none),
         case("POST /requests/{id}/decline", AGENCY, Refused, "requests/second/decline", &none),
         case("GET /alerts", DATA_ROLES, Blind, "alerts?purpose=test", &none),
-        case("GET /alerts/stream", DATA_ROLES, Admitted, "alerts/stream?purpose=test", &none),
+        case("GET /alerts/stream", DATA_ROLES, Admitted, "alerts/stream?purpose=test&after=0", &none),
         case("GET /alerts/{id}", DATA_ROLES, Refused, &alert, &none),
         case("GET /results", DATA_ROLES, Blind, "results?purpose=test", &none),
         case("POST /alerts/{id}/acknowledge", "operator", Refused, &format!("{alert}/acknowledge"), &none),
@@ -118,11 +140,15 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("DELETE /cluster/workers/{name}/drain", "administrator", Admitted, "cluster/workers/one/drain", &none),
         case("POST /cluster/moves", "administrator", Admitted, "cluster/moves", &json!({ "rule": "across", "to": "two" })),
         case("PUT /tables/{name}", "analyst", Refused, "tables/wanted", &json!("id\n2\n")),
+        case("GET /tables", "analyst administrator auditor", Admitted, "tables", &none),
+        case("PUT /tables/{name}/owner", "analyst administrator", Refused, "tables/wanted/owner", &json!({ "owner": "insider" })),
         case("PUT /rules/{name}", "analyst", Refused, "rules/fire_watch", &json!({ "sql": "SELECT id FROM calls" })),
         case("DELETE /rules/{name}", "analyst", Refused, "rules/fire_watch", &none),
         case("GET /approvals", AGENCY, Blind, "approvals", &none),
         case("POST /approvals/{id}/approve", AGENCY, Refused, "approvals/first/approve", &none),
         case("POST /approvals/{id}/decline", AGENCY, Refused, "approvals/second/decline", &none),
+        case("GET /approvals/mine", SIGNED_IN, Blind, "approvals/mine", &none),
+        case("DELETE /approvals/{id}", "analyst", Refused, "approvals/third", &none),
         case("POST /erasures", AGENCY, Refused, "erasures", &json!({ "feed": "calls", "field": "note", "value": "x", "purpose": "test" })),
         case("GET /edges", "agency_administrator administrator", Blind, "edges", &none),
         case("POST /damaged-files/discard", AGENCY, Refused, "damaged-files/discard", &json!({ "file": "calls/lost.v2.parquet", "purpose": "test" })),
@@ -132,6 +158,9 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("PUT /tokens/{name}", SIGNED_IN, Refused, "tokens/fire", &json!({ "roles": [], "feeds": ["calls"], "days": 1 })),
         case("GET /tokens", SIGNED_IN, Blind, "tokens", &none),
         case("DELETE /tokens/{name}", SIGNED_IN, Refused, "tokens/fire", &none),
+        case("POST /second-factor", SIGNED_IN, Admitted, "second-factor", &json!({ "password": USER_PASSWORD })),
+        case("PUT /second-factor", SIGNED_IN, Admitted, "second-factor", &none),
+        case("POST /second-factor/remove", SIGNED_IN, Admitted, "second-factor/remove", &none),
         case("PUT /password", SIGNED_IN, Admitted, "password", &json!({ "current": USER_PASSWORD, "new": USER_PASSWORD })),
         case("POST /logout", SIGNED_IN, Admitted, "logout", &none),
     ]
@@ -155,23 +184,61 @@ async fn stated_rules(api: &Api) -> BTreeMap<String, String> {
     rules
 }
 
-/// A text is sent as it is. A stream's body, which has no end, is left unread.
-async fn send(api: &Api, (route, _, _, call, body): &Case) -> (u16, String) {
+/// A text is sent as it is. A stream, which has no end, is read as far as its first alert if `has_alerts`.
+async fn send(api: &Api, (route, _, _, call, body): &Case, has_alerts: bool) -> (u16, String) {
     let request = api.request(route.split(' ').next().unwrap(), call);
-    let response = request.body(body.as_str().map_or(body.to_string(), str::to_owned)).send().await.unwrap();
-    let status = response.status().as_u16();
-    (status, if route.ends_with("/stream") && status == 200 { String::new() } else { response.text().await.unwrap() })
+    let mut response = request.body(body.as_str().map_or(body.to_string(), str::to_owned)).send().await.unwrap();
+    let (status, mut text) = (response.status().as_u16(), String::new());
+    if !route.ends_with("/stream") || status != 200 {
+        return (status, response.text().await.unwrap());
+    }
+    while has_alerts && !text.contains("raised_at") {
+        text += str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap();
+    }
+    (status, text)
+}
+
+/// As [`send`], with a code from the caller's authenticator where the route needs one.
+async fn send_as(api: &Api, case: &Case, has_alerts: bool) -> (u16, String) {
+    let mut case = case.clone();
+    if case.0 == "PUT /second-factor" || case.0 == "POST /second-factor/remove" {
+        let secret = api.post("second-factor", json!({ "password": USER_PASSWORD })).await["secret"].take();
+        let [first, next] = [0, 30].map(|ahead| json!({ "password": USER_PASSWORD, "code": code(&secret, ahead) }));
+        let (turn_on, remove) = (json!({ "code": first["code"] }), next);
+        if case.0 == "PUT /second-factor" {
+            case.4 = turn_on;
+            let answer = send(api, &case, false).await;
+            api.post("second-factor/remove", remove).await;
+            return answer;
+        }
+        api.succeed("PUT", "second-factor", turn_on).await;
+        case.4 = remove;
+    }
+    send(api, &case, has_alerts).await
 }
 
 impl TestCore {
     /// A stored row, an urgent alert with a place, and a silence, all of `fire`'s. Gives the silence's id.
     async fn with_something_of_every_kind(&self) -> String {
-        self.publish(envelope(0, Change::Insert, "1,2025-01-01T00:00:00Z,fire,\"33.5,35.5\"\n")).await;
+        self.publish(envelope(0, Change::Insert, &format!("1,2025-01-01T00:00:00Z,{SECRET},\"33.5,35.5\"\n"))).await;
         self.has_stored(1).await;
         let (_, rule) = (self.set_rule("fire_quiet", &[]).await, self.set_rule("fire_news", &[]).await);
         self.report(&[news(&rule, 1, "a", "critical")]).await;
         self.api.post("silences", silence_of("fire_quiet")).await["id"].as_str().unwrap().to_owned()
     }
+
+    /// How often each user has been given something of `calls`: by the log, and by the agency's list.
+    async fn looks_by(&self, user: &str) -> (usize, u64) {
+        let entries = self.api.items(&format!("audit?actor={user}&outcome=given&feed=calls&limit=1000")).await;
+        let readings = self.api.items("agencies/fire/readings").await.into_iter();
+        let given = readings.filter(|own| own["user"] == user && own["outcome"] == "given");
+        (entries.len(), given.map(|own| own["times"].as_u64().unwrap()).sum())
+    }
+}
+
+async fn rename(core: &TestCore, approval: &Value, id: &str) {
+    let sql = "UPDATE approvals SET id = $1, approval = REPLACE(approval, $2, $1) WHERE id = $2";
+    sqlx::query(sql).bind(id).bind(approval["id"].as_str()).execute(core.store.pool()).await.unwrap();
 }
 
 async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
@@ -202,11 +269,12 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
     conflict.bind(id(0)).execute(core.store.pool()).await.unwrap();
     core.with_workers().await;
     let insider = core.user("insider", &Role::ALL, &["fire"], &["calls", "reports"]).await;
+    core.api.succeed("PUT", "tables/wanted/owner", json!({ "owner": "insider" })).await;
+    insider.succeed("PUT", "feeds/public.wanted/grants/admin", Value::Null).await;
     let asking = core.user("asking", &[Role::Analyst], &[], &["calls"]).await;
     for name in ["first", "second"] {
         let waiting = asking.succeed("PUT", &format!("rules/{name}"), json!({ "sql": "SELECT id FROM calls" })).await;
-        let rename = sqlx::query("UPDATE approvals SET id = $1 WHERE id = $2").bind(name).bind(waiting["id"].as_str());
-        rename.execute(core.store.pool()).await.unwrap();
+        rename(&core, &waiting, name).await;
         let now = &waiting["requested_at"];
         let request = json!({ "id": name, "agency": "fire", "user": "asking", "purpose": "test", "question": "", "asked_at": now, "decided_at_edge": false, "verdict": null });
         let kept = json!({ "request": request, "occasion": { "query": "", "now": now } }).to_string();
@@ -215,6 +283,16 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
             .bind(kept);
         insert.execute(core.store.pool()).await.unwrap();
     }
+    // The insider's own request waits for another agency, and names `fire`.
+    core.api.post("agencies", json!({ "name": "port" })).await;
+    core.api.post("feeds", json!({ "agency": "port", "contract": CALLS.replace("'calls'", "'ships'") })).await;
+    core.api.succeed("PUT", "feeds/ships/grants/insider", Value::Null).await;
+    rename(
+        &core,
+        &insider.succeed("PUT", "rules/fire_at_sea", json!({ "sql": "SELECT id FROM ships" })).await,
+        "third",
+    )
+    .await;
     let mut outsiders = vec![(None, core.user("no_role", &[], &["police"], &["reports"]).await)];
     for role in Role::ALL {
         outsiders.push((Some(role), core.user(&role.to_string(), &[role], &["police"], &["reports"]).await));
@@ -224,7 +302,7 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
 
     for case @ (route, rule, outsider, ..) in &cases {
         for stranger in &strangers {
-            assert_eq!(send(stranger, case).await.0 == 401, *rule != ANYONE, "{route}, for a stranger");
+            assert_eq!(send(stranger, case, false).await.0 == 401, *rule != ANYONE, "{route}, for a stranger");
         }
         if *rule == ANYONE {
             continue;
@@ -239,8 +317,12 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
                 *rule == SIGNED_IN || role.is_some_and(|role| rule.split(' ').any(|r| r == role.to_string()));
             // Every feed's health, and every edge, is an administrator's business.
             let is_overseer = *role == Some(Role::Administrator) && matches!(*route, "GET /feeds" | "GET /edges");
-            let (status, reply) = send(api, case).await;
+            let (status, reply) = send_as(api, case, false).await;
             let is_right = match outsider {
+                // So that a table whose owner has left can be handed on.
+                _ if *role == Some(Role::Administrator) && *route == "PUT /tables/{name}/owner" => status == 204,
+                // An analyst grants tables, and no feed.
+                _ if *role == Some(Role::Analyst) && *rule == GRANTORS => status == 403,
                 _ if !has_role => status == 403 && reply.contains("needs the role"),
                 Refused => matches!(status, 403 | 404) && !reply.contains("needs the role"),
                 Blind => status == 200 && reply.contains("fire") == is_overseer,
@@ -255,7 +337,33 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
             let assignment = json!({ "to": "insider", "version": core.alert(0).await["version"] });
             core.api.post(&format!("alerts/{}/assign", id(0)), assignment).await;
         }
-        let (status, reply) = send(&insider, case).await;
+        if *route == "DELETE /groups/{name}" {
+            core.api.succeed("PUT", "groups/night", json!({})).await;
+        }
+        // A new session, since a screen that one session refreshes is logged only once.
+        let is_look = LOOKS.split(", ").any(|look| look == *route);
+        let caller = if is_look { core.sign_in("insider").await } else { insider.clone() };
+        let before = core.looks_by("insider").await;
+        let (status, reply) = send_as(&caller, case, true).await;
         assert!(status < 300 && (*outsider != Blind || reply.contains("fire")), "{route} gave {status}: {reply}");
+        let after = core.looks_by("insider").await;
+        assert_eq!(after.0 as u64, after.1, "{route}");
+        if is_look {
+            let entry = core.api.items("audit?actor=insider&outcome=given&feed=calls").await.remove(0);
+            let feeds = entry["feeds"].as_array().unwrap();
+            let searches_all = ["GET /events", "GET /alerts/{id}/nearby"].contains(route);
+            let is_its_own = searches_all || feeds.iter().all(|feed| feed == "calls" || feed == "public.wanted");
+            assert!(after.0 > before.0 && is_its_own && entry["rows"].is_u64(), "{route} left {entry}");
+        } else {
+            assert!(!reply.contains(SECRET) && !reply.contains("\"raised_at\":"), "{route} shows data: {reply}");
+        }
     }
+    assert!(LOOKS.split(", ").all(|look| stated.contains_key(look)));
+    for role in Role::ALL {
+        assert_eq!(core.looks_by(&role.to_string()).await, (0, 0), "{role}");
+    }
+    let refused = core.api.items("audit?actor=analyst&outcome=refused&feed=calls").await;
+    assert!(
+        ["query", "try rule", "report", "view"].iter().all(|action| refused.iter().any(|own| own["action"] == *action))
+    );
 }

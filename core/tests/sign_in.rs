@@ -12,6 +12,8 @@ citypro_testing::on_both_databases!(
     a_refresh_token_works_once_and_a_second_use_ends_its_session,
     use_renews_a_session_but_neither_idleness_nor_age_is_forgiven,
     guessing_is_throttled_by_name_whether_or_not_it_is_anybodys,
+    a_guesser_locks_out_only_themselves_and_a_reset_lifts_even_that,
+    a_reset_ends_api_tokens_too,
     a_new_password_ends_other_sessions_and_no_secret_is_stored,
     disabling_a_user_ends_their_streams_and_tokens_for_good,
     an_api_token_has_only_the_rights_that_it_names_and_its_owner_still_has,
@@ -97,6 +99,38 @@ async fn guessing_is_throttled_by_name_whether_or_not_it_is_anybodys(postgres: O
     age(&core, "UPDATE password_guesses SET since = since - $1", 5).await;
     core.api.post("login", login("admin", "sesame")).await;
     assert_eq!(core.api.items("audit?action=fail to sign in&actor=an unknown name").await.len(), 10);
+}
+
+async fn a_guesser_locks_out_only_themselves_and_a_reset_lifts_even_that(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    core.user("dispatcher", &[Operator], &[], &[]).await;
+    let attempt = |api: &Api, password| api.request("POST", "login").json(&login("dispatcher", password));
+    let first = attempt(&core.api, USER_PASSWORD).send().await.unwrap();
+    let mut cookies = first.headers().get_all("set-cookie").iter().map(|cookie| cookie.to_str().unwrap());
+    let console = cookies.find(|cookie| cookie.starts_with("citypro_browser")).unwrap().split(';').next().unwrap();
+    while attempt(&core.api, "a guess").send().await.unwrap().status() != 429 {}
+
+    let client = citypro_testing::web_client().local_address(Some([127, 0, 0, 2].into())).build().unwrap();
+    let elsewhere = Api { client, ..core.api.clone() };
+    for (request, status) in [
+        (attempt(&core.api, USER_PASSWORD), 429),
+        (attempt(&core.api, USER_PASSWORD).header("cookie", console), 200),
+        (attempt(&elsewhere, USER_PASSWORD), 200),
+    ] {
+        assert_eq!(request.send().await.unwrap().status(), status);
+    }
+    core.api.succeed("PUT", "users/dispatcher", json!({ "password": USER_PASSWORD })).await;
+    core.sign_in("dispatcher").await;
+}
+
+async fn a_reset_ends_api_tokens_too(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    let operator = core.user("operator", &[Operator], &[], &["calls"]).await;
+    let scope = json!({ "roles": ["operator"], "feeds": ["calls"], "days": 1 });
+    let wall = bearing(&operator, &operator.succeed("PUT", "tokens/wall", scope).await["token"]);
+    wall.get("alerts").await;
+    core.api.succeed("PUT", "users/operator", json!({ "password": "another long password" })).await;
+    wall.fail(401, "GET", "alerts", Value::Null).await;
 }
 
 async fn a_new_password_ends_other_sessions_and_no_secret_is_stored(postgres: Option<String>) {

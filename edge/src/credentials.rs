@@ -1,5 +1,6 @@
 //! The edge's key, which never leaves it, and the core that it has pinned.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -79,6 +80,13 @@ impl Credentials {
     /// The edge that the core takes this key for. Asking changes nothing, so it may be done beside the running edge.
     pub async fn identity_at(&self, core: &dyn Transport) -> anyhow::Result<String> {
         ask(core, "identity", &(), &SigningKey::from_secret(&self.key)?, &self.core_key).await
+    }
+
+    /// By feed, the approved contracts that the edge does not run. It may be asked beside the running edge.
+    pub async fn approved_contracts(&self, core: &dyn Transport) -> anyhow::Result<BTreeMap<String, String>> {
+        // An answer is bound to its request, so an old one cannot be played back.
+        let nonce = signing::random_bytes::<16>()?;
+        ask(core, "approved", &nonce, &SigningKey::from_secret(&self.key)?, &self.core_key).await
     }
 
     pub(crate) fn save(&self) -> anyhow::Result<()> {

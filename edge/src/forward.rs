@@ -125,8 +125,8 @@ impl Forwarder<'_> {
             offset = last.offset + 1;
             // A sequence number that has left the edge must not be given again, even if the cache is then damaged.
             feed.sync().await?;
-            let withheld_until = account.withheld_until;
-            let batch = blocking(move || Batch::pack(&messages, sequence, withheld_until)).await?;
+            let (withheld_until, own) = (account.withheld_until, feed.clone());
+            let batch = blocking(move || Batch::pack(&own, &messages, sequence, withheld_until)).await?;
             for payload in batch.payloads {
                 self.wait_for_alerts().await;
                 self.broker.publish(&Topic::Feed(feed.name().to_owned()), payload).await?;
@@ -168,7 +168,7 @@ struct Batch {
 }
 
 impl Batch {
-    fn pack(records: &[Message], mut expected: Option<u64>, withheld_until: u64) -> anyhow::Result<Self> {
+    fn pack(feed: &Feed, records: &[Message], mut expected: Option<u64>, withheld_until: u64) -> anyhow::Result<Self> {
         let mut generation = 0;
         let (mut payloads, mut lost, mut records) = (Vec::new(), Vec::new(), records.iter().peekable());
         while records.peek().is_some() {
@@ -178,7 +178,7 @@ impl Batch {
                 encoded == 0 || (bytes < PACKED_AT_ONCE_BYTES && encoded + record.payload.len() < MAX_MESSAGE_BYTES)
             }) {
                 encoded += record.payload.len();
-                let envelope = Envelope::decode(&record.payload)?;
+                let envelope = feed.concealed(Envelope::decode(&record.payload)?)?;
                 bytes += envelope
                     .rows
                     .columns()

@@ -1,17 +1,22 @@
 //! The edge's own log of what it was asked and what it gave, which the agency can read without trusting the core.
 //!
-//! It is JSON Lines. Each entry holds the hash of the line before, so an edit or a removal shows. It holds no rows.
+//! It is JSON Lines. Each entry holds the hash of the line before, so an edit or a removal shows. It holds no rows, and
+//! an erasure takes its subject out of the questions that it quotes.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
 use citypro_broker::file_formats;
+use citypro_broker::signing::write_private;
 use citypro_model::time::{self, instant};
 use serde::{Deserialize, Serialize};
+
+/// They are the agency's check on the core, which orders erasures. So is who asked each question.
+const NEVER_REDACTED: [&str; 6] = ["send", "erase", "narrow contract", "accept contract", "run rule", "decline rule"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JournalEntry {
@@ -36,8 +41,7 @@ impl Journal {
     pub fn record(&self, action: &str, subject: &str, detail: &str) -> anyhow::Result<()> {
         self.check_format()?;
         let append = || {
-            let mut file = File::options().create(true).read(true).append(true).open(&self.path)?;
-            file.lock()?;
+            let mut file = self.lock()?;
             let previous = blake3::hash(&last_line(&file)?).to_string();
             let entry = JournalEntry {
                 at: instant(time::now()),
@@ -50,6 +54,48 @@ impl Journal {
             file.sync_data()
         };
         append().with_context(|| self.path.display().to_string())
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        loop {
+            let file = File::options().create(true).read(true).append(true).open(&self.path)?;
+            file.lock()?;
+            // A redaction may have put another file in its place meanwhile.
+            if file.metadata()?.ino() == fs::metadata(&self.path)?.ino() {
+                return Ok(file);
+            }
+        }
+    }
+
+    /// Gives how many entries it changed. The chain is joined up again only where it was whole, so an edit still shows.
+    pub(crate) fn redact(&self, redacted: impl Fn(&str) -> String) -> anyhow::Result<usize> {
+        let (mut file, mut old) = (self.lock()?, Vec::new());
+        file.read_to_end(&mut old)?;
+        let (mut new, mut changed) = (Vec::new(), 0);
+        let (mut old_hash, mut new_hash) = (blake3::hash(&[]), blake3::hash(&[]));
+        for line in old.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")) {
+            let mut rewritten = line.to_vec();
+            if let Ok(entry) = serde_json::from_slice::<JournalEntry>(line) {
+                let detail = match entry.detail.strip_prefix("by \"").and_then(|rest| rest.split_once('"')) {
+                    _ if NEVER_REDACTED.contains(&entry.action.as_str()) => entry.detail.clone(),
+                    Some((who, rest)) => format!("by \"{who}\"{}", redacted(rest)),
+                    None => redacted(&entry.detail),
+                };
+                let previous =
+                    if entry.previous == old_hash.to_string() { new_hash.to_string() } else { entry.previous.clone() };
+                changed += usize::from(detail != entry.detail);
+                if (&detail, &previous) != (&entry.detail, &entry.previous) {
+                    rewritten =
+                        format!("{}\n", serde_json::to_string(&JournalEntry { detail, previous, ..entry })?).into();
+                }
+            }
+            (old_hash, new_hash) = (blake3::hash(line), blake3::hash(&rewritten));
+            new.extend(rewritten);
+        }
+        if changed > 0 {
+            write_private(&self.path, &new).with_context(|| self.path.display().to_string())?;
+        }
+        Ok(changed)
     }
 
     /// Fails at the first line that does not follow from the one before.

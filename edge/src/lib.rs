@@ -24,7 +24,9 @@ mod pause;
 mod privacy;
 mod questions;
 mod resend;
+mod restrictions;
 mod sample;
+mod sealed_rows;
 mod send_ahead;
 mod settings;
 mod shape;
@@ -55,8 +57,8 @@ use tokio_util::sync::CancellationToken;
 use crate::clock::Clock;
 pub use crate::credentials::Credentials;
 pub use crate::database::is_database_error;
-use crate::feed::Feed;
-pub use crate::feed::{KeptRefusal, kept_refusals};
+use crate::feed::{ConcealedCache, Feed};
+pub use crate::feed::{KeptRefusal, check_succession, forget_adopted, kept_refusals, running_contract};
 pub use crate::journal::{Journal, JournalEntry};
 pub use crate::link::CoreLink;
 use crate::link::Standing;
@@ -139,7 +141,8 @@ impl Edge {
         }
         let (alerts, standing) = (cache.log(&Topic::Alerts)?, Standing::recall(&notebook)?);
         let alerts_sent = watch::Sender::new(notebook.recall(forward::ALERTS_SENT)?.unwrap_or(0));
-        let runner = Runner::new(cache.clone(), cache, notebook.clone()).with_crash_log(folder.join("rule"));
+        let input = Arc::new(ConcealedCache { cache: cache.clone(), feeds: feeds.clone() });
+        let runner = Runner::new(input, cache, notebook.clone()).with_crash_log(folder.join("rule"));
         Ok(Self {
             desk: Arc::new(Desk::open(&settings, &feeds, folder)?),
             settings,
@@ -179,6 +182,7 @@ impl Edge {
                 forward::everything(&self, &*broker),
                 link::keep_in_touch(&self, &*core, broker.is_kafka()),
                 sources::release_removed(&self.settings, &self.notebook),
+                restrictions::keep_following(&self),
                 self.free_space(),
                 forward::keep_journal(&self),
                 self.desk.clone().keep_answering(core.clone()),
@@ -247,7 +251,7 @@ impl Edge {
                     backoff.after(error).await;
                 }
             }
-            let retentions = self.feeds.iter().filter_map(|feed| Some(feed.contract().retention?.0));
+            let retentions = self.feeds.iter().filter_map(|feed| Some(feed.running().retention?.0));
             let kept_for = retentions.fold(SENT_ALERTS_LIFE, std::time::Duration::min);
             let (alerts, sent) = (self.alerts.clone(), *self.alerts_sent.borrow());
             let tidy_alerts = move || {

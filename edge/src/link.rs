@@ -16,6 +16,7 @@ use crate::Edge;
 use crate::feed::Feed;
 use crate::notebook::Notebook;
 use crate::resend::{Acknowledgements, SentBatch};
+use crate::restrictions::{self, Erasures, Orders};
 
 const ASSIGNMENT: &str = "assignment";
 const ACCEPTED: &str = "accepted contracts";
@@ -38,6 +39,8 @@ pub(crate) struct Standing {
     accepted: watch::Sender<BTreeMap<String, String>>,
     offers_refused: watch::Sender<Option<String>>,
     pub acknowledgements: watch::Sender<Acknowledgements>,
+    pub orders: watch::Sender<Orders>,
+    pub erasures: watch::Sender<Erasures>,
     process_id: String,
 }
 
@@ -56,6 +59,8 @@ impl Standing {
             accepted: watch::Sender::new(notebook.recall(ACCEPTED)?.unwrap_or_default()),
             offers_refused: watch::Sender::default(),
             acknowledgements: watch::Sender::default(),
+            orders: watch::Sender::default(),
+            erasures: watch::Sender::new(Erasures::recall(notebook)?),
             process_id: format!("{:016x}", u64::from_le_bytes(random_bytes()?)),
         })
     }
@@ -92,16 +97,25 @@ async fn exchange(
             unread.entry(feed.name().to_owned()).or_insert(SentBatch { end_offset: account.sent_offset, end });
         }
     }
+    let report = |feed: &Arc<Feed>| {
+        let mut report = feed.report(unread.get(feed.name()).map(|batch| batch.end));
+        report.progress.kept_for = edge.settings.kept_for(feed.name());
+        report
+    };
+    let (erasures_done, erased_rows) = standing.erasures.borrow().for_heartbeat();
+    let tells_of_rows = erased_rows.is_some();
     let heartbeat = Heartbeat {
         format: LINK_FORMAT,
         edge: edge.name().to_owned(),
         uses_kafka,
-        feeds: edge.feeds.iter().map(|feed| feed.report(unread.get(feed.name()).map(|batch| batch.end))).collect(),
+        feeds: edge.feeds.iter().map(report).collect(),
         rules: crate::local_rules::reports(edge),
         offers: edge.settings.offers(),
         dataset_keys: edge.settings.dataset_keys(),
         revision: standing.assignment.borrow().as_ref().map(|assignment| assignment.revision),
         process: Some(process.clone()),
+        erasures_done,
+        erased_rows,
     };
     let reply = core.heartbeat(heartbeat).await?;
     (process.is_new, process.has_duplicate) = (false, reply.has_duplicate);
@@ -112,6 +126,7 @@ async fn exchange(
     standing
         .acknowledgements
         .send_replace(Acknowledgements { feeds: feeds.collect(), lost_results: reply.lost_results });
+    standing.orders.send_replace(Orders { contracts: reply.approved_contracts, erasures: reply.erasures });
 
     for (feed, reason) in reply.refused_feeds.iter().filter(|(feed, reason)| refusals.get(*feed) != Some(reason)) {
         tracing::error!("the core does not take `{feed}`, so its rows wait in the cache: {reason}");
@@ -134,5 +149,5 @@ async fn exchange(
         edge.notebook.note(ACCEPTED, &accepted).await?;
         standing.accepted.send_replace(accepted);
     }
-    Ok(())
+    if tells_of_rows { restrictions::note_told(edge).await } else { Ok(()) }
 }

@@ -17,11 +17,11 @@ pub async fn run(edge: &Edge, stop: &CancellationToken) {
         loop {
             let assigned = assignments.borrow_and_update().clone();
             if let Some(assigned) = assigned {
-                allow.send_replace(Some(Arc::new(permitted(edge, &assigned))));
                 let current: HashSet<_> = assigned.rules.iter().map(|assigned| assigned.rule.to_string()).collect();
                 let is_kept = move |rule: &str| current.contains(rule) || rule.starts_with(summary::RULE_PREFIX);
-                // State left behind costs only its space, and the next assignment tries again.
+                // The next assignment or start tries again.
                 edge.notebook.keep_checkpoints(is_kept).await.ok();
+                allow.send_replace(Some(Arc::new(permitted(edge, &assigned))));
             }
             assignments.changed().await.ok();
         }

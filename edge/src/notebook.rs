@@ -12,7 +12,7 @@ use citypro_broker::blocking;
 use citypro_broker::cipher::Cipher;
 use citypro_model::result::RuleVersion;
 use citypro_runner::Checkpoints;
-use redb::{Database, ReadableTable, Table, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, Table, TableDefinition};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,6 +22,8 @@ use crate::pause::Gate;
 const PAGES: TableDefinition<&str, &[u8]> = TableDefinition::new("pages");
 const CHECKPOINT: &str = "checkpoint/";
 
+type IsKept = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Notebook {
     path: PathBuf,
@@ -29,6 +31,8 @@ pub struct Notebook {
     /// Closed after a failure, such as a full disk, since redb then takes no more until it is opened again.
     database: Arc<Mutex<Option<Database>>>,
     gate: Arc<Gate>,
+    /// Which rule versions' state is wanted, once that is known. One that is stopping may still try to save its own.
+    is_kept: Arc<Mutex<Option<IsKept>>>,
 }
 
 impl Notebook {
@@ -36,7 +40,13 @@ impl Notebook {
         // The folder holds rows that the agency has not let out.
         fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).with_context(|| folder.display().to_string())?;
         let gate = Arc::new(Gate::open(folder)?);
-        let notebook = Self { path: folder.join("notebook.v1.redb"), cipher, database: Arc::default(), gate };
+        let notebook = Self {
+            path: folder.join("notebook.v1.redb"),
+            cipher,
+            database: Arc::default(),
+            gate,
+            is_kept: Arc::default(),
+        };
         let owner = notebook.recall::<String>("name")?.unwrap_or_else(|| edge.to_owned());
         ensure!(
             owner == edge,
@@ -57,12 +67,45 @@ impl Notebook {
     }
 
     /// Drops the state of every rule version that `is_kept` does not claim.
-    pub async fn keep_checkpoints(&self, is_kept: impl Fn(&str) -> bool + Send + 'static) -> anyhow::Result<()> {
+    pub async fn keep_checkpoints(&self, is_kept: impl Fn(&str) -> bool + Send + Sync + 'static) -> anyhow::Result<()> {
+        *self.is_kept.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(is_kept));
         let notebook = self.clone();
         blocking(move || {
-            notebook.edit(|pages| pages.retain(|page, _| page.strip_prefix(CHECKPOINT).is_none_or(&is_kept)))
+            let has_dropped = notebook.edit(|pages| {
+                let before = pages.len()?;
+                pages.retain(|page, _| notebook.wants(page))?;
+                Ok(pages.len()? < before)
+            })?;
+            if has_dropped { notebook.drop_old_pages() } else { Ok(()) }
         })
         .await
+    }
+
+    fn wants(&self, page: &str) -> bool {
+        let is_kept = self.is_kept.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        page.strip_prefix(CHECKPOINT).zip(is_kept).is_none_or(|(rule, is_kept)| is_kept(rule))
+    }
+
+    /// Copies what it holds to a new file, since redb leaves what was removed in its free pages.
+    pub fn drop_old_pages(&self) -> anyhow::Result<()> {
+        let mut slot = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        let _passing = self.gate.pass();
+        let (old, path) =
+            (slot.take().map_or_else(|| database::open(&self.path), Ok)?, self.path.with_extension("new"));
+        fs::remove_file(&path).ok();
+        let new = database::open(&path)?;
+        let copying = new.begin_write()?;
+        let mut pages = copying.open_table(PAGES)?;
+        for page in old.begin_read()?.open_table(PAGES)?.iter()? {
+            let (name, value) = page?;
+            pages.insert(name.value(), value.value())?;
+        }
+        drop(pages);
+        copying.commit()?;
+        fs::rename(&path, &self.path)?;
+        fs::File::open(self.path.with_file_name("."))?.sync_all()?;
+        *slot = Some(new);
+        Ok(())
     }
 
     fn read(&self, page: &str) -> anyhow::Result<Option<Vec<u8>>> {
@@ -94,12 +137,15 @@ impl Checkpoints for Notebook {
     }
 
     async fn save(&self, checkpoints: Vec<(RuleVersion, Bytes)>) -> anyhow::Result<()> {
-        let (notebook, cipher) = (self.clone(), self.cipher);
-        let insert_all = move |pages: &mut Table<&str, &[u8]>| {
-            checkpoints.iter().try_for_each(|(rule, state)| {
-                pages.insert(&*format!("{CHECKPOINT}{rule}"), &cipher.encrypt(state)?[..]).map(drop)
+        let notebook = self.clone();
+        blocking(move || {
+            notebook.edit(|pages| {
+                let named = checkpoints.iter().map(|(rule, state)| (format!("{CHECKPOINT}{rule}"), state));
+                let mut wanted = named.filter(|(page, _)| notebook.wants(page));
+                wanted
+                    .try_for_each(|(page, state)| pages.insert(&*page, &notebook.cipher.encrypt(state)?[..]).map(drop))
             })
-        };
-        blocking(move || notebook.edit(insert_all)).await
+        })
+        .await
     }
 }

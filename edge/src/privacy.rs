@@ -7,13 +7,11 @@ use std::sync::Arc;
 
 use aes_siv::KeyInit;
 use aes_siv::siv::Aes128Siv;
-use arrow::array::{ArrayRef, AsArray, Float64Array, StringArray, StructArray};
-use arrow::datatypes::{Float64Type, TimestampMicrosecondType};
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use citypro_model::contract::{Field, FieldType, PSEUDONYM_MARK};
-use citypro_model::schema::{UTC, point_fields};
+use citypro_broker::cipher::Cipher;
+use citypro_model::contract::{Field, PSEUDONYM_MARK};
 
-const METRES_PER_DEGREE: f64 = 111_195.0;
 /// Text is padded to a multiple of this, so that a pseudonym's length says little.
 const BLOCK_BYTES: usize = 16;
 const SHORTEST_SECRET_BYTES: usize = 32;
@@ -46,6 +44,13 @@ impl PseudonymKeys {
     /// Keys that hide nothing, for commands that show an agency its own files.
     pub fn for_preview(contract: &citypro_model::Contract) -> Self {
         Self(contract.fields.iter().filter_map(|field| Some((field.pseudonym.clone()?, [0; 32]))).collect())
+    }
+
+    /// One for each key, with the contract's own first.
+    pub(crate) fn ciphers(&self, contract: &citypro_model::Contract) -> Vec<Cipher> {
+        let mut keys = Vec::from_iter(&self.0);
+        keys.sort_by_key(|(name, _)| !contract.fields.iter().any(|field| field.pseudonym.as_ref() == Some(name)));
+        keys.into_iter().map(|(_, key)| Cipher::with_key(blake3::derive_key("CityPro refused rows 1", key))).collect()
     }
 
     /// Tells whether two holders have the same secret, and nothing else of it.
@@ -129,17 +134,12 @@ fn international(text: &str, country: u16) -> Option<String> {
 /// What is done to one field.
 pub enum Mask {
     Pseudonym(Pseudonyms),
-    /// Down to a multiple of this many microseconds.
-    Time(i64),
-    /// To the centre of a cell this many metres across.
-    Place(f64),
+    Coarse(i64),
 }
 
 impl Mask {
     pub fn of(field: &Field, keys: &PseudonymKeys) -> Result<Option<Self>, String> {
-        let coarsening =
-            |size| if field.kind == FieldType::Point { Self::Place(size as f64) } else { Self::Time(size) };
-        Ok(Pseudonyms::of(field, keys)?.map(Self::Pseudonym).or(field.coarseness().map(coarsening)))
+        Ok(Pseudonyms::of(field, keys)?.map(Self::Pseudonym).or(field.coarseness().map(Self::Coarse)))
     }
 
     pub fn apply(&self, column: &ArrayRef) -> ArrayRef {
@@ -151,30 +151,7 @@ impl Mask {
                     .map(|text| text.map(|text| pseudonyms.make(text)))
                     .collect::<StringArray>(),
             ),
-            Self::Time(size) => {
-                let times = column.as_primitive::<TimestampMicrosecondType>();
-                Arc::new(
-                    times
-                        .unary::<_, TimestampMicrosecondType>(|time| time.saturating_sub(time.rem_euclid(*size)))
-                        .with_timezone(UTC),
-                )
-            }
-            Self::Place(metres) => {
-                let [lons, lats] =
-                    [0, 1].map(|axis| column.as_struct().column(axis).as_primitive::<Float64Type>().values());
-                let centre = |degrees: f64, step: f64| ((degrees / step).floor() + 0.5) * step;
-                let step = metres / METRES_PER_DEGREE;
-                let lats = Float64Array::from_iter_values(lats.iter().map(|lat| centre(*lat, step).clamp(-90.0, 90.0)));
-                // By the cell's latitude and not the row's, or the longitude would give the latter away.
-                let lon_of =
-                    |(lon, lat): (&f64, &f64)| centre(*lon, step / lat.to_radians().cos()).clamp(-180.0, 180.0);
-                let lons = Float64Array::from_iter_values(lons.iter().zip(lats.values()).map(lon_of));
-                Arc::new(StructArray::new(
-                    point_fields(),
-                    vec![Arc::new(lons), Arc::new(lats)],
-                    column.nulls().cloned(),
-                ))
-            }
+            Self::Coarse(size) => citypro_sql::contracts::coarsen(column, *size),
         }
     }
 }

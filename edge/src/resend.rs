@@ -152,13 +152,13 @@ async fn resend_rows(feed: &Arc<Feed>, broker: &dyn Publisher, missing: MissingR
         if messages.is_empty() {
             break;
         }
-        let wanted = missing.clone();
+        let (wanted, own) = (missing.clone(), feed.clone());
         (payloads, found) = blocking(move || {
             let mut payloads = Vec::new();
             for message in messages {
                 let Some(envelope) = part_to_resend(&Envelope::decode(&message.payload)?, &wanted) else { continue };
                 found.push(envelope.stamp.first_sequence..envelope.end_sequence());
-                payloads.extend(envelope.encode_split()?);
+                payloads.extend(own.concealed(envelope)?.encode_split()?);
             }
             anyhow::Ok((payloads, found))
         })

@@ -9,6 +9,7 @@ use citypro_broker::cipher::Cipher;
 use citypro_model::Contract;
 use citypro_model::dataset::{DatasetOffer, DatasetSource, Offers, Policy};
 use citypro_model::source::{Secret, Sending, Source};
+use citypro_model::time::Span;
 
 use citypro_reports::Template;
 
@@ -35,12 +36,6 @@ pub struct FeedSettings {
     pub send: Sending,
     pub cache_bytes: u64,
     pub keys: PseudonymKeys,
-}
-
-impl FeedSettings {
-    pub(crate) fn key_fingerprints(&self) -> BTreeMap<String, String> {
-        fingerprints(&self.contract, &self.keys).collect()
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -71,12 +66,21 @@ impl EdgeSettings {
         Offers { datasets: self.datasets.iter().map(DatasetSettings::offer).collect(), reports: reports.collect() }
     }
 
+    /// How long a dataset has the cache keep a feed's rows.
+    pub(crate) fn kept_for(&self, feed: &str) -> Option<Span> {
+        let keep = |dataset: &DatasetSettings| match dataset.source {
+            DatasetSource::Feed { keep } if dataset.contract.feed == feed => Some(keep),
+            _ => None,
+        };
+        self.datasets.iter().filter_map(keep).max()
+    }
+
     pub(crate) fn dataset_keys(&self) -> BTreeMap<String, String> {
         self.datasets.iter().flat_map(|dataset| fingerprints(&dataset.contract, &dataset.keys)).collect()
     }
 }
 
-fn fingerprints(contract: &Contract, keys: &PseudonymKeys) -> impl Iterator<Item = (String, String)> {
+pub(crate) fn fingerprints(contract: &Contract, keys: &PseudonymKeys) -> impl Iterator<Item = (String, String)> {
     let names = contract.fields.iter().filter_map(|field| field.pseudonym.as_ref());
     names.filter_map(|name| Some((name.clone(), keys.fingerprint(name)?)))
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{Int64Type, SchemaRef, UInt64Type};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::delivery::{Delivery, Tag};
 use crate::feed::{Feed, text_bytes};
+use crate::sealed_rows::RowSeal;
 use crate::shape::take_rows;
 
 const SORT_MEMORY_BYTES: usize = 96 << 20;
@@ -30,11 +31,13 @@ const SORT_MEMORY_BYTES: usize = 96 << 20;
 const BATCH_BYTES: usize = 2 << 20;
 const DELIVERY_ROWS: usize = 4096;
 const KEPT_REFUSAL_BYTES: usize = 8 << 20;
-const TAG_COLUMNS: usize = 9;
+const TAGS: [&str; 9] =
+    ["_time", "_order", "_input", "_line", "_id", "_load", "_is_deleted", "_committed_at", "_place"];
 
 pub struct Sweep {
     feed: Arc<Feed>,
-    schema: SchemaRef,
+    /// Made by the first rows, if they must not spill as they are.
+    seal: Option<RowSeal>,
     /// Started by the first rows, since most polls find none.
     sort: Option<Sort>,
     rows_added: u64,
@@ -53,17 +56,10 @@ struct Sort {
 
 impl Sweep {
     pub fn new(feed: &Arc<Feed>) -> Self {
-        let number = |name| Field::new(name, DataType::UInt64, false);
-        let (input, id) = (Field::new("_input", DataType::Utf8, false), Field::new("_id", DataType::Binary, true));
-        let is_deleted = Field::new("_is_deleted", DataType::Boolean, false);
-        let [time, committed_at] = ["_time", "_committed_at"].map(|name| Field::new(name, DataType::Int64, true));
-        let [order, line, load, place] = ["_order", "_line", "_load", "_place"].map(number);
-        let tags: [_; TAG_COLUMNS] = [time, order, input, line, id, load, is_deleted, committed_at, place];
-        let fields: Vec<_> = feed.contract().schema().fields().iter().cloned().chain(tags.map(Arc::new)).collect();
-        let (schema, closing) = (Arc::new(Schema::new(fields)), Delivery::empty(feed.contract()));
+        let closing = Delivery::empty(feed.contract());
         Self {
             feed: feed.clone(),
-            schema,
+            seal: None,
             sort: None,
             rows_added: 0,
             has_changes: false,
@@ -99,7 +95,7 @@ impl Sweep {
             // A slice would be charged for the whole of its buffers, so copy.
             let rows = take_rows(&part.rows, &(index * step..index * step + tags.len()).collect::<Vec<_>>())?;
             let tagged = self.tagged(&rows, tags)?;
-            let sort = self.sort.take().map_or_else(|| self.start_sort(), Ok)?;
+            let sort = self.sort.take().map_or_else(|| self.start_sort(tagged.schema()), Ok)?;
             if sort.unsorted.send(tagged).await.is_err() {
                 return sort.sorting.await?.map(drop).context("the rows cannot be sorted");
             }
@@ -127,7 +123,7 @@ impl Sweep {
                     self.feed.deliver(Delivery { columns: self.closing.columns.clone(), ..part }).await;
                     (rows, bytes) = (0, 0);
                 }
-                let part = untagged(&tagged, &self.abandoned, Delivery::empty(contract))?;
+                let part = untagged(&tagged, self.seal.as_ref(), &self.abandoned, Delivery::empty(contract))?;
                 (rows, bytes) = (rows + part.tags.len(), bytes + text_bytes(&part.rows).iter().sum::<usize>());
                 held.push(part);
                 next = rest.next().await.transpose().context("the rows cannot be sorted")?;
@@ -145,9 +141,12 @@ impl Sweep {
     }
 
     fn tagged(&mut self, rows: &RecordBatch, tags: &[Tag]) -> anyhow::Result<RecordBatch> {
+        if self.rows_added == 0 && self.feed.must_seal() {
+            self.seal = Some(RowSeal::new(rows.schema_ref())?);
+        }
         let order = self.rows_added..self.rows_added + tags.len() as u64;
         self.rows_added = order.end;
-        let columns: [ArrayRef; TAG_COLUMNS] = [
+        let columns: [ArrayRef; TAGS.len()] = [
             Arc::new(self.feed.event_times(rows)?.reinterpret_cast::<Int64Type>()),
             Arc::new(UInt64Array::from_iter_values(order.clone())),
             Arc::new(StringArray::from_iter_values(tags.iter().map(|tag| &*tag.input))),
@@ -160,20 +159,27 @@ impl Sweep {
                 tags.iter().zip(order).map(|(tag, order)| if tag.keeps_its_place { order + 1 } else { 0 }),
             )),
         ];
-        Ok(RecordBatch::try_new(self.schema.clone(), [rows.columns(), &columns].concat())?)
+        let values = match &self.seal {
+            Some(seal) => vec![seal.seal(rows.columns())?],
+            None => rows.columns().to_vec(),
+        };
+        let names = (0..values.len()).map(|index| format!("value{index}")).chain(TAGS.map(String::from));
+        let named = names.zip(values.into_iter().chain(columns)).map(|(name, column)| (name, column, true));
+        Ok(RecordBatch::try_from_iter_with_nullable(named)?)
     }
 
-    fn start_sort(&self) -> anyhow::Result<Sort> {
+    fn start_sort(&self, schema: SchemaRef) -> anyhow::Result<Sort> {
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(SORT_MEMORY_BYTES, 1.0);
         let runtime = runtime.with_temp_file_path(self.feed.scratch_folder()).with_max_temp_directory_size(u64::MAX);
         let batch_rows = (BATCH_BYTES / (self.feed.widest_row.load(Ordering::Relaxed) + 1)).clamp(1, DELIVERY_ROWS);
         let config = SessionConfig::new().with_target_partitions(1).with_batch_size(batch_rows);
         let (unsorted, receiver) = mpsc::channel(1);
-        let input = Arc::new(Unsorted { schema: self.schema.clone(), receiver: Mutex::new(Some(receiver)) });
-        let table = Arc::new(StreamingTable::try_new(self.schema.clone(), vec![input])?);
+        let input = Arc::new(Unsorted { schema: schema.clone(), receiver: Mutex::new(Some(receiver)) });
+        let table = Arc::new(StreamingTable::try_new(schema, vec![input])?);
         let rows = SessionContext::new_with_config_rt(config, runtime.build_arc()?).read_table(table)?;
         let by_commit = ["_committed_at", "_place"].into_iter().filter(|_| self.has_changes);
-        let sorted = rows.sort(by_commit.chain(["_time", "_order"]).map(|key| ident(key).sort(true, true)).collect())?;
+        let sorted =
+            rows.sort(by_commit.chain(["_time", "_order"]).map(|key| ident(key).sort(true, true)).collect())?;
         let sorting = tokio::spawn(async move {
             let mut batches = sorted.execute_stream().await?;
             Ok((batches.next().await.transpose()?, batches))
@@ -182,8 +188,13 @@ impl Sweep {
     }
 }
 
-fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery) -> anyhow::Result<Delivery> {
-    let split = tagged.columns().split_last_chunk::<TAG_COLUMNS>();
+fn untagged(
+    tagged: &RecordBatch,
+    seal: Option<&RowSeal>,
+    abandoned: &HashSet<Arc<str>>,
+    empty: Delivery,
+) -> anyhow::Result<Delivery> {
+    let split = tagged.columns().split_last_chunk::<{ TAGS.len() }>();
     let (columns, [_, _, inputs, lines, ids, loads, deleted, commits, _]) =
         split.context("the sort dropped a column")?;
     let (lines, loads) = (lines.as_primitive::<UInt64Type>(), loads.as_primitive::<UInt64Type>());
@@ -204,7 +215,8 @@ fn untagged(tagged: &RecordBatch, abandoned: &HashSet<Arc<str>>, empty: Delivery
             });
         }
     }
-    let rows = take_rows(&RecordBatch::try_new(empty.rows.schema(), columns.to_vec())?, &kept)?;
+    let columns = seal.map_or_else(|| Ok(columns.to_vec()), |seal| seal.open(&columns[0]))?;
+    let rows = take_rows(&RecordBatch::try_new(empty.rows.schema(), columns)?, &kept)?;
     Ok(Delivery { rows, tags, ..empty })
 }
 

@@ -57,7 +57,7 @@ pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::
     let progress = feed.progress();
     Ok(Trial::Read {
         rows: concat_batches(&settings.contract.schema(), batches)?,
-        refused: kept_refusals(folder.path(), feed.name(), Cipher::default())?,
+        refused: kept_refusals(folder.path(), settings, Cipher::default())?,
         tally: progress.tally,
         problems: progress.problems,
     })

@@ -64,7 +64,7 @@ async fn refused_rows_are_kept_and_can_be_sent_again_once_the_contract_is_mended
     reply(site.request().body("speed;at;id\nunknown;2025-03-01T10:00:00Z;1\nfast;2025-03-01T10:00:00Z;2\n")).await;
     reply(site.request().body(r#"{"id": 3, "at": "2025-03-01T10:00:00Z", "speed": "unknown"}"#)).await;
     site.offer(&lines([4], "13:00:00")).await;
-    let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
+    let kept = kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap();
     assert_eq!(
         Vec::from_iter(kept.iter().map(|kept| kept.field.as_deref().unwrap())),
         ["speed", "speed", "speed", "at"]
@@ -80,7 +80,10 @@ async fn refused_rows_are_kept_and_can_be_sent_again_once_the_contract_is_mended
     assert_eq!((tally.accepted, tally.refused), (3, 1));
     assert_eq!(
         Vec::from_iter(
-            kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap().into_iter().map(|kept| kept.row)
+            kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher)
+                .unwrap()
+                .into_iter()
+                .map(|kept| kept.row)
         ),
         [kept[1].row.clone()]
     );
@@ -141,7 +144,7 @@ async fn the_oldest_refused_rows_give_way_at_the_cap() {
     for round in 0..5 {
         site.offer(&format!("{round},never,50,{}\n", "x".repeat(50_000)).repeat(100)).await;
     }
-    let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
+    let kept = kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap();
     assert_eq!((site.progress().tally.refused, kept.len(), &kept[0].row[..1]), (500, 200, "3"));
 }
 

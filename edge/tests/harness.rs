@@ -119,6 +119,7 @@ pub struct TestCity {
     /// For `calls`. Without one, all that was sent counts as stored.
     pub acknowledgement: Mutex<Option<Acknowledgement>>,
     pub awaited_feeds: Mutex<BTreeSet<String>>,
+    pub approved_contracts: Mutex<BTreeMap<String, String>>,
     pub questions: watch::Sender<Vec<Question>>,
     pub answers: Mutex<Vec<(Part, Option<RecordBatch>)>>,
 }
@@ -151,6 +152,7 @@ impl CoreLink for TestCity {
             refused_feeds,
             awaited_feeds,
             acknowledgements,
+            approved_contracts: self.approved_contracts.lock().unwrap().clone(),
             ..Default::default()
         })
     }

@@ -8,6 +8,7 @@ mod contracts;
 mod delivery;
 mod harness;
 mod missing_fields;
+mod narrowing;
 mod privacy;
 mod questions;
 mod repeats;

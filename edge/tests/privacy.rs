@@ -10,16 +10,16 @@ use serde_json::json;
 
 use crate::harness::{HTTP, Site, contract, lines, reply};
 
-const SECRET: &str = "0123456789abcdef0123456789abcdef";
-const PHONES: &str = "fields = [{ name = 'at', type = 'timestamp' }, { name = 'note', type = 'text', pseudonym = 'phones', phone_country = 961 }]";
+pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
+pub const PHONES: &str = "fields = [{ name = 'at', type = 'timestamp' }, { name = 'note', type = 'text', pseudonym = 'phones', phone_country = 961 }]";
 
-fn keys(secret: &str) -> PseudonymKeys {
+pub fn keys(secret: &str) -> PseudonymKeys {
     let mut keys = PseudonymKeys::default();
     keys.add("phones", secret).unwrap();
     keys
 }
 
-fn pseudonyms(country: u16, secret: &str) -> Pseudonyms {
+pub fn pseudonyms(country: u16, secret: &str) -> Pseudonyms {
     Pseudonyms::of(&contract(&PHONES.replace("961", &country.to_string())).fields[1], &keys(secret)).unwrap().unwrap()
 }
 
@@ -123,7 +123,11 @@ async fn an_encrypted_edge_keeps_no_row_in_the_clear_and_opens_only_with_its_key
         ] {
             assert_eq!(any_file_holds(&site.data().join(folder), text), secret.is_none(), "{folder}");
         }
-        assert!(kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap()[0].row.contains("refused-secret"));
+        assert!(
+            kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap()[0]
+                .row
+                .contains("refused-secret")
+        );
 
         site.settings.cipher = Cipher::new(Some("another"));
         assert!(site.open().err().unwrap().to_string().contains("another `cache_key`"));
@@ -190,4 +194,43 @@ async fn a_summary_keeps_a_pseudonym_as_it_is_and_says_that_it_is_one() {
     let notes =
         async || Vec::from_iter(site.city.received("callers").rows.into_iter().map(|(row, _)| row["note"].clone()));
     settles_at([pseudonyms(961, SECRET).make("03123456")], notes).await;
+}
+
+#[tokio::test]
+async fn refused_rows_of_a_feed_with_a_private_field_are_sealed_and_so_are_those_of_the_first_format() {
+    let mut site = Site::new(PHONES, HTTP);
+    site.settings.feeds[0].keys = keys(SECRET);
+    let earlier = json!({ "received_at": "2025-03-01T09:00:00Z", "input": "", "line": 1, "field": null, "reason": "", "row": "03111111" });
+    fs::create_dir_all(site.data().join("feeds/calls")).unwrap();
+    fs::write(site.data().join("feeds/calls/refused.v1.jsonl"), format!("\n{earlier}")).unwrap();
+    site.start();
+    site.offer("1,never,50,03222222\n").await;
+    site.kill();
+    let kept = kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap();
+    for (number, kept) in ["03111111", "03222222"].iter().zip(&kept) {
+        assert!(kept.row.contains(number) && !any_file_holds(&site.data(), number), "{number}");
+    }
+    site.settings.feeds[0].keys = keys(&SECRET.to_uppercase());
+    let with_another_key = kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap();
+    assert_eq!((kept.len(), with_another_key.len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_sort_that_outgrows_memory_spills_no_private_value() {
+    let fields = PHONES.replace("}]", "}, { name = 'text', type = 'text' }]");
+    let mut site = Site::new(&fields, "source = { type = 'file', path = '*.csv', settle = '0s' }");
+    site.settings.feeds[0].keys = keys(SECRET);
+    let row = |second: u32| {
+        format!("2025-03-01T10:{:02}:{:02}Z,03123456,{}\n", second / 60 % 60, second % 60, "x".repeat(40_000))
+    };
+    fs::write(site.path("large.csv"), String::from("at,note,text\n") + &String::from_iter((0..3000).rev().map(row)))
+        .unwrap();
+    // With no room in the cache, the sort's files stay until the test has read them.
+    site.machine.disk_bytes.store(0, SeqCst);
+    site.start();
+    let scratch = site.data().join("feeds/calls/scratch");
+    eventually("it has spilt", async || any_file_holds(&scratch, "large.csv")).await;
+    assert!(!any_file_holds(&scratch, "3123456"));
+    site.machine.disk_bytes.store(u64::MAX, SeqCst);
+    settles_at((3000, 0), async || (site.progress().tally.accepted, site.progress().tally.late)).await;
 }

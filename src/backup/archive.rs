@@ -88,7 +88,8 @@ impl Archive {
 
     /// Syncs and lists what has been added. That waits until now, so that edges are paused only for the copying.
     pub fn finish(mut self) -> anyhow::Result<Manifest> {
-        for name in files_under(&self.folder, "")?.into_keys() {
+        // Only what is in folders, since the core goes on replacing its restrictions beside them.
+        for name in files_under(&self.folder, "")?.into_keys().filter(|name| name.contains('/')) {
             let path = self.path(&name);
             let listing = File::open(&path).and_then(|file| file.sync_all()).and_then(|()| Listing::of(&path));
             self.manifest.files.insert(name, listing.with_context(|| path.display().to_string())?);

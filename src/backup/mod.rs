@@ -6,6 +6,7 @@
 //! | `tables/NAME.jsonl` | The database, at one moment |
 //! | `events/` | The Parquet files that it lists, but for any that are damaged |
 //! | `checkpoints/` | Rules' states that were too large for it |
+//! | `restrictions.v1.sealed` | Erasures and revocations, which the core keeps up to date while it can reach the folder |
 //! | `data/` | From the data folder: the core's key, the embedded log, and edges |
 
 mod archive;

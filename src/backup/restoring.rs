@@ -7,6 +7,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::Context;
+use citypro_core::{RESTORED_BY, RESTRICTIONS_FILE, SealedRestrictions};
 use citypro_model::result::RuleVersion;
 use citypro_store::cluster::checkpoints;
 use citypro_store::dump::{Row, Table};
@@ -22,10 +23,8 @@ use crate::server::unfinished_restore;
 
 const BYTES_AT_ONCE: usize = 4 << 20;
 const ERASURES: &str = "erasures";
-/// The setting that names the attempt which filled the database.
-const RESTORED_BY: &str = "restored by";
 
-/// `later` is a backup whose erasures are carried out too.
+/// `later` is a backup whose erasures and revocations are carried out too.
 pub async fn restore(folder: &Path, into: &Installation, later: Option<&Path>) -> Result<Manifest, Failure> {
     let (archive, later) = (Archive::open(folder)?, later.map(Archive::open).transpose()?);
     if let Some(newer) = archive.manifest.schema.filter(|schema| *schema > SCHEMA_VERSION) {
@@ -105,6 +104,17 @@ async fn restore_core(
         repository.put(&name.into(), bytes.into()).await?;
     }
 
+    let copies = [Some(archive), later].into_iter().flatten().map(|backup| backup.path(RESTRICTIONS_FILE));
+    let mut known =
+        Vec::from_iter(copies.filter(|copy| copy.exists()).map(|copy| fs::read(copy).map(SealedRestrictions)));
+    known.extend(SealedRestrictions::in_storage(&*repository).await?.map(Ok));
+    // The core cuts the database down to these when it starts.
+    if let Some(latest) =
+        known.into_iter().collect::<io::Result<Vec<_>>>()?.into_iter().max_by_key(SealedRestrictions::revision)
+    {
+        repository.put(&RESTRICTIONS_FILE.into(), latest.0.into()).await?;
+    }
+
     let (store, kafka) = (into.location.connect().await?, into.kafka.connect()?);
     store.migrate_to(schema).await?;
     let mut transaction = load_tables(archive, &store, later).await?;
@@ -139,7 +149,9 @@ async fn load_tables(archive: &Archive, store: &Store, later: Option<&Archive>) 
     let (tables, mut transaction) = (store.tables().await?, store.write().await?);
     for table in &tables {
         table.clear(&mut transaction).await?;
-        load(archive, table, &mut transaction, |_| true).await?;
+        // A restore made as a drill must not write into the backups of the city that is still running.
+        let is_wanted = !["backup_folders", "sessions"].contains(&table.name.as_str());
+        load(archive, table, &mut transaction, |_| is_wanted).await?;
     }
     if let Some((later, erasures)) = later.zip(tables.iter().find(|table| table.name == ERASURES)) {
         let feeds = rows_of(archive, "feeds")?.map(|feed| Ok(feed?.0["name"].take()));

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use citypro_core::{DamagedFile, ListedFile, Verdict, Verifier};
+use citypro_broker::signing::write_private;
+use citypro_core::{DamagedFile, ListedFile, RESTRICTIONS_FILE, SealedRestrictions, Verdict, Verifier};
 use citypro_edge::Pause;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
@@ -61,6 +62,9 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<(Manifest, Vec<D
     let mut archive = Archive::begin(folder)?;
     archive.manifest.schema = Some(schema);
     citypro_core::record_in_audit(&store, OPERATOR, "back up", &folder.display().to_string()).await?;
+    if schema == SCHEMA_VERSION {
+        citypro_core::note_backup_folder(&store, &std::path::absolute(folder)?).await?;
+    }
     let lease = format!("{} {}", leases::BACKUP, time::now());
     let renewing = keep_holding(store.clone(), lease.clone()).await?;
     let own_files = [KEY_FILE, AUDIT_CHECKPOINT_FILE].map(|file| (format!("core/{file}"), u64::MAX));
@@ -85,7 +89,13 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<(Manifest, Vec<D
     }
     drop(renewing);
     leases::release(&mut *store.pool().acquire().await?, &lease, OPERATOR).await?;
-    Ok((archive.finish()?, damaged))
+    let manifest = archive.finish()?;
+    // Not in the manifest, since the core goes on replacing it. One that it has already put there is no older.
+    let restrictions = folder.join(RESTRICTIONS_FILE);
+    if let Some(known) = SealedRestrictions::in_storage(&*verifier.files).await?.filter(|_| !restrictions.exists()) {
+        write_private(&restrictions, &known.0)?;
+    }
+    Ok((manifest, damaged))
 }
 
 async fn copy_events(archive: &Archive, verifier: &Verifier, files: &[ListedFile]) -> anyhow::Result<Vec<DamagedFile>> {

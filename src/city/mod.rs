@@ -104,18 +104,27 @@ impl LoadedCity {
         edges.into_iter().map(settings).collect()
     }
 
+    /// Those that the contract does not name may be other agencies', and are taken only if they are at hand.
     fn keys_of(&self, contract: &Contract) -> anyhow::Result<PseudonymKeys> {
         let mut keys = PseudonymKeys::default();
-        for (name, secret) in self
-            .file
-            .keys
-            .iter()
-            .filter(|(name, _)| contract.fields.iter().any(|field| field.pseudonym.as_ref() == Some(name)))
-        {
-            keys.add(name, &reveal(secret, &self.folder).with_context(|| format!("key `{name}`"))?)
-                .map_err(anyhow::Error::msg)?;
+        for (name, secret) in &self.file.keys {
+            let secret = reveal(secret, &self.folder).with_context(|| format!("key `{name}`"));
+            let added = secret.and_then(|secret| keys.add(name, &secret).map_err(anyhow::Error::msg));
+            if contract.fields.iter().any(|field| field.pseudonym.as_ref() == Some(name)) {
+                added?;
+            }
         }
         Ok(keys)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where the contract of an edge's feed is.
+    pub fn contract_path(&self, edge: &str, feed: &str) -> Option<PathBuf> {
+        let (entry, _) = self.feeds().find(|(entry, contract)| entry.edge() == edge && contract.feed == feed)?;
+        Some(self.resolve(&entry.contract))
     }
 
     fn cipher(&self) -> anyhow::Result<Cipher> {

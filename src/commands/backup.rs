@@ -24,7 +24,7 @@ pub struct Restore {
     /// The folder that `citypro backup` made
     #[arg(value_name = "BACKUP")]
     folder: PathBuf,
-    /// A later backup. What it says has been erased since is erased again
+    /// A later backup, whose erasures and revocations are carried out too. It is for when this one was copied elsewhere
     #[arg(long, value_name = "BACKUP")]
     erasures_from: Option<PathBuf>,
     #[command(flatten)]
@@ -55,7 +55,10 @@ impl Restore {
     pub fn run(self) -> Result<(), Failure> {
         let manifest = server::run(backup::restore(&self.folder, &self.into, self.erasures_from.as_deref()))?;
         eprintln!("Restored the backup of {}: {}.", manifest.made_at.format("%F %T UTC"), summary(&manifest));
-        eprintln!("Repeat any revocation or change to a user that was made since.");
+        eprintln!(
+            "The core will repeat each later erasure and revocation that the backup's folder or the storage knows of."
+        );
+        eprintln!("Take a new backup soon, since it will tell none of the earlier ones of those that follow.");
         Ok(())
     }
 }

@@ -45,6 +45,9 @@ pub struct Query {
     /// Take an answer that an agency has capped, with a warning
     #[arg(long)]
     allow_incomplete: bool,
+    /// What your authenticator shows, if you sign in with a password and have a second factor
+    #[arg(long)]
+    code: Option<String>,
     /// The core's address
     #[arg(long, value_name = "URL", env = "CITYPRO_CORE", default_value = "http://127.0.0.1:7400")]
     core: String,
@@ -128,8 +131,11 @@ impl Query {
             ))
         })?;
         let client = Client { core, token: String::new() };
-        let Token { token } =
-            client.post("login", &Login { username: self.user.clone(), password }).await?.json().await?;
+        let Token { token } = client
+            .post("login", &Login { username: self.user.clone(), password, code: self.code.clone() })
+            .await?
+            .json()
+            .await?;
         Ok((Client { token, ..client }, true))
     }
 

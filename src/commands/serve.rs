@@ -73,6 +73,10 @@ impl CoreOptions {
             }
             if let Some(city) = city.as_ref().filter(|_| is_whole) {
                 platform.host_edges(city, &self.data).await?;
+                for edge in city.edges()? {
+                    let (folder, url) = (self.data.join("edges").join(edge.name), platform.server.url()?);
+                    platform.server.restart_when_asked(&folder, city.path(), &url)?;
+                }
             }
             let invented = match self.reset_admin {
                 true => {

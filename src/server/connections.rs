@@ -1,15 +1,18 @@
 //! Serves HTTP, and closes a connection that falls silent, so that idle peers cannot use up the process's files.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, HttpBody};
-use axum::extract::Request;
+use axum::extract::{ConnectInfo, Request};
 use axum::middleware::map_request;
 use axum::serve::Listener;
 use futures::{StreamExt, stream};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
@@ -20,14 +23,19 @@ use tokio_util::sync::CancellationToken;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Once it is stopped, it finishes the requests that have begun.
-pub async fn serve(mut listener: impl Listener, routes: Router, stop: CancellationToken) {
+pub async fn serve(mut listener: impl Listener<Addr = SocketAddr>, routes: Router, stop: CancellationToken) {
     let service = TowerToHyperService::new(routes.layer(map_request(with_body_timeout)));
     let mut connections = JoinSet::new();
-    while let Some((socket, _)) = stop.run_until_cancelled(listener.accept()).await {
+    while let Some((socket, peer)) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
-        let connection = builder.serve_connection(TokioIo::new(socket), service.clone());
+        let service = service.clone();
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            service.call(request)
+        });
+        let connection = builder.serve_connection(TokioIo::new(socket), service);
         let stop = stop.clone();
         connections.spawn(async move {
             let mut connection = pin!(connection);

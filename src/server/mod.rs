@@ -14,27 +14,27 @@ pub mod mail;
 pub mod openid;
 #[cfg(feature = "city")]
 pub mod platform;
+mod probes;
+pub mod restart;
 #[cfg(feature = "city")]
 pub mod storage;
 mod tls;
 pub mod unfinished_restore;
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use async_trait::async_trait;
 use axum::Router;
-use axum::extract::Request;
-use axum::http::{HeaderValue, StatusCode};
+use axum::extract::{ConnectInfo, Request};
+use axum::http::HeaderValue;
 use axum::middleware::map_request;
-use axum::routing::get;
 use axum::serve::ListenerExt;
 use citypro_edge::Edge;
-use citypro_model::metrics::{Sample, exposition};
-use futures::future::join_all;
+use citypro_model::metrics::Sample;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -42,6 +42,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 pub use self::kafka::KafkaOptions;
+use self::probes::MetricsAccess;
 pub use self::tls::Exposure;
 use self::tls::TlsListener;
 use crate::failure::Failure;
@@ -76,6 +77,7 @@ pub fn run<T>(main: impl Future<Output = Result<T, Failure>>) -> Result<T, Failu
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(main);
     runtime.shutdown_timeout(Duration::from_secs(1));
+    restart::carry_out()?;
     outcome
 }
 
@@ -93,8 +95,8 @@ pub fn announce_sources(edge: &Edge) {
 pub struct Server {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    /// Whether browsers reach it by HTTPS.
-    is_secure: bool,
+    is_behind_proxy: bool,
+    metrics_access: MetricsAccess,
     pub stop: CancellationToken,
     tiers: Vec<Arc<dyn Tier>>,
     tasks: JoinSet<anyhow::Result<()>>,
@@ -112,7 +114,8 @@ impl Server {
             tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
         }
         Ok(Self {
-            is_secure: tls.is_some() || exposure.behind_proxy,
+            is_behind_proxy: exposure.behind_proxy,
+            metrics_access: MetricsAccess::new(exposure.metrics_token.as_deref(), exposure.behind_proxy),
             listener,
             tls,
             stop,
@@ -145,15 +148,19 @@ impl Server {
 
     /// Serves until a signal comes.
     pub async fn serve(self, routes: Router) -> Result<(), Failure> {
-        let Self { listener, tls, is_secure, stop, tiers, mut tasks } = self;
-        // This is what gives a cookie its `Secure`.
-        let note_scheme = move |mut request: Request| async move {
+        let Self { listener, tls, is_behind_proxy, metrics_access, stop, tiers, mut tasks } = self;
+        let is_secure = is_behind_proxy || tls.is_some();
+        let note_origin = move |mut request: Request| async move {
             if is_secure {
+                // This is what gives a cookie its `Secure`.
                 request.headers_mut().insert("x-forwarded-proto", HeaderValue::from_static("https"));
+            }
+            if let Some(client) = forwarded_for(&request).filter(|_| is_behind_proxy) {
+                request.extensions_mut().insert(ConnectInfo(SocketAddr::new(client, 0)));
             }
             request
         };
-        let routes = probes(tiers.into()).merge(routes).layer(map_request(note_scheme));
+        let routes = probes::routes(tiers.into(), metrics_access).merge(routes).layer(map_request(note_origin));
         let stopping = stop.clone();
         // Otherwise an alert on a live stream could wait until the one before it is acknowledged.
         let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
@@ -177,15 +184,9 @@ impl Server {
     }
 }
 
-fn probes(tiers: Arc<[Arc<dyn Tier>]>) -> Router {
-    let measured = tiers.clone();
-    let readiness = move || async move {
-        match join_all(tiers.iter().map(|tier| tier.is_ready())).await.contains(&false) {
-            true => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached, or rows cannot be stored\n"),
-            false => (StatusCode::OK, "ready\n"),
-        }
-    };
-    let metrics =
-        move || async move { exposition(join_all(measured.iter().map(|tier| tier.metrics())).await.concat()) };
-    Router::new().route("/healthz", get("alive\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics))
+/// Only the last address is the proxy's own word. Any before it are the client's.
+fn forwarded_for(request: &Request) -> Option<IpAddr> {
+    let last =
+        request.headers().get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?.rsplit(',').next()?.trim();
+    last.parse().ok().or_else(|| last.parse::<SocketAddr>().ok().map(|address| address.ip()))
 }

@@ -1,4 +1,4 @@
-//! Whether a server speaks TLS, and the listener that does.
+//! How a server is exposed, and the listener that speaks TLS.
 
 use std::io;
 use std::net::SocketAddr;
@@ -28,6 +28,9 @@ pub struct Exposure {
     /// Allow plain HTTP off loopback, because a proxy in front ends TLS
     #[arg(long, conflicts_with = "tls_certificate")]
     pub behind_proxy: bool,
+    /// The bearer token that /metrics asks for [default: it answers only this machine, and nobody behind a proxy]
+    #[arg(long, value_name = "TOKEN", hide_env_values = true)]
+    pub metrics_token: Option<String>,
 }
 
 impl Exposure {

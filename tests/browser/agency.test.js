@@ -17,7 +17,7 @@ const warden = { username: "warden" };
 const SAMPLE = `Rescue ID,Called At,Caller Phone,Skipper,People Aboard,Latitude,Longitude
 R-1,2025-03-01 18:30:00,+9613000001,private-one,4,33.90,35.48
 R-2,2025-03-01 19:05:00,+9613000002,private-two,2,33.91,35.50
-R-3,2025-03-02 06:10:00,+9613000001,private-three,11,33.92,35.49
+R-3,2025-03-02 06:10:00,03 000 001,private-three,11,33.92,35.49
 `;
 let browser, edge;
 
@@ -63,7 +63,8 @@ test("an agency goes from a sample file to a live feed, whose private fields sta
     .setInputFiles({ name: "rescues.csv", mimeType: "text/csv", buffer: Buffer.from(SAMPLE) });
   await page.getByRole("cell", { name: "private-one" }).waitFor();
   await page.getByLabel("How skipper leaves").selectOption("Never");
-  await page.getByLabel("How caller_phone leaves").selectOption("Only as a pseudonym");
+  await page.getByLabel("How caller_phone leaves").selectOption("As a phone number's pseudonym");
+  await page.getByLabel("Calling code").fill("961");
   await page.getByLabel("How location leaves").selectOption("Only to 500 m");
   await page.getByRole("columnheader", { name: "latitude" }).waitFor({ state: "detached" });
   await page.getByLabel("Times are in").selectOption("Asia/Beirut");
@@ -110,7 +111,7 @@ test("another's rule runs on the agency's edge only once it approves, and it can
   await assert.rejects(city.call("GET", "rules/crowded", undefined, "analyst"));
   await page.getByRole("link", { name: "Approvals" }).click();
   await page.getByRole("button", { name: "Approve" }).click();
-  await page.getByText("Nothing is waiting").waitFor();
+  await page.getByText("Approved by you").waitFor();
   assert.equal((await city.call("GET", "rules/crowded", undefined, "analyst")).edge, "coast_guard-rescues");
 
   await page.getByRole("link", { name: "Edges" }).click();

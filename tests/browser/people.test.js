@@ -44,7 +44,9 @@ function provider() {
     jwks: { keys: [{ ...privateKey.export({ format: "jwk" }), kid: "only" }] },
     pkce: { required: () => true },
     features: { devInteractions: { enabled: false } },
-    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, groups: [`team-${accountId}`] }) }),
+    claims: { openid: ["sub"], groups: ["groups"] },
+    conformIdTokenClaims: false,
     ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
   });
   const protocol = openid.callback();
@@ -57,7 +59,7 @@ function provider() {
     }
     const accountId = new URLSearchParams(await text(request)).get("account");
     const grant = new openid.Grant({ accountId, clientId: client.client_id });
-    grant.addOIDCScope("openid");
+    grant.addOIDCScope("openid groups");
     const result = { login: { accountId }, consent: { grantId: await grant.save() } };
     return openid.interactionFinished(request, response, result);
   };
@@ -96,6 +98,21 @@ test("an operator signs in through the provider, sees only what is granted, and 
   await inspect(page, "sign-in-with-openid");
   await page.getByRole("link", { name: "Use your organisation's account" }).click();
   await page.getByText("you have no account here, or it is disabled").waitFor();
+});
+
+test("the provider's groups give a grant, and only to their members", async (context) => {
+  await server.call("PUT", "groups/night", { openid_group: "team-1004" });
+  await server.call("PUT", "feeds/reports/group-grants/night");
+  for (const [account, shown] of [
+    ["1004", "Open 2"],
+    ["1005", "Open 0"],
+  ]) {
+    await server.call("PUT", `users/user${account}`, { roles: ["operator"], openid: `${issuer}#${account}` });
+    const { page, signInAs } = await atProvider(context);
+    await signInAs(account);
+    await page.getByRole("button", { name: shown }).waitFor();
+  }
+  assert.deepEqual((await server.call("GET", "feeds/reports/group-grants")).items[0].readers, ["user1004"]);
 });
 
 test("an auditor is shown no control room", async (context) => {

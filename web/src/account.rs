@@ -1,4 +1,4 @@
-//! One's own password, and API tokens.
+//! One's own password, second factor and API tokens.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use citypro_model::api::{ApiToken, NewApiToken, PasswordChange, Role, Token};
 use leptos::prelude::*;
 
 use crate::city::City;
-use crate::query::readable_tables;
+use crate::second_factor::SecondFactor;
 use crate::session::CurrentSession;
 use crate::ui::{
     ChoicesField, ConfirmButton, CopyBox, Fetched, Form, Loaded, Notice, Page, Section, SelectField, Table, Task,
@@ -18,32 +18,34 @@ use crate::{api, wording};
 pub fn AccountPage() -> impl IntoView {
     let (task, is_changed) = (Task::default(), RwSignal::new(false));
     let [current, new] = [(); 2].map(|()| RwSignal::new(String::new()));
+    let tokens = Fetched::<Vec<ApiToken>>::new(|| api::list("tokens", ()));
     let change = move || {
         task.run(api::put("password", PasswordChange { current: current.get(), new: new.get() }), move |()| {
             [current, new].iter().for_each(|password| password.set(String::new()));
             is_changed.set(true);
+            tokens.reload();
         });
     };
     view! {
         <Page title="Your account" hint="A token lets a program, psql or a BI tool act as you, within limits that you set.">
             <div class="workbench wide">
-                <Tokens />
-                <Section title="Password">
+                <Tokens tokens />
+                <div class="stack"><Section title="Password">
                     <Form task submit="Change it" on_submit=change>
                         <TextField label="Current password" value=current kind="password" required=true />
-                        <TextField label="New password" value=new kind="password" required=true hint="At least 12 characters." />
-                        <Show when=move || is_changed.get()><Notice tone="good">"It is changed, and your other sessions have ended."</Notice></Show>
+                        <TextField label="New password" value=new kind="password" required=true hint="At least 12 characters. Changing it ends your API tokens." />
+                        <Show when=move || is_changed.get()><Notice tone="good">"It is changed, and your API tokens and other sessions have ended."</Notice></Show>
                     </Form>
-                </Section>
+                </Section><SecondFactor /></div>
             </div>
         </Page>
     }
 }
 
 #[component]
-fn Tokens() -> impl IntoView {
+fn Tokens(tokens: Fetched<Vec<ApiToken>>) -> impl IntoView {
     let (city, session, task) = (expect_context::<City>(), expect_context::<CurrentSession>(), Task::default());
-    let (tokens, made) = (Fetched::<Vec<ApiToken>>::new(|| api::list("tokens", ())), RwSignal::new(None::<String>));
+    let made = RwSignal::new(None::<String>);
     let (name, roles, feeds, days) = (
         RwSignal::new(String::new()),
         RwSignal::new(BTreeSet::new()),
@@ -74,15 +76,9 @@ fn Tokens() -> impl IntoView {
     let list = move |all: Vec<ApiToken>| {
         (!all.is_empty()).then(|| view! { <Table headings=["Token", "May", "Until", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table> })
     };
-    let (_, tables) = readable_tables();
+    let rights = Fetched::new(api::session);
     let granted = Signal::derive(move || {
-        Vec::from_iter(
-            tables
-                .get()
-                .into_iter()
-                .filter(|table| table.agency.is_some())
-                .map(|table| (table.name.clone(), table.name)),
-        )
+        Vec::from_iter(rights.value.get().into_iter().flat_map(|own| own.readable).map(|name| (name.clone(), name)))
     });
     let held =
         Vec::from_iter(Role::ALL.into_iter().filter(|role| session.has(*role)).map(|role| (role, wording::role(role))));

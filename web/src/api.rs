@@ -30,6 +30,11 @@ impl ApiError {
     pub fn is_signed_out(&self) -> bool {
         matches!(self, Self::Refused { status: 401, .. })
     }
+
+    /// It is not there, or not for this user.
+    pub fn is_out_of_bounds(&self) -> bool {
+        matches!(self, Self::Refused { status: 401 | 403 | 404, .. })
+    }
 }
 
 impl fmt::Display for ApiError {

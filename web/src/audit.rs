@@ -8,6 +8,7 @@ use leptos_router::components::Outlet;
 use leptos_router::hooks::{use_navigate, use_query_map};
 
 use crate::city::City;
+use crate::readings::OutcomeBadge;
 use crate::ui::{Empty, Fetched, LinkTabs, Loaded, Page, Table, TextField};
 use crate::{api, browser, wording};
 
@@ -17,7 +18,7 @@ const PAGE_ENTRIES: u32 = 50;
 pub fn AuditPage() -> impl IntoView {
     view! {
         <Page title="Audit" hint="Every look and every change. To prove that the log is whole, run citypro audit verify.">
-            <LinkTabs label="The audit's pages" links=[("/audit", "Log"), ("/audit/report", "Transparency report")] />
+            <LinkTabs label="The audit's pages" links=[("/audit", "Log"), ("/audit/readers", "Who saw what"), ("/audit/report", "Transparency report")] />
             <Outlet />
         </Page>
     }
@@ -26,55 +27,67 @@ pub fn AuditPage() -> impl IntoView {
 #[component]
 pub fn AuditLog() -> impl IntoView {
     let (city, query, navigate) = (expect_context::<City>(), use_query_map(), use_navigate());
-    let filter = Memo::new(move |_| {
-        let [actor, action, before] = ["actor", "action", "before"].map(|name| query.read().get(name));
-        AuditFilter { before: before.and_then(|before| before.parse().ok()), actor, action, limit: None }
+    const NAMES: [&str; 6] = ["actor", "action", "feed", "text", "from", "to"];
+    let asked = Memo::new(move |_| NAMES.map(|name| query.read().get(name)));
+    let entries = Fetched::new(move || {
+        let [actor, action, feed, text, from, to] = asked.get();
+        let (from, to) = (from.and_then(|day| city.start_of(&day, 0)), to.and_then(|day| city.start_of(&day, 1)));
+        let (action, before) =
+            (action.map(|own| own.to_lowercase()), query.read().get("before").and_then(|own| own.parse().ok()));
+        api::list(
+            "audit",
+            AuditFilter { before, actor, action, feed, text, from, to, outcome: None, limit: Some(PAGE_ENTRIES) },
+        )
     });
-    let entries = Fetched::new(move || api::list("audit", AuditFilter { limit: Some(PAGE_ENTRIES), ..filter.get() }));
-    let (actor, action) = (RwSignal::new(String::new()), RwSignal::new(String::new()));
-    Effect::new(move || {
-        actor.set(filter.get().actor.unwrap_or_default());
-        action.set(filter.get().action.unwrap_or_default());
-    });
+    let fields @ [actor, action, feed, text, from, to] = NAMES.map(|_| RwSignal::new(String::new()));
+    Effect::new(move || fields.iter().zip(asked.get()).for_each(|(field, value)| field.set(value.unwrap_or_default())));
+    let address = |values: [Option<String>; 6], before: Option<i64>| {
+        let pairs = NAMES.into_iter().zip(values).chain([("before", before.map(|before| before.to_string()))]);
+        api::with_query(
+            "/audit",
+            Vec::from_iter(pairs.filter(|(_, value)| value.as_ref().is_some_and(|value| !value.is_empty()))),
+        )
+    };
     let apply = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
-        let [actor, action] = [actor.get(), action.get().to_lowercase()]
-            .map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
-        navigate(
-            &api::with_query("/audit", AuditFilter { actor, action, ..AuditFilter::default() }),
-            Default::default(),
-        );
+        navigate(&address(fields.map(|field| Some(field.get().trim().to_owned())), None), Default::default());
         entries.reload();
     };
-    let row = move |AuditEntry { sequence, at, actor, action, subject, purpose }| {
+    let row = move |AuditEntry { sequence, at, actor, action, subject, purpose, feeds, outcome, rows, redacted }| {
         const SHOWN_CHARACTERS: usize = 110;
         let subject = match subject.char_indices().nth(SHOWN_CHARACTERS) {
             Some((end, _)) => view! { <details><summary><bdi>{subject[..end].to_owned()}"…"</bdi></summary><pre class="code">{subject.clone()}</pre></details> }.into_any(),
             None => view! { <bdi>{subject}</bdi> }.into_any(),
         };
+        let rows = rows.map(|rows| view! { <small>{wording::amount(rows, "row")}</small> });
+        let seen = (!feeds.is_empty()).then(|| (wording::list(feeds), rows));
         view! {
             <tr>
                 <td>{city.date_and_time(at)}<small>"Entry "{sequence}</small></td>
                 <th scope="row"><bdi>{actor}</bdi></th>
-                <td>{wording::capitalised(&action)}</td>
-                <td class="wrap">{subject}</td>
+                <td>{wording::capitalised(&action)}{outcome.map(|outcome| view! { <OutcomeBadge outcome /> })}</td>
+                <td class="wrap">{subject}{redacted.then(|| view! { <small>"An erasure has taken a value out of it."</small> })}</td>
+                <td class="wrap">{seen}</td>
                 <td class="wrap"><bdi>{purpose}</bdi></td>
             </tr>
         }
     };
     let list = move |all: Vec<AuditEntry>| {
         let Some(last) = all.last() else {
-            return view! { <div class="card"><Empty title="No entries match" hint="A user and an action must be spelt in full." /></div> }.into_any();
+            return view! { <div class="card"><Empty title="No entries match" hint="A user, an action and a feed must be spelt in full." /></div> }.into_any();
         };
-        let earlier = api::with_query("/audit", AuditFilter { before: Some(last.sequence), ..filter.get_untracked() });
+        let earlier = address(asked.get_untracked(), Some(last.sequence));
         let earlier = (all.len() == PAGE_ENTRIES as usize)
             .then(|| view! { <div class="row end"><a class="button" href=earlier>"Earlier entries"</a></div> });
-        view! { <Table headings=["When", "Who", "Did", "What", "Purpose"]>{all.into_iter().map(row).collect_view()}</Table>{earlier} }.into_any()
+        view! { <Table headings=["When", "Who", "Did", "What", "Data", "Purpose"]>{all.into_iter().map(row).collect_view()}</Table>{earlier} }.into_any()
     };
     view! {
-        <form class="row bottom" on:submit=apply>
+        <form class="row bottom filters" on:submit=apply>
             <TextField label="User" value=actor placeholder="Anyone" />
             <TextField label="Action" value=action placeholder="Such as query" />
+            <TextField label="Feed" value=feed placeholder="Any" />
+            <TextField label="Text" value=text placeholder="In what, or why" />
+            <TextField label="From" value=from kind="date" /><TextField label="To" value=to kind="date" />
             <button class="button" type="submit">"Filter"</button>
         </form>
         <Loaded from=entries children=list />
@@ -95,24 +108,43 @@ pub fn AuditReport() -> impl IntoView {
     };
     let parts = |report: Transparency| {
         let headings = [
-            ("feeds", "What was collected"),
+            ("feeds", "What was collected, shared and erased"),
+            ("looks", "Looks at each feed and dataset"),
             ("queries", "Queries, by purpose"),
+            ("trials", "Rules tried on stored rows, by purpose"),
+            ("reports", "Reports, by purpose"),
             ("views", "Views, by purpose"),
+            ("notifications", "Alerts sent by mail or webhook"),
+            ("not_given", "Requests that gave nothing"),
             ("alerts", "Alerts"),
+            ("actions", "All entries of the audit log"),
         ];
         let figures = report.figures.members();
-        let rows = |wanted: &str| {
-            figures.iter().find(|(name, _)| name == wanted).and_then(|(_, rows)| serde_json::from_str(rows.text()).ok())
-        };
-        headings.map(|(name, heading)| view! { <h3>{heading}</h3><Figures rows=rows(name).unwrap_or_default() /> })
+        let part = |wanted: &str| figures.iter().find(|(name, _)| name == wanted).map(|(_, part)| part);
+        let [first, last] = ["from", "to"].map(|end| part(end).map(RawJson::display).unwrap_or_default());
+        let parts = headings.map(
+            |(name, heading)| view! { <h3>{heading}</h3><Figures rows=part(name).map(as_rows).unwrap_or_default() /> },
+        );
+        view! { <p>{format!("The transparency report from {first} to {last}, both included, in UTC.")}</p>{parts} }
     };
     view! {
-        <div class="heading">
+        <div class="heading unprinted">
             <div class="row"><TextField label="From (UTC)" value=from kind="date" /><TextField label="To" value=to kind="date" /></div>
-            <button class="button primary" on:click=save>"Save to publish"</button>
+            <div class="row">
+                <button class="button" on:click=|_| _ = window().print()>"Print"</button>
+                <button class="button primary" on:click=save>"Save to publish"</button>
+            </div>
         </div>
         <Loaded from=report children=parts />
     }
+}
+
+/// A part of the report is a list of rows, or counts by name.
+fn as_rows(part: &RawJson) -> Vec<RawJson> {
+    let count = |(name, count): (String, RawJson)| {
+        RawJson::parse(format!("{{\"kind\":{},\"count\":{}}}", serde_json::Value::from(name), count.text())).ok()
+    };
+    serde_json::from_str(part.text()).unwrap_or_else(|_| part.members().into_iter().filter_map(count).collect())
 }
 
 /// Each row is an object, with the same members.
@@ -130,7 +162,7 @@ fn Figures(rows: Vec<RawJson>) -> impl IntoView {
         Some(count) => view! { <td class="number" class:zero=count == 0>{wording::count(count)}</td> }.into_any(),
         None => match serde_json::from_str::<Vec<String>>(value.text()) {
             Ok(names) => view! { <td class="wrap">{wording::list(names)}</td> }.into_any(),
-            Err(_) => view! { <td><bdi>{value.display()}</bdi></td> }.into_any(),
+            Err(_) => view! { <td class="wrap"><bdi>{value.display()}</bdi></td> }.into_any(),
         },
     };
     let rows =

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Days, NaiveDate, TimeDelta, Utc};
 use chrono_tz::Tz;
 use citypro_model::api::{CityInfo, Feed};
 use futures::future;
@@ -25,6 +25,8 @@ pub struct City {
     pub now: RwSignal<DateTime<Utc>>,
     /// Why what is on the screen may be out of date.
     pub outage: RwSignal<Option<ApiError>>,
+    /// Fires when the user can no longer read something that they could.
+    pub revoked: Trigger,
     zone: Memo<Tz>,
 }
 
@@ -35,10 +37,14 @@ impl City {
             Memo::new(move |_| info.read().as_ref().and_then(|info| info.timezone.parse().ok()).unwrap_or(Tz::UTC));
         let (feeds, now, outage) = (RwSignal::default(), RwSignal::new(browser_time()), RwSignal::default());
         let skew = StoredValue::new(TimeDelta::zero());
+        let (revoked, mut readable) = (Trigger::new(), session.readable());
         spawn_local_scoped_with_cancellation(async move {
             loop {
-                match api::patiently(future::try_join(api::city(), api::feeds())).await {
-                    Ok((city, mut listed)) => {
+                match api::patiently(future::try_join3(api::city(), api::feeds(), api::session())).await {
+                    Ok((city, mut listed, rights)) => {
+                        if !std::mem::replace(&mut readable, rights.readable).is_subset(&readable) {
+                            revoked.notify();
+                        }
                         listed.sort_by(|a, b| (&a.agency, &a.name).cmp(&(&b.agency, &b.name)));
                         skew.set_value(city.now - browser_time());
                         now.set(city.now);
@@ -58,7 +64,25 @@ impl City {
                 now.set(browser_time() + skew.get_value());
             }
         });
-        Self { info, feeds, now, outage, zone }
+        Self { info, feeds, now, outage, revoked, zone }
+    }
+
+    /// For an answer that is not read again, and so must be taken off the screen.
+    pub fn on_revocation(self, forget: impl Fn() + 'static) {
+        Effect::watch(move || self.revoked.track(), move |(), _, _| forget(), false);
+    }
+
+    /// When the city's day of this date, as a date field gives it, begins, or with `days` a later one.
+    pub fn start_of(self, date: &str, days: u64) -> Option<DateTime<Utc>> {
+        let day = date.parse::<NaiveDate>().ok()?.checked_add_days(Days::new(days))?;
+        // Some zones skip midnight when their clocks go forward.
+        let first = |hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.zone.get()).earliest();
+        first(0).or_else(|| first(1)).map(|start| start.to_utc())
+    }
+
+    /// The city's date, so many days ago.
+    pub fn date(self, days_ago: i64) -> String {
+        untrack(|| self.format(self.now.get() - TimeDelta::days(days_ago), "%F"))
     }
 
     /// `pattern` is strftime's. The time is shown in the city's zone.

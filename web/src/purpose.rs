@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 
-/// `None` until one is stated. It lasts until it is cleared, or the page is left.
+/// `None` until one is stated. Each task has its own, which ends with it: one search, one alert, or the map's replay.
 #[derive(Clone, Copy, Default)]
 pub struct Purpose(RwSignal<Option<String>>);
 
@@ -10,15 +10,20 @@ impl Purpose {
     pub fn get(self) -> Option<String> {
         self.0.get()
     }
+
+    pub fn end(self) {
+        self.0.set(None);
+    }
 }
 
 /// Asks for a purpose, or shows the one that stands. `shows` is what the user will then see.
 #[component]
-pub fn PurposeForm(shows: &'static str) -> impl IntoView {
-    let (Purpose(stated), draft) = (expect_context(), RwSignal::new(String::new()));
+pub fn PurposeForm(purpose: Purpose, shows: &'static str) -> impl IntoView {
+    let (Purpose(stated), draft) = (purpose, RwSignal::new(String::new()));
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         stated.set(Some(draft.get().trim().to_owned()).filter(|purpose| !purpose.is_empty()));
+        draft.set(String::new());
     };
     move || match stated.get() {
         Some(purpose) => view! {

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use citypro_model::api::{Login, Role, Session};
+use citypro_model::api::{CODE_NEEDED, Login, Role, Session};
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
 
+use crate::api::ApiError;
+use crate::second_factor::SetUpSecondFactor;
 use crate::shell::Shell;
-use crate::ui::{Badge, Icon, Problem};
+use crate::ui::{Badge, Icon, Problem, Task};
 use crate::{api, wording};
 
 /// `None` until the server has said who is signed in.
@@ -28,6 +30,11 @@ impl CurrentSession {
     /// Those that the user administers.
     pub fn agencies(self) -> BTreeSet<String> {
         self.0.read_untracked().as_ref().map(|session| session.agencies.clone()).unwrap_or_default()
+    }
+
+    /// As of the sign-in.
+    pub fn readable(self) -> BTreeSet<String> {
+        self.0.read_untracked().as_ref().map(|session| session.readable.clone()).unwrap_or_default()
     }
 
     /// Back to the sign-in, on the same address.
@@ -54,7 +61,25 @@ pub fn Gate() -> impl IntoView {
         Some(Session { username: None, city, simulated, offers_openid, refusal, .. }) => {
             view! { <SignIn city simulated offers_openid refusal /> }.into_any()
         }
+        Some(Session { must_set_up_second_factor: true, .. }) => view! { <FirstSetUp /> }.into_any(),
         Some(_) => view! { <Shell /> }.into_any(),
+    }
+}
+
+#[component]
+fn FirstSetUp() -> impl IntoView {
+    let (current, task) = (expect_context::<CurrentSession>(), Task::default());
+    let go_on = move || task.run(api::session(), move |session| current.0.set(Some(session)));
+    view! {
+        <main class="splash">
+            <div class="sign-in">
+                <h1>"Set up a second factor"</h1>
+                <p class="hint">"It is required of your account."</p>
+                <SetUpSecondFactor on_done=go_on />
+                <Problem text=task.problem />
+                <button class="button" on:click=move |_| task.run(api::sign_out(), move |()| current.forget())>"Sign out"</button>
+            </div>
+        </main>
     }
 }
 
@@ -63,19 +88,35 @@ fn SignIn(city: String, simulated: bool, offers_openid: bool, refusal: Option<St
     let CurrentSession(session) = expect_context();
     let (username, password) = (RwSignal::new(String::new()), RwSignal::new(String::new()));
     let (is_waiting, problem) = (RwSignal::new(false), RwSignal::new(refusal.as_deref().map(wording::sentence)));
+    let (code, needs_code) = (RwSignal::new(String::new()), RwSignal::new(false));
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         is_waiting.set(true);
-        let login = Login { username: username.get().trim().to_owned(), password: password.get() };
+        let code = Some(code.get()).filter(|code| !code.trim().is_empty());
+        let login = Login { username: username.get().trim().to_owned(), password: password.get(), code };
         spawn_local(async move {
             let outcome = async { api::sign_in(&login).await.and(api::session().await) }.await;
             is_waiting.set(false);
             match outcome {
                 Ok(answer) if answer.username.is_some() => session.set(Some(answer)),
                 Ok(_) => problem.set(Some("The browser did not keep the session. Allow cookies for this site.".into())),
+                Err(ApiError::Refused { reason, .. }) if reason == CODE_NEEDED => {
+                    problem.set(None);
+                    needs_code.set(true);
+                }
                 Err(error) => problem.set(Some(error.to_string())),
             }
         });
+    };
+    let code_field = move || {
+        let input = NodeRef::<leptos::html::Input>::new();
+        input.on_load(|input| _ = input.focus());
+        view! {
+            <label>
+                "Code from your authenticator"
+                <input name="code" inputmode="numeric" autocomplete="one-time-code" node_ref=input bind:value=code />
+            </label>
+        }
     };
     view! {
         <main class="splash">
@@ -92,6 +133,7 @@ fn SignIn(city: String, simulated: bool, offers_openid: bool, refusal: Option<St
                     <input name="password" type="password" autocomplete="current-password"
                         required bind:value=password />
                 </label>
+                {move || needs_code.get().then(code_field)}
                 <Problem text=problem />
                 <button class="button primary" type="submit" disabled=is_waiting>"Sign in"</button>
                 {offers_openid.then(|| view! {

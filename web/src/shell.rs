@@ -8,8 +8,8 @@ use leptos_router::hooks::use_location;
 use leptos_router::{NavigateOptions, path};
 
 use crate::account::AccountPage;
-use crate::administration::{AdministrationPage, Agencies, Users};
-use crate::agency::{AgencyPage, Approvals, ConnectorPage, Grants, Readers};
+use crate::administration::{AdministrationPage, Agencies, Groups, Users};
+use crate::agency::{AgencyPage, Approvals, ConnectorPage, Grants};
 use crate::alerts::{AlertPanel, Alerts, HandoverPage, SilencesPage, UrgentBanner};
 use crate::audit::{AuditLog, AuditPage, AuditReport};
 use crate::city::City;
@@ -17,8 +17,8 @@ use crate::cluster::ClusterPage;
 use crate::edges::Edges;
 use crate::feeds::{FeedSummary, FeedsPage};
 use crate::notifications::NotificationsPage;
-use crate::purpose::Purpose;
 use crate::query::{CatalogPage, Draft, QueryPage, TablePage};
+use crate::readings::{AllReaders, Readers};
 use crate::reports::ReportsPage;
 use crate::room::{ControlRoom, NearbyPanel, SearchPanel};
 use crate::rules::{RulePage, RulesPage, ZonesPage};
@@ -48,7 +48,6 @@ fn pages_for(session: CurrentSession) -> impl Iterator<Item = (&'static str, &'s
 pub fn Shell() -> impl IntoView {
     let session = expect_context::<CurrentSession>();
     let (city, alerts) = (City::start(session), Alerts::start(session));
-    provide_context(Purpose::default());
     provide_context(city);
     provide_context(alerts);
     provide_context(Draft::default());
@@ -116,11 +115,13 @@ fn OversightRoutes() -> impl leptos_router::MatchNestedRoutes + Clone {
             </ParentRoute>
             <ParentRoute path=path!("admin") view=AdministrationPage>
                 <Route path=path!("") view=Users />
+                <Route path=path!("groups") view=Groups />
                 <Route path=path!("agencies") view=Agencies />
                 <Route path=path!("edges") view=Edges />
             </ParentRoute>
             <ParentRoute path=path!("audit") view=AuditPage>
                 <Route path=path!("") view=AuditLog />
+                <Route path=path!("readers") view=AllReaders />
                 <Route path=path!("report") view=AuditReport />
             </ParentRoute>
         </ParentRoute>

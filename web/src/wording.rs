@@ -1,7 +1,7 @@
 //! Names, numbers and lengths of time as a person reads them.
 
 use chrono::TimeDelta;
-use citypro_model::api::{Alert, AlertStatus, Area, Outcome, Role, Severity};
+use citypro_model::api::{Alert, AlertStatus, Area, Outcome, RequestedChange, Role, Severity};
 
 pub fn severity(severity: Severity) -> &'static str {
     match severity {
@@ -90,4 +90,12 @@ pub fn length(length: TimeDelta) -> String {
 
 pub fn ago(age: TimeDelta) -> String {
     if age < TimeDelta::seconds(5) { "just now".to_owned() } else { format!("{} ago", length(age)) }
+}
+
+/// A rule's SQL, or a contract.
+pub fn requested_text(request: RequestedChange) -> String {
+    match request {
+        RequestedChange::Rule { settings, .. } => settings.sql,
+        RequestedChange::Contract(feed) => feed.contract,
+    }
 }

@@ -46,4 +46,4 @@ pub use citypro_model::timekeeper::Timeliness;
 pub use engine::{Engine, Rows, RuleStatus, Turn};
 pub use error::{EngineError, RuleError};
 pub use output::{Output, RowRef};
-pub use plan::{CitedRows, Dependence, Identity, Plan};
+pub use plan::{CitedRows, Dependence, Descent, Identity, Lineage, Plan};

@@ -26,6 +26,10 @@ impl Cipher {
         Self(secret.map(|secret| blake3::derive_key("CityPro cache 1", secret.as_bytes())))
     }
 
+    pub fn with_key(key: [u8; 32]) -> Self {
+        Self(Some(key))
+    }
+
     pub fn is_on(&self) -> bool {
         self.0.is_some()
     }

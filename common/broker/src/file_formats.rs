@@ -5,7 +5,8 @@ use std::{fs, io};
 
 use crate::BrokerError;
 
-const VERSION: u32 = 1;
+/// By what comes before a name's first dot. Every other file is of version 1.
+const VERSIONS: [(&str, u32); 1] = [("refused", 2)];
 
 /// Refuses a folder that holds a file of a later format. Going on would make a second, empty one beside it.
 pub fn check(folder: &Path) -> Result<(), BrokerError> {
@@ -25,5 +26,7 @@ pub fn check(folder: &Path) -> Result<(), BrokerError> {
 
 fn is_newer(name: &str) -> bool {
     let mut versions = name.split('.').skip(1).filter_map(|part| part.strip_prefix('v')?.parse::<u32>().ok());
-    versions.any(|version| version > VERSION)
+    let known =
+        VERSIONS.iter().find(|(stem, _)| name.split('.').next() == Some(stem)).map_or(1, |(_, version)| *version);
+    versions.any(|version| version > known)
 }

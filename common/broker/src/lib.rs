@@ -7,6 +7,7 @@ pub mod answers;
 pub mod cipher;
 pub mod embedded;
 pub mod envelope;
+pub mod erasure;
 pub mod fair_queue;
 pub mod file_formats;
 pub mod folder_lock;

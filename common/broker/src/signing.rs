@@ -140,3 +140,8 @@ impl Publisher for SigningPublisher {
         self.broker.publish(topic, self.key.sign(&topic.to_string(), &payload)).await
     }
 }
+
+/// Short enough to type, and names one text among those that a person could be shown.
+pub fn short_hash(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..16].to_owned()
+}

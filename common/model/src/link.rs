@@ -33,6 +33,20 @@ pub struct Heartbeat {
     pub revision: Option<i64>,
     #[serde(default)]
     pub process: Option<Process>,
+    /// By feed, the ids of the erasures that the edge has carried out.
+    #[serde(default)]
+    pub erasures_done: BTreeMap<String, BTreeSet<String>>,
+    #[serde(default)]
+    pub erased_rows: Option<ErasedRows>,
+}
+
+/// Some of the rows that an erasure has found in the cache of a feed whose rows stay at the agency.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ErasedRows {
+    pub feed: String,
+    pub erasure: String,
+    /// Each one's generation and sequence number.
+    pub rows: Vec<(u64, u64)>,
 }
 
 /// Lets the core tell an edge that has restarted from one that runs twice.
@@ -47,8 +61,11 @@ pub struct Process {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FeedReport {
-    /// TOML.
+    /// TOML, as the agency's own file has it.
     pub contract: String,
+    /// The one that the edge runs instead, since an approved change has narrowed it.
+    #[serde(default)]
+    pub adopted: Option<String>,
     /// Its rows never leave the edge.
     pub is_withheld: bool,
     /// By name, a fingerprint of each pseudonym key that it uses, which lets the core see that two agencies share it.
@@ -60,7 +77,7 @@ pub struct FeedReport {
     pub sent: Option<SentUntil>,
 }
 
-/// The end of a batch that the broker has taken.
+/// The end of some of an edge's rows, such as a batch that the broker has taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SentUntil {
     pub generation: u64,
@@ -95,6 +112,12 @@ pub struct FeedProgress {
     pub tally: Tally,
     /// Accepted rows that the broker has yet to acknowledge.
     pub backlog: u64,
+    /// The end of all that it has accepted.
+    #[serde(default)]
+    pub accepted: Option<SentUntil>,
+    /// How long a dataset has the cache keep rows that have been sent.
+    #[serde(default)]
+    pub kept_for: Option<Span>,
     #[serde(default)]
     pub rows_last_minute: u64,
     /// By reason, since the edge started.
@@ -232,6 +255,47 @@ pub struct HeartbeatReply {
     /// Another process has called in under its name since it last did.
     #[serde(default)]
     pub has_duplicate: bool,
+    /// By feed, each approved contract that the edge does not run.
+    #[serde(default)]
+    pub approved_contracts: BTreeMap<String, String>,
+    /// Those of its feeds that it has yet to carry out.
+    #[serde(default)]
+    pub erasures: Vec<ErasureOrder>,
+}
+
+/// It holds hashes of the value, and never the value.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ErasureOrder {
+    pub id: String,
+    pub feed: String,
+    pub field: String,
+    pub spellings: HashedSpellings,
+    pub cut: Cut,
+}
+
+/// The ways in which an erased value may be written.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HashedSpellings {
+    pub key: [u8; 32],
+    /// Of the value exactly as a row shows it.
+    pub exact: String,
+    /// Each one's length in characters, and its hash in lower case.
+    pub loose: Vec<(usize, String)>,
+}
+
+/// Which of one edge's rows an erasure covers. Later ones are the subject's new doings, and are kept.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cut {
+    pub before: Option<SentUntil>,
+    /// For an edge that was out of touch: also the rows that it had received by this time of its own clock.
+    pub received_by: Option<i64>,
+}
+
+impl Cut {
+    pub fn covers(&self, generation: u64, sequence: u64, received_at: i64) -> bool {
+        self.before.is_some_and(|end| (generation, sequence) < (end.generation, end.sequence))
+            || self.received_by.is_some_and(|last| received_at <= last)
+    }
 }
 
 /// The rules that one edge, or the cluster, is to run, with all that they read.

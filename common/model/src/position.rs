@@ -24,8 +24,12 @@ pub struct Stamp {
 impl Stamp {
     /// With a sequence number, this names one row of a feed for good.
     pub fn origin(&self) -> String {
-        format!("{}@{}", self.edge, self.generation)
+        origin(&self.edge, self.generation)
     }
+}
+
+pub fn origin(edge: &str, generation: u64) -> String {
+    format!("{edge}@{generation}")
 }
 
 /// The edge and the generation in what [`Stamp::origin`] gave.

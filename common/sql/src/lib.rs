@@ -3,6 +3,7 @@
 
 mod arguments;
 mod city_time;
+pub mod contracts;
 pub mod digits;
 pub mod federation;
 mod function;

@@ -20,8 +20,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use citypro_model::host;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::MigrateError;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{AnyConnection, AnyPool};
 
 pub use crate::schema::SCHEMA_VERSION;
@@ -56,6 +58,8 @@ pub enum Counter {
     Placement,
     /// Only its lock is used: a rule's version does not end while results are being stored.
     Takeovers,
+    /// Raised whenever what a restore must not undo has changed.
+    Restrictions,
 }
 
 impl Store {
@@ -73,7 +77,8 @@ impl Store {
         let escaped = file.to_string_lossy().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
         let options = pool_options().after_connect(|connection, _| {
             Box::pin(async {
-                let pragmas = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
+                let pragmas = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; \
+                               PRAGMA journal_size_limit = 4194304";
                 sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
             })
         });
@@ -82,7 +87,19 @@ impl Store {
 
     /// It leaves the tables as they are.
     pub async fn connect_postgres(url: &str) -> Result<Self, StoreError> {
-        Self::connect(pool_options(), url, false).await
+        let options: PgConnectOptions = url.parse().map_err(StoreError::Open)?;
+        let is_default = matches!(options.get_ssl_mode(), PgSslMode::Prefer) && options.get_socket().is_none();
+        if !is_default || !host::must_verify(options.get_host(), url) {
+            return Self::connect(pool_options(), url, false).await;
+        }
+        let verified = format!("{url}{}sslmode=verify-full", if url.contains('?') { '&' } else { '?' });
+        Self::connect(pool_options(), &verified, false).await.map_err(|error| match error {
+            StoreError::Open(cause) if is_of_tls(&cause) => {
+                let remedy = host::tls_remedy("sslrootcert", "sslmode=disable");
+                StoreError::Open(sqlx::Error::Configuration(format!("{cause}; {remedy}").into()))
+            }
+            other => other,
+        })
     }
 
     async fn connect(options: AnyPoolOptions, url: &str, is_sqlite: bool) -> Result<Self, StoreError> {
@@ -94,6 +111,15 @@ impl Store {
 
     pub fn pool(&self) -> &AnyPool {
         &self.pool
+    }
+
+    /// SQLite's log keeps old copies of pages. It waits for no reader, so it may have to be asked again.
+    pub async fn drop_old_pages(&self) -> sqlx::Result<()> {
+        if self.is_sqlite {
+            let pragmas = "PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 30000";
+            sqlx::raw_sql(pragmas).execute(&mut *self.writer().await?).await?;
+        }
+        Ok(())
     }
 
     /// Nothing if no value has been settled.
@@ -115,6 +141,12 @@ pub async fn resettle(connection: &mut AnyConnection, name: &str, value: &str) -
     sqlx::query(sql).bind(name).bind(value).execute(connection).await.map(drop)
 }
 
+/// sqlx reports a certificate that it will not take as invalid data.
+fn is_of_tls(error: &sqlx::Error) -> bool {
+    matches!(error, sqlx::Error::Tls(_))
+        || matches!(error, sqlx::Error::Io(cause) if cause.kind() == std::io::ErrorKind::InvalidData)
+}
+
 fn pool_options() -> AnyPoolOptions {
     AnyPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10))
 }
@@ -128,6 +160,7 @@ impl Counter {
             Self::Incidents => "incidents",
             Self::Placement => "placement",
             Self::Takeovers => "takeovers",
+            Self::Restrictions => "restrictions",
         }
     }
 

@@ -13,6 +13,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("mail recipients", include_str!("../../../migrations/0005_mail_recipients.sql")),
     ("acknowledgements", include_str!("../../../migrations/0006_acknowledgements.sql")),
     ("damaged files", include_str!("../../../migrations/0007_damaged_files.sql")),
+    ("accountability", include_str!("../../../migrations/0008_accountability.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

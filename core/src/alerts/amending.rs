@@ -27,7 +27,8 @@ pub async fn correct(core: &Core, version: &Version, came_at: Option<i64>, chang
                 Change::Raise(result) => drop(raiser.raise(&mut desk, version, result, author).await?),
                 Change::Amend(stored, result) => {
                     let stored = outcomes::load(desk.connection(), &stored.id).await?;
-                    raiser.amend(&mut desk, version, &stored, raiser.without_the_erased(result)?, author).await?;
+                    let result = raiser.without_the_erased(&mut desk, version, result).await?;
+                    raiser.amend(&mut desk, version, &stored, result, author).await?;
                 }
                 Change::Withdraw(stored) => {
                     let stored = outcomes::load(desk.connection(), &stored.id).await?;

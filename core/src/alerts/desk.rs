@@ -18,7 +18,7 @@ use crate::notifications::Routing;
 pub const BATCH: usize = 100;
 
 pub struct Desk<'a> {
-    core: &'a Core,
+    pub core: &'a Core,
     transaction: Transaction,
     pub silences: Silences,
     routing: Routing,

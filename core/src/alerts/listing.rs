@@ -11,10 +11,11 @@ use citypro_store::{Counter, Transaction};
 use sqlx::Row;
 use utoipa_axum::routes;
 
-use super::record::{from_grid, from_row, severity_of_rank, to_grid};
+use super::record::{feeds_of, from_grid, from_row, severity_of_rank, to_grid};
 use super::selection::{Selection, count_at, in_queue, subject};
 use super::sight;
 use crate::Core;
+use crate::audit::Look;
 use crate::error::ApiResult;
 use crate::http::{Parameters, Routes};
 use crate::identity::User;
@@ -28,13 +29,18 @@ pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_alerts)).routes(routes!(summarise_alerts)).routes(routes!(map_alerts))
 }
 
-/// Audits the look, and gives all that the user may see at one moment.
-async fn look(core: &Core, user: &User, filter: &AlertFilter) -> ApiResult<(Transaction, Selection)> {
+/// Begins the look, and gives all that the user may see at one moment.
+async fn look(core: &Core, user: &User, filter: &AlertFilter) -> ApiResult<(Look, Transaction, Selection)> {
     let purpose = sight::purpose(user, filter.purpose.as_deref())?;
-    core.audit_look(user, &subject("alerts", filter.rule.as_deref()), &purpose).await?;
+    let sought = filter.text.as_ref().map(|text| format!(" with {text:?}")).unwrap_or_default();
+    let look = core.view(user, &(subject("alerts", filter.rule.as_deref()) + &sought), &purpose);
     let mut snapshot = core.store.snapshot().await?;
     let visible = Selection::visible(&mut snapshot, "alerts", user).await?;
-    Ok((snapshot, visible))
+    if filter.text.is_some() {
+        // Even how many alerts hold a text tells of their feeds.
+        look.feeds.add(feeds_of(&visible.clone().matching(filter)?.fetch(&mut snapshot, "DISTINCT feeds", "").await?)?);
+    }
+    Ok((look.paged_by(filter.cursor.as_deref()), snapshot, visible))
 }
 
 /// Alerts of the rules whose feeds are all granted to you, latest first
@@ -45,15 +51,17 @@ pub(super) async fn list_alerts(
     user: User,
     Parameters(filter): Parameters<AlertFilter>,
 ) -> ApiResult<Json<AlertPage>> {
-    let (mut snapshot, visible) = look(&core, &user, &filter).await?;
+    let (look, mut snapshot, visible) = look(&core, &user, &filter).await?;
     let selection = visible.matching(&filter)?;
     let (rows, next) = selection.page(&mut snapshot, filter.cursor.as_deref(), filter.limit).await?;
-    Ok(Json(AlertPage {
+    let page = AlertPage {
         items: rows.iter().map(from_row).collect::<Result<_, _>>()?,
         next,
         total: selection.count(&mut snapshot).await?,
         revision: Counter::Alerts.current(&mut snapshot).await?,
-    }))
+    };
+    drop(snapshot);
+    look.at(feeds_of(&rows)?).give(rows.len(), Json(page)).await
 }
 
 /// How many alerts each queue has, and the latest urgent one
@@ -64,7 +72,7 @@ async fn summarise_alerts(
     user: User,
     Parameters(filter): Parameters<AlertFilter>,
 ) -> ApiResult<Json<AlertSummary>> {
-    let (mut snapshot, visible) = look(&core, &user, &filter).await?;
+    let (look, mut snapshot, visible) = look(&core, &user, &filter).await?;
     let queues = [AlertQueue::Waiting, AlertQueue::InHand, AlertQueue::Silenced, AlertQueue::Resolved];
     let columns = queues.map(|queue| format!("COUNT(*) FILTER (WHERE {})", in_queue(queue))).join(", ");
     let counts = visible.clone().matching(&filter)?.fetch(&mut snapshot, &columns, "").await?;
@@ -77,7 +85,7 @@ async fn summarise_alerts(
     );
     let urgent = visible.and_text(&is_urgent, Some(&user.name));
     let latest = urgent.fetch(&mut snapshot, "*", "ORDER BY called_at DESC, id DESC LIMIT 1").await?;
-    Ok(Json(AlertSummary {
+    let summary = AlertSummary {
         waiting: count(0)?,
         in_hand: count(1)?,
         silenced: count(2)?,
@@ -85,7 +93,9 @@ async fn summarise_alerts(
         latest_urgent: latest.first().map(from_row).transpose()?,
         urgent: urgent.count(&mut snapshot).await?,
         revision: Counter::Alerts.current(&mut snapshot).await?,
-    }))
+    };
+    drop(snapshot);
+    look.at(feeds_of(&latest)?).give(latest.len(), Json(summary)).await
 }
 
 /// The alerts in `bbox` that are neither resolved nor silenced, however old. Over 150 are gathered into clusters
@@ -96,7 +106,7 @@ async fn map_alerts(
     user: User,
     Parameters(filter): Parameters<AlertFilter>,
 ) -> ApiResult<Json<AlertMap>> {
-    let (mut snapshot, visible) = look(&core, &user, &filter).await?;
+    let (look, mut snapshot, visible) = look(&core, &user, &filter).await?;
     let mut selection = visible.matching(&filter)?.and("x IS NOT NULL AND silence IS NULL");
     if filter.standing_at.is_none() {
         selection = selection.and("status <> 'resolved'");
@@ -105,6 +115,7 @@ async fn map_alerts(
     let singles = if selection.count(&mut snapshot).await? <= MOST_MARKERS {
         selection.fetch(&mut snapshot, "*", "ORDER BY id").await?
     } else {
+        look.feeds.add(feeds_of(&selection.fetch(&mut snapshot, "DISTINCT feeds", "").await?)?);
         let size = cluster_size(filter.bbox.unwrap_or(Bounds::WORLD));
         let columns = "COUNT(*), MAX(severity), CAST(SUM(x) / COUNT(*) AS BIGINT), CAST(SUM(y) / COUNT(*) AS BIGINT), MIN(revision)";
         let mut revisions = vec!["0".to_owned()];
@@ -120,7 +131,9 @@ async fn map_alerts(
             .fetch(&mut snapshot, "*", "ORDER BY id")
             .await?
     };
-    Ok(Json(AlertMap { alerts: singles.iter().map(from_row).collect::<Result<_, _>>()?, clusters }))
+    drop(snapshot);
+    let map = AlertMap { alerts: singles.iter().map(from_row).collect::<Result<_, _>>()?, clusters };
+    look.at(feeds_of(&singles)?).give(map.alerts.len() + map.clusters.len(), Json(map)).await
 }
 
 /// A power of two, so that clusters hold still while the map is moved.

@@ -39,7 +39,7 @@ mod watch;
 
 use citypro_model::api::{Alert, AlertStatus};
 use citypro_store::Store;
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::AnyConnection;
 
 pub use self::amending::correct;
 pub use self::lost_results::lost_from;
@@ -48,6 +48,7 @@ pub use self::outcomes::{StoredOutcome, stored_outcomes};
 pub use self::record::Record;
 pub use self::storing::keep_storing;
 pub use self::watch::keep_watch;
+use crate::audit::Look;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Routes, storable};
 use crate::identity::User;
@@ -74,11 +75,20 @@ pub async fn count_open(store: &Store) -> sqlx::Result<u64> {
         .map(i64::cast_unsigned)
 }
 
+fn no_such_alert(id: &str) -> ApiError {
+    ApiError::NotFound(format!("there is no alert {id:?}"))
+}
+
+async fn load(connection: &mut AnyConnection, id: &str) -> ApiResult<Record> {
+    match Record::load(connection, &storable(id)).await {
+        Err(sqlx::Error::RowNotFound) => Err(no_such_alert(id)),
+        record => Ok(record?),
+    }
+}
+
 /// An alert that the user may not see is one that is not there.
 pub async fn find(connection: &mut AnyConnection, user: &User, id: &str) -> ApiResult<Record> {
-    let sql = format!("SELECT * FROM alerts WHERE id = $1 AND {}", sight::condition(connection, user).await?);
-    let row = sqlx::query(AssertSqlSafe(sql)).bind(storable(id)).fetch_optional(connection).await?;
-    Ok(Record::from_row(&row.ok_or_else(|| ApiError::NotFound(format!("there is no alert {id:?}")))?)?)
+    Some(load(connection, id).await?).filter(|record| user.may_read_all(&record.feeds)).ok_or_else(|| no_such_alert(id))
 }
 
 /// An alert is the purpose of a look at it, and at its evidence, until it is resolved.
@@ -86,19 +96,37 @@ pub fn supplied_purpose(alert: &Alert) -> Option<String> {
     (alert.status != AlertStatus::Resolved).then(|| format!("responding to an alert of {}", alert.rule))
 }
 
-/// Audits a look at the alert itself, which an operator's queue shows even once it is resolved.
-async fn look_at(core: &Core, user: &User, id: &str, stated: Option<&str>) -> ApiResult<Record> {
-    let record = find(&mut *core.store.pool().acquire().await?, user, id).await?;
-    let supplied = supplied_purpose(&record.alert).or_else(|| sight::purpose(user, None).ok());
-    core.audit_look_at(user, &format!("alert {id}"), &audit::purpose(stated, supplied.as_deref())?, &record.feeds)
-        .await?;
-    Ok(record)
+/// Begins a look at something of an alert's. `fallback` is its purpose if none is stated and the alert is resolved.
+async fn begin_look(
+    core: &Core,
+    user: &User,
+    id: &str,
+    subject: &str,
+    [stated, fallback]: [Option<&str>; 2],
+) -> ApiResult<(Look, Record)> {
+    let record = load(&mut *core.store.pool().acquire().await?, id).await?;
+    let purpose = audit::purpose(stated, supplied_purpose(&record.alert).as_deref().or(fallback));
+    if !user.may_read_all(&record.feeds) {
+        let look = core.view(user, subject, &purpose.unwrap_or_default()).at(&record.feeds);
+        return Err(look.refuse(no_such_alert(id)).await);
+    }
+    Ok((core.view(user, subject, &purpose?), record))
 }
 
-/// Audits a look at rows for an alert's sake. `what` says which.
-async fn look_behind(core: &Core, user: &User, id: &str, what: &str, stated: Option<&str>) -> ApiResult<Alert> {
-    let Record { alert, feeds, .. } = find(&mut *core.store.pool().acquire().await?, user, id).await?;
-    let purpose = audit::purpose(stated, supplied_purpose(&alert).as_deref())?;
-    core.audit_look_at(user, &format!("the {what} of alert {id}"), &purpose, &feeds).await?;
-    Ok(alert)
+/// Logs a look at the alert itself, which an operator's queue shows even once it is resolved.
+async fn look_at(core: &Core, user: &User, id: &str, stated: Option<&str>) -> ApiResult<Record> {
+    let watching = sight::purpose(user, None).ok();
+    let (look, record) = begin_look(core, user, id, &format!("alert {id}"), [stated, watching.as_deref()]).await?;
+    look.at(&record.feeds).give(1, record).await
+}
+
+/// Begins a look at rows for an alert's sake. `what` says which, and the caller says of which feeds they are.
+pub async fn look_behind(
+    core: &Core,
+    user: &User,
+    id: &str,
+    what: &str,
+    stated: Option<&str>,
+) -> ApiResult<(Look, Record)> {
+    begin_look(core, user, id, &format!("the {what} of alert {id}"), [stated, None]).await
 }

@@ -9,7 +9,7 @@ use citypro_model::time::{self, instant};
 use sqlx::Row;
 use utoipa_axum::routes;
 
-use super::record::{from_row, history};
+use super::record::{feeds_of, from_row, history};
 use super::selection::{Selection, count_at};
 use crate::Core;
 use crate::error::ApiResult;
@@ -24,16 +24,18 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/handover", tag = "alerts", security(("token" = ["operator"])),
     responses((status = OK, body = Handover)))]
 async fn hand_over(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<Handover>> {
-    core.audit_look(&user, "alerts", "handing over a shift").await?;
     let mut snapshot = core.store.snapshot().await?;
     let unresolved = Selection::visible(&mut snapshot, "alerts", &user).await?.and("status <> 'resolved'");
     let order = "ORDER BY status = 'open', severity DESC, called_at DESC, id LIMIT 500";
     let mut items = Vec::new();
-    for row in unresolved.fetch(&mut snapshot, "*", order).await? {
-        let alert = from_row(&row)?;
+    let rows = unresolved.fetch(&mut snapshot, "*", order).await?;
+    for row in &rows {
+        let alert = from_row(row)?;
         items.push(HandedOver { history: history(&mut snapshot, &alert).await?, alert });
     }
-    Ok(Json(Handover { at: instant(time::now()), items, total: unresolved.count(&mut snapshot).await? }))
+    let handover = Handover { at: instant(time::now()), items, total: unresolved.count(&mut snapshot).await? };
+    drop(snapshot);
+    core.view(&user, "alerts", "handing over a shift").at(feeds_of(&rows)?).give(rows.len(), Json(handover)).await
 }
 
 /// How many of each rule's alerts were real, false or duplicates
@@ -44,7 +46,6 @@ async fn list_outcomes(
     user: User,
     Parameters(filter): Parameters<OutcomeFilter>,
 ) -> ApiResult<Json<List<RuleOutcomes>>> {
-    core.audit_look(&user, "the outcomes of alerts", "reviewing rules").await?;
     let mut connection = core.store.pool().acquire().await?;
     let since = format!("raised_at >= {}", filter.from.map_or(0, |from| from.timestamp_micros()));
     let selection = Selection::visible(&mut connection, "alerts", &user).await?;
@@ -54,6 +55,8 @@ async fn list_outcomes(
     let counts = kinds.map(|kind| format!("COUNT(*) FILTER (WHERE {kind})"));
     let columns = format!("rule_name, COUNT(*), {}", counts.join(", "));
     let rows = selection.fetch(&mut connection, &columns, "GROUP BY rule_name ORDER BY rule_name").await?;
+    let feeds = feeds_of(&selection.fetch(&mut connection, "DISTINCT feeds", "").await?)?;
+    drop(connection);
     let items = rows.iter().map(|row| {
         Ok(RuleOutcomes {
             rule: row.try_get(0)?,
@@ -64,5 +67,6 @@ async fn list_outcomes(
             duplicate: count_at(row, 5)?,
         })
     });
-    Ok(Json(List { items: items.collect::<sqlx::Result<_>>()? }))
+    let outcomes = List { items: items.collect::<sqlx::Result<_>>()? };
+    core.view(&user, "the outcomes of alerts", "reviewing rules").at(feeds).give(rows.len(), Json(outcomes)).await
 }

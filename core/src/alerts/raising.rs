@@ -14,7 +14,7 @@ use super::subject::Content;
 use super::{gathering, scrubbing, title};
 use crate::Core;
 use crate::corrections::{self, Span};
-use crate::erasure::Tombstone;
+use crate::erasure::{self, Shown, Tombstone};
 use crate::http::storable;
 use crate::registry::versions::Version;
 
@@ -79,7 +79,7 @@ impl Raiser {
         result: RuleResult,
         author: Author,
     ) -> anyhow::Result<bool> {
-        let result = self.without_the_erased(result)?;
+        let result = self.without_the_erased(desk, version, result).await?;
         let (id, subject) = (storable(&result.id), subject(version, &result));
         let mut alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref(), &version.rule).await?;
         alike.of_subject.retain(|stored| is_for_the_same_eyes(stored, version));
@@ -126,8 +126,14 @@ impl Raiser {
         Ok(true)
     }
 
-    pub fn without_the_erased(&self, mut result: RuleResult) -> serde_json::Result<RuleResult> {
-        if self.tombstones.iter().any(|tombstone| tombstone.is_shown_by(result.time, &result.data)) {
+    pub async fn without_the_erased(
+        &self,
+        desk: &mut Desk<'_>,
+        version: &Version,
+        mut result: RuleResult,
+    ) -> anyhow::Result<RuleResult> {
+        let shown = Shown { version: Some(version), time: result.time, data: &result.data, evidence: &result.evidence };
+        if erasure::reaches(desk.connection(), &self.tombstones, &shown).await? {
             (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
         }
         Ok(result)

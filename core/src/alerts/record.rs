@@ -1,5 +1,7 @@
 //! An alert and its history, as they are stored.
 
+use std::collections::BTreeSet;
+
 use citypro_model::api::{Alert, Confirmation, HistoryEntry, Place, Severity, Step};
 use citypro_model::time::instant;
 use citypro_store::json;
@@ -39,6 +41,12 @@ pub fn severity_of_rank(rank: i64) -> Severity {
 /// Of an alert or of a result.
 pub fn confirmation(row: &AnyRow) -> sqlx::Result<Option<Confirmation>> {
     row.try_get::<Option<String>, _>("confirmation")?.map(json::from_word).transpose()
+}
+
+/// Of these alerts or results.
+pub fn feeds_of<'a>(rows: impl IntoIterator<Item = &'a AnyRow>) -> sqlx::Result<Vec<String>> {
+    let lists = rows.into_iter().map(|row| row.try_get("feeds")).collect::<sqlx::Result<BTreeSet<String>>>()?;
+    Ok(lists.iter().map(|list| json::from_text(list)).collect::<sqlx::Result<Vec<Vec<String>>>>()?.concat())
 }
 
 pub fn from_row(row: &AnyRow) -> sqlx::Result<Alert> {

@@ -1,14 +1,13 @@
 //! A step that a person asks for: its checks, and its entry in the audit log.
 
-use citypro_model::api::{Alert, Step};
+use citypro_model::api::{Alert, LookOutcome, Step};
 use citypro_store::json;
 use sqlx::AnyConnection;
 
 use super::desk::Desk;
 use super::{find, life_cycle};
-use crate::audit;
 use crate::error::{ApiError, ApiResult};
-use crate::identity::{Role, User, find_account};
+use crate::identity::{Role, User, all_accounts};
 
 const MAX_COMMENT_BYTES: usize = 4000;
 
@@ -43,19 +42,18 @@ impl Request {
             _ => String::new(),
         };
         desk.take(&mut record, self.step, Some(&user.name), comment).await?;
-        audit::record(desk.connection(), &user.name, self.action, &format!("alert {id}{detail}"), None).await?;
+        // The answer is the alert, so this is a look at it too.
+        let purpose = format!("responding to an alert of {}", record.alert.rule);
+        let look = desk.core.look(&user.name, self.action, &format!("alert {id}{detail}"), &purpose).at(&record.feeds);
+        look.record_in(desk.connection(), LookOutcome::Given, 1).await?;
         Ok(record.alert)
     }
 }
 
 pub async fn assignees(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Vec<String>> {
-    let query = sqlx::query_scalar::<_, String>("SELECT username FROM users WHERE is_disabled = 0 ORDER BY username");
-    let mut able = Vec::new();
-    for name in query.fetch_all(&mut *connection).await? {
-        let is_able = find_account(connection, &name).await?.is_some_and(|account| {
-            account.roles.contains(&Role::Operator) && feeds.iter().all(|feed| account.feeds.contains(feed))
-        });
-        able.extend(is_able.then_some(name));
-    }
-    Ok(able)
+    let accounts = all_accounts(connection).await?.into_iter();
+    let able = accounts.filter(|account| {
+        !account.disabled && account.roles.contains(&Role::Operator) && feeds.iter().all(|feed| account.can_read(feed))
+    });
+    Ok(able.map(|account| account.username).collect())
 }

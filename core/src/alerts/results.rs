@@ -11,6 +11,7 @@ use sqlx::Row;
 use utoipa_axum::routes;
 
 use super::look_behind;
+use super::record::feeds_of;
 use super::selection::{Selection, subject};
 use crate::error::ApiResult;
 use crate::http::{Parameters, Routes};
@@ -30,14 +31,15 @@ async fn list_results(
     Parameters(filter): Parameters<ResultFilter>,
 ) -> ApiResult<Json<ResultPage>> {
     let (rule, stated) = (filter.rule.as_deref(), filter.purpose.as_deref());
-    match &filter.alert {
-        Some(id) => drop(look_behind(&core, &user, id, "evidence", stated).await?),
-        None => core.audit_look(&user, &subject("results", rule), &audit::purpose(stated, None)?).await?,
-    }
+    let look = match &filter.alert {
+        Some(id) => look_behind(&core, &user, id, "evidence", stated).await?.0,
+        None => core.view(&user, &subject("results", rule), &audit::purpose(stated, None)?),
+    };
     let mut connection = core.store.pool().acquire().await?;
     let selection = Selection::visible(&mut connection, "results", &user).await?;
     let selection = selection.and_text("rule_name = ?", rule).and_text("alert = ?", filter.alert.as_deref());
     let (rows, next) = selection.page(&mut connection, filter.cursor.as_deref(), filter.limit).await?;
+    drop(connection);
     let items = rows.iter().map(|row| {
         Ok(StoredResult {
             id: row.try_get("id")?,
@@ -50,5 +52,6 @@ async fn list_results(
             evidence: json::from_text(&row.try_get::<String, _>("evidence")?)?,
         })
     });
-    Ok(Json(ResultPage { items: items.collect::<sqlx::Result<_>>()?, next }))
+    let page = ResultPage { items: items.collect::<sqlx::Result<_>>()?, next };
+    look.paged_by(filter.cursor.as_deref()).at(feeds_of(&rows)?).give(rows.len(), Json(page)).await
 }

@@ -1,14 +1,20 @@
 //! Empties results and alerts of their values and comments. That an alert was raised, and what came of it, stays.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use citypro_model::api::Evidence;
+use citypro_broker::erasure::redact;
+use citypro_engine::Descent;
+use citypro_model::RawJson;
+use citypro_model::api::{Evidence, Silence};
+use citypro_model::contract::{Field, pseudonym_key};
+use citypro_model::name::changes_feed;
 use citypro_store::{Counter, json};
 use sqlx::AnyConnection;
 
 use super::desk::BATCH;
 use crate::Core;
-use crate::erasure::Tombstone;
+use crate::erasure::{Shown, Tombstone};
+use crate::registry::versions::{self, Version};
 
 /// The row of a result that has been emptied. The result stays, so that it is still known if it comes again.
 pub const EMPTY: &str = "{}";
@@ -39,29 +45,108 @@ pub async fn expire(core: &Core, feed: &str, stored_before: i64) -> sqlx::Result
     Ok(())
 }
 
-/// Empties the results that cite one of `rows`, by origin and sequence, or that show the subject. Gives how many.
-pub async fn erase(core: &Core, tombstone: &Tombstone, rows: &HashSet<(String, u64)>) -> sqlx::Result<u64> {
-    let is_erased = |cited: Evidence| cited.feed == tombstone.feed && rows.contains(&(cited.origin, cited.sequence));
+/// Whether any result still holds values of the feed.
+pub async fn has_results(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<bool> {
+    for rule in rules_reading(connection, feed).await? {
+        let query =
+            sqlx::query("SELECT 1 FROM results WHERE rule_name = $1 AND filled_at IS NOT NULL LIMIT 1").bind(rule);
+        if query.fetch_optional(&mut *connection).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Empties the results that cite one of the subject's rows, or that show the subject. Gives how many.
+pub async fn erase(core: &Core, tombstone: &Tombstone) -> sqlx::Result<u64> {
+    let query = sqlx::query_as("SELECT origin, sequence FROM erased_rows WHERE feed = $1").bind(&tombstone.feed);
+    let rows: HashSet<(String, i64)> = query.fetch_all(core.store.pool()).await?.into_iter().collect();
+    let changes = changes_feed(&tombstone.feed);
+    let is_erased = |cited: &Evidence| {
+        [&tombstone.feed, &changes].contains(&&cited.feed)
+            && rows.contains(&(cited.origin.clone(), cited.sequence.cast_signed()))
+    };
+    empty_where(core, &tombstone.feed, |result| result.evidence.iter().any(is_erased) || tombstone.is_shown_by(result))
+        .await
+}
+
+/// Empties the results up to the event time `until` that may show the field as it was before it was made private.
+pub async fn conceal(core: &Core, feed: &str, field: &Field, until: i64) -> sqlx::Result<u64> {
+    let shows_it = |result: &Shown<'_>| {
+        let lineage = result.version.and_then(|version| version.outline.as_ref()?.lineage.as_ref());
+        let is_open = |(column, value): &(String, RawJson)| {
+            let descent =
+                lineage.map_or(Some(Descent::Computed), |own| versions::descent(own, column, feed, &field.name));
+            let is_hidden = field.pseudonym.is_some() && pseudonym_key(&value.display()) == field.pseudonym.as_deref();
+            descent.is_some() && !is_hidden && value.text() != "null"
+        };
+        result.time <= until && result.data.members().iter().any(is_open)
+    };
+    empty_where(core, feed, shows_it).await
+}
+
+async fn empty_where(core: &Core, feed: &str, must_go: impl Fn(&Shown<'_>) -> bool) -> sqlx::Result<u64> {
+    let versions = Version::load_reading(&mut *core.store.pool().acquire().await?, feed).await?;
+    let by_name = HashMap::<_, _>::from_iter(versions.iter().map(|version| (version.rule.to_string(), version)));
     let mut count = 0;
-    let rules = rules_reading(&mut *core.store.pool().acquire().await?, &tombstone.feed).await?;
-    for rule in rules {
+    for rule in HashSet::<&String>::from_iter(versions.iter().map(|version| &version.name)) {
         let mut after = String::new();
         loop {
-            let sql = "SELECT id, time, data, evidence FROM results WHERE rule_name = $1 AND id > $2 AND filled_at IS NOT NULL ORDER BY id LIMIT $3";
-            let page: Vec<(String, i64, String, String)> =
-                sqlx::query_as(sql).bind(&rule).bind(&after).bind(PAGE).fetch_all(core.store.pool()).await?;
+            let sql = "SELECT id, rule_version, time, data, evidence FROM results
+                       WHERE rule_name = $1 AND id > $2 AND filled_at IS NOT NULL AND REPLACE(feeds, $3, '') <> feeds
+                       ORDER BY id LIMIT $4";
+            let query = sqlx::query_as(sql).bind(rule).bind(&after).bind(json::to_text(&feed)?).bind(PAGE);
+            let page: Vec<(String, Option<String>, i64, String, String)> = query.fetch_all(core.store.pool()).await?;
             let Some((last, ..)) = page.last() else { break };
             after.clone_from(last);
             let mut ids = Vec::new();
-            for (id, time, data, evidence) in page {
-                let cites_them = json::from_text::<Vec<Evidence>>(&evidence)?.into_iter().any(is_erased);
-                ids.extend((cites_them || tombstone.is_shown_by(time, &json::from_text(&data)?)).then_some(id));
+            for (id, version, time, data, evidence) in page {
+                let (data, evidence): (RawJson, Vec<Evidence>) = (json::from_text(&data)?, json::from_text(&evidence)?);
+                let version = version.and_then(|version| by_name.get(&version).copied());
+                ids.extend(must_go(&Shown { version, time, data: &data, evidence: &evidence }).then_some(id));
             }
-            empty(core, &ids).await?;
+            if !ids.is_empty() {
+                empty(core, &ids).await?;
+            }
             count += ids.len() as u64;
         }
     }
     Ok(count)
+}
+
+/// Takes the value out of the comments on the feed's other alerts, and ends the silences that name it.
+pub async fn redact_notes(core: &Core, Tombstone { feed, spellings, .. }: &Tombstone) -> sqlx::Result<()> {
+    let sql = "SELECT h.alert, h.position, h.comment FROM alert_history h JOIN alerts a ON a.id = h.alert
+               WHERE h.comment IS NOT NULL AND REPLACE(a.feeds, $1, '') <> a.feeds";
+    let comments: Vec<(String, i64, String)> =
+        sqlx::query_as(sql).bind(json::to_text(feed)?).fetch_all(core.store.pool()).await?;
+    for (alert, position, comment) in comments {
+        let places = spellings.in_prose(&comment);
+        if !places.is_empty() {
+            let update = sqlx::query("UPDATE alert_history SET comment = $3 WHERE alert = $1 AND position = $2");
+            update
+                .bind(alert)
+                .bind(position)
+                .bind(redact(&comment, &places))
+                .execute(&mut *core.store.writer().await?)
+                .await?;
+        }
+    }
+    let query = sqlx::query_scalar("SELECT silence FROM silences WHERE REPLACE(feeds, $1, '') <> feeds")
+        .bind(json::to_text(feed)?);
+    let silences: Vec<String> = query.fetch_all(core.store.pool()).await?;
+    for Silence { id, terms, .. } in
+        silences.iter().map(|text| json::from_text(text)).collect::<sqlx::Result<Vec<_>>>()?
+    {
+        if terms.key.is_some_and(|key| !spellings.in_text(&key).is_empty())
+            || !spellings.in_prose(&terms.reason).is_empty()
+        {
+            let end = sqlx::query("UPDATE silences SET ends_at = 0 WHERE id = $1").bind(id);
+            end.execute(&mut *core.store.writer().await?).await?;
+        }
+    }
+    while super::silences::end_expired(core).await? {}
+    Ok(())
 }
 
 /// An alert loses its values with the result that it shows. Its key and comments go with that one or with its first,

@@ -172,9 +172,12 @@ async fn reach(connection: &mut AnyConnection, user: &User, rule: Option<&str>) 
 #[utoipa::path(get, path = "/silences", tag = "alerts", security(("token" = ["operator"])),
     responses((status = OK, body = List<Silence>)))]
 async fn list_silences(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<Silence>>> {
-    core.audit_look(&user, "silences", &sight::purpose(&user, None)?).await?;
     let silences = Silences::load(&mut *core.store.pool().acquire().await?).await?;
-    Ok(Json(List { items: silences.seen_by(&user).cloned().collect() }))
+    let items = Vec::from_iter(silences.seen_by(&user).cloned());
+    // Only a key is a value of a feed.
+    let keyed = silences.0.iter().filter(|(silence, _)| silence.terms.key.is_some() && items.contains(silence));
+    let look = core.view(&user, "silences", &sight::purpose(&user, None)?).at(keyed.flat_map(|(_, feeds)| feeds));
+    look.give(items.len(), Json(List { items })).await
 }
 
 /// Silence the alerts of a rule, a key or an area, for a time

@@ -11,14 +11,15 @@ use citypro_model::api::{Alert, StreamStart};
 use citypro_store::Counter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use sqlx::AssertSqlSafe;
+use sqlx::any::AnyRow;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use utoipa_axum::routes;
 
-use super::record::from_row;
+use super::record::{feeds_of, from_row};
 use super::sight;
 use crate::Core;
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes};
 use crate::identity::{Credential, User};
 
@@ -43,7 +44,7 @@ async fn stream_alerts(
     headers: HeaderMap,
     Parameters(start): Parameters<StreamStart>,
 ) -> ApiResult<Sse<impl Stream<Item = anyhow::Result<Event>>>> {
-    core.audit_look(&user, "alerts", &sight::purpose(&user, start.purpose.as_deref())?).await?;
+    core.view(&user, "alerts", &sight::purpose(&user, start.purpose.as_deref())?).give(0, ()).await?;
     let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let after = match resumed.or(start.after) {
         Some(after) => after,
@@ -91,9 +92,11 @@ impl Watch {
             let user = User::load(&self.core, &self.credential).await?.filter(User::works_with_data);
             let Some(user) = user else { return Ok(None) };
             let Ok(purpose) = sight::purpose(&user, self.stated.as_deref()) else { return Ok(None) };
-            let alerts = self.changes(&user, latest).await?;
+            let rows = self.changes(&user, latest).await?;
+            let alerts = rows.iter().map(from_row).collect::<sqlx::Result<Vec<Alert>>>()?;
             if let Some(last) = alerts.last() {
-                self.core.audit_look(&user, "alerts", &purpose).await?;
+                let look = self.core.view(&user, "alerts", &purpose).at(feeds_of(&rows)?);
+                look.give(alerts.len(), ()).await.map_err(ApiError::into_anyhow)?;
                 self.after = last.revision;
                 if alerts.len() == ALERTS_PER_READ {
                     self.changed.mark_changed();
@@ -112,7 +115,7 @@ impl Watch {
         self.due = self.due.max(with_all_saved()) + STORM_GAP;
     }
 
-    async fn changes(&self, user: &User, latest: i64) -> sqlx::Result<Vec<Alert>> {
+    async fn changes(&self, user: &User, latest: i64) -> sqlx::Result<Vec<AnyRow>> {
         let mut connection = self.core.store.pool().acquire().await?;
         let visible = sight::condition(&mut connection, user).await?;
         let (order, most) = if self.latest_only { ("DESC", 1) } else { ("ASC", ALERTS_PER_READ) };
@@ -120,6 +123,6 @@ impl Watch {
             "SELECT * FROM alerts WHERE revision > $1 AND revision <= $2 AND {visible} ORDER BY revision {order} LIMIT {most}"
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(self.after).bind(latest);
-        query.fetch_all(&mut *connection).await?.iter().map(from_row).collect()
+        query.fetch_all(&mut *connection).await
     }
 }

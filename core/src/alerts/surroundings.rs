@@ -6,12 +6,12 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use chrono::TimeDelta;
-use citypro_model::api::{Event, EventSearch, Evidence, EvidencePage, List, StatedPurpose};
+use citypro_model::api::{Alert, Event, EventSearch, Evidence, EvidencePage, List, StatedPurpose};
 use citypro_model::time::{MICROS_PER_SECOND, instant};
 use citypro_store::json;
 use utoipa_axum::routes;
 
-use super::look_behind;
+use super::{Record, look_behind};
 use crate::error::ApiResult;
 use crate::http::{Parameters, Routes};
 use crate::identity::User;
@@ -36,7 +36,12 @@ async fn get_evidence(
     Path(id): Path<String>,
     Parameters(stated): Parameters<StatedPurpose>,
 ) -> ApiResult<Json<EvidencePage>> {
-    let alert = look_behind(&core, &user, &id, "evidence", stated.purpose.as_deref()).await?;
+    let (look, Record { alert, feeds, .. }) =
+        look_behind(&core, &user, &id, "evidence", stated.purpose.as_deref()).await?;
+    look.at(feeds).disclose(evidence(&core, &user, &alert)).await.map(Json)
+}
+
+async fn evidence(core: &Core, user: &User, alert: &Alert) -> ApiResult<(EvidencePage, usize)> {
     let query =
         sqlx::query_scalar("SELECT evidence FROM results WHERE alert = $1 ORDER BY time DESC, id DESC LIMIT $2");
     let lists: Vec<String> = query.bind(&alert.id).bind(MOST_RESULTS as i64).fetch_all(core.store.pool()).await?;
@@ -55,10 +60,11 @@ async fn get_evidence(
     let mut items = Vec::new();
     for rows in Vec::from_iter(&cited).chunk_by(|a, b| (&a.0, &a.1) == (&b.0, &b.1)) {
         let ((feed, origin, _), sequences) = (rows[0], rows.iter().map(|(.., sequence)| *sequence).collect());
-        items.extend(map::cited_rows(&core, &user, feed, origin, sequences, span.clone()).await?);
+        items.extend(map::cited_rows(core, user, feed, origin, sequences, span.clone()).await?);
     }
     items.sort_by_key(|event| event.time);
-    Ok(Json(EvidencePage { missing: cited.len().saturating_sub(items.len()) as u64, items, truncated }))
+    let rows = items.len();
+    Ok((EvidencePage { missing: cited.len().saturating_sub(rows) as u64, items, truncated }, rows))
 }
 
 /// The nearest events of each granted feed, within 300 m and half an hour of an alert
@@ -70,8 +76,9 @@ async fn list_nearby(
     Path(id): Path<String>,
     Parameters(stated): Parameters<StatedPurpose>,
 ) -> ApiResult<Json<List<Event>>> {
-    let alert = look_behind(&core, &user, &id, "surroundings", stated.purpose.as_deref()).await?;
-    let Some(place) = alert.place else { return Ok(Json(List { items: Vec::new() })) };
+    let (look, Record { alert, .. }) =
+        look_behind(&core, &user, &id, "surroundings", stated.purpose.as_deref()).await?;
+    let Some(place) = alert.place else { return look.give(0, Json(List { items: Vec::new() })).await };
     let search = EventSearch {
         lon: Some(place.lon),
         lat: Some(place.lat),
@@ -80,5 +87,5 @@ async fn list_nearby(
         limit: Some(5),
         ..EventSearch::default()
     };
-    Ok(Json(List { items: map::search(&core, &user, &search).await? }))
+    map::search(&core, &user, &search, look).await
 }

@@ -23,6 +23,7 @@ use tokio::runtime::Handle;
 
 use super::{record, sight};
 use crate::Core;
+use crate::audit::FeedsSeen;
 use crate::error::ApiResult;
 use crate::identity::User;
 
@@ -32,13 +33,19 @@ pub fn schema(zone: Tz) -> SchemaRef {
     batch_of(&[], zone).schema()
 }
 
-pub async fn for_user(connection: &mut AnyConnection, core: &Core, user: &User) -> ApiResult<Arc<dyn TableProvider>> {
+/// `seen` is given the feeds of the alerts that are read.
+pub async fn for_user(
+    connection: &mut AnyConnection,
+    core: &Core,
+    user: &User,
+    seen: FeedsSeen,
+) -> ApiResult<Arc<dyn TableProvider>> {
     let sql = format!(
         "SELECT * FROM alerts WHERE id > $1 AND {} ORDER BY id LIMIT {PAGE_ROWS}",
         sight::condition(connection, user).await?
     );
     let (zone, store) = (core.city.zone(), core.store.clone());
-    let pages = Pages { schema: schema(zone), server: citypro_sql::server(), store, sql, zone };
+    let pages = Pages { schema: schema(zone), server: citypro_sql::server(), store, sql, zone, seen };
     Ok(Arc::new(StreamingTable::try_new(pages.schema.clone(), vec![Arc::new(pages)])?))
 }
 
@@ -49,12 +56,15 @@ struct Pages {
     store: Store,
     sql: String,
     zone: Tz,
+    seen: FeedsSeen,
 }
 
 impl Pages {
     async fn after(self, id: String) -> anyhow::Result<Option<(RecordBatch, String)>> {
         let fetching = async move { sqlx::query(AssertSqlSafe(self.sql)).bind(id).fetch_all(self.store.pool()).await };
-        let alerts = self.server.spawn(fetching).await??.iter().map(record::from_row).collect::<Result<Vec<_>, _>>()?;
+        let rows = self.server.spawn(fetching).await??;
+        self.seen.add(record::feeds_of(&rows)?);
+        let alerts = rows.iter().map(record::from_row).collect::<Result<Vec<_>, _>>()?;
         Ok(alerts.last().map(|last| (batch_of(&alerts, self.zone), last.id.clone())))
     }
 }

@@ -1,13 +1,12 @@
 //! The chain of hashes, and the walk that checks it.
 
-use citypro_model::api::AuditEntry;
-use citypro_model::time::instant;
+use citypro_broker::signing::is_signature_of;
 use citypro_store::Store;
 use futures::TryStreamExt;
-use sqlx::Row;
-use sqlx::any::AnyRow;
+use serde_json::{Value, json};
 
 use super::AuditCheckpoint;
+use super::entry::StoredEntry;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuditFault {
@@ -34,22 +33,30 @@ pub struct VerifiedAudit {
     pub(super) hash: String,
 }
 
-pub fn entry(row: &AnyRow) -> sqlx::Result<AuditEntry> {
-    Ok(AuditEntry {
-        sequence: row.try_get("sequence")?,
-        at: instant(row.try_get("at")?),
-        actor: row.try_get("actor")?,
-        action: row.try_get("action")?,
-        subject: row.try_get("subject")?,
-        purpose: row.try_get("purpose")?,
-    })
-}
+impl StoredEntry {
+    /// BLAKE3 of a JSON array, so that anyone can check a log without this program.
+    pub fn computed_hash(&self, previous: &str) -> String {
+        let Self { sequence, at, actor, action, subject, purpose, salt, feeds, outcome, row_count, .. } = self;
+        let first = json!([previous, sequence, at, actor, action, subject, purpose]);
+        let more = json!([salt, feeds, outcome, row_count]);
+        let [first, more] = [&first, &more].map(|part| part.as_array().map_or(&[][..], Vec::as_slice));
+        let more = if more.iter().all(Value::is_null) { &[] } else { more };
+        blake3::hash(Value::from([first, more].concat()).to_string().as_bytes()).to_string()
+    }
 
-/// BLAKE3 of a JSON array, so that anyone can check a log without this program.
-pub fn hash(previous: &str, entry: &AuditEntry) -> String {
-    let AuditEntry { sequence, at, actor, action, subject, purpose } = entry;
-    let fields = serde_json::json!([previous, sequence, at.timestamp_micros(), actor, action, subject, purpose]);
-    blake3::hash(fields.to_string().as_bytes()).to_string()
+    /// The context and the message that the core signs when it takes an erased value out of the entry.
+    pub fn redaction_statement(&self, previous: &str) -> (String, String) {
+        (
+            format!("redaction of audit entry {}", self.sequence),
+            format!("{} {}", self.hash, self.computed_hash(previous)),
+        )
+    }
+
+    pub fn is_sound(&self, previous: &str, key: &str) -> bool {
+        let Some(signature) = &self.redaction else { return self.computed_hash(previous) == self.hash };
+        let (context, message) = self.redaction_statement(previous);
+        is_signature_of(key, &context, message.as_bytes(), signature)
+    }
 }
 
 /// Checks the whole log, and that it holds the entry of a checkpoint that was kept elsewhere.
@@ -70,18 +77,17 @@ pub async fn walk(
     let sql = "SELECT * FROM audit WHERE sequence > $1 ORDER BY sequence";
     // From the very start, so that an entry cannot hide under a number below 1.
     let after = if sound.last_entry == 0 { i64::MIN } else { sound.last_entry };
-    let mut rows = sqlx::query(sql).bind(after).fetch(store.pool());
-    while let Some(row) = rows.try_next().await? {
-        let entry = entry(&row)?;
-        let (sequence, hash) = (entry.sequence, hash(&sound.hash, &entry));
+    let mut rows = sqlx::query_as::<_, StoredEntry>(sql).bind(after).fetch(store.pool());
+    while let Some(entry) = rows.try_next().await? {
+        let (sequence, hash) = (entry.sequence, entry.hash.clone());
         if sequence > sound.last_entry + 1 {
             return Err(AuditFault::Removed { missing: sound.last_entry + 1, next: sequence });
         }
-        if sequence <= sound.last_entry || hash != row.try_get::<String, _>("hash")? {
+        if sequence <= sound.last_entry || !entry.is_sound(&sound.hash, key) {
             return Err(AuditFault::Edited(sequence));
         }
         let kept_signature = kept.filter(|kept| kept.sequence == sequence).map(|kept| kept.signature.clone());
-        if let Some(signature) = kept_signature.or(row.try_get("signature")?) {
+        if let Some(signature) = kept_signature.or(entry.signature) {
             if !(AuditCheckpoint { sequence, hash: hash.clone(), signature }).is_signed_by(key) {
                 return Err(AuditFault::Rewritten { first: sound.last_signed + 1, last: sequence });
             }

@@ -4,8 +4,10 @@
 
 mod chain;
 mod checkpoints;
+mod entry;
 mod looks;
-pub mod readers;
+mod readers;
+mod redaction;
 mod report;
 
 use std::sync::Arc;
@@ -13,15 +15,15 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use citypro_model::RawJson;
-use citypro_model::api::{AuditEntry, AuditFilter, List, ReportPeriod, Transparency};
-use citypro_model::time::{self, instant};
-use citypro_store::{Counter, Store};
-use sqlx::AnyConnection;
+use citypro_model::api::{AuditEntry, AuditFilter, List, LookOutcome, ReportPeriod, Transparency};
 use utoipa_axum::routes;
 
 pub use self::chain::{AuditFault, VerifiedAudit, verify_audit};
 pub use self::checkpoints::AuditCheckpoint;
-pub use self::looks::{RecentLooks, purpose};
+use self::entry::StoredEntry;
+pub use self::entry::{record, record_alone};
+pub use self::looks::{FeedsSeen, Look, RecentViews, purpose};
+pub use self::redaction::Redaction;
 pub use self::report::TransparencyReport;
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
@@ -30,46 +32,6 @@ use crate::identity::User;
 
 pub fn routes() -> Routes {
     readers::routes().routes(routes!(list_audit)).routes(routes!(get_report))
-}
-
-/// `connection` must be in a transaction, which holds off other writers of the log until it ends.
-pub async fn record(
-    connection: &mut AnyConnection,
-    actor: &str,
-    action: &str,
-    subject: &str,
-    purpose: Option<&str>,
-) -> sqlx::Result<()> {
-    let entry = AuditEntry {
-        sequence: Counter::Audit.raise(connection, 1).await?,
-        at: instant(time::now()),
-        actor: storable(actor),
-        action: action.to_owned(),
-        subject: storable(subject),
-        purpose: purpose.map(storable),
-    };
-    let latest = sqlx::query_scalar("SELECT hash FROM audit ORDER BY sequence DESC LIMIT 1");
-    let previous: String = latest.fetch_optional(&mut *connection).await?.unwrap_or_default();
-    let sql =
-        "INSERT INTO audit (sequence, at, actor, action, subject, purpose, hash) VALUES ($1, $2, $3, $4, $5, $6, $7)";
-    sqlx::query(sql)
-        .bind(entry.sequence)
-        .bind(entry.at.timestamp_micros())
-        .bind(&entry.actor)
-        .bind(&entry.action)
-        .bind(&entry.subject)
-        .bind(&entry.purpose)
-        .bind(chain::hash(&previous, &entry))
-        .execute(connection)
-        .await
-        .map(drop)
-}
-
-/// For a deed that changes nothing else in the store, and so has no transaction to share.
-pub async fn record_alone(store: &Store, actor: &str, action: &str, subject: &str) -> sqlx::Result<()> {
-    let mut transaction = store.write().await?;
-    record(&mut transaction, actor, action, subject, None).await?;
-    transaction.commit().await
 }
 
 /// The audit log, latest first
@@ -81,14 +43,27 @@ async fn list_audit(
     Parameters(filter): Parameters<AuditFilter>,
 ) -> ApiResult<Json<List<AuditEntry>>> {
     let limit = page_size(filter.limit, 100, 1000)? as i64;
-    core.audit_look(&user, "the audit log", "oversight").await?;
-    let sql =
-        "SELECT * FROM audit WHERE sequence < $1 AND actor = COALESCE($2, actor) AND action = COALESCE($3, action)
-               ORDER BY sequence DESC LIMIT $4";
-    let [actor, action] = [filter.actor, filter.action].map(|text| text.as_deref().map(storable));
-    let query = sqlx::query(sql).bind(filter.before.unwrap_or(i64::MAX)).bind(actor).bind(action).bind(limit);
-    let rows = query.fetch_all(core.store.pool()).await?;
-    Ok(Json(List { items: rows.iter().map(chain::entry).collect::<Result<_, _>>()? }))
+    // First, so that an auditor sees their own look, and with no count of rows, since it gives no feed's.
+    core.view(&user, "the audit log", "oversight").give(0, ()).await?;
+    // REPLACE finds a text in both databases, and gives no character in it a meaning.
+    let sql = "SELECT * FROM audit
+               WHERE sequence < $1 AND at >= $2 AND at < $3 AND actor = COALESCE($4, actor) AND action = COALESCE($5, action)
+                   AND ($6 = '' OR outcome = $6)
+                   AND ($7 = '' OR EXISTS (SELECT 1 FROM audit_feeds f WHERE f.feed = $7 AND f.sequence = audit.sequence))
+                   AND ($8 = '' OR REPLACE(LOWER(subject), LOWER($8), '') <> LOWER(subject)
+                                OR REPLACE(LOWER(purpose), LOWER($8), '') <> LOWER(purpose))
+               ORDER BY sequence DESC LIMIT $9";
+    let [actor, action, feed, text] =
+        [filter.actor, filter.action, filter.feed, filter.text].map(|text| text.as_deref().map(storable));
+    let query = sqlx::query_as::<_, StoredEntry>(sql).bind(filter.before.unwrap_or(i64::MAX));
+    let query = query.bind(filter.from.map_or(i64::MIN, |from| from.timestamp_micros()));
+    let query = query.bind(filter.to.map_or(i64::MAX, |to| to.timestamp_micros())).bind(actor).bind(action);
+    let query = query.bind(filter.outcome.map_or("", LookOutcome::name)).bind(feed.unwrap_or_default());
+    let (mut connection, mut items) = (core.store.pool().acquire().await?, Vec::new());
+    for entry in query.bind(text.unwrap_or_default()).bind(limit).fetch_all(&mut *connection).await? {
+        items.push(entry.describe(&mut connection).await?);
+    }
+    Ok(Json(List { items }))
 }
 
 /// A period's transparency report, which names no user and shows no query
@@ -102,7 +77,7 @@ async fn get_report(
     if from > to {
         return Err(ApiError::invalid("`from` is after `to`"));
     }
-    core.audit_look(&user, "the transparency report", "oversight").await?;
+    core.view(&user, "the transparency report", "oversight").give(0, ()).await?;
     let report = TransparencyReport::compile(&core.store, from, to).await?;
     Ok(Json(Transparency { figures: RawJson(serde_json::value::to_raw_value(&report)?), html: report.to_html()? }))
 }

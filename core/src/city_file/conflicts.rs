@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use citypro_model::api::{Overridden, PLATFORM_RULES};
+use citypro_model::api::{Overridden, PLATFORM_RULES, table_grant};
 use citypro_store::json;
 use serde_json::json;
 use utoipa_axum::routes;
@@ -67,16 +67,17 @@ async fn get_overridden(
     user: User,
     Path(id): Path<String>,
 ) -> ApiResult<Json<Overridden>> {
-    let alert = alerts::find(&mut *core.store.pool().acquire().await?, &user, &id).await?.alert;
+    let purpose = Some("mending a conflict with the city file");
+    let (look, record) = alerts::look_behind(&core, &user, &id, "overridden edit", purpose).await?;
     let sql = "SELECT kind, name, overridden FROM city_file_conflicts WHERE id = $1 AND overridden IS NOT NULL";
     let found: Option<(String, String, String)> =
-        sqlx::query_as(sql).bind(&alert.id).fetch_optional(core.store.pool()).await?;
+        sqlx::query_as(sql).bind(&record.alert.id).fetch_optional(core.store.pool()).await?;
     let (kind, name, content) = found.ok_or_else(|| ApiError::NotFound(format!("alert {id:?} overrode nothing")))?;
-    core.audit_look(
-        &user,
-        &format!("the {kind} {name}, as it was overridden"),
-        "mending a conflict with the city file",
-    )
-    .await?;
-    Ok(Json(Overridden { kind, name, content: json::from_text(&content)? }))
+    let table = (kind == "table").then(|| table_grant(&name));
+    let look = look.at(record.feeds.iter().chain(&table));
+    look.disclose(async {
+        table.iter().try_for_each(|table| user.require_feed(table))?;
+        Ok((Json(Overridden { kind, name, content: json::from_text(&content)? }), 1))
+    })
+    .await
 }

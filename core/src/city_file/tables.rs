@@ -80,13 +80,14 @@ async fn setters(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Vec
 
 async fn hash_of_file(table: &CityTable) -> ApiResult<String> {
     let file = table.file.clone();
-    let bytes = blocking(move || std::fs::read(file)).await;
+    let parts = move || [citypro_formats::sidecars_of(&file), vec![file]].concat();
+    let bytes = blocking(move || parts().iter().map(std::fs::read).collect::<Result<Vec<_>, _>>()).await;
     let bytes = bytes.map_err(|cause| ApiError::invalid(format!("{}: {cause}", table.file.display())))?;
     let mut hasher = blake3::Hasher::new();
     for (column, kind) in &table.types {
         hasher.update(format!("{column}:{}\n", kind.name()).as_bytes());
     }
-    Ok(hasher.update(&bytes).finalize().to_string())
+    Ok(hasher.update(&bytes.concat()).finalize().to_string())
 }
 
 fn hash_of_rows(rows: &RecordBatch) -> ApiResult<String> {

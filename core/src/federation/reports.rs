@@ -24,6 +24,7 @@ use utoipa_axum::routes;
 
 use super::offers::{self, Whereabouts};
 use super::{AgencyFault, Asking, Occasion};
+use crate::alerts::Record;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes};
 use crate::identity::User;
@@ -194,8 +195,8 @@ async fn reports_of_alert(
     user: User,
     Path(id): Path<String>,
 ) -> ApiResult<Json<List<Report>>> {
-    let alert = alerts::find(&mut *core.store.pool().acquire().await?, &user, &id).await?.alert;
-    core.audit_look(&user, &format!("the reports of alert {id}"), "choosing a report").await?;
+    let (look, Record { alert, feeds, .. }) =
+        alerts::look_behind(&core, &user, &id, "reports", Some("choosing a report")).await?;
     let (links, Json(List { mut items })) =
         (links_of(&core, &alert).await?, list_reports(State(core.clone()), user).await?);
     items.retain(|report| links.iter().any(|link| link.report == report.name));
@@ -205,7 +206,7 @@ async fn reports_of_alert(
             parameter.default = values.remove(&parameter.name).or(parameter.default.take());
         }
     }
-    Ok(Json(List { items }))
+    look.at(feeds).give(1, Json(List { items })).await
 }
 
 /// Have a report filled, as JSON or a file. An alert supplies its parameters and its purpose
@@ -217,23 +218,30 @@ async fn fill_report(
     Path(name): Path<String>,
     Body(request): Body<ReportRequest>,
 ) -> ApiResult<Response> {
-    let (report, filler) = match all(&core, &user).await?.into_iter().find(|(report, ..)| report.name == name) {
-        Some((report, filler, true)) => (report, filler),
-        Some((report, ..)) => {
-            return Err(ApiError::Forbidden(format!("this report needs grants of {}", report.reads.join(", "))));
-        }
-        None => return Err(ApiError::NotFound(format!("there is no report {name:?}; /api/v1/reports lists them"))),
-    };
+    let found = all(&core, &user).await?.into_iter().find(|(report, ..)| report.name == name);
+    let (report, filler, is_granted) =
+        found.ok_or_else(|| ApiError::NotFound(format!("there is no report {name:?}; /api/v1/reports lists them")))?;
     let (inquiry, mut values) = (Inquiry::open(&core, user, &request.grounds()).await?, Values::new());
     if let Some(alert) = &inquiry.alert {
         values = values_from(alert, &links_of(&core, alert).await?, &report);
     }
     values.extend(request.parameters.into_iter().map(|(name, value)| (name, value.display())));
     let subject = format!("{name} as {:?}, with {}", request.format, serde_json::to_string(&values)?);
-    let inquiry = inquiry.audited("report", &subject, &report.reads).await?;
-    let filled = match filler {
-        Filler::Edge(at) => from_edge(&inquiry, at, &name, values).await?,
-        Filler::Core(template) => core.in_turn(from_stored_feeds(inquiry, template, values)).await?,
+    let (look, inquiry) = inquiry.look("report", &subject);
+    // One that the core fills says for itself what it reads, through any view.
+    if !is_granted || matches!(filler, Filler::Edge(_)) {
+        look.feeds.add(report.reads.iter().map(|read| read.strip_prefix("stored.").unwrap_or(read)));
+    }
+    let filling = async {
+        let filled = match filler {
+            _ if !is_granted => {
+                return Err(ApiError::Forbidden(format!("this report needs grants of {}", report.reads.join(", "))));
+            }
+            Filler::Edge(at) => from_edge(&inquiry, at, &name, values).await?,
+            Filler::Core(template) => core.in_turn(from_stored_feeds(inquiry, template, values)).await?,
+        };
+        let rows = filled.tables.iter().map(|table| table.rows.num_rows()).sum();
+        Ok((citypro_broker::blocking(move || respond(&name, filled, request.format)).await?, rows))
     };
-    citypro_broker::blocking(move || respond(&name, filled, request.format)).await
+    look.disclose(filling).await
 }

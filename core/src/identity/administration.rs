@@ -8,7 +8,8 @@ use axum::http::StatusCode;
 use citypro_model::api::{Account, AccountChange, List, PasswordChange};
 use utoipa_axum::routes;
 
-use super::accounts::{Editor, find};
+use super::accounts::{self, Editor, find};
+use super::guesses::Origin;
 use super::{Role, User, passwords};
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
@@ -39,12 +40,7 @@ fn check_username(name: &str) -> ApiResult<()> {
 #[utoipa::path(get, path = "/users", tag = "people", security(("token" = ["administrator"]), ("token" = ["auditor"])),
     responses((status = OK, body = List<Account>)))]
 async fn list_users(State(core): State<Arc<Core>>, _: User) -> ApiResult<Json<List<Account>>> {
-    let (mut snapshot, mut items) = (core.store.snapshot().await?, Vec::new());
-    let names = sqlx::query_scalar::<_, String>("SELECT username FROM users ORDER BY username");
-    for username in names.fetch_all(&mut *snapshot).await? {
-        items.extend(find(&mut snapshot, &username).await?);
-    }
-    Ok(Json(List { items }))
+    Ok(Json(List { items: accounts::all(&mut *core.store.snapshot().await?).await? }))
 }
 
 /// Add or change a user. Feeds are not given here, but by their agencies
@@ -76,6 +72,14 @@ async fn put_user(
     }
     if let Some(hash) = password_hash {
         editor.set_password(hash, None).await?;
+        core.identity.guesses.lift(editor.connection, &name).await?;
+    }
+    if let Some(is_required) = change.require_second_factor {
+        editor.require_second_factor(is_required).await?;
+    }
+    if change.remove_second_factor == Some(true) {
+        editor.remove_second_factor().await?;
+        core.identity.guesses.lift(editor.connection, &name).await?;
     }
     if let Some(identity) = &change.openid {
         editor.set_openid(identity).await?;
@@ -88,18 +92,18 @@ async fn put_user(
     Ok(Json(account))
 }
 
-/// Change your own password, and end your other sessions
+/// Change your own password, and end your API tokens and your other sessions
 #[utoipa::path(put, path = "/password", tag = "identity", security(("token" = [])), request_body = PasswordChange,
     responses((status = NO_CONTENT)))]
 async fn change_password(
     State(core): State<Arc<Core>>,
     user: User,
+    origin: Origin,
     Body(change): Body<PasswordChange>,
 ) -> ApiResult<StatusCode> {
     let session = user.require_session()?;
-    if !core.is_password_of(&user.name, change.current).await? {
-        return Err(ApiError::invalid("`current` is not your password"));
-    }
+    let attempt = core.try_password(&user.name, change.current, &origin).await?;
+    attempt.ok_or_else(|| ApiError::invalid("`current` is not your password"))?.take_back(&core).await?;
     let hash = passwords::vet_and_hash(change.new).await?;
     let mut transaction = core.store.write().await?;
     let mut editor = Editor { connection: &mut transaction, actor: &user.name, username: &user.name };

@@ -7,7 +7,7 @@ use super::passwords::{self, FEWEST_CHARACTERS};
 use super::{Role, grants};
 use crate::{Core, random_hex};
 
-const FIRST_USER: &str = "admin";
+pub const FIRST_USER: &str = "admin";
 const CITY_FILE: &str = "the city file";
 const COMMAND_LINE: &str = "the command line";
 
@@ -28,7 +28,7 @@ impl Core {
                 appoint(&mut transaction, CITY_FILE, FIRST_USER, agency).await?;
             }
             if is_first_mention(&mut transaction, "feed", &readable).await? {
-                grants::give(&mut transaction, CITY_FILE, &readable, FIRST_USER).await?;
+                grants::give(&mut transaction, CITY_FILE, &readable, FIRST_USER, None).await?;
             }
         }
         transaction.commit().await
@@ -48,7 +48,7 @@ impl Core {
         Ok((is_set && is_invented).then_some(password))
     }
 
-    /// Gives `admin` every role again, and this password or else an invented one. It gives back no feed.
+    /// Gives `admin` every role again, and this password or else an invented one. It removes a second factor, and gives back no feed.
     pub async fn reset_first_user(&self, password: Option<String>) -> anyhow::Result<String> {
         let password = given_or_invented(password)?;
         let hash = passwords::hash(password.clone()).await?;
@@ -57,6 +57,8 @@ impl Core {
         editor.set_password(hash, None).await?;
         editor.set_roles(&Role::ALL.into()).await?;
         editor.set_disabled(false).await?;
+        editor.remove_second_factor().await?;
+        self.identity.guesses.lift(&mut transaction, FIRST_USER).await?;
         transaction.commit().await?;
         warn_if_short(&password);
         Ok(password)

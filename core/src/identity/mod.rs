@@ -10,8 +10,11 @@ mod api_tokens;
 mod credentials;
 mod first_user;
 mod grants;
+mod groups;
+mod guesses;
 mod openid;
 mod passwords;
+mod second_factor;
 mod sessions;
 mod user;
 
@@ -21,15 +24,19 @@ use citypro_broker::signing::SigningKey;
 pub use citypro_model::api::Role;
 
 pub use self::access::AccessRules;
-pub use self::accounts::{appoint, find as find_account};
+pub use self::accounts::{all as all_accounts, appoint, find as find_account, require as require_account};
 pub use self::api_tokens::hash as token_hash;
+pub use self::first_user::FIRST_USER;
+pub use self::grants::give as give_grant;
 pub use self::openid::OpenIdProvider;
+pub use self::second_factor::{is_required_of_all, require_of_all};
 pub use self::user::{Credential, User};
 use crate::http::Routes;
 
 pub struct Identity {
     signer: credentials::Signer,
-    passwords: passwords::Checker,
+    hashing: passwords::Hashing,
+    guesses: guesses::Guesses,
     openid: OnceLock<OpenIdProvider>,
 }
 
@@ -37,13 +44,21 @@ impl Identity {
     pub fn new(key: &SigningKey) -> anyhow::Result<Self> {
         Ok(Self {
             signer: credentials::Signer::new(&key.derive("CityPro tokens 1"))?,
-            passwords: passwords::Checker::new(key.derive("CityPro guessed names 1")),
+            hashing: passwords::Hashing::default(),
+            guesses: guesses::Guesses { name_key: key.derive("CityPro guessed names 1") },
             openid: OnceLock::new(),
         })
     }
 }
 
 pub fn routes() -> Routes {
-    let routes = [administration::routes(), api_tokens::routes(), grants::routes(), openid::routes()];
+    let routes = [
+        administration::routes(),
+        api_tokens::routes(),
+        grants::routes(),
+        groups::routes(),
+        openid::routes(),
+        second_factor::routes(),
+    ];
     routes.into_iter().fold(sessions::routes(), Routes::merge)
 }

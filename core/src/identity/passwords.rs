@@ -1,74 +1,48 @@
-//! Passwords, kept only as Argon2id hashes, and the limit on guessing them.
+//! Passwords, kept only as Argon2id hashes.
 
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use citypro_broker::blocking;
-use citypro_model::time::{self, MICROS_PER_SECOND};
-use citypro_store::Store;
 use tokio::sync::Semaphore;
 
+use super::guesses::{Guess, Origin};
 use crate::error::{ApiError, ApiResult};
 use crate::http::storable;
 use crate::{Core, audit};
 
 pub const FEWEST_CHARACTERS: usize = 12;
-const MOST_GUESSES: i64 = 10;
-/// Short, since anyone can use the limit to keep an operator from signing in.
-const GUESSING_WINDOW: i64 = 300 * MICROS_PER_SECOND;
 
-pub struct Checker {
-    /// A name that is nobody's may be a password typed in the wrong box, so names are stored under a keyed hash.
-    name_key: [u8; 32],
-    /// A hash takes 19 MB and a core, so guesses queue.
-    hashing: Semaphore,
-}
+/// A hash takes 19 MB and a core, so guesses queue.
+pub struct Hashing(Semaphore);
 
-impl Checker {
-    pub fn new(name_key: [u8; 32]) -> Self {
-        Self { name_key, hashing: Semaphore::new(2) }
+impl Default for Hashing {
+    fn default() -> Self {
+        Self(Semaphore::new(2))
     }
 }
 
 impl Core {
-    /// A wrong guess is counted and audited. Neither the answer nor the limit tells whether the name is anybody's.
-    pub(super) async fn is_password_of(&self, username: &str, password: String) -> ApiResult<bool> {
-        let Checker { name_key, hashing } = &self.identity.passwords;
-        let name_hash = blake3::keyed_hash(name_key, username.as_bytes()).to_string();
-        count_guess(&self.store, &name_hash).await?;
+    /// Nothing if it is wrong, which is audited. Neither the answer nor the limit tells whether the name is anybody's.
+    pub(super) async fn try_password(
+        &self,
+        username: &str,
+        password: String,
+        origin: &Origin,
+    ) -> ApiResult<Option<Guess>> {
+        let guess = self.identity.guesses.count(&self.store, username, origin).await?;
         let sql = "SELECT CASE WHEN is_disabled = 0 THEN password_hash END FROM users WHERE username = $1";
         let found: Option<Option<String>> =
             sqlx::query_scalar(sql).bind(storable(username)).fetch_optional(self.store.pool()).await?;
         let actor = if found.is_some() { username } else { "an unknown name" };
-        let turn = hashing.acquire().await?;
+        let turn = self.identity.hashing.0.acquire().await?;
         let is_right = matches(password, found.flatten()).await;
         drop(turn);
-        if is_right {
-            let forget = sqlx::query("DELETE FROM password_guesses WHERE name_hash = $1").bind(name_hash);
-            forget.execute(&mut *self.store.writer().await?).await?;
-        } else {
+        if !is_right {
             audit::record_alone(&self.store, actor, "fail to sign in", "with a password").await?;
         }
-        Ok(is_right)
+        Ok(is_right.then_some(guess))
     }
-}
-
-/// Counted before it is checked, so that guesses made at the same time gain nothing.
-async fn count_guess(store: &Store, name_hash: &str) -> ApiResult<()> {
-    let now = time::now();
-    let expire = sqlx::query("DELETE FROM password_guesses WHERE since < $1").bind(now - GUESSING_WINDOW);
-    expire.execute(&mut *store.writer().await?).await?;
-    let sql = "INSERT INTO password_guesses (name_hash, guesses, since) VALUES ($1, 1, $2)
-               ON CONFLICT (name_hash) DO UPDATE SET guesses = password_guesses.guesses + 1 RETURNING guesses, since";
-    let mut transaction = store.write().await?;
-    let (guesses, since): (i64, i64) =
-        sqlx::query_as(sql).bind(name_hash).bind(now).fetch_one(&mut *transaction).await?;
-    transaction.commit().await?;
-    if guesses > MOST_GUESSES {
-        let seconds = (since + GUESSING_WINDOW - now) / MICROS_PER_SECOND + 1;
-        return Err(ApiError::TooOften(format!("too many wrong passwords for this name; try again in {seconds} s")));
-    }
-    Ok(())
 }
 
 /// For a password that someone has chosen.

@@ -1,11 +1,13 @@
 //! Signing in and out. A program holds a short-lived token and refreshes it; a browser holds a cookie.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use citypro_model::api::{Login, Refresh, Session, SessionTokens};
+use axum::response::{AppendHeaders, IntoResponse};
+use citypro_model::api::{CODE_NEEDED, Login, Refresh, Session, SessionTokens};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_store::Store;
 use serde::{Deserialize, Serialize};
@@ -14,8 +16,9 @@ use utoipa_axum::routes;
 
 use super::User;
 use super::credentials::{Cookie, Kind, SetCookie};
+use super::guesses::Origin;
 use super::user::NOT_VALID;
-use super::{Credential, api_tokens};
+use super::{Credential, accounts, api_tokens, second_factor};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes};
 use crate::{Core, audit, random_hex};
@@ -49,23 +52,27 @@ pub fn routes() -> Routes {
 }
 
 /// `means` says how the user was recognised.
-pub async fn start(core: &Core, username: &str, means: &str) -> ApiResult<SessionClaims> {
+pub async fn start(core: &Core, username: &str, means: &str, lacks_second_factor: bool) -> ApiResult<SessionClaims> {
     let (now, id) = (time::now(), random_hex(16)?);
     let mut transaction = core.store.write().await?;
     sqlx::query("DELETE FROM sessions WHERE used_at < $1").bind(now - LONGEST_IDLE).execute(&mut *transaction).await?;
-    let sql = "INSERT INTO sessions (id, username, refreshes, started_at, used_at) VALUES ($1, $2, 0, $3, $3)";
-    sqlx::query(sql).bind(&id).bind(username).bind(now).execute(&mut *transaction).await?;
+    let sql = "INSERT INTO sessions (id, username, refreshes, started_at, used_at, lacks_second_factor)
+               VALUES ($1, $2, 0, $3, $3, $4)";
+    let insert = sqlx::query(sql).bind(&id).bind(username).bind(now).bind(i64::from(lacks_second_factor));
+    insert.execute(&mut *transaction).await?;
     audit::record(&mut transaction, username, "sign in", means, None).await?;
     transaction.commit().await?;
     Ok(SessionClaims { sub: username.to_owned(), sid: id, refreshes: 0 })
 }
 
-/// Renews a session that has not ended, and says whose it is.
-pub async fn resume(store: &Store, id: &str) -> sqlx::Result<Option<String>> {
+/// Renews a session that has not ended, and says whose it is and whether it began without a required second factor.
+pub async fn resume(store: &Store, id: &str) -> sqlx::Result<Option<(String, bool)>> {
     let now = time::now();
-    let sql = "SELECT username, used_at FROM sessions WHERE id = $1 AND started_at > $2 AND used_at > $3";
-    let query = sqlx::query_as::<_, (String, i64)>(sql).bind(id).bind(now - LONGEST).bind(now - LONGEST_IDLE);
-    let Some((username, used_at)) = query.fetch_optional(store.pool()).await? else { return Ok(None) };
+    let sql = "SELECT username, used_at, lacks_second_factor FROM sessions WHERE id = $1 AND started_at > $2 AND used_at > $3";
+    let query = sqlx::query_as::<_, (String, i64, i64)>(sql).bind(id).bind(now - LONGEST).bind(now - LONGEST_IDLE);
+    let Some((username, used_at, lacks_second_factor)) = query.fetch_optional(store.pool()).await? else {
+        return Ok(None);
+    };
     if now - used_at > NOTE_USE_EVERY {
         sqlx::query("UPDATE sessions SET used_at = $2 WHERE id = $1")
             .bind(id)
@@ -73,7 +80,7 @@ pub async fn resume(store: &Store, id: &str) -> sqlx::Result<Option<String>> {
             .execute(&mut *store.writer().await?)
             .await?;
     }
-    Ok(Some(username))
+    Ok(Some((username, lacks_second_factor != 0)))
 }
 
 pub async fn end_all(connection: &mut AnyConnection, username: &str, except: Option<&str>) -> sqlx::Result<()> {
@@ -93,6 +100,7 @@ impl Core {
         &self,
         username: &str,
         password: String,
+        peer: IpAddr,
         means: &str,
     ) -> ApiResult<Credential> {
         if password.starts_with(api_tokens::PREFIX) {
@@ -101,10 +109,22 @@ impl Core {
                 return Ok(token);
             }
         }
-        if !self.is_password_of(username, password).await? {
-            return Err(WRONG_PASSWORD);
+        let guess = self.try_password(username, password, &peer.into()).await?.ok_or(WRONG_PASSWORD)?;
+        let (has_second_factor, needs_one) = self.second_factor_of(username).await?;
+        if has_second_factor || needs_one {
+            return Err(ApiError::NotSignedIn(
+                "this account needs a second factor, so give an API token as the password",
+            ));
         }
-        Ok(Credential::Session { id: start(self, username, means).await?.sid })
+        guess.succeed(self).await?;
+        Ok(Credential::Session { id: start(self, username, means, false).await?.sid })
+    }
+
+    /// Whether the user has one, and whether they must.
+    async fn second_factor_of(&self, username: &str) -> ApiResult<(bool, bool)> {
+        let mut connection = self.store.pool().acquire().await?;
+        let account = accounts::require(&mut connection, username).await?;
+        Ok((account.has_second_factor, second_factor::is_required(&mut connection, &account).await?))
     }
 
     pub(crate) async fn sign_out_directly(&self, credential: &Credential) -> sqlx::Result<()> {
@@ -126,23 +146,30 @@ impl SessionClaims {
     }
 }
 
-/// Sign in. Too many wrong passwords for one name give a 429
+/// Sign in. Too many wrong tries for one name from one place give a 429
 #[utoipa::path(post, path = "/login", tag = "identity", security(()), request_body = Login,
     responses((status = OK, body = SessionTokens)))]
 async fn login(
     State(core): State<Arc<Core>>,
     headers: HeaderMap,
+    origin: Origin,
     Body(login): Body<Login>,
-) -> ApiResult<(SetCookie, Json<SessionTokens>)> {
+) -> ApiResult<impl IntoResponse> {
     // Else another site's form could sign a browser in as someone of its choosing.
     if headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site" || site == "same-site") {
         return Err(ApiError::Forbidden("a browser can sign in only from the dashboard's own page".into()));
     }
-    if !core.is_password_of(&login.username, login.password).await? {
-        return Err(WRONG_PASSWORD);
+    let Login { username, password, code } = login;
+    let guess = core.try_password(&username, password, &origin).await?.ok_or(WRONG_PASSWORD)?;
+    let (has_second_factor, needs_one) = core.second_factor_of(&username).await?;
+    if has_second_factor && !core.is_code_of(&username, &code.ok_or(ApiError::NotSignedIn(CODE_NEEDED))?).await? {
+        return Err(ApiError::NotSignedIn(second_factor::WRONG_CODE));
     }
-    let session = start(&core, &login.username, "with a password").await?;
-    Ok((session.cookie(&core, &headers)?, session.tokens(&core)?))
+    guess.succeed(&core).await?;
+    let means = if has_second_factor { "with a password and a second factor" } else { "with a password" };
+    let session = start(&core, &username, means, needs_one && !has_second_factor).await?;
+    let cookies = [session.cookie(&core, &headers)?, origin.remember(&core, &username, &headers).await?];
+    Ok((AppendHeaders(cookies.concat()), session.tokens(&core)?))
 }
 
 /// Trade a refresh token for new tokens
@@ -174,18 +201,21 @@ async fn logout(State(core): State<Arc<Core>>, user: User, headers: HeaderMap) -
 /// Who is signed in, if anyone
 #[utoipa::path(get, path = "/session", tag = "identity", security(()), responses((status = OK, body = Session)))]
 async fn session(State(core): State<Arc<Core>>, user: ApiResult<User>, headers: HeaderMap) -> ApiResult<Json<Session>> {
-    let (agencies, username, roles) = match user {
-        Err(ApiError::NotSignedIn(_)) => Default::default(),
-        other => other.map(|user| (user.agencies(), Some(user.name), user.roles))?,
+    let user = match user {
+        Err(ApiError::NotSignedIn(_)) => None,
+        other => Some(other?),
     };
-    let (offers_openid, refusal) = (core.identity.openid.get().is_some(), super::openid::refusal(&core, &headers));
+    let user = user.as_ref();
     Ok(Json(Session {
-        username,
-        roles,
-        agencies,
+        username: user.map(|user| user.name.clone()),
+        roles: user.map(|user| user.roles.clone()).unwrap_or_default(),
+        agencies: user.map(User::agencies).unwrap_or_default(),
+        readable: user.into_iter().flat_map(User::readable).cloned().collect(),
+        has_second_factor: user.is_some_and(|user| user.has_second_factor),
+        must_set_up_second_factor: user.is_some_and(|user| user.must_set_up_second_factor),
         city: core.city.name(),
         simulated: core.city.simulated,
-        offers_openid,
-        refusal,
+        offers_openid: core.identity.openid.get().is_some(),
+        refusal: super::openid::refusal(&core, &headers),
     }))
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use axum::extract::{FromRequestParts, MatchedPath};
 use axum::http::request::Parts;
-use citypro_model::api::CSRF_HEADER;
+use citypro_model::api::{Account, CSRF_HEADER, table_grant};
 use citypro_model::name;
 
 use super::credentials::bearer_token;
 use super::sessions::{self, SessionClaims};
-use super::{AccessRules, Role, accounts, api_tokens};
+use super::{AccessRules, Role, accounts, api_tokens, second_factor};
 use crate::Core;
 use crate::error::{ApiError, ApiResult};
 
@@ -26,6 +26,8 @@ pub struct User {
     pub(super) roles: BTreeSet<Role>,
     agencies: BTreeSet<String>,
     feeds: BTreeSet<String>,
+    pub(super) has_second_factor: bool,
+    pub(super) must_set_up_second_factor: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -34,16 +36,36 @@ pub enum Credential {
     ApiToken { hash: String },
 }
 
+/// For asking what someone may do who is not the one making the request.
+impl From<Account> for User {
+    fn from(account: Account) -> Self {
+        Self {
+            name: account.username,
+            credential: Credential::Session { id: String::new() },
+            roles: if account.disabled { BTreeSet::new() } else { account.roles },
+            agencies: account.agencies,
+            feeds: account.feeds,
+            has_second_factor: account.has_second_factor,
+            must_set_up_second_factor: false,
+        }
+    }
+}
+
 impl User {
     /// Nothing if the credential has ended, or its owner is disabled.
     pub async fn load(core: &Core, credential: &Credential) -> sqlx::Result<Option<Self>> {
-        let (owner, scope) = match credential {
-            Credential::Session { id } => (sessions::resume(&core.store, id).await?, None),
+        let (owner, scope, lacks_second_factor) = match credential {
+            Credential::Session { id } => match sessions::resume(&core.store, id).await? {
+                Some((owner, lacks_second_factor)) => (owner, None, lacks_second_factor),
+                None => return Ok(None),
+            },
             Credential::ApiToken { hash } => {
-                api_tokens::find(&mut *core.store.pool().acquire().await?, hash).await?.unzip()
+                match api_tokens::find(&mut *core.store.pool().acquire().await?, hash).await? {
+                    Some((owner, scope)) => (owner, Some(scope), false),
+                    None => return Ok(None),
+                }
             }
         };
-        let Some(owner) = owner else { return Ok(None) };
         let mut connection = core.store.pool().acquire().await?;
         let Some(mut account) = accounts::find(&mut connection, &owner).await?.filter(|account| !account.disabled)
         else {
@@ -53,13 +75,12 @@ impl User {
             account.roles.retain(|role| scope.roles.contains(role));
             account.feeds.retain(|feed| scope.feeds.contains(feed));
         }
-        Ok(Some(Self {
-            name: owner,
-            credential: credential.clone(),
-            roles: account.roles,
-            agencies: account.agencies,
-            feeds: account.feeds,
-        }))
+        let must_set_up_second_factor =
+            lacks_second_factor && second_factor::is_required(&mut connection, &account).await?;
+        if must_set_up_second_factor {
+            account.roles.clear();
+        }
+        Ok(Some(Self { credential: credential.clone(), must_set_up_second_factor, ..Self::from(account) }))
     }
 
     pub fn has(&self, role: Role) -> bool {
@@ -95,13 +116,20 @@ impl User {
         self.works_with_data() && feeds.iter().all(|feed| self.may_read(feed))
     }
 
-    /// The feeds that are granted to the user. A dataset is granted alike, but its name is none that a feed can have.
+    /// Feeds, datasets as `AGENCY.NAME`, and tables as `public.NAME`.
+    pub fn readable(&self) -> impl Iterator<Item = &String> {
+        self.feeds.iter().filter(|_| self.works_with_data())
+    }
+
     pub fn readable_feeds(&self) -> impl Iterator<Item = &String> {
-        self.feeds.iter().filter(|granted| self.works_with_data() && name::check("a feed", granted).is_ok())
+        self.readable().filter(|granted| name::check("a feed", granted).is_ok())
     }
 
     pub fn require_feed(&self, feed: &str) -> ApiResult<()> {
-        allow(self.may_read(feed), || format!("the feed `{feed}` is not granted to you; ask its agency"))
+        allow(self.may_read(feed), || match feed.strip_prefix(&table_grant("")) {
+            Some(table) => format!("the table `{table}` is not granted to you; ask its owner"),
+            None => format!("the feed `{feed}` is not granted to you; ask its agency"),
+        })
     }
 
     /// For what an API token must not do, since it could widen or outlive itself.
@@ -144,6 +172,10 @@ impl FromRequestParts<Arc<Core>> for User {
         let user = Self::load(core, &credential(request, core)?).await?.ok_or(NOT_VALID)?;
         let rules = request.extensions.get::<Arc<AccessRules>>().context("the router has no access rules")?;
         let path = request.extensions.get::<MatchedPath>().context("the request matched no route")?;
+        let is_for_setting_up = ["/api/v1/session", "/api/v1/second-factor", "/api/v1/logout"].contains(&path.as_str());
+        allow(!user.must_set_up_second_factor || is_for_setting_up, || {
+            "a second factor is required of you; set one up in the dashboard, or with POST /api/v1/second-factor".into()
+        })?;
         rules.admit(&request.method, path.as_str(), &user.roles)?;
         Ok(user)
     }

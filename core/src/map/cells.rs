@@ -37,8 +37,11 @@ async fn count_cells(
     Parameters(filter): Parameters<CellFilter>,
 ) -> ApiResult<Json<CellPage>> {
     let (period, bbox) = (Period { from: filter.from, to: filter.to }, filter.bbox.unwrap_or(Bounds::WORLD));
-    let rows = Rows::of_feed(&core, &user, &name, period).await?;
-    period.audit(&core, &user, &name, filter.purpose.as_deref()).await?;
+    let counting = async { count_in(&core, Rows::of_feed(&core, &user, &name, period).await?, bbox).await };
+    period.look_at_feed(&core, &user, &name, filter.purpose.as_deref()).await?.disclose(counting).await.map(Json)
+}
+
+async fn count_in(core: &Core, rows: Rows, bbox: Bounds) -> ApiResult<(CellPage, usize)> {
     let mut cells = Vec::new();
     if let Some(grid) = on_grid(rows.inside(bbox)?, bbox)? {
         for batch in core.queries.for_the_map.run(grid.collect()).await?? {
@@ -59,7 +62,7 @@ async fn count_cells(
         }
     }
     let total = cells.iter().map(|(_, _, count, _)| count.cast_unsigned()).sum();
-    Ok(Json(CellPage { total, cells: RawJson::parse(serde_json::to_string(&cells)?)? }))
+    Ok((CellPage { total, cells: RawJson::parse(serde_json::to_string(&cells)?)? }, cells.len()))
 }
 
 /// Nothing for a feed with no place.

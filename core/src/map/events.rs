@@ -19,7 +19,8 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::{DataFrame, Expr, ident, lit};
 use utoipa_axum::routes;
 
-use crate::error::{ApiError, ApiResult};
+use crate::audit::Look;
+use crate::error::ApiResult;
 use crate::http::{Parameters, Routes, page_size};
 use crate::identity::{Role, User};
 use crate::registry::feeds;
@@ -28,6 +29,7 @@ use crate::{Core, audit};
 
 /// How many rows are read for each event that is asked for, in a feed with incidents.
 const ROWS_PER_INCIDENT: usize = 4;
+const NONE_STATED: &str = "none was stated";
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_events))
@@ -41,18 +43,21 @@ pub struct Period {
 
 impl Period {
     /// Watching the last day is an operator's job. Any other look is audited with its days and a stated purpose.
-    pub async fn audit(self, core: &Core, user: &User, of: &str, stated: Option<&str>) -> ApiResult<()> {
+    pub fn look(self, core: &Core, user: &User, of: &str, stated: Option<&str>) -> ApiResult<Look> {
         let is_live = self.from.is_some_and(|from| instant(time::now()) - from <= LIVE_MAP_REACH);
         let purpose = audit::purpose(stated, (is_live && user.has(Role::Operator)).then_some("watching the live map"))?;
         let [from, to] = [(self.from, "its start"), (self.to, "its end")]
             .map(|(time, open_end)| time.map_or(open_end.to_owned(), |time| time.date_naive().to_string()));
         let subject =
             if is_live { format!("the live map of {of}") } else { format!("the map of {of}, from {from} to {to}") };
-        // A look at anything but one feed is a search across all that are granted.
-        let feeds = Vec::from_iter(
-            user.readable_feeds().filter(|feed| *feed == of || !user.may_read(of)).map(|feed| feed.to_string()),
-        );
-        Ok(core.audit_look_at(user, &subject, &purpose, &feeds).await?)
+        Ok(core.view(user, &subject, &purpose))
+    }
+
+    /// A feed that is not there is nothing to log, and a grant is asked for before a purpose.
+    pub async fn look_at_feed(self, core: &Core, user: &User, feed: &str, stated: Option<&str>) -> ApiResult<Look> {
+        feeds::require_contract(&mut *core.store.pool().acquire().await?, feed).await?;
+        let stated = stated.or((!user.may_read(feed)).then_some(NONE_STATED));
+        Ok(self.look(core, user, feed, stated)?.at([feed]))
     }
 }
 
@@ -67,8 +72,7 @@ pub struct Rows {
 
 impl Rows {
     pub async fn of_feed(core: &Core, user: &User, feed: &str, period: Period) -> ApiResult<Self> {
-        let contract = feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?;
-        let contract = contract.ok_or_else(|| ApiError::NotFound(format!("there is no feed {feed:?}")))?;
+        let contract = feeds::require_contract(&mut *core.store.pool().acquire().await?, feed).await?;
         user.require_feed(feed)?;
         let from = period.from.map_or(i64::MIN, |from| from.timestamp_micros());
         let to = period.to.map_or(i64::MAX, |to| to.timestamp_micros());
@@ -116,9 +120,15 @@ async fn list_events(
     Parameters(filter): Parameters<EventFilter>,
 ) -> ApiResult<Json<EventPage>> {
     let (limit, period) = (page_size(filter.limit, 1000, 10_000)?, Period { from: filter.from, to: filter.to });
-    let rows = Rows::of_feed(&core, &user, &name, period).await?;
-    period.audit(&core, &user, &name, filter.purpose.as_deref()).await?;
-    Ok(Json(rows.inside(Bounds::WORLD)?.first(&core, None, limit).await?))
+    let listing = async {
+        let page =
+            Rows::of_feed(&core, &user, &name, period).await?.inside(Bounds::WORLD)?.first(&core, None, limit).await?;
+        let rows = page.items.len();
+        Ok((Json(page), rows))
+    };
+    let look = period.look_at_feed(&core, &user, &name, filter.purpose.as_deref()).await?;
+    // A period that has an end is one slice of many, and no refresh.
+    if period.to.is_some() { look.each_time() } else { look }.disclose(listing).await
 }
 
 /// The very versions of rows that a result cites. `source` is a feed, or a feed's changes.

@@ -12,6 +12,7 @@ use utoipa_axum::routes;
 
 use super::events::{Period, Rows};
 use crate::Core;
+use crate::audit::{FeedsSeen, Look};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes, page_size};
 use crate::identity::User;
@@ -33,8 +34,8 @@ async fn find_events(
     Parameters(wanted): Parameters<EventSearch>,
 ) -> ApiResult<Json<List<Event>>> {
     let subject = describe(&wanted).map_err(ApiError::Invalid)?;
-    Period { from: wanted.from, to: wanted.to }.audit(&core, &user, &subject, wanted.purpose.as_deref()).await?;
-    Ok(Json(List { items: search(&core, &user, &wanted).await? }))
+    let look = Period { from: wanted.from, to: wanted.to }.look(&core, &user, &subject, wanted.purpose.as_deref())?;
+    search(&core, &user, &wanted, look).await
 }
 
 /// Checks the search, and puts it in words for the audit log.
@@ -54,8 +55,12 @@ fn describe(wanted: &EventSearch) -> Result<String, String> {
     Ok(format!("events{with}{near}"))
 }
 
-/// The caller audits it.
-pub async fn search(core: &Core, user: &User, wanted: &EventSearch) -> ApiResult<Vec<Event>> {
+/// It is a look at every feed that is searched, since finding nothing tells something too.
+pub async fn search(core: &Core, user: &User, wanted: &EventSearch, look: Look) -> ApiResult<Json<List<Event>>> {
+    look.disclose(find(core, user, wanted, &look.feeds)).await.map(|items| Json(List { items }))
+}
+
+async fn find(core: &Core, user: &User, wanted: &EventSearch, seen: &FeedsSeen) -> ApiResult<(Vec<Event>, usize)> {
     let (limit, period) = (page_size(wanted.limit, 10, 100)?, Period { from: wanted.from, to: wanted.to });
     let centre = wanted.lon.zip(wanted.lat).map(|(lon, lat)| Place { lon, lat });
     let mut found = Vec::new();
@@ -71,11 +76,13 @@ pub async fn search(core: &Core, user: &User, wanted: &EventSearch) -> ApiResult
             rows.frame = rows.frame.filter(distance.clone().lt_eq(lit(metres * metres)))?;
             rank = Some(distance);
         }
+        seen.add([feed]);
         found.extend(rows.first(core, rank, limit).await?.items);
     }
     let metres = |event: &Event| centre.zip(event.place).map_or(0.0, |(centre, place)| centre.metres_to(place));
     found.sort_by(|a, b| metres(a).total_cmp(&metres(b)).then(b.time.cmp(&a.time)));
-    Ok(found)
+    let rows = found.len();
+    Ok((found, rows))
 }
 
 /// Part of a pseudonym means nothing, so only the whole of one matches.

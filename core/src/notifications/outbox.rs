@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use citypro_broker::retry::keep_trying;
-use citypro_model::api::{Alert, CallReason};
+use citypro_model::api::{Alert, CallReason, LookOutcome};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_store::{Store, json};
 use sqlx::AnyConnection;
@@ -14,10 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::routing::Route;
 use super::{Failure, Outlets, PATIENCE};
+use crate::Core;
 use crate::alerts::Record;
+use crate::audit::Look;
 use crate::http::storable;
-use crate::identity::{Role, find_account};
-use crate::{Core, audit};
+use crate::identity::{User, find_account};
 
 /// How long a claim keeps other cores off. It must outlast a try, on a clock that may be a little wrong.
 const CLAIM: i64 = 4 * PATIENCE.as_secs() as i64 * MICROS_PER_SECOND;
@@ -167,31 +168,34 @@ async fn claim(core: &Core, route: &str, last_rule: Option<&str>) -> sqlx::Resul
 async fn try_once(core: &Core, route: &Route, message: &mut Claimed) -> sqlx::Result<(State, Option<String>)> {
     let (reader, mut connection) = (&route.settings.reader, core.store.pool().acquire().await?);
     let Record { alert, feeds, .. } = Record::load(&mut connection, &message.alert).await?;
-    let is_granted = find_account(&mut connection, reader).await?.is_some_and(|account| {
-        let works_with_data = [Role::Operator, Role::Analyst].iter().any(|role| account.roles.contains(role));
-        works_with_data && !account.disabled && feeds.iter().all(|feed| account.feeds.contains(feed))
-    });
+    let is_granted =
+        find_account(&mut connection, reader).await?.is_some_and(|account| User::from(account).may_read_all(&feeds));
     drop(connection);
+    let (subject, purpose) = (format!("alert {}", message.alert), format!("the notification route {}", route.name));
+    let look = core.look(reader, "notify", &subject, &purpose).at(&feeds);
     if !is_granted {
+        look.record(LookOutcome::Refused, 0).await?;
         return Ok((State::Withheld, Some(format!("an alert was withheld, since {reader} may not see it"))));
     }
-    audit_once(core, route, message).await?;
+    audit_once(core, &look, message).await?;
     Ok(match super::send(core, route, &message.id, message.reason, Some(alert), &mut message.delivered_to).await {
         Ok(()) => (State::Delivered, None),
         Err(Failure::ForNow(cause)) if time::now() - message.created_at < GIVE_UP_AFTER => {
             (State::Waiting, Some(cause))
         }
-        Err(failure) => (State::Failed, Some(failure.cause().to_owned())),
+        Err(failure) => {
+            look.record(LookOutcome::Failed, 0).await?;
+            (State::Failed, Some(failure.cause().to_owned()))
+        }
     })
 }
 
 /// Before the first try that gets this far, and not again for its retries.
-async fn audit_once(core: &Core, route: &Route, message: &Claimed) -> sqlx::Result<()> {
+async fn audit_once(core: &Core, look: &Look, message: &Claimed) -> sqlx::Result<()> {
     let mut transaction = core.store.write().await?;
     let mark = sqlx::query("UPDATE outbox SET is_audited = 1 WHERE id = $1 AND is_audited = 0").bind(&message.id);
     if mark.execute(&mut *transaction).await?.rows_affected() == 1 {
-        let (subject, purpose) = (format!("alert {}", message.alert), format!("the notification route {}", route.name));
-        audit::record(&mut transaction, &route.settings.reader, "notify", &subject, Some(&purpose)).await?;
+        look.record_in(&mut transaction, LookOutcome::Given, 1).await?;
     }
     transaction.commit().await
 }

@@ -1,6 +1,7 @@
 //! The protocol's messages, for one client.
 
 use std::fmt::Debug;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -32,13 +33,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(core: Arc<Core>, cancellers: Arc<ConnectionManager>, needs_tls: bool) -> Self {
+    pub fn new(core: Arc<Core>, peer: IpAddr, cancellers: Arc<ConnectionManager>, needs_tls: bool) -> Self {
         let mut parameters = DefaultServerParameterProvider::default();
         parameters.server_version = SERVER_VERSION.into();
         parameters.time_zone = core.city.zone().name().into();
         parameters.date_style = "ISO, MDY".into();
         (parameters.is_superuser, parameters.default_transaction_read_only) = (false, true);
-        let session = Arc::new(Session::new(core));
+        let session = Arc::new(Session::new(core, peer));
         let startup = CleartextPasswordAuthStartupHandler::new(SignIn(session.clone()), parameters);
         Self { startup: Arc::new(startup.with_connection_manager(cancellers.clone())), session, cancellers, needs_tls }
     }

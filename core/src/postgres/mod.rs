@@ -32,12 +32,13 @@ impl Core {
         let mut connections = JoinSet::new();
         let accepting = async {
             while let Ok(place) = places.clone().acquire_owned().await {
-                let Ok((socket, _)) = listener.accept().await else {
+                let Ok((socket, peer)) = listener.accept().await else {
                     // Such as when the process is out of files.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
-                let (connection, tls) = (Connection::new(self.clone(), cancellers.clone(), tls.is_some()), tls.clone());
+                let (connection, tls) =
+                    (Connection::new(self.clone(), peer.ip(), cancellers.clone(), tls.is_some()), tls.clone());
                 connections.spawn(async move {
                     process_socket(socket, tls, connection.clone()).await.ok();
                     connection.close().await;

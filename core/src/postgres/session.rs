@@ -1,6 +1,7 @@
 //! One client's sign-in and settings, and what each of its statements does.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
@@ -24,6 +25,7 @@ pub type Settings = BTreeMap<String, String>;
 
 pub struct Session {
     core: Arc<Core>,
+    peer: IpAddr,
     credential: OnceLock<Credential>,
     /// Those given on connecting, and those in force.
     settings: Mutex<(Settings, Settings)>,
@@ -42,12 +44,13 @@ pub fn parse(sql: &str) -> ApiResult<Vec<Statement>> {
 }
 
 impl Session {
-    pub fn new(core: Arc<Core>) -> Self {
-        Self { core, credential: OnceLock::new(), settings: Mutex::default() }
+    pub fn new(core: Arc<Core>, peer: IpAddr) -> Self {
+        Self { core, peer, credential: OnceLock::new(), settings: Mutex::default() }
     }
 
     pub async fn sign_in(&self, username: &str, password: String) -> ApiResult<()> {
-        self.credential.set(self.core.sign_in_directly(username, password, "over PostgreSQL's protocol").await?).ok();
+        let signing_in = self.core.sign_in_directly(username, password, self.peer, "over PostgreSQL's protocol");
+        self.credential.set(signing_in.await?).ok();
         Ok(())
     }
 
@@ -186,17 +189,16 @@ impl Session {
             ));
         }
         let inquiry = Inquiry::open(&self.core, self.user().await?, &grounds).await?;
-        inquiry.require_sql()?;
-        let answer = inquiry.ask(sql_of(statement, arguments), Room::EXPORT, Ok).await?;
-        // Most drivers drop a warning, and the rows would then pass for the whole answer.
-        if !answer.notices.is_empty() && !is_on("allow_incomplete") {
+        let allows_incomplete = is_on("allow_incomplete");
+        let whole = move |answer: Answer| {
+            // Most drivers drop a warning, and the rows would then pass for the whole answer.
+            if answer.notices.is_empty() || allows_incomplete {
+                return Ok(answer);
+            }
             let advice = "Narrow the query, or run: SET allow_incomplete = on";
-            return Err(ApiError::Conflict(format!(
-                "The answer would be incomplete. {} {advice}",
-                answer.notices.join(" ")
-            )));
-        }
-        Ok(answer)
+            Err(ApiError::Conflict(format!("The answer would be incomplete. {} {advice}", answer.notices.join(" "))))
+        };
+        inquiry.ask(sql_of(statement, arguments), Room::EXPORT, whole).await
     }
 
     async fn ask_catalog(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Answer> {

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use axum::Json;
 use axum::extract::State;
 use citypro_model::Contract;
-use citypro_model::api::{CatalogField, CatalogTable, List, TableKind};
+use citypro_model::api::{CatalogField, CatalogTable, List, TableKind, table_grant};
 use citypro_runner::catalog::decode_table;
 use citypro_sql::pseudonyms::{self, Kinds};
 use utoipa_axum::routes;
@@ -77,7 +77,8 @@ pub async fn list_tables(core: &Core, user: &User) -> ApiResult<Vec<CatalogTable
     }
     if user.works_with_data() {
         let sql = "SELECT DISTINCT name FROM reference_tables";
-        for name in sqlx::query_scalar::<_, String>(sql).fetch_all(&mut *connection).await? {
+        let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
+        for name in names.into_iter().filter(|name| user.may_read(&table_grant(name))) {
             let Some(version) = tables::latest(&mut connection, &name).await? else { continue };
             let rows = decode_table(&version)?;
             listed.push(entry(

@@ -11,7 +11,7 @@ use axum::extract::{Path, State};
 use chrono::Timelike;
 use chrono_tz::Tz;
 use citypro_model::Contract;
-use citypro_model::api::{Coverage, DayCount, Gap};
+use citypro_model::api::{Coverage, DayCount, Feed, Gap};
 use citypro_model::time::{MICROS_PER_SECOND, instant};
 use datafusion::functions::expr_fn::date_trunc;
 use datafusion::functions_aggregate::expr_fn::count;
@@ -21,7 +21,7 @@ use utoipa_axum::routes;
 
 use super::blame;
 use crate::Core;
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 use crate::http::Routes;
 use crate::identity::User;
 use crate::registry::feeds;
@@ -80,13 +80,16 @@ async fn get_coverage(
     user: User,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Coverage>> {
-    let contract = feeds::contract(&mut *core.store.pool().acquire().await?, &name).await?;
-    let contract = contract.ok_or_else(|| ApiError::NotFound(format!("there is no feed {name:?}")))?;
-    user.require_feed(&name)?;
-    core.audit_look(&user, &format!("the daily counts of {name}"), "checking that the data is complete").await?;
-    let feed =
-        feeds::describe(&core.store).await?.into_iter().find(|feed| feed.name == name).context("the feed has gone")?;
-    let retention = contract.retention.map(|span| span.to_string());
-    let (days, gaps) = days_and_gaps(&core.in_turn(hourly_counts(core.clone(), contract)).await?, core.city.zone());
-    Ok(Json(Coverage { days, gaps, missing: feed.missing, backlog: feed.backlog, retention }))
+    let contract = feeds::require_contract(&mut *core.store.pool().acquire().await?, &name).await?;
+    let counting = async {
+        user.require_feed(&name)?;
+        let feed = feeds::describe(&core.store).await?.into_iter().find(|feed| feed.name == name);
+        let Feed { missing, backlog, .. } = feed.context("the feed has gone")?;
+        let retention = contract.retention.map(|span| span.to_string());
+        let (days, gaps) = days_and_gaps(&core.in_turn(hourly_counts(core.clone(), contract)).await?, core.city.zone());
+        let rows = days.len();
+        Ok((Json(Coverage { days, gaps, missing, backlog, retention }), rows))
+    };
+    let look = core.view(&user, &format!("the daily counts of {name}"), "checking that the data is complete");
+    look.at([&name]).disclose(counting).await
 }

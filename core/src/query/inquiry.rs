@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use citypro_model::api::{Alert, Explanation, Grounds, Read};
+use citypro_model::name::mentioned_in;
 use citypro_model::question::Asker;
 use citypro_sql::{Arguments, federation, on_server};
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -17,6 +17,7 @@ use futures::TryStreamExt;
 
 use super::blame;
 use super::tables::Tables;
+use crate::audit::{FeedsSeen, Look};
 use crate::error::{ApiError, ApiResult};
 use crate::federation::{Asking, Occasion};
 use crate::identity::{Role, User};
@@ -29,8 +30,8 @@ pub struct Inquiry {
     pub asker: Asker,
     pub alert: Option<Alert>,
     pub(super) pushes_down: bool,
-    /// The audit log's entry, to which the feeds that it turns out to read are linked.
-    entry: Option<i64>,
+    /// Is given the feeds that it turns out to read.
+    pub(super) seen: FeedsSeen,
 }
 
 #[derive(Clone)]
@@ -101,7 +102,7 @@ impl Inquiry {
     pub fn without_reading(core: &Arc<Core>, user: User) -> Self {
         let roles = Role::ALL.into_iter().filter(|role| user.has(*role)).collect();
         let asker = Asker { user: user.name.clone(), roles, purpose: String::new(), emergency: false };
-        Self { core: core.clone(), user, asker, alert: None, pushes_down: true, entry: None }
+        Self { core: core.clone(), user, asker, alert: None, pushes_down: true, seen: FeedsSeen::default() }
     }
 
     pub fn pushing_down(self, pushes_down: bool) -> Self {
@@ -109,7 +110,7 @@ impl Inquiry {
     }
 
     /// SQL of one's own is for analysts, and for an operator whose alert is still open.
-    pub fn require_sql(&self) -> ApiResult<()> {
+    fn require_sql(&self) -> ApiResult<()> {
         if self.user.has(Role::Analyst) || self.alert.as_ref().and_then(alerts::supplied_purpose).is_some() {
             return Ok(());
         }
@@ -118,43 +119,69 @@ impl Inquiry {
         ))
     }
 
-    pub async fn audit(&self, action: &str, subject: &str) -> sqlx::Result<()> {
-        self.audited(action, subject, &[]).await.map(drop)
-    }
-
-    /// Makes its entry in the log. `feeds` are those that it is already known to read.
-    pub async fn audited(&self, action: &str, subject: &str, feeds: &[String]) -> sqlx::Result<Self> {
+    fn with_alert(&self, subject: &str) -> String {
         let alert = self.alert.as_ref().map(|alert| format!("\n-- following alert {}", alert.id));
-        let subject = format!("{subject}{}", alert.unwrap_or_default());
-        let entry = self.core.audit_reading(&self.user.name, action, &subject, &self.asker.purpose, feeds).await?;
-        Ok(Self { entry: Some(entry), ..self.clone() })
+        format!("{subject}{}", alert.unwrap_or_default())
     }
 
-    /// Audits the query, and runs it. `finish` runs in the same turn, since spelling out many rows is heavy too.
+    /// Logs a step on the way to the answer, or after it.
+    pub async fn audit(&self, action: &str, subject: &str) -> sqlx::Result<()> {
+        let (mut transaction, purpose) = (self.core.store.write().await?, Some(self.asker.purpose.as_str()));
+        audit::record(&mut transaction, &self.user.name, action, &self.with_alert(subject), purpose).await?;
+        transaction.commit().await
+    }
+
+    /// Begins a look, and gives the inquiry that tells it what is read.
+    pub fn look(&self, action: &'static str, subject: &str) -> (Look, Self) {
+        let look = self.core.look(&self.user.name, action, &self.with_alert(subject), &self.asker.purpose);
+        let inquiry = Self { seen: look.feeds.clone(), ..self.clone() };
+        (look, inquiry)
+    }
+
+    /// Runs the query, and logs it. `finish` runs in the same turn, since spelling out many rows is heavy too.
     pub async fn ask<T: Send + 'static>(
         &self,
         sql: Sql,
         room: Room,
         finish: impl FnOnce(Answer) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
-        let inquiry = self.audited("query", &sql.for_the_log(), &[]).await?;
-        self.core.in_turn(async move { finish(inquiry.answer(&sql, room).await?) }).await
+        let (look, inquiry) = self.look("query", &sql.for_the_log());
+        let named = mentioned_in(&sql.text);
+        let answering = async move {
+            let answer = inquiry.answer(&sql, room).await?;
+            let rows = answer.rows();
+            Ok((finish(answer)?, rows))
+        };
+        look.disclose(async {
+            if let Err(refusal) = self.require_sql() {
+                let feeds: Vec<String> =
+                    sqlx::query_scalar("SELECT name FROM feeds").fetch_all(self.core.store.pool()).await?;
+                look.feeds.add(feeds.iter().filter(|feed| named.contains(&feed.to_lowercase())));
+                return Err(refusal);
+            }
+            self.core.in_turn(answering).await
+        })
+        .await
     }
 
-    /// It must be in a turn, and have been audited.
+    /// It must be in a turn, and part of a [look](Self::look).
     pub async fn answer(&self, sql: &Sql, room: Room) -> ApiResult<Answer> {
         let occasion = on_server(Occasion::of(self, &sql.for_the_log())).await?;
         let asking = Arc::new(Asking::new(self, occasion.clone()));
-        let (mut tables, entry) = (Tables::new(self, asking.clone())?, self.entry.context("a query was not audited")?);
+        let mut tables = Tables::new(self, asking.clone())?;
         let (mut state, plan) = tables.plan(sql).await?;
-        let feeds = tables.grants_used();
-        on_server(async { audit::readers::link(&mut *self.core.store.writer().await?, entry, &feeds).await }).await?;
         state.execution_props_mut().query_execution_start_time = Some(occasion.now);
         let plan = LogicalPlanBuilder::from(plan).limit(0, Some(room.rows + 1)).and_then(LogicalPlanBuilder::build);
-        let mut batches = federation::execute(&state, &plan.map_err(blame)?).await.map_err(blame)?;
+        let on_rows = |error: DataFusionError| {
+            if matches!(error.find_root(), DataFusionError::ArrowError(..) | DataFusionError::Execution(_)) {
+                self.seen.note_quoted();
+            }
+            blame(error)
+        };
+        let mut batches = federation::execute(&state, &plan.map_err(blame)?).await.map_err(on_rows)?;
         let mut answer = Answer { schema: batches.schema(), batches: Vec::new(), notices: Vec::new() };
         let (mut rows, mut bytes) = (0, 0);
-        while let Some(batch) = batches.try_next().await.map_err(blame)? {
+        while let Some(batch) = batches.try_next().await.map_err(on_rows)? {
             let size: usize =
                 batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum();
             let fitting = (room.rows - rows).min((room.bytes - bytes).saturating_mul(batch.num_rows()) / size.max(1));

@@ -104,7 +104,6 @@ async fn run_query(
 ) -> ApiResult<Response> {
     let QueryRequest { sql, grounds, format, allow_incomplete, push_down } = request;
     let inquiry = Inquiry::open(&core, user, &grounds).await?.pushing_down(push_down.unwrap_or(true));
-    inquiry.require_sql()?;
     if format == QueryFormat::Json {
         let reply = inquiry.ask(Sql::text(sql), Room::REPLY, |answer| reply_of(&answer)).await?;
         return Ok(Json(reply).into_response());

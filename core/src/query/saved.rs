@@ -50,6 +50,14 @@ pub async fn find(store: &Store, user: &User, name: &str) -> sqlx::Result<Option
         .find(|query| query.name.eq_ignore_ascii_case(name)))
 }
 
+/// The author's own, or else the one that is shared.
+pub async fn as_named_by(store: &Store, author: &str, name: &str) -> sqlx::Result<Option<SavedQuery>> {
+    let sql = "SELECT saved FROM saved_queries WHERE name = $2 AND (owner = $1 OR shared_name IS NOT NULL) ORDER BY owner <> $1";
+    let text =
+        sqlx::query_scalar(sql).bind(author).bind(storable(&name.to_lowercase())).fetch_optional(store.pool()).await?;
+    Ok(json::from_nullable::<Saved>(text)?.map(|saved| saved.query))
+}
+
 /// Your saved queries, and the shared ones that read only what is granted to you
 #[utoipa::path(get, path = "/queries", tag = "query", security(("token" = ["operator"]), ("token" = ["analyst"])),
     responses((status = OK, body = List<SavedQuery>)))]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use citypro_model::api::table_grant;
 use citypro_model::name;
 use citypro_runner::catalog::decode_table;
 use citypro_sql::digits::NumericUses;
@@ -39,7 +40,12 @@ const DEEPEST_VIEW: usize = 8;
 pub struct Tables<'a> {
     inquiry: &'a Inquiry,
     asking: Arc<Asking>,
+    /// Whose saved queries `views.NAME` names: the asker's, or inside a view its author's.
+    namer: String,
+    /// Holds the tables as `namer` names them.
     context: SessionContext,
+    /// By author, for the other namers.
+    other_contexts: HashMap<String, SessionContext>,
     /// Which columns are pseudonyms, by the names that the plan's scans have.
     kinds: HashMap<String, Kinds>,
     edges: BTreeMap<String, String>,
@@ -54,7 +60,9 @@ impl<'a> Tables<'a> {
         Ok(Self {
             inquiry,
             asking,
+            namer: inquiry.user.name.clone(),
             context,
+            other_contexts: HashMap::new(),
             kinds: HashMap::new(),
             edges: BTreeMap::new(),
             grants_used: BTreeSet::new(),
@@ -65,6 +73,24 @@ impl<'a> Tables<'a> {
 
     pub fn grants_used(&self) -> Vec<String> {
         self.grants_used.iter().cloned().collect()
+    }
+
+    fn use_grant(&mut self, name: &str) -> ApiResult<()> {
+        self.inquiry.seen.add([name]);
+        self.grants_used.insert(name.to_owned());
+        self.inquiry.user.require_feed(name)
+    }
+
+    /// Gives whose names applied before.
+    fn take_names_of(&mut self, author: String) -> ApiResult<String> {
+        if author == self.namer {
+            return Ok(author);
+        }
+        let core = &self.inquiry.core;
+        let context =
+            self.other_contexts.remove(&author).map_or_else(|| core.query_context_in(core.city.zone()), Ok)?;
+        self.other_contexts.insert(self.namer.clone(), std::mem::replace(&mut self.context, context));
+        Ok(std::mem::replace(&mut self.namer, author))
     }
 
     pub fn edge_of(&self, table: &str) -> Option<String> {
@@ -126,18 +152,17 @@ impl<'a> Tables<'a> {
         wanted: &str,
         as_stored: bool,
     ) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
-        let Inquiry { core, user, .. } = self.inquiry;
+        let Inquiry { core, user, seen, .. } = self.inquiry;
         let (mut connection, zone) = (core.store.pool().acquire().await?, core.city.zone());
         if wanted.eq_ignore_ascii_case(ALERTS) && !as_stored {
-            return Ok(Some((alerts::table::for_user(&mut connection, core, user).await?, Kinds::new())));
+            return Ok(Some((alerts::table::for_user(&mut connection, core, user, seen.clone()).await?, Kinds::new())));
         }
         let sql = "SELECT name FROM feeds UNION SELECT name FROM reference_tables";
         let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
         let Some(name) = names.into_iter().find(|name| name.eq_ignore_ascii_case(wanted)) else { return Ok(None) };
         if let Some(contract) = feeds::contract(&mut connection, &name).await? {
-            user.require_feed(&name)?;
+            self.use_grant(&name)?;
             feeds::require_stored(&mut connection, &name).await?;
-            self.grants_used.insert(name);
             let feed = StoredFeed::new(core.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
             let kinds = feed.kinds();
             return Ok(Some((if as_stored { Arc::new(feed) } else { feed.latest(&self.context)?.into_view() }, kinds)));
@@ -145,6 +170,7 @@ impl<'a> Tables<'a> {
         let Some(version) = tables::latest(&mut connection, &name).await?.filter(|_| !as_stored) else {
             return Ok(None);
         };
+        self.use_grant(&table_grant(&name))?;
         let rows = zone::rows_in(&self.numeric_uses.apply(&decode_table(&version)?)?, zone)?;
         let kinds = pseudonyms::kinds_of_table(&rows);
         Ok(Some((Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?), kinds)))
@@ -155,29 +181,34 @@ impl<'a> Tables<'a> {
         agency: &str,
         table: &TableReference,
     ) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
-        let Inquiry { core, user, pushes_down, .. } = self.inquiry;
+        let Inquiry { core, pushes_down, .. } = self.inquiry;
         let name = format!("{agency}.{}", table.table());
         let Some(dataset) = offers::dataset(&mut *core.store.pool().acquire().await?, &name).await? else {
             return Ok(None);
         };
-        user.require_feed(&dataset.name())?;
-        self.grants_used.insert(dataset.name());
+        self.use_grant(&dataset.name())?;
         self.edges.insert(table.to_string(), dataset.at.edge.clone());
         let reader = self.asking.reader(dataset.at);
         let remote = RemoteTable::new(&dataset.offer, core.city.zone(), reader, *pushes_down);
         Ok(Some((Arc::new(remote), pseudonyms::kinds_of_feed(&dataset.offer.contract()))))
     }
 
-    /// A view is read with its reader's grants, never its author's.
+    /// The names in a view mean what they do to its author, and it is read with its reader's grants.
     async fn view(&mut self, wanted: &str) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
         let Inquiry { core, user, .. } = self.inquiry;
-        let Some(view) = saved::find(&core.store, user, wanted).await? else { return Ok(None) };
+        let found = match self.views_open {
+            0 => saved::find(&core.store, user, wanted).await?,
+            _ => saved::as_named_by(&core.store, &self.namer, wanted).await?,
+        };
+        let Some(view) = found else { return Ok(None) };
         if self.views_open == DEEPEST_VIEW {
             return Err(ApiError::invalid(format!("it reads itself, or views that are over {DEEPEST_VIEW} deep")));
         }
+        let reader = self.take_names_of(view.owner)?;
         self.views_open += 1;
         let planned = self.plan(&Sql::text(view.sql)).await;
         self.views_open -= 1;
+        self.take_names_of(reader)?;
         let (_, plan) = planned.map_err(|error| match error {
             ApiError::Invalid(cause) if self.views_open == 0 => {
                 ApiError::Invalid(format!("`{VIEWS}.{wanted}`: {cause}"))

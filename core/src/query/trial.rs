@@ -8,7 +8,7 @@ use axum::extract::State;
 use chrono::{DurationRound, TimeDelta};
 use chrono_tz::Tz;
 use citypro_engine::Output;
-use citypro_model::api::{HourCount, Place, Trial, TrialAlert, TrialRequest, TrialTable, TrialTables};
+use citypro_model::api::{HourCount, Place, Trial, TrialAlert, TrialRequest, TrialTable, TrialTables, table_grant};
 use citypro_model::link::{Definitions, TableVersion};
 use citypro_model::time::instant;
 use citypro_model::{RawJson, name};
@@ -18,10 +18,12 @@ use citypro_store::definitions;
 use utoipa_axum::routes;
 
 use super::blame;
+use crate::audit::FeedsSeen;
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Body, Routes};
 use crate::identity::User;
 use crate::registry::feeds;
+use crate::registry::table_owners::require_mentioned;
 use crate::replay::{self, Listener, Player, Positions, Replay};
 use crate::{Core, audit};
 
@@ -75,17 +77,24 @@ fn describe_table(name: &str, definitions: &Definitions) -> TrialTable {
     TrialTable { name: name.into(), versions: definitions.tables[name].iter().map(saved_at).collect() }
 }
 
-async fn run(core: Arc<Core>, user: User, request: TrialRequest, entry: i64) -> ApiResult<Trial> {
+async fn run(core: Arc<Core>, user: User, request: TrialRequest, seen: FeedsSeen) -> ApiResult<(Trial, usize)> {
     let named = Vec::from_iter(name::mentioned_in(&request.sql));
     let mut definitions =
         on_server(async { definitions::for_planning(&mut *core.store.pool().acquire().await?, &named).await }).await?;
     if request.tables == TrialTables::Present {
         definitions.tables.values_mut().for_each(|versions| drop(versions.drain(..versions.len() - 1)));
     }
-    let plan = citypro_engine::compile(&request.sql, &catalog::build(&definitions)?).map_err(ApiError::invalid)?;
+    let plan = citypro_engine::compile(&request.sql, &catalog::build(&definitions)?).map_err(ApiError::invalid);
+    if plan.is_err() {
+        on_server(async { require_mentioned(&mut *core.store.pool().acquire().await?, &user, &request.sql).await })
+            .await?;
+    }
+    let plan = plan?;
     let feeds = catalog::source_feeds(&plan, &definitions);
+    let tables = Vec::from_iter(plan.tables().iter().map(|table| table_grant(table)));
+    seen.add(feeds.iter().chain(&tables));
     let positions = on_server(readable_positions(&core, &user, &feeds)).await?;
-    on_server(async { audit::readers::link(&mut *core.store.writer().await?, entry, &feeds).await }).await?;
+    tables.iter().try_for_each(|table| user.require_feed(table))?;
     let schema = plan.schema();
     if let Some(column) = request.key.iter().find(|column| schema.column_with_name(column).is_none()) {
         let hint = name::did_you_mean(column, schema.fields().iter().map(|field| field.name().as_str()));
@@ -116,13 +125,15 @@ async fn run(core: Arc<Core>, user: User, request: TrialRequest, entry: i64) -> 
             .map(|_| "Its state passed its budget, so some results may be missing. Try a shorter span.".into()),
     ];
     findings.trial.first.sort_by_key(|alert| alert.time);
-    Ok(Trial {
+    let rows = findings.trial.first.len();
+    let trial = Trial {
         rows_read: player.rows_read,
         hours: findings.hours.into_iter().map(|(start, count)| HourCount { start: start.to_utc(), count }).collect(),
         tables: plan.tables().iter().map(|name| describe_table(name, &definitions)).collect(),
         notices: notices.into_iter().flatten().collect(),
         ..findings.trial
-    })
+    };
+    Ok((trial, rows))
 }
 
 /// Run a rule over stored history: how many alerts it would have raised, when and where
@@ -134,6 +145,6 @@ async fn try_rule(
     Body(request): Body<TrialRequest>,
 ) -> ApiResult<Json<Trial>> {
     let purpose = audit::purpose(request.purpose.as_deref(), None)?;
-    let entry = core.audit_reading(&user.name, "try rule", &request.sql, &purpose, &[]).await?;
-    core.in_turn(run(core.clone(), user, request, entry)).await.map(Json)
+    let look = core.look(&user.name, "try rule", &request.sql, &purpose);
+    look.disclose(core.in_turn(run(core.clone(), user, request, look.feeds.clone()))).await.map(Json)
 }

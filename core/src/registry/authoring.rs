@@ -9,7 +9,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono_tz::Tz;
 use citypro_broker::blocking;
-use citypro_model::api::{MAX_SAMPLE_BYTES, Mistake, Preview, RuleCheck, RuleDraft, Sample};
+use citypro_model::api::{MAX_SAMPLE_BYTES, Mistake, Preview, RuleCheck, RuleDraft, Sample, table_grant};
 use citypro_model::{Contract, name};
 use citypro_runner::catalog;
 use citypro_store::definitions;
@@ -90,7 +90,7 @@ async fn preview_sample(
     core.in_turn(previewing).await
 }
 
-/// Check a rule's SQL against the feeds that are granted to you. A mistake is in the reply, with its place
+/// Check a rule's SQL against the feeds and tables that are granted to you. A mistake is in the reply, with its place
 #[utoipa::path(post, path = "/rule-checks", tag = "rules", security(("token" = ["analyst"])), request_body = RuleDraft,
     responses((status = OK, body = RuleCheck)))]
 async fn check_rule(
@@ -101,6 +101,7 @@ async fn check_rule(
     let named = Vec::from_iter(name::mentioned_in(&draft.sql));
     let mut definitions = definitions::for_planning(&mut *core.store.pool().acquire().await?, &named).await?;
     definitions.feeds.retain(|feed, _| user.may_read(feed));
+    definitions.tables.retain(|table, _| user.may_read(&table_grant(table)));
     blocking(move || {
         Ok(Json(match citypro_engine::compile(&draft.sql, &catalog::build(&definitions)?) {
             Ok(plan) => RuleCheck {

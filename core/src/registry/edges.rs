@@ -145,6 +145,23 @@ async fn cut_off(
     update.bind(edge).bind(created_before).bind(json::to_text(cut_offs)?).execute(change.connection()).await.map(drop)
 }
 
+/// For a key that a restore has brought back.
+pub async fn revoke_key(core: &Core, actor: &str, edge: &str, key: &str) -> ApiResult<()> {
+    let sql = "SELECT e.agency FROM signing_keys k JOIN edges e ON e.name = k.edge WHERE public_key = $1 AND cut_offs IS NULL";
+    let Some(agency) = sqlx::query_scalar::<_, String>(sql).bind(key).fetch_optional(core.store.pool()).await? else {
+        return Ok(());
+    };
+    revoke(core, actor, edge, &agency).await
+}
+
+async fn revoke(core: &Core, actor: &str, edge: &str, agency: &str) -> ApiResult<()> {
+    let (cut_offs, mut change) = (core.topic_ends(agency).await?, Change::begin(core, actor).await?);
+    cut_off(&mut change, edge, i64::MAX, &cut_offs).await?;
+    sqlx::query("UPDATE edges SET token_hash = NULL WHERE name = $1").bind(edge).execute(change.connection()).await?;
+    change.record("revoke edge", edge).await?;
+    change.commit().await
+}
+
 /// The edges of the caller's agency, with their keys. An administrator sees every edge
 #[utoipa::path(get, path = "/edges", tag = "edges", security(("token" = ["agency_administrator"]), ("token" = ["administrator"])),
     responses((status = OK, body = List<Edge>)))]
@@ -193,10 +210,6 @@ async fn rotate_edge(State(core): State<Arc<Core>>, user: User, Path(edge): Path
 #[utoipa::path(post, path = "/edges/{name}/revoke", tag = "edges", security(("token" = ["agency_administrator"])),
     params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 async fn revoke_edge(State(core): State<Arc<Core>>, user: User, Path(edge): Path<String>) -> ApiResult<StatusCode> {
-    let cut_offs = core.topic_ends(&core.administered_agency_of(&user, &edge).await?).await?;
-    let mut change = Change::begin(&core, &user.name).await?;
-    cut_off(&mut change, &edge, i64::MAX, &cut_offs).await?;
-    sqlx::query("UPDATE edges SET token_hash = NULL WHERE name = $1").bind(&edge).execute(change.connection()).await?;
-    change.record("revoke edge", &edge).await?;
-    change.commit().await.map(|()| StatusCode::NO_CONTENT)
+    let agency = core.administered_agency_of(&user, &edge).await?;
+    revoke(&core, &user.name, &edge, &agency).await.map(|()| StatusCode::NO_CONTENT)
 }

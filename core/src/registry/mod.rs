@@ -1,7 +1,7 @@
 //! Agencies, edges, feeds, reference tables and rules.
 
 pub mod agencies;
-mod approvals;
+pub mod approvals;
 mod authoring;
 mod authority;
 pub mod awaited;
@@ -11,6 +11,8 @@ pub mod feeds;
 mod planning;
 pub mod rule_health;
 pub mod rules;
+mod sites;
+pub mod table_owners;
 pub mod table_types;
 pub mod tables;
 mod takeover;
@@ -23,7 +25,7 @@ use citypro_store::{Counter, Transaction};
 use sqlx::AnyConnection;
 
 use self::planning::Effects;
-pub use self::planning::outline_migrated_versions;
+pub use self::planning::{Renewal, outline_migrated_versions};
 use crate::error::{ApiError, ApiResult};
 use crate::http::Routes;
 use crate::{Core, audit};
@@ -35,6 +37,7 @@ pub fn routes() -> Routes {
         .merge(edges::routes())
         .merge(feeds::routes())
         .merge(rules::routes())
+        .merge(table_owners::routes())
         .merge(tables::routes())
 }
 
@@ -45,6 +48,8 @@ pub struct Change<'a> {
     transaction: Transaction,
     /// Names whose meaning may have changed for the rules that use them.
     touched: BTreeSet<String>,
+    /// The administrators who have agreed to it, if it waited for any.
+    approved_by: &'a [String],
 }
 
 impl<'a> Change<'a> {
@@ -52,16 +57,36 @@ impl<'a> Change<'a> {
         let mut transaction = core.store.write().await?;
         // Takes the counter's row, so that changes happen one at a time.
         Counter::Registry.raise(&mut transaction, 0).await?;
-        Ok(Self { core, actor, transaction, touched: BTreeSet::new() })
+        Ok(Self { core, actor, transaction, touched: BTreeSet::new(), approved_by: &[] })
+    }
+
+    /// The edits from here on can be undone while the registry stays locked.
+    async fn begin_trial(&mut self) -> sqlx::Result<()> {
+        sqlx::raw_sql("SAVEPOINT trial").execute(self.connection()).await.map(drop)
+    }
+
+    async fn undo_trial(&mut self) -> sqlx::Result<()> {
+        self.touched.clear();
+        sqlx::raw_sql("ROLLBACK TO SAVEPOINT trial").execute(self.connection()).await.map(drop)
     }
 
     /// Plans the edits so far.
     async fn plan(&mut self) -> ApiResult<Effects> {
+        self.plan_with(&Renewal::default()).await
+    }
+
+    /// Gives the rules whose state cannot be made anew, since their rows stay at their agency.
+    pub async fn renew(&mut self, renewal: &Renewal) -> ApiResult<Vec<String>> {
+        self.touched.extend(renewal.rules.iter().cloned());
+        Ok(self.plan_with(renewal).await?.resets.into_iter().map(|(rule, _)| rule).collect())
+    }
+
+    async fn plan_with(&mut self, renewal: &Renewal) -> ApiResult<Effects> {
         if self.touched.is_empty() {
             return Ok(Effects::default());
         }
         Counter::Registry.raise(&mut self.transaction, 1).await?;
-        planning::replan(&mut self.transaction, &Vec::from_iter(std::mem::take(&mut self.touched))).await
+        planning::replan(&mut self.transaction, &Vec::from_iter(std::mem::take(&mut self.touched)), renewal).await
     }
 
     pub async fn commit(mut self) -> ApiResult<()> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use citypro_broker::blocking;
+use citypro_engine::Lineage;
 use citypro_engine::limits::DEFAULT_STATE_BUDGET_BYTES;
 use citypro_engine::portable::{NotPortable, Reach};
 use citypro_model::api::{NATIVE_ENGINE, RuleSettings, RuleStart};
@@ -13,17 +14,19 @@ use citypro_store::assignments::rule_version;
 use citypro_store::{Counter, definitions, json};
 use sqlx::AnyConnection;
 
+use super::sites::{Sites, first_withheld};
 use super::takeover;
 use super::versions::{Outline, Version};
-use crate::Core;
 use crate::alerts::title;
 use crate::corrections::{self, Span};
 use crate::error::{ApiError, ApiResult};
 use crate::replay::{self, Positions};
+use crate::{Core, erasure};
 
 pub struct Planned {
     fingerprint: String,
     pub feeds: Vec<String>,
+    tables: Vec<String>,
     columns: Vec<String>,
     keeps: Option<String>,
     weight: u32,
@@ -42,14 +45,32 @@ fn planner() -> String {
 /// What new versions of rules bring with them.
 #[derive(Default)]
 pub struct Effects {
-    /// Each rule that has a new version on an edge, with that edge.
-    pub on_edges: Vec<(String, String)>,
+    pub started: Vec<Started>,
     /// Each rule that loses its state, since no stored rows can give it back, with what that was.
     pub resets: Vec<(String, String)>,
 }
 
+/// A new version of a rule.
+pub struct Started {
+    pub rule: String,
+    /// Without the build, so that it outlasts an upgrade.
+    pub fingerprint: String,
+    pub feeds: Vec<String>,
+    pub edge: Option<String>,
+    pub reads_history: bool,
+    pub lineage: Lineage,
+}
+
+/// Rules that get a new version though nothing about them has changed, so that their state is made anew.
+#[derive(Default)]
+pub struct Renewal {
+    pub rules: BTreeSet<String>,
+    /// Where they start in feeds whose rows stay at their agency.
+    pub withheld_starts: Positions,
+}
+
 /// Plans every rule that could mean something else now that `touched` have changed.
-pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiResult<Effects> {
+pub async fn replan(connection: &mut AnyConnection, touched: &[String], renewal: &Renewal) -> ApiResult<Effects> {
     let mut effects = Effects::default();
     let (plans, definitions) = plan_users_of(connection, touched, None).await?;
     for (name, planned) in plans {
@@ -75,7 +96,8 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
             sites.sole_edge = None;
         }
         let is_same_plan = fingerprint.as_ref() == Some(&planned.fingerprint);
-        if is_same_plan && sites.allow(edge.as_deref()) {
+        let is_renewed = renewal.rules.contains(&name);
+        if is_same_plan && sites.allow(edge.as_deref()) && !is_renewed {
             continue;
         }
         let old = match version {
@@ -87,17 +109,34 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String]) -> ApiRe
             }
         };
         let is_stored = sites.withheld.is_none();
-        if old.is_some() && settings.start == RuleStart::Earliest && edge.is_none() && is_stored {
-            // It went to the cluster for its history's sake, and an edit is no reason to move it.
+        let reads_history = old.is_none() && settings.start == RuleStart::Earliest;
+        // The broker still has what has been erased from the repository.
+        let reads_repository =
+            reads_history && is_stored && erasure::has_left_copies(connection, &planned.feeds).await?;
+        // It went to the cluster for its history's sake, and neither an edit nor a renewal is a reason to move it.
+        let stays_in_the_cluster =
+            old.is_some() && edge.is_none() && (settings.start == RuleStart::Earliest || is_renewed);
+        if is_stored && (stays_in_the_cluster || reads_repository) {
             sites.sole_edge = None;
         }
         // A later version must not raise the rule's history again.
-        let (edge, start) =
-            sites.choose(if old.is_some() { RuleStart::Latest } else { settings.start }).map_err(in_rule)?;
-        effects.on_edges.extend(edge.clone().map(|edge| (name.clone(), edge)));
+        let from = if reads_history && !reads_repository { RuleStart::Earliest } else { RuleStart::Latest };
+        let (edge, mut start) = sites.choose(from).map_err(in_rule)?;
+        if is_renewed {
+            let own = renewal.withheld_starts.iter().filter(|(feed, _)| planned.feeds.contains(feed));
+            start.extend(own.map(|(feed, position)| (feed.clone(), position.clone())));
+        }
+        effects.started.push(Started {
+            rule: name.clone(),
+            fingerprint: planned.fingerprint.rsplit(' ').next().unwrap_or_default().to_owned(),
+            feeds: planned.feeds.clone(),
+            edge: edge.clone(),
+            reads_history,
+            lineage: planned.outline.lineage.clone().unwrap_or_default(),
+        });
         effects.resets.extend(kept.filter(|_| !is_stored).map(|kept| (name.clone(), kept)));
 
-        let mut takes_over_at = None;
+        let mut takes_over_at = reads_repository.then_some(i64::MIN);
         if let Some(old) = &old {
             // Whatever stopped it on its host must not be given to the core.
             let can_be_finished = first_withheld(connection, &old.feeds).await?.is_none()
@@ -182,7 +221,7 @@ fn sql_beneath<'a>(rule: &str, definitions: &'a Definitions) -> BTreeMap<&'a Str
 pub async fn outline_migrated_versions(core: &Core) -> anyhow::Result<()> {
     let mut transaction = core.store.write().await?;
     let sql = "SELECT r.name FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
-               WHERE r.live_name IS NOT NULL AND (v.outline IS NULL OR v.fingerprint NOT LIKE $1)";
+               WHERE r.live_name IS NOT NULL AND (v.outline IS NULL OR v.outline NOT LIKE '%\"lineage\"%' OR v.fingerprint NOT LIKE $1)";
     let names: Vec<String> =
         sqlx::query_scalar(sql).bind(format!("{} %", planner())).fetch_all(&mut *transaction).await?;
     if names.is_empty() {
@@ -191,9 +230,10 @@ pub async fn outline_migrated_versions(core: &Core) -> anyhow::Result<()> {
     let definitions = definitions::for_planning(&mut transaction, &names).await?;
     let (plans, definitions) = blocking(move || (plan_each(names, &definitions), definitions)).await;
     for (name, planned) in plans?.into_iter().filter_map(|(name, planned)| Some((name, planned.ok()?))) {
-        let sql = "UPDATE rule_versions SET fingerprint = $2
+        let sql = "UPDATE rule_versions SET fingerprint = $2, outline = CASE WHEN outline IS NOT NULL THEN $3 END
                    WHERE (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
-        sqlx::query(sql).bind(&name).bind(&planned.fingerprint).execute(&mut *transaction).await?;
+        let update = sqlx::query(sql).bind(&name).bind(&planned.fingerprint).bind(json::to_text(&planned.outline)?);
+        update.execute(&mut *transaction).await?;
         let positions = replay::stored_positions(&mut transaction, &planned.feeds).await?;
         let sql = "UPDATE rule_versions SET definition = $2, outline = $3, watermark = $4, positions = $5
                    WHERE outline IS NULL AND (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
@@ -235,8 +275,19 @@ async fn plan_users_of(
     blocking(move || Ok((plan_each(users, &definitions)?, definitions))).await
 }
 
-/// The feeds of the rule of this name, and of each rule that is built on the rule or table of this name.
-pub async fn feeds_built_on(connection: &mut AnyConnection, name: &str) -> anyhow::Result<BTreeSet<String>> {
+pub async fn rules_using_table(connection: &mut AnyConnection, table: &str) -> anyhow::Result<Vec<String>> {
+    let (plans, _) = plan_users_of(connection, &[table.to_owned()], None).await?;
+    let uses_it = |planned: &Result<Planned, String>| {
+        planned.as_ref().is_ok_and(|own| own.tables.iter().any(|used| used == table))
+    };
+    Ok(plans.into_iter().filter(|(_, planned)| uses_it(planned)).map(|(rule, _)| rule).collect())
+}
+
+/// The feeds and the tables of the rule of this name, and of each rule that is built on the rule or table of this name.
+pub async fn read_by_rules_on(
+    connection: &mut AnyConnection,
+    name: &str,
+) -> anyhow::Result<(BTreeSet<String>, BTreeSet<String>)> {
     let (plans, mut definitions) = plan_users_of(connection, &[name.to_owned()], None).await?;
     // A rule may hold the word only as a column or a keyword, and then it plans alike where the name means nothing.
     let name = name.to_lowercase();
@@ -244,15 +295,16 @@ pub async fn feeds_built_on(connection: &mut AnyConnection, name: &str) -> anyho
     definitions.tables.retain(|table, _| table.to_lowercase() != name);
     let rules = Vec::from_iter(plans.keys().cloned());
     let without = blocking(move || plan_each(rules, &definitions)).await?;
-    let mut feeds = BTreeSet::new();
+    let (mut feeds, mut tables) = (BTreeSet::new(), BTreeSet::new());
     for (rule, planned) in plans {
         // A rule that does not plan reads nothing.
         let Ok(planned) = planned else { continue };
         if !matches!(without.get(&rule), Some(Ok(alike)) if alike.fingerprint == planned.fingerprint) {
             feeds.extend(planned.feeds);
+            tables.extend(planned.tables);
         }
     }
-    Ok(feeds)
+    Ok((feeds, tables))
 }
 
 fn plan_each(rules: Vec<String>, definitions: &Definitions) -> anyhow::Result<Plans> {
@@ -262,6 +314,7 @@ fn plan_each(rules: Vec<String>, definitions: &Definitions) -> anyhow::Result<Pl
         Ok(Planned {
             fingerprint: format!("{} {}", planner(), plan.fingerprint()),
             feeds: catalog::source_feeds(&plan, definitions),
+            tables: plan.tables().to_vec(),
             columns: plan.schema().fields().iter().map(|column| column.name().clone()).collect(),
             keeps: (!plan.is_stateless()).then(|| plan.describe_state()),
             weight: plan.weight(),
@@ -301,55 +354,5 @@ fn needs_another_engine(settings: &RuleSettings, planned: &Planned) -> Result<bo
         Err(cause) => refuse(cause),
         Ok(_) if settings.go_on_after.is_some() => refuse(&"only the native engine has `go_on_after`"),
         Ok(_) => Ok(true),
-    }
-}
-
-async fn first_withheld(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Option<String>> {
-    let withheld = sqlx::query_scalar::<_, String>("SELECT feed FROM feed_edges WHERE is_withheld = 1");
-    Ok(withheld.fetch_all(connection).await?.into_iter().find(|feed| feeds.contains(feed)))
-}
-
-/// Where a rule's feeds are.
-struct Sites {
-    /// The edge that is the only one of every feed.
-    sole_edge: Option<String>,
-    /// A feed whose rows never reach the cluster.
-    withheld: Option<String>,
-    stored: Positions,
-}
-
-impl Sites {
-    async fn load(connection: &mut AnyConnection, feeds: &[String], definitions: &Definitions) -> sqlx::Result<Self> {
-        let edge_lists: BTreeSet<_> = feeds.iter().map(|feed| &definitions.feeds[feed].edges[..]).collect();
-        let sole_edge = if let [[edge]] = Vec::from_iter(edge_lists)[..] { Some(edge.clone()) } else { None };
-        let stored = replay::stored_positions(connection, feeds).await?;
-        Ok(Self { sole_edge, withheld: first_withheld(connection, feeds).await?, stored })
-    }
-
-    /// A rule that an agency's withholding leaves with nowhere better stays put: the agency's choice is not refused.
-    fn allow(&self, edge: Option<&str>) -> bool {
-        match edge {
-            Some(edge) => self.sole_edge.as_deref() == Some(edge),
-            None => self.withheld.is_none() || self.sole_edge.is_none(),
-        }
-    }
-
-    /// As near its data as it can be, and the positions that it starts from there.
-    fn choose(mut self, start: RuleStart) -> Result<(Option<String>, Positions), String> {
-        if let (Some(feed), None) = (&self.withheld, &self.sole_edge) {
-            return Err(format!(
-                "the rows of `{feed}` stay at their agency, so a rule on it can read only feeds of that one edge"
-            ));
-        }
-        // An edge keeps no rows that it has sent, so a rule that wants those reads them from the broker.
-        let has_history = self.stored.values().flat_map(|feed| feed.edges.values()).any(|edge| edge.next_sequence > 0);
-        let edge = self.sole_edge.filter(|_| self.withheld.is_some() || start == RuleStart::Latest || !has_history);
-        if start == RuleStart::Earliest {
-            self.stored.clear();
-        } else if edge.is_some() {
-            // A cache has offsets of its own. The sequence numbers still say where to begin.
-            self.stored.values_mut().for_each(|position| position.offset = 0);
-        }
-        Ok((edge, self.stored))
     }
 }

@@ -11,9 +11,10 @@ use citypro_model::api::{Approval, List, RequestedChange, Rule, RuleEdit, RuleRe
 use citypro_model::name::mentioned_in;
 use citypro_model::time::{self, instant};
 use citypro_store::{Store, definitions, json};
-use sqlx::AssertSqlSafe;
+use sqlx::{AnyConnection, AssertSqlSafe};
 use utoipa_axum::routes;
 
+use super::approvals::{Consent, Subject};
 use super::authority::require_feeds_reached;
 use super::{Change, approvals, rule_health};
 use crate::error::{ApiError, ApiResult};
@@ -38,9 +39,12 @@ pub async fn put(change: &mut Change<'_>, name: &str, settings: &RuleSettings, i
     let upsert =
         sqlx::query(sql).bind(random_hex(8)?).bind(name).bind(json::to_text(settings)?).bind(i64::from(is_from_file));
     if upsert.bind(settings.engine.as_deref().map(storable)).execute(change.connection()).await?.rows_affected() == 1 {
-        let sql = "INSERT INTO rule_revisions (rule, number, actor, at, settings)
-                   SELECT id, (SELECT COUNT(*) + 1 FROM rule_revisions WHERE rule = rules.id), $2, $3, settings FROM rules WHERE live_name = $1";
-        sqlx::query(sql).bind(name).bind(change.actor).bind(time::now()).execute(change.connection()).await?;
+        let sql = "INSERT INTO rule_revisions (rule, number, actor, at, approved_by, settings)
+                   SELECT id, (SELECT COUNT(*) + 1 FROM rule_revisions WHERE rule = rules.id), $2, $3, $4, settings
+                   FROM rules WHERE live_name = $1";
+        let insert = sqlx::query(sql).bind(name).bind(change.actor).bind(time::now());
+        insert.bind(json::to_text(&change.approved_by)?).execute(change.connection()).await?;
+        approvals::outdate(change, Subject::Rule(name), "has been changed").await?;
         definitions::record_mentions(change.connection(), name, &settings.sql).await?;
         change.record_text("set rule", name, &settings.sql).await
     } else {
@@ -57,7 +61,13 @@ pub async fn delete(change: &mut Change<'_>, name: &str) -> ApiResult<()> {
         return Err(no_such_rule(name));
     }
     definitions::forget_mentions(change.connection(), name).await?;
+    approvals::outdate(change, Subject::Rule(name), "has been deleted").await?;
     change.record("delete rule", name).await
+}
+
+pub async fn exists(connection: &mut AnyConnection, name: &str) -> sqlx::Result<bool> {
+    let query = sqlx::query("SELECT 1 FROM rules WHERE live_name = $1").bind(storable(name));
+    Ok(query.fetch_optional(connection).await?.is_some())
 }
 
 pub async fn from_file(change: &mut Change<'_>) -> sqlx::Result<Vec<String>> {
@@ -133,16 +143,17 @@ async fn rule_history(
     let mut closed: Vec<String> = sqlx::query_scalar("SELECT name FROM feeds").fetch_all(core.store.pool()).await?;
     closed.retain(|feed| !user.may_read(feed));
     let sql =
-        "SELECT number, actor, at, v.settings FROM rule_revisions v JOIN rules r ON r.id = v.rule WHERE live_name = $1
+        "SELECT number, actor, at, approved_by, v.settings FROM rule_revisions v JOIN rules r ON r.id = v.rule WHERE live_name = $1
                ORDER BY number DESC LIMIT 100";
     let mut items = Vec::new();
-    for (number, by, at, settings) in
-        sqlx::query_as::<_, (i64, _, _, String)>(sql).bind(&name).fetch_all(core.store.pool()).await?
+    for (number, by, at, approved_by, settings) in
+        sqlx::query_as::<_, (i64, _, _, String, String)>(sql).bind(&name).fetch_all(core.store.pool()).await?
     {
         let settings: RuleSettings = json::from_text(&settings)?;
         let named = mentioned_in(&settings.sql);
         if !closed.iter().any(|feed| named.contains(&feed.to_lowercase())) {
-            items.push(RuleRevision { number: number as u32, by, at: instant(at), settings });
+            let approved_by = json::from_text(&approved_by)?;
+            items.push(RuleRevision { number: number as u32, by, approved_by, at: instant(at), settings });
         }
     }
     Ok(Json(List { items }))
@@ -160,10 +171,14 @@ async fn put_rule(
     Body(settings): Body<RuleSettings>,
 ) -> ApiResult<Response> {
     let request = RequestedChange::Rule { name: name.clone(), settings };
-    Ok(match approvals::request(&core, &user, request, edit.reset_state).await? {
-        Some(waiting) => (StatusCode::ACCEPTED, Json(waiting)).into_response(),
-        None => get_rule(State(core), user, Path(name)).await?.into_response(),
-    })
+    Ok(
+        match approvals::request(&core, &user, request, Consent { resets_state: edit.reset_state, destroys: false })
+            .await?
+        {
+            Some(waiting) => (StatusCode::ACCEPTED, Json(waiting)).into_response(),
+            None => get_rule(State(core), user, Path(name)).await?.into_response(),
+        },
+    )
 }
 
 /// Stop a rule and drop its state. Its alerts stay

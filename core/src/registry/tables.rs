@@ -18,9 +18,9 @@ use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
 use super::authority::require_feeds_reached;
-use super::{Change, table_types};
+use super::{Change, table_owners, table_types};
 use crate::Core;
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, RawBody, Routes, storable};
 use crate::identity::User;
 
@@ -142,7 +142,7 @@ async fn clock_offsets(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<
     Ok(offsets)
 }
 
-/// Add or replace a reference table, from a CSV or GeoJSON file. You need the feeds of the rules that use it, which keep
+/// Add a reference table, or replace one of yours, from a CSV or GeoJSON file. You need the feeds of the rules that use it, which keep
 /// their state
 #[utoipa::path(put, path = "/tables/{name}", tag = "registry", security(("token" = ["analyst"])),
     params(("name" = String, Path), TableEdit),
@@ -154,8 +154,14 @@ async fn put_table(
     Parameters(edit): Parameters<TableEdit>,
     RawBody(body): RawBody,
 ) -> ApiResult<StatusCode> {
+    // Before its body is read, since an error there would tell of the table's columns.
+    match table_owners::require_owner(&mut *core.store.pool().acquire().await?, &user, &name).await {
+        Err(ApiError::NotFound(_)) => {}
+        other => other?,
+    }
     let rows = table_types::read_body(&core, &name, body, &edit).await?;
     let mut change = Change::begin(&core, &user.name).await?;
+    table_owners::claim(change.connection(), &user, &name).await?;
     require_feeds_reached(&mut change, &user, &name).await?;
     let is_in_use = !definitions::rules_reached(change.connection(), std::slice::from_ref(&name)).await?.is_empty();
     put_from(&mut change, &name, &rows, time::now() + if is_in_use { LEAD } else { 0 }).await?;

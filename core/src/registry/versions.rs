@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::Context;
-use citypro_engine::{Dependence, Identity, Plan};
+use citypro_engine::{Dependence, Descent, Identity, Lineage, Plan};
 use citypro_model::api::RuleSettings;
 use citypro_model::link::{Definitions, Fill, Incomplete};
+use citypro_model::name::changes_feed;
 use citypro_model::result::{RuleProgress, RuleVersion};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runner::catalog;
@@ -29,6 +30,9 @@ pub struct Outline {
     pub identity: Identity,
     pub is_stateless: bool,
     pub has_deadline: bool,
+    /// Absent for a version that had ended before the core kept these.
+    #[serde(default)]
+    pub lineage: Option<Lineage>,
 }
 
 impl Outline {
@@ -38,8 +42,23 @@ impl Outline {
             identity: plan.identity(),
             is_stateless: plan.is_stateless(),
             has_deadline: plan.has_deadline(),
+            lineage: Some(plan.lineage()),
         }
     }
+
+    pub fn may_read(&self, feed: &str, field: &str) -> bool {
+        self.lineage.as_ref().is_none_or(|lineage| lineage.read.iter().any(|source| is_field(source, feed, field)))
+    }
+}
+
+fn is_field((table, name): &(String, String), feed: &str, field: &str) -> bool {
+    name == field && (table == feed || *table == changes_feed(feed))
+}
+
+/// How a result's column comes from a feed's field, if it does.
+pub fn descent(lineage: &Lineage, column: &str, feed: &str, field: &str) -> Option<Descent> {
+    let sources = lineage.shown.get(column)?.iter();
+    sources.filter(|(source, _)| is_field(source, feed, field)).map(|(_, descent)| *descent).max()
 }
 
 /// Where the next version took over.
@@ -117,6 +136,14 @@ impl Version {
             .try_map(|row| Self::from_row(&row))
             .fetch_all(connection)
             .await
+    }
+
+    /// Every version that has read the feed, of deleted rules too.
+    pub async fn load_reading(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Vec<Self>> {
+        let query = sqlx::query(AssertSqlSafe(format!(
+            "{SELECT} WHERE REPLACE(v.feeds, $1, '') <> v.feeds ORDER BY v.version"
+        )));
+        query.bind(json::to_text(&feed)?).try_map(|row| Self::from_row(&row)).fetch_all(connection).await
     }
 
     /// The event times of the results that are its to give.

@@ -140,13 +140,17 @@ pub async fn replace(core: &Core, feed: &str, added: &[EventFile], replaced: &[S
     let mut transaction = core.store.write().await?;
     if let Err(error) = commit(&mut transaction, feed, added, replaced).await {
         drop(transaction);
-        // They may hold rows that have just been erased, so they are not left for the sweep.
-        for file in added {
-            core.files.delete(&file.path.as_str().into()).await.ok();
-        }
+        discard(core, added).await;
         return Err(error);
     }
     Ok(transaction.commit().await?)
+}
+
+/// Files that will never be listed may hold rows that have just been erased, so they are not left for the sweep.
+pub async fn discard(core: &Core, files: &[EventFile]) {
+    for file in files {
+        core.files.delete(&file.path.as_str().into()).await.ok();
+    }
 }
 
 /// Lists `added` and retires `replaced`. It fails if one of those is retired already.

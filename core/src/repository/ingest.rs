@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
@@ -23,12 +23,13 @@ use super::disorder::Disorder;
 use super::files::{self, DAY, FileWriter, stored_schema};
 use super::merging::Merger;
 use super::retracting::{self, RetractedLoad};
-use super::rewriting::{self, Removal};
+use super::rewriting::{self, Edit, Removal};
 use super::sequences::Sequences;
 use super::{storage, writability};
+use crate::Core;
+use crate::erasure::Sieve;
 use crate::registry::feeds;
 use crate::topics::{self, Progress};
-use crate::{Core, erasure};
 
 const LINGER: Duration = Duration::from_millis(100);
 const RUN_BYTES: usize = 8 << 20;
@@ -51,22 +52,22 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
         // Read after the messages, since the core takes a contract before an edge sends under it.
         let contract =
             feeds::contract(&mut *core.store.pool().acquire().await?, feed).await?.context("it is not registered")?;
-        let tombstones = core.tombstones(&mut *core.store.pool().acquire().await?, Some(feed)).await?;
-        let erased = tombstones
-            .iter()
-            .cloned()
-            .map(|tombstone| Arc::new(move |rows: &RecordBatch| tombstone.covers(rows)) as Removal);
+        let sieve = Sieve::load(core, &mut *core.store.pool().acquire().await?, &contract).await?;
         let expired = contract
             .retention
             .map(|retention| rewriting::received_before(time::now().saturating_sub(retention.micros())));
-        let unwanted: Vec<_> = erased.chain(expired).collect();
+        let (expired, sifting) = (Vec::from_iter(expired), sieve.edit());
         let (taken, contract) =
-            blocking(move || (Taken::from_run(&run, &contract, progress, sequences, &unwanted), contract)).await;
+            blocking(move || (Taken::from_run(&run, &contract, progress, sequences, &expired, &sifting), contract))
+                .await;
         let Taken { days, retracted, rejections, progress: moved, sequences: numbered, disorder } = taken?;
         rejections.into_iter().for_each(|rejection| core.gate.count(&topic, rejection));
         (progress, sequences) = (moved, numbered);
-        let has_news =
-            !days.is_empty() || !retracted.is_empty() || !sequences.is_saved() || disorder.needs_corrections();
+        let has_news = !days.is_empty()
+            || sieve.has_caught_rows()
+            || !retracted.is_empty()
+            || !sequences.is_saved()
+            || disorder.needs_corrections();
         let patience = if core.corrector.awaits(feed) { AWAITED_COMMIT } else { IDLE_COMMIT };
         if !has_news && committed_at.elapsed() < patience {
             continue;
@@ -87,8 +88,11 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
         }
         let (added, replaced) = written?;
         let mut transaction = core.store.write().await?;
-        erasure::lock_feed(&mut transaction, feed).await?;
-        ensure!(core.tombstones(&mut transaction, Some(feed)).await? == tombstones, "an erasure came meanwhile");
+        if !sieve.commit(core, &mut transaction).await? {
+            drop(transaction);
+            files::discard(core, &added).await;
+            bail!("an erasure came meanwhile");
+        }
         topics::advance(&mut transaction, &topic, &committed, &progress).await?;
         files::commit(&mut transaction, feed, &added, &replaced).await?;
         sequences.save(&mut transaction, feed).await?;
@@ -96,6 +100,9 @@ pub async fn store(core: &Core, feed: &str, merger: &Merger) -> anyhow::Result<(
         writability::note_success(core, &mut transaction, feed).await?;
         transaction.commit().await?;
         (committed, committed_at) = (progress.clone(), Instant::now());
+        if sieve.has_caught_rows() {
+            core.registry_changed.send_replace(());
+        }
         merger.look_at(touched_days);
     }
 }
@@ -116,7 +123,8 @@ impl Taken {
         contract: &Contract,
         mut progress: Progress,
         mut sequences: Sequences,
-        unwanted: &[Removal],
+        expired: &[Removal],
+        sifting: &Edit,
     ) -> anyhow::Result<Self> {
         let (mut batches, mut retracted, mut rejections) = (Vec::new(), Vec::new(), Vec::new());
         let mut disorder = Disorder::default();
@@ -155,8 +163,8 @@ impl Taken {
         let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress, sequences, disorder };
         for rows in batches {
             let kept =
-                removals.iter().chain(unwanted).try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;
-            taken.write(&kept, contract)?;
+                removals.iter().chain(expired).try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;
+            taken.write(&sifting(kept)?, contract)?;
         }
         Ok(taken)
     }

@@ -1,7 +1,7 @@
 //! Merges a feed's small files, beside the task that writes them, so that new rows never wait for a merge.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 use citypro_broker::retry::Backoff;
@@ -75,7 +75,7 @@ async fn merge_day(core: &Core, feed: &str, day: i64) -> anyhow::Result<()> {
 async fn merge(core: &Core, contract: &Contract, day: i64, level: i64, small: &[ListedFile]) -> anyhow::Result<()> {
     let mut writer = FileWriter::new(contract, day, level)?;
     for file in small {
-        let copying = rewriting::copy(contract, core.verifier().fetch(file).await?, writer, Vec::new());
+        let copying = rewriting::copy(contract, core.verifier().fetch(file).await?, writer, Arc::new(Ok));
         (writer, _) = copying.await.with_context(|| file.path.clone())?;
     }
     let paths = Vec::from_iter(small.iter().map(|file| file.path.clone()));

@@ -43,7 +43,11 @@ pub async fn retract(
     loads: &[RetractedLoad],
 ) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
     let removals = Vec::from_iter(loads.iter().map(RetractedLoad::removal));
-    let Rewritten { added, replaced, skipped } = rewriting::rewrite(core, contract, i64::MAX, &removals).await?;
+    if removals.is_empty() {
+        return Ok(Default::default());
+    }
+    let Rewritten { added, replaced, skipped } =
+        rewriting::rewrite(core, contract, i64::MAX, rewriting::removing(removals)).await?;
     for damaged in skipped {
         let changed = || format!("{} has changed meanwhile", damaged.path);
         let mut transaction = core.store.write().await?;
@@ -68,7 +72,7 @@ pub async fn catch_up(core: &Core, file: &ListedFile, bytes: Bytes) -> anyhow::R
     let contract = feeds::contract(&mut *core.store.pool().acquire().await?, &file.feed).await?;
     let contract = contract.context("its feed is not registered")?;
     let writer = FileWriter::new(&contract, file.day, file.level)?;
-    let (writer, _) = rewriting::copy(&contract, bytes, writer, removals).await?;
+    let (writer, _) = rewriting::copy(&contract, bytes, writer, rewriting::removing(removals)).await?;
     Ok((Vec::from_iter(writer.save(core).await?), vec![file.path.clone()]))
 }
 

@@ -1,10 +1,10 @@
-//! Replaces a file with itself, less the rows that are to go.
+//! Replaces a file with itself, less the rows or the values that are to go.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use anyhow::Context;
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter, filter_record_batch, max, not};
 use arrow::datatypes::TimestampMicrosecondType;
 use bytes::Bytes;
@@ -19,8 +19,16 @@ use crate::Core;
 /// Says which of some stored rows are to go.
 pub type Removal = Arc<dyn Fn(&RecordBatch) -> anyhow::Result<BooleanArray> + Send + Sync>;
 
+/// Gives some stored rows as they are to be kept.
+pub type Edit = Arc<dyn Fn(RecordBatch) -> anyhow::Result<RecordBatch> + Send + Sync>;
+
+pub fn removing(removals: Vec<Removal>) -> Edit {
+    Arc::new(move |rows| removals.iter().try_fold(rows, |rows, removal| remove(&rows, removal)))
+}
+
 pub fn remove(rows: &RecordBatch, removal: &Removal) -> anyhow::Result<RecordBatch> {
-    Ok(filter_record_batch(rows, &not(&removal(rows)?)?)?)
+    let going = removal(rows)?;
+    Ok(if going.true_count() == 0 { rows.clone() } else { filter_record_batch(rows, &not(&going)?)? })
 }
 
 pub fn received_before(time: i64) -> Removal {
@@ -36,17 +44,9 @@ pub struct Rewritten {
     pub skipped: Vec<DamagedFile>,
 }
 
-/// Writes anew each file that has rows to remove, of those with a row received before `received_before`.
-pub async fn rewrite(
-    core: &Core,
-    contract: &Contract,
-    received_before: i64,
-    removals: &[Removal],
-) -> anyhow::Result<Rewritten> {
+/// Writes anew each file that `edit` changes, of those with a row received before `received_before`.
+pub async fn rewrite(core: &Core, contract: &Contract, received_before: i64, edit: Edit) -> anyhow::Result<Rewritten> {
     let mut rewritten = Rewritten::default();
-    if removals.is_empty() {
-        return Ok(rewritten);
-    }
     let query =
         sqlx::query_as("SELECT * FROM event_files WHERE feed = $1 AND retired_at IS NULL AND first_received < $2");
     let listed: Vec<ListedFile> = query.bind(&contract.feed).bind(received_before).fetch_all(core.store.pool()).await?;
@@ -58,9 +58,9 @@ pub async fn rewrite(
                 continue;
             }
         };
-        let copying = copy(contract, bytes, FileWriter::new(contract, file.day, file.level)?, removals.to_vec());
-        let (writer, removed) = copying.await.with_context(|| file.path.clone())?;
-        if removed > 0 {
+        let copying = copy(contract, bytes, FileWriter::new(contract, file.day, file.level)?, edit.clone());
+        let (writer, is_changed) = copying.await.with_context(|| file.path.clone())?;
+        if is_changed {
             rewritten.added.extend(writer.save(core).await?);
             rewritten.replaced.push(file.path);
         }
@@ -80,7 +80,7 @@ pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) 
         Ok(expired)
     });
     let Rewritten { added, mut replaced, .. } =
-        rewrite(core, contract, horizon.saturating_sub(slack), &[removal]).await?;
+        rewrite(core, contract, horizon.saturating_sub(slack), removing(vec![removal])).await?;
     let sql = "SELECT path, latest FROM event_files WHERE damage IS NOT NULL AND feed = $1 AND retired_at IS NULL
                AND COALESCE(last_received, damaged_at) < $2";
     let query = sqlx::query_as::<_, (String, i64)>(sql).bind(&contract.feed).bind(horizon);
@@ -103,23 +103,24 @@ pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) 
     files::replace(core, &contract.feed, &added, &replaced).await
 }
 
-/// Gives the writer back, and how many rows were left out.
+/// Gives the writer back, and whether `edit` changed anything.
 pub(super) async fn copy(
     contract: &Contract,
     file: Bytes,
     mut writer: FileWriter,
-    removals: Vec<Removal>,
-) -> anyhow::Result<(FileWriter, usize)> {
+    edit: Edit,
+) -> anyhow::Result<(FileWriter, bool)> {
     let schema = stored_schema(contract);
     let copying = blocking(move || {
-        let mut removed = 0;
+        let mut is_changed = false;
         for rows in files::read(file, &schema)? {
             let rows = rows?;
-            let kept = removals.iter().try_fold(rows.clone(), |rows, removal| remove(&rows, removal))?;
-            removed += rows.num_rows() - kept.num_rows();
+            let kept = edit(rows.clone())?;
+            let differs = |(old, new): (&ArrayRef, &ArrayRef)| !Arc::ptr_eq(old, new) && old != new;
+            is_changed |= rows.columns().iter().zip(kept.columns()).any(differs);
             writer.write(&kept)?;
         }
-        anyhow::Ok((writer, removed))
+        anyhow::Ok((writer, is_changed))
     });
     copying.await
 }

@@ -40,17 +40,18 @@ impl Cached {
             let keys = row_keys(&rows::conform(&envelope.rows, &contract.schema())?, &contract).into_iter().flatten();
             latest.extend(keys.zip(envelope.stamp.first_sequence..));
         }
+        let (feed, erased, filter) = (self.feed.clone(), self.feed.erased_rows()?, self.feed.adopted_filter()?);
         let rows = self.envelopes(end).map(move |envelope| {
-            let Envelope { rows, marks, stamp, .. } = envelope?;
+            let Envelope { rows, marks, stamp, .. } = feed.concealed(envelope?)?;
             let rows = rows::conform(&rows, &contract.schema())?;
             let keys = row_keys(&rows, &contract).filter(|_| has_revisions);
             let is_current = |(row, mark): (usize, &Mark)| {
-                let is_latest = keys
-                    .as_ref()
-                    .is_none_or(|keys| latest.get(&keys[row]) == Some(&(stamp.first_sequence + row as u64)));
-                Some(is_latest && counts(mark) && mark.change != Change::Delete)
+                let sequence = stamp.first_sequence + row as u64;
+                let is_latest = keys.as_ref().is_none_or(|keys| latest.get(&keys[row]) == Some(&sequence));
+                Some(is_latest && counts(mark) && mark.change != Change::Delete && !erased.contains(&sequence))
             };
-            Ok(filter_record_batch(&rows, &marks.iter().enumerate().map(is_current).collect::<BooleanArray>())?)
+            let rows = filter_record_batch(&rows, &marks.iter().enumerate().map(is_current).collect::<BooleanArray>())?;
+            filter.as_ref().map_or(Ok(rows.clone()), |filter| Ok(filter.apply(&rows, |_| false)?.rows))
         });
         Ok(Fetched::Shaped(rows.boxed()))
     }

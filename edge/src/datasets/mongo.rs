@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use citypro_model::contract::{Column, Field, FieldType};
+use citypro_model::host;
 use citypro_model::selection::{Comparison, Value};
 use citypro_model::source::Secret;
 use citypro_model::time::instant;
 use futures::{StreamExt, TryStreamExt, stream};
 use mongodb::Client;
 use mongodb::bson::{Bson, DateTime, Document, doc};
-use mongodb::options::ClientOptions;
+use mongodb::error::ErrorKind;
+use mongodb::options::{ClientOptions, ServerAddress, Tls, TlsOptions};
 use tokio::sync::mpsc;
 
 use super::decoding::{cell_name, decode};
@@ -62,10 +64,21 @@ impl Collection {
         };
         let mut options = ClientOptions::parse(&self.url).await?;
         options.server_selection_timeout.get_or_insert(CONNECT_TIMEOUT);
+        let is_remote =
+            |server: &ServerAddress| matches!(server, ServerAddress::Tcp { host, .. } if !host::is_loopback(host));
+        let must_verify = options.tls.is_none() && options.hosts.iter().any(is_remote);
+        if must_verify {
+            options.tls = Some(Tls::Enabled(TlsOptions::default()));
+        }
         let (sender, mut rows) = mpsc::channel(BUFFERED_ROWS);
         // It outlives the query's own runtime, so that it can stop the server's work.
         citypro_sql::server().spawn(async move {
             if let Err(error) = caught(find.run(options, &sender)).await {
+                let kind = error.downcast_ref::<mongodb::error::Error>().map(|error| &*error.kind);
+                let error = match must_verify && matches!(kind, Some(ErrorKind::ServerSelection { .. })) {
+                    true => error.context(host::tls_remedy("tlsCAFile", "tls=false")),
+                    false => error,
+                };
                 sender.send(Err(error)).await.ok();
             }
         });

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use citypro_broker::Envelope;
+use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
 use citypro_broker::envelope::{Change, Retraction};
 use citypro_broker::signing::random_bytes;
@@ -73,6 +74,7 @@ pub struct Intake {
     pub opened_at: i64,
     /// When the source last had nothing more, if no new rows have come since.
     pub drained_at: Option<i64>,
+    pub cipher: Cipher,
     pub refused: RefusedRows,
     pub refusals_expired_at: i64,
     /// Dropped after any failure, and then recovered as at a start.
@@ -209,7 +211,7 @@ impl Intake {
 
     /// Looks without reading rows, so it may be asked under a contract that could not read them.
     pub fn has_accepted_rows(&self) -> anyhow::Result<bool> {
-        let (_, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.refused.cipher)?;
+        let (_, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.cipher)?;
         Ok(account.map_or(self.log.end() > 0, |account| account.next_sequence > 0 || account.applied < self.log.end()))
     }
 
@@ -341,7 +343,7 @@ impl Intake {
     }
 
     fn recover(&self) -> anyhow::Result<Books> {
-        let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.refused.cipher)?;
+        let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.cipher)?;
         let sent_sequence = (self.log.end() == 0).then_some(0);
         let mut books = Books { ledger, account: account.unwrap_or(Account { sent_sequence, ..Account::new() }) };
         let Account { timing, previous_time, watermark, last_received, .. } = &mut books.account;

@@ -69,6 +69,12 @@ pub struct Account {
     /// The sequence number after the last row that was withheld.
     #[serde(default)]
     pub withheld_until: u64,
+    /// Earlier rows were cached under a contract that hid less.
+    #[serde(default)]
+    pub concealed_from: u64,
+    /// Where in the cache that row is.
+    #[serde(default)]
+    pub concealed_from_offset: u64,
     /// Accepted rows that damage took from the cache before they were sent.
     pub lost: Vec<Range<u64>>,
     pub retracted_loads: Vec<u64>,
@@ -101,6 +107,8 @@ impl Account {
             generations: Vec::new(),
             lost_by_city: Vec::new(),
             withheld_until: 0,
+            concealed_from: 0,
+            concealed_from_offset: 0,
             lost: Vec::new(),
             retracted_loads: Vec::new(),
             rows_sent: 0,

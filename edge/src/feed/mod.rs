@@ -1,12 +1,15 @@
 //! One feed at the edge, as its source and its forwarder see it.
 
+mod erasing;
 mod histogram;
 mod intake;
 mod judge;
 mod ledger;
 mod missing_fields;
+mod narrowing;
 mod recent;
 mod refused;
+mod succession;
 mod timing;
 
 use std::collections::BTreeMap;
@@ -17,13 +20,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use arrow::array::{RecordBatch, TimestampMicrosecondArray};
 use citypro_broker::blocking;
 use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
 use citypro_broker::retry::Backoff;
 use citypro_model::Contract;
+use citypro_model::contract::Field;
 use citypro_model::link::{FeedProgress, FeedReport, SentUntil};
 use citypro_model::source::{Sending, Source};
 use citypro_model::tally::Tally;
@@ -34,22 +38,25 @@ use tokio::sync::{Notify, watch};
 use self::intake::Intake;
 pub use self::judge::{keeps_revisions, text_bytes};
 pub use self::ledger::Account;
+pub use self::narrowing::{ConcealedCache, forget_adopted, running_contract};
 use self::recent::Recent;
 use self::refused::RefusedRows;
 pub use self::refused::{KeptRefusal, kept_refusals};
+pub use self::succession::check_succession;
 pub use self::timing::BACKLOG_GRACE;
 use crate::clock::Clock;
 use crate::delivery::{Delivery, NotSaved, Receipt};
 use crate::pause::Gate;
-use crate::settings::FeedSettings;
+use crate::settings::{FeedSettings, fingerprints};
 use crate::shape::Shaper;
 
-const CONTRACT_FILE: &str = "contract.v1.toml";
-const KEYS_FILE: &str = "key-fingerprints.v1.json";
+const SCRATCH: &str = "scratch";
 const ROOM_POLL: Duration = Duration::from_millis(250);
 
 pub struct Feed {
     settings: FeedSettings,
+    /// That of `settings`, or an approved one that narrows it.
+    running: watch::Sender<Arc<Contract>>,
     provided: Contract,
     shaper: Arc<Shaper>,
     folder: PathBuf,
@@ -86,6 +93,7 @@ pub enum Problem {
     CursorWentBack,
     HeldBack,
     NotSent,
+    NotAdopted,
 }
 
 fn folder(edge_folder: &Path, feed: &str) -> PathBuf {
@@ -104,12 +112,13 @@ impl Feed {
         let folder = folder(edge_folder, &settings.contract.feed);
         citypro_broker::file_formats::check(&folder)?;
         // Only a crash leaves anything there.
-        fs::remove_dir_all(folder.join("scratch")).ok();
-        fs::create_dir_all(folder.join("scratch")).with_context(|| folder.display().to_string())?;
-        let shaper = Arc::new(Shaper::new(&settings.contract, &settings.keys).map_err(|cause| anyhow!(cause))?);
+        fs::remove_dir_all(folder.join(SCRATCH)).ok();
+        fs::create_dir_all(folder.join(SCRATCH)).with_context(|| folder.display().to_string())?;
+        let running = running_contract(edge_folder, &settings.contract)?;
+        let shaper = Arc::new(Shaper::new(&running, &settings.keys).map_err(|cause| anyhow!(cause))?);
         let mut intake = Intake {
             edge: edge.to_owned(),
-            contract: settings.contract.clone(),
+            contract: running.clone(),
             shaper: shaper.clone(),
             log: log.clone(),
             folder: folder.clone(),
@@ -123,19 +132,17 @@ impl Feed {
             clock: clock.clone(),
             opened_at: clock.machine().monotonic(),
             drained_at: None,
-            refused: RefusedRows { folder: folder.clone(), cipher },
+            cipher,
+            refused: RefusedRows::new(folder.clone(), &running, &settings.keys, cipher),
             refusals_expired_at: i64::MIN,
             books: None,
         };
-        let succession = check_succession(&folder, settings);
+        let succession = check_succession(edge_folder, &running, &settings.keys);
         if succession.is_err() && intake.has_accepted_rows()? {
             succession?;
         }
-        let path = folder.join(CONTRACT_FILE);
-        fs::write(&path, settings.contract.to_toml()).with_context(|| path.display().to_string())?;
-        let path = folder.join(KEYS_FILE);
-        fs::write(&path, serde_json::to_vec(&settings.key_fingerprints())?)
-            .with_context(|| path.display().to_string())?;
+        narrowing::remember(&folder, &settings.contract, &running)?;
+        succession::write_down(&mut intake, &settings.keys)?;
         let account = watch::Sender::new(intake.with_books(|_, books| Ok(books.account.clone()))?);
         let mut provided = settings.contract.provided();
         // A database's driver has decoded its text already.
@@ -145,6 +152,7 @@ impl Feed {
         Ok(Self {
             cipher,
             widest_row: AtomicUsize::new(0),
+            running: watch::Sender::new(Arc::new(running)),
             provided,
             shaper,
             settings: settings.clone(),
@@ -197,8 +205,13 @@ impl Feed {
         &self.log
     }
 
+    /// Whether rows that have had nothing hidden yet must not touch the disk as they are.
+    pub fn must_seal(&self) -> bool {
+        self.cipher.is_on() || self.running().fields.iter().any(Field::is_private)
+    }
+
     pub fn scratch_folder(&self) -> PathBuf {
-        self.folder.join("scratch")
+        self.folder.join(SCRATCH)
     }
 
     pub fn now(&self) -> i64 {
@@ -328,7 +341,7 @@ impl Feed {
     }
 
     pub async fn resend_refused(self: &Arc<Self>) -> anyhow::Result<Tally> {
-        let store = RefusedRows { folder: self.folder.clone(), cipher: self.cipher };
+        let store = self.refused_rows();
         let (kept, started) = (store.list()?, instant(self.now()));
         let mut tally = Tally::default();
         for run in kept.chunks(1000) {
@@ -344,14 +357,20 @@ impl Feed {
     }
 
     pub fn forget_refusals_of(&self, input: &str) -> anyhow::Result<()> {
-        RefusedRows { folder: self.folder.clone(), cipher: self.cipher }.retain(|kept| kept.input != input)
+        self.refused_rows().retain(|kept| kept.input != input)
+    }
+
+    fn refused_rows(&self) -> RefusedRows {
+        RefusedRows::new(self.folder.clone(), &self.running(), &self.settings.keys, self.cipher)
     }
 
     pub fn report(&self, sent: Option<SentUntil>) -> FeedReport {
+        let running = self.running();
         FeedReport {
+            adopted: (*running != self.settings.contract).then(|| running.to_toml()),
             contract: self.settings.contract.to_toml(),
             is_withheld: self.is_withheld(),
-            keys: self.settings.key_fingerprints(),
+            keys: fingerprints(&running, &self.settings.keys).collect(),
             progress: self.progress(),
             sent,
         }
@@ -359,7 +378,7 @@ impl Feed {
 
     pub fn progress(&self) -> FeedProgress {
         let (account, condition) = (self.account(), self.condition.borrow().clone());
-        let cause = if self.provided.retention.is_some() { "damage or expiry" } else { "damage" };
+        let cause = if self.running().retention.is_some() { "damage or expiry" } else { "damage" };
         let losses = account.lost.iter().map(|rows| match (rows.start, rows.end - 1) {
             (first, last) if first == last => format!("Row {first} was lost to {cause} in the edge's cache."),
             (first, last) => format!("Rows {first} to {last} were lost to {cause} in the edge's cache."),
@@ -371,6 +390,8 @@ impl Feed {
             rows_last_minute: recent.rows_last_minute(self.now()),
             refusals: recent.refusals.clone(),
             tally: account.tally,
+            accepted: Some(SentUntil { generation: account.generation, sequence: account.next_sequence }),
+            kept_for: None,
             backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
             watermark: Some(account.watermark).filter(|watermark| *watermark != i64::MIN),
             clock: Some(account.receipt_time(self.now())),
@@ -402,23 +423,4 @@ impl Feed {
         })
         .await
     }
-}
-
-/// The cache and the keys were written under the last contract, so a new one must be able to read them.
-fn check_succession(folder: &Path, settings: &FeedSettings) -> anyhow::Result<()> {
-    let earlier_keys = fs::read(folder.join(KEYS_FILE))
-        .ok()
-        .and_then(|json| serde_json::from_slice::<BTreeMap<String, String>>(&json).ok());
-    for (name, fingerprint) in earlier_keys.unwrap_or_default() {
-        let is_same = settings.keys.fingerprint(&name).is_none_or(|now| now == fingerprint);
-        ensure!(
-            is_same,
-            "key `{name}` has another secret than before, so its old and new pseudonyms would never match"
-        );
-    }
-    let contract = &settings.contract;
-    let earlier = fs::read_to_string(folder.join(CONTRACT_FILE)).ok().and_then(|text| Contract::parse(&text).ok());
-    earlier.map_or(Ok(()), |earlier| contract.check_succeeds(&earlier)).map_err(|cause| {
-        anyhow!("{cause}, since rows are stored under the earlier contract; add a field, or name a new feed")
-    })
 }

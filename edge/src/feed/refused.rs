@@ -1,6 +1,7 @@
 //! Refused rows, kept at the edge as JSON Lines so that the agency can read them while it runs.
 //!
-//! There are two files. When the newer is full it replaces the older, so the oldest refusals go first.
+//! There are two files. When the newer is full it replaces the older, so the oldest refusals go first. A refused row has
+//! had nothing hidden, so each line of a feed with private fields is sealed, and written in base 64.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,9 +20,13 @@ use citypro_model::time::instant;
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::Delivery;
+use crate::privacy::PseudonymKeys;
+use crate::settings::FeedSettings;
 
 const FILE_BYTES: u64 = 8 << 20;
-const FILES: [&str; 2] = ["refused.older.v1.jsonl", "refused.v1.jsonl"];
+const FILES: [&str; 2] = ["refused.older.v2.jsonl", "refused.v2.jsonl"];
+/// Their lines were sealed only under a `cache_key`.
+const FIRST_FORMAT_FILES: [&str; 2] = ["refused.older.v1.jsonl", "refused.v1.jsonl"];
 
 /// Stands for the header of a row that is kept under its contract's names and types, not its provider's.
 pub const AS_READ: &str = "(as read)";
@@ -43,18 +48,33 @@ pub struct KeptRefusal {
 }
 
 /// A feed's kept refusals, oldest first. `edge_folder` may be in use.
-pub fn kept_refusals(edge_folder: &Path, feed: &str, cipher: Cipher) -> anyhow::Result<Vec<KeptRefusal>> {
-    let folder = super::folder(edge_folder, feed);
+pub fn kept_refusals(edge_folder: &Path, feed: &FeedSettings, cipher: Cipher) -> anyhow::Result<Vec<KeptRefusal>> {
+    let folder = super::folder(edge_folder, &feed.contract.feed);
     citypro_broker::file_formats::check(&folder)?;
-    RefusedRows { folder, cipher }.list()
+    RefusedRows::new(folder, &feed.contract, &feed.keys, cipher).list()
 }
 
 pub struct RefusedRows {
-    pub folder: PathBuf,
-    pub cipher: Cipher,
+    folder: PathBuf,
+    seal: Cipher,
+    /// All that a line may have been sealed under.
+    ciphers: Vec<Cipher>,
 }
 
 impl RefusedRows {
+    pub fn new(folder: PathBuf, contract: &Contract, keys: &PseudonymKeys, cache: Cipher) -> Self {
+        let ciphers = if cache.is_on() { vec![cache] } else { keys.ciphers(contract) };
+        let must_seal = cache.is_on() || contract.fields.iter().any(Field::is_private);
+        Self { folder, seal: ciphers.first().copied().filter(|_| must_seal).unwrap_or_default(), ciphers }
+    }
+
+    /// Rewrites what is of the first format, or was kept before the feed had a private field.
+    pub fn bring_up_to_date(&self) -> anyhow::Result<()> {
+        let is_of_first_format = FIRST_FORMAT_FILES.iter().any(|name| self.folder.join(name).exists());
+        let is_unsealed = self.seal.is_on() && self.lines()?.iter().any(|line| line.starts_with(b"{"));
+        if is_of_first_format || is_unsealed { self.retain(|_| true) } else { Ok(()) }
+    }
+
     pub fn keep(&self, refused: &[(Arc<str>, Refusal)], now: i64) -> anyhow::Result<()> {
         let mut lines = Vec::new();
         for (input, Refusal { line, field, reason, raw, undecoded, header }) in refused.iter().cloned() {
@@ -87,39 +107,49 @@ impl RefusedRows {
     /// Its line end comes first, so that a line torn by a crash does not spoil the next.
     fn line(&self, kept: &KeptRefusal) -> anyhow::Result<Vec<u8>> {
         let json = serde_json::to_string(kept)?;
-        let text =
-            if self.cipher.is_on() { BASE64_STANDARD.encode(self.cipher.encrypt(json.as_bytes())?) } else { json };
+        let text = if self.seal.is_on() { BASE64_STANDARD.encode(self.seal.encrypt(json.as_bytes())?) } else { json };
         Ok(format!("\n{text}").into_bytes())
     }
 
     fn parse(&self, line: &[u8]) -> Option<KeptRefusal> {
-        let json =
-            if self.cipher.is_on() { self.cipher.decrypt(&BASE64_STANDARD.decode(line).ok()?)? } else { line.to_vec() };
-        serde_json::from_slice(&json).ok()
+        if line.starts_with(b"{") {
+            return serde_json::from_slice(line).ok();
+        }
+        let sealed = BASE64_STANDARD.decode(line).ok()?;
+        serde_json::from_slice(&self.ciphers.iter().find_map(|cipher| cipher.decrypt(&sealed))?).ok()
     }
 
-    pub fn list(&self) -> anyhow::Result<Vec<KeptRefusal>> {
-        let mut kept = Vec::new();
-        for path in FILES.map(|name| self.folder.join(name)) {
+    fn lines(&self) -> anyhow::Result<Vec<Vec<u8>>> {
+        let mut lines = Vec::new();
+        for path in FIRST_FORMAT_FILES.iter().chain(&FILES).map(|name| self.folder.join(name)) {
             match fs::read(&path) {
-                Ok(lines) => kept.extend(lines.split(|byte| *byte == b'\n').filter_map(|line| self.parse(line))),
+                Ok(text) => lines.extend(text.split(|byte| *byte == b'\n').map(Vec::from)),
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 Err(cause) => return Err(cause).context(path.display().to_string()),
             }
         }
-        Ok(kept)
+        Ok(lines)
+    }
+
+    pub fn list(&self) -> anyhow::Result<Vec<KeptRefusal>> {
+        Ok(self.lines()?.iter().filter_map(|line| self.parse(line)).collect())
     }
 
     pub fn retain(&self, is_kept: impl Fn(&KeptRefusal) -> bool) -> anyhow::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(self.folder.join(super::SCRATCH))?;
         for kept in self.list()?.iter().filter(|kept| is_kept(kept)) {
             file.write_all(&self.line(kept)?)?;
         }
         file.as_file().sync_data()?;
-        let [older, newer] = FILES.map(|name| self.folder.join(name));
-        file.persist(newer)?;
-        fs::remove_file(older)
-            .or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause.into()) })
+        let [older, newer] = FILES;
+        file.persist(self.folder.join(newer))?;
+        for name in FIRST_FORMAT_FILES.iter().chain([&older]) {
+            match fs::remove_file(self.folder.join(name)) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 }
 

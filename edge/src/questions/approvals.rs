@@ -57,6 +57,19 @@ impl Requests {
         self.save(&request).map(|()| request)
     }
 
+    /// Whoever asked may ask again.
+    pub(crate) fn withdraw(&self, is_withdrawn: impl Fn(&DataRequest) -> bool) -> anyhow::Result<()> {
+        Ok(self
+            .list()?
+            .iter()
+            .filter(|request| is_withdrawn(request))
+            .try_for_each(|request| fs::remove_file(self.path_of(request)))?)
+    }
+
+    fn path_of(&self, request: &DataRequest) -> PathBuf {
+        self.folder.join(format!("{}{SUFFIX}", request.id))
+    }
+
     /// Gives who has approved the question. If nobody has decided, it is left waiting.
     pub(super) fn approval_of(
         &self,
@@ -83,7 +96,7 @@ impl Requests {
     }
 
     fn save(&self, request: &DataRequest) -> anyhow::Result<()> {
-        let path = self.folder.join(format!("{}{SUFFIX}", request.id));
+        let path = self.path_of(request);
         let json = serde_json::to_vec(request)?;
         fs::create_dir_all(&self.folder)
             .and_then(|()| write_private(&path, &json))

@@ -36,7 +36,7 @@ pub struct Desk {
     datasets: Vec<Arc<Dataset>>,
     reports: Vec<Template>,
     admissions: Mutex<HashMap<String, Admissions>>,
-    requests: Requests,
+    pub requests: Requests,
     journal: Journal,
     turns: Turns,
 }

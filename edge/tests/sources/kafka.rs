@@ -137,7 +137,7 @@ async fn confluent_framed_avro_is_read_by_the_registrys_schema() {
     site.city.gets_ids([1, 4]).await;
     settles_at(2, async || site.progress().tally.refused).await;
     assert_eq!(
-        citypro_edge::kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap()[0].reason,
+        citypro_edge::kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap()[0].reason,
         "the registry has no schema 8"
     );
 }

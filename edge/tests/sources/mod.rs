@@ -68,7 +68,7 @@ pub async fn keeps_every_row_once<P: Provider>(mut site: Site, mut provider: P) 
         .await;
     let tally = site.progress().tally;
     assert_eq!((tally.accepted, tally.late, tally.received), (8, 0, tally.accepted + tally.refused + tally.repeated));
-    let refusal = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap().remove(0);
+    let refusal = kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap().remove(0);
     assert!(refusal.field.as_deref() == Some("speed") && refusal.row.contains("fast"), "{refusal:?}");
 }
 

@@ -78,7 +78,7 @@ pub fn nested(tag: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 pub fn kept(site: &Site) -> Vec<KeptRefusal> {
-    kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap()
+    kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap()
 }
 
 fn reference(name: &str, subject: &str) -> Value {

@@ -186,7 +186,7 @@ async fn a_line_that_a_close_or_a_reset_cut_is_kept_as_refused_and_its_resend_is
     site.kill();
     site.machine.pass_seconds(60);
     assert_eq!(site.open().unwrap().resend_refused("calls").await.unwrap().accepted, 0);
-    let kept = kept_refusals(&site.data(), "calls", site.settings.cipher).unwrap();
+    let kept = kept_refusals(&site.data(), &site.settings.feeds[0], site.settings.cipher).unwrap();
     assert!(kept.len() == 2 && kept.iter().all(|kept| kept.row.ends_with(",9") && kept.reason.contains("cut short")));
     site.start();
     converse(&site, row(1, "950\n3,2025-03-01T10:00:00Z,950\n").as_bytes()).await;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use citypro_edge::{Edge, EdgeSettings};
+use citypro_edge::{Edge, EdgeSettings, FeedSettings};
 use clap::Args;
 
 use super::{Failure, edge_folder, open_edge};
@@ -26,6 +26,13 @@ pub struct Found {
     pub city: LoadedCity,
     pub edge: EdgeSettings,
     pub folder: PathBuf,
+}
+
+impl Found {
+    pub fn feed(&self, name: &str) -> Result<&FeedSettings, Failure> {
+        let feed = self.edge.feeds.iter().find(|feed| feed.contract.feed == name);
+        feed.ok_or_else(|| self.city.wrong(format!("no feed `{name}` was found")))
+    }
 }
 
 impl OneEdge {

@@ -6,7 +6,7 @@ use citypro_edge::kept_refusals;
 use clap::Args;
 
 use super::Failure;
-use super::choosing::{Found, OneFeed};
+use super::choosing::OneFeed;
 use crate::server::announce;
 
 #[derive(Args)]
@@ -17,8 +17,8 @@ pub struct Refused {
 
 impl Refused {
     pub fn run(&self) -> Result<(), Failure> {
-        let Found { edge, folder, .. } = self.of.find()?;
-        let kept = kept_refusals(&folder, &self.of.feed, edge.cipher)?;
+        let found = self.of.find()?;
+        let kept = kept_refusals(&found.folder, found.feed(&self.of.feed)?, found.edge.cipher)?;
         for refusal in &kept {
             announce(serde_json::to_string(refusal)?);
         }

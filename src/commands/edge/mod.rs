@@ -1,5 +1,6 @@
 //! `citypro edge`
 
+mod accept;
 mod choosing;
 mod enroll;
 mod join;
@@ -55,6 +56,8 @@ enum Tool {
     Enroll(enroll::Enroll),
     /// Enrol, write the files for one feed here, and run the edge
     Join(join::Join),
+    /// Take a contract that the agency has approved, in place of the one in the edge's file
+    Accept(accept::Accept),
     /// Connect to each source and preview its rows, sending nothing
     Test(test::Test),
     /// Print a feed's refused rows, with the reason for each
@@ -80,6 +83,7 @@ impl EdgeCommand {
                 let (kafka, exposure) = Default::default();
                 Self { tool: None, core: None, name: None, file, listen, data, kafka, exposure }.serve().await
             }),
+            Some(Tool::Accept(tool)) => server::run(tool.run()),
             Some(Tool::Test(tool)) => server::run(tool.run()),
             Some(Tool::Refused(tool)) => tool.run(),
             Some(Tool::Resend(tool)) => server::run(tool.run()),
@@ -108,14 +112,15 @@ impl EdgeCommand {
         let credentials = Credentials::load(&folder)?.ok_or_else(not_enrolled)?;
         let url = self
             .core
-            .as_ref()
-            .or(credentials.core_url.as_ref())
+            .clone()
+            .or(credentials.core_url.clone())
             .ok_or_else(|| Failure::wrong("give the core's address with --core"))?;
-        let core = Arc::new(HttpTransport::new(url, credentials.authorities.clone()).map_err(Failure::wrong)?);
+        let core = Arc::new(HttpTransport::new(&url, credentials.authorities.clone()).map_err(Failure::wrong)?);
         let kafka = self.kafka.connect()?.map(|kafka| Arc::new(kafka) as Arc<dyn Publisher>);
         let uplink = Arc::new(Uplink::new(credentials, core, kafka)?);
         let edge = Arc::new(open_edge(&city, settings, &self.data)?);
         let mut server = Server::bind(self.listen, &self.exposure).await?;
+        server.restart_when_asked(&folder, city.path(), &url)?;
         announce_sources(&edge);
         announce(format_args!("Edge {}: {}", edge.name(), server.url()?));
         server.host(edge.clone(), edge.run(uplink.clone(), uplink, server.stop.clone()));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use citypro_edge::{Journal, Pseudonyms};
+use citypro_edge::{Journal, Pseudonyms, running_contract};
 use citypro_model::name::did_you_mean;
 use clap::Args;
 
@@ -28,13 +28,10 @@ pub struct Convert {
 
 impl Convert {
     pub fn run(&self) -> Result<(), Failure> {
-        let Found { city, edge, folder } = self.of.find()?;
-        let feed = edge
-            .feeds
-            .iter()
-            .find(|feed| feed.contract.feed == self.of.feed)
-            .ok_or_else(|| city.wrong("no such feed"))?;
-        let hidden = || feed.contract.fields.iter().filter(|field| field.pseudonym.is_some());
+        let found = self.of.find()?;
+        let (Found { city, folder, .. }, feed) = (&found, found.feed(&self.of.feed)?);
+        let contract = running_contract(folder, &feed.contract)?;
+        let hidden = || contract.fields.iter().filter(|field| field.pseudonym.is_some());
         let pseudonyms =
             hidden().find(|field| field.name == self.field).map_or(Ok(None), |field| Pseudonyms::of(field, &feed.keys));
         let pseudonyms = pseudonyms.map_err(|cause| city.wrong(cause))?.ok_or_else(|| {
@@ -56,7 +53,7 @@ impl Convert {
             format!("{} values of {}.{}", converted.len(), self.of.feed, self.field),
             std::env::var("USER").unwrap_or_default(),
         );
-        Journal::in_folder(&folder).record(action, &subject, &format!("by {user:?}, for: {}", self.purpose))?;
+        Journal::in_folder(folder).record(action, &subject, &format!("by {user:?}, for: {}", self.purpose))?;
         if !self.reveal {
             announce(&self.field);
         }

@@ -1,5 +1,6 @@
-//! For the city's administrators: users and agencies.
+//! For the city's administrators: users, groups and agencies.
 
+mod groups;
 mod users;
 
 use citypro_model::api::{Agency, NewAgency};
@@ -7,6 +8,7 @@ use leptos::prelude::*;
 use leptos_router::components::Outlet;
 use serde::de::IgnoredAny;
 
+pub use self::groups::Groups;
 pub use self::users::Users;
 use crate::ui::{Empty, Fetched, LinkTabs, Loaded, Page, Problem, Table, Task, TextField};
 use crate::{api, wording};
@@ -15,7 +17,7 @@ use crate::{api, wording};
 pub fn AdministrationPage() -> impl IntoView {
     view! {
         <Page title="Administration" hint="Roles say what someone may do. Only an agency can say who reads its data.">
-            <LinkTabs label="What to administer" links=[("/admin", "Users"), ("/admin/agencies", "Agencies"), ("/admin/edges", "Edges")] />
+            <LinkTabs label="What to administer" links=[("/admin", "Users"), ("/admin/groups", "Groups"), ("/admin/agencies", "Agencies"), ("/admin/edges", "Edges")] />
             <Outlet />
         </Page>
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use citypro_model::api::{Account, AccountChange, Agency, Role};
+use citypro_model::api::{Account, AccountChange, Agency, Role, SignInPolicy};
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
-use crate::ui::{Badge, CheckField, ChoicesField, Dialog, Fetched, Form, Loaded, Table, Task, TextField};
+use crate::ui::{Badge, CheckField, ChoicesField, Dialog, Fetched, Form, Loaded, Switch, Table, Task, TextField};
 use crate::{api, wording};
 
 #[component]
@@ -18,13 +18,14 @@ pub fn Users() -> impl IntoView {
         is_editing.set(true);
     };
     let row = move |account: Account| {
-        let Account { username, roles, agencies, feeds, disabled, .. } = account.clone();
+        let Account { username, roles, agencies, feeds, disabled, has_second_factor, .. } = account.clone();
+        let feeds = Vec::from_iter(feeds.into_iter().filter(|feed| account.can_read(feed)));
         let roles =
             roles.into_iter().map(|role| view! { <Badge tone="plain" text=wording::role(role) /> }).collect_view();
         let label = format!("Edit {username}");
         view! {
             <tr>
-                <th scope="row"><bdi>{username}</bdi>" "{disabled.then(|| view! { <Badge tone="warning" text="Disabled" /> })}</th>
+                <th scope="row"><bdi>{username}</bdi>" "{disabled.then(|| view! { <Badge tone="warning" text="Disabled" /> })}{has_second_factor.then(|| view! { <small>"With a second factor"</small> })}</th>
                 <td><div class="badges">{roles}</div></td>
                 <td class="wrap">{wording::list(agencies)}</td>
                 <td class="wrap">{wording::list(feeds)}</td>
@@ -33,15 +34,28 @@ pub fn Users() -> impl IntoView {
         }
     };
     view! {
-        <div class="row end"><button class="button primary" on:click=move |_| edit(None)>"Add a user"</button></div>
+        <div class="heading"><Policy /><button class="button primary" on:click=move |_| edit(None)>"Add a user"</button></div>
         <Loaded from=users let:all><Table headings=["User", "Roles", "Administers", "May read", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table></Loaded>
         <Dialog title="User" is_open=is_editing><UserForm account=edited.get_untracked() users is_editing /></Dialog>
     }
 }
 
 #[component]
+fn Policy() -> impl IntoView {
+    let policy = Fetched::<SignInPolicy>::new(|| api::get("sign-in-policy", ()));
+    let is_on = Signal::derive(move || policy.value.get().is_some_and(|policy| policy.require_second_factor));
+    let save = move |require_second_factor| async move {
+        api::put("sign-in-policy", SignInPolicy { require_second_factor }).await.map(|()| policy.reload())
+    };
+    view! { <Switch label="Require a second factor of everyone, from their next sign-in" is_on save /> }
+}
+
+#[component]
 fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: RwSignal<bool>) -> impl IntoView {
     let (is_new, task, password) = (account.is_none(), Task::default(), RwSignal::new(String::new()));
+    let (has_factor, needs_factor) =
+        account.as_ref().map(|own| (own.has_second_factor, own.require_second_factor)).unwrap_or_default();
+    let (needs_factor, removes_factor) = (RwSignal::new(needs_factor), RwSignal::new(false));
     let (name, roles, agencies, openid, disabled): (String, BTreeSet<Role>, _, _, _) = account
         .map(|own| (own.username, own.roles, own.agencies, own.openid.unwrap_or_default(), own.disabled))
         .unwrap_or_default();
@@ -64,6 +78,8 @@ fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: 
             password: Some(password.get()).filter(|password| !password.is_empty()),
             openid: Some(openid.get().trim().to_owned()),
             disabled: Some(disabled.get()),
+            require_second_factor: Some(needs_factor.get()),
+            remove_second_factor: Some(removes_factor.get()),
         };
         task.run(api::put(format!("users/{}", api::segment(&name)), change), move |IgnoredAny| {
             is_editing.set(false);
@@ -75,8 +91,10 @@ fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: 
             {if is_new { view! { <TextField label="Username" value=name required=true /> }.into_any() } else { view! { <p><strong><bdi>{name}</bdi></strong></p> }.into_any() }}
             <ChoicesField label="Roles" value=roles options=Vec::from(Role::ALL.map(|role| (role, wording::role(role)))) />
             <Show when=move || roles.read().contains(&Role::AgencyAdministrator)><ChoicesField label="Administers" value=agencies options=known /></Show>
-            <TextField label="New password" value=password kind="password" hint="At least 12 characters. Setting it signs them out everywhere." />
+            <TextField label="New password" value=password kind="password" hint="At least 12 characters. Setting it signs them out everywhere, ends their API tokens, and lifts a lock-out." />
             <TextField label="OpenID identity" value=openid placeholder="ISSUER#SUBJECT" />
+            <CheckField label="Require a second factor" value=needs_factor />
+            {has_factor.then(|| view! { <CheckField label="Remove their second factor, which they have lost" value=removes_factor /> })}
             <CheckField label="Disabled" value=disabled />
         </Form>
     }

@@ -20,6 +20,8 @@ const TYPES: [(FieldType, &str); 7] = [
 enum Privacy {
     Open,
     Pseudonym,
+    /// A pseudonym that is the same however the number is spelt.
+    Phone,
     Coarse,
     LeftOut,
 }
@@ -35,6 +37,7 @@ struct FieldForm {
 impl FieldForm {
     fn new(field: Field) -> Self {
         let privacy = match (&field.pseudonym, &field.coarsen) {
+            (Some(_), _) if field.phone_country.is_some() => Privacy::Phone,
             (Some(_), _) => Privacy::Pseudonym,
             (_, Some(_)) => Privacy::Coarse,
             _ => Privacy::Open,
@@ -48,7 +51,7 @@ impl FieldForm {
     }
 
     /// `key` names the secret of a new pseudonym.
-    fn field(&self, key: &str) -> Option<Field> {
+    fn field(&self, key: &str, calling_code: &str) -> Option<Field> {
         let (name, kind, loaded) = (self.name.get().trim().to_owned(), self.kind.get(), self.loaded.clone());
         // A setting for one type makes no sense for another.
         let base = if kind == loaded.kind {
@@ -61,9 +64,11 @@ impl FieldForm {
         let size = if kind == FieldType::Point { "500m" } else { "1h" };
         match self.privacy.get() {
             Privacy::Open => Some(plain),
-            Privacy::Pseudonym => Some(Field {
+            Privacy::Pseudonym => Some(Field { pseudonym: base.pseudonym.or(Some(key.into())), ..plain }),
+            Privacy::Phone => Some(Field {
                 pseudonym: base.pseudonym.or(Some(key.into())),
-                phone_country: base.phone_country,
+                // No code is one that the contract refuses, and says what is wanted.
+                phone_country: Some(calling_code.trim().trim_start_matches('+').parse().unwrap_or(0)),
                 ..plain
             }),
             Privacy::Coarse => Some(Field { coarsen: base.coarsen.or(Some(size.into())), ..plain }),
@@ -81,9 +86,12 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
         RwSignal::new(loaded.timezone().name().to_owned()),
         RwSignal::new(loaded.time_index()),
     );
+    let stated_code = loaded.fields.iter().find_map(|field| field.phone_country);
+    let calling_code = RwSignal::new(stated_code.map(|code| code.to_string()).unwrap_or_default());
+    let has_phones = move || forms.read_value().iter().any(|form| form.privacy.get() == Privacy::Phone);
     let edited = move || {
         let (feed, forms) = (feed.get().trim().to_owned(), forms.read_value());
-        let fields = Vec::from_iter(forms.iter().map(|form| form.field(&feed)));
+        let fields = Vec::from_iter(forms.iter().map(|form| form.field(&feed, &calling_code.read())));
         let renamed = |name: &String| Some(fields[loaded.field_index(name)?].as_ref()?.name.clone());
         Contract {
             time: time.get().and_then(|place| Some(fields[place].as_ref()?.name.clone())),
@@ -110,14 +118,16 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
         Vec::from_iter(chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name().to_owned(), zone.name().to_owned())));
     let row = move |FieldForm { loaded, name, kind, privacy }| {
         let choices = Signal::derive(move || {
-            let masks = match kind.get() {
-                FieldType::Text => Some((Privacy::Pseudonym, "Only as a pseudonym")),
-                FieldType::Point => Some((Privacy::Coarse, "Only to 500 m")),
-                FieldType::Timestamp => Some((Privacy::Coarse, "Only to the hour")),
-                _ => None,
+            let masks: &[_] = match kind.get() {
+                FieldType::Text => {
+                    &[(Privacy::Pseudonym, "Only as a pseudonym"), (Privacy::Phone, "As a phone number's pseudonym")]
+                }
+                FieldType::Point => &[(Privacy::Coarse, "Only to 500 m")],
+                FieldType::Timestamp => &[(Privacy::Coarse, "Only to the hour")],
+                _ => &[],
             };
-            let choices = [Some((Privacy::Open, "As it is")), masks, Some((Privacy::LeftOut, "Never"))];
-            Vec::from_iter(choices.into_iter().flatten().map(|(privacy, text)| (privacy, text.to_owned())))
+            let choices = [&[(Privacy::Open, "As it is")], masks, &[(Privacy::LeftOut, "Never")]].concat();
+            Vec::from_iter(choices.into_iter().map(|(privacy, text)| (privacy, text.to_owned())))
         });
         // A private field must never become an open one because its type changed.
         let keep_private = move |_: &FieldType, _: Option<&FieldType>, _: Option<()>| {
@@ -153,5 +163,9 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
             <SelectField label="Times are in" value=zone options=zones />
         </div>
         <div class="dense"><Table headings=["Field", "Type", "It leaves the agency"]>{forms.get_value().into_iter().map(row).collect_view()}</Table></div>
+        <Show when=has_phones>
+            <TextField label="Calling code of its phone numbers" value=calling_code required=true placeholder="Such as 1, or 44"
+                hint="With it, 4155550100 and (415) 555-0100 get one pseudonym. It cannot be changed later." />
+        </Show>
     }
 }

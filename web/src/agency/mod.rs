@@ -3,8 +3,8 @@
 mod approvals;
 mod connector;
 mod contract;
+mod differences;
 mod grants;
-mod readers;
 
 use leptos::prelude::*;
 use leptos_router::components::Outlet;
@@ -12,7 +12,6 @@ use leptos_router::components::Outlet;
 pub use self::approvals::Approvals;
 pub use self::connector::ConnectorPage;
 pub use self::grants::Grants;
-pub use self::readers::Readers;
 use crate::session::CurrentSession;
 use crate::ui::{Empty, LinkTabs, Page};
 use crate::wording;

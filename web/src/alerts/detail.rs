@@ -13,7 +13,7 @@ use super::rows::marks;
 use super::{Alerts, Choices, path};
 use crate::city::City;
 use crate::room::{AlertTab, Panel, View};
-use crate::ui::{Badge, Fetched, Fields, Loading, Problem, SeverityMark, Tabs};
+use crate::ui::{Badge, Fetched, Fields, Loading, Problem, Purpose, PurposeForm, SeverityMark, Tabs};
 use crate::{api, wording};
 
 #[component]
@@ -48,6 +48,8 @@ pub fn AlertPanel() -> impl IntoView {
 #[component]
 fn Detail(alert: Memo<Alert>) -> impl IntoView {
     let (city, view) = (expect_context::<City>(), expect_context::<View>());
+    let purpose = Purpose::default();
+    provide_context(purpose);
     let heading = move || {
         let alert = alert.get();
         let (tone, standing) = match (alert.status, alert.outcome) {
@@ -77,7 +79,10 @@ fn Detail(alert: Memo<Alert>) -> impl IntoView {
     view! {
         <header>{heading}<Actions alert /></header>
         <Tabs label="About this alert" chosen=view.bind(|settings| &mut settings.tab) options=tabs />
-        <div class="panel-scroll" tabindex="0">{body}</div>
+        <div class="panel-scroll" tabindex="0">
+            <Show when=move || purpose.get().is_some()><section><PurposeForm purpose shows="the rows behind it" /></section></Show>
+            {body}
+        </div>
     }
 }
 

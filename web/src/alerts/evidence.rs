@@ -66,6 +66,7 @@ fn on_map(city: City, events: &[Event], alert: Option<Place>) -> Option<Value> {
 
 #[component]
 pub fn Evidence(alert: Memo<Alert>) -> impl IntoView {
+    let purpose = expect_context::<Purpose>();
     if PLATFORM_RULES.contains(&alert.read_untracked().rule.as_str()) {
         return None;
     }
@@ -79,7 +80,7 @@ pub fn Evidence(alert: Memo<Alert>) -> impl IntoView {
 
     let show = move |page: Option<EvidencePage>| {
         let Some(EvidencePage { items, missing, truncated }) = page else {
-            return view! { <PurposeForm shows="the rows behind a resolved alert" /> }.into_any();
+            return view! { <PurposeForm purpose shows="the rows behind a resolved alert" /> }.into_any();
         };
         let notes = [
             truncated.then(|| "These are the rows of its latest matches.".to_owned()),
@@ -121,6 +122,7 @@ fn time_axis(city: City, events: &[Event]) -> Option<impl IntoView + use<>> {
 
 #[component]
 pub fn Surroundings(alert: Memo<Alert>) -> impl IntoView {
+    let purpose = expect_context::<Purpose>();
     let (city, view, Alert { place, time, .. }) =
         (expect_context::<City>(), expect_context::<View>(), alert.get_untracked());
     if place.is_none() {
@@ -130,7 +132,7 @@ pub fn Surroundings(alert: Memo<Alert>) -> impl IntoView {
         .into_any();
     }
     let show = move |events: Option<List<Event>>| match events {
-        None => view! { <PurposeForm shows="what happened near a resolved alert" /> }.into_any(),
+        None => view! { <PurposeForm purpose shows="what happened near a resolved alert" /> }.into_any(),
         Some(List { items }) => view! {
             {on_map(city, &items, place).map(|geojson| view! { <ShapeMap label="What is nearby" geojson /> })}
             {items.is_empty().then(|| view! { <p class="hint">"Nothing in your feeds."</p> })}

@@ -61,6 +61,12 @@ pub fn Queue() -> impl IntoView {
 
     let (is_hovered, last_key) = (RwSignal::new(false), RwSignal::new(DateTime::<Utc>::UNIX_EPOCH));
     let is_held = Memo::new(move |_| is_hovered.get() || city.now.get() - last_key.get() < HOLD_AFTER_KEY);
+    // An alert that may no longer be seen must not stay, even struck out.
+    Effect::new(move || {
+        city.revoked.track();
+        is_hovered.set(false);
+        last_key.set(DateTime::UNIX_EPOCH);
+    });
     let (rows, arrivals) = (RwSignal::new(Vec::<Row>::new()), RwSignal::new(0));
     let catch_up = move |page: &AlertPage| {
         rows.set(page.items.iter().map(|alert| Row { alert: alert.clone(), has_left: false }).collect());

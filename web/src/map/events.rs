@@ -18,7 +18,7 @@ use super::Period;
 use crate::api::{self, Reply};
 use crate::city::City;
 use crate::room::{Drawing, View};
-use crate::ui::{Icon, Purpose, Tabs};
+use crate::ui::{Icon, Tabs};
 use crate::wording;
 
 /// Among the hidden layers. No feed's name can start so.
@@ -68,8 +68,7 @@ impl Events {
     pub fn start(bounds: Memo<Option<Bounds>>) -> Self {
         let (city, period, view) = (expect_context::<City>(), expect_context::<Period>(), expect_context::<View>());
         let (layers, sample, is_loading, problem) = Default::default();
-        let (events, stated) =
-            (Self { city, period, layers, sample, is_loading, problem }, expect_context::<Purpose>());
+        let events = Self { city, period, layers, sample, is_loading, problem };
         let shown = view.watch(move |settings| {
             let feeds = city.feeds.read();
             Vec::from_iter(
@@ -81,7 +80,7 @@ impl Events {
         });
         Effect::new(move || {
             let (shown, _) = (shown.get(), period.asked());
-            let asked = bounds.get().zip(period.purpose(stated));
+            let asked = bounds.get().zip(period.purpose());
             layers
                 .update(|layers: &mut BTreeMap<_, _>| layers.retain(|name, _| asked.is_some() && shown.contains(name)));
             is_loading.set(asked.is_some());

@@ -63,7 +63,7 @@ pub fn MapPane() -> impl IntoView {
             <div class="over-map bottom">
                 <Problem text=problem />
                 <Show when=move || period.needs_purpose.get()>
-                    <div class="card"><PurposeForm shows="events over a day old" /></div>
+                    <div class="card"><PurposeForm purpose=period.stated shows="events over a day old" /></div>
                 </Show>
                 <PeriodControl is_loading=events.is_loading.into() />
             </div>

@@ -35,6 +35,8 @@ pub struct Period {
     history_end: Memo<Option<DateTime<Utc>>>,
     /// Whether it reaches further back than the live map does.
     pub needs_purpose: Memo<bool>,
+    /// It ends when the map is back within that reach.
+    pub stated: Purpose,
 }
 
 impl Period {
@@ -49,7 +51,9 @@ impl Period {
             let age = chosen_end.get().or(history_end.get()).map(|end| city.now.get() - end).unwrap_or_default();
             age + TimeDelta::minutes(minutes.get().into()) > LIVE_MAP_REACH - CLOCK_MARGIN
         });
-        Self { city, view, chosen_end, minutes, history_end, needs_purpose }
+        let stated = Purpose::default();
+        Effect::watch(move || needs_purpose.get(), move |_, _, _| stated.end(), false);
+        Self { city, view, chosen_end, minutes, history_end, needs_purpose, stated }
     }
 
     /// The times to ask the core for. A caller is told when someone moves the period, and not as the clock does.
@@ -59,8 +63,8 @@ impl Period {
     }
 
     /// What to send as `purpose`, or `None` while one is needed and none is stated.
-    pub fn purpose(self, stated: Purpose) -> Option<Option<String>> {
-        if self.needs_purpose.get() { stated.get().map(Some) } else { Some(None) }
+    pub fn purpose(self) -> Option<Option<String>> {
+        if self.needs_purpose.get() { self.stated.get().map(Some) } else { Some(None) }
     }
 
     /// An end for the period that takes `time` in, if it does not already.

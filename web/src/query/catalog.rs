@@ -67,7 +67,7 @@ fn About(table: CatalogTable) -> impl IntoView {
     view! {
         <header class="heading">
             <div><h3 class="title">{name}</h3><p class="hint" dir="auto">{description}</p></div>
-            <a class="button" href="/query" on:click=move |_| draft.sql.set(sql.clone())>"Query it"</a>
+            <a class="button" href="/query" on:click=move |_| draft.begin(sql.clone())>"Query it"</a>
         </header>
         <div class="workbench">
             <div class="stack">{coverage}{terms}<Table headings=["Field", "Type"]>{fields.into_iter().map(field).collect_view()}</Table></div>

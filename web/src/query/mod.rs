@@ -15,6 +15,7 @@ use self::saving::SaveButton;
 use self::tables::TableList;
 pub use self::tables::quoted;
 use crate::api::{self, Cancellation};
+use crate::city::City;
 use crate::ui::{CheckField, Empty, Fetched, LinkTabs, Page, Problem, SqlEditor, Task, TextField};
 
 /// What is being written. It outlasts a visit to another page, and is never stored, since it may be about a person.
@@ -22,6 +23,16 @@ use crate::ui::{CheckField, Empty, Fetched, LinkTabs, Page, Problem, SqlEditor, 
 pub struct Draft {
     pub sql: RwSignal<String>,
     pub purpose: RwSignal<String>,
+}
+
+impl Draft {
+    /// Another question, which must not be logged under the last one's purpose.
+    pub fn begin(self, sql: String) {
+        if *self.sql.read_untracked() != sql {
+            self.purpose.set(String::new());
+        }
+        self.sql.set(sql);
+    }
 }
 
 #[derive(Clone)]
@@ -46,16 +57,17 @@ pub fn QueryTabs() -> impl IntoView {
 
 #[component]
 pub fn QueryPage() -> impl IntoView {
-    let (Draft { sql, purpose }, parameters) = (expect_context(), use_params_map());
+    let (draft @ Draft { sql, purpose }, parameters) = (expect_context(), use_params_map());
     let ((catalog, tables), saved) = (readable_tables(), Fetched::<Vec<SavedQuery>>::new(|| api::list("queries", ())));
     let opened = Memo::new(move |_| {
         let name = parameters.read().get("name")?;
         saved.value.read().iter().flatten().find(|query| query.name == name).cloned()
     });
-    Effect::new(move |_| opened.get().map(|query| sql.set(query.sql)));
+    Effect::new(move |_| opened.get().map(|query| draft.begin(query.sql)));
 
     let (task, outcome, typing, is_emergency) =
         (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
+    expect_context::<City>().on_revocation(move || outcome.set(None));
     let cancellation = StoredValue::new_local(Cancellation::new());
     on_cleanup(move || cancellation.with_value(Cancellation::cancel));
     let request = move || {

@@ -7,7 +7,7 @@ use super::{EventList, Panel, View};
 use crate::api;
 use crate::city::City;
 use crate::map::Period;
-use crate::ui::{Empty, Fetched, Loaded, Purpose, PurposeForm};
+use crate::ui::{Empty, Fetched, Loaded, PurposeForm};
 
 const USUAL_METRES: u32 = 300;
 
@@ -21,13 +21,12 @@ pub fn NearbyPanel() -> impl IntoView {
             settings.feed.clone(),
         ))
     });
-    let purpose = expect_context::<Purpose>();
     // The period is known once the feeds are.
     let is_ready = Memo::new(move |_| city.info.read().is_some());
     let content = move || {
         let (place, metres, feed) = spot.get().filter(|_| is_ready.get())?;
         let found = Fetched::new(move || {
-            let (range, purpose) = (period.asked(), period.purpose(purpose));
+            let (range, purpose) = (period.asked(), period.purpose());
             let search =
                 EventSearch { lon: Some(place.lon), lat: Some(place.lat), metres: Some(metres), ..Default::default() };
             async move {
@@ -38,7 +37,7 @@ pub fn NearbyPanel() -> impl IntoView {
             }
         });
         let list = move |events: Option<Vec<Event>>| match events {
-            None => view! { <PurposeForm shows="events over a day old" /> }.into_any(),
+            None => view! { <PurposeForm purpose=period.stated shows="events over a day old" /> }.into_any(),
             Some(events) if events.is_empty() => {
                 view! { <Empty title="Nothing happened here" hint="Try a longer period, below the map." /> }.into_any()
             }

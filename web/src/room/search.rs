@@ -42,7 +42,7 @@ pub fn SearchPanel() -> impl IntoView {
 
 #[component]
 fn Results(text: String) -> impl IntoView {
-    let (view, city, purpose) = (expect_context::<View>(), expect_context::<City>(), expect_context::<Purpose>());
+    let (view, city, purpose) = (expect_context::<View>(), expect_context::<City>(), Purpose::default());
     let (text, choices) = (StoredValue::new(text), expect_context::<Choices>());
     let alerts = Fetched::<AlertPage>::new(move || {
         api::get("alerts", AlertFilter { text: Some(text.get_value()), limit: Some(MOST_ALERTS), ..Default::default() })
@@ -91,9 +91,9 @@ fn Results(text: String) -> impl IntoView {
                 <h3>
                     {move || if purpose.get().is_some() { "Events, of any time" } else { "Events of the last day" }}
                 </h3>
+                <PurposeForm purpose shows="earlier events" />
                 <Loaded from=events children=show_events />
             </section>
-            <section><PurposeForm shows="earlier events" /></section>
         </div>
     }
 }

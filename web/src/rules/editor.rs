@@ -20,8 +20,8 @@ use super::{Outcomes, outcomes, path};
 use crate::api::{self, ApiError};
 use crate::query::readable_tables;
 use crate::ui::{
-    CheckField, ChoicesField, ConfirmButton, Dialog, Fetched, Loaded, Notice, Page, Problem, Section, SelectField,
-    SqlEditor, Task, TextField,
+    CheckField, ChoicesField, ConfirmButton, Dialog, Fetched, Loaded, Message, Notice, Page, Problem, Section,
+    SelectField, SqlEditor, Task, TextField,
 };
 use crate::wording;
 
@@ -269,8 +269,11 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
                     <CheckField label="Start from the earliest row that is held" value=fields.from_earliest />
                 </Show>
                 <Problem text=task.problem />
-                {move || waiting.get().map(|Approval { agency, reason, .. }| view! {
-                    <Notice tone="accent">{format!("It waits for the approval of {agency}, since {reason}.")}</Notice>
+                {move || waiting.get().map(|Approval { awaited, reason, .. }| view! {
+                    <Notice tone="accent">
+                        <Message text=format!("It waits for the approval of {}, since {reason}. ", wording::list(awaited)) />
+                        <a class="link" href="/rules">"Follow it, or withdraw it"</a>
+                    </Notice>
                 })}
                 <button class="button primary" type="submit" disabled=task.is_busy>{if is_new { "Turn it on" } else { "Save" }}</button>
             </form>

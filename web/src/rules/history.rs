@@ -13,15 +13,16 @@ use crate::ui::{Fetched, Loaded, Notice, Section};
 pub fn History(rule: String, fields: Fields) -> impl IntoView {
     let (city, restored) = (expect_context::<City>(), RwSignal::new(None));
     let revisions = Fetched::new(move || api::list(format!("{}/history", path(&rule)), ()));
-    let entry = move |(age, RuleRevision { number, by, at, settings }): (usize, RuleRevision)| {
+    let entry = move |(age, RuleRevision { number, by, approved_by, at, settings }): (usize, RuleRevision)| {
         let sql = settings.sql.trim().to_owned();
+        let approvers = (!approved_by.is_empty()).then(|| format!(", approved by {}", approved_by.join(" and ")));
         let restore = move |_| {
             fields.load(settings.clone());
             restored.set(Some(number));
         };
         view! {
             <li class="revision">
-                <details><summary>{format!("Edit {number}, on {} by ", city.date_and_time(at))}<bdi>{by}</bdi></summary><pre class="code" tabindex="0">{sql}</pre></details>
+                <details><summary>{format!("Edit {number}, on {} by ", city.date_and_time(at))}<bdi>{by}</bdi>{approvers}</summary><pre class="code" tabindex="0">{sql}</pre></details>
                 <button class="button small" hidden=age == 0 aria-label=format!("Roll back to edit {number}") on:click=restore>"Roll back"</button>
             </li>
         }

@@ -2,6 +2,8 @@
 
 mod editor;
 mod history;
+mod requests;
+mod sharing;
 mod templates;
 mod trial;
 mod zones;
@@ -13,6 +15,7 @@ use citypro_model::link::{Incomplete, Waiting};
 use leptos::prelude::*;
 
 pub use self::editor::RulePage;
+use self::requests::OwnRequests;
 pub use self::zones::ZonesPage;
 use crate::city::City;
 use crate::session::CurrentSession;
@@ -80,6 +83,7 @@ pub fn RulesPage() -> impl IntoView {
     };
     view! {
         <Page title="Rules" hint="Each rule is one SQL query. It runs at an agency's edge if it can, and otherwise in the cluster." actions>
+            {may_edit.then(|| view! { <OwnRequests /> })}
             <Loaded from=rules children=none />
             <For each=move || found.get().0 key=move |rule| serde_json::json!((&rule.name, rule.version, &rule.settings, untrack(|| troubles(rule, city)))).to_string() let:rule>
                 <RuleCard rule may_edit outcomes />

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::editor::Fields;
 use crate::city::City;
-use crate::query::Draft;
 use crate::ui::{self, Chart, Drawing, Notice, Problem, Section, SelectField, ShapeMap, Table, Task, TextField};
 use crate::{api, wording};
 
@@ -16,8 +15,9 @@ const ALERTS_LISTED: usize = 10;
 /// It also runs when `tried` fires.
 #[component]
 pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
-    let (city, Draft { purpose, .. }) = (expect_context::<City>(), expect_context());
+    let (city, purpose) = (expect_context::<City>(), RwSignal::new(String::new()));
     let (task, days, trial) = (Task::default(), RwSignal::new(Some(7)), RwSignal::new(None::<Trial>));
+    city.on_revocation(move || trial.set(None));
     let run = move || {
         let request = untrack(|| TrialRequest {
             sql: fields.sql.get(),

@@ -4,6 +4,7 @@ use citypro_model::api::{CatalogTable, Grounds, Place, QueryFormat, QueryRequest
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
+use super::sharing::Sharing;
 use crate::query::{quoted, readable_tables};
 use crate::ui::{ChosenFile, FileDrop, Form, Notice, Page, Problem, Section, ShapeMap, Task, TextField};
 use crate::{api, wording};
@@ -110,10 +111,11 @@ pub fn ZonesPage() -> impl IntoView {
                     </Section>
                     <Section title="Tables">
                         <ul class="stack">{move || existing.get().into_iter().map(listed).collect_view()}</ul>
-                        <FileDrop label="Upload GeoJSON or CSV" hint="It adds or replaces the table of the file's name." most_bytes=MOST_BYTES on_file=upload />
+                        <FileDrop label="Upload GeoJSON or CSV" hint="It adds a table of the file's name, or replaces yours." most_bytes=MOST_BYTES on_file=upload />
                     </Section>
                 </div>
             </div>
+            <Sharing saved />
         </Page>
     }
 }

@@ -7,9 +7,10 @@ use leptos::prelude::*;
 use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
 
 use super::{Loading, Problem};
-use crate::api::Reply;
+use crate::api::{ApiError, Reply};
+use crate::city::City;
 
-/// Something that a page reads. The last answer stays while the next is awaited.
+/// Something that a page reads. The last answer stays while the next is awaited, and through an outage.
 pub struct Fetched<T: 'static> {
     /// `None` until the first answer.
     pub value: RwSignal<Option<T>>,
@@ -33,8 +34,10 @@ impl<T: PartialEq + Send + Sync> Fetched<T> {
     pub fn new<F: Future<Output = Reply<T>> + 'static>(read: impl Fn() -> F + 'static) -> Self {
         let (value, problem, is_reading, is_stale) = Default::default();
         let fetched = Self { value, problem, is_reading, is_stale, again: Trigger::new() };
+        let revoked = use_context::<City>().map(|city| city.revoked);
         Effect::new(move || {
             fetched.again.track();
+            revoked.inspect(Trigger::track);
             let reading = read();
             is_reading.set_value(true);
             is_stale.set_value(false);
@@ -43,7 +46,8 @@ impl<T: PartialEq + Send + Sync> Fetched<T> {
                 is_reading.set_value(false);
                 problem.set(answer.as_ref().err().map(ToString::to_string));
                 // An answer that says nothing new must not redraw what someone is using.
-                if answer.is_ok() && answer.as_ref().ok() != value.read_untracked().as_ref() {
+                let is_settled = answer.as_ref().map_or_else(ApiError::is_out_of_bounds, |_| true);
+                if is_settled && answer.as_ref().ok() != value.read_untracked().as_ref() {
                     value.set(answer.ok());
                 }
                 if is_stale.get_value() {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leptos::prelude::*;
 
 use super::{Problem, Task};
+use crate::api::Reply;
 
 /// Shows why `task` failed, and cannot be sent again while it is under way. `submit` labels its button.
 #[component]
@@ -87,6 +88,29 @@ pub fn SelectField<T: Clone + PartialEq + Send + Sync + 'static>(
 #[component]
 pub fn CheckField(#[prop(into)] label: String, value: RwSignal<bool>) -> impl IntoView {
     view! { <label class="check"><input type="checkbox" bind:checked=value />{label}</label> }
+}
+
+/// A setting that is saved as soon as it is changed. If that fails, it shows what the server has again.
+#[component]
+pub fn Switch<F: Future<Output = Reply<()>> + 'static>(
+    #[prop(into)] label: String,
+    #[prop(into)] is_on: Signal<bool>,
+    save: impl Fn(bool) -> F + 'static,
+) -> impl IntoView {
+    let (task, shown) = (Task::default(), RwSignal::new(is_on.get_untracked()));
+    let is_saved_on = Memo::new(move |_| is_on.get());
+    Effect::new(move || task.problem.read().iter().for_each(|_| shown.set(is_saved_on.get_untracked())));
+    Effect::new(move || shown.set(is_saved_on.get()));
+    let change = move |event| {
+        shown.set(event_target_checked(&event));
+        task.run(save(shown.get()), |()| ());
+    };
+    view! {
+        <div>
+            <label class="check"><input type="checkbox" prop:checked=shown disabled=task.is_busy on:change=change />{label}</label>
+            <Problem text=task.problem />
+        </div>
+    }
 }
 
 /// Any number of `options`, which are values with their labels.

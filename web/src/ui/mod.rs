@@ -19,7 +19,7 @@ pub use self::chart::{Chart, Drawing};
 pub use self::dialog::{ConfirmButton, Dialog};
 pub use self::editor::SqlEditor;
 pub use self::files::{ChosenFile, FileDrop};
-pub use self::forms::{CheckField, ChoicesField, Form, SelectField, TextField};
+pub use self::forms::{CheckField, ChoicesField, Form, SelectField, Switch, TextField};
 pub use self::layout::{LinkTabs, Page, Section, Table, Tabs};
 pub use self::marks::{Badge, Empty, Icon, Loading, Message, Notice, Problem, SeverityMark};
 pub use self::rows::{RowTable, Shortfalls, cells, is_number};

@@ -2,13 +2,16 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, LargeStringArray, RecordBatch, StructArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, LargeStringArray, RecordBatch, StringArray, StructArray,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Fields, Float64Type, Int64Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, SecondsFormat};
 use chrono_tz::Tz;
+use citypro_model::RawJson;
 use serde_json::value::RawValue;
 
 use crate::error::FormatError;
@@ -20,6 +23,15 @@ const MOST_PADDED_PLACES: i8 = 6;
 pub fn json_rows(batch: &RecordBatch) -> Result<Vec<Box<RawValue>>, FormatError> {
     let row = Speller::of_members(batch.schema_ref().fields(), batch.columns())?;
     raw_values(&row, batch.num_rows())
+}
+
+/// Each value as a result shows it.
+pub fn cell_texts(column: &ArrayRef) -> Result<StringArray, FormatError> {
+    if let Some(texts) = column.as_string_opt::<i32>() {
+        return Ok(texts.clone());
+    }
+    let values = raw_values(&Speller::new(column)?, column.len())?.into_iter();
+    Ok(values.map(|value| Some(RawJson(value).display()).filter(|text| !text.is_empty())).collect())
 }
 
 /// Each row as a JSON array, in the order of the columns.

@@ -12,7 +12,7 @@ use arrow::array::RecordBatch;
 
 pub use self::geojson::GeoJsonWriter;
 use self::json::Speller;
-pub use self::json::{json_arrays, json_rows};
+pub use self::json::{cell_texts, json_arrays, json_rows};
 pub use self::workbook::WorkbookWriter;
 
 /// A table's columns are sized for this many rows at a time, so that it is never held whole.

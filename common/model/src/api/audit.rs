@@ -1,5 +1,6 @@
 //! The audit log.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 /// An item of `GET /audit`.
@@ -7,11 +8,44 @@ use serde::{Deserialize, Serialize};
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct AuditEntry {
     pub sequence: i64,
-    pub at: chrono::DateTime<chrono::Utc>,
+    pub at: DateTime<Utc>,
     pub actor: String,
     pub action: String,
     pub subject: String,
     pub purpose: Option<String>,
+    /// The feeds, datasets and tables that a look was at.
+    pub feeds: Vec<String>,
+    /// Absent unless it is a look at data.
+    pub outcome: Option<LookOutcome>,
+    /// How many rows, alerts or cells a look gave.
+    pub rows: Option<u64>,
+    /// An erasure has taken a value out of its text.
+    pub redacted: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum LookOutcome {
+    Given,
+    /// For want of a right, or by the agency.
+    Refused,
+    Failed,
+    /// Whoever asked went away before the answer was ready.
+    Cancelled,
+}
+
+impl LookOutcome {
+    pub const ALL: [Self; 4] = [Self::Given, Self::Refused, Self::Failed, Self::Cancelled];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Given => "given",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }
 
 /// The query of `GET /audit`, which gives the latest entries first.
@@ -25,6 +59,14 @@ pub struct AuditFilter {
     pub actor: Option<String>,
     /// Only entries of this action, such as `query`.
     pub action: Option<String>,
+    /// Only looks at this feed, at a dataset as `AGENCY.NAME`, or at a table as `public.NAME`.
+    pub feed: Option<String>,
+    pub outcome: Option<LookOutcome>,
+    pub from: Option<DateTime<Utc>>,
+    /// Only entries before this time.
+    pub to: Option<DateTime<Utc>>,
+    /// Only entries whose subject or purpose holds this text.
+    pub text: Option<String>,
     /// 100 by default, and at most 1,000.
     pub limit: Option<u32>,
 }
@@ -38,7 +80,20 @@ pub struct StatedPurpose {
     pub purpose: Option<String>,
 }
 
-/// An item of `GET /agencies/{name}/readings`: one person's looks at one feed or dataset, for one purpose.
+/// The query of `GET /audit/readings` and `GET /agencies/{name}/readings`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(deny_unknown_fields)]
+pub struct ReadingFilter {
+    /// Only this feed, a dataset as `AGENCY.NAME`, or a table as `public.NAME`.
+    pub feed: Option<String>,
+    /// 90 days ago by default.
+    pub from: Option<DateTime<Utc>>,
+    /// Only looks before this time.
+    pub to: Option<DateTime<Utc>>,
+}
+
+/// One person's looks at one feed, dataset or table, for one purpose and with one outcome.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Reading {
@@ -47,8 +102,11 @@ pub struct Reading {
     /// As in the audit log, such as `query` or `view`.
     pub action: String,
     pub purpose: String,
+    pub outcome: LookOutcome,
     pub times: u64,
-    pub last: chrono::DateTime<chrono::Utc>,
+    /// That those looks gave, of all their feeds together. Absent for entries that hold no count.
+    pub rows: Option<u64>,
+    pub last: DateTime<Utc>,
 }
 
 /// The query of `GET /audit/report`. Days are UTC's, and both are included.

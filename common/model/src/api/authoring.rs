@@ -74,6 +74,8 @@ pub struct RuleRevision {
     /// From 1, for every edit. A rule's `version` rises only with those that change its plan.
     pub number: u32,
     pub by: String,
+    /// The agencies' administrators who let it run, if it waited for any.
+    pub approved_by: Vec<String>,
     pub at: DateTime<Utc>,
     pub settings: RuleSettings,
 }

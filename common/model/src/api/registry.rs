@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{ReportLink, Severity};
+use super::{Difference, ReportLink, Severity};
 use crate::contract::FieldType;
 use crate::link::RuleHealth;
 use crate::tally::Tally;
@@ -92,6 +92,10 @@ pub struct Feed {
     pub refusals: BTreeMap<String, u64>,
     /// Its rows stay at the agency, which sends only alerts or summaries.
     pub withheld: bool,
+    /// Another agency's rule on it waits for this one's approval, wherever it would run.
+    pub rules_need_approval: bool,
+    /// Its edges that do not run the contract which was approved.
+    pub mismatches: Vec<ContractMismatch>,
     /// Whether whoever asked may read its rows.
     pub readable: bool,
     /// What the agency's own server is keeping for its edges, such as the log behind a replication slot.
@@ -105,6 +109,42 @@ pub struct Feed {
     pub last_heartbeat: Option<DateTime<Utc>>,
     /// What is wrong, and what to do about it.
     pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ContractMismatch {
+    pub edge: String,
+    /// How the approved contract differs from the one that the edge runs.
+    pub differences: Vec<Difference>,
+    /// To be run at the edge. Absent if the edge will take the change by itself.
+    pub command: Option<String>,
+}
+
+/// `PUT /feeds/{name}/policy`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct FeedPolicy {
+    pub rules_need_approval: bool,
+}
+
+/// An item of `GET /tables`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ReferenceTable {
+    pub name: String,
+    pub owner: String,
+    /// Whether whoever asked may read it.
+    pub readable: bool,
+}
+
+/// `PUT /tables/{name}/owner`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct TableOwner {
+    pub owner: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -185,6 +185,11 @@ impl Contract {
                 Some(new) if new.kind != old.kind || new.scale() != old.scale() => {
                     return Err(format!("field `{}` cannot change its type", old.name));
                 }
+                Some(new) if old.pseudonym.is_none() && new.pseudonym.is_some() => {
+                    if earlier.identifies_rows(&old.name) {
+                        return Err(format!("field `{}` is in the `key`, and so cannot become a pseudonym", old.name));
+                    }
+                }
                 Some(new) if (&new.pseudonym, &new.phone_country) != (&old.pseudonym, &old.phone_country) => {
                     return Err(format!("field `{}` cannot change its `pseudonym` or `phone_country`", old.name));
                 }

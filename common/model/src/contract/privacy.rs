@@ -1,4 +1,4 @@
-//! What a contract does to a value before it is cached or sent, and whether a change lets more out.
+//! What a contract does to a value before it is cached or sent.
 
 use super::{Contract, Field, FieldType};
 use crate::name;
@@ -31,6 +31,14 @@ impl Field {
         (size > 0).then_some(size)
     }
 
+    pub fn is_private(&self) -> bool {
+        self.pseudonym.is_some() || self.coarsen.is_some()
+    }
+
+    pub fn hides_more_than(&self, earlier: &Self) -> bool {
+        (self.pseudonym.is_some() && earlier.pseudonym.is_none()) || self.coarseness() > earlier.coarseness()
+    }
+
     pub(super) fn check_privacy(&self) -> Result<(), String> {
         self.pseudonym.iter().try_for_each(|key| name::check("a key", key))?;
         let problem = if self.pseudonym.is_some() && self.kind != FieldType::Text {
@@ -49,29 +57,15 @@ impl Field {
 }
 
 impl Contract {
-    /// How this contract lets out more than `earlier` does, if it does.
-    pub fn widening_of(&self, earlier: &Self) -> Option<String> {
-        let of_field = |new: &Field| {
-            let Some(old) = earlier.fields.iter().find(|old| old.name == new.name) else { return Some("is new") };
-            if (&old.from, &old.sql) != (&new.from, &new.sql) {
-                Some("comes from elsewhere")
-            } else if old.pseudonym.is_some() && old.pseudonym != new.pseudonym {
-                Some("loses its pseudonym, or changes its key")
-            } else {
-                (new.coarseness() < old.coarseness()).then_some("becomes finer")
-            }
-        };
-        if let Some(widening) =
-            self.fields.iter().find_map(|field| Some(format!("field `{}` {}", field.name, of_field(field)?)))
-        {
-            Some(widening)
-        } else if earlier.filter.is_some() && earlier.filter != self.filter {
-            Some("its filter changes".into())
-        } else {
-            earlier
-                .retention
-                .is_some_and(|old| self.retention.is_none_or(|new| new > old))
-                .then(|| "its rows are kept longer".into())
-        }
+    /// Whether the field says which row is which, or when it happened. What is stored of it cannot be rewritten.
+    pub fn identifies_rows(&self, field: &str) -> bool {
+        self.time.iter().chain(&self.key).any(|name| name == field)
+    }
+
+    /// The fields that hide more than under `earlier`, and whose stored values must follow.
+    pub fn concealed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Field> {
+        let hides_more =
+            |new: &Field| earlier.fields.iter().any(|old| old.name == new.name && new.hides_more_than(old));
+        self.fields.iter().filter(move |field| hides_more(field) && !self.identifies_rows(&field.name))
     }
 }

@@ -1,4 +1,4 @@
-//! Signing in through an OpenID Connect provider. It only says who someone is: their rights are given here.
+//! Signing in through an OpenID Connect provider. It only says who someone is, and in which groups: their rights are given here.
 //!
 //! What ties the provider's answer to the browser that asked is kept in a signed cookie, so any core can take it.
 
@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use self::provider::Attempt;
 pub use self::provider::OpenIdProvider;
 use super::credentials::{Cookie, Kind};
-use super::sessions;
+use super::{groups, sessions};
 use crate::error::{ApiError, ApiResult};
 use crate::http::{Parameters, Routes, storable};
 use crate::{Core, audit};
@@ -119,7 +119,7 @@ async fn finish(core: &Core, headers: &HeaderMap, answer: Answer) -> ApiResult<i
     let code = answer.code.ok_or_else(|| {
         ApiError::Forbidden(format!("the OpenID provider refused: {:?}", answer.error.unwrap_or_default()))
     })?;
-    let identity = provider.identify(&attempt, &code).await.map_err(provider_failed)?;
+    let (identity, claimed_groups) = provider.identify(&attempt, &code).await.map_err(provider_failed)?;
 
     let query = sqlx::query_scalar::<_, String>("SELECT username FROM users WHERE openid = $1 AND is_disabled = 0");
     let means = format!("with OpenID, as {identity}");
@@ -129,7 +129,9 @@ async fn finish(core: &Core, headers: &HeaderMap, answer: Answer) -> ApiResult<i
             "you have no account here, or it is disabled; ask an administrator for one whose `openid` is {identity}"
         )));
     };
-    let [session] = sessions::start(core, &username, &means).await?.cookie(core, headers)?;
+    groups::follow_claims(core, &username, &claimed_groups).await?;
+    // A second factor is the provider's to ask for.
+    let [session] = sessions::start(core, &username, &means, false).await?.cookie(core, headers)?;
     let [spent] = ATTEMPT_COOKIE.set("", headers);
     Ok((AppendHeaders([session, spent]), Redirect::to("/")))
 }

@@ -43,6 +43,8 @@ struct Metadata {
     authorization_endpoint: String,
     token_endpoint: String,
     jwks_uri: String,
+    #[serde(default)]
+    scopes_supported: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +63,9 @@ struct IdClaims {
     sub: String,
     nonce: String,
     azp: Option<String>,
+    /// A list, though some providers give a single group as a text.
+    #[serde(default)]
+    groups: serde_json::Value,
 }
 
 impl Attempt {
@@ -83,10 +88,13 @@ impl OpenIdProvider {
     }
 
     pub(super) async fn authorization_url(&self, attempt: &Attempt) -> anyhow::Result<Url> {
-        let mut url = private_url(&self.discover().await?.authorization_endpoint)?;
+        let metadata = self.discover().await?;
+        let mut url = private_url(&metadata.authorization_endpoint)?;
+        // A provider may refuse a scope that it does not know.
+        let has_groups_scope = metadata.scopes_supported.iter().any(|scope| scope == "groups");
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
-            ("scope", "openid"),
+            ("scope", if has_groups_scope { "openid groups" } else { "openid" }),
             ("client_id", &self.client_id),
             ("redirect_uri", self.callback.as_str()),
             ("state", &attempt.state),
@@ -97,8 +105,8 @@ impl OpenIdProvider {
         Ok(url)
     }
 
-    /// Trades the code for the identity of whoever signed in, as `ISSUER#SUBJECT`.
-    pub(super) async fn identify(&self, attempt: &Attempt, code: &str) -> anyhow::Result<String> {
+    /// Trades the code for the identity of whoever signed in, as `ISSUER#SUBJECT`, and their groups.
+    pub(super) async fn identify(&self, attempt: &Attempt, code: &str) -> anyhow::Result<(String, Vec<String>)> {
         let metadata = self.discover().await?;
         let fields = [
             ("grant_type", "authorization_code"),
@@ -116,7 +124,9 @@ impl OpenIdProvider {
         let claims = self.verify(&id_token, keys).context("the ID token")?;
         ensure!(claims.nonce == attempt.nonce, "the ID token is of another sign-in");
         ensure!(claims.azp.is_none_or(|party| party == self.client_id), "the ID token was given to another client");
-        Ok(format!("{}#{}", self.issuer, claims.sub))
+        let groups = claims.groups.as_array().map_or(std::slice::from_ref(&claims.groups), Vec::as_slice);
+        let groups = groups.iter().filter_map(|group| Some(group.as_str()?.to_owned())).collect();
+        Ok((format!("{}#{}", self.issuer, claims.sub), groups))
     }
 
     fn verify(&self, token: &str, KeySet { keys }: KeySet) -> anyhow::Result<IdClaims> {

@@ -11,27 +11,28 @@ use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::{Store, json};
 use sqlx::AnyConnection;
 
+use super::adoption;
 use crate::faults::{Fault, FaultKind, standing_faults};
-use crate::{repository, topics};
+use crate::{erasure, repository, topics};
 
 const UNREACHABLE_AFTER: i64 = 5 * HEARTBEAT_SECONDS as i64 * MICROS_PER_SECOND;
 const QUIET_AFTER: i64 = 60 * MICROS_PER_SECOND;
 
-struct EdgeReport {
-    edge: String,
-    is_withheld: bool,
+pub struct EdgeReport {
+    pub edge: String,
+    pub is_withheld: bool,
     /// And when it came.
-    progress: Option<(FeedProgress, i64)>,
+    pub progress: Option<(FeedProgress, i64)>,
 }
 
 pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
     let mut snapshot = store.snapshot().await?;
-    let sql = "SELECT name, agency, contract, contract_version FROM feeds ORDER BY name";
-    let rows: Vec<(String, String, String, i64)> = sqlx::query_as(sql).fetch_all(&mut *snapshot).await?;
+    let sql = "SELECT name, agency, contract, contract_version, rules_need_approval FROM feeds ORDER BY name";
+    let rows: Vec<(String, String, String, i64, i64)> = sqlx::query_as(sql).fetch_all(&mut *snapshot).await?;
     let damaged = repository::damaged_files(&mut snapshot).await?;
     let (mut feeds, now) = (Vec::new(), time::now());
     let faults = standing_faults(&mut snapshot).await?;
-    for (name, agency, contract, version) in rows {
+    for (name, agency, contract, version, rules_need_approval) in rows {
         let faults = Vec::from_iter(faults.iter().filter(|fault| fault.feeds.contains(&name)));
         let read = topics::load(&mut snapshot, &Topic::Feed(name.clone())).await?;
         let edges = edge_reports(&mut snapshot, &name).await?;
@@ -52,7 +53,14 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
         // An edge tells of its own source, and a rule's name is not for all who may see the feed.
         let told =
             faults.iter().filter(|fault| !matches!(fault.kind, FaultKind::SourceFailing | FaultKind::ResultsLost));
-        let told = told.map(ToString::to_string);
+        let mismatches = adoption::mismatches(&mut snapshot, &name).await?;
+        let concealing = erasure::unconcealed(&mut snapshot, &name).await?.into_iter();
+        let told = (told.map(ToString::to_string).chain(Vec::from_iter(mismatches.iter().map(adoption::describe))))
+            .chain(
+                concealing.map(|field| {
+                    format!("`{field}` has been made private, and its stored values are being rewritten.")
+                }),
+            );
         feeds.push(Feed {
             rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
             refusals,
@@ -64,6 +72,8 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
             state: state(&edges, &faults, now),
             withheld: edges.iter().any(|edge| edge.is_withheld),
+            rules_need_approval: rules_need_approval != 0 || edges.iter().any(|edge| edge.is_withheld),
+            mismatches,
             readable: false,
             backlog: reports().map(|(progress, _)| progress.backlog).fold(0, u64::saturating_add),
             retained_bytes: reports().filter_map(|(progress, _)| progress.retained_bytes).reduce(u64::saturating_add),
@@ -81,7 +91,7 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
     Ok(feeds)
 }
 
-async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Vec<EdgeReport>> {
+pub async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Vec<EdgeReport>> {
     let sql = "SELECT edge, is_withheld, progress, reported_at FROM feed_edges WHERE feed = $1 ORDER BY edge";
     let rows: Vec<(String, i64, Option<String>, Option<i64>)> =
         sqlx::query_as(sql).bind(feed).fetch_all(connection).await?;
@@ -92,7 +102,7 @@ async fn edge_reports(connection: &mut AnyConnection, feed: &str) -> sqlx::Resul
 }
 
 /// Either way, since the clock may have been set back after the last heartbeat.
-fn is_in_touch(heard_at: i64, now: i64) -> bool {
+pub fn is_in_touch(heard_at: i64, now: i64) -> bool {
     (now - heard_at).abs() <= UNREACHABLE_AFTER
 }
 

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, bail};
+use citypro_model::host;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use sqlx::mysql::{MySqlConnection, MySqlRow};
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow, MySqlSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{
-    AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Connection as _, Decode, Executor, Row as _, SqlSafeStr,
-    Statement, TypeInfo, ValueRef, raw_sql,
+    AssertSqlSafe, Column, ColumnIndex, ConnectOptions, Decode, Executor, Row as _, SqlSafeStr, Statement, TypeInfo,
+    ValueRef, raw_sql,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -86,7 +87,13 @@ impl Connection {
         Ok(match Dialect::of(url)? {
             Dialect::Postgres => Self::Postgres(Postgres::connect(url).await?),
             Dialect::MySql => {
-                let mut connection = MySqlConnection::connect(url).await.map_err(plainly)?;
+                let mut options = MySqlConnectOptions::from_str(url)?;
+                let must_verify = options.get_socket().is_none() && host::must_verify(options.get_host(), url);
+                if must_verify {
+                    options = options.ssl_mode(MySqlSslMode::VerifyIdentity);
+                }
+                let remedy = must_verify.then(|| host::tls_remedy("ssl-ca", "ssl-mode=disabled"));
+                let mut connection = options.connect().await.map_err(|error| with_tls_remedy(error, remedy))?;
                 // On a server with autocommit off, every poll would see the table as the first one did.
                 let settings = "SET autocommit = 1, time_zone = '+00:00'; SET SESSION TRANSACTION READ ONLY";
                 raw_sql(settings).execute(&mut connection).await?;
@@ -184,6 +191,15 @@ impl Interrupter {
 pub fn plainly(error: sqlx::Error) -> anyhow::Error {
     let text = error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned());
     with_certificate_remedy(anyhow::anyhow!(text))
+}
+
+pub fn with_tls_remedy(error: sqlx::Error, remedy: Option<String>) -> anyhow::Error {
+    // sqlx reports a certificate that it will not take as invalid data.
+    let is_invalid = matches!(&error, sqlx::Error::Io(cause) if cause.kind() == std::io::ErrorKind::InvalidData);
+    match remedy.filter(|_| is_invalid || matches!(error, sqlx::Error::Tls(_))) {
+        Some(remedy) => anyhow::anyhow!("{}; {remedy}", plainly(error)),
+        None => plainly(error),
+    }
 }
 
 /// Selects a MySQL `FLOAT` in full. As text the server gives only six digits, which for a longitude is ten metres.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use citypro_model::Contract;
-use citypro_model::contract::Column;
+use citypro_model::contract::{Column, Field};
+use citypro_model::name::mentioned_in;
 use citypro_model::time::{MICROS_PER_SECOND, instant};
 use futures::TryStreamExt;
 
@@ -142,7 +143,7 @@ impl<'a> Polling<'a> {
                 let line = row.to_json_line();
                 let values = row_id(&[line.as_bytes()]);
                 if let (Bookmark::Id { witnesses, .. }, Ok(id)) = (&mut moved, value.parse()) {
-                    let witness = witness(feed.contract(), id, &row, values);
+                    let witness = witness(&feed.settings().contract, id, &row, values);
                     is_anchored |=
                         bookmark.anchor().is_some_and(|(_, known)| known.ends_with(witness, self.is_time_volatile));
                     witnesses.note(witness);
@@ -242,7 +243,7 @@ impl<'a> Polling<'a> {
         let rows = self.all(self.selecting(&format!("{} IN ({ids})", self.column))).await?;
         let of_row = |row: &Row| {
             let id = row.get(&self.source.column)?.text()?.parse().ok()?;
-            Some(witness(self.feed.contract(), id, row, row_id(&[row.to_json_line().as_bytes()])))
+            Some(witness(&self.feed.settings().contract, id, row, row_id(&[row.to_json_line().as_bytes()])))
         };
         Ok(rows.iter().filter_map(of_row).collect())
     }
@@ -280,7 +281,10 @@ impl<'a> Polling<'a> {
 }
 
 fn witness(contract: &Contract, id: i64, row: &Row, values: RowId) -> Witness {
-    let columns = contract.time_index().map(|time| contract.fields[time].columns()).unwrap_or_default();
+    let time = contract.time_index().map(|time| &contract.fields[time]);
+    let inputs = time.and_then(|time| time.sql.as_deref()).map(mentioned_in).unwrap_or_default();
+    let gives_time = |field: &&Field| time == Some(field) || inputs.contains(&field.name.to_lowercase());
+    let columns = Vec::from_iter(contract.fields.iter().filter(gives_time).flat_map(Field::columns));
     let cells = columns.iter().filter_map(|column| match column {
         Column::Name(name) => Some(row.get(name)?.text()?.as_bytes()),
         Column::Position(_) => None,

@@ -8,13 +8,14 @@ use std::str::FromStr;
 
 use anyhow::Context;
 use citypro_broker::signing::random_bytes;
+use citypro_model::host;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, FromRow, raw_sql};
 use tokio::time::timeout;
 
-use super::connection::{Dialect, plainly};
+use super::connection::{Dialect, plainly, with_tls_remedy};
 use super::silence::PROMPTLY;
 
 pub struct Postgres {
@@ -26,10 +27,16 @@ pub struct Postgres {
 impl Postgres {
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
         // PgBouncer turns away a client that starts with `extra_float_digits`.
-        let options = PgConnectOptions::from_str(url)?.extra_float_digits(None).statement_cache_capacity(0);
+        let mut options = PgConnectOptions::from_str(url)?.extra_float_digits(None).statement_cache_capacity(0);
+        let is_default = matches!(options.get_ssl_mode(), PgSslMode::Prefer) && options.get_socket().is_none();
+        let must_verify = is_default && host::must_verify(options.get_host(), url);
+        if must_verify {
+            options = options.ssl_mode(PgSslMode::VerifyFull);
+        }
         let connecting = timeout(PROMPTLY, options.connect()).await.context("the database does not answer")?;
         let label = format!("/* citypro {:016x} */", u64::from_le_bytes(random_bytes()?));
-        Ok(Self { connection: connecting.map_err(plainly)?, label })
+        let remedy = must_verify.then(|| host::tls_remedy("sslrootcert", "sslmode=disable"));
+        Ok(Self { connection: connecting.map_err(|error| with_tls_remedy(error, remedy))?, label })
     }
 
     /// Runs `sql` read-only. It may begin with `SET LOCAL` statements.

@@ -26,16 +26,19 @@ final class Bridge {
   private final Lines worker;
   private final Cluster cluster;
   private final Options options;
-  private final ServerSocket listener = new ServerSocket();
+  private final Tls tls;
+  private final ServerSocket listener;
   private final Map<Long, Run> runs = new ConcurrentHashMap<>();
 
   /** Flink's planner takes seconds, and is not made for many threads. */
   private final ExecutorService planner = Executors.newSingleThreadExecutor();
 
-  Bridge(Lines worker, Cluster cluster, Options options) throws IOException {
+  Bridge(Lines worker, Cluster cluster, Options options, Tls tls) throws IOException {
     this.worker = worker;
     this.cluster = cluster;
     this.options = options;
+    this.tls = tls;
+    listener = tls.listeners().createServerSocket();
     listener.bind(options.listen());
   }
 
@@ -76,7 +79,8 @@ final class Bridge {
         new Run(
             id,
             InetSocketAddress.createUnresolved(
-                options.listen().getHostString(), listener.getLocalPort()));
+                options.listen().getHostString(), listener.getLocalPort()),
+            tls.certificate());
     runs.put(id, run);
     planner.execute(
         () -> {

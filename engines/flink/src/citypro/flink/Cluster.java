@@ -46,6 +46,9 @@ final class Cluster {
     // The worker starts this process again, and shows why, which trying again here would only
     // delay.
     Configuration settings = Configuration.fromMap(Map.of("rest.retry.max-attempts", "0"));
+    // A job carries its link's secret, so one that goes to another machine goes by TLS.
+    boolean isLocal = !rest.isUnresolved() && rest.getAddress().isLoopbackAddress();
+    settings.setString("security.ssl.rest.enabled", Boolean.toString(!isLocal));
     settings.addAll(chosen);
     settings.setString("rest.address", rest.getHostString());
     settings.setString("rest.port", Integer.toString(rest.getPort()));

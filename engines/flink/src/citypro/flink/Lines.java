@@ -26,6 +26,8 @@ final class Lines {
   static Lines over(Socket socket) throws IOException {
     socket.setTcpNoDelay(true);
     socket.setKeepAlive(true);
+    // Without a limit, closing TLS waits for good behind a write that the other end does not read.
+    socket.setSoLinger(true, 1);
     return new Lines(socket.getInputStream(), socket.getOutputStream());
   }
 

@@ -3,16 +3,17 @@ package citypro.flink;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.Serializable;
-import java.net.Socket;
 import java.nio.charset.StandardCharsets;
 import java.security.MessageDigest;
+import java.security.cert.Certificate;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 
 /**
  * How a job reaches the bridge. Only the job is given the secret, so nobody else can read its rows
  * or give results.
  */
-record Link(String host, int port, long run, String secret) implements Serializable {
+record Link(String host, int port, Certificate certificate, long run, String secret)
+    implements Serializable {
   private static final int MAX_GREETING_BYTES = 200;
 
   enum End {
@@ -21,7 +22,7 @@ record Link(String host, int port, long run, String secret) implements Serializa
   }
 
   Lines connect(End end) throws IOException {
-    Lines lines = Lines.over(new Socket(host, port));
+    Lines lines = Lines.over(Tls.trusting(certificate).createSocket(host, port));
     lines.write(Lines.message(end.name(), run).put("secret", secret));
     return lines;
   }

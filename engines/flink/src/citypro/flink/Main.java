@@ -24,7 +24,7 @@ public final class Main {
       return;
     }
     try {
-      new Bridge(worker, Cluster.open(options), options).serve();
+      new Bridge(worker, Cluster.open(options), options, Tls.generate()).serve();
     } catch (Exception error) {
       fail(1, error);
     }

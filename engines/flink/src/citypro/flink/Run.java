@@ -2,6 +2,7 @@ package citypro.flink;
 
 import java.io.IOException;
 import java.net.InetSocketAddress;
+import java.security.cert.Certificate;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.EnumMap;
@@ -30,8 +31,9 @@ final class Run {
   private Instant due = Instant.MAX;
   private boolean isClosed;
 
-  Run(long id, InetSocketAddress bridge) {
-    link = new Link(bridge.getHostString(), bridge.getPort(), id, UUID.randomUUID().toString());
+  Run(long id, InetSocketAddress bridge, Certificate certificate) {
+    String secret = UUID.randomUUID().toString();
+    link = new Link(bridge.getHostString(), bridge.getPort(), certificate, id, secret);
   }
 
   Link link() {

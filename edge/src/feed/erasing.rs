@@ -1,0 +1,105 @@
+//! What an erasure does to one feed at the edge: refused rows go, and its datasets no longer show cached ones.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::anyhow;
+use citypro_broker::Envelope;
+use citypro_broker::erasure::Spellings;
+use citypro_broker::signing::write_private;
+use citypro_formats::cell_texts;
+use citypro_model::Contract;
+use citypro_model::contract::Field;
+use citypro_model::link::ErasureOrder;
+
+use super::{Feed, KeptRefusal};
+use crate::privacy::{Mask, Pseudonyms};
+
+/// Sequence numbers, and not the order's hashes, from which a phone number would soon be guessed.
+const FILE: &str = "erased.v1.json";
+const CELL_ENDS: [char; 11] = [',', ';', '\t', '|', '"', '\'', '{', '}', '<', '>', '\n'];
+
+impl Feed {
+    /// Gives the generation and the sequence number of each of the subject's rows in the cache.
+    pub async fn erase(self: &Arc<Self>, order: ErasureOrder) -> anyhow::Result<Vec<(u64, u64)>> {
+        let (feed, subject) = (self.clone(), Subject::new(self, &order)?);
+        let last_received = order.cut.received_by.unwrap_or(i64::MAX);
+        let found = citypro_broker::blocking(move || feed.note_erased_rows(&order)).await?;
+        let is_kept =
+            move |kept: &KeptRefusal| kept.received_at.timestamp_micros() > last_received || !subject.is_in(kept);
+        self.with_intake(move |intake| intake.refused.retain(is_kept)).await.map(|()| found)
+    }
+
+    /// The sequence numbers of those that the cache may still hold.
+    pub fn erased_rows(&self) -> anyhow::Result<BTreeSet<u64>> {
+        match fs::read(self.folder.join(FILE)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(BTreeSet::new()),
+            json => Ok(serde_json::from_slice(&json?)?),
+        }
+    }
+
+    fn note_erased_rows(&self, order: &ErasureOrder) -> anyhow::Result<Vec<(u64, u64)>> {
+        let (spellings, earlier, mut found) = (Spellings(order.spellings.clone()), self.erased_rows()?, Vec::new());
+        let (mut reader, end, mut erased) = (self.log.reader(0), self.log.end(), BTreeSet::new());
+        loop {
+            let records = reader.read()?;
+            for record in &records {
+                let record = self.concealed(Envelope::decode(&record.payload)?)?;
+                let Some(column) = record.rows.column_by_name(&order.field) else { continue };
+                for ((sequence, mark), value) in
+                    (record.stamp.first_sequence..).zip(&record.marks).zip(&cell_texts(column)?)
+                {
+                    let is_covered = order.cut.covers(record.stamp.generation, sequence, mark.received_at);
+                    let is_the_subjects = is_covered && value.is_some_and(|value| spellings.is(value));
+                    found.extend(is_the_subjects.then_some((record.stamp.generation, sequence)));
+                    erased.extend((is_the_subjects || earlier.contains(&sequence)).then_some(sequence));
+                }
+            }
+            if records.last().is_none_or(|last| last.offset + 1 >= end) {
+                write_private(&self.folder.join(FILE), &serde_json::to_vec(&erased)?)?;
+                return Ok(found);
+            }
+        }
+    }
+}
+
+/// Knows the erased value in a row that was never read whole.
+struct Subject {
+    spellings: Spellings,
+    /// Reads the one field, and refuses nothing on account of the others.
+    field_alone: Option<Contract>,
+    mask: Option<Mask>,
+}
+
+impl Subject {
+    fn new(feed: &Feed, order: &ErasureOrder) -> anyhow::Result<Self> {
+        let running = feed.running();
+        let field = running.fields.iter().find(|field| field.name == order.field);
+        let mask =
+            field.map_or(Ok(None), |field| Mask::of(field, &feed.settings.keys)).map_err(|cause| anyhow!(cause))?;
+        let alone = |field: &Field| {
+            let fields = vec![Field { min: None, max: None, pattern: None, allowed: Vec::new(), ..field.clone() }];
+            Contract { fields, time: None, key: Vec::new(), ..feed.contract().clone() }
+        };
+        let field_alone = field.filter(|field| field.sql.is_none()).map(alone);
+        Ok(Self { spellings: Spellings(order.spellings.clone()), field_alone, mask })
+    }
+
+    fn is_in(&self, kept: &KeptRefusal) -> bool {
+        let own_value = self.field_alone.as_ref().and_then(|contract| {
+            let column = kept.read_again(contract).rows.column(0).clone();
+            let texts = cell_texts(&self.mask.as_ref().map_or(column.clone(), |mask| mask.apply(&column))).ok()?;
+            texts.iter().flatten().map(|text| self.spellings.is(text)).max()
+        });
+        let is_a_cell = |pseudonyms: &Pseudonyms| {
+            let cells = kept.row.split(|character: char| CELL_ENDS.contains(&character) || character.is_control());
+            cells.map(|cell| cell.trim_matches([' ', ':'])).any(|cell| self.spellings.is(&pseudonyms.make(cell)))
+        };
+        // Only where the field cannot be read is the whole row searched, or it might be someone else's.
+        own_value.unwrap_or_else(|| {
+            !self.spellings.in_prose(&kept.row).is_empty()
+                || matches!(&self.mask, Some(Mask::Pseudonym(pseudonyms)) if is_a_cell(pseudonyms))
+        })
+    }
+}

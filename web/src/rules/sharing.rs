@@ -1,0 +1,35 @@
+//! Whose each reference table is, and who may read one's own.
+
+use citypro_model::api::{ReferenceTable, table_grant};
+use leptos::prelude::*;
+
+use crate::grants::{GrantRow, group_names};
+use crate::session::CurrentSession;
+use crate::ui::{Fetched, Loaded, Table};
+use crate::{api, wording};
+
+/// `saved` changes when a table has been saved.
+#[component]
+pub fn Sharing(saved: RwSignal<Option<String>>) -> impl IntoView {
+    let (username, groups) = (untrack(|| expect_context::<CurrentSession>().username()), group_names());
+    let tables = Fetched::<Vec<ReferenceTable>>::new(move || {
+        saved.track();
+        api::list("tables", ())
+    });
+    let list = move |all: Vec<ReferenceTable>| {
+        let (own, others): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|table| Some(&table.owner) == username.as_ref());
+        let row =
+            move |ReferenceTable { name, .. }| view! { <GrantRow name=table_grant(&name) groups>{name}</GrantRow> };
+        let closed = Vec::from_iter(
+            others.iter().filter(|table| !table.readable).map(|table| format!("{} ({})", table.name, table.owner)),
+        );
+        view! {
+            {(!own.is_empty()).then(|| view! {
+                <Table headings=["Your table", "Who else may read it", "#Grant it to"]>{own.into_iter().map(row).collect_view()}</Table>
+            })}
+            {(!closed.is_empty()).then(|| view! { <p class="hint">"Ask their owners for: "{wording::list(closed)}</p> })}
+        }
+    };
+    view! { <Loaded from=tables children=list /> }
+}
