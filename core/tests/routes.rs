@@ -109,7 +109,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /alerts/{id}/comments", "operator", Refused, &format!("{alert}/comments"), &json!({ "comment": "seen" })),
         case("GET /alerts/{id}/history", DATA_ROLES, Refused, &format!("{alert}/history"), &none),
         case("GET /alerts/{id}/evidence", DATA_ROLES, Refused, &format!("{alert}/evidence"), &none),
-        case("GET /alerts/{id}/nearby", DATA_ROLES, Refused, &format!("{alert}/nearby"), &none),
+        case("GET /alerts/{id}/nearby", DATA_ROLES, Refused, &format!("alerts/{}/nearby", id(1)), &none),
         case("GET /alerts/{id}/overridden", "analyst", Refused, &format!("{alert}/overridden"), &none),
         case("GET /alerts/{id}/cap", DATA_ROLES, Refused, &format!("{alert}/cap"), &none),
         case("GET /alerts/geojson", DATA_ROLES, Blind, "alerts/geojson?purpose=test", &none),

@@ -8,7 +8,7 @@ use citypro_edge::{Journal, PseudonymKeys, Pseudonyms, kept_refusals};
 use citypro_testing::{any_file_holds, eventually, settles_at};
 use serde_json::json;
 
-use crate::harness::{HTTP, Site, contract, lines, reply};
+use crate::harness::{HTTP, Site, contract, lines, noise, reply};
 
 pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
 pub const PHONES: &str = "fields = [{ name = 'at', type = 'timestamp' }, { name = 'note', type = 'text', pseudonym = 'phones', phone_country = 961 }]";
@@ -220,17 +220,17 @@ async fn a_sort_that_outgrows_memory_spills_no_private_value() {
     let fields = PHONES.replace("}]", "}, { name = 'text', type = 'text' }]");
     let mut site = Site::new(&fields, "source = { type = 'file', path = '*.csv', settle = '0s' }");
     site.settings.feeds[0].keys = keys(SECRET);
-    let row = |second: u32| {
-        format!("2025-03-01T10:{:02}:{:02}Z,03123456,{}\n", second / 60 % 60, second % 60, "x".repeat(40_000))
-    };
+    let text = noise(1, 40_000);
+    let row = |second: u32| format!("2025-03-01T10:{:02}:{:02}Z,03123456,{text}\n", second / 60 % 60, second % 60);
     fs::write(site.path("large.csv"), String::from("at,note,text\n") + &String::from_iter((0..3000).rev().map(row)))
         .unwrap();
     // With no room in the cache, the sort's files stay until the test has read them.
-    site.machine.disk_bytes.store(0, SeqCst);
+    site.settings.feeds[0].cache_bytes = 256 << 10;
+    site.city.is_down.store(true, SeqCst);
     site.start();
     let scratch = site.data().join("feeds/calls/scratch");
-    eventually("it has spilt", async || any_file_holds(&scratch, "large.csv")).await;
-    assert!(!any_file_holds(&scratch, "3123456"));
-    site.machine.disk_bytes.store(u64::MAX, SeqCst);
+    site.has_problem("held back").await;
+    assert!(any_file_holds(&scratch, "large.csv") && !any_file_holds(&scratch, "3123456"));
+    site.city.is_down.store(false, SeqCst);
     settles_at((3000, 0), async || (site.progress().tally.accepted, site.progress().tally.late)).await;
 }
