@@ -16,5 +16,6 @@ mod rules;
 mod servers;
 mod silence;
 mod trust;
+mod tutorial;
 
 use citypro_testing::process;
