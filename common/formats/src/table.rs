@@ -53,7 +53,8 @@ pub fn column_types(table: &Schema) -> ColumnTypes {
 fn read_whole(name: &str, path: &Path, current: &Schema, stated: &ColumnTypes) -> Result<RecordBatch, FormatError> {
     let origin = Origin::held_file(path)?;
     let current_names = current.fields().iter().map(|field| field.name());
-    let known_names = Vec::from_iter(current_names.chain(stated.keys()).map(String::as_str));
+    let new_names = stated.keys().filter(|name| current.index_of(name).is_err());
+    let known_names = Vec::from_iter(current_names.chain(new_names).map(String::as_str));
     let mut contract = infer(&origin, Purpose::Table, None, &known_names)?;
     if !contract.has_header() {
         name_columns_as(&mut contract, current)?;
@@ -98,6 +99,13 @@ fn name_columns_as(contract: &mut Contract, current: &Schema) -> Result<(), Form
     let names = Vec::from_iter(current.fields().iter().map(|field| field.name().as_str()));
     match (&mut contract.fields[..], &names[..]) {
         ([field], [name]) => field.name = (*name).to_owned(),
+        (fields, [name]) => {
+            return Err(FormatError::new(format!(
+                "its first line is {} values, not a header, and the table has one column; put each value on a line of \
+                 its own, or if the whole line is one value, put `{name}` above it",
+                fields.len()
+            )));
+        }
         (_, [] | ["column_1", ..]) => {}
         _ => {
             let cause = format!("its first line is data, not a header; put `{}` above it", names.join(","));

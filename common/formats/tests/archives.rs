@@ -4,7 +4,7 @@ use citypro_formats::{FileReader, infer_contract};
 use citypro_model::Contract;
 use serde_json::json;
 
-use crate::support::{contract, failure, file, gzip, inferred, read, table, values, zip};
+use crate::support::{contract, failure, file, gzip, ids, inferred, read, table, timed_calls, values, zip};
 
 const CALLS: &[u8] = b"id,kind\n1,fire\n";
 const WORKBOOK: &[u8] = include_bytes!("fixtures/calls.xlsx");
@@ -95,4 +95,65 @@ fn what_is_held_whole_may_not_unpack_too_far_and_no_file_may_outgrow_its_stated_
     assert!(table(stating(300 << 20)).unwrap_err().contains("limit of 256 MiB"));
     let error = FileReader::open(file(stating(100)).path(), &calls()).err().unwrap();
     assert!(error.to_string().contains("does not match its size"), "{error}");
+}
+
+const FIRST_PART: (&str, &[u8]) = ("a.csv", b"id,at,note,unit\n1,2024-03-01T10:00:00Z,a,E1\n");
+
+#[test]
+fn a_table_that_lacks_only_optional_columns_is_read() {
+    for part in [
+        ("b.csv", &b"id,at\n2,2024-03-02T10:00:00Z\n"[..]),
+        ("b.csv", b"id,at,x,y,z\n2,2024-03-02T10:00:00Z,1,2,3\n"),
+        ("b.json", br#"[{"id": 2, "at": "2024-03-02T10:00:00Z"}]"#),
+        ("b.csv.1", b"id,at,note\n2,2024-03-02T10:00:00Z,b\n"),
+    ] {
+        assert_eq!(ids(&timed_calls(), zip(&[FIRST_PART, part])), ["1", "2"], "{}", part.0);
+    }
+}
+
+#[test]
+fn a_table_of_something_else_is_passed_over_though_it_has_a_time() {
+    for other in [
+        ("weather.csv", &b"at,wind,rain\n2024-03-02T10:00:00Z,3,0\n"[..]),
+        ("totals.csv", b"area,2022,2023,2024\nNorth,1,2,3\n"),
+        ("about.txt", b"Donn\xe9es de mars\nid: le num\xe9ro\nat: l'heure\n"),
+    ] {
+        assert_eq!(ids(&timed_calls(), zip(&[FIRST_PART, other])), ["1"], "{}", other.0);
+    }
+}
+
+#[test]
+fn a_part_of_the_feed_that_cannot_be_read_fails_the_archive() {
+    for (name, bytes, cause) in [
+        ("b.txt", &b"id,at,note,r\xe9gion\n2,2024-03-02T10:00:00Z,b,E1\n"[..], "encoding"),
+        ("b.txt", b"i\0d\0,\0a\0t\0\n\0", "UTF-16"),
+        ("b.txt", b"<calls>\n<call>\n<id>2</id>\n<at>", "XML"),
+        ("b.csv", b"2,2024-03-02T10:00:00Z,b\n3,2024-03-02T10:00:00Z,b\n", "not a header"),
+        ("b.txt", b"2,yesterday,b,E1\n", "not a header"),
+        ("b.csv", b"id,at,at\n2,2024-03-02T10:00:00Z,2024-03-02T10:00:00Z\n", "both named"),
+    ] {
+        let error = failure(&timed_calls(), zip(&[FIRST_PART, (name, bytes)]));
+        assert!(error.contains(name) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn tables_under_one_name_are_read_once_only_if_their_rows_are_the_same() {
+    let beside = |name, bytes: &[u8]| zip(&[FIRST_PART, (name, bytes)]);
+    assert_eq!(ids(&timed_calls(), beside("a.txt", FIRST_PART.1)), ["1"]);
+    let respelled = br#"[{"id": 1.0, "at": "2024-03-01 10:00:00+00:00", "note": "a", "unit": "E1"}]"#;
+    assert_eq!(ids(&timed_calls(), beside("a.json", respelled)), ["1"]);
+    assert_eq!(ids(&timed_calls(), beside("a.txt", b"id,at,note\n2,2024-03-01T10:00:00Z,a\n")), ["1", "2"]);
+    assert_eq!(ids(&timed_calls(), beside("a.json", br#"[{"id": 2, "at": "2024-03-02T10:00:00Z"}]"#)), ["1", "2"]);
+    let error = failure(&timed_calls(), beside("a.json", br#"[{"id": 2, "at": "2024-03-01T10:00:00Z"}]"#));
+    assert!(error.contains("may or may not"), "{error}");
+}
+
+#[test]
+fn a_part_that_is_too_narrow_for_a_contract_of_positions_fails_the_archive() {
+    let fields = "fields = [{ name = 'at', type = 'timestamp', from = 2 }, { name = 'note', type = 'text', from = 3 }]";
+    let by_position = Contract::parse(&format!("header = false\n{fields}")).unwrap();
+    let archive = zip(&[("a.csv", b"1,2024-03-01T10:00:00Z,a\n"), ("b.csv", b"2,2024-03-02T10:00:00Z\n")]);
+    let error = failure(&by_position, archive);
+    assert!(error.contains("b.csv") && error.contains("no column"), "{error}");
 }

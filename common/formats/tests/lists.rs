@@ -102,3 +102,35 @@ fn geojson_in_metres_is_converted_if_it_names_its_grid_and_refused_if_not() {
     }
     assert!(zones("", r#"{"type": "Polygon", "coordinates": [1, 2]}"#).unwrap_err().contains("must be GeoJSON"));
 }
+
+#[test]
+fn a_first_entry_is_kept_though_no_other_has_its_very_pattern() {
+    for values in [
+        &["Mary Ann Smith", "John Doe", "Ali Hassan"][..],
+        &["JOHN DOE", "Jane O'Neil"],
+        &["a@x.org", "b@y.org", "c@z.org"],
+        &["first.last@city.org"],
+        &["AB12CDE", "123456", "654321"],
+        &["AB12CDE", "HELLO"],
+    ] {
+        assert_eq!(table(values.join("\n")).unwrap(), list("column_1", values));
+    }
+    assert_eq!(table("PM10\n5\n").unwrap(), list("pm10", &["5"]));
+    assert_eq!(table("PHONE1\n5550100\n").unwrap(), list("phone1", &["5550100"]));
+}
+
+#[test]
+fn a_replacement_of_one_column_keeps_a_first_line_that_nothing_shows_to_be_a_header() {
+    let current = read_table(file("plate\nAB1\n").path()).unwrap().schema();
+    let replace = |text: &str| read_table_as(file(text).path(), &current, &ColumnTypes::new());
+    for text in ["alice\nbob\n", "Della Street\nCher\n", "Plate\nalice\nbob\n"] {
+        assert_eq!(replace(text).unwrap()["plate"].len(), 2, "{text}");
+    }
+    for text in ["Licence Number\nHELLO\n", "immat\nAB1\n"] {
+        assert_eq!(replace(text).unwrap().num_rows(), 1, "{text}");
+    }
+    for text in ["ABC123, XYZ789, QQQ111", "alice,bob,carol\n"] {
+        let error = replace(text).unwrap_err().to_string();
+        assert!(error.contains("each value on a line of its own"), "{error}");
+    }
+}

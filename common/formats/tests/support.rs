@@ -108,3 +108,16 @@ pub fn assert_near(position: &serde_json::Value, longitude: f64, latitude: f64) 
     let is_near = |axis: usize, wanted: f64| position[axis].as_f64().is_some_and(|own| (own - wanted).abs() < 1e-4);
     assert!(is_near(0, longitude) && is_near(1, latitude), "{position}");
 }
+
+/// Requires nothing but its event time.
+pub fn timed_calls() -> Contract {
+    let fields =
+        "{ name = 'id', type = 'text' }, { name = 'at', type = 'timestamp' }, { name = 'note', type = 'text' }";
+    Contract { time: Some("at".into()), ..contract(fields) }
+}
+
+/// The `id` of each row, of which none may be refused.
+#[track_caller]
+pub fn ids(contract: &Contract, bytes: impl AsRef<[u8]>) -> Vec<String> {
+    values(contract, bytes).as_array().unwrap().iter().map(|row| row["id"].as_str().unwrap().to_owned()).collect()
+}

@@ -5,7 +5,7 @@ use citypro_formats::read_bytes;
 use citypro_model::Contract;
 use serde_json::{Value, json};
 
-use crate::support::{assert_near, contract, failure, gzip, inferred, read, table, values, zip};
+use crate::support::{assert_near, contract, failure, gzip, ids, inferred, read, table, timed_calls, values, zip};
 
 const GEO: &str = "xmlns:g='http://www.georss.org/georss' xmlns:gml='http://www.opengis.net/gml' \
                    xmlns:geo='http://www.w3.org/2003/01/geo/wgs84_pos#'";
@@ -262,4 +262,61 @@ fn size_and_depth_are_bounded() {
         failure(&calls(), String::from_iter((0..30_000).map(|name| format!("<a{name}/>"))))
             .contains("kinds of element")
     );
+}
+
+/// The ids in a document in which `AT` stands for a time.
+#[track_caller]
+fn timed_ids(xml: &str) -> Vec<String> {
+    ids(&timed_calls(), xml.replace("AT", "2025-03-01T10:00:00Z"))
+}
+
+#[test]
+fn an_absent_optional_column_does_not_change_what_a_row_is() {
+    let unit = "<unit><id>E1</id><at>AT</at><note>on scene</note></unit>";
+    let calls = format!("<calls><call><id>1</id><at>AT</at></call><call><id>2</id><at>AT</at>{unit}</call></calls>");
+    assert_eq!(timed_ids(&calls), ["1", "2"]);
+    assert_eq!(timed_ids(&format!("<calls><call id='1' at='AT'><units>{unit}{unit}</units></call></calls>")), ["1"]);
+    assert_eq!(timed_ids("<reply id='r' at='AT' note='ok'><calls><call id='1' at='AT'/></calls></reply>"), ["1"]);
+    assert_eq!(timed_ids(&format!("<batches><batch id='b' at='AT'>{unit}</batch></batches>")), ["E1"]);
+    assert_eq!(timed_ids(&format!("<responses><response id='1' at='AT'>{unit}</response></responses>")), ["1"]);
+    let units = contract("{ name = 'id', type = 'text' }, { name = 'note', type = 'text', required = true }");
+    assert_eq!(ids(&units, calls), ["E1"]);
+}
+
+#[test]
+fn a_reply_around_an_empty_list_is_no_row() {
+    for xml in [
+        "<response id='req-1' at='AT'><calls/></response>",
+        "<response id='req-1' at='AT'><data><calls count='0'/></data></response>",
+        "<reply><id>req-1</id><at>AT</at><calls/></reply>",
+    ] {
+        assert!(timed_ids(xml).is_empty(), "{xml}");
+    }
+    for name in ["call", "report", "stoppage"] {
+        assert_eq!(timed_ids(&format!("<{name} id='1' at='AT'><units/></{name}>")), ["1"]);
+    }
+}
+
+#[test]
+fn elements_of_another_name_are_rows_if_they_have_the_contracts_columns() {
+    let fire = "<fire><id>1</id><at>AT</at><note>a</note><alarms>2</alarms><building>x</building></fire>";
+    let medical = "<medical><id>2</id><at>AT</at><note>b</note><age>70</age><triage>red</triage></medical>";
+    for events in [
+        format!("{fire}{medical}"),
+        format!("{fire}<medical id='2' at='AT' age='70'/>"),
+        format!("{fire}<service_request id='2' at='AT'/>"),
+        format!("<fires>{fire}</fires><medicals>{medical}</medicals>"),
+        format!("<header id='h' at='AT'/><weather at='AT' wind='3'/>{fire}{medical}"),
+    ] {
+        assert_eq!(timed_ids(&format!("<events>{events}</events>")), ["1", "2"], "{events}");
+    }
+}
+
+#[test]
+fn a_date_of_rss_may_name_a_zone_of_rfc_822() {
+    for (zone, hour) in [("EST", 15), ("PDT", 17), ("UT", 10)] {
+        let rss =
+            format!("<rss><channel><item><pubDate>Sat, 01 Mar 2025 10:00:00 {zone}</pubDate></item></channel></rss>");
+        assert_eq!(inferred(rss)[0]["pubdate"], format!("2025-03-01T{hour}:00:00Z"));
+    }
 }

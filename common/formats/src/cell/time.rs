@@ -127,7 +127,7 @@ impl TimeReader {
             }
             other => other,
         };
-        let instant = self.resolve(&reading?, previous)?;
+        let instant = self.resolve(&reading?, previous).or_else(|fault| from_rfc_822(text).ok_or(fault))?;
         if SPELLABLE_MICROS.contains(&instant.micros) {
             Ok(instant)
         } else {
@@ -164,6 +164,14 @@ impl TimeReader {
             }
         }
     }
+}
+
+/// In a date such as RSS has, the standard says what `EST` and its like mean.
+fn from_rfc_822(text: &str) -> Option<Instant> {
+    const ZONES: [&str; 9] = ["UT", "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
+    let has_form = text.get(3..4) == Some(",") && ZONES.contains(&text.rsplit(' ').next()?);
+    let time = chrono::DateTime::parse_from_rfc2822(text).ok().filter(|_| has_form)?;
+    Some(Instant { micros: time.timestamp_micros(), occurred_twice: false })
 }
 
 fn from_epoch(text: &str, places: u32) -> Option<Reading<'static>> {

@@ -10,13 +10,14 @@ use citypro_model::Contract;
 use citypro_model::contract::Column;
 use encoding_rs::Encoding;
 
-use self::profile::{Profile, as_quantity, is_time};
+pub(crate) use self::profile::is_time;
+use self::profile::{Profile, as_quantity};
 use self::roles::{add_position, choose_time};
 use crate::cell::conventions::Votes;
 use crate::error::FormatError;
 use crate::limits::{MAX_HEADER_ROW, MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
 use crate::record::{Record, Row, Spelling};
-use crate::source::column_names::is_like_rows;
+use crate::source::column_names::{is_like_rows, is_plainly_header};
 use crate::source::{Layout, Origin, Wanted, encoding, same_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +55,8 @@ pub fn infer_contract_as(path: &Path, timezone: Option<Tz>, stated: Option<&str>
     Ok(contract)
 }
 
-/// Any of the `known_names` shows that a table's first line is its header.
+/// Any of the `known_names` shows that a table's first line is its header. Where only one is known, the table is a
+/// list, whose first line is otherwise an entry unless it is plainly a header.
 pub(crate) fn infer(
     origin: &Origin,
     purpose: Purpose,
@@ -133,7 +135,9 @@ fn find_columns(
         return Err(first_damage.unwrap_or_else(|| FormatError::new("there are no rows or columns in it")));
     }
     let is_known = names.iter().any(|name| known_names.contains(&identifier(name).as_str()));
-    wanted.has_header = !is_table || is_known || !(looks_like_data(&names) || is_like_rows(&names, &first_rows));
+    let is_entry = known_names.len() == 1 && !is_plainly_header(&names, &first_rows);
+    let is_data = is_entry || looks_like_data(&names) || is_like_rows(&names, &first_rows);
+    wanted.has_header = !is_table || is_known || !is_data;
 
     let mut profiles: Vec<Profile> = Vec::new();
     for (index, name) in names.iter().enumerate() {

@@ -285,7 +285,7 @@ pub(super) fn as_quantity(text: &str, spelling: Spelling, decimal_comma: &mut Vo
     }
 }
 
-pub(super) fn is_time(text: &str, calendar: Option<Calendar>, day_first: &mut Votes) -> bool {
+pub(crate) fn is_time(text: &str, calendar: Option<Calendar>, day_first: &mut Votes) -> bool {
     let is_spelled_out =
         text.len() >= 6 && text.contains(['-', '/', ':', ' ']) || text.len() == 10 && text.contains('.');
     let mut parse = || TimeReader::usual(calendar, Tz::UTC).parse(text, Spelling::Written, day_first, None);

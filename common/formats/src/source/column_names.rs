@@ -65,6 +65,32 @@ fn pattern(cell: &str) -> Vec<char> {
     pattern
 }
 
+fn is_person(cell: &str) -> bool {
+    let opens_with_capital = |word: &str| word.starts_with(char::is_uppercase);
+    opens_with_capital(cell) && cell.rsplit_once(' ').is_some_and(|(_, last)| opens_with_capital(last))
+}
+
+fn is_email_address(cell: &str) -> bool {
+    !cell.contains(' ') && cell.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'))
+}
+
+/// Too long for a name such as `PM10`, and no numbered one such as `PHONE1`.
+fn is_long_code(cell: &str) -> bool {
+    is_code(cell)
+        && cell.chars().filter(|character| character.is_alphanumeric()).count() > 4
+        && !is_column_name(cell.trim_end_matches(|character: char| character.is_ascii_digit()))
+}
+
+/// Whether anything shows that the first line of a list is not among its entries.
+pub(crate) fn is_plainly_header(names: &[String], rows: &[Record]) -> bool {
+    let has_digit = |cell: &str| cell.contains(|character: char| character.is_ascii_digit());
+    let is_word_above_codes = |name: &str| {
+        !has_digit(name) && name.contains(char::is_lowercase) && rows.iter().all(|row| has_digit(row.cell(0)))
+    };
+    names.iter().any(|name| is_column_name(name))
+        || (!rows.is_empty() && (names.len() > 1 || names.iter().all(|name| is_word_above_codes(name))))
+}
+
 /// Whether what was taken for a header is only the first of the `rows`, as in a bare list of plates or people.
 pub(crate) fn is_like_rows(names: &[String], rows: &[Record]) -> bool {
     let has_usual_words = names.iter().any(|name| words(name).any(|word| is_column_word(&word)));
@@ -72,18 +98,22 @@ pub(crate) fn is_like_rows(names: &[String], rows: &[Record]) -> bool {
         let below = Vec::from_iter(rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty()));
         let own = pattern(name);
         let has_twin = below.iter().any(|cell| pattern(cell) == own);
+        if is_email_address(name) {
+            return true;
+        }
         if !own.contains(&'9') {
-            let is_person = own.starts_with(&['A', 'a', ' ', 'A']) || own.starts_with(&['A', 'a', ',', ' ', 'A']);
+            let is_among_people = is_person(name) && below.iter().any(|cell| is_person(cell));
             let is_plate = |cell: &&str| is_code(cell) && cell.contains(char::is_alphabetic);
             let is_vanity_plate = own == ['A'] && name.len() <= 8 && !below.is_empty() && below.iter().all(is_plate);
-            return names.len() == 1 && !has_usual_words && ((is_person && has_twin) || is_vanity_plate);
+            return names.len() == 1 && !has_usual_words && (is_among_people || is_vanity_plate);
         }
         // Years head columns of counts, and `PM10` one of readings.
         let is_year =
             name.len() >= 4 && name.split('-').next().is_some_and(|year| matches!(year.parse(), Ok(1900..=2100)));
         let is_like_code = |cell: &&str| is_code(cell) && pattern(cell).contains(&'A') == own.contains(&'A');
         let is_among_codes = below.iter().any(is_like_code) || (below.is_empty() && names.len() == 1);
-        !is_year && (has_twin || (is_code(name) && is_among_codes))
+        let is_list_of_codes = (names.len() == 1 || rows.is_empty()) && names.iter().all(|name| is_long_code(name));
+        !is_year && (has_twin || is_list_of_codes || (is_code(name) && is_among_codes))
     };
     let is_surname_first = |row: &Record| row.width() == 2 && row.is_split_prose();
     let is_people = !has_usual_words

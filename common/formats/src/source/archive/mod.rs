@@ -1,5 +1,7 @@
 //! ZIP archives: which of their files hold data, and the bytes of each.
 
+mod copies;
+mod probe;
 mod tables;
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -148,8 +150,14 @@ impl Archive {
 
 impl Member {
     fn is_plain(&self) -> bool {
-        PLAIN_EXTENSIONS.contains(&extension(&self.name).as_str())
+        is_plain(&self.name)
     }
+}
+
+/// A number ends the name of a part or of a rotated log, as in `calls.csv.1`.
+fn is_plain(path: &str) -> bool {
+    let extension = extension(path);
+    PLAIN_EXTENSIONS.contains(&extension.as_str()) || extension.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// The sizes are those that the archive states, and [`Checked`] holds each file to its own.
@@ -198,7 +206,7 @@ fn is_clutter(path: &str) -> bool {
 fn is_data(path: &str) -> bool {
     // Such as `zones.shp.xml`, which describes `zones.shp`.
     let is_metadata = extension(path) == "xml" && ["shp", "aux", "iso"].contains(&extension(stem(path)).as_str());
-    !is_metadata && DATA_EXTENSIONS.iter().chain(&PLAIN_EXTENSIONS).any(|known| *known == extension(path))
+    !is_metadata && (is_plain(path) || DATA_EXTENSIONS.contains(&extension(path).as_str()))
 }
 
 fn is_documentation(path: &str) -> bool {

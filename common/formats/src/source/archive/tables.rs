@@ -1,22 +1,12 @@
 //! Chooses among the tables of an archive, and reads them as one.
 
-use std::collections::HashSet;
-
-use super::{DATA_EXTENSIONS, Member, extension, listed, stem};
+use super::copies::without_copies;
+use super::probe::{Probe, mentions_most};
+use super::{Member, listed};
 use crate::error::FormatError;
 use crate::record::Record;
 use crate::run::TakeRun;
 use crate::source::{Layout, Source, Wanted};
-
-/// Objects show their columns only as they are read.
-const PROBED_ROWS: usize = 100;
-
-/// What the first rows of a member show.
-struct Probe {
-    member: Member,
-    names: HashSet<String>,
-    wanted_columns: usize,
-}
 
 pub(super) fn open(members: Vec<Member>, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
     let mut members = if members.len() > 1 { choose(members, wanted)? } else { members }.into_iter();
@@ -34,33 +24,27 @@ pub(super) fn open(members: Vec<Member>, wanted: &Wanted) -> Result<Box<dyn Sour
 
 /// With a contract, the members that have its columns. With none, all of them, as long as they have one shape.
 fn choose(members: Vec<Member>, wanted: &Wanted) -> Result<Vec<Member>, FormatError> {
-    let is_all_plain = members.iter().all(Member::is_plain);
-    let mut probes = Vec::new();
-    for member in members {
-        let may_be_notes = member.is_plain() && !is_all_plain;
-        match Probe::of(&member, wanted) {
-            Ok(probe) if probe.names.is_empty() => {}
-            Ok(probe) if may_be_notes && probe.names.len() == 1 && probe.wanted_columns == 0 => {}
-            Ok(probe) => probes.push(probe),
-            Err(_) if may_be_notes => {}
-            Err(error) => return Err(error.in_member(&member.name)),
-        }
-    }
+    let mut probes = probe_all(members, wanted)?;
     if wanted.columns.is_empty() && probes.iter().any(|probe| probe.names.len() > 1) {
         probes.retain(|probe| probe.names.len() > 1 || !probe.member.is_plain());
     }
     let names = listed(probes.iter().map(|probe| &probe.member.name));
-    if let Some(most) = probes.iter().map(|probe| probe.wanted_columns).max().filter(|_| !wanted.columns.is_empty()) {
-        if most == 0 {
+    if let Some(best) = probes.iter().rev().max_by_key(|probe| probe.wanted_columns).cloned()
+        && !wanted.columns.is_empty()
+    {
+        if best.wanted_columns == 0 {
             return Err(FormatError::new(format!("no table in this ZIP archive has the contract's columns: {names}")));
         }
-        let best = probes.iter().find(|probe| probe.wanted_columns == most).map(|probe| probe.names.clone());
-        // An earlier month may lack a column, but a table of something else shares few of them.
-        let is_alike = |probe: &Probe| best.as_ref().is_some_and(|best| is_one_shape(best, &probe.names));
-        probes.retain(|probe| probe.wanted_columns == most || (probe.wanted_columns > 0 && is_alike(probe)));
+        let (chosen, others): (Vec<_>, Vec<_>) = probes.into_iter().partition(|probe| is_of_feed(probe, &best, wanted));
+        if let Some(part) = others.iter().find(|other| other.is_part_without_header(&chosen)) {
+            let cause = "its first line is data, not a header; put the names of its columns above it, or take it out of \
+                         the archive";
+            return Err(FormatError::new(cause).in_member(&part.member.name));
+        }
+        probes = chosen;
     }
-    let probes = without_other_formats(probes);
-    if wanted.columns.is_empty() && probes.iter().any(|probe| !is_one_shape(&probes[0].names, &probe.names)) {
+    let probes = without_copies(probes, wanted)?;
+    if wanted.columns.is_empty() && probes.iter().any(|probe| !probe.has_shape_of(&probes[0])) {
         return Err(FormatError::new(format!(
             "this ZIP archive holds tables with different columns: {names}; unpack the one that you need, or give a \
              contract that names its columns"
@@ -69,55 +53,46 @@ fn choose(members: Vec<Member>, wanted: &Wanted) -> Result<Vec<Member>, FormatEr
     Ok(probes.into_iter().map(|probe| probe.member).collect())
 }
 
-fn is_one_shape(left: &HashSet<String>, right: &HashSet<String>) -> bool {
-    left.intersection(right).count() * 3 >= left.len().max(right.len()) * 2
-}
-
-/// `calls.json` beside `calls.csv` holds the same rows again.
-fn without_other_formats(mut probes: Vec<Probe>) -> Vec<Probe> {
-    let rank = |name: &str| DATA_EXTENSIONS.iter().position(|known| *known == extension(name)).unwrap_or(usize::MAX);
-    let ranks = Vec::from_iter(probes.iter().map(|probe| (probe.member.name.clone(), rank(&probe.member.name))));
-    probes.retain(|Probe { member, .. }| {
-        let own_rank = rank(&member.name);
-        !ranks.iter().any(|(other, rank)| *rank < own_rank && stem(other) == stem(&member.name))
-    });
-    probes
-}
-
-impl Probe {
-    fn of(member: &Member, wanted: &Wanted) -> Result<Self, FormatError> {
-        let optional = Wanted { required: vec![false; wanted.columns.len()], ..wanted.clone() };
-        Self::read(member, &optional).or_else(|error| {
-            // Lacking every column is a fault only in the table that is to be read.
-            let any = Wanted { columns: Vec::new(), required: Vec::new(), ..wanted.clone() };
-            Self::read(member, &any).map_err(|_| error)
-        })
-    }
-
-    fn read(member: &Member, wanted: &Wanted) -> Result<Self, FormatError> {
-        let (mut source, mut record) = (member.origin.open(wanted)?, Record::default());
-        let mut damage = None;
-        for _ in 0..PROBED_ROWS {
-            if !source.next(&mut record)? {
-                break;
-            }
-            damage = damage.or_else(|| Some(FormatError::at_line(record.line, record.damage.as_ref()?)));
-        }
-        let layout = source.layout();
-        let wanted_columns = match layout {
-            Layout::Unknown => 0,
-            Layout::Table(header) => header.cells.iter().flatten().count(),
-            Layout::Objects(picker) => picker.seen().iter().filter(|seen| **seen).count(),
-        };
-        // A table with no header has only its width to show.
-        let name =
-            |(cell, name): (usize, &String)| if name.is_empty() { cell.to_string() } else { name.to_lowercase() };
-        let names: HashSet<String> = layout.names().iter().enumerate().map(name).collect();
-        match damage.filter(|_| names.is_empty()) {
-            Some(error) => Err(error),
-            None => Ok(Self { member: member.clone(), names, wanted_columns }),
+/// Leaves out notes and empty files. What cannot be read passes for notes only if it does not name the columns.
+fn probe_all(members: Vec<Member>, wanted: &Wanted) -> Result<Vec<Probe>, FormatError> {
+    let is_all_plain = members.iter().all(Member::is_plain);
+    let (mut probes, mut unreadable) = (Vec::new(), Vec::new());
+    for member in members {
+        let may_be_notes = member.is_plain() && !is_all_plain;
+        match Probe::of(&member, wanted) {
+            Ok(probe) if probe.names.is_empty() => {}
+            Ok(probe) if may_be_notes && probe.names.len() == 1 && probe.wanted_columns == 0 => {}
+            Ok(probe) => probes.push(probe),
+            Err(error) if may_be_notes => unreadable.push((member, error)),
+            Err(error) => return Err(error.in_member(&member.name)),
         }
     }
+    let best = probes.iter().max_by_key(|probe| (probe.wanted_columns, probe.names.len()));
+    let best_names = Vec::from_iter(best.iter().flat_map(|best| &best.header).map(String::as_str));
+    let wanted_names = Vec::from_iter(wanted.names());
+    let is_data = |member: &Member| mentions_most(member, &wanted_names) || mentions_most(member, &best_names);
+    match unreadable.into_iter().find(|(member, _)| is_data(member)) {
+        Some((member, error)) => Err(error.in_member(&member.name)),
+        None => Ok(probes),
+    }
+}
+
+/// An earlier month may lack columns, but a table of something else shares few of them. One that is like the `best`
+/// and lacks a required column is chosen too, so that reading it reports that.
+fn is_of_feed(probe: &Probe, best: &Probe, wanted: &Wanted) -> bool {
+    let found = probe.wanted_columns;
+    let may_be_too_narrow = !wanted.has_header && probe.has_time_in_first_row;
+    if found == best.wanted_columns || ((found > 0 || may_be_too_narrow) && probe.has_shape_of(best)) {
+        return true;
+    }
+    let has_no_others = found >= probe.names.len() || probe.names.is_subset(&best.names);
+    probe.has_required
+        && match wanted.required.iter().filter(|required| **required).count() {
+            0 => found > 1 && has_no_others,
+            // Tables of all kinds have a time or an `id`.
+            1 => has_no_others || found * 2 > best.wanted_columns,
+            _ => true,
+        }
 }
 
 /// Lines are numbered on from one table to the next, since a source knows a row by its line.

@@ -3,6 +3,8 @@
 //! CAP, RSS, Atom and KML say so themselves. Elsewhere a contract's columns decide, so that a list is read alike
 //! whether it holds many elements, one or none. With no contract, it is the document's largest list.
 
+use citypro_model::contract::Column;
+
 use super::outline::{DOCUMENT, Node, Outline};
 use super::parser::{Vocabulary, WEB_PAGE};
 use crate::error::FormatError;
@@ -15,6 +17,12 @@ const LIST_NAMES: [&str; 8] = ["data", "list", "set", "result", "collection", "t
 const LIST_ATTRIBUTES: [&str; 10] =
     ["count", "total", "number", "size", "page", "generated", "updated", "version", "source", "agency"];
 const ENVELOPE_NAMES: [&str; 6] = ["reply", "export", "report", "feed", "document", "envelope"];
+/// Elements whose own `id` and time are those of a delivery. A `report` may be an event, so it is not here.
+const DELIVERY_NAMES: [&str; 7] = ["response", "reply", "export", "feed", "envelope", "batch", "results"];
+/// Elements that hold rows even where there is a list of them.
+const GROUP_NAMES: [&str; 5] = ["batch", "page", "group", "envelope", "feed"];
+/// Elements that lie beside rows and describe them.
+const HEADING_NAMES: [&str; 7] = ["head", "meta", "metadata", "summary", "footer", "trailer", "request"];
 const ERROR_NAMES: [&str; 6] =
     ["error", "errorresponse", "fault", "exception", "exceptionreport", "serviceexceptionreport"];
 
@@ -31,7 +39,8 @@ pub(super) fn choose(outline: &Outline, wanted: &Wanted) -> Result<Vec<bool>, Fo
     } else if let Some(row) = row_of_any_list(outline, wanted)? {
         let is_around_row = |node| outline.ancestors(row).any(|ancestor| ancestor == node);
         for node in outline.elements() {
-            is_row[node] = node == row || (is_like(&outline[node], &outline[row]) && !is_around_row(node));
+            let is_alike = is_like(&outline[node], &outline[row]) || is_other_kind_of_row(outline, node, row, wanted);
+            is_row[node] = node == row || (is_alike && !is_around_row(node));
         }
     }
     Ok(is_row)
@@ -84,18 +93,19 @@ fn row_of_any_list(outline: &Outline, wanted: &Wanted) -> Result<Option<usize>, 
     let Some(first_column) = wanted.columns.first() else {
         return Ok((!is_empty_list(outline, likeliest)).then_some(likeliest));
     };
-    let found = |node: usize| {
-        let is_own_text = |path: &str| outline[node].has_text && same_name(local(path), &outline[node].name);
-        wanted.names().filter(|path| is_own_text(path) || has_path(outline, node, path)).count()
-    };
+    let found = |node: usize| columns_found(outline, node, wanted);
     let merit = |&node: &usize| (found(node), node == likeliest, std::cmp::Reverse(outline.ancestors(node).count()));
     let best = outline.elements().rev().max_by_key(merit).unwrap_or(likeliest);
+    let best = despite_optional_columns(outline, best, likeliest, wanted);
     // A reply's own `timestamp` or `id`, beside its empty list, does not make it a row.
     let is_doubtful = found(best) == 0 || (found(best) == 1 && wanted.columns.len() > 1 && !outline[best].repeats);
     let is_bare = found(best) == 0 && outline[likeliest].children.is_empty() && outline[likeliest].occurrences == 1;
     let is_empty =
         has_empty_list(likeliest) || (is_bare && has_name_of_list(&outline[likeliest]) && !outline[likeliest].has_text);
-    if is_doubtful && is_empty && !is_list_member(outline, likeliest) {
+    let has_whole_row =
+        found(best) == wanted.columns.len() && outline.children(best).any(|child| outline[child].has_text);
+    let is_reply = is_delivery(&outline[best]) && !is_list_member(outline, best) && !has_whole_row;
+    if (is_doubtful || is_reply) && is_empty && !is_list_member(outline, likeliest) {
         return Ok(None);
     }
     if found(best) == 0 && wanted.names().any(|name| !same_name(name, crate::geojson::GEOMETRY)) {
@@ -104,6 +114,71 @@ fn row_of_any_list(outline: &Outline, wanted: &Wanted) -> Result<Option<usize>, 
         return Err(FormatError::new(format!("in <{}>, {missing}", outline[likeliest].name)));
     }
     Ok(Some(best))
+}
+
+fn has_column(outline: &Outline, node: usize, path: &str) -> bool {
+    (outline[node].has_text && same_name(local(path), &outline[node].name)) || has_path(outline, node, path)
+}
+
+fn columns_found(outline: &Outline, node: usize, wanted: &Wanted) -> usize {
+    wanted.names().filter(|path| has_column(outline, node, path)).count()
+}
+
+/// Whether `node` has all that the contract requires, and most of the columns that `best` has. One column is not
+/// enough, since elements of all kinds have a time or an `id`.
+fn could_be_row(outline: &Outline, node: usize, best: usize, wanted: &Wanted) -> bool {
+    let required = wanted.columns.iter().zip(&wanted.required).filter(|(_, required)| **required);
+    let required = Vec::from_iter(required.filter_map(|(column, _)| match column {
+        // It is made of elements of other names.
+        Column::Name(path) if !same_name(path, crate::geojson::GEOMETRY) => Some(path),
+        _ => None,
+    }));
+    let found = columns_found(outline, node, wanted);
+    found > 1
+        && required.iter().all(|path| has_column(outline, node, path))
+        && (required.len() > 1 || found * 2 > columns_found(outline, best, wanted))
+}
+
+/// A call stays the row though only its unit, or only the reply around it, has one of the optional columns.
+fn despite_optional_columns(outline: &Outline, best: usize, likeliest: usize, wanted: &Wanted) -> usize {
+    let is_group = |node: usize| {
+        GROUP_NAMES.contains(&outline[node].name.to_lowercase().as_str())
+            || (node == outline[best].parent && has_name_of_list(&outline[node]) && is_named_as_member(outline, best))
+    };
+    let is_row =
+        |node: usize| is_list_member(outline, node) && !is_group(node) && could_be_row(outline, node, best, wanted);
+    let is_reply = is_delivery(&outline[best])
+        && !is_list_member(outline, best)
+        && outline.ancestors(likeliest).any(|ancestor| ancestor == best);
+    if is_reply && is_row(likeliest) {
+        return likeliest;
+    }
+    outline.ancestors(best).filter(|&node| is_row(node)).last().unwrap_or(best)
+}
+
+fn is_heading(node: &Node) -> bool {
+    let name = node.name.to_lowercase();
+    !node.repeats && (HEADING_NAMES.contains(&name.as_str()) || name.ends_with("header"))
+}
+
+fn is_delivery(node: &Node) -> bool {
+    DELIVERY_NAMES.iter().any(|word| node.name.to_lowercase().ends_with(word))
+}
+
+/// Such as `medical` beside `fire`, whatever other columns each has. In a list of its own, it must lack no more of the
+/// contract's columns than `row` does.
+fn is_other_kind_of_row(outline: &Outline, node: usize, row: usize, wanted: &Wanted) -> bool {
+    let (list, list_of_rows) = (outline[node].parent, outline[row].parent);
+    let is_in_next_list = || {
+        ![list, list_of_rows].contains(&DOCUMENT)
+            && outline[list].parent == outline[list_of_rows].parent
+            && is_list_member(outline, node)
+            && columns_found(outline, node, wanted) >= columns_found(outline, row, wanted)
+    };
+    (list == list_of_rows || is_in_next_list())
+        && could_be_row(outline, node, row, wanted)
+        && !is_heading(&outline[node])
+        && !outline.children(node).any(|child| outline[child].name == outline[row].name)
 }
 
 fn local(name: &str) -> &str {
