@@ -200,16 +200,14 @@ impl Core {
         }
         let lost_results = alerts::lost_from(&mut connection, edge).await?;
         let approved_contracts = adoption::awaited_at(&mut connection, edge, true).await?;
+        drop(connection);
         let mut erasures = Vec::new();
-        for (feed, _) in &taken {
-            let tombstones = self.tombstones(&mut connection, Some(feed)).await?;
+        for (feed, report) in &taken {
+            let orders = crate::erasure::orders_for(self, feed, edge, report.progress.accepted).await?;
             let is_done =
                 |order: &ErasureOrder| heartbeat.erasures_done.get(feed).is_some_and(|done| done.contains(&order.id));
-            erasures.extend(
-                tombstones.iter().filter_map(|tombstone| tombstone.order_for(edge)).filter(|order| !is_done(order)),
-            );
+            erasures.extend(orders.into_iter().filter(|order| !is_done(order)));
         }
-        drop(connection);
         if let Some(found) = heartbeat.erased_rows.as_ref().filter(|found| !found.rows.is_empty()) {
             crate::erasure::take_edges_word(self, edge, found).await?;
         }

@@ -233,11 +233,15 @@ impl Restrictions {
             tables.iter().filter_map(|table| Some((table, RIGHTS.iter().find(|own| own.0 == table.name)?.1)))
         {
             let name = |row: &Row| Vec::from_iter(key.iter().map(|column| row.get(*column).map(ToString::to_string)));
-            let held: BTreeSet<_> = table.rows(connection).map_ok(|row| name(&row)).try_collect().await?;
+            let mut held: BTreeMap<_, Row> =
+                table.rows(connection).map_ok(|row| (name(&row), row)).try_collect().await?;
             table.clear(connection).await?;
             let in_both =
-                Vec::from_iter(self.rows(&table.name).iter().filter(|row| held.contains(&name(row))).cloned());
+                Vec::from_iter(self.rows(&table.name).iter().filter(|row| held.remove(&name(row)).is_some()).cloned());
             table.insert(connection, &in_both).await?;
+            for grant in held.values().filter_map(describe_grant) {
+                audit::record(connection, ACTOR, "revoke feed", &grant, None).await?;
+            }
         }
         for row in self.rows("table_owners") {
             let sql = "UPDATE table_owners SET owner = COALESCE((SELECT username FROM users WHERE username = $2), $3) WHERE name = $1";
@@ -294,6 +298,12 @@ impl Restrictions {
         }
         Ok(())
     }
+}
+
+/// As the audit log names a grant that is revoked. None for any other right.
+fn describe_grant(right: &Row) -> Option<String> {
+    let group = || text(right, "group_name").map(|group| format!("the group {group}"));
+    Some(format!("{} from {}", text(right, "feed")?, text(right, "username").map(str::to_owned).or_else(group)?))
 }
 
 fn text<'a>(row: &'a Row, column: &str) -> Option<&'a str> {

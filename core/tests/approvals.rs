@@ -120,6 +120,11 @@ async fn every_agency_is_asked_wherever_the_rule_would_run(postgres: Option<Stri
         core.api.fail(404, "GET", "rules/joint", Value::Null).await;
         let head = core.user(agency, &[AgencyAdministrator], &[agency], &[]).await;
         head.post(&route(&joint, "approve"), Value::Null).await;
+        if agency == "fire" {
+            assert!(
+                head.fail(409, "POST", &route(&joint, "approve"), Value::Null).await.contains("waits for `police`")
+            );
+        }
     }
     core.api.get("rules/joint").await;
 

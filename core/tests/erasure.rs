@@ -1,10 +1,13 @@
 //! What an erasure reaches at the core, and what it leaves alone.
 
 use citypro_broker::envelope::Change::Insert;
+use citypro_broker::{Topic, results};
+use citypro_model::api::Evidence;
+use citypro_testing::settles_at;
 use serde_json::{Value, json};
 
 use crate::audit::{sign, verdict};
-use crate::harness::{TestCore, city, envelope};
+use crate::harness::{CALLS, TestCore, city, envelope, heartbeat};
 use crate::privacy::{has_notes, has_titles, publish_result, publish_row, with_rule};
 
 citypro_testing::on_both_databases!(
@@ -13,6 +16,8 @@ citypro_testing::on_both_databases!(
     a_field_of_any_type_can_name_the_subject,
     an_erasure_takes_its_value_out_of_the_audit_log_which_still_verifies,
     an_erasure_blanks_no_look_at_another_agencys_feed,
+    an_alert_that_others_share_shows_one_of_them,
+    an_edge_that_comes_back_with_its_clock_behind_keeps_the_subjects_later_rows,
 );
 
 fn erasure(field: &str, value: &str) -> Value {
@@ -98,7 +103,9 @@ async fn an_erasure_takes_its_value_out_of_the_audit_log_which_still_verifies(po
         json!([query["subject"], query["purpose"], query["redacted"]]),
         json!(["SELECT id FROM calls WHERE note = '[erased]'", "who is [erased]?", true])
     );
-    assert!(entries.len() == 2 && !core.api.get("audit").await.to_string().contains("5550100"));
+    let count = |action: &str| entries.iter().filter(|entry| entry["action"] == action).count();
+    assert_eq!(["query", "view", "erase", "set contract"].map(count), [1; 4], "{entries:?}");
+    assert!(!core.api.get("audit").await.to_string().contains("5550100"));
     verdict(&core).await.unwrap();
     let edit = sqlx::query("UPDATE audit SET purpose = 'routine' WHERE redaction IS NOT NULL");
     edit.execute(core.store.pool()).await.unwrap();
@@ -112,4 +119,43 @@ async fn an_erasure_blanks_no_look_at_another_agencys_feed(postgres: Option<Stri
     core.api.query("SELECT id FROM reports WHERE note = '5550100'").await;
     core.api.post("erasures", erasure("note", "5550100")).await;
     assert_eq!(core.api.items("audit?feed=reports&text=5550100").await.len(), 1);
+}
+
+async fn an_alert_that_others_share_shows_one_of_them(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    let rule = json!({ "sql": "SELECT note, 'west' AS zone FROM calls", "title": "About {note}", "key": ["zone"] });
+    core.api.succeed("PUT", "rules/noted", rule).await;
+    let rule = core.assignment(Some("fire")).await.rules.remove(0).rule;
+    let publish = async |id: u64, note: &str| {
+        publish_row(&core, id, note).await;
+        let mut result = crate::alerts::result(&rule, id as i64, json!({ "note": note, "zone": "west" }));
+        result.evidence.push(Evidence { feed: "calls".into(), origin: "fire@1".into(), sequence: id });
+        core.publish_signed(&Topic::Alerts, &results::encode(&[result]).unwrap()[0]).await;
+    };
+    let shown = async || {
+        let alerts = core.api.items("alerts").await;
+        Value::from_iter(alerts.iter().map(|alert| json!([alert["title"], alert["key"], alert["count"]])))
+    };
+    publish(0, "subject").await;
+    publish(1, "other").await;
+    core.has_stored(2).await;
+    settles_at(json!([["About subject", "west", 2]]), &shown).await;
+
+    core.api.post("erasures", erasure("note", "subject")).await;
+    publish(2, "other").await;
+    core.has_stored(2).await;
+    settles_at(json!([["About other", "west", 3]]), &shown).await;
+    core.api.post("erasures", erasure("note", "other")).await;
+    assert_eq!(shown().await, json!([["noted", null, 3]]));
+}
+
+async fn an_edge_that_comes_back_with_its_clock_behind_keeps_the_subjects_later_rows(postgres: Option<String>) {
+    let core = TestCore::start(postgres).await;
+    core.api.post("erasures", erasure("note", "subject")).await;
+    let mut back = heartbeat("fire", &[CALLS]);
+    back["feeds"][0]["progress"]["accepted"] = json!({ "generation": 1, "sequence": 1 });
+    core.fire.beat(back).await;
+    // By the edge's clock, both were received in 1970.
+    core.publish(envelope(0, Insert, "0,2025-03-01T10:00:00Z,subject,\n1,2025-03-01T10:00:01Z,subject,")).await;
+    has_notes(&core, json!([[1, "subject"]])).await;
 }

@@ -7,14 +7,13 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampMicrosecondArray, UInt32Array, new_null_array,
 };
 use arrow::compute::{concat, nullif, take_record_batch};
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, SchemaRef};
 use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_model::contract::{Field, OnError};
 use citypro_sql::memory::{self, Account};
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::physical_plan::PhysicalExpr;
@@ -73,7 +72,7 @@ impl Shaper {
         let mut computed = Vec::new();
         for field in &contract.fields {
             let Some(sql) = &field.sql else { continue };
-            let zone = contract.timezone.filter(|_| contract.time.as_ref() == Some(&field.name));
+            let zone = (contract.time.as_ref() == Some(&field.name)).then(|| contract.timezone.unwrap_or(Tz::UTC));
             let expression = compile(sql, &known, &field.data_type(), zone);
             computed.push((
                 Field { required: contract.is_required(field), ..field.clone() },
@@ -206,7 +205,7 @@ fn compile(sql: &str, known: &Contract, wanted: &DataType, zone: Option<Tz>) -> 
         let (state, schema) = (citypro_sql::session_state(), DFSchema::try_from(known.schema())?);
         let mut expression = state.create_logical_expr(sql, &schema)?;
         if let Some(zone) = zone {
-            expression = in_zone(expression, zone, state.config_options(), &schema)?;
+            expression = citypro_sql::event_time::in_zone(expression, zone, state.config_options(), &schema)?;
         }
         let varies = |part: &Expr| {
             Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
@@ -219,38 +218,6 @@ fn compile(sql: &str, known: &Contract, wanted: &DataType, zone: Option<Tz>) -> 
         Ok(Expression { physical: state.create_physical_expr(bounded, &schema)?, constant_bytes })
     };
     compile().map_err(|error| error.find_root().message().into_owned())
-}
-
-/// Has `to_timestamp` and its kin, and a result that is text or a date, take a time with no offset to be in `zone`.
-fn in_zone(expression: Expr, zone: Tz, options: &ConfigOptions, schema: &DFSchema) -> Result<Expr, DataFusionError> {
-    let mut options = options.clone();
-    options.set("datafusion.execution.time_zone", zone.name())?;
-    let local = DataType::Timestamp(TimeUnit::Microsecond, Some(zone.name().into()));
-    let expression = expression.transform(|part| {
-        Ok(Transformed::yes(match part {
-            Expr::ScalarFunction(mut call) if call.func.name().starts_with("to_timestamp") => {
-                call.func = call.func.inner().with_updated_config(&options).map_or(call.func, Arc::new);
-                Expr::ScalarFunction(call)
-            }
-            Expr::Cast(cast) if is_wall_clock(&cast.expr, schema) && is_timestamp(cast.field.data_type()) => {
-                cast.expr.cast_to(&local, schema)?
-            }
-            other => other,
-        }))
-    });
-    let expression = expression?.data;
-    if is_wall_clock(&expression, schema) { expression.cast_to(&local, schema) } else { Ok(expression) }
-}
-
-fn is_wall_clock(expression: &Expr, schema: &DFSchema) -> bool {
-    matches!(
-        expression.get_type(schema),
-        Ok(DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 | DataType::Date32)
-    )
-}
-
-fn is_timestamp(kind: &DataType) -> bool {
-    matches!(kind, DataType::Timestamp(..))
 }
 
 /// A column that is null where the expression failed, and the reason for each of those rows.

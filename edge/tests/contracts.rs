@@ -173,18 +173,38 @@ async fn a_computed_event_time_moves_the_watermark_and_a_row_without_one_is_refu
     site.reaches_watermark("10:00:00").await;
 }
 
+fn computed_time(zone: &str, written: &str, sql: &str) -> Option<i64> {
+    let fields = format!("{{ name = 'v', type = 'text' }}, {{ name = 'at', type = 'timestamp', sql = \"{sql}\" }}");
+    let contract = contract(&format!("timezone = '{zone}'\nfields = [{fields}]"));
+    let chunks = citypro_formats::read_bytes("rows", format!("v\n{written}\n").as_bytes(), &contract.provided(), None);
+    let times = Shaper::new(&contract, &Default::default()).unwrap().event_times(&chunks.unwrap()[0].rows);
+    times.unwrap().iter().next().unwrap()
+}
+
+#[test]
+fn a_computed_event_time_is_kept_when_the_clocks_change() {
+    for sql in ["v", "CAST(v AS TIMESTAMP)", "TRY_CAST(v AS TIMESTAMP)", "to_timestamp(v, '%Y-%m-%d %H:%M:%S')"] {
+        for (written, instant) in
+            [("2025-11-02 01:30:00", "2025-11-02T05:30:00Z"), ("2025-03-09 02:30:00", "2025-03-09T07:30:00Z")]
+        {
+            let expected = instant.parse::<chrono::DateTime<chrono::Utc>>().unwrap().timestamp_micros();
+            assert_eq!(computed_time("America/New_York", written, sql), Some(expected), "{sql} of {written}");
+        }
+    }
+}
+
 #[test]
 fn a_computed_event_time_with_no_offset_is_in_the_contracts_zone() {
-    let time_by = |sql: &str| {
-        let fields = format!("{{ name = 'v', type = 'text' }}, {{ name = 'at', type = 'timestamp', sql = \"{sql}\" }}");
-        let contract = contract(&format!("timezone = 'Asia/Taipei'\nfields = [{fields}]"));
-        let chunks = citypro_formats::read_bytes("rows", b"v\n2025-03-01 18:00:00\n", &contract.provided(), None);
-        let times = Shaper::new(&contract, &Default::default()).unwrap().event_times(&chunks.unwrap()[0].rows);
-        times.unwrap().iter().next().unwrap()
-    };
+    let time_by = |sql: &str| computed_time("Asia/Taipei", "2025-03-01 18:00:00", sql);
     for sql in [
         "v",
         "CAST(v AS TIMESTAMP)",
+        "COALESCE(TRY_CAST('never' || v AS TIMESTAMP), TRY_CAST(v AS TIMESTAMP))",
+        "CAST(substr(v, 1, 10) AS DATE) + CAST(substr(v, 12) AS TIME)",
+        "CAST(substr(v, 1, 10) AS DATE) + INTERVAL '18' HOUR",
+        "CAST(v AS TIMESTAMP) AT TIME ZONE 'Asia/Taipei'",
+        "CAST(replace(v, '18:', '11:') AS TIMESTAMP) AT TIME ZONE 'Europe/Berlin'",
+        "to_timestamp(v || ' +0800', '%Y-%m-%d %H:%M:%S %z')",
         "to_timestamp(v)",
         "to_timestamp(v, '%Y-%m-%d %H:%M:%S')",
         "to_timestamp(v || '+09:00') + INTERVAL '1' HOUR",

@@ -100,6 +100,7 @@ async fn a_restore_undoes_no_erasure_and_no_revocation() {
     assert_eq!(api.query("SELECT id FROM calls").await, json!([[2]]));
     let readers = api.items("feeds/calls/grants").await.into_iter().filter(|grant| grant["can_read"] == true);
     assert_eq!(Vec::from_iter(readers.map(|grant| grant["username"].clone())), ["admin", "kept"]);
+    assert_eq!(api.items("audit?feed=calls&action=revoke feed").await[0]["subject"], "calls from revoked");
     assert_eq!(up.terminate(), Some(0));
     run("audit verify");
 }

@@ -185,6 +185,42 @@ async fn a_correction_does_not_take_an_erased_dispatch_for_an_absence() {
 }
 
 #[tokio::test]
+async fn a_rule_that_is_waiting_does_not_take_an_erased_dispatch_for_an_absence() {
+    let town = Town::new();
+    town.add_rule("unanswered", &UNANSWERED.replace("'5' SECOND", "'15' SECOND"), "");
+    let (up, api) = town.start().await;
+    let at = now_millis();
+    up.post_rows("calls", rows([1, 2], at)).await;
+    up.post_rows("dispatches", format!("{}\n", json!({ "id": 1, "at": at, "zone": "secret" }))).await;
+    has_stored(&api, "dispatches", 1).await;
+    api.post("erasures", json!({ "feed": "dispatches", "field": "zone", "value": "secret", "purpose": "asked" })).await;
+    up.post_rows("calls", rows([3], now_millis())).await;
+    settles_at([2, 3], async || standing_ids(&api, "unanswered").await).await;
+}
+
+#[tokio::test]
+async fn a_window_that_held_an_erased_row_raises_no_second_alert() {
+    let town = Town::new();
+    town.add_rule("count", COUNT, "");
+    let (up, api) = town.start().await;
+    let at = window_before(120_000);
+    let secret = format!("{}\n", json!({ "id": 1, "at": at, "zone": "secret" }));
+    up.post_rows("calls", secret + &rows([2], at) + &rows([9], now_millis())).await;
+    let of_the_window = async |start: i64| {
+        let time = |alert: &Value| alert["time"].as_str().unwrap().parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+        let alerts = api.items("alerts?rule=count").await;
+        alerts.iter().filter(|alert| (start..=start + 10_000).contains(&time(alert).timestamp_millis())).count()
+    };
+    settles_at(1, async || of_the_window(at).await).await;
+    has_stored(&api, "calls", 3).await;
+    api.post("erasures", json!({ "feed": "calls", "field": "zone", "value": "secret", "purpose": "asked" })).await;
+
+    up.post_rows("calls", rows([3], at) + &rows([4], at + 30_000)).await;
+    settles_at(1, async || of_the_window(at + 30_000).await).await;
+    assert_eq!(of_the_window(at).await, 1);
+}
+
+#[tokio::test]
 async fn an_alert_falls_back_to_its_worst_remaining_result_and_a_withdrawn_one_is_not_unresolved() {
     let town = Town::new();
     let sql = UNANSWERED

@@ -104,7 +104,8 @@ async fn an_alert_shows_the_result_that_made_it_worse_until_that_is_erased() {
         json!([alert["title"], alert["data"]["note"], alert["zones"], alert["key"]])
     };
     assert_eq!(erase("Embers").await, json!(["Explosion", "Explosion", ["East Quay"], "E1"]));
-    assert_eq!(erase("Explosion").await, json!(["flagged", null, [], null]));
+    assert_eq!(erase("Explosion").await, json!(["Smoke", "Smoke", ["West Quay"], "E1"]));
+    assert_eq!(erase("Smoke").await, json!(["flagged", null, [], null]));
 }
 
 /// Raises a critical alert and assigns it to `night`. Gives that operator, the alert's route, and what the webhooks heard.

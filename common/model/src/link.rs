@@ -289,12 +289,16 @@ pub struct Cut {
     pub before: Option<SentUntil>,
     /// For an edge that was out of touch: also the rows that it had received by this time of its own clock.
     pub received_by: Option<i64>,
+    /// How far such an edge was when it came back. Later rows are kept, whatever its clock then says.
+    #[serde(default)]
+    pub back_at: Option<SentUntil>,
 }
 
 impl Cut {
     pub fn covers(&self, generation: u64, sequence: u64, received_at: i64) -> bool {
-        self.before.is_some_and(|end| (generation, sequence) < (end.generation, end.sequence))
-            || self.received_by.is_some_and(|last| received_at <= last)
+        let is_before = |end: SentUntil| (generation, sequence) < (end.generation, end.sequence);
+        self.before.is_some_and(is_before)
+            || (self.received_by.is_some_and(|last| received_at <= last) && self.back_at.is_none_or(is_before))
     }
 }
 

@@ -56,10 +56,15 @@ impl FunctionRewrite for CityTime {
 }
 
 impl CityTime {
-    fn as_instant(&self, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    /// Whether a value of this type may be a time with no offset.
+    pub fn reads(kind: &DataType) -> bool {
+        kind.is_string() || matches!(kind, DataType::Date32 | DataType::Timestamp(_, None))
+    }
+
+    pub fn as_instant(&self, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         let instant = match expr.get_type(schema) {
             Ok(kind @ DataType::Timestamp(_, Some(_))) if kind != time_type(self.0) => expr,
-            Ok(DataType::Utf8 | DataType::Date32 | DataType::Timestamp(_, None)) => {
+            Ok(kind) if Self::reads(&kind) => {
                 let function = Function::define("city_time", "a time", &[Text, Text], timestamp_type(), instants);
                 function.call(vec![cast(expr, DataType::Utf8), lit(self.0.name())])
             }
@@ -74,16 +79,23 @@ fn instants(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let zone: Tz =
         arguments[1].as_string::<i32>().iter().flatten().next().and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC);
     let instant = |text: &str| {
-        let by_the_day_before = |_| {
+        let read = || {
             let clock = string_to_datetime(&Utc, text)?;
-            let offset = zone.offset_from_utc_datetime(&(clock - TimeDelta::days(1)).naive_utc());
-            Ok(clock - offset.fix())
+            // Only a text with an offset of its own gives the same instant in any zone.
+            if string_to_datetime(&Tz::Etc__GMTPlus1, text)? == clock {
+                return Ok(clock);
+            }
+            let by_the_day_before =
+                || clock - zone.offset_from_utc_datetime(&(clock - TimeDelta::days(1)).naive_utc()).fix();
+            Ok(zone
+                .from_local_datetime(&clock.naive_utc())
+                .earliest()
+                .map_or_else(by_the_day_before, |time| time.to_utc()))
         };
-        let time = string_to_datetime(&zone, text).map(|time| time.to_utc()).or_else(by_the_day_before);
         let advice = |_: arrow::error::ArrowError| {
             exec_datafusion_err!("{text:?} is not a time; write it like '2025-03-01 18:30:00'")
         };
-        time.map(|time| time.timestamp_micros()).map_err(advice)
+        read().map(|time| time.timestamp_micros()).map_err(advice)
     };
     let instants = arguments[0].as_string::<i32>().iter().map(|text| text.map(instant).transpose());
     Ok(Arc::new(instants.collect::<Result<TimestampMicrosecondArray>>()?.with_timezone(UTC)))

@@ -4,7 +4,9 @@
 mod arguments;
 mod city_time;
 pub mod contracts;
+mod date_sums;
 pub mod digits;
+pub mod event_time;
 pub mod federation;
 mod function;
 mod json;

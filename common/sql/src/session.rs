@@ -17,6 +17,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use crate::city_time::CityTime;
+use crate::date_sums::DateSums;
 use crate::{
     Arguments, arguments, json, limits, memory, naming, places, ranking, standardise, text, time, time_format, zone,
 };
@@ -52,6 +53,7 @@ pub fn session_state_with(zone: Tz, mut config: SessionConfig, runtime: Arc<Runt
         .with_runtime_env(runtime)
         .with_default_features()
         .with_type_planner(Arc::new(EventTimes(zone)));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(DateSums));
     *builder.file_formats() = None;
     *builder.table_factories() = None;
     *builder.table_functions() = None;

@@ -28,6 +28,14 @@ async fn timestampdiff_counts_whole_units_towards_zero() {
 }
 
 #[tokio::test]
+async fn a_date_plus_hours_keeps_them() {
+    let sql = "SELECT d + INTERVAL '22' HOUR, INTERVAL '1' MINUTE + d, d - INTERVAL '1' HOUR, TIMESTAMPADD(HOUR, 3, d),
+                      d + INTERVAL '2' DAY, TIMESTAMPADD(MONTH, 1, d) FROM (SELECT DATE '2025-03-01' AS d)";
+    let times = ["2025-03-01T22:00:00", "2025-03-01T00:01:00", "2025-02-28T23:00:00", "2025-03-01T03:00:00"];
+    assert_eq!(ask(sql).await.unwrap(), [&times[..], &["2025-03-03", "2025-04-01"]].concat());
+}
+
+#[tokio::test]
 async fn a_distance_is_metres_on_the_sphere_and_crosses_the_date_line() {
     let sql = "SELECT ROUND(ST_Distance(ST_Point(0, 0), ST_Point(0, 90)), 1), ST_DWithin(ST_Point(179.9995, 0), ST_Point(-179.9995, 0), 112),
                       ST_X(ST_Point(1.5, NULL)), ST_Y(ST_Point(1.5, 2))";

@@ -123,14 +123,7 @@ impl Raiser {
             None => Vec::new(),
         };
         let has_seen_all = rivals.len() as u64 >= record.alert.count || record.alert.count == 1;
-        let finding_of = |StoredOutcome { id, time, place, data, evidence, .. }| {
-            let (rule, unconfirmed_until, number) = (version.rule.clone(), None, None);
-            self.finding(
-                version,
-                &RuleResult { id, rule, time, place, data, evidence, unconfirmed_until, number },
-                author,
-            )
-        };
+        let finding_of = |stored| self.finding(version, &StoredOutcome::into_result(stored, version), author);
         // The earliest of the worst, as if the withdrawn one had never come.
         let worst = rivals.into_iter().map(finding_of).rev().max_by_key(|finding| finding.severity);
         let finding = worst.unwrap_or_else(|| finding_of(other));

@@ -45,6 +45,7 @@ pub use self::amending::correct;
 pub use self::lost_results::lost_from;
 pub use self::notice::Notice;
 pub use self::outcomes::{StoredOutcome, stored_outcomes};
+pub use self::raising::subject as subject_hash;
 pub use self::record::Record;
 pub use self::storing::keep_storing;
 pub use self::watch::keep_watch;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Evidence, Place};
-use citypro_model::result::RuleVersion;
+use citypro_model::result::{RuleResult, RuleVersion};
 use citypro_store::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -27,6 +27,8 @@ pub struct StoredOutcome {
     pub is_corrected: bool,
     /// By retention or an erasure.
     pub is_emptied: bool,
+    /// The hash of what it is about, unless that has been erased too.
+    pub subject: Option<String>,
 }
 
 impl StoredOutcome {
@@ -40,11 +42,26 @@ impl StoredOutcome {
             time: row.try_get("time")?,
             place: json::from_nullable(row.try_get("place")?)?,
             is_emptied: data == scrubbing::EMPTY,
+            subject: row.try_get("subject")?,
             data: json::from_text(&data)?,
             evidence: json::from_text(&row.try_get::<String, _>("evidence")?)?,
             confirmation: record::confirmation(row)?,
             is_corrected: row.try_get::<i64, _>("is_corrected")? != 0,
         })
+    }
+
+    pub(super) fn into_result(self, version: &Version) -> RuleResult {
+        let Self { id, time, place, data, evidence, .. } = self;
+        RuleResult {
+            id,
+            rule: version.rule.clone(),
+            time,
+            place,
+            data,
+            evidence,
+            unconfirmed_until: None,
+            number: None,
+        }
     }
 
     pub fn is_withdrawn(&self) -> bool {
@@ -97,6 +114,14 @@ pub(super) async fn latest_standing(
     let sql = "SELECT * FROM results WHERE alert = $1 AND COALESCE(confirmation, '') <> 'withdrawn'
                ORDER BY time DESC, id DESC LIMIT 1";
     sqlx::query(sql).bind(alert).try_map(|row| StoredOutcome::from_row(&row)).fetch_optional(connection).await
+}
+
+/// The latest of those that still have their values.
+pub(super) async fn latest_filled(connection: &mut AnyConnection, alert: &str) -> sqlx::Result<Option<StoredOutcome>> {
+    let sql = "SELECT * FROM results WHERE alert = $1 AND COALESCE(confirmation, '') <> 'withdrawn' AND data <> $2
+               ORDER BY time DESC, id DESC LIMIT 1";
+    let query = sqlx::query(sql).bind(alert).bind(scrubbing::EMPTY);
+    query.try_map(|row| StoredOutcome::from_row(&row)).fetch_optional(connection).await
 }
 
 /// The first thousand.

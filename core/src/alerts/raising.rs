@@ -79,8 +79,10 @@ impl Raiser {
         result: RuleResult,
         author: Author,
     ) -> anyhow::Result<bool> {
+        // A subject that is made of an erased value could be guessed from its hash.
+        let shows_erased = self.tombstones.iter().any(|tombstone| tombstone.is_shown_by(&shown(version, &result)));
+        let (id, subject) = (storable(&result.id), subject(version, &result).filter(|_| !shows_erased));
         let result = self.without_the_erased(desk, version, result).await?;
-        let (id, subject) = (storable(&result.id), subject(version, &result));
         let mut alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref(), &version.rule).await?;
         alike.of_subject.retain(|stored| is_for_the_same_eyes(stored, version));
         if let Some(same) = alike.same {
@@ -132,8 +134,7 @@ impl Raiser {
         version: &Version,
         mut result: RuleResult,
     ) -> anyhow::Result<RuleResult> {
-        let shown = Shown { version: Some(version), time: result.time, data: &result.data, evidence: &result.evidence };
-        if erasure::reaches(desk.connection(), &self.tombstones, &shown).await? {
+        if erasure::reaches(desk.connection(), &self.tombstones, &shown(version, &result)).await? {
             (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
         }
         Ok(result)
@@ -179,6 +180,10 @@ impl Raiser {
     }
 }
 
+fn shown<'a>(version: &'a Version, result: &'a RuleResult) -> Shown<'a> {
+    Shown { version: Some(version), time: result.time, data: &result.data, evidence: &result.evidence }
+}
+
 /// Whether the rule would have given the result by this watermark, had its rows been on time.
 fn is_overdue(version: &Version, result: &RuleResult, watermark: i64) -> bool {
     let dependence = version.outline.as_ref().map(|outline| outline.dependence);
@@ -193,7 +198,7 @@ fn contradicts_progress(version: &Version, result: &RuleResult) -> bool {
 }
 
 /// All of a rule's versions share their subjects.
-pub(super) fn subject(version: &Version, result: &RuleResult) -> Option<String> {
+pub fn subject(version: &Version, result: &RuleResult) -> Option<String> {
     let identity = &version.outline.as_ref().filter(|_| result.data.text() != scrubbing::EMPTY)?.identity;
     let text = format!("{}\n{}", version.rule.id, Content::from(result).subject(identity));
     Some(blake3::hash(text.as_bytes()).to_hex()[..32].to_owned())

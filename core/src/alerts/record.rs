@@ -103,7 +103,7 @@ impl Record {
                        result, awaits_acceptance, late)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
                        $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)
-                   ON CONFLICT (id) DO UPDATE SET place = $5, x = $6, y = $7, zones = $8, time = $9, data = $11,
+                   ON CONFLICT (id) DO UPDATE SET key_values = $4, place = $5, x = $6, y = $7, zones = $8, time = $9, data = $11,
                        gathering = $12, title = $13, severity = $14, status = $15,
                        last_time = $16, result_count = $17, historic = $18, called_at = $19, escalates_at = $20,
                        escalated = $21, silence = $22, owner = $23, outcome = $24, resolved_at = $25, incident = $26,

@@ -1,6 +1,6 @@
 //! Empties results and alerts of their values and comments. That an alert was raised, and what came of it, stays.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use citypro_broker::erasure::redact;
 use citypro_engine::Descent;
@@ -11,7 +11,10 @@ use citypro_model::name::changes_feed;
 use citypro_store::{Counter, json};
 use sqlx::AnyConnection;
 
-use super::desk::BATCH;
+use super::desk::{BATCH, Desk};
+use super::raising::{Author, Raiser};
+use super::record::Record;
+use super::{gathering, outcomes};
 use crate::Core;
 use crate::erasure::{Shown, Tombstone};
 use crate::registry::versions::{self, Version};
@@ -66,8 +69,11 @@ pub async fn erase(core: &Core, tombstone: &Tombstone) -> sqlx::Result<u64> {
         [&tombstone.feed, &changes].contains(&&cited.feed)
             && rows.contains(&(cited.origin.clone(), cited.sequence.cast_signed()))
     };
-    empty_where(core, &tombstone.feed, |result| result.evidence.iter().any(is_erased) || tombstone.is_shown_by(result))
-        .await
+    let cause = |result: &Shown<'_>| match tombstone.is_shown_by(result) {
+        true => Some(Cause::Shows),
+        false => result.evidence.iter().any(is_erased).then_some(Cause::Cites),
+    };
+    empty_where(core, &tombstone.feed, cause).await
 }
 
 /// Empties the results up to the event time `until` that may show the field as it was before it was made private.
@@ -80,12 +86,20 @@ pub async fn conceal(core: &Core, feed: &str, field: &Field, until: i64) -> sqlx
             let is_hidden = field.pseudonym.is_some() && pseudonym_key(&value.display()) == field.pseudonym.as_deref();
             descent.is_some() && !is_hidden && value.text() != "null"
         };
-        result.time <= until && result.data.members().iter().any(is_open)
+        (result.time <= until && result.data.members().iter().any(is_open)).then_some(Cause::Shows)
     };
     empty_where(core, feed, shows_it).await
 }
 
-async fn empty_where(core: &Core, feed: &str, must_go: impl Fn(&Shown<'_>) -> bool) -> sqlx::Result<u64> {
+/// Why a result must lose its values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Shows,
+    /// It keeps its subject, so that its window raises no second alert when its rule is filled anew.
+    Cites,
+}
+
+async fn empty_where(core: &Core, feed: &str, must_go: impl Fn(&Shown<'_>) -> Option<Cause>) -> sqlx::Result<u64> {
     let versions = Version::load_reading(&mut *core.store.pool().acquire().await?, feed).await?;
     let by_name = HashMap::<_, _>::from_iter(versions.iter().map(|version| (version.rule.to_string(), version)));
     let mut count = 0;
@@ -103,15 +117,55 @@ async fn empty_where(core: &Core, feed: &str, must_go: impl Fn(&Shown<'_>) -> bo
             for (id, version, time, data, evidence) in page {
                 let (data, evidence): (RawJson, Vec<Evidence>) = (json::from_text(&data)?, json::from_text(&evidence)?);
                 let version = version.and_then(|version| by_name.get(&version).copied());
-                ids.extend(must_go(&Shown { version, time, data: &data, evidence: &evidence }).then_some(id));
+                ids.extend(
+                    must_go(&Shown { version, time, data: &data, evidence: &evidence }).map(|cause| (id, cause)),
+                );
             }
             if !ids.is_empty() {
-                empty(core, &ids).await?;
+                empty_sparing_others(core, &by_name, &ids).await?;
             }
             count += ids.len() as u64;
         }
     }
     Ok(count)
+}
+
+/// An alert that also holds other people's results keeps its key and its comments, and shows one of those.
+async fn empty_sparing_others(
+    core: &Core,
+    versions: &HashMap<String, &Version>,
+    results: &[(String, Cause)],
+) -> sqlx::Result<()> {
+    let (mut desk, mut alerts) = (Desk::open(core).await?, BTreeSet::new());
+    let raiser = Raiser::new(core, &mut desk).await?;
+    for (id, cause) in results {
+        let sql = "UPDATE results SET data = $2, evidence = '[]', place = NULL, filled_at = NULL,
+                       subject = CASE WHEN $3 = 1 THEN subject END WHERE id = $1 RETURNING alert";
+        let update = sqlx::query_scalar::<_, String>(sql).bind(id).bind(EMPTY).bind(i64::from(*cause == Cause::Cites));
+        alerts.extend(update.fetch_optional(desk.connection()).await?);
+    }
+    for alert in alerts {
+        let mut record = Record::load(desk.connection(), &alert).await?;
+        let other = outcomes::latest_filled(desk.connection(), &alert).await?;
+        if other.is_some() && results.iter().all(|(id, _)| *id != record.result) {
+            continue;
+        }
+        match other.and_then(|other| Some((*versions.get(other.rule_version.as_ref()?)?, other))) {
+            Some((version, other)) => {
+                let finding = raiser.finding(version, &other.into_result(version), Author::Host);
+                gathering::show(&desk, &mut record, finding);
+            }
+            None => {
+                let shown = &mut record.alert;
+                (shown.title, shown.data) = (shown.rule.clone(), json::from_text(EMPTY)?);
+                (shown.place, shown.zones, shown.key, record.gathering) = (None, Vec::new(), None, None);
+                let comments = sqlx::query("UPDATE alert_history SET comment = NULL WHERE alert = $1");
+                comments.bind(&alert).execute(desk.connection()).await?;
+            }
+        }
+        desk.save(&mut record).await?;
+    }
+    desk.commit().await
 }
 
 /// Takes the value out of the comments on the feed's other alerts, and ends the silences that name it.
@@ -149,7 +203,7 @@ pub async fn redact_notes(core: &Core, Tombstone { feed, spellings, .. }: &Tombs
     Ok(())
 }
 
-/// An alert loses its values with the result that it shows. Its key and comments go with that one or with its first,
+/// For retention. An alert loses its values with the result that it shows. Its key and comments go with that one or with its first,
 /// whose id it has.
 async fn empty(core: &Core, result_ids: &[String]) -> sqlx::Result<()> {
     let mut transaction = core.store.write().await?;

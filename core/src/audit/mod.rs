@@ -49,7 +49,10 @@ async fn list_audit(
     let sql = "SELECT * FROM audit
                WHERE sequence < $1 AND at >= $2 AND at < $3 AND actor = COALESCE($4, actor) AND action = COALESCE($5, action)
                    AND ($6 = '' OR outcome = $6)
-                   AND ($7 = '' OR EXISTS (SELECT 1 FROM audit_feeds f WHERE f.feed = $7 AND f.sequence = audit.sequence))
+                   AND ($7 = '' OR EXISTS (SELECT 1 FROM audit_feeds f WHERE f.feed = $7 AND f.sequence = audit.sequence)
+                                OR ((action LIKE '% feed%' OR action = 'set contract')
+                                    AND SUBSTR(subject || ' ', 1, LENGTH($7) + 1) IN ($7 || ' ', $7 || ':'))
+                                OR (action LIKE 'erase%' AND REPLACE(subject || '.', ' of ' || $7 || '.', '') <> subject || '.'))
                    AND ($8 = '' OR REPLACE(LOWER(subject), LOWER($8), '') <> LOWER(subject)
                                 OR REPLACE(LOWER(purpose), LOWER($8), '') <> LOWER(purpose))
                ORDER BY sequence DESC LIMIT $9";

@@ -46,7 +46,12 @@ impl Likeness {
 }
 
 /// Both lists must be of the same span of time.
-pub fn compare(identity: &Identity, stored: &[StoredOutcome], found: Vec<RuleResult>) -> Vec<Change> {
+pub fn compare(
+    identity: &Identity,
+    stored: &[StoredOutcome],
+    found: Vec<RuleResult>,
+    subject_hash: impl Fn(&RuleResult) -> Option<String>,
+) -> Vec<Change> {
     let mut unmatched = HashMap::<&str, &StoredOutcome>::from_iter(stored.iter().map(|result| (&*result.id, result)));
     let (mut pairs, mut new) = (Vec::new(), Vec::new());
     for result in found {
@@ -76,6 +81,15 @@ pub fn compare(identity: &Identity, stored: &[StoredOutcome], found: Vec<RuleRes
             }
         }
     }
+
+    // Of a result that was emptied, only that hash is left to know it by.
+    let emptied = unmatched.values().filter(|own| own.is_emptied && !own.is_withdrawn());
+    let mut emptied = Vec::from_iter(emptied.filter_map(|own| own.subject.as_ref()));
+    new.retain(|result| {
+        let hash = subject_hash(result);
+        let twin = emptied.iter().position(|own| Some(*own) == hash.as_ref());
+        twin.map(|place| emptied.swap_remove(place)).is_none()
+    });
 
     let differs = |(old, new): &(&StoredOutcome, RuleResult)| {
         let is_same = (old.time, &old.data, &old.evidence) == (new.time, &new.data, &new.evidence);

@@ -212,7 +212,8 @@ impl Job {
             // What is left of the history does not give what the live pass gave, so it lacks rows that mattered.
             return Ok(Err(EXPIRED));
         }
-        let mut changes = compare(&rule.plan.identity(), &stored, found);
+        let mut changes =
+            compare(&rule.plan.identity(), &stored, found, |result| alerts::subject_hash(&self.version, result));
         if rule.is_history_altered && span.is_only_late {
             keep_what_late_rows_explain(&mut changes, &live_ids);
         } else if has_lost_its_past {

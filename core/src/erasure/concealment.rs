@@ -86,7 +86,7 @@ async fn pass(core: &Core, feed: String, name: String, concealed_at: i64, passes
     repository::replace_files(core, &feed, &added, &replaced).await?;
     if passes == 0 {
         let mut change = Change::begin(core, ACTOR).await?;
-        renewal::renew(&mut change, [&feed, &name], false, &BTreeMap::new()).await?;
+        renewal::renew(&mut change, [&feed, &name], renewal::Erased::Field, &BTreeMap::new()).await?;
         change.commit().await?;
     }
     let (field, until) =

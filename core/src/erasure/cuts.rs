@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use citypro_broker::Topic;
-use citypro_model::link::{Cut, HEARTBEAT_SECONDS, SentUntil};
+use citypro_model::link::{Cut, ErasureOrder, HEARTBEAT_SECONDS, SentUntil};
 use citypro_model::position::FeedPosition;
 use citypro_model::time;
 use sqlx::AnyConnection;
 use tokio::time::{Instant, sleep};
 
+use super::tombstone::Scope;
 use crate::registry::feeds::{self, EdgeReport};
 use crate::{Core, topics};
 
@@ -44,7 +45,8 @@ pub async fn ask_edges(core: &Core, feed: &str) -> anyhow::Result<BTreeMap<Strin
         let before = progress.as_ref().and_then(|(progress, _)| progress.accepted);
         let ahead = progress.and_then(|(progress, at)| Some(progress.clock?.saturating_sub(at))).unwrap_or(0);
         rows_awaited.extend(before.filter(|_| has_answered && !is_withheld).map(|end| (edge.clone(), end.sequence)));
-        cuts.insert(edge, Cut { before, received_by: (!has_answered).then(|| time::now().saturating_add(ahead)) });
+        let received_by = (!has_answered).then(|| time::now().saturating_add(ahead));
+        cuts.insert(edge, Cut { before, received_by, back_at: None });
     }
     let deadline = Instant::now() + FOR_ROWS;
     while Instant::now() < deadline {
@@ -55,6 +57,28 @@ pub async fn ask_edges(core: &Core, feed: &str) -> anyhow::Result<BTreeMap<Strin
         sleep(POLL).await;
     }
     Ok(cuts)
+}
+
+/// What the feed's erasures ask of an edge that has `accepted` so much. One that was out of touch is thereby back.
+pub async fn orders_for(
+    core: &Core,
+    feed: &str,
+    edge: &str,
+    accepted: Option<SentUntil>,
+) -> sqlx::Result<Vec<ErasureOrder>> {
+    let mut tombstones = core.tombstones(&mut *core.store.pool().acquire().await?, Some(feed)).await?;
+    for tombstone in &mut tombstones {
+        let is_open = |order: ErasureOrder| order.cut.received_by.is_some() && order.cut.back_at.is_none();
+        if accepted.is_some() && tombstone.order_for(edge).is_some_and(is_open) {
+            let mut transaction = core.store.write().await?;
+            let close = |scope: &mut Scope| {
+                scope.cuts.entry(edge.to_owned()).and_modify(|cut| cut.back_at = cut.back_at.or(accepted));
+            };
+            tombstone.amend(&mut transaction, close).await?;
+            transaction.commit().await?;
+        }
+    }
+    Ok(tombstones.iter().filter_map(|tombstone| tombstone.order_for(edge)).collect())
 }
 
 async fn stored_position(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<FeedPosition> {

@@ -27,6 +27,7 @@ use sqlx::AnyConnection;
 use utoipa_axum::routes;
 
 pub use self::concealment::{conceal, unconcealed};
+pub use self::cuts::orders_for;
 pub use self::sieve::{Sieve, take_edges_word};
 pub use self::tombstone::{Scope, Shown, Tombstone, reaches};
 use self::work::Erased;

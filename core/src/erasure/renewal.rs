@@ -17,14 +17,25 @@ pub async fn latest_versions(change: &mut Change<'_>, feed: &str) -> sqlx::Resul
     Ok(all.into_iter().map(|version| (version.rule.id.clone(), version)).collect())
 }
 
-/// Renews the rules that keep state from the feed. With `whole_rows`, also those that do not read `field`.
+/// What has gone from the repository.
+#[derive(Clone, Copy)]
+pub enum Erased {
+    Field,
+    /// This many.
+    Rows(u64),
+}
+
+/// Renews the rules that keep state from the feed's `field`, or from its erased rows.
+///
+/// A rule that waits for a row would take an erased one for an absence, so it is renewed only if it reads the field.
+/// What else it holds of the row goes at its deadline.
 ///
 /// A rule on rows that stay at their agency cannot be filled again, and is renewed only if it reads the field. It then
 /// starts after `cuts`, or after what its edge has last reported.
 pub async fn renew(
     change: &mut Change<'_>,
     [feed, field]: [&str; 2],
-    whole_rows: bool,
+    erased: Erased,
     cuts: &BTreeMap<String, Cut>,
 ) -> ApiResult<()> {
     let mut start = FeedPosition::default();
@@ -45,7 +56,9 @@ pub async fn renew(
     holders.retain(|own| {
         let can_be_filled = !own.feeds.iter().any(|read| kept_back.contains(read));
         let may_hold = own.outline.as_ref().is_some_and(|outline| {
-            !outline.is_stateless && ((whole_rows && can_be_filled) || outline.may_read(feed, field))
+            let forgets_by_itself = outline.has_deadline && outline.dependence.back.is_some();
+            let holds_rows = matches!(erased, Erased::Rows(_)) && can_be_filled && !forgets_by_itself;
+            !outline.is_stateless && (holds_rows || outline.may_read(feed, field))
         });
         may_hold && own.is_live && present.contains(&(own.rule.id.clone(), own.rule.version.into()))
     });
@@ -61,6 +74,12 @@ pub async fn renew(
         if reset.contains(&old.name) {
             let reason = "its state was dropped to take erased values out of it, and its rows stay at their agency";
             versions::mark_incomplete(change.connection(), &old.rule, &(i64::MIN..=time::now()), reason).await?;
+        } else if let (Erased::Rows(1..), Some(outline)) = (erased, old.outline.as_ref().filter(|own| own.has_deadline))
+        {
+            let from = old.watermark.map_or(i64::MIN, |watermark| outline.dependence.given_before(watermark));
+            let reason = "rows were erased while it waited, so an absence that it reports may be of one of those";
+            versions::mark_incomplete(change.connection(), &old.rule, &(from.min(time::now())..=time::now()), reason)
+                .await?;
         }
     }
     Ok(())

@@ -159,6 +159,9 @@ impl Tombstone {
         connection: &mut AnyConnection,
         change: impl FnOnce(&mut Scope),
     ) -> sqlx::Result<()> {
+        // A heartbeat may have changed it meanwhile.
+        let lock = sqlx::query_scalar("UPDATE erasures SET scope = scope WHERE id = $1 RETURNING scope").bind(&self.id);
+        self.scope = json::from_nullable(lock.fetch_one(&mut *connection).await?)?;
         let Some(scope) = &mut self.scope else { return Ok(()) };
         change(scope);
         let update = sqlx::query("UPDATE erasures SET scope = $2 WHERE id = $1").bind(&self.id);

@@ -105,7 +105,8 @@ async fn remove_rows(core: &Core, actor: &str, tombstone: &mut Tombstone) -> any
         let count = sqlx::query("UPDATE erasures SET erased_rows = COALESCE(erased_rows, 0) + $2 WHERE id = $1");
         count.bind(&tombstone.id).bind(rows.cast_signed()).execute(change.connection()).await?;
         let cuts = tombstone.scope.as_ref().map(|scope| scope.cuts.clone()).unwrap_or_default();
-        renewal::renew(&mut change, [&feed, &field], true, &cuts).await.map_err(ApiError::into_anyhow)?;
+        let erased = renewal::Erased::Rows(rows);
+        renewal::renew(&mut change, [&feed, &field], erased, &cuts).await.map_err(ApiError::into_anyhow)?;
         change.commit().await.map_err(ApiError::into_anyhow)?;
         return Ok((rows, skipped));
     }

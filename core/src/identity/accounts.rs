@@ -24,7 +24,7 @@ pub async fn find(connection: &mut AnyConnection, username: &str) -> sqlx::Resul
                UNION ALL SELECT 'group', group_name FROM own_groups
                UNION ALL SELECT 'feed', feed FROM grants WHERE username = $1 AND COALESCE(ends_at > $2, TRUE)
                UNION ALL SELECT 'feed', feed FROM group_grants JOIN own_groups USING (group_name) WHERE COALESCE(ends_at > $2, TRUE)
-               UNION ALL SELECT 'feed', 'public.' || name FROM table_owners WHERE owner = $1";
+               UNION ALL SELECT 'table', 'public.' || name FROM table_owners WHERE owner = $1";
     let rights: Vec<(String, String)> =
         sqlx::query_as(sql).bind(&username).bind(time::now()).fetch_all(connection).await?;
     let names = |wanted: &str| rights.iter().filter(|(kind, _)| kind == wanted).map(|(_, name)| name.clone()).collect();
@@ -33,6 +33,7 @@ pub async fn find(connection: &mut AnyConnection, username: &str) -> sqlx::Resul
         roles: json::from_text(&roles)?,
         agencies: names("agency"),
         feeds: names("feed"),
+        tables: names("table"),
         groups: names("group"),
         openid,
         disabled: is_disabled != 0,

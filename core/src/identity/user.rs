@@ -44,7 +44,7 @@ impl From<Account> for User {
             credential: Credential::Session { id: String::new() },
             roles: if account.disabled { BTreeSet::new() } else { account.roles },
             agencies: account.agencies,
-            feeds: account.feeds,
+            feeds: &account.feeds | &account.tables,
             has_second_factor: account.has_second_factor,
             must_set_up_second_factor: false,
         }
@@ -74,6 +74,7 @@ impl User {
         if let Some(scope) = scope {
             account.roles.retain(|role| scope.roles.contains(role));
             account.feeds.retain(|feed| scope.feeds.contains(feed));
+            account.tables.retain(|table| scope.feeds.contains(table));
         }
         let must_set_up_second_factor =
             lacks_second_factor && second_factor::is_required(&mut connection, &account).await?;

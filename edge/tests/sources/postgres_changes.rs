@@ -205,6 +205,24 @@ const PARTITIONED: &str =
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_point_is_longitude_first_whether_it_is_polled_read_or_captured() {
+    const FIELDS: &str = "fields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' },
+        { name = 'place', type = 'point' }, { name = 'lon', type = 'float', sql = 'ST_X(place)' }]";
+    let mut database = Database::postgres().await;
+    database.run("CREATE TABLE places (id int PRIMARY KEY, at timestamptz, place point)").await;
+    database.run("INSERT INTO places VALUES (1, '2025-03-01', point(35.5, 33.9))").await;
+    let polled = database.polled(FIELDS, "id = 'id', query = 'SELECT * FROM places'").started();
+    let captured = once_following(capturing_at(&database.url, FIELDS, "table = 'places'")).await;
+    captured.city.gets_ids([1]).await;
+    database.run("INSERT INTO places VALUES (2, '2025-03-01', point(-0.1, 51.5))").await;
+    for site in [polled, captured] {
+        site.city.gets_ids([1, 2]).await;
+        assert_eq!(site.city.column("lon"), [35.5, -0.1]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn an_update_keeps_its_own_large_value_where_only_the_partitions_have_keys() {
     let mut database = Database::postgres().await;
     database.run(PARTITIONED).await;

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use citypro_model::time::{self, MICROS_PER_SECOND};
-use citypro_testing::{Api, any_file_holds};
+use citypro_testing::{Api, any_file_holds, eventually};
 use serde_json::{Value, json};
+use sqlx::{Connection, SqliteConnection};
 
 use super::{Exchange, STORY, Story, expect, json_lines, succeed};
 use crate::process::{Server, citypro};
@@ -57,6 +58,7 @@ pub async fn make(archive: &Path) {
     assert!(any_file_holds(&folder.join("citypro-data/cep/checkpoints"), "i6...."));
     leave_rows_unsent(folder).await;
     succeed(&mut citypro(folder, "backup backup"));
+    forget_where_the_backup_is(folder).await;
 
     let commands =
         ["edge refused city.toml incidents", "edge log city.toml --name police", "edge log city.toml --name fire"];
@@ -70,6 +72,14 @@ pub async fn make(archive: &Path) {
     assert!(!any_file_holds(folder, folder.to_str().unwrap()));
     let flags = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-czf"];
     succeed(Command::new("tar").args(flags).arg(archive).arg(".").current_dir(folder));
+}
+
+/// The archive is opened on other machines, and must hold no path of this one.
+async fn forget_where_the_backup_is(folder: &Path) {
+    let url = format!("sqlite://{}/citypro-data/core/citypro.sqlite", folder.display());
+    let mut database = SqliteConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql("DELETE FROM backup_folders; VACUUM").execute(&mut database).await.unwrap();
+    database.close().await.unwrap();
 }
 
 /// With a revision, a refusal, a late row and back-fill. Each rule in the cluster has read them all by the end.
@@ -103,6 +113,11 @@ async fn send_rows(up: &Server, api: &Api) {
     ];
     expect(api, &so_far).await;
     api.post("erasures", json!({ "feed": "incidents", "field": "id", "value": "erased", "purpose": "asked" })).await;
+    eventually("the rule that the erasure renewed has its state again", async || {
+        let rule = api.get("rules/unanswered").await;
+        rule["version"] == 2 && rule["health"]["state_bytes"].as_u64() > Some(0)
+    })
+    .await;
 }
 
 fn counts(expected: [u32; 3]) -> Exchange {

@@ -165,8 +165,11 @@ pub struct Account {
     pub username: String,
     pub roles: BTreeSet<Role>,
     pub agencies: BTreeSet<String>,
-    /// The feeds, datasets and tables that are granted to the user or to their groups, and the tables that they own.
+    /// The feeds, datasets and tables that are granted to the user or to their groups.
     pub feeds: BTreeSet<String>,
+    /// The reference tables that they own, and so need no grant for, each as `public.NAME`.
+    #[serde(default)]
+    pub tables: BTreeSet<String>,
     pub groups: BTreeSet<String>,
     pub openid: Option<String>,
     pub disabled: bool,
@@ -178,7 +181,7 @@ impl Account {
     /// A grant gives nothing to a user who is disabled, or who has neither role that it is for.
     pub fn can_read(&self, feed: &str) -> bool {
         let works_with_data = [Role::Operator, Role::Analyst].iter().any(|role| self.roles.contains(role));
-        works_with_data && !self.disabled && self.feeds.contains(feed)
+        works_with_data && !self.disabled && (self.feeds.contains(feed) || self.tables.contains(feed))
     }
 }
 

@@ -113,6 +113,9 @@ async fn to_decide(connection: &mut AnyConnection, user: &User, id: &str) -> Api
     let mut approval = stored::load(connection, id).await?;
     if let Some(own) = approval.awaited.iter().find(|agency| user.administers(agency)) {
         approval.agency.clone_from(own);
+    } else if approval.ending.is_none() && approval.approved_by.contains(&user.name) {
+        let others = approval.awaited.join("`, `");
+        return Err(ApiError::Conflict(format!("you have agreed to this already, and it now waits for `{others}`")));
     }
     user.require_agency(&approval.agency)?;
     require_waiting(approval)

@@ -22,6 +22,10 @@ impl Cell {
         match text {
             None => Self::Null,
             Some(text) if type_name == "BOOL" => Self::Json((text == "t").to_string()),
+            // PostgreSQL writes `(x,y)`, which in a file would be latitude first.
+            Some(text) if type_name == "POINT" && text.starts_with('(') => {
+                Self::Text(format!("POINT {}", text.replace(',', " ")))
+            }
             Some(text)
                 if AS_JSON.iter().any(|name| type_name.starts_with(name))
                     && serde_json::from_str::<&RawValue>(&text).is_ok() =>

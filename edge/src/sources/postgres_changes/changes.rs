@@ -248,6 +248,7 @@ fn row(columns: &[Column], values: &[Value]) -> Row {
             16 => "BOOL",
             20 | 21 | 23 | 700 | 701 | 1700 => "NUMERIC",
             114 | 3802 => "JSON",
+            600 => "POINT",
             _ => "TEXT",
         };
         let text = if let Value::Text(text) = value { Some(text.clone()) } else { None };
