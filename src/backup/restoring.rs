@@ -149,9 +149,7 @@ async fn load_tables(archive: &Archive, store: &Store, later: Option<&Archive>) 
     let (tables, mut transaction) = (store.tables().await?, store.write().await?);
     for table in &tables {
         table.clear(&mut transaction).await?;
-        // A restore made as a drill must not write into the backups of the city that is still running.
-        let is_wanted = !["backup_folders", "sessions"].contains(&table.name.as_str());
-        load(archive, table, &mut transaction, |_| is_wanted).await?;
+        load(archive, table, &mut transaction, |_| table.name != "sessions").await?;
     }
     if let Some((later, erasures)) = later.zip(tables.iter().find(|table| table.name == ERASURES)) {
         let feeds = rows_of(archive, "feeds")?.map(|feed| Ok(feed?.0["name"].take()));

@@ -131,6 +131,10 @@ async fn copy_database(archive: &Archive, store: &Store) -> anyhow::Result<(Vec<
     let (tables, mut snapshot) = (store.tables().await?, store.snapshot().await?);
     for table in tables {
         let mut file = archive.create(&format!("{TABLES}{}.jsonl", table.name))?;
+        // A restore made as a drill must not write into the backups of the city that is still running.
+        if table.name == "backup_folders" {
+            continue;
+        }
         let mut rows = table.rows(&mut snapshot);
         while let Some(row) = rows.try_next().await? {
             let line = serde_json::to_string(&row)?;
@@ -163,7 +167,9 @@ fn copy_edges_and_log(archive: &Archive, data: &Path) -> anyhow::Result<()> {
     let edges = fs::read_dir(data.join("edges")).into_iter().flatten().flatten().map(|edge| edge.path());
     let pauses = edges.filter(|edge| edge.is_dir()).map(|edge| Pause::take(&edge)).collect::<Result<Vec<_>, _>>()?;
     let mut of_edges = files_under(data, "edges")?;
-    of_edges.retain(|name, _| !name.ends_with("lock") && name.split('/').nth(4) != Some("scratch"));
+    let is_of_this_machine =
+        |name: &str| name.ends_with("lock") || name.ends_with(crate::server::restart::STARTED_FILE);
+    of_edges.retain(|name, _| !is_of_this_machine(name) && name.split('/').nth(4) != Some("scratch"));
     copy_from_data(archive, data, of_edges)?;
     let log = files_under(data, "core/broker")?;
     drop(pauses);

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Server;
 
-const STARTED_FILE: &str = "started.v1.json";
+pub const STARTED_FILE: &str = "started.v1.json";
 const MARKER_FILE: &str = "restart";
 const POLL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(5);

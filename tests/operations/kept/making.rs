@@ -54,11 +54,14 @@ pub async fn make(archive: &Path) {
     let mut held = set_up_people(&api).await;
     held.extend(handle_alerts(&api).await);
     held.extend(what_it_holds(&api).await);
+    let checkpoints = folder.join("citypro-data/cep/checkpoints");
+    let is_renewed = |file: fs::DirEntry| file.file_name().to_string_lossy().contains("-2.");
+    eventually("it is saved", async || fs::read_dir(&checkpoints).unwrap().flatten().any(is_renewed)).await;
     assert_eq!(up.terminate(), Some(0));
-    assert!(any_file_holds(&folder.join("citypro-data/cep/checkpoints"), "i6...."));
+    assert!(any_file_holds(&checkpoints, "i6...."));
     leave_rows_unsent(folder).await;
     succeed(&mut citypro(folder, "backup backup"));
-    forget_where_the_backup_is(folder).await;
+    forget_this_machine(folder).await;
 
     let commands =
         ["edge refused city.toml incidents", "edge log city.toml --name police", "edge log city.toml --name fire"];
@@ -75,11 +78,14 @@ pub async fn make(archive: &Path) {
 }
 
 /// The archive is opened on other machines, and must hold no path of this one.
-async fn forget_where_the_backup_is(folder: &Path) {
+async fn forget_this_machine(folder: &Path) {
     let url = format!("sqlite://{}/citypro-data/core/citypro.sqlite", folder.display());
     let mut database = SqliteConnection::connect(&url).await.unwrap();
     sqlx::raw_sql("DELETE FROM backup_folders; VACUUM").execute(&mut database).await.unwrap();
     database.close().await.unwrap();
+    for edge in ["fire", "police"] {
+        fs::remove_file(folder.join(format!("citypro-data/edges/{edge}/started.v1.json"))).unwrap();
+    }
 }
 
 /// With a revision, a refusal, a late row and back-fill. Each rule in the cluster has read them all by the end.
@@ -99,7 +105,7 @@ async fn send_rows(up: &Server, api: &Api) {
         "late,@08:00:00Z,الميناء,1,,,,,",
         "erased,2025-02-01T08:01:00Z,Hill,1,,,,,",
     ];
-    let sent = ["d1,@09:12:00Z,i1", "d2,@09:33:00Z,i3", "d3,@09:45:00Z,i4", "d4,@10:10:00Z,i5", "d5,@10:22:00Z,i5"];
+    let sent = ["d1,@09:12:00Z,i1", "d2,@09:33:00Z,i3", "d3,@09:45:00Z,i4", "d4,@10:10:00Z,i5"];
     up.post_rows("incidents", csv(INCIDENTS, &first)).await;
     up.post_rows("incidents", csv(INCIDENTS, &second)).await;
     up.post_rows("dispatches", csv(DISPATCHES, &sent)).await;
@@ -109,15 +115,13 @@ async fn send_rows(up: &Server, api: &Api) {
         results("follows", &[json!({ "previous": "i3" }), json!({ "previous": "i1" })]),
         results("unanswered", &ids(&["i2", "late"])),
         results("hourly", &[7, 1].map(|events| json!({ "events": events }))),
-        counts([10, 5, 2]),
+        counts([10, 4, 2]),
     ];
     expect(api, &so_far).await;
     api.post("erasures", json!({ "feed": "incidents", "field": "id", "value": "erased", "purpose": "asked" })).await;
-    eventually("the rule that the erasure renewed has its state again", async || {
-        let rule = api.get("rules/unanswered").await;
-        rule["version"] == 2 && rule["health"]["state_bytes"].as_u64() > Some(0)
-    })
-    .await;
+    // The erasure has renewed the rule in the cluster, which saves its state once it has read something.
+    up.post_rows("dispatches", csv(DISPATCHES, &["d5,@10:22:00Z,i5"])).await;
+    expect(api, &[counts([9, 5, 2])]).await;
 }
 
 fn counts(expected: [u32; 3]) -> Exchange {
