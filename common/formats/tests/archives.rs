@@ -105,6 +105,7 @@ fn a_table_that_lacks_only_optional_columns_is_read() {
         ("b.csv", &b"id,at\n2,2024-03-02T10:00:00Z\n"[..]),
         ("b.csv", b"id,at,x,y,z\n2,2024-03-02T10:00:00Z,1,2,3\n"),
         ("b.json", br#"[{"id": 2, "at": "2024-03-02T10:00:00Z"}]"#),
+        ("call_metadata.csv", b"id,at,note\n2,2024-03-02T10:00:00Z,b\n"),
         ("b.csv.1", b"id,at,note\n2,2024-03-02T10:00:00Z,b\n"),
     ] {
         assert_eq!(ids(&timed_calls(), zip(&[FIRST_PART, part])), ["1", "2"], "{}", part.0);

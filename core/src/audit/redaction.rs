@@ -52,7 +52,8 @@ impl Core {
         let feeds = entry.read_feeds(&mut transaction).await?;
         let is_about_the_field = feeds.iter().any(|read| read.rsplit('.').next() == Some(feed));
         // A look at other feeds alone is their agencies' to erase.
-        if !is_about_the_field && !(feeds.is_empty() && *was_stored) {
+        let is_ours = is_about_the_field || (feeds.is_empty() && *was_stored);
+        if !is_ours {
             return Ok(());
         }
         let subject =

@@ -12,6 +12,7 @@ use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
 use zip::{CompressionMethod, ZipArchive};
 
+use self::probe::Probe;
 use super::shapefile::{self, Shapefile};
 use super::{Origin, Source, Wanted};
 use crate::error::{FormatError, quoted};
@@ -37,6 +38,8 @@ const WORKBOOK_PARTS: [&str; 4] =
 pub(super) struct Archive {
     /// In order of name.
     members: Vec<Member>,
+    /// By their names. `call_metadata.csv` may yet be a table.
+    documentation: Vec<Member>,
 }
 
 /// A file that may be a table.
@@ -110,9 +113,8 @@ impl Archive {
     fn of(mut files: Vec<Member>, other_names: &[String]) -> Result<Self, FormatError> {
         files.sort_by(|left, right| left.name.cmp(&right.name));
         let mut members = Vec::from_iter(files.iter().filter(|file| is_data(&file.name)).cloned());
-        if members.iter().any(|member| !is_documentation(&member.name)) {
-            members.retain(|member| !is_documentation(&member.name));
-        } else {
+        let has_a_table = members.iter().any(|member| !is_documentation(&member.name));
+        if !has_a_table {
             members.retain(|member| !member.is_plain());
         }
         if members.is_empty() {
@@ -133,10 +135,17 @@ impl Archive {
             let shapefile = Shapefile::new(member.origin.clone(), sidecar);
             member.origin = Origin::Shapefile(Arc::new(shapefile.map_err(|error| error.in_member(&member.name))?));
         }
-        Ok(Self { members })
+        let (documentation, members) =
+            members.into_iter().partition(|member| has_a_table && is_documentation(&member.name));
+        Ok(Self { members, documentation })
     }
 
-    pub fn rows(self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+    pub fn rows(mut self, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
+        let has_the_columns =
+            |probe: Probe| probe.has_required && probe.wanted_columns * 2 > wanted.columns.len().max(2);
+        let is_a_table = |member: &Member| wanted.has_header && Probe::of(member, wanted).is_ok_and(has_the_columns);
+        self.members.extend(self.documentation.into_iter().filter(is_a_table));
+        self.members.sort_by(|left, right| left.name.cmp(&right.name));
         tables::open(self.members, wanted)
     }
 
