@@ -120,12 +120,15 @@ fn a_first_entry_is_kept_though_no_other_has_its_very_pattern() {
 }
 
 #[test]
-fn a_replacement_of_one_column_keeps_a_first_line_that_nothing_shows_to_be_a_header() {
+fn a_replacement_of_one_column_is_refused_if_its_first_line_may_be_a_header_or_an_entry() {
     let current = read_table(file("plate\nAB1\n").path()).unwrap().schema();
     let replace = |text: &str| read_table_as(file(text).path(), &current, &ColumnTypes::new());
-    for text in ["alice\nbob\n", "Della Street\nCher\n", "Plate\nalice\nbob\n"] {
-        assert_eq!(replace(text).unwrap()["plate"].len(), 2, "{text}");
+    let bare = read_table(file("AB1\nCD2\n").path()).unwrap().schema();
+    for text in ["alice\nbob\n", "Della Street\nCher\n"] {
+        assert!(replace(text).unwrap_err().to_string().contains("start the list with the line `plate`"), "{text}");
+        assert_eq!(read_table_as(file(text).path(), &bare, &ColumnTypes::new()).unwrap().num_rows(), 2, "{text}");
     }
+    assert_eq!(replace("Plate\nalice\nbob\n").unwrap()["plate"].len(), 2);
     for text in ["Licence Number\nHELLO\n", "immat\nAB1\n"] {
         assert_eq!(replace(text).unwrap().num_rows(), 1, "{text}");
     }

@@ -14,7 +14,7 @@ pub(crate) use self::profile::is_time;
 use self::profile::{Profile, as_quantity};
 use self::roles::{add_position, choose_time};
 use crate::cell::conventions::Votes;
-use crate::error::FormatError;
+use crate::error::{FormatError, quoted};
 use crate::limits::{MAX_HEADER_ROW, MAX_ROW_BYTES, MAX_TABLE_ROW_BYTES};
 use crate::record::{Record, Row, Spelling};
 use crate::source::column_names::{is_like_rows, is_plainly_header};
@@ -56,7 +56,7 @@ pub fn infer_contract_as(path: &Path, timezone: Option<Tz>, stated: Option<&str>
 }
 
 /// Any of the `known_names` shows that a table's first line is its header. Where only one is known, the table is a
-/// list, whose first line is otherwise an entry unless it is plainly a header.
+/// list, whose first line must otherwise be plainly a header or plainly an entry.
 pub(crate) fn infer(
     origin: &Origin,
     purpose: Purpose,
@@ -135,8 +135,20 @@ fn find_columns(
         return Err(first_damage.unwrap_or_else(|| FormatError::new("there are no rows or columns in it")));
     }
     let is_known = names.iter().any(|name| known_names.contains(&identifier(name).as_str()));
-    let is_entry = known_names.len() == 1 && !is_plainly_header(&names, &first_rows);
-    let is_data = is_entry || looks_like_data(&names) || is_like_rows(&names, &first_rows);
+    let mut is_data = looks_like_data(&names) || is_like_rows(&names, &first_rows);
+    if let [column] = known_names
+        && is_table
+        && !(is_known || is_data || is_plainly_header(&names, &first_rows))
+    {
+        // A list that came with no header is likely to again, and a line of several values is refused later.
+        if *column != "column_1" && names.len() == 1 {
+            let first = quoted(&names[0]);
+            return Err(FormatError::new(format!(
+                "its first line, {first}, may be a header or an entry; start the list with the line `{column}`"
+            )));
+        }
+        is_data = true;
+    }
     wanted.has_header = !is_table || is_known || !is_data;
 
     let mut profiles: Vec<Profile> = Vec::new();
