@@ -15,7 +15,7 @@ before(async () => {
   await server.start();
   await server.call("PUT", "users/analyst", { roles: ["analyst"], password: PASSWORD });
   await server.until("catalog", ({ items }) => GRANTED.every((name) => items.some((table) => table.name === name)));
-  for (const name of GRANTED) await server.call("PUT", `feeds/${name}/grants/analyst`);
+  for (const name of [...GRANTED, "public.sensitive_sites"]) await server.call("PUT", `feeds/${name}/grants/analyst`);
   await server.until("feeds", ({ items }) => items.every((feed) => feed.stored > 0));
 });
 
