@@ -8,6 +8,7 @@ use std::io::{self, IsTerminal, Write};
 use serde_json::{Map, Value};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
 
 const WITHHELD: &str = "[quoted; CITYPRO_LOG=citypro=debug shows it]";
 const QUOTES: [char; 2] = ['"', '\''];
@@ -17,7 +18,7 @@ pub fn start(as_json: bool, is_preview: bool) {
     let filter = EnvFilter::try_from_env("CITYPRO_LOG").unwrap_or_else(|_| EnvFilter::new("error,citypro=info"));
     let shows_values = is_preview || filter.max_level_hint() >= Some(LevelFilter::DEBUG);
     let output = move || Output { as_json, shows_values };
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(output);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_span_events(FmtSpan::CLOSE).with_writer(output);
     if as_json {
         log.json().flatten_event(true).init();
     } else {

@@ -9,10 +9,10 @@ use std::ops::Range;
 use citypro_broker::Topic;
 use citypro_model::api::{PLATFORM_RULES, Severity};
 use citypro_model::link::FeedProgress;
-use citypro_model::metrics::Sample;
 use citypro_model::ranges;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::json;
+use citypro_telemetry::Sample;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 

@@ -34,10 +34,10 @@ mod topics;
 use std::sync::{Arc, OnceLock};
 
 use citypro_broker::gate::Gate;
-use citypro_broker::signing::SigningKey;
 use citypro_broker::{Broker, Topic};
-use citypro_model::metrics::Sample;
+use citypro_crypto::keys::SigningKey;
 use citypro_store::{Store, keys};
+use citypro_telemetry::Sample;
 use object_store::ObjectStore;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -193,6 +193,6 @@ impl Core {
 
 /// Up to 32 random bytes, in hexadecimal.
 fn random_hex(bytes: usize) -> anyhow::Result<String> {
-    let random = citypro_broker::signing::random_bytes::<32>()?;
+    let random = citypro_crypto::random::random_bytes::<32>()?;
     Ok(random[..bytes].iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -10,12 +10,13 @@ use axum::routing::post;
 use bytes::Bytes;
 use citypro_broker::gate::{self, Rejection};
 use citypro_broker::signing::{self, BadSignature};
-use citypro_broker::{Topic, answers, blocking};
+use citypro_broker::{Topic, answers};
 use citypro_model::link::{ErasureOrder, FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_model::trust::{LinkReply, LinkRequest};
 use citypro_model::{Contract, name};
+use citypro_runtime::blocking;
 use citypro_store::{assignments, json};
 use serde::Deserialize;
 
@@ -24,8 +25,8 @@ use crate::federation::offers::{self, Whereabouts};
 use crate::http::RawBody;
 use crate::peers::PASSED_ON;
 use crate::registry::edges::REVOKED;
-use crate::registry::feeds::adoption;
-use crate::registry::{Change, awaited, duplicates, feeds, tables};
+use crate::registry::feeds::{self, adoption};
+use crate::registry::{Change, awaited, duplicates, tables};
 use crate::{Core, alerts, repository};
 
 /// A heartbeat from further off than this may be a recording.
@@ -106,7 +107,7 @@ impl Core {
             }
             _ => return Err(ApiError::NotFound(format!("the link has no route {route:?}"))),
         };
-        Ok(self.key.sign(&signing::reply_to(&request), &reply))
+        Ok(signing::sign(&self.key, &signing::reply_to(&request), &reply))
     }
 
     async fn edge_with_key(&self, key: &str) -> ApiResult<String> {

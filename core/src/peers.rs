@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use citypro_broker::retry::Backoff;
+use citypro_runtime::retry::Backoff;
 use citypro_store::leases;
 use futures::future::select_ok;
 use reqwest::Client;

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use citypro_broker::blocking;
-use citypro_broker::cipher::Cipher;
-use citypro_broker::signing::write_private;
+use citypro_crypto::cipher::Cipher;
 use citypro_model::api::Role;
+use citypro_runtime::blocking;
+use citypro_runtime::folder::write_private;
 use citypro_store::dump::{Row, Table};
 use citypro_store::{Counter, Store, json};
 use futures::TryStreamExt;

@@ -4,9 +4,8 @@
 
 use std::time::Duration;
 
-use citypro_broker::retry::Backoff;
-use citypro_model::Contract;
-use citypro_model::time;
+use citypro_model::{Contract, time};
+use citypro_runtime::retry::Backoff;
 
 use crate::topic_retention::{BROKER_RETENTION, TopicRetention};
 use crate::{Core, alerts, erasure, repository};

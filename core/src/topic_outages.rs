@@ -6,8 +6,8 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use citypro_broker::Topic;
-use citypro_broker::retry::Backoff;
 use citypro_model::time;
+use citypro_runtime::retry::Backoff;
 use sqlx::AnyConnection;
 use tokio::time::sleep;
 

@@ -2,8 +2,8 @@
 
 use chrono::TimeDelta;
 use citypro_broker::envelope::Change::Insert;
-use citypro_broker::signing::SigningKey;
 use citypro_core::{AuditCheckpoint, TransparencyReport, verify_audit};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::api::Role::{Analyst, Operator};
 use citypro_model::time::{instant, now};
 use serde_json::{Value, json};

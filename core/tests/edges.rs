@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use citypro_broker::envelope::Change::Insert;
-use citypro_broker::signing::SigningKey;
-use citypro_broker::{KafkaBroker, Topic, results};
+use citypro_broker::{KafkaBroker, Topic, results, signing};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::result::RuleVersion;
 use citypro_testing::{of_next_format, setting, settles_at};
 use serde_json::{Value, json};
@@ -116,7 +116,7 @@ async fn an_edge_of_a_later_release_is_told_so_and_keeps_its_rows(postgres: Opti
     for (route, request) in [
         ("feeds/calls", core.fire.sign(&calls(), &of_next_format(&row("fire", 0)))),
         ("alerts", core.fire.sign(&Topic::Alerts, &of_next_format(&alerts))),
-        ("questions", of_next_format(&core.fire.key.sign("questions", b"{}")).into()),
+        ("questions", of_next_format(&signing::sign(&core.fire.key, "questions", b"{}")).into()),
     ] {
         let response = core.fire.api.request("POST", &format!("link/{route}")).body(request).send().await.unwrap();
         assert_eq!(response.status(), 400, "{route}");

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use citypro_broker::envelope::{Change, Mark};
-use citypro_broker::signing::{self, SigningKey};
-use citypro_broker::{Broker, EmbeddedBroker, Envelope, Topic};
+use citypro_broker::{Broker, EmbeddedBroker, Envelope, Topic, signing};
 use citypro_core::{City, CityFeed, Core, Mailer, Outlets};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::Contract;
 use citypro_model::link::{Assignment, LINK_FORMAT};
 use citypro_model::position::Stamp;
@@ -143,7 +143,7 @@ impl TestEdge {
 
     /// The status, and the answer or the error.
     pub async fn ask(&self, route: &str, request: Value) -> (u16, Value) {
-        let request = self.key.sign(route, request.to_string().as_bytes());
+        let request = signing::sign(&self.key, route, request.to_string().as_bytes());
         let response = self.api.request("POST", &format!("link/{route}")).body(request.clone()).send().await.unwrap();
         let (status, body) = (response.status().as_u16(), response.bytes().await.unwrap());
         let body = if status == 200 { signing::open(&signing::reply_to(&request), &body).unwrap().1 } else { body };
@@ -165,7 +165,7 @@ impl TestEdge {
     }
 
     pub fn sign(&self, topic: &Topic, message: &[u8]) -> bytes::Bytes {
-        self.key.sign(&topic.to_string(), message)
+        signing::sign(&self.key, &topic.to_string(), message)
     }
 }
 

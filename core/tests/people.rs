@@ -1,7 +1,7 @@
 //! Users, a second agency and alerts, for tests of who may see what.
 
-use citypro_broker::signing::SigningKey;
-use citypro_broker::{Topic, results};
+use citypro_broker::{Topic, results, signing};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::api::Role;
 use citypro_store::keys;
 use citypro_testing::{Api, settles_at};
@@ -45,7 +45,7 @@ impl TestCore {
         keys::register(&mut self.store.pool().acquire().await.unwrap(), &key.public(), edge).await.unwrap();
         let assigned = self.assignment(edge).await.rules.into_iter().find(|assigned| assigned.name == rule).unwrap();
         let message = results::encode(&[result(&assigned.rule, number, json!({ "id": number }))]).unwrap().remove(0);
-        self.broker.publish(&Topic::Alerts, key.sign(&Topic::Alerts.to_string(), &message)).await.unwrap();
+        self.broker.publish(&Topic::Alerts, signing::sign(&key, &Topic::Alerts.to_string(), &message)).await.unwrap();
         settles_at(200, async || self.api.call("GET", &format!("alerts/{number:032x}"), Value::Null).await.0).await;
     }
 }

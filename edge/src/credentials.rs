@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, anyhow, ensure};
-use citypro_broker::file_formats;
-use citypro_broker::folder_lock::make_private_folder;
-use citypro_broker::signing::{self, BadSignature, SigningKey};
+use citypro_broker::signing::{self, BadSignature};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::name;
 use citypro_model::trust::{Enrolment, Welcome, split_enrolment_token};
+use citypro_runtime::file_formats;
+use citypro_runtime::folder::make_private_folder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -85,12 +86,12 @@ impl Credentials {
     /// By feed, the approved contracts that the edge does not run. It may be asked beside the running edge.
     pub async fn approved_contracts(&self, core: &dyn Transport) -> anyhow::Result<BTreeMap<String, String>> {
         // An answer is bound to its request, so an old one cannot be played back.
-        let nonce = signing::random_bytes::<16>()?;
+        let nonce = citypro_crypto::random::random_bytes::<16>()?;
         ask(core, "approved", &nonce, &SigningKey::from_secret(&self.key)?, &self.core_key).await
     }
 
     pub(crate) fn save(&self) -> anyhow::Result<()> {
-        signing::write_private(&self.path, &serde_json::to_vec_pretty(self)?)
+        citypro_runtime::folder::write_private(&self.path, &serde_json::to_vec_pretty(self)?)
             .with_context(|| self.path.display().to_string())
     }
 }
@@ -103,7 +104,7 @@ pub(crate) async fn ask<T: DeserializeOwned>(
     key: &SigningKey,
     core_key: &str,
 ) -> anyhow::Result<T> {
-    let request = key.sign(route, &serde_json::to_vec(request)?);
+    let request = signing::sign(&key, route, &serde_json::to_vec(request)?);
     let reply = core.post(route, request.clone()).await?;
     let reply = signing::open(&signing::reply_to(&request), &reply);
     ensure!(reply != Err(BadSignature::NewerFormat), "the answer was written by a newer CityPro; upgrade this edge");

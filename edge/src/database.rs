@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io, panic};
 
 use anyhow::{Context, bail};
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use redb::{CommitError, Database, DatabaseError, StorageError, TableError, TransactionError};
 
 const CACHE_BYTES: usize = 16 << 20;
@@ -52,6 +52,6 @@ pub fn check_cipher(folder: &Path, cipher: Cipher) -> anyhow::Result<()> {
             bail!("{} was first used with another `cache_key`, or with none; restore that setting", folder.display())
         }
         Ok(first) if first == mark => Ok(()),
-        _ => citypro_broker::signing::write_private(&path, &mark).with_context(|| path.display().to_string()),
+        _ => citypro_runtime::folder::write_private(&path, &mark).with_context(|| path.display().to_string()),
     }
 }

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use citypro_broker::embedded::LogReader;
-use citypro_broker::retry::Backoff;
-use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic, blocking};
+use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic};
 use citypro_model::link::SentUntil;
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 use futures::future::join_all;
 use tokio::time::timeout;
 

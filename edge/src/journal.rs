@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
-use citypro_broker::file_formats;
-use citypro_broker::signing::write_private;
 use citypro_model::time::{self, instant};
+use citypro_runtime::file_formats;
+use citypro_runtime::folder::write_private;
 use serde::{Deserialize, Serialize};
 
 /// They are the agency's check on the core, which orders erasures. So is who asked each question.

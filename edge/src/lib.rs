@@ -45,11 +45,12 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use citypro_broker::embedded::{DEFAULT_SEGMENT_BYTES, Log};
-use citypro_broker::{EmbeddedBroker, Publisher, Topic, file_formats};
+use citypro_broker::{EmbeddedBroker, Publisher, Topic};
 use citypro_model::link::FeedProgress;
-use citypro_model::metrics::Sample;
 use citypro_model::source::Sending;
 use citypro_runner::Runner;
+use citypro_runtime::file_formats;
+use citypro_telemetry::Sample;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -73,8 +74,6 @@ pub use crate::settings::{DatasetSettings, EdgeSettings, FeedSettings, reveal};
 pub use crate::shape::{Shaped, Shaper};
 use crate::sources::Source;
 pub use crate::sources::pgoutput;
-pub use crate::sources::tls_acceptor;
-pub use crate::sources::web::choose_tls_provider;
 pub use crate::sources::{file_pattern, finished_files};
 use crate::summary::Summary;
 pub use crate::summary::summary_contract;
@@ -242,7 +241,7 @@ impl Edge {
 
     /// A segment goes once the core has stored it, every rule has checkpointed past it, and no dataset keeps it.
     async fn free_space(&self) {
-        let mut backoff = citypro_broker::retry::Backoff::new("freeing the cache's space");
+        let mut backoff = citypro_runtime::retry::Backoff::new("freeing the cache's space");
         loop {
             for feed in &self.feeds {
                 let summaries = self.summaries.iter().map(|summary| summary.needs_from(feed.name()));
@@ -258,7 +257,7 @@ impl Edge {
                 alerts.expire_before(kept_for, sent)?;
                 alerts.release(sent.min(alerts.start_of_recent(kept_for, SENT_ALERTS_BYTES)))
             };
-            if let Err(error) = citypro_broker::blocking(tidy_alerts).await {
+            if let Err(error) = citypro_runtime::blocking(tidy_alerts).await {
                 backoff.after(error).await;
             }
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;

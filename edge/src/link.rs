@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use citypro_broker::retry::Backoff;
-use citypro_broker::signing::random_bytes;
+use citypro_crypto::random::random_bytes;
 use citypro_model::link::{Assignment, HEARTBEAT_SECONDS, Heartbeat, HeartbeatReply, LINK_FORMAT, Process};
 use citypro_model::question::{Poll, PollReply};
+use citypro_runtime::retry::Backoff;
 use tokio::sync::watch;
 
 use crate::Edge;

@@ -59,7 +59,7 @@ pub async fn journal_changes(edge: &Edge, new: &Assignment) -> anyhow::Result<()
         (action, rule.name.clone(), new.definitions.rules.get(&rule.name).cloned().unwrap_or_default())
     });
     let (entries, journal): (Vec<_>, _) = (stopped.chain(asked).collect(), edge.journal.clone());
-    citypro_broker::blocking(move || {
+    citypro_runtime::blocking(move || {
         entries.iter().try_for_each(|(action, name, sql)| journal.record(action, name, sql))
     })
     .await

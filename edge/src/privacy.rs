@@ -9,7 +9,7 @@ use aes_siv::KeyInit;
 use aes_siv::siv::Aes128Siv;
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use citypro_model::contract::{Field, PSEUDONYM_MARK};
 
 /// Text is padded to a multiple of this, so that a pseudonym's length says little.

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use citypro_broker::retry::Backoff;
-use citypro_broker::{Envelope, Publisher, Topic, blocking, results};
+use citypro_broker::{Envelope, Publisher, Topic, results};
 use citypro_model::link::{Acknowledgement, LostResults, MissingRows, SentUntil};
 use citypro_model::position::Stamp;
 use citypro_model::ranges;
 use citypro_model::result::RuleResult;
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 
 use crate::Edge;
 use crate::feed::Feed;

@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use citypro_broker::blocking;
-use citypro_broker::erasure::{Spellings, redact};
-use citypro_broker::retry::Backoff;
+use citypro_crypto::spellings::{Spellings, redact};
 use citypro_model::Contract;
 use citypro_model::link::{ErasedRows, ErasureOrder};
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 use citypro_sql::contracts::differences;
 
 use crate::Edge;

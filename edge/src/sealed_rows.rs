@@ -6,8 +6,8 @@ use anyhow::Context;
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, SortField};
-use citypro_broker::cipher::Cipher;
-use citypro_broker::signing::random_bytes;
+use citypro_crypto::cipher::Cipher;
+use citypro_crypto::random::random_bytes;
 
 pub struct RowSeal {
     converter: RowConverter,

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use citypro_broker::embedded::LogReader;
 use citypro_broker::fair_queue::FairQueue;
-use citypro_broker::retry::Backoff;
-use citypro_broker::{Publisher, Topic, blocking, results};
+use citypro_broker::{Publisher, Topic, results};
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 
 use crate::Edge;
 

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use citypro_model::Contract;
 use citypro_model::dataset::{DatasetOffer, DatasetSource, Offers, Policy};
 use citypro_model::source::{Secret, Sending, Source};
 use citypro_model::time::Span;
-
 use citypro_reports::Template;
 
 use crate::privacy::PseudonymKeys;

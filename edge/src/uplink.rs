@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use citypro_broker::signing::SigningKey;
-use citypro_broker::{BrokerError, Publisher, Topic, blocking};
+use citypro_broker::{BrokerError, Publisher, Topic, signing};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::link::{Heartbeat, HeartbeatReply};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time;
 use citypro_model::trust::{LinkReply, LinkRequest};
+use citypro_runtime::blocking;
 use tokio::sync::watch;
 
 use crate::credentials::{Credentials, ask};
@@ -107,7 +108,7 @@ impl CoreLink for Uplink {
     }
 
     async fn answer(&self, part: Bytes) -> anyhow::Result<()> {
-        Ok(self.core.post("answers", self.held().1.sign("answers", &part)).await.map(drop)?)
+        Ok(self.core.post("answers", signing::sign(&self.held().1, "answers", &part)).await.map(drop)?)
     }
 }
 
@@ -121,7 +122,7 @@ impl Publisher for Uplink {
         if self.is_refused().await {
             return Err(BrokerError::Remote("the core does not trust this edge's key".into()));
         }
-        let signed = self.held().1.sign(&topic.to_string(), &payload);
+        let signed = signing::sign(&self.held().1, &topic.to_string(), &payload);
         let route = match (&self.broker, topic) {
             (Some(broker), _) => return broker.publish(topic, signed).await,
             (None, Topic::Feed(name)) => format!("feeds/{name}"),

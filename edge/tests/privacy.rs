@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
 
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use citypro_edge::{Journal, PseudonymKeys, Pseudonyms, kept_refusals};
 use citypro_testing::{any_file_holds, eventually, settles_at};
 use serde_json::json;

@@ -8,9 +8,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
-use citypro_broker::folder_lock::make_private_folder;
-use citypro_broker::signing::write_private;
 use citypro_model::time;
+use citypro_runtime::folder::{make_private_folder, write_private};
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;

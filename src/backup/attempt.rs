@@ -5,8 +5,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use citypro_broker::folder_lock::make_private_folder;
 use citypro_model::time;
+use citypro_runtime::folder::make_private_folder;
 
 use super::archive::Manifest;
 use crate::server::unfinished_restore::marker;

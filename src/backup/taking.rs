@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use citypro_broker::signing::write_private;
 use citypro_core::{DamagedFile, ListedFile, RESTRICTIONS_FILE, SealedRestrictions, Verdict, Verifier};
 use citypro_edge::Pause;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
+use citypro_runtime::folder::write_private;
 use citypro_store::cluster::checkpoints::{self, Saved};
 use citypro_store::{SCHEMA_VERSION, Store, StoreError, files, leases};
 use futures::TryStreamExt;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use citypro_edge::{EdgeSettings, FeedSettings, PseudonymKeys, check_secret, reveal};
 use citypro_formats::read_text;
 use citypro_model::Contract;

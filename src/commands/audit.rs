@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use chrono::{Days, NaiveDate};
-use citypro_broker::signing::SigningKey;
 use citypro_core::{AuditCheckpoint, TransparencyReport, verify_audit};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::time;
 use clap::{Args, Subcommand, ValueEnum};
 

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use citypro_broker::folder_lock::FolderLock;
-use citypro_broker::signing::SigningKey;
 use citypro_core::Outlets;
+use citypro_crypto::keys::SigningKey;
+use citypro_runtime::folder::FolderLock;
 use clap::Parser;
 
 use super::Failure;

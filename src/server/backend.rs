@@ -7,12 +7,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use citypro_broker::embedded::DEFAULT_SEGMENT_BYTES;
-use citypro_broker::folder_lock::FolderLock;
-use citypro_broker::signing::random_bytes;
 use citypro_broker::{Broker, EmbeddedBroker};
 use citypro_cluster::{Settings, Worker};
-use citypro_model::metrics::Sample;
+use citypro_crypto::random::random_bytes;
+use citypro_runtime::folder::FolderLock;
 use citypro_store::{Store, files};
+use citypro_telemetry::Sample;
 use clap::Args;
 use object_store::ObjectStore;
 

@@ -34,7 +34,7 @@ use axum::http::HeaderValue;
 use axum::middleware::map_request;
 use axum::serve::ListenerExt;
 use citypro_edge::Edge;
-use citypro_model::metrics::Sample;
+use citypro_telemetry::Sample;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;

@@ -32,7 +32,7 @@ impl OpenIdOptions {
                 .map_err(|_| format!("give the OpenID client's secret in --openid-secret-file or ${SECRET_VARIABLE}")),
         };
         let secret = secret.map_err(Failure::wrong)?;
-        citypro_edge::choose_tls_provider();
+        citypro_crypto::tls::choose_provider();
         let provider = OpenIdProvider::new(issuer, client, secret.trim(), public_url);
         provider.map(Some).map_err(|cause| Failure::wrong(format!("--openid-issuer or --public-url: {cause:#}")))
     }

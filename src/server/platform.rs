@@ -8,12 +8,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
-use citypro_broker::folder_lock::FolderLock;
-use citypro_broker::signing::SigningKey;
 use citypro_core::{ApiError, City, Core, Outlets};
+use citypro_crypto::keys::SigningKey;
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
-use citypro_model::metrics::Sample;
+use citypro_runtime::folder::FolderLock;
 use citypro_store::Store;
+use citypro_telemetry::Sample;
 use futures::FutureExt;
 
 use super::backend::{Backend, BackendOptions};
@@ -76,7 +76,7 @@ impl Platform {
             (error, _) => error.into_anyhow().into(),
         })?;
         if let Some(url) = peer_url {
-            citypro_edge::choose_tls_provider();
+            citypro_crypto::tls::choose_provider();
             core.join_peers(url).await?;
         }
         server.host(core.clone(), core.clone().run());
@@ -96,7 +96,7 @@ impl Platform {
     }
 
     pub fn start_notifying(&mut self, outlets: Outlets) {
-        citypro_edge::choose_tls_provider();
+        citypro_crypto::tls::choose_provider();
         self.server.spawn(self.core.clone().keep_notifying(outlets).map(Ok));
     }
 

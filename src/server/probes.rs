@@ -8,7 +8,7 @@ use axum::extract::ConnectInfo;
 use axum::http::header::{AUTHORIZATION, FORWARDED};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
-use citypro_model::metrics::exposition;
+use citypro_telemetry::{exposition, stage_latencies};
 use futures::future::join_all;
 
 use super::Tier;
@@ -58,7 +58,7 @@ pub fn routes(tiers: Arc<[Arc<dyn Tier>]>, access: MetricsAccess) -> Router {
                 "give the server a --metrics-token, and send it as a bearer token\n",
             ));
         }
-        Ok(exposition(join_all(measured.iter().map(|tier| tier.metrics())).await.concat()))
+        Ok(exposition(join_all(measured.iter().map(|tier| tier.metrics())).await.concat()) + &stage_latencies())
     };
     Router::new().route("/healthz", get("alive\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics))
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use citypro_broker::signing::write_private;
+use citypro_runtime::folder::write_private;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 

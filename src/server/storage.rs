@@ -37,7 +37,7 @@ impl StorageOptions {
                 "--storage needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_REGION for a machine's own role",
             ));
         }
-        citypro_edge::choose_tls_provider();
+        citypro_crypto::tls::choose_provider();
         let advice = "check AWS_ENDPOINT, AWS_REGION and the keys; an http:// endpoint needs AWS_ALLOW_HTTP=true";
         Ok(Some(
             files::on_s3(location, folder)

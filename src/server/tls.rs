@@ -41,7 +41,7 @@ impl Exposure {
     pub fn acceptor(&self, address: SocketAddr) -> Result<Option<TlsAcceptor>, Failure> {
         match self.tls_certificate.clone().zip(self.tls_key.clone()) {
             Some((certificate, key)) => {
-                let acceptor = citypro_edge::tls_acceptor(&Identity { certificate, key }, Path::new(""));
+                let acceptor = citypro_crypto::tls::acceptor(&Identity { certificate, key }, Path::new(""));
                 acceptor.map(Some).map_err(|error| Failure::wrong(format!("{error:#}")))
             }
             None if self.behind_proxy || address.ip().is_loopback() => Ok(None),

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use citypro_broker::Envelope;
-use citypro_broker::signing::{self, SigningKey};
+use citypro_broker::{Envelope, signing};
+use citypro_crypto::keys::SigningKey;
 use citypro_engine::{Catalog, Engine, Plan, Rows, compile};
 use citypro_experiment::workload::{Costs, Kind, Linear, ROUND_SECONDS};
 use citypro_model::Contract;
@@ -52,7 +52,7 @@ fn cost_of_messages(plans: &[Plan], rows: usize) -> anyhow::Result<Vec<Resources
     let (mut spent, mut reading) = (vec![Resources::default(); plans.len()], Resources::default());
     for (number, feed) in (0..MESSAGES).flat_map(|number| [0, 1].map(|feed| (number, city::feed_name(feed)))) {
         let (first_sequence, now) = ((number * rows) as u64, number as i64 * MICROS_PER_SECOND);
-        let signed = key.sign("", &city::message(first_sequence, rows, now, &mut random)?.encode()?);
+        let signed = signing::sign(&key, "", &city::message(first_sequence, rows, now, &mut random)?.encode()?);
         std::thread::sleep(PAUSE);
         let (opened, cpu) =
             cpu_seconds_of(|| signing::open("", &signed).map(|(_, message)| Envelope::decode(&message)));

@@ -9,8 +9,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use citypro_broker::signing::SigningKey;
-use citypro_broker::{Broker, KafkaBroker, Publisher, Topic};
+use citypro_broker::{Broker, KafkaBroker, Publisher, Topic, signing};
+use citypro_crypto::keys::SigningKey;
 use citypro_experiment::score::{Observation, Score, Scorer};
 use citypro_experiment::workload::{Costs, ROUND_SECONDS, Workload};
 use citypro_model::api::Policy;
@@ -105,7 +105,7 @@ impl Site {
                 sleep_until(start + Duration::from_micros(due.cast_unsigned())).await;
                 let message = city::message(sent[feed], *count as usize, epoch + due, &mut random)?;
                 let topic = Topic::Feed(city::feed_name(feed));
-                self.broker.publish(&topic, self.key.sign(&topic.to_string(), &message.encode()?)).await?;
+                self.broker.publish(&topic, signing::sign(&self.key, &topic.to_string(), &message.encode()?)).await?;
                 sent[feed] = message.end_sequence();
             }
         }

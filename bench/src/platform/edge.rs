@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use citypro_broker::blocking;
 use citypro_runner::cpu_seconds_of;
+use citypro_runtime::blocking;
 use serde::Deserialize;
 
 use super::provider::{Schedule, write_rows};

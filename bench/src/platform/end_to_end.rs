@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use citypro_broker::blocking;
+use citypro_runtime::blocking;
 use clap::{Args, value_parser};
 
 use super::provider::Schedule;

@@ -1,6 +1,6 @@
 //! What ten times the edges cost the core, when each sends the same rows.
 
-use citypro_broker::blocking;
+use citypro_runtime::blocking;
 use clap::{Args, value_parser};
 use futures::future::try_join_all;
 

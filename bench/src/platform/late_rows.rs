@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Context;
-use citypro_broker::blocking;
+use citypro_runtime::blocking;
 use citypro_testing::settles_at;
 
 use super::provider::time_of;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use citypro_broker::blocking;
 use citypro_model::api::Alert;
 use citypro_model::time;
+use citypro_runtime::blocking;
 use citypro_testing::{AlertStream, Api};
 use clap::{Args, ValueEnum, value_parser};
 use futures::future::join_all;

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use citypro_broker::blocking;
+use citypro_runtime::blocking;
 use citypro_store::Store;
 use citypro_testing::process::outcome;
 use clap::{Args, value_parser};

@@ -6,13 +6,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_broker::retry::Backoff;
 use citypro_placement::{Memory, SETTLING_ROUNDS};
+use citypro_runtime::retry::Backoff;
+use citypro_store::cluster;
 use citypro_store::cluster::fitness::Fitness;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
 use citypro_store::cluster::workers::{self, Member};
 use citypro_store::leases::{self, COORDINATOR, Epoch};
-use citypro_store::{Store, clock, cluster};
+use citypro_store::{Store, clock};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 

@@ -21,12 +21,13 @@ use std::time::Duration;
 
 use citypro_broker::Broker;
 use citypro_broker::gate::Gate;
-use citypro_broker::retry::{Backoff, keep_trying};
-use citypro_broker::signing::{SigningKey, SigningPublisher};
+use citypro_broker::signing::SigningPublisher;
+use citypro_crypto::keys::SigningKey;
 use citypro_model::link::{Assignment, RuleHealth};
 use citypro_model::load::Offer;
 use citypro_model::result::RuleVersion;
 use citypro_runner::Runner;
+use citypro_runtime::retry::{Backoff, keep_trying};
 use citypro_store::cluster::{self, placements, workers};
 use citypro_store::{Counter, Store, assignments, keys};
 use object_store::ObjectStore;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use citypro_broker::retry::Backoff;
+use citypro_runtime::retry::Backoff;
 use citypro_store::cluster::workers::Identity;
 use citypro_store::{Store, keys};
 use tokio::sync::watch;

@@ -1,8 +1,8 @@
 //! What a worker offers at `/metrics`.
 
 use citypro_model::link::RuleReport;
-use citypro_model::metrics::Sample;
 use citypro_model::time;
+use citypro_telemetry::Sample;
 
 use crate::Worker;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_broker::signing::SigningKey;
 use citypro_broker::{EmbeddedBroker, Publisher, Topic, results, signing};
 use citypro_cluster::{OtherEngine, Settings, Timing, Worker};
+use citypro_crypto::keys::SigningKey;
 use citypro_model::result::RuleResult;
 use citypro_store::cluster::placements::{self, ClusterRule, Order};
 use citypro_store::{Store, files};
@@ -83,7 +83,7 @@ impl Site {
 
     pub async fn send(&self, first_sequence: u64, rows: &[(i64, i64)], watermark_seconds: i64) {
         let message = envelope("police", first_sequence, rows, watermark_seconds).encode().unwrap();
-        self.publish(self.key.sign(&topic().to_string(), &message)).await;
+        self.publish(signing::sign(&self.key, &topic().to_string(), &message)).await;
     }
 
     pub async fn publish(&self, message: bytes::Bytes) {

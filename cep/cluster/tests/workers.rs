@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use citypro_broker::signing::SigningKey;
-use citypro_model::metrics::exposition;
+use citypro_broker::signing;
+use citypro_crypto::keys::SigningKey;
 use citypro_store::cluster::{checkpoints, workers};
+use citypro_telemetry::exposition;
 use citypro_testing::{envelope, eventually, registry, settles_at};
 
 use crate::site::{Site, topic};
@@ -53,10 +54,10 @@ async fn rules_see_only_rows_that_the_feeds_own_edge_has_signed() {
     site.add_rule("all", "SELECT id FROM calls").await;
     let (context, row) = (topic().to_string(), |edge, id| envelope(edge, 0, &[(id, 10)], 900).encode().unwrap());
     site.publish(row("police", 1)).await;
-    site.publish(stranger.sign(&context, &row("police", 2))).await;
-    site.publish(bank.sign(&context, &row("police", 3))).await;
-    site.publish(bank.sign(&context, &row("bank", 4))).await;
-    site.publish(site.key.sign("citypro.feed.other", &row("police", 5))).await;
+    site.publish(signing::sign(&stranger, &context, &row("police", 2))).await;
+    site.publish(signing::sign(&bank, &context, &row("police", 3))).await;
+    site.publish(signing::sign(&bank, &context, &row("bank", 4))).await;
+    site.publish(signing::sign(&site.key, "citypro.feed.other", &row("police", 5))).await;
     site.send(0, &[(6, 10)], 10).await;
 
     let started = site.start("only", None);

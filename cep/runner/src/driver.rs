@@ -8,9 +8,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_broker::blocking;
 use citypro_model::link::Assignment;
 use citypro_model::result::RuleVersion;
+use citypro_runtime::blocking;
 use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};

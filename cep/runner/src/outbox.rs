@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use citypro_broker::retry::Backoff;
 use citypro_broker::{Publisher, Topic, results};
 use citypro_model::result::{RuleProgress, RuleResult};
+use citypro_runtime::retry::Backoff;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use citypro_broker::blocking;
-use citypro_broker::retry::Backoff;
 use citypro_engine::{Catalog, Engine, EngineError, Plan};
 use citypro_model::link::{AssignedRule, Assignment, Definitions, Fill};
 use citypro_model::result::RuleVersion;
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 
 use crate::checkpoint::{Checkpoint, Replay, warn_unusable};
 use crate::crash_log::{CRASHES_TO_BLAME, CrashLog};

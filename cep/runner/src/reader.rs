@@ -7,10 +7,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use citypro_broker::retry::Backoff;
-use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking};
+use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError};
 use citypro_model::load::{FeedLoad, Resources};
 use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 use futures::future::Fuse;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;

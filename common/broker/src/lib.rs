@@ -4,27 +4,22 @@
 //! made from the messages, and drop repeats by sequence number or by result id.
 
 pub mod answers;
-pub mod cipher;
 pub mod embedded;
 pub mod envelope;
-pub mod erasure;
 pub mod fair_queue;
-pub mod file_formats;
-pub mod folder_lock;
 mod frame;
 pub mod gate;
 pub mod kafka;
 pub mod results;
-pub mod retry;
 pub mod rows;
 pub mod signing;
 
 use std::fmt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use citypro_runtime::FolderError;
 use futures::stream::BoxStream;
 
 pub use crate::embedded::EmbeddedBroker;
@@ -73,22 +68,12 @@ pub type Subscription = BoxStream<'static, Result<Message, BrokerError>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BrokerError {
-    #[error("{}: {cause}", path.display())]
-    Disk { path: PathBuf, cause: std::io::Error },
-    #[error("{} was written by a newer CityPro; upgrade this one", .0.display())]
-    NewerFormat(PathBuf),
-    #[error("{} is in use by another CityPro process; stop that one, or choose another folder with --data", .0.display())]
-    InUse(PathBuf),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
     #[error("message {offset} of {topic} was written by a newer CityPro; upgrade this one")]
     NewerMessage { topic: Topic, offset: u64 },
     #[error("{0}")]
     Remote(String),
-}
-
-impl BrokerError {
-    pub(crate) fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
-        |cause| Self::Disk { path: path.into(), cause }
-    }
 }
 
 #[async_trait]
@@ -124,15 +109,5 @@ pub trait Broker: Publisher + Subscriber {
     /// all that comes next. Kafka cannot, and sends such a reader to its earliest message.
     async fn skip_to(&self, _: &Topic, _offset: u64) -> Result<(), BrokerError> {
         Ok(())
-    }
-}
-
-/// Runs work that waits on a disk, or computes at length, away from the threads that serve sockets.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Only a runtime that is shutting down cancels such work, and it is about to drop this task too.
-        Err(_) => std::future::pending().await,
     }
 }

@@ -7,7 +7,6 @@ mod fair_queue;
 mod gate;
 mod kafka;
 mod log;
-mod retry;
 mod seam;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod timed_wait;

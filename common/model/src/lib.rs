@@ -7,7 +7,6 @@ pub mod dataset;
 pub mod host;
 pub mod link;
 pub mod load;
-pub mod metrics;
 pub mod name;
 pub mod position;
 pub mod question;

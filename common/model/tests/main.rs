@@ -4,7 +4,6 @@
 
 use citypro_model::Contract;
 use citypro_model::city::CityFile;
-use citypro_model::metrics::{Sample, exposition};
 use citypro_model::time::Span;
 
 const FEED: &str =
@@ -64,15 +63,5 @@ fn a_city_file_refuses_unknown_keys_and_unsafe_names_and_never_shows_a_secret() 
     assert!(
         !format!("{:?}", city("fire", "type = 'http', listen = '127.0.0.1:1', token = 'sesame'").unwrap())
             .contains("sesame")
-    );
-}
-
-#[test]
-fn metrics_of_one_name_are_one_family() {
-    let rows = |feed| Sample::new("rows_total", "Rows", 2).label("feed", feed);
-    assert_eq!(
-        exposition(vec![rows("a"), Sample::new("open", "Open", 1), rows("b")]),
-        "# HELP open Open\n# TYPE open gauge\nopen 1\n\
-         # HELP rows_total Rows\n# TYPE rows_total counter\nrows_total{feed=\"a\"} 2\nrows_total{feed=\"b\"} 2\n"
     );
 }

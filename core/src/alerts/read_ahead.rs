@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use citypro_broker::fair_queue::FairQueue;
-use citypro_broker::{Subscription, Topic, blocking, results};
+use citypro_broker::{Subscription, Topic, results};
 use citypro_model::result::RuleVersion;
+use citypro_runtime::blocking;
 use futures::TryStreamExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};

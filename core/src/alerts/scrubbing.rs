@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use citypro_broker::erasure::redact;
+use citypro_crypto::spellings::redact;
 use citypro_engine::Descent;
 use citypro_model::RawJson;
 use citypro_model::api::{Evidence, Silence};

@@ -4,15 +4,15 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use citypro_broker::gate::Rejection;
-use citypro_broker::retry::keep_trying;
 use citypro_broker::{Message, Subscriber, Topic, results};
+use citypro_runtime::retry::keep_trying;
 
 use super::desk::{BATCH, Desk};
 use super::lost_results::ResultNumbers;
 use super::raising::Raiser;
 use super::read_ahead::ReadAhead;
-use crate::topics::Progress;
-use crate::{Core, topic_outages, topics};
+use crate::topics::{self, Progress};
+use crate::{Core, topic_outages};
 
 const RUN_BYTES: usize = 256 << 10;
 

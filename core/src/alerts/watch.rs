@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use citypro_broker::retry::Backoff;
 use citypro_model::api::Step;
 use citypro_model::time;
+use citypro_runtime::retry::Backoff;
 
 use super::desk::{BATCH, Desk};
 use super::record::Record;

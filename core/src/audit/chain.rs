@@ -1,6 +1,6 @@
 //! The chain of hashes, and the walk that checks it.
 
-use citypro_broker::signing::is_signature_of;
+use citypro_crypto::keys::is_signature_of;
 use citypro_store::Store;
 use futures::TryStreamExt;
 use serde_json::{Value, json};

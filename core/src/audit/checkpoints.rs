@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use citypro_broker::blocking;
-use citypro_broker::retry::keep_trying;
-use citypro_broker::signing::{is_signature_of, write_private};
+use citypro_crypto::keys::is_signature_of;
+use citypro_runtime::blocking;
+use citypro_runtime::folder::write_private;
+use citypro_runtime::retry::keep_trying;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{self, VerifiedAudit};

@@ -2,8 +2,8 @@
 //!
 //! The entry keeps its hash, so the chain and every checkpoint still hold. The core signs what is left of it.
 
-use citypro_broker::blocking;
-use citypro_broker::erasure::{Spellings, redact};
+use citypro_crypto::spellings::{Spellings, redact};
+use citypro_runtime::blocking;
 
 use super::entry::{self, StoredEntry};
 use crate::Core;

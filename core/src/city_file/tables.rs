@@ -1,8 +1,8 @@
 //! The city file's reference tables.
 
 use arrow::array::RecordBatch;
-use citypro_broker::blocking;
 use citypro_formats::{OutputFormat, RowWriter};
+use citypro_runtime::blocking;
 use citypro_store::json;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use citypro_broker::blocking;
 use citypro_engine::{Dependence, Plan};
 use citypro_model::api::Evidence;
 use citypro_model::link::Definitions;
 use citypro_model::position::split_origin;
 use citypro_model::result::RuleVersion;
+use citypro_runtime::blocking;
 
 use super::compare::{Change, compare, keep_what_late_rows_explain};
 use super::recompute::{Recomputation, Recomputed};
@@ -17,8 +17,8 @@ use super::{Span, queue, span};
 use crate::registry::tables;
 use crate::registry::versions::{self, Ending, Version};
 use crate::replay::{self, Input, Replay};
-use crate::repository::DamagedFile;
-use crate::{Core, alerts, repository};
+use crate::repository::{self, DamagedFile};
+use crate::{Core, alerts};
 
 /// A job with the same mark as the last, and no new span, would find nothing new.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]

@@ -19,8 +19,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use citypro_broker::retry::Backoff;
 use citypro_model::result::RuleVersion;
+use citypro_runtime::retry::Backoff;
 use citypro_sql::Turns;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use citypro_broker::erasure::Spellings;
+use citypro_crypto::spellings::Spellings;
 use citypro_model::api::{ErasureReceipt, NewErasure};
 use citypro_model::contract::{Field, FieldType, pseudonym_key};
 use citypro_model::time::{self, Span, instant};
@@ -36,9 +36,9 @@ use crate::http::{Body, Routes, storable};
 use crate::identity::User;
 use crate::registry::feeds;
 use crate::registry::versions::Version;
-use crate::repository::DamagedFile;
+use crate::repository::{self, DamagedFile};
 use crate::topic_retention::BROKER_RETENTION;
-use crate::{Core, random_hex, repository, retention};
+use crate::{Core, random_hex, retention};
 
 /// An edge that is in touch drops what it has sent within this long.
 const IN_AN_EDGES_CACHE: Duration = Duration::from_secs(25 * 3600);

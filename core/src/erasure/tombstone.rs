@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{TimestampMicrosecondType, UInt64Type};
-use citypro_broker::erasure::Spellings;
+use citypro_crypto::spellings::Spellings;
 use citypro_engine::Descent;
 use citypro_formats::cell_texts;
 use citypro_model::api::Evidence;

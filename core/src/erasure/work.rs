@@ -72,7 +72,7 @@ pub async fn carry_out(core: &Core, mut tombstone: Tombstone) -> anyhow::Result<
     let sql =
         "UPDATE erasures SET purpose = $2, is_done = CASE WHEN round = $3 AND skipped_files IS NULL THEN 1 ELSE 0 END
                WHERE id = $1";
-    let purpose = citypro_broker::erasure::redact(&purpose, &spellings.in_prose(&purpose));
+    let purpose = citypro_crypto::spellings::redact(&purpose, &spellings.in_prose(&purpose));
     sqlx::query(sql).bind(id).bind(purpose).bind(round).execute(&mut *transaction).await?;
     transaction.commit().await?;
     core.store.drop_old_pages().await?;

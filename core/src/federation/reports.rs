@@ -241,7 +241,7 @@ async fn fill_report(
             Filler::Core(template) => core.in_turn(from_stored_feeds(inquiry, template, values)).await?,
         };
         let rows = filled.tables.iter().map(|table| table.rows.num_rows()).sum();
-        Ok((citypro_broker::blocking(move || respond(&name, filled, request.format)).await?, rows))
+        Ok((citypro_runtime::blocking(move || respond(&name, filled, request.format)).await?, rows))
     };
     look.disclose(filling).await
 }

@@ -20,7 +20,9 @@ mod user;
 
 use std::sync::OnceLock;
 
-use citypro_broker::signing::SigningKey;
+use citypro_crypto::keys::SigningKey;
+
+use crate::http::Routes;
 pub use citypro_model::api::Role;
 
 pub use self::access::AccessRules;
@@ -31,7 +33,6 @@ pub use self::grants::give as give_grant;
 pub use self::openid::OpenIdProvider;
 pub use self::second_factor::{is_required_of_all, require_of_all};
 pub use self::user::{Credential, User};
-use crate::http::Routes;
 
 pub struct Identity {
     signer: credentials::Signer,

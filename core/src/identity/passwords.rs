@@ -3,7 +3,7 @@
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use citypro_broker::blocking;
+use citypro_runtime::blocking;
 use tokio::sync::Semaphore;
 
 use super::guesses::{Guess, Origin};

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_broker::retry::keep_trying;
 use citypro_model::api::{Alert, CallReason, LookOutcome};
 use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_runtime::retry::keep_trying;
 use citypro_store::{Store, json};
 use sqlx::AnyConnection;
 use tokio::task::JoinSet;

@@ -8,10 +8,10 @@ use axum::Json;
 use axum::extract::{DefaultBodyLimit, State};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono_tz::Tz;
-use citypro_broker::blocking;
 use citypro_model::api::{MAX_SAMPLE_BYTES, Mistake, Preview, RuleCheck, RuleDraft, Sample, table_grant};
 use citypro_model::{Contract, name};
 use citypro_runner::catalog;
+use citypro_runtime::blocking;
 use citypro_store::definitions;
 use utoipa_axum::routes;
 

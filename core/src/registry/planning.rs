@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use citypro_broker::blocking;
 use citypro_engine::Lineage;
 use citypro_engine::limits::DEFAULT_STATE_BUDGET_BYTES;
 use citypro_engine::portable::{NotPortable, Reach};
@@ -10,6 +9,7 @@ use citypro_model::api::{NATIVE_ENGINE, RuleSettings, RuleStart};
 use citypro_model::link::{Definitions, Fill, RuleHealth};
 use citypro_model::{Contract, name, time};
 use citypro_runner::catalog;
+use citypro_runtime::blocking;
 use citypro_store::assignments::rule_version;
 use citypro_store::{Counter, definitions, json};
 use sqlx::AnyConnection;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use bytes::Bytes;
-use citypro_broker::blocking;
 use citypro_model::api::TableEdit;
 use citypro_model::table::{ColumnTypes, parse_types};
 use citypro_runner::catalog::decode_table;
+use citypro_runtime::blocking;
 use sqlx::AnyConnection;
 
 use super::{Change, tables};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use citypro_broker::retry::Backoff;
 use citypro_model::time;
+use citypro_runtime::retry::Backoff;
 use tokio::time::sleep;
 
 use super::files::{self, DAY};

@@ -1,8 +1,8 @@
 //! Files that are set aside. One stays listed and in its place, so that a good copy can be put over it.
 
-use citypro_model::metrics::Sample;
 use citypro_model::time::{self, instant};
 use citypro_store::Store;
+use citypro_telemetry::Sample;
 use sqlx::AnyConnection;
 
 use super::listing::ListedFile;

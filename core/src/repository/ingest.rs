@@ -13,9 +13,10 @@ use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_broker::envelope::Change;
 use citypro_broker::gate::Rejection;
-use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, blocking, rows};
+use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, rows};
 use citypro_model::timekeeper::Timeliness;
 use citypro_model::{Contract, ranges, time};
+use citypro_runtime::blocking;
 use futures::StreamExt;
 use tokio::time::timeout;
 

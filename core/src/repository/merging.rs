@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
-use citypro_broker::retry::Backoff;
 use citypro_model::Contract;
+use citypro_runtime::retry::Backoff;
 use tokio::sync::Notify;
 
 use super::damage::DamagedFile;

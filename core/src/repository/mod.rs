@@ -113,7 +113,7 @@ pub async fn check_files(core: &Core) -> anyhow::Result<()> {
         "SELECT path FROM event_files WHERE path NOT LIKE '%.v1.parquet' AND path NOT LIKE '%.v2.parquet' LIMIT 1",
     );
     if let Some(path) = newer.fetch_optional(core.store.pool()).await? {
-        return Err(citypro_broker::BrokerError::NewerFormat(path.into()).into());
+        return Err(citypro_runtime::FolderError::NewerFormat(path.into()).into());
     }
     storage::check(core).await
 }

@@ -8,8 +8,8 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter, filter_record_batch, max, not};
 use arrow::datatypes::TimestampMicrosecondType;
 use bytes::Bytes;
-use citypro_broker::blocking;
 use citypro_model::Contract;
+use citypro_runtime::blocking;
 
 use super::damage::DamagedFile;
 use super::files::{self, EventFile, FileWriter, stored_schema};

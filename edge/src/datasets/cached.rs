@@ -7,10 +7,11 @@ use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use citypro_broker::embedded::LogReader;
 use citypro_broker::envelope::{Change, Mark};
-use citypro_broker::{Envelope, blocking, rows};
+use citypro_broker::{Envelope, rows};
 use citypro_formats::row_keys;
 use citypro_model::contract::OnRepeat;
 use citypro_model::time::{Span, instant};
+use citypro_runtime::blocking;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 

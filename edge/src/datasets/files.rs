@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::ensure;
-use citypro_broker::blocking;
 use citypro_formats::FileReader;
+use citypro_runtime::blocking;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Fetched, Reading};

@@ -59,7 +59,7 @@ impl Collection {
             filter: filter.unwrap_or_default(),
             limit: limit.and_then(|limit| limit.try_into().ok()).unwrap_or(0),
             time_limit: reading.settings.backstop(),
-            tag: format!("citypro {}", blake3::hash(&citypro_broker::signing::random_bytes::<16>()?)),
+            tag: format!("citypro {}", blake3::hash(&citypro_crypto::random::random_bytes::<16>()?)),
             paths,
         };
         let mut options = ClientOptions::parse(&self.url).await?;

@@ -6,12 +6,12 @@ use std::{fs, io};
 
 use anyhow::anyhow;
 use citypro_broker::Envelope;
-use citypro_broker::erasure::Spellings;
-use citypro_broker::signing::write_private;
+use citypro_crypto::spellings::Spellings;
 use citypro_formats::cell_texts;
 use citypro_model::Contract;
 use citypro_model::contract::Field;
 use citypro_model::link::ErasureOrder;
+use citypro_runtime::folder::write_private;
 
 use super::{Feed, KeptRefusal};
 use crate::privacy::{Mask, Pseudonyms};
@@ -25,7 +25,7 @@ impl Feed {
     pub async fn erase(self: &Arc<Self>, order: ErasureOrder) -> anyhow::Result<Vec<(u64, u64)>> {
         let (feed, subject) = (self.clone(), Subject::new(self, &order)?);
         let last_received = order.cut.received_by.unwrap_or(i64::MAX);
-        let found = citypro_broker::blocking(move || feed.note_erased_rows(&order)).await?;
+        let found = citypro_runtime::blocking(move || feed.note_erased_rows(&order)).await?;
         let is_kept =
             move |kept: &KeptRefusal| kept.received_at.timestamp_micros() > last_received || !subject.is_in(kept);
         self.with_intake(move |intake| intake.refused.retain(is_kept)).await.map(|()| found)

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use citypro_broker::Envelope;
-use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
 use citypro_broker::envelope::{Change, Retraction};
-use citypro_broker::signing::random_bytes;
+use citypro_crypto::cipher::Cipher;
+use citypro_crypto::random::random_bytes;
 use citypro_model::contract::OnRepeat;
 use citypro_model::link::SentUntil;
 use citypro_model::position::{FIRST_GENERATION, Stamp};

@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 use std::path::Path;
 
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use citypro_formats::NO_DIGEST;
-use citypro_model::Contract;
 use citypro_model::link::{MissingRows, SentUntil};
-use citypro_model::ranges;
 use citypro_model::tally::Tally;
 use citypro_model::time::MICROS_PER_SECOND;
+use citypro_model::{Contract, ranges};
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 

@@ -22,16 +22,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use arrow::array::{RecordBatch, TimestampMicrosecondArray};
-use citypro_broker::blocking;
-use citypro_broker::cipher::Cipher;
 use citypro_broker::embedded::Log;
-use citypro_broker::retry::Backoff;
+use citypro_crypto::cipher::Cipher;
 use citypro_model::Contract;
 use citypro_model::contract::Field;
 use citypro_model::link::{FeedProgress, FeedReport, SentUntil};
 use citypro_model::source::{Sending, Source};
 use citypro_model::tally::Tally;
 use citypro_model::time::instant;
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
@@ -110,7 +110,7 @@ impl Feed {
         clock: Arc<Clock>,
     ) -> anyhow::Result<Self> {
         let folder = folder(edge_folder, &settings.contract.feed);
-        citypro_broker::file_formats::check(&folder)?;
+        citypro_runtime::file_formats::check(&folder)?;
         // Only a crash leaves anything there.
         fs::remove_dir_all(folder.join(SCRATCH)).ok();
         fs::create_dir_all(folder.join(SCRATCH)).with_context(|| folder.display().to_string())?;

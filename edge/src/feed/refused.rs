@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono::{DateTime, Utc};
-use citypro_broker::cipher::Cipher;
+use citypro_crypto::cipher::Cipher;
 use citypro_formats::limits::MAX_RAW_BYTES;
 use citypro_formats::{CUT_SHORT, NOT_TEXT, Refusal, SHIFTED};
 use citypro_model::Contract;
@@ -50,7 +50,7 @@ pub struct KeptRefusal {
 /// A feed's kept refusals, oldest first. `edge_folder` may be in use.
 pub fn kept_refusals(edge_folder: &Path, feed: &FeedSettings, cipher: Cipher) -> anyhow::Result<Vec<KeptRefusal>> {
     let folder = super::folder(edge_folder, &feed.contract.feed);
-    citypro_broker::file_formats::check(&folder)?;
+    citypro_runtime::file_formats::check(&folder)?;
     RefusedRows::new(folder, &feed.contract, &feed.keys, cipher).list()
 }
 

@@ -5,12 +5,12 @@ use std::{fs, io};
 
 use anyhow::Context;
 use citypro_broker::answers::request_id;
-use citypro_broker::file_formats;
-use citypro_broker::signing::write_private;
 use citypro_model::api::{DataRequest, Verdict};
 use citypro_model::dataset::Approver;
 use citypro_model::question::{Question, Refusal};
 use citypro_model::time::{self, instant};
+use citypro_runtime::file_formats;
+use citypro_runtime::folder::write_private;
 
 use crate::Journal;
 

@@ -13,10 +13,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
-use citypro_broker::blocking;
 use citypro_model::question::{Ask, Content, Poll, Question, Refusal};
 use citypro_model::{name, time};
 use citypro_reports::Template;
+use citypro_runtime::blocking;
 use citypro_sql::Turns;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;

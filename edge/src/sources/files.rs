@@ -13,9 +13,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use citypro_broker::blocking;
 use citypro_formats::{FileReader, is_sidecar, sidecars_of};
 use citypro_model::source;
+use citypro_runtime::blocking;
 use serde::{Deserialize, Serialize};
 
 use super::Source;

@@ -2,23 +2,19 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use citypro_model::source::{Identity, Listening};
+use citypro_crypto::tls;
+use citypro_model::source::Listening;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::web::tls_provider;
 use crate::settings::reveal;
 
 /// For each source. An edge with three of them stays within the usual limit of 1,024 open files.
@@ -50,7 +46,7 @@ impl Listener {
             settings.tls.is_some() || settings.behind_proxy || listen.ip().is_loopback(),
             "other machines can reach {listen}, so the source needs `tls`, or behind_proxy = true if a proxy ends TLS"
         );
-        let tls = settings.tls.as_ref().map(|identity| tls_acceptor(identity, folder)).transpose()?;
+        let tls = settings.tls.as_ref().map(|identity| tls::acceptor(identity, folder)).transpose()?;
         let socket = std::net::TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
         socket.set_nonblocking(true)?;
         Ok(Self {
@@ -108,30 +104,4 @@ impl Listener {
         let Some(tls) = &self.tls else { return Some(Box::new(stream)) };
         Some(Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?))
     }
-}
-
-/// Its chain of certificates, and its key.
-pub fn read_identity(
-    identity: &Identity,
-    folder: &Path,
-) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
-    let key = folder.join(&identity.key);
-    let chain = read_certificates(&folder.join(&identity.certificate))?;
-    Ok((
-        chain,
-        PrivateKeyDer::from_pem_file(&key).with_context(|| format!("{} is not a PEM private key", key.display()))?,
-    ))
-}
-
-pub fn read_certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let what = || format!("{} is not a PEM certificate", file.display());
-    let certificates: Vec<_> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect).with_context(what)?;
-    Some(certificates).filter(|certificates| !certificates.is_empty()).with_context(what)
-}
-
-pub fn tls_acceptor(identity: &Identity, folder: &Path) -> anyhow::Result<TlsAcceptor> {
-    let (certificate, (chain, key)) = (folder.join(&identity.certificate), read_identity(identity, folder)?);
-    let config = ServerConfig::builder_with_provider(Arc::new(tls_provider())).with_safe_default_protocol_versions()?;
-    let config = config.with_no_client_auth().with_single_cert(chain, key);
-    Ok(Arc::new(config.with_context(|| format!("{} does not go with its key", certificate.display()))?).into())
 }

@@ -21,15 +21,14 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use async_trait::async_trait;
-use citypro_broker::retry::Backoff;
 use citypro_model::source::Source as Settings;
 use citypro_model::time::Span;
+use citypro_runtime::retry::Backoff;
 
 pub use self::database::connection::{Connection, Dialect, widened};
 pub use self::database::row::{Cell, Row};
 pub use self::files::{file_pattern, finished_files, forget_file};
 pub use self::kafka::read_kept_messages;
-pub use self::listener::tls_acceptor;
 pub use self::postgres_changes::{pgoutput, release_removed};
 use crate::feed::{Feed, Problem};
 use crate::sample::Sampled;

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
-use citypro_broker::blocking;
-use citypro_broker::signing::random_bytes;
+use citypro_crypto::random::random_bytes;
+use citypro_crypto::tls::{self, read_certificates, read_identity};
 use citypro_model::source;
+use citypro_runtime::blocking;
 use reqwest::Url;
 use rumqttc::{
     AsyncClient, Event, EventLoop, MqttOptions, Outgoing, Packet, Publish, QoS, SubscribeReasonCode, TlsConfiguration,
@@ -20,9 +21,8 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
 use super::Source;
-use super::listener::{read_certificates, read_identity};
 use super::pulse::Pulse;
-use super::web::{choose_tls_provider, tls_provider, with_certificate_remedy};
+use super::web::with_certificate_remedy;
 use crate::delivery::Delivery;
 use crate::feed::{Feed, Problem};
 use crate::sample::{Sampled, join_messages};
@@ -184,12 +184,12 @@ impl Source for Mqtt {
 }
 
 fn tls_configuration(settings: &source::Mqtt, folder: &Path) -> anyhow::Result<TlsConfiguration> {
-    choose_tls_provider();
+    tls::choose_provider();
     let mut config = match &settings.authorities {
         Some(file) => {
             let mut authorities = RootCertStore::empty();
             authorities.add_parsable_certificates(read_certificates(&folder.join(file))?);
-            ClientConfig::builder_with_provider(Arc::new(tls_provider()))
+            ClientConfig::builder_with_provider(Arc::new(tls::provider()))
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(authorities)
                 .with_no_client_auth()
@@ -202,7 +202,7 @@ fn tls_configuration(settings: &source::Mqtt, folder: &Path) -> anyhow::Result<T
     if let Some(identity) = &settings.tls {
         let (chain, key) = read_identity(identity, folder)?;
         let key =
-            tls_provider().key_provider.load_private_key(key).with_context(|| identity.key.display().to_string())?;
+            tls::provider().key_provider.load_private_key(key).with_context(|| identity.key.display().to_string())?;
         let certified = CertifiedKey::new(chain, key);
         // Whether the certificate is otherwise sound is for the broker to say. Many take those of X.509 version 1.
         let is_mismatched = certified.keys_match() == Err(InconsistentKeys::KeyMismatch.into());

@@ -11,9 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use async_trait::async_trait;
-use citypro_broker::blocking;
 use citypro_formats::StreamReader;
 use citypro_model::source;
+use citypro_runtime::blocking;
 use serde::{Deserialize, Serialize};
 
 use super::Source;

@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use citypro_broker::blocking;
 use citypro_formats::StreamReader;
 use citypro_model::source::Listening;
+use citypro_runtime::blocking;
 use futures::FutureExt;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;

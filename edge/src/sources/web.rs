@@ -5,24 +5,13 @@ use std::time::Duration;
 use anyhow::ensure;
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, Response, Url};
-use rustls::crypto::CryptoProvider;
 
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_REDIRECTS: usize = 5;
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what sqlx and the ARM build use")]
-pub fn tls_provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-/// Does nothing if the program has already chosen one.
-pub fn choose_tls_provider() {
-    tls_provider().install_default().ok();
-}
-
 /// A client that keeps to `url`'s server, since its requests may carry credentials.
 pub fn client_builder(url: &Url) -> ClientBuilder {
-    choose_tls_provider();
+    citypro_crypto::tls::choose_provider();
     let origin = url.origin();
     let redirects = Policy::custom(move |redirect| match redirect.url().origin() {
         other if other != origin => {

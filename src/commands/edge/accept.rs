@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use citypro_broker::signing::short_hash;
+use citypro_crypto::short_hash;
 use citypro_edge::{Credentials, HttpTransport, Journal, Shaper, forget_adopted, running_contract};
 use citypro_model::Contract;
 use citypro_sql::contracts::differences;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use citypro_broker::signing::SigningKey;
+use citypro_crypto::keys::SigningKey;
 use citypro_model::name;
 use citypro_model::trust::Welcome;
 use clap::{ArgGroup, Args};

@@ -16,10 +16,10 @@ mod session;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use citypro_broker::retry::Backoff;
 use citypro_model::link::{AssignedRule, Assignment};
 use citypro_model::load::{Load, Offer, STARTING};
 use citypro_model::result::RuleVersion;
+use citypro_runtime::retry::Backoff;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Context;
-use citypro_broker::blocking;
 use citypro_engine::portable::PortablePlan;
 use citypro_engine::{Catalog, Plan};
 use citypro_model::link::{AssignedRule, Assignment, Definitions};
 use citypro_model::result::RuleVersion;
+use citypro_runtime::blocking;
 
 use super::session::Session;
 use crate::catalog;

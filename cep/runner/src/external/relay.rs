@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use citypro_broker::blocking;
-use citypro_broker::retry::Backoff;
 use citypro_engine::RuleStatus;
 use citypro_model::link::{AssignedRule, Assignment};
 use citypro_model::load::{FeedLoad, RuleLoad};
 use citypro_model::time::Span;
+use citypro_runtime::blocking;
+use citypro_runtime::retry::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 

@@ -15,12 +15,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use citypro_crypto::cipher::Cipher;
+use citypro_runtime::{FolderError, blocking, file_formats};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
 use super::record;
-use crate::cipher::Cipher;
-use crate::{BrokerError, Message, Subscription, blocking, file_formats};
+use crate::{BrokerError, Message, Subscription};
 
 const SUFFIX: &str = ".v1.log";
 
@@ -56,7 +57,7 @@ impl Log {
     pub fn open(folder: &Path, segment_bytes: u64) -> Result<Self, BrokerError> {
         let mut segments = list_segments(folder)?;
         let base = segments.last_key_value().map_or(0, |(base, _)| *base);
-        let writer = recover(folder, base).map_err(BrokerError::at(segment_path(folder, base)))?;
+        let writer = recover(folder, base).map_err(FolderError::at(segment_path(folder, base)))?;
         segments.insert(writer.base, writer.length);
         let extent = watch::Sender::new(Extent { segments, end: writer.next_offset });
         Ok(Self { folder: folder.into(), segment_bytes, cipher: Cipher::default(), writer: Mutex::new(writer), extent })
@@ -73,12 +74,12 @@ impl Log {
         if writer.length >= self.segment_bytes {
             self.roll(&mut writer, offset)?;
         }
-        let record = record::encode(offset, &self.cipher.encrypt(payload).map_err(BrokerError::at(&self.folder))?);
+        let record = record::encode(offset, &self.cipher.encrypt(payload).map_err(FolderError::at(&self.folder))?);
         writer.open_since.get_or_insert_with(SystemTime::now);
         if let Err(cause) = writer.file.write_all_at(&record, writer.length).and_then(|()| writer.file.sync_data()) {
             // If this fails too, the next append writes over the remains.
             writer.file.set_len(writer.length).ok();
-            return Err(BrokerError::at(segment_path(&self.folder, writer.base))(cause));
+            return Err(FolderError::at(segment_path(&self.folder, writer.base))(cause));
         }
         writer.length += record.len() as u64;
         writer.next_offset += 1;
@@ -169,7 +170,7 @@ impl Log {
                 break;
             }
             match fs::remove_file(&path) {
-                Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(BrokerError::at(path)(cause)),
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(FolderError::at(path)(cause)),
                 _ => self.extent.send_modify(|extent| _ = extent.segments.remove(&pair[0])),
             }
         }
@@ -177,7 +178,7 @@ impl Log {
     }
 
     fn roll(&self, writer: &mut Writer, base: u64) -> Result<(), BrokerError> {
-        *writer = open_segment(&self.folder, base).map_err(BrokerError::at(&self.folder))?;
+        *writer = open_segment(&self.folder, base).map_err(FolderError::at(&self.folder))?;
         self.announce(writer);
         Ok(())
     }
@@ -199,14 +200,14 @@ fn segment_path(folder: &Path, base: u64) -> PathBuf {
 }
 
 fn list_segments(folder: &Path) -> Result<BTreeMap<u64, u64>, BrokerError> {
-    fs::create_dir_all(folder).map_err(BrokerError::at(folder))?;
+    fs::create_dir_all(folder).map_err(FolderError::at(folder))?;
     file_formats::check(folder)?;
     let mut segments = BTreeMap::new();
-    for entry in fs::read_dir(folder).map_err(BrokerError::at(folder))? {
-        let path = entry.map_err(BrokerError::at(folder))?.path();
+    for entry in fs::read_dir(folder).map_err(FolderError::at(folder))? {
+        let path = entry.map_err(FolderError::at(folder))?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if let Some(base) = name.strip_suffix(SUFFIX).and_then(|base| base.parse().ok()) {
-            segments.insert(base, fs::metadata(&path).map_err(BrokerError::at(&path))?.len());
+            segments.insert(base, fs::metadata(&path).map_err(FolderError::at(&path))?.len());
         }
     }
     Ok(segments)
@@ -259,7 +260,7 @@ impl LogReader {
             match File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, self.position)) {
                 // Released or expired since it was listed.
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => bytes.clear(),
-                other => other.map_err(BrokerError::at(&path))?,
+                other => other.map_err(FolderError::at(&path))?,
             }
             self.position = length;
             let mut messages = record::scan(&Bytes::from(bytes)).messages;

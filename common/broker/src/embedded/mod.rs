@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use citypro_crypto::cipher::Cipher;
+use citypro_runtime::folder::FolderLock;
 
 pub use self::log::{Log, LogReader};
-use crate::cipher::Cipher;
-use crate::folder_lock::FolderLock;
 use crate::{Broker, BrokerError, Publisher, Subscriber, Subscription, Topic};
 
 pub const DEFAULT_SEGMENT_BYTES: u64 = 4 << 20;
@@ -58,7 +58,7 @@ impl EmbeddedBroker {
 impl Publisher for EmbeddedBroker {
     async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
         let log = self.log(topic)?;
-        crate::blocking(move || log.append(&payload)).await.map(drop)
+        citypro_runtime::blocking(move || log.append(&payload)).await.map(drop)
     }
 }
 
@@ -77,11 +77,11 @@ impl Broker for EmbeddedBroker {
 
     async fn expire(&self, topic: &Topic, age: Duration, before: u64) -> Result<(), BrokerError> {
         let log = self.log(topic)?;
-        crate::blocking(move || log.expire_before(age, before)).await
+        citypro_runtime::blocking(move || log.expire_before(age, before)).await
     }
 
     async fn skip_to(&self, topic: &Topic, offset: u64) -> Result<(), BrokerError> {
         let log = self.log(topic)?;
-        crate::blocking(move || log.skip_to(offset)).await
+        citypro_runtime::blocking(move || log.skip_to(offset)).await
     }
 }

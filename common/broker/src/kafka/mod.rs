@@ -14,6 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_model::host;
+use citypro_runtime::blocking;
 use futures::{StreamExt, stream};
 use rdkafka::client::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -24,7 +25,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
 use self::topics::TopicAdmin;
-use crate::{Broker, BrokerError, Message, Publisher, Retention, Subscriber, Subscription, Topic, blocking};
+use crate::{Broker, BrokerError, Message, Publisher, Retention, Subscriber, Subscription, Topic};
 
 const PARTITION: i32 = 0;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);

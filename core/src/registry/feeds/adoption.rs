@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use citypro_broker::signing::short_hash;
+use citypro_crypto::short_hash;
 use citypro_model::Contract;
 use citypro_model::api::ContractMismatch;
 use citypro_sql::contracts::{differences, only_narrows};

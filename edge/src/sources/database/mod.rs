@@ -17,9 +17,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
-use citypro_broker::blocking;
 use citypro_model::source;
 use citypro_model::time::Span;
+use citypro_runtime::blocking;
 
 use self::bookmark::{Bookmark, Modified};
 use self::connection::Dialect;

@@ -7,7 +7,7 @@
 use std::str::FromStr;
 
 use anyhow::Context;
-use citypro_broker::signing::random_bytes;
+use citypro_crypto::random::random_bytes;
 use citypro_model::host;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};

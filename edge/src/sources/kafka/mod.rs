@@ -20,9 +20,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
-use citypro_broker::blocking;
 use citypro_broker::kafka::{ClosedAside, Quiet, receive};
 use citypro_model::source;
+use citypro_runtime::blocking;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tokio::time::{Instant, timeout_at};

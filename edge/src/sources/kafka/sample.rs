@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use citypro_broker::blocking;
 use citypro_broker::kafka::{ClosedAside, Quiet, receive};
+use citypro_runtime::blocking;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use citypro_broker::blocking;
 use citypro_model::contract::Field;
+use citypro_runtime::blocking;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::Row as _;

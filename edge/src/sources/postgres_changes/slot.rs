@@ -6,8 +6,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use citypro_broker::retry::Backoff;
 use citypro_model::source::{PostgresChanges, Source};
+use citypro_runtime::retry::Backoff;
 use serde::{Deserialize, Serialize};
 
 use super::table::{Published, with_family};

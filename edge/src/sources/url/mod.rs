@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use chrono::DateTime;
-use citypro_broker::blocking;
 use citypro_model::source;
+use citypro_runtime::blocking;
 use reqwest::header::{
     CONTENT_LENGTH, ETAG, HeaderMap, HeaderName, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, RETRY_AFTER,
     TRANSFER_ENCODING,

@@ -1,6 +1,6 @@
 //! What is logged of an outage.
 
-use citypro_broker::retry::without_echo;
+use citypro_runtime::retry::without_echo;
 
 #[test]
 fn a_cause_is_given_once() {

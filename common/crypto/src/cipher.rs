@@ -7,7 +7,7 @@ use std::io;
 
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 
-use crate::signing::random_bytes;
+use crate::random::random_bytes;
 
 const SALT_BYTES: usize = 24;
 

@@ -3,22 +3,22 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crate::BrokerError;
+use crate::FolderError;
 
 /// By what comes before a name's first dot. Every other file is of version 1.
 const VERSIONS: [(&str, u32); 1] = [("refused", 2)];
 
 /// Refuses a folder that holds a file of a later format. Going on would make a second, empty one beside it.
-pub fn check(folder: &Path) -> Result<(), BrokerError> {
+pub fn check(folder: &Path) -> Result<(), FolderError> {
     let entries = match fs::read_dir(folder) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
-        entries => entries.map_err(BrokerError::at(folder))?,
+        entries => entries.map_err(FolderError::at(folder))?,
     };
     for entry in entries {
-        let entry = entry.map_err(BrokerError::at(folder))?;
+        let entry = entry.map_err(FolderError::at(folder))?;
         // A folder may be named for a feed, and a feed may be named `v2`.
         if is_newer(&entry.file_name().to_string_lossy()) && !entry.path().is_dir() {
-            return Err(BrokerError::NewerFormat(entry.path()));
+            return Err(FolderError::NewerFormat(entry.path()));
         }
     }
     Ok(())
