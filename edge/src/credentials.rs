@@ -104,7 +104,7 @@ pub(crate) async fn ask<T: DeserializeOwned>(
     key: &SigningKey,
     core_key: &str,
 ) -> anyhow::Result<T> {
-    let request = signing::sign(&key, route, &serde_json::to_vec(request)?);
+    let request = signing::sign(key, route, &serde_json::to_vec(request)?);
     let reply = core.post(route, request.clone()).await?;
     let reply = signing::open(&signing::reply_to(&request), &reply);
     ensure!(reply != Err(BadSignature::NewerFormat), "the answer was written by a newer CityPro; upgrade this edge");

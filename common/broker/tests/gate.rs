@@ -45,16 +45,16 @@ async fn it_waits_at_a_later_format_only_from_a_signer_that_the_whole_topic_rest
         let folder = tempfile::tempdir().unwrap();
         let (broker, keyring) = (Arc::new(EmbeddedBroker::open(folder.path(), 1 << 20).unwrap()), keyring.clone());
         let (name, later) = (topic.to_string(), of_next_format(&message));
-        let unverifiable = of_next_format(&signing::sign(&own, &name, &message)).into();
+        let unverifiable = of_next_format(&signing::sign(own, &name, &message)).into();
         for signed in [
             signing::sign(&bank, &name, &later),
             unverifiable,
-            signing::sign(&own, &name, &message),
-            signing::sign(&own, &name, &later),
+            signing::sign(own, &name, &message),
+            signing::sign(own, &name, &later),
         ] {
             broker.publish(&topic, signed).await.unwrap();
         }
-        broker.publish(&topic, signing::sign(&own, &name, &message)).await.unwrap();
+        broker.publish(&topic, signing::sign(own, &name, &message)).await.unwrap();
 
         let gate = Gate::new(broker, move |_| std::future::ready(Ok::<_, String>(Some(keyring.clone()))));
         let mut passed = gate.subscribe(&topic, 0).await.unwrap();

@@ -23,8 +23,9 @@ use std::time::Duration;
 use citypro_model::host;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::MigrateError;
+use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use sqlx::{AnyConnection, AnyPool};
+use sqlx::{Any, AnyConnection, AnyPool};
 
 pub use crate::schema::SCHEMA_VERSION;
 pub use crate::writing::{Locked, Transaction};
@@ -111,6 +112,11 @@ impl Store {
 
     pub fn pool(&self) -> &AnyPool {
         &self.pool
+    }
+
+    /// For reads that need not see one moment. It is one of a few, so it must not be held across other work.
+    pub async fn reader(&self) -> sqlx::Result<PoolConnection<Any>> {
+        self.pool.acquire().await
     }
 
     /// SQLite's log keeps old copies of pages. It waits for no reader, so it may have to be asked again.

@@ -79,7 +79,7 @@ impl Log {
         if let Err(cause) = writer.file.write_all_at(&record, writer.length).and_then(|()| writer.file.sync_data()) {
             // If this fails too, the next append writes over the remains.
             writer.file.set_len(writer.length).ok();
-            return Err(FolderError::at(segment_path(&self.folder, writer.base))(cause));
+            return Err(FolderError::at(segment_path(&self.folder, writer.base))(cause).into());
         }
         writer.length += record.len() as u64;
         writer.next_offset += 1;
@@ -170,7 +170,9 @@ impl Log {
                 break;
             }
             match fs::remove_file(&path) {
-                Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(FolderError::at(path)(cause)),
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                    return Err(FolderError::at(path)(cause).into());
+                }
                 _ => self.extent.send_modify(|extent| _ = extent.segments.remove(&pair[0])),
             }
         }
