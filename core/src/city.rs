@@ -1,5 +1,6 @@
 //! What the city file says, once its files have been read.
 
+use std::fmt::Debug;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -60,11 +61,11 @@ pub struct CityOffers {
 }
 
 impl City {
-    pub(crate) fn zone(&self) -> Tz {
+    pub fn zone(&self) -> Tz {
         self.timezone.unwrap_or(Tz::UTC)
     }
 
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         self.name.clone().unwrap_or_else(|| "CityPro".into())
     }
 }

@@ -1,43 +1,48 @@
-//! How a request fails. This is the one place where that becomes an HTTP status.
+//! How the core's work fails, by what its caller can do about it. Each door gives these a status of its own.
 
-use std::fmt;
+use std::fmt::Debug;
 
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use citypro_model::api::ErrorBody;
+use crate::damage::DamagedFile;
 
-use crate::repository::DamagedFile;
-
-#[derive(Debug)]
-pub enum ApiError {
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
     NotSignedIn(&'static str),
+    #[error("{0}")]
     Forbidden(String),
+    #[error("{0}")]
     NotFound(String),
+    #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
     TooLarge(String),
+    /// The same request may pass later.
+    #[error("{0}")]
     TooOften(String),
+    /// The same request may pass later.
+    #[error("{0}")]
     Unavailable(String),
+    /// Its text is for the log alone.
+    #[error("{0:#}")]
     Internal(anyhow::Error),
 }
 
-pub type ApiResult<T> = Result<T, ApiError>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-impl ApiError {
+impl Error {
     pub(crate) fn invalid(cause: impl ToString) -> Self {
         Self::Invalid(cause.to_string())
     }
 
-    /// For callers that are not answering a request.
-    pub fn into_anyhow(self) -> anyhow::Error {
-        if let Self::Internal(error) = self { error } else { anyhow::anyhow!("{self}") }
+    pub(crate) fn internal(cause: impl Into<anyhow::Error>) -> Self {
+        cause.into().into()
     }
 }
 
-impl<E: Into<anyhow::Error>> From<E> for ApiError {
-    fn from(error: E) -> Self {
-        let error = error.into();
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
         // However it was come upon, whoever asked can act on it.
         match DamagedFile::behind(&error) {
             Some(damaged) => Self::Unavailable(damaged.to_string()),
@@ -46,39 +51,24 @@ impl<E: Into<anyhow::Error>> From<E> for ApiError {
     }
 }
 
-impl fmt::Display for ApiError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotSignedIn(text) => out.write_str(text),
-            Self::Internal(error) => write!(out, "{error:#}"),
-            Self::Invalid(text)
-            | Self::Forbidden(text)
-            | Self::NotFound(text)
-            | Self::Conflict(text)
-            | Self::TooLarge(text)
-            | Self::TooOften(text)
-            | Self::Unavailable(text) => out.write_str(text),
+macro_rules! internal_from {
+    ($($cause:ty),*) => {$(
+        impl From<$cause> for Error {
+            fn from(cause: $cause) -> Self {
+                Self::internal(cause)
+            }
         }
-    }
+    )*};
 }
 
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        let status = match self {
-            Self::Invalid(_) => StatusCode::BAD_REQUEST,
-            Self::NotSignedIn(_) => StatusCode::UNAUTHORIZED,
-            Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Conflict(_) => StatusCode::CONFLICT,
-            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::TooOften(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Internal(_) => {
-                tracing::error!("a request failed: {self}");
-                let error = "the core failed; its log says why".to_owned();
-                return (StatusCode::INTERNAL_SERVER_ERROR, Json(ErrorBody { error })).into_response();
-            }
-        };
-        (status, Json(ErrorBody { error: self.to_string() })).into_response()
-    }
-}
+internal_from!(
+    arrow::error::ArrowError,
+    citypro_broker::BrokerError,
+    citypro_model::settings::SettingsError,
+    datafusion::error::DataFusionError,
+    object_store::Error,
+    serde_json::Error,
+    sqlx::Error,
+    std::io::Error,
+    tokio::task::JoinError
+);

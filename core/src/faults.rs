@@ -2,21 +2,23 @@
 //!
 //! The platform's alerts, the feeds' problems, the metrics and `doctor` all show this one list.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt;
-use std::ops::Range;
+use std::collections::HashMap;
+use std::fmt::{self, Debug};
 
 use citypro_broker::Topic;
 use citypro_model::api::{PLATFORM_RULES, Severity};
-use citypro_model::link::FeedProgress;
 use citypro_model::ranges;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
-use citypro_store::json;
 use citypro_telemetry::Sample;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
-use crate::{repository, topic_outages};
+use crate::db::edges::DuplicateEdge;
+use crate::db::event_files::DiscardedFile;
+use crate::db::feed_edges::ProgressReport;
+use crate::db::lost_results::ResultLoss;
+use crate::db::sequences::MissingRange;
+use crate::{db, repository};
 
 /// An edge that is in touch has sent again what it can by then. It is measured either way, as the clock may be set back.
 const RESEND_GRACE: i64 = 15 * MICROS_PER_SECOND;
@@ -77,13 +79,10 @@ impl fmt::Display for Fault {
 }
 
 /// All but the missing rows that someone has written off, by resolving their alert. Those may never come back.
-pub async fn standing_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+pub async fn active_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
     let mut faults = all_faults(connection).await?;
     if faults.iter().any(|fault| fault.kind == FaultKind::RowsMissing) {
-        let sql = "SELECT t.subject FROM troubles t JOIN alerts a ON a.id = t.alert
-                   WHERE t.rule_name = $1 AND a.status = 'resolved'";
-        let query = sqlx::query_scalar::<_, String>(sql).bind(FaultKind::RowsMissing.rule());
-        let written_off = HashSet::<String>::from_iter(query.fetch_all(connection).await?);
+        let written_off = db::platform_alerts::resolved_subjects(connection, FaultKind::RowsMissing.rule()).await?;
         faults.retain(|fault| fault.kind != FaultKind::RowsMissing || !written_off.contains(&fault.subject));
     }
     Ok(faults)
@@ -91,7 +90,7 @@ pub async fn standing_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec
 
 pub async fn all_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
     let (mut faults, now) = (Vec::new(), time::now());
-    faults.extend(missing_rows(connection, now).await?);
+    faults.extend(missing_rows(connection).await?);
     faults.extend(discarded_files(connection).await?);
     faults.extend(lost_results(connection).await?);
     faults.extend(failing_storage(connection).await?);
@@ -102,47 +101,47 @@ pub async fn all_faults(connection: &mut AnyConnection) -> sqlx::Result<Vec<Faul
 }
 
 pub async fn metrics(connection: &mut AnyConnection) -> sqlx::Result<Vec<Sample>> {
-    let faults = standing_faults(connection).await?;
+    let faults = active_faults(connection).await?;
     let of_kinds = FaultKind::ALL.map(|kind| {
         let count = faults.iter().filter(|fault| fault.kind == kind).count() as u64;
         let sample =
             Sample::new("citypro_core_faults", "Losses and failures that the platform's alerts tell of", count);
         sample.label("kind", kind.rule().trim_start_matches("platform."))
     });
-    let sql = "SELECT CAST(COALESCE(SUM(end_number - first_number), 0) AS BIGINT) FROM lost_results
-               WHERE ABS(found_at - $1) > $2";
-    let lost: i64 = sqlx::query_scalar(sql).bind(time::now()).bind(RESEND_GRACE).fetch_one(connection).await?;
-    let lost =
-        Sample::new("citypro_core_lost_results", "Results that a rule gave and that never came", lost.cast_unsigned());
+    let lost = db::lost_results::count(connection, RESEND_GRACE).await?;
+    let lost = Sample::new("citypro_core_lost_results", "Results that a rule gave and that never came", lost);
     Ok(of_kinds.into_iter().chain([lost]).collect())
 }
 
 /// With the verb that agrees.
-fn counted(count: i64, noun: &str, of: &str, [one, several]: [&str; 2]) -> String {
+fn counted(count: u64, noun: &str, of: &str, [one, several]: [&str; 2]) -> String {
     if count == 1 { format!("1 {noun} of {of} {one}") } else { format!("{count} {noun}s of {of} {several}") }
 }
 
 /// Each gap is a fault of its own, so that a new loss raises a new alert.
-async fn missing_rows(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
-    let sql =
-        "SELECT feed, edge, first_sequence, end_sequence, found_at FROM missing_rows WHERE ABS(found_at - $1) > $2";
-    let gaps: Vec<(String, String, i64, i64, i64)> =
-        sqlx::query_as(sql).bind(now).bind(RESEND_GRACE).fetch_all(connection).await?;
-    let faults = gaps.into_iter().map(|(feed, edge, first, end, found_at)| Fault {
-        kind: FaultKind::RowsMissing,
-        subject: format!("{feed}, rows {first} to {} of {edge}", end.saturating_sub(1)),
-        title: counted(end.saturating_sub(first), "row", &feed, ["is missing", "are missing"]),
-        advice: "Its edge has not sent them again, but their sender can repeat them. Then resolve the alert.",
-        facts: json!({ "feed": feed, "edge": edge, "rows": end.saturating_sub(first), "found_at": instant(found_at) }),
-        feeds: vec![feed],
+async fn missing_rows(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
+    let gaps = db::sequences::missing_beyond(connection, RESEND_GRACE).await?.into_iter();
+    let faults = gaps.map(|(feed, MissingRange { edge, rows, found_at })| {
+        let count = ranges::length(&rows.sequences);
+        Fault {
+            kind: FaultKind::RowsMissing,
+            subject: format!(
+                "{feed}, rows {} to {} of {edge}",
+                rows.sequences.start,
+                rows.sequences.end.saturating_sub(1)
+            ),
+            title: counted(count, "row", &feed, ["is missing", "are missing"]),
+            advice: "Its edge has not sent them again, but their sender can repeat them. Then resolve the alert.",
+            facts: json!({ "feed": feed, "edge": edge, "rows": count, "found_at": instant(found_at) }),
+            feeds: vec![feed],
+        }
     });
     Ok(faults.collect())
 }
 
 async fn discarded_files(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
-    let query = sqlx::query_as("SELECT path, feed, row_count, earliest, latest FROM discarded_files");
-    let files: Vec<(String, String, i64, i64, i64)> = query.fetch_all(connection).await?;
-    let faults = files.into_iter().map(|(path, feed, rows, earliest, latest)| Fault {
+    let files = db::event_files::discarded(connection).await?;
+    let faults = files.into_iter().map(|DiscardedFile { path, feed, rows, earliest, latest }| Fault {
         kind: FaultKind::RowsMissing,
         title: counted(rows, "row", &feed, ["is missing", "are missing"]),
         advice: "They were given up with a damaged file. Resolve the alert to write them off.",
@@ -153,27 +152,14 @@ async fn discarded_files(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fau
     Ok(faults.collect())
 }
 
-pub struct ResultLoss {
-    pub rule: String,
-    feeds: Vec<String>,
-    pub numbers: Range<u64>,
-}
-
 /// Of the last hour.
 pub async fn result_losses(connection: &mut AnyConnection) -> sqlx::Result<Vec<ResultLoss>> {
-    let sql = "SELECT r.live_name, v.feeds, l.first_number, l.end_number FROM lost_results l
-               JOIN rules r ON r.id = l.rule JOIN rule_versions v ON v.rule = l.rule AND v.version = l.version
-               WHERE r.live_name IS NOT NULL AND ABS(l.found_at - $1) > $2 AND l.found_at > $1 - $3";
-    let query = sqlx::query_as::<_, (String, String, i64, i64)>(sql).bind(time::now()).bind(RESEND_GRACE).bind(HOUR);
-    let losses = query.fetch_all(connection).await?.into_iter().map(|(rule, feeds, first, end)| {
-        Ok(ResultLoss { rule, feeds: json::from_text(&feeds)?, numbers: first.cast_unsigned()..end.cast_unsigned() })
-    });
-    losses.collect()
+    db::lost_results::recent(connection, HOUR, RESEND_GRACE).await
 }
 
 async fn lost_results(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
     let faults = result_losses(connection).await?.into_iter().map(|ResultLoss { rule, feeds, numbers }| {
-        let count = ranges::length(&numbers).cast_signed();
+        let count = ranges::length(&numbers);
         Fault {
             kind: FaultKind::ResultsLost,
             subject: format!("{rule}, results {} to {}", numbers.start, numbers.end.saturating_sub(1)),
@@ -187,7 +173,7 @@ async fn lost_results(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>
 }
 
 async fn failing_storage(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
-    let mut outages = HashMap::<Topic, i64>::from_iter(topic_outages::all(connection).await?);
+    let mut outages = HashMap::<Topic, i64>::from_iter(db::topics::outages(connection).await?);
     let of_storage = repository::storage_outages(connection).await?;
     outages.extend(of_storage.into_iter().map(|(feed, since)| (Topic::Feed(feed), since)));
     let faults = outages.into_iter().map(|(topic, since)| {
@@ -206,11 +192,9 @@ async fn failing_storage(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fau
 }
 
 async fn failing_sources(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fault>> {
-    let sql = "SELECT feed, edge, progress FROM feed_edges WHERE progress IS NOT NULL";
     let mut faults = Vec::new();
-    for (feed, edge, progress) in sqlx::query_as::<_, (String, String, String)>(sql).fetch_all(connection).await? {
-        let FeedProgress { source_failing_seconds, .. } = json::from_text(&progress)?;
-        if source_failing_seconds >= Some(SHORTEST_SOURCE_OUTAGE_SECONDS) {
+    for ProgressReport { feed, edge, progress, .. } in db::feed_edges::reports(connection).await? {
+        if progress.source_failing_seconds >= Some(SHORTEST_SOURCE_OUTAGE_SECONDS) {
             faults.push(Fault {
                 kind: FaultKind::SourceFailing,
                 subject: format!("{feed} at {edge}"),
@@ -226,11 +210,8 @@ async fn failing_sources(connection: &mut AnyConnection) -> sqlx::Result<Vec<Fau
 
 /// A route's problem goes with the next message that it delivers.
 async fn failing_routes(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
-    let sql = "SELECT name FROM notification_routes r WHERE problem IS NOT NULL AND EXISTS (
-                   SELECT 1 FROM outbox WHERE route = r.name
-                   AND ((state = 'waiting' AND attempts >= $1) OR (state = 'failed' AND due_at > $2)))";
-    let query = sqlx::query_scalar::<_, String>(sql).bind(FEWEST_FAILED_TRIES).bind(now - 24 * HOUR);
-    let faults = query.fetch_all(connection).await?.into_iter().map(|route| Fault {
+    let routes = db::notifications::failing_routes(connection, FEWEST_FAILED_TRIES, now - 24 * HOUR).await?;
+    let faults = routes.into_iter().map(|route| Fault {
         kind: FaultKind::RouteFailing,
         title: format!("Notifications by the route {route} are failing"),
         advice: "The Notifications page says why.",
@@ -242,10 +223,8 @@ async fn failing_routes(connection: &mut AnyConnection, now: i64) -> sqlx::Resul
 }
 
 async fn duplicate_edges(connection: &mut AnyConnection, now: i64) -> sqlx::Result<Vec<Fault>> {
-    let sql = "SELECT f.feed, e.name, e.duplicated_at FROM edges e JOIN feed_edges f ON f.edge = e.name
-               WHERE e.duplicated_at > $1";
-    let query = sqlx::query_as::<_, (String, String, i64)>(sql).bind(now - DUPLICATE_SHOWN_FOR);
-    let faults = query.fetch_all(connection).await?.into_iter().map(|(feed, edge, seen_at)| Fault {
+    let duplicates = db::edges::duplicated_since(connection, now - DUPLICATE_SHOWN_FOR).await?;
+    let faults = duplicates.into_iter().map(|DuplicateEdge { feed, edge, seen_at }| Fault {
         kind: FaultKind::DuplicateEdge,
         subject: format!("{feed} at {edge}"),
         title: format!("Two processes have run at once as the {edge} edge of {feed}"),

@@ -16,8 +16,8 @@ pub fn private_url(text: &str) -> anyhow::Result<Url> {
 }
 
 /// It follows no redirect, so what it sends goes only where it was meant to.
-pub fn client_for(url: &Url, patience: Duration) -> reqwest::Result<Client> {
-    let builder = Client::builder().redirect(Policy::none()).timeout(patience);
+pub fn client_for(url: &Url, timeout: Duration) -> reqwest::Result<Client> {
+    let builder = Client::builder().redirect(Policy::none()).timeout(timeout);
     if is_loopback(url) { builder.no_proxy() } else { builder }.build()
 }
 

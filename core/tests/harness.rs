@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use citypro_broker::envelope::{Change, Mark};
 use citypro_broker::{Broker, EmbeddedBroker, Envelope, Topic, signing};
-use citypro_core::{City, CityFeed, Core, Mailer, Outlets};
+use citypro_core::{Channels, City, CityFeed, Core, Mailer};
 use citypro_crypto::keys::SigningKey;
 use citypro_model::Contract;
 use citypro_model::link::{Assignment, LINK_FORMAT};
@@ -43,10 +43,10 @@ pub fn city() -> City {
 }
 
 /// It has a mail server when `scripts/test` has started one.
-pub fn outlets(public_url: &str) -> Outlets {
+pub fn channels(public_url: &str) -> Channels {
     let mailer =
         std::env::var("CITYPRO_TEST_SMTP").ok().map(|server| Mailer::new(&server, "alerts@city.test").unwrap());
-    Outlets { public_url: public_url.to_owned(), mailer }
+    Channels { public_url: public_url.to_owned(), mailer }
 }
 
 async fn serve(
@@ -61,8 +61,8 @@ async fn serve(
     core.create_first_user(Some("sesame".into())).await.unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(core.clone().keep_notifying(outlets(&url)));
-    let routes = citypro_core::router(core.clone(), &[("/index.html", "text/html", b"<p>page")]);
+    tokio::spawn(core.clone().keep_notifying(channels(&url)));
+    let routes = core.router(&[("/index.html", "text/html", b"<p>page")]);
     let routes = routes.into_make_service_with_connect_info::<std::net::SocketAddr>();
     tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
     (core.clone(), Api::sign_in(&url, "sesame").await, (stop, tokio::spawn(core.run())))

@@ -12,7 +12,7 @@ use ring::hmac;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{TestCore, outlets};
+use crate::harness::{TestCore, channels};
 use crate::news::{INLAND, Receiver, harbour_city, id, news, webhook_route};
 
 citypro_testing::on_both_databases!(
@@ -115,7 +115,7 @@ async fn a_message_outlives_a_restart_and_is_tried_until_it_is_taken(postgres: O
 
 async fn two_cores_share_the_outbox_and_send_nothing_twice(postgres: Option<String>) {
     let ((core, rule, receiver, _), stop) = (with_webhook(postgres).await, CancellationToken::new());
-    tokio::spawn(core.twin(stop.clone()).await.keep_notifying(outlets("https://twin.test")));
+    tokio::spawn(core.twin(stop.clone()).await.keep_notifying(channels("https://twin.test")));
     let (mut raised, _stop) = (0, stop.drop_guard());
     eventually("both cores sending", async || {
         core.report(&Vec::from_iter((raised..raised + 50).map(|number| news(&rule, number, &number.to_string(), ""))))

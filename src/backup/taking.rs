@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use citypro_core::{DamagedFile, ListedFile, RESTRICTIONS_FILE, SealedRestrictions, Verdict, Verifier};
+use citypro_core::{DamagedFile, FileVerifier, ListedFile, RESTRICTIONS_FILE, SealedRestrictions, Verification};
 use citypro_edge::Pause;
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
@@ -81,7 +81,7 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<(Manifest, Vec<D
     }
     copy_edges_and_log(&archive, data)?;
     let verifier =
-        Verifier { store: store.clone(), files: from.storage.event_files(&from.location.core_folder()).await? };
+        FileVerifier { store: store.clone(), files: from.storage.event_files(&from.location.core_folder()).await? };
     let damaged = copy_events(&archive, &verifier, &events).await?;
     // Earlier tables have no place for it.
     for file in damaged.iter().filter(|_| schema == SCHEMA_VERSION) {
@@ -98,13 +98,17 @@ pub async fn take(from: &Installation, folder: &Path) -> Result<(Manifest, Vec<D
     Ok((manifest, damaged))
 }
 
-async fn copy_events(archive: &Archive, verifier: &Verifier, files: &[ListedFile]) -> anyhow::Result<Vec<DamagedFile>> {
+async fn copy_events(
+    archive: &Archive,
+    verifier: &FileVerifier,
+    files: &[ListedFile],
+) -> anyhow::Result<Vec<DamagedFile>> {
     let mut damaged = Vec::new();
     for file in files {
         match verifier.verify(file).await? {
-            Verdict::Sound(bytes) => archive.add(&format!("{EVENTS}{}", file.path), &bytes[..])?,
-            Verdict::Damaged(file) => damaged.push(file),
-            Verdict::Retired => bail!("{} was deleted meanwhile; back up again", file.path),
+            Verification::Sound(bytes) => archive.add(&format!("{EVENTS}{}", file.path), &bytes[..])?,
+            Verification::Damaged(file) => damaged.push(file),
+            Verification::Retired => bail!("{} was deleted meanwhile; back up again", file.path),
         }
     }
     Ok(damaged)

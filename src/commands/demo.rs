@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use citypro_core::Outlets;
+use citypro_core::Channels;
 use citypro_crypto::keys::SigningKey;
 use citypro_runtime::folder::FolderLock;
 use clap::Parser;
@@ -54,7 +54,7 @@ impl Demo {
             if let Some(address) = self.postgres_listen {
                 platform.serve_postgres(address, &self.exposure).await?;
             }
-            platform.start_notifying(Outlets { public_url: platform.server.url()?, mailer: None });
+            platform.start_notifying(Channels { public_url: platform.server.url()?, mailer: None });
             platform.backend.host_worker(Default::default(), data, &mut platform.server)?;
             let sources = platform.host_edges(&city, data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use citypro_core::Outlets;
+use citypro_core::Channels;
 use clap::Args;
 
 use super::Failure;
@@ -66,7 +66,7 @@ impl CoreOptions {
             if let Some(address) = self.postgres_listen {
                 platform.serve_postgres(address, &self.exposure).await?;
             }
-            platform.start_notifying(Outlets { public_url, mailer: self.mail.mailer()? });
+            platform.start_notifying(Channels { public_url, mailer: self.mail.mailer()? });
             // No other process could reach the embedded defaults, and the cluster's rules would never run.
             if is_whole || !platform.backend.is_shared {
                 platform.backend.host_worker(Default::default(), &self.data, &mut platform.server)?;

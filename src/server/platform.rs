@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
-use citypro_core::{ApiError, City, Core, Outlets};
+use citypro_core::{Channels, City, Core, Error, StartError};
 use citypro_crypto::keys::SigningKey;
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
 use citypro_runtime::folder::FolderLock;
@@ -72,8 +72,9 @@ impl Platform {
         // On a worker's stack, since planning rules needs more than this thread may have.
         let opening = tokio::spawn(Core::open(store, broker, events, key, described, server.stop.clone()));
         let core = opening.await?.map_err(|error| match (error, city) {
-            (error @ (ApiError::Invalid(_) | ApiError::Conflict(_)), Some(city)) => city.wrong(error),
-            (error, _) => error.into_anyhow().into(),
+            (StartError::CityFile(cause), Some(city)) => city.wrong(cause),
+            (StartError::Failed(error), _) => error.into(),
+            (error, _) => anyhow::Error::from(error).into(),
         })?;
         if let Some(url) = peer_url {
             citypro_crypto::tls::choose_provider();
@@ -95,9 +96,9 @@ impl Platform {
         Ok(())
     }
 
-    pub fn start_notifying(&mut self, outlets: Outlets) {
+    pub fn start_notifying(&mut self, channels: Channels) {
         citypro_crypto::tls::choose_provider();
-        self.server.spawn(self.core.clone().keep_notifying(outlets).map(Ok));
+        self.server.spawn(self.core.clone().keep_notifying(channels).map(Ok));
     }
 
     /// Gives the address of each feed that listens.
@@ -118,7 +119,7 @@ impl Platform {
                 None => {
                     let invitation =
                         self.core.invite_edge("the city file", edge.name(), city.agency_of(edge.name())).await;
-                    let token = invitation.map_err(ApiError::into_anyhow)?.token;
+                    let token = invitation?.token;
                     Credentials::enrol(&*core, &token, None, &data.join("edges")).await?.0
                 }
             };
@@ -133,7 +134,7 @@ impl Platform {
     pub async fn serve(self, sign_in: Option<String>) -> Result<(), Failure> {
         announce(format_args!("Dashboard: {}", self.server.url()?));
         sign_in.inspect(|sign_in| announce(sign_in));
-        self.server.serve(citypro_core::router(self.core, citypro_dashboard::FILES)).await
+        self.server.serve(self.core.router(citypro_dashboard::FILES)).await
     }
 }
 
@@ -143,7 +144,7 @@ struct SameProcess(Arc<Core>);
 impl Transport for SameProcess {
     async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError> {
         self.0.answer_edge(route, body).await.map_err(|error| match error {
-            ApiError::NotSignedIn(cause) => LinkError::NotTrusted(cause.into()),
+            Error::NotSignedIn(cause) => LinkError::NotTrusted(cause.into()),
             other => LinkError::Failed(other.to_string()),
         })
     }

@@ -1,42 +1,56 @@
 //! Changes stored results, and their alerts, when more is known: after late rows, or an unreachable agency's backlog.
 
+use std::fmt::Debug;
+
 use citypro_model::api::{Confirmation, Step};
 use citypro_model::result::RuleResult;
 use citypro_model::time::instant;
-use citypro_store::json;
 
-use super::desk::{BATCH, Desk};
 use super::gathering;
-use super::outcomes::{self, StoredOutcome};
-use super::raising::{Author, Raiser, subject};
-use super::record::Record;
-use crate::Core;
-use crate::corrections::Change;
-use crate::http::storable;
-use crate::registry::versions::Version;
+use super::raising::{Author, Raiser};
+use super::service::Alerts;
+use super::subject::subject_hash;
+use super::transaction::{AlertTransaction, BATCH};
+use crate::db;
+use crate::db::results::ResultRecord;
+use crate::db::versions::Version;
+
+/// What must change for a rule's stored results to be right.
+#[derive(Debug)]
+pub enum Correction {
+    Raise(RuleResult),
+    /// The stored result is this one, with other values, or it holds after all.
+    Amend(ResultRecord, RuleResult),
+    Withdraw(ResultRecord),
+}
 
 /// `came_at` is the feed's time when the late rows came, if they are the cause.
-pub async fn correct(core: &Core, version: &Version, came_at: Option<i64>, changes: Vec<Change>) -> anyhow::Result<()> {
+pub async fn correct(
+    alerts: &Alerts,
+    version: &Version,
+    came_at: Option<i64>,
+    changes: Vec<Correction>,
+) -> anyhow::Result<()> {
     let (author, mut changes) = (Author::Correction(came_at), changes.into_iter().peekable());
     while changes.peek().is_some() {
-        let mut desk = Desk::open(core).await?;
-        let raiser = Raiser::new(core, &mut desk).await?;
+        let mut transaction = AlertTransaction::open(alerts).await?;
+        let raiser = Raiser::new(&mut transaction).await?;
         for change in changes.by_ref().take(BATCH) {
             // Each is read again, since an erasure or its host may have changed it since it was compared.
             match change {
-                Change::Raise(result) => drop(raiser.raise(&mut desk, version, result, author).await?),
-                Change::Amend(stored, result) => {
-                    let stored = outcomes::load(desk.connection(), &stored.id).await?;
-                    let result = raiser.without_the_erased(&mut desk, version, result).await?;
-                    raiser.amend(&mut desk, version, &stored, result, author).await?;
+                Correction::Raise(result) => drop(raiser.raise(&mut transaction, version, result, author).await?),
+                Correction::Amend(stored, result) => {
+                    let stored = db::results::load(transaction.connection(), &stored.id).await?;
+                    let result = raiser.without_the_erased(&mut transaction, version, result).await?;
+                    raiser.amend(&mut transaction, version, &stored, result, author).await?;
                 }
-                Change::Withdraw(stored) => {
-                    let stored = outcomes::load(desk.connection(), &stored.id).await?;
-                    raiser.withdraw(&mut desk, version, &stored, author).await?;
+                Correction::Withdraw(stored) => {
+                    let stored = db::results::load(transaction.connection(), &stored.id).await?;
+                    raiser.withdraw(&mut transaction, version, &stored, author).await?;
                 }
             }
         }
-        desk.commit().await?;
+        transaction.commit().await?;
     }
     Ok(())
 }
@@ -45,22 +59,24 @@ impl Raiser {
     /// Says that a stored result holds, with these values. It keeps its id and its alert.
     pub async fn amend(
         &self,
-        desk: &mut Desk<'_>,
+        transaction: &mut AlertTransaction<'_>,
         version: &Version,
-        stored: &StoredOutcome,
+        stored: &ResultRecord,
         result: RuleResult,
         author: Author,
     ) -> sqlx::Result<()> {
-        let sql = "UPDATE results SET unconfirmed_until = NULL, rule_version = $2, is_corrected = $3, confirmation = $4
-                   WHERE id = $1";
-        let update = sqlx::query(sql).bind(&stored.id).bind(version.rule.to_string());
-        let update = update.bind(i64::from(author != Author::Host)).bind(stored.confirmation.map(|_| "confirmed"));
-        update.execute(desk.connection()).await?;
+        db::results::confirm(transaction.connection(), stored, &version.rule, author != Author::Host).await?;
         if !stored.is_emptied {
-            replace_values(desk, version, stored, &result).await?;
+            db::results::replace_values(
+                transaction.connection(),
+                &stored.id,
+                &result,
+                subject_hash(version, &result).as_deref(),
+            )
+            .await?;
         }
 
-        let mut record = Record::load(desk.connection(), &stored.alert).await?;
+        let mut record = db::alerts::load(transaction.connection(), &stored.alert).await?;
         record.alert.count += u64::from(stored.is_withdrawn());
         record.alert.last_time = record.alert.last_time.max(instant(result.time));
         if record.alert.count == 1 {
@@ -77,7 +93,7 @@ impl Raiser {
             if record.alert.count == 1 || is_worse {
                 record.alert.severity = severity;
             }
-            gathering::show(desk, &mut record, finding);
+            gathering::show(transaction, &mut record, finding);
         }
 
         let is_in_doubt =
@@ -87,9 +103,9 @@ impl Raiser {
             has_new_values.then_some(Step::Corrected),
             (is_worse && !record.alert.historic).then_some(Step::Worsened { severity }),
         ];
-        desk.save(&mut record).await?;
+        transaction.save(&mut record).await?;
         for step in steps.into_iter().flatten() {
-            desk.take(&mut record, step, None, None).await?;
+            transaction.take(&mut record, step, None, None).await?;
         }
         Ok(())
     }
@@ -97,59 +113,38 @@ impl Raiser {
     /// An alert is withdrawn with its last result.
     pub async fn withdraw(
         &self,
-        desk: &mut Desk<'_>,
+        transaction: &mut AlertTransaction<'_>,
         version: &Version,
-        stored: &StoredOutcome,
+        stored: &ResultRecord,
         author: Author,
     ) -> sqlx::Result<()> {
         if stored.is_withdrawn() {
             return Ok(());
         }
-        let sql =
-            "UPDATE results SET confirmation = 'withdrawn', unconfirmed_until = NULL, is_corrected = $2 WHERE id = $1";
-        sqlx::query(sql).bind(&stored.id).bind(i64::from(author != Author::Host)).execute(desk.connection()).await?;
-        let mut record = Record::load(desk.connection(), &stored.alert).await?;
+        db::results::withdraw(transaction.connection(), &stored.id, author != Author::Host).await?;
+        let mut record = db::alerts::load(transaction.connection(), &stored.alert).await?;
         record.alert.count = record.alert.count.saturating_sub(1);
-        let Some(other) = outcomes::latest_standing(desk.connection(), &stored.alert).await? else {
+        let Some(other) = db::results::latest_valid(transaction.connection(), &stored.alert).await? else {
             record.gathering = None;
-            return desk.take(&mut record, Step::Withdrawn, None, None).await;
+            return transaction.take(&mut record, Step::Withdrawn, None, None).await;
         };
         record.alert.last_time = instant(other.time);
         if record.result != stored.id {
-            return desk.save(&mut record).await;
+            return transaction.save(&mut record).await;
         }
         let rivals = match version.settings.severity_column {
-            Some(_) => outcomes::earliest_standing(desk.connection(), &stored.alert).await?,
+            Some(_) => db::results::earliest_valid(transaction.connection(), &stored.alert).await?,
             None => Vec::new(),
         };
         let has_seen_all = rivals.len() as u64 >= record.alert.count || record.alert.count == 1;
-        let finding_of = |stored| self.finding(version, &StoredOutcome::into_result(stored, version), author);
+        let finding_of = |stored| self.finding(version, &ResultRecord::into_result(stored, version), author);
         // The earliest of the worst, as if the withdrawn one had never come.
         let worst = rivals.into_iter().map(finding_of).rev().max_by_key(|finding| finding.severity);
         let finding = worst.unwrap_or_else(|| finding_of(other));
         if has_seen_all {
             record.alert.severity = record.alert.severity.min(finding.severity);
         }
-        gathering::show(desk, &mut record, finding);
-        desk.take(&mut record, Step::Corrected, None, None).await
+        gathering::show(transaction, &mut record, finding);
+        transaction.take(&mut record, Step::Corrected, None, None).await
     }
-}
-
-async fn replace_values(
-    desk: &mut Desk<'_>,
-    version: &Version,
-    stored: &StoredOutcome,
-    result: &RuleResult,
-) -> sqlx::Result<()> {
-    let sql = "UPDATE results SET time = $2, place = $3, data = $4, evidence = $5, subject = $6 WHERE id = $1";
-    let update =
-        sqlx::query(sql).bind(&stored.id).bind(result.time).bind(result.place.as_ref().map(json::to_text).transpose()?);
-    let update = update.bind(result.data.text()).bind(json::to_text(&result.evidence)?).bind(subject(version, result));
-    update.execute(desk.connection()).await?;
-    if storable(&result.id) != stored.id {
-        // After a crash its host gives it again, under the id of these values.
-        let alias = sqlx::query("INSERT INTO result_aliases (id, result) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        alias.bind(storable(&result.id)).bind(&stored.id).execute(desk.connection()).await?;
-    }
-    Ok(())
 }

@@ -4,42 +4,52 @@ use citypro_model::api::{Confirmation, Step};
 use citypro_model::time::instant;
 use sqlx::AnyConnection;
 
-use super::desk::{Desk, Finding};
-use super::record::Record;
+use super::finding::Finding;
+use super::transaction::AlertTransaction;
+use crate::db;
+use crate::db::alerts::AlertRecord;
 
 /// Gives the alert that now holds the finding.
-pub(super) async fn raise_or_join(desk: &mut Desk<'_>, finding: Finding) -> sqlx::Result<Record> {
-    let Some(mut record) = gathering_alert(desk.connection(), finding.gathering.as_deref()).await? else {
-        return desk.raise(finding).await;
+pub async fn raise_or_join(transaction: &mut AlertTransaction<'_>, finding: Finding) -> sqlx::Result<AlertRecord> {
+    let Some(mut record) = gathering_alert(transaction.connection(), finding.gathering.as_deref()).await? else {
+        return transaction.raise(finding).await;
     };
-    if record.alert.silence.as_ref().is_none_or(|silence| desk.silences.covers(silence, desk.atlas(), &finding)) {
-        return join(desk, record, finding).await;
+    if record
+        .alert
+        .silence
+        .as_ref()
+        .is_none_or(|silence| transaction.silences.covers(silence, transaction.atlas(), &finding))
+    {
+        return join(transaction, record, finding).await;
     }
     // The silenced alert keeps what it has, and the key's results gather in the new one.
     record.gathering = None;
-    desk.save(&mut record).await?;
-    desk.raise(finding).await
+    transaction.save(&mut record).await?;
+    transaction.raise(finding).await
 }
 
 /// Gives the alert the finding's title, values, place and zones. The caller saves it.
-pub(super) fn show(desk: &Desk<'_>, record: &mut Record, finding: Finding) {
+pub fn show(transaction: &AlertTransaction<'_>, record: &mut AlertRecord, finding: Finding) {
     record.result = finding.id;
     record.alert.title = finding.title;
     record.alert.data = finding.data;
     record.alert.place = finding.place;
-    record.alert.zones = finding.place.map(|place| desk.atlas().zones_at(place)).unwrap_or_default();
+    record.alert.zones = finding.place.map(|place| transaction.atlas().zones_at(place)).unwrap_or_default();
 }
 
-async fn gathering_alert(connection: &mut AnyConnection, gathering: Option<&str>) -> sqlx::Result<Option<Record>> {
+async fn gathering_alert(connection: &mut AnyConnection, gathering: Option<&str>) -> sqlx::Result<Option<AlertRecord>> {
     let Some(gathering) = gathering else { return Ok(None) };
-    let query = sqlx::query("SELECT * FROM alerts WHERE gathering = $1").bind(gathering);
-    query.fetch_optional(connection).await?.as_ref().map(Record::from_row).transpose()
+    db::alerts::gathering(connection, gathering).await
 }
 
 /// A repeat only counts, unless it is worse than the alert, or is the first news in it.
-async fn join(desk: &mut Desk<'_>, mut record: Record, repeat: Finding) -> sqlx::Result<Record> {
+async fn join(
+    transaction: &mut AlertTransaction<'_>,
+    mut record: AlertRecord,
+    repeat: Finding,
+) -> sqlx::Result<AlertRecord> {
     if repeat.confirmation.is_none() && record.alert.confirmation == Some(Confirmation::Unconfirmed) {
-        desk.take(&mut record, Step::Confirmed, None, None).await?;
+        transaction.take(&mut record, Step::Confirmed, None, None).await?;
     }
     record.alert.count += 1;
     record.alert.last_time = record.alert.last_time.max(instant(repeat.time));
@@ -52,11 +62,11 @@ async fn join(desk: &mut Desk<'_>, mut record: Record, repeat: Finding) -> sqlx:
     // The first news sets the severity even if history was worse, or a later rise to that would make no sound.
     if step.is_some() || (record.alert.historic && is_worse) {
         record.alert.severity = repeat.severity;
-        show(desk, &mut record, repeat);
+        show(transaction, &mut record, repeat);
     }
     match step {
-        Some(step) => desk.take(&mut record, step, None, None).await?,
-        None => desk.save(&mut record).await?,
+        Some(step) => transaction.take(&mut record, step, None, None).await?,
+        None => transaction.save(&mut record).await?,
     }
     Ok(record)
 }

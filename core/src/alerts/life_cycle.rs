@@ -2,28 +2,31 @@
 
 use citypro_model::api::{Alert, AlertStatus, CallReason, Confirmation, Step};
 
+use crate::error::{Error, Result};
+
 /// Whoever comes second is told who came first. `seen` is the version that the person was looking at.
-pub fn check(alert: &Alert, step: &Step, by: &str, seen: Option<i64>) -> Result<(), String> {
+pub fn check(alert: &Alert, step: &Step, by: &str, seen: Option<i64>) -> Result<()> {
     use AlertStatus::{Acknowledged, Assigned, Open, Resolved};
     let owner = alert.owner.as_deref().unwrap_or("the platform");
-    let standing = match alert.status {
+    let status = match alert.status {
         Open => "this alert is open".to_owned(),
         Acknowledged => format!("{owner} has already acknowledged this alert"),
         Assigned => format!("this alert is assigned to {owner}"),
         Resolved => format!("{owner} has already resolved this alert"),
     };
-    match (step, alert.status) {
+    let refusal = match (step, alert.status) {
         (Step::Acknowledged, Acknowledged | Assigned | Resolved)
         | (Step::Assigned { .. } | Step::Resolved { .. }, Resolved)
-        | (Step::Reopened, Open) => Err(standing),
-        (Step::Accepted, _) if alert.status != Assigned || owner != by => Err(standing),
-        (Step::Accepted, _) if !alert.awaits_acceptance => Err("you have already accepted this alert".into()),
-        (Step::Separated, _) if alert.incident.is_none() => Err("this alert is in no incident".into()),
+        | (Step::Reopened, Open) => status,
+        (Step::Accepted, _) if alert.status != Assigned || owner != by => status,
+        (Step::Accepted, _) if !alert.awaits_acceptance => "you have already accepted this alert".into(),
+        (Step::Separated, _) if alert.incident.is_none() => "this alert is in no incident".into(),
         _ if seen.is_some_and(|seen| seen != alert.version) => {
-            Err(format!("it has changed since you looked: it is {}, and {standing}", alert.severity.name()))
+            format!("it has changed since you looked: it is {}, and {status}", alert.severity.name())
         }
-        _ => Ok(()),
-    }
+        _ => return Ok(()),
+    };
+    Err(Error::Conflict(refusal))
 }
 
 /// Gives why the alert calls for attention, if the step makes it.

@@ -7,56 +7,36 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use citypro_model::link::LostResults;
-use citypro_model::result::{RuleProgress, RuleResult, RuleVersion, messages_read};
+use citypro_model::result::{Gap, RuleProgress, RuleResult, RuleVersion, messages_read};
 use citypro_model::{ranges, time};
-use citypro_store::assignments::rule_version;
-use citypro_store::{bulk, json};
 use sqlx::AnyConnection;
 
-use crate::corrections;
-use crate::registry::versions::Version;
-use crate::replay::Positions;
+use crate::db;
+use crate::db::lost_results::LostRange;
+use crate::db::versions::Version;
 
 const MOST_GAPS_TOLD: i64 = 100;
 
 /// It follows the alerts topic in order. If a transaction that it was saved in fails, it must be loaded again.
 #[derive(Default)]
-pub(super) struct ResultNumbers {
+pub struct ResultNumbers {
     next: HashMap<RuleVersion, u64>,
     /// As of each rule's last progress.
     messages_read: HashMap<RuleVersion, u64>,
-    gaps: HashMap<RuleVersion, Vec<Gap>>,
+    gaps: HashMap<RuleVersion, Vec<LostRange>>,
     unsaved: HashSet<RuleVersion>,
     unsaved_gaps: HashSet<RuleVersion>,
 }
 
-#[derive(Clone)]
-struct Gap {
-    numbers: Range<u64>,
-    found_at: i64,
-    is_asked_for: bool,
-}
-
 impl ResultNumbers {
     pub async fn load(connection: &mut AnyConnection) -> sqlx::Result<Self> {
-        let mut loaded = Self::default();
-        let sql = "SELECT rule, version, results_given FROM rule_versions WHERE results_given > 0";
-        for (id, version, next) in sqlx::query_as::<_, (_, _, i64)>(sql).fetch_all(&mut *connection).await? {
-            loaded.next.insert(rule_version(id, version), next.cast_unsigned());
-        }
-        let sql = "SELECT rule, version, positions FROM rule_versions WHERE positions IS NOT NULL AND ending IS NULL";
-        for (id, version, text) in sqlx::query_as::<_, (_, _, String)>(sql).fetch_all(&mut *connection).await? {
-            let positions: Positions = json::from_text(&text)?;
-            loaded.messages_read.insert(rule_version(id, version), messages_read(positions.values()));
-        }
-        let sql = "SELECT rule, version, first_number, end_number, found_at, is_asked_for FROM lost_results";
-        let gaps: Vec<(String, i64, i64, i64, i64, i64)> = sqlx::query_as(sql).fetch_all(connection).await?;
-        for (id, version, first, end, found_at, is_asked_for) in gaps {
-            let numbers = first.cast_unsigned()..end.cast_unsigned();
-            let gap = Gap { numbers, found_at, is_asked_for: is_asked_for != 0 };
-            loaded.gaps.entry(rule_version(id, version)).or_default().push(gap);
-        }
-        Ok(loaded)
+        let positions = db::lost_results::last_positions(connection).await?.into_iter();
+        Ok(Self {
+            next: db::lost_results::next_numbers(connection).await?,
+            messages_read: positions.map(|(rule, positions)| (rule, messages_read(positions.values()))).collect(),
+            gaps: db::lost_results::all(connection).await?,
+            ..Self::default()
+        })
     }
 
     pub fn take(&mut self, result: &RuleResult) {
@@ -65,9 +45,9 @@ impl ResultNumbers {
         self.advance(&result.rule, &own);
         let gaps = self.gaps.get_mut(&result.rule);
         if let Some(gaps) = gaps.filter(|gaps| gaps.iter().any(|gap| gap.numbers.contains(&number))) {
-            let rest = |gap: &Gap| {
+            let rest = |gap: &LostRange| {
                 let left = ranges::subtract(gap.numbers.clone(), [&own]).into_iter();
-                Vec::from_iter(left.map(|numbers| Gap { numbers, ..*gap }))
+                Vec::from_iter(left.map(|numbers| LostRange { numbers, ..*gap }))
             };
             *gaps = gaps.iter().flat_map(rest).collect();
             self.unsaved_gaps.insert(result.rule.clone());
@@ -87,8 +67,8 @@ impl ResultNumbers {
                 has_lost = true;
             }
             if has_lost {
-                let version = Version::load(connection, rule).await?;
-                corrections::note_results_lost(connection, &version, progress).await?;
+                let version = db::versions::load(connection, rule).await?;
+                note_results_lost(connection, &version, progress).await?;
             }
         }
         Ok(())
@@ -97,7 +77,7 @@ impl ResultNumbers {
     fn advance(&mut self, rule: &RuleVersion, come: &Range<u64>) {
         let next = self.next.get(rule).copied().unwrap_or(0);
         if come.start > next {
-            let gap = Gap { numbers: next..come.start, found_at: time::now(), is_asked_for: false };
+            let gap = LostRange { numbers: next..come.start, found_at: time::now(), is_asked_for: false };
             self.gaps.entry(rule.clone()).or_default().push(gap);
             self.unsaved_gaps.insert(rule.clone());
         }
@@ -109,20 +89,10 @@ impl ResultNumbers {
 
     pub async fn save(&mut self, connection: &mut AnyConnection) -> sqlx::Result<()> {
         for rule in std::mem::take(&mut self.unsaved) {
-            let update = sqlx::query("UPDATE rule_versions SET results_given = $3 WHERE rule = $1 AND version = $2");
-            let update = update.bind(&rule.id).bind(i64::from(rule.version)).bind(self.next[&rule].cast_signed());
-            update.execute(&mut *connection).await?;
+            db::lost_results::set_next_number(connection, &rule, self.next[&rule]).await?;
         }
         for rule in std::mem::take(&mut self.unsaved_gaps) {
-            let delete = sqlx::query("DELETE FROM lost_results WHERE rule = $1 AND version = $2");
-            delete.bind(&rule.id).bind(i64::from(rule.version)).execute(&mut *connection).await?;
-            let sql = "INSERT INTO lost_results (rule, version, first_number, end_number, found_at, is_asked_for) VALUES {rows}";
-            bulk::execute(connection, sql, 6, &self.gaps[&rule], |row, Gap { numbers, found_at, is_asked_for }| {
-                let row = row.bind(&rule.id).bind(i64::from(rule.version));
-                let row = row.bind(numbers.start.cast_signed()).bind(numbers.end.cast_signed());
-                row.bind(*found_at).bind(i64::from(*is_asked_for))
-            })
-            .await?;
+            db::lost_results::replace(connection, &rule, &self.gaps[&rule]).await?;
         }
         Ok(())
     }
@@ -130,14 +100,22 @@ impl ResultNumbers {
 
 /// Those of the rules that run at this edge.
 pub async fn lost_from(connection: &mut AnyConnection, edge: &str) -> sqlx::Result<Vec<LostResults>> {
-    let sql = "SELECT l.rule, l.version, l.first_number, l.end_number FROM lost_results l
-               JOIN rule_versions v ON v.rule = l.rule AND v.version = l.version
-               WHERE v.edge = $1 ORDER BY l.found_at DESC LIMIT $2";
-    let rows: Vec<(String, i64, i64, i64)> =
-        sqlx::query_as(sql).bind(edge).bind(MOST_GAPS_TOLD).fetch_all(connection).await?;
-    let lost = rows.into_iter().map(|(id, version, first, end)| LostResults {
-        rule: rule_version(id, version),
-        numbers: first.cast_unsigned()..end.cast_unsigned(),
-    });
-    Ok(lost.collect())
+    db::lost_results::of_edge(connection, edge, MOST_GAPS_TOLD).await
+}
+
+/// For results or gaps that never came, and that the host gave between the version's last progress and this one.
+async fn note_results_lost(
+    connection: &mut AnyConnection,
+    version: &Version,
+    progress: &RuleProgress,
+) -> sqlx::Result<()> {
+    let received_since = |feed: &String| {
+        let position = version.positions.as_ref().and_then(|positions| positions.get(feed));
+        let since = position.and_then(|position| position.edges.values().map(|edge| edge.clock).min());
+        Gap::Received { feed: feed.clone(), since: since.unwrap_or(i64::MIN) }
+    };
+    // A watermark gives results of rows that were received before.
+    let passed = version.watermark.map(|watermark| Gap::Lost { times: watermark..=watermark.max(progress.watermark) });
+    let gaps = Vec::from_iter(version.feeds.iter().map(received_since).chain(passed));
+    db::corrections::note_gaps(connection, std::slice::from_ref(&version.rule), &gaps, &progress.positions).await
 }

@@ -1,72 +1,45 @@
 //! Many alerts at a glance: for the next shift, and for whoever tunes a rule.
 
-use std::sync::Arc;
-
-use axum::Json;
-use axum::extract::State;
-use citypro_model::api::{HandedOver, Handover, List, OutcomeFilter, RuleOutcomes};
+use citypro_model::api::{HandedOver, Handover, OutcomeFilter, RuleOutcomes};
 use citypro_model::time::{self, instant};
-use sqlx::Row;
-use utoipa_axum::routes;
 
-use super::record::{feeds_of, from_row, history};
-use super::selection::{Selection, count_at};
-use crate::Core;
-use crate::error::ApiResult;
-use crate::http::{Parameters, Routes};
-use crate::identity::User;
+use super::service::Alerts;
+use super::visibility::{feeds_of, visible_to};
+use crate::db;
+use crate::db::alert_search::AlertSelection;
+use crate::db::alerts::AlertRecord;
+use crate::error::Result;
+use crate::user::User;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(hand_over)).routes(routes!(list_outcomes))
-}
+const MOST_HANDED_OVER: usize = 500;
 
-/// The alerts that are not resolved, with their comments, for the next shift
-#[utoipa::path(get, path = "/handover", tag = "alerts", security(("token" = ["operator"])),
-    responses((status = OK, body = Handover)))]
-async fn hand_over(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<Handover>> {
-    let mut snapshot = core.store.snapshot().await?;
-    let unresolved = Selection::visible(&mut snapshot, "alerts", &user).await?.and("status <> 'resolved'");
-    let order = "ORDER BY status = 'open', severity DESC, called_at DESC, id LIMIT 500";
+/// The alerts that are not resolved, with their comments.
+pub async fn handover(alerts: &Alerts, user: &User) -> Result<Handover> {
+    let mut snapshot = alerts.store.snapshot().await?;
+    let unresolved = AlertSelection::of_alerts(&visible_to(&mut snapshot, user).await?).unresolved();
+    let records = unresolved.for_handover(&mut snapshot, MOST_HANDED_OVER).await?;
+    let access = alerts.access_log.view(user, "alerts", "handing over a shift").at(feeds_of(&records));
     let mut items = Vec::new();
-    let rows = unresolved.fetch(&mut snapshot, "*", order).await?;
-    for row in &rows {
-        let alert = from_row(row)?;
-        items.push(HandedOver { history: history(&mut snapshot, &alert).await?, alert });
+    for AlertRecord { alert, .. } in records {
+        items.push(HandedOver { history: db::alerts::history(&mut snapshot, &alert).await?, alert });
     }
     let handover = Handover { at: instant(time::now()), items, total: unresolved.count(&mut snapshot).await? };
     drop(snapshot);
-    core.view(&user, "alerts", "handing over a shift").at(feeds_of(&rows)?).give(rows.len(), Json(handover)).await
+    access.give(handover.items.len(), handover).await
 }
 
-/// How many of each rule's alerts were real, false or duplicates
-#[utoipa::path(get, path = "/outcomes", tag = "alerts", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(OutcomeFilter), responses((status = OK, body = List<RuleOutcomes>)))]
-async fn list_outcomes(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Parameters(filter): Parameters<OutcomeFilter>,
-) -> ApiResult<Json<List<RuleOutcomes>>> {
-    let mut connection = core.store.pool().acquire().await?;
-    let since = format!("raised_at >= {}", filter.from.map_or(0, |from| from.timestamp_micros()));
-    let selection = Selection::visible(&mut connection, "alerts", &user).await?;
-    let selection = selection.and(since).and_text("rule_name = ?", filter.rule.as_deref());
-    // An alert that was withdrawn is resolved, with no outcome.
-    let kinds = ["status <> 'resolved'", "outcome = 'real'", "outcome = 'false'", "outcome = 'duplicate'"];
-    let counts = kinds.map(|kind| format!("COUNT(*) FILTER (WHERE {kind})"));
-    let columns = format!("rule_name, COUNT(*), {}", counts.join(", "));
-    let rows = selection.fetch(&mut connection, &columns, "GROUP BY rule_name ORDER BY rule_name").await?;
-    let feeds = feeds_of(&selection.fetch(&mut connection, "DISTINCT feeds", "").await?)?;
+pub async fn outcomes(alerts: &Alerts, user: &User, filter: &OutcomeFilter) -> Result<Vec<RuleOutcomes>> {
+    let mut connection = alerts.store.reader().await?;
+    let selection =
+        AlertSelection::of_alerts(&visible_to(&mut connection, user).await?).of_rule(filter.rule.as_deref());
+    let selection = selection.raised_since(filter.from.map_or(0, |from| from.timestamp_micros()));
+    let outcomes = selection.count_outcomes(&mut connection).await?;
+    let feeds = selection.feeds(&mut connection).await?;
     drop(connection);
-    let items = rows.iter().map(|row| {
-        Ok(RuleOutcomes {
-            rule: row.try_get(0)?,
-            raised: count_at(row, 1)?,
-            unresolved: count_at(row, 2)?,
-            real: count_at(row, 3)?,
-            false_alarms: count_at(row, 4)?,
-            duplicate: count_at(row, 5)?,
-        })
-    });
-    let outcomes = List { items: items.collect::<sqlx::Result<_>>()? };
-    core.view(&user, "the outcomes of alerts", "reviewing rules").at(feeds).give(rows.len(), Json(outcomes)).await
+    alerts
+        .access_log
+        .view(user, "the outcomes of alerts", "reviewing rules")
+        .at(feeds)
+        .give(outcomes.len(), outcomes)
+        .await
 }

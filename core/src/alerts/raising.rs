@@ -1,25 +1,27 @@
 //! From results to alerts. A result is stored by its id, so one that comes twice changes nothing.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Severity};
 use citypro_model::result::{RuleResult, RuleVersion, feed_time};
-use citypro_store::{Counter, json};
+use citypro_store::Counter;
 
-use super::desk::{Desk, Finding};
-use super::outcomes::{self, StoredOutcome};
-use super::subject::Content;
-use super::{gathering, scrubbing, title};
-use crate::Core;
-use crate::corrections::{self, Span};
-use crate::erasure::{self, Shown, Tombstone};
-use crate::http::storable;
-use crate::registry::versions::Version;
+use super::finding::Finding;
+use super::gathering;
+use super::subject::subject_hash;
+use super::transaction::AlertTransaction;
+use crate::db::results::{EMPTY, NewResult, ResultRecord};
+use crate::db::span::CorrectionSpan;
+use crate::db::versions::Version;
+use crate::db::{self, storable};
+use crate::title;
+use crate::tombstones::{self, Shown, Tombstone};
 
 /// Takes results in the order in which their rules gave them.
-pub(super) struct Raiser {
+pub struct Raiser {
     versions: HashMap<RuleVersion, Arc<Version>>,
     tombstones: Vec<Tombstone>,
     news_since: i64,
@@ -28,24 +30,28 @@ pub(super) struct Raiser {
 
 /// Who gives a result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Author {
+pub enum Author {
     Host,
     /// With the feed's time when the late rows came, if that is why.
     Correction(Option<i64>),
 }
 
 impl Raiser {
-    /// It serves only this desk's transaction.
-    pub async fn new(core: &Core, desk: &mut Desk<'_>) -> sqlx::Result<Self> {
-        Counter::Takeovers.raise(desk.connection(), 0).await?;
-        let tombstones = core.tombstones(desk.connection(), None).await?;
-        let news_since = desk.now.saturating_sub(core.city.alerts.history_after.micros());
-        Ok(Self { versions: HashMap::new(), tombstones, news_since, now: desk.now })
+    /// It serves only this transaction.
+    pub async fn new(transaction: &mut AlertTransaction<'_>) -> sqlx::Result<Self> {
+        Counter::Takeovers.raise(transaction.connection(), 0).await?;
+        let tombstones = transaction.alerts.tombstones.load(transaction.connection(), None).await?;
+        let news_since = transaction.now.saturating_sub(transaction.alerts.city.alerts.history_after.micros());
+        Ok(Self { versions: HashMap::new(), tombstones, news_since, now: transaction.now })
     }
 
-    pub async fn version(&mut self, desk: &mut Desk<'_>, rule: &RuleVersion) -> sqlx::Result<Arc<Version>> {
+    pub async fn version(
+        &mut self,
+        transaction: &mut AlertTransaction<'_>,
+        rule: &RuleVersion,
+    ) -> sqlx::Result<Arc<Version>> {
         if !self.versions.contains_key(rule) {
-            self.versions.insert(rule.clone(), Arc::new(Version::load(desk.connection(), rule).await?));
+            self.versions.insert(rule.clone(), Arc::new(db::versions::load(transaction.connection(), rule).await?));
         }
         Ok(self.versions[rule].clone())
     }
@@ -56,8 +62,8 @@ impl Raiser {
     }
 
     /// Takes a result from its rule's host. Gives false if it has come before.
-    pub async fn take(&mut self, desk: &mut Desk<'_>, result: RuleResult) -> anyhow::Result<bool> {
-        let version = self.version(desk, &result.rule).await?;
+    pub async fn take(&mut self, transaction: &mut AlertTransaction<'_>, result: RuleResult) -> anyhow::Result<bool> {
+        let version = self.version(transaction, &result.rule).await?;
         // A late row's pair, or a match that waited for its partition's next row, may be of any time.
         let dependence = version.outline.as_ref().map(|outline| outline.dependence);
         let may_be_earlier = dependence.is_some_and(|own| own.is_monotonic || own.ahead.is_none());
@@ -65,38 +71,40 @@ impl Raiser {
             return Ok(true);
         }
         let (time, may_be_a_twin) = (result.time, contradicts_progress(&version, &result));
-        let is_new = self.raise(desk, &version, result, Author::Host).await?;
+        let is_new = self.raise(transaction, &version, result, Author::Host).await?;
         if is_new && may_be_a_twin {
-            corrections::ask(desk.connection(), &version.rule, &Span::of_results(time..=time)).await?;
+            db::corrections::ask(transaction.connection(), &version.rule, &CorrectionSpan::of_results(time..=time))
+                .await?;
         }
         Ok(is_new)
     }
 
     pub async fn raise(
         &self,
-        desk: &mut Desk<'_>,
+        transaction: &mut AlertTransaction<'_>,
         version: &Version,
         result: RuleResult,
         author: Author,
     ) -> anyhow::Result<bool> {
         // A subject that is made of an erased value could be guessed from its hash.
         let shows_erased = self.tombstones.iter().any(|tombstone| tombstone.is_shown_by(&shown(version, &result)));
-        let (id, subject) = (storable(&result.id), subject(version, &result).filter(|_| !shows_erased));
-        let result = self.without_the_erased(desk, version, result).await?;
-        let mut alike = outcomes::with_id_or_subject(desk.connection(), &id, subject.as_deref(), &version.rule).await?;
+        let (id, subject) = (storable(&result.id), subject_hash(version, &result).filter(|_| !shows_erased));
+        let result = self.without_the_erased(transaction, version, result).await?;
+        let mut alike =
+            db::results::with_id_or_subject(transaction.connection(), &id, subject.as_deref(), &version.rule).await?;
         alike.of_subject.retain(|stored| is_for_the_same_eyes(stored, version));
         if let Some(same) = alike.same {
             // After a crash a rule may read its feeds in another order, and so give a result later than was assumed.
             let settles = !same.is_settled() && !same.is_corrected && result.unconfirmed_until.is_none();
             if settles || (author != Author::Host && !same.is_emptied && same.is_withdrawn()) {
-                self.amend(desk, version, &same, result, author).await?;
+                self.amend(transaction, version, &same, result, author).await?;
                 return Ok(true);
             }
             return Ok(false);
         }
         if let Some(guess) = alike.of_subject.iter().find(|own| own.confirmation == Some(Confirmation::Unconfirmed)) {
             if result.unconfirmed_until.is_none() {
-                self.amend(desk, version, guess, result, author).await?;
+                self.amend(transaction, version, guess, result, author).await?;
             }
             return Ok(true);
         }
@@ -104,38 +112,27 @@ impl Raiser {
             return Ok(true);
         }
 
-        let alert = gathering::raise_or_join(desk, self.finding(version, &result, author)).await?;
-        let sql = "INSERT INTO results (id, rule_name, alert, time, place, data, evidence, feeds, filled_at,
-                                        confirmation, rule_version, unconfirmed_until, subject, is_corrected)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
-        sqlx::query(sql)
-            .bind(id)
-            .bind(&version.name)
-            .bind(alert.alert.id)
-            .bind(result.time)
-            .bind(result.place.as_ref().map(json::to_text).transpose()?)
-            .bind(result.data.text())
-            .bind(json::to_text(&result.evidence)?)
-            .bind(json::to_text(&version.feeds)?)
-            .bind(desk.now)
-            .bind(result.unconfirmed_until.map(|_| "unconfirmed"))
-            .bind(result.rule.to_string())
-            .bind(result.unconfirmed_until)
-            .bind(subject)
-            .bind(i64::from(author != Author::Host))
-            .execute(desk.connection())
-            .await?;
+        let alert = gathering::raise_or_join(transaction, self.finding(version, &result, author)).await?.alert;
+        let new = NewResult {
+            result: &result,
+            version,
+            alert: &alert.id,
+            subject: subject.as_deref(),
+            is_corrected: author != Author::Host,
+            now: transaction.now,
+        };
+        db::results::add(transaction.connection(), &new).await?;
         Ok(true)
     }
 
     pub async fn without_the_erased(
         &self,
-        desk: &mut Desk<'_>,
+        transaction: &mut AlertTransaction<'_>,
         version: &Version,
         mut result: RuleResult,
     ) -> anyhow::Result<RuleResult> {
-        if erasure::reaches(desk.connection(), &self.tombstones, &shown(version, &result)).await? {
-            (result.data, result.place, result.evidence) = (RawJson::parse(scrubbing::EMPTY.into())?, None, Vec::new());
+        if tombstones::reaches(transaction.connection(), &self.tombstones, &shown(version, &result)).await? {
+            (result.data, result.place, result.evidence) = (RawJson::parse(EMPTY.into())?, None, Vec::new());
         }
         Ok(result)
     }
@@ -197,22 +194,15 @@ fn contradicts_progress(version: &Version, result: &RuleResult) -> bool {
     !is_monotonic && version.watermark.is_some_and(|watermark| is_overdue(version, result, watermark))
 }
 
-/// All of a rule's versions share their subjects.
-pub fn subject(version: &Version, result: &RuleResult) -> Option<String> {
-    let identity = &version.outline.as_ref().filter(|_| result.data.text() != scrubbing::EMPTY)?.identity;
-    let text = format!("{}\n{}", version.rule.id, Content::from(result).subject(identity));
-    Some(blake3::hash(text.as_bytes()).to_hex()[..32].to_owned())
-}
-
 /// Whether all who may see the version's results may see the stored one. One that may yet be given their values must
 /// also be shown to no others.
-fn is_for_the_same_eyes(stored: &StoredOutcome, version: &Version) -> bool {
+fn is_for_the_same_eyes(stored: &ResultRecord, version: &Version) -> bool {
     stored.feeds == version.feeds
         || (stored.is_settled() && stored.feeds.iter().all(|feed| version.feeds.contains(feed)))
 }
 
 /// Whether a stored result leaves nothing to say for a new one of its subject.
-fn speaks_for(stored: &StoredOutcome, version: &Version, author: Author) -> bool {
+fn speaks_for(stored: &ResultRecord, version: &Version, author: Author) -> bool {
     let is_of_another_version = stored.rule_version != Some(version.rule.to_string());
     // Only where a result can wait without limit can a correction come to it before the host does.
     let can_be_overtaken = version.outline.as_ref().is_some_and(|outline| outline.dependence.ahead.is_none());

@@ -5,7 +5,8 @@ use citypro_model::RawJson;
 use citypro_model::api::Evidence;
 use citypro_model::result::RuleResult;
 
-use super::StoredOutcome;
+use crate::db::results::{EMPTY, ResultRecord};
+use crate::db::versions::Version;
 
 #[derive(Clone, Copy)]
 pub struct Content<'a> {
@@ -43,8 +44,15 @@ impl<'a> From<&'a RuleResult> for Content<'a> {
     }
 }
 
-impl<'a> From<&'a StoredOutcome> for Content<'a> {
-    fn from(StoredOutcome { time, data, evidence, .. }: &'a StoredOutcome) -> Self {
+impl<'a> From<&'a ResultRecord> for Content<'a> {
+    fn from(ResultRecord { time, data, evidence, .. }: &'a ResultRecord) -> Self {
         Self { time: *time, data, evidence }
     }
+}
+
+/// All of a rule's versions share their subjects.
+pub fn subject_hash(version: &Version, result: &RuleResult) -> Option<String> {
+    let identity = &version.outline.as_ref().filter(|_| result.data.text() != EMPTY)?.identity;
+    let text = format!("{}\n{}", version.rule.id, Content::from(result).subject(identity));
+    Some(blake3::hash(text.as_bytes()).to_hex()[..32].to_owned())
 }

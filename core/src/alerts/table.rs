@@ -1,5 +1,6 @@
 //! The alerts that a user may see, as a table for SQL.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -18,14 +19,14 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{TryStreamExt, stream};
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::AnyConnection;
 use tokio::runtime::Handle;
 
-use super::{record, sight};
-use crate::Core;
+use super::visibility::{feeds_of, visible_to};
 use crate::audit::FeedsSeen;
-use crate::error::ApiResult;
-use crate::identity::User;
+use crate::db::alert_search::Visible;
+use crate::error::Result;
+use crate::user::User;
 
 const PAGE_ROWS: usize = 2_000;
 
@@ -36,16 +37,15 @@ pub fn schema(zone: Tz) -> SchemaRef {
 /// `seen` is given the feeds of the alerts that are read.
 pub async fn for_user(
     connection: &mut AnyConnection,
-    core: &Core,
+    store: &Store,
+    zone: Tz,
     user: &User,
     seen: FeedsSeen,
-) -> ApiResult<Arc<dyn TableProvider>> {
-    let sql = format!(
-        "SELECT * FROM alerts WHERE id > $1 AND {} ORDER BY id LIMIT {PAGE_ROWS}",
-        sight::condition(connection, user).await?
-    );
-    let (zone, store) = (core.city.zone(), core.store.clone());
-    let pages = Pages { schema: schema(zone), server: citypro_sql::server(), store, sql, zone, seen };
+) -> Result<Arc<dyn TableProvider>> {
+    let visible = visible_to(connection, user).await?;
+
+    let pages =
+        Pages { schema: schema(zone), server: citypro_sql::server(), store: store.clone(), visible, zone, seen };
     Ok(Arc::new(StreamingTable::try_new(pages.schema.clone(), vec![Arc::new(pages)])?))
 }
 
@@ -54,17 +54,17 @@ struct Pages {
     schema: SchemaRef,
     server: Handle,
     store: Store,
-    sql: String,
+    visible: Visible,
     zone: Tz,
     seen: FeedsSeen,
 }
 
 impl Pages {
     async fn after(self, id: String) -> anyhow::Result<Option<(RecordBatch, String)>> {
-        let fetching = async move { sqlx::query(AssertSqlSafe(self.sql)).bind(id).fetch_all(self.store.pool()).await };
-        let rows = self.server.spawn(fetching).await??;
-        self.seen.add(record::feeds_of(&rows)?);
-        let alerts = rows.iter().map(record::from_row).collect::<Result<Vec<_>, _>>()?;
+        let fetching = async move { self.visible.after_id(&self.store, &id, PAGE_ROWS).await };
+        let records = self.server.spawn(fetching).await??;
+        self.seen.add(feeds_of(&records));
+        let alerts = Vec::from_iter(records.into_iter().map(|record| record.alert));
         Ok(alerts.last().map(|last| (batch_of(&alerts, self.zone), last.id.clone())))
     }
 }

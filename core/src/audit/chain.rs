@@ -1,12 +1,13 @@
 //! The chain of hashes, and the walk that checks it.
 
-use citypro_crypto::keys::is_signature_of;
+use std::fmt::Debug;
+
 use citypro_store::Store;
 use futures::TryStreamExt;
-use serde_json::{Value, json};
 
-use super::AuditCheckpoint;
-use super::entry::StoredEntry;
+use super::checkpoints::AuditCheckpoint;
+use crate::db;
+use crate::error::Result;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuditFault {
@@ -33,32 +34,6 @@ pub struct VerifiedAudit {
     pub(super) hash: String,
 }
 
-impl StoredEntry {
-    /// BLAKE3 of a JSON array, so that anyone can check a log without this program.
-    pub fn computed_hash(&self, previous: &str) -> String {
-        let Self { sequence, at, actor, action, subject, purpose, salt, feeds, outcome, row_count, .. } = self;
-        let first = json!([previous, sequence, at, actor, action, subject, purpose]);
-        let more = json!([salt, feeds, outcome, row_count]);
-        let [first, more] = [&first, &more].map(|part| part.as_array().map_or(&[][..], Vec::as_slice));
-        let more = if more.iter().all(Value::is_null) { &[] } else { more };
-        blake3::hash(Value::from([first, more].concat()).to_string().as_bytes()).to_string()
-    }
-
-    /// The context and the message that the core signs when it takes an erased value out of the entry.
-    pub fn redaction_statement(&self, previous: &str) -> (String, String) {
-        (
-            format!("redaction of audit entry {}", self.sequence),
-            format!("{} {}", self.hash, self.computed_hash(previous)),
-        )
-    }
-
-    pub fn is_sound(&self, previous: &str, key: &str) -> bool {
-        let Some(signature) = &self.redaction else { return self.computed_hash(previous) == self.hash };
-        let (context, message) = self.redaction_statement(previous);
-        is_signature_of(key, &context, message.as_bytes(), signature)
-    }
-}
-
 /// Checks the whole log, and that it holds the entry of a checkpoint that was kept elsewhere.
 pub async fn verify_audit(store: &Store, key: &str, kept: &AuditCheckpoint) -> Result<VerifiedAudit, AuditFault> {
     walk(store, key, VerifiedAudit::default(), Some(kept)).await
@@ -74,10 +49,7 @@ pub async fn walk(
     if kept.is_some_and(|kept| !kept.is_signed_by(key)) {
         return Err(AuditFault::ForeignCheckpoint);
     }
-    let sql = "SELECT * FROM audit WHERE sequence > $1 ORDER BY sequence";
-    // From the very start, so that an entry cannot hide under a number below 1.
-    let after = if sound.last_entry == 0 { i64::MIN } else { sound.last_entry };
-    let mut rows = sqlx::query_as::<_, StoredEntry>(sql).bind(after).fetch(store.pool());
+    let mut rows = db::audit::after(store, Some(sound.last_entry).filter(|last| *last != 0));
     while let Some(entry) = rows.try_next().await? {
         let (sequence, hash) = (entry.sequence, entry.hash.clone());
         if sequence > sound.last_entry + 1 {

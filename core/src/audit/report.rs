@@ -1,19 +1,20 @@
 //! A period's transparency report. It holds counts and stated purposes: no rows, no queries and no user's name.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::ops::Range;
 
 use chrono::{NaiveDate, NaiveTime};
 use citypro_model::time::MICROS_PER_SECOND;
-use citypro_store::{Store, json};
+use citypro_store::Store;
 use minijinja::value::Serde;
 use serde::Serialize;
 use sqlx::AnyConnection;
 
-use crate::identity;
+use crate::db;
+use crate::db::transparency::{AlertingRule, Deed, FeedLooks, PurposeCount, RuleFigures, StoredRows};
 
 const DAY: i64 = 86_400 * MICROS_PER_SECOND;
-/// The first microsecond of the period, and the first after it.
-type Span = (i64, i64);
 
 #[derive(Debug, Serialize)]
 pub struct TransparencyReport {
@@ -28,7 +29,7 @@ pub struct TransparencyReport {
     looks: Vec<FeedLooks>,
     /// Looks of any kind that gave nothing, by their outcome. They are counted nowhere above.
     not_given: BTreeMap<String, i64>,
-    alerts: Vec<RuleOutcomes>,
+    alerts: Vec<RuleFigures>,
     /// Every entry of the period, by its action.
     actions: BTreeMap<String, i64>,
 }
@@ -49,57 +50,28 @@ struct FeedFigures {
     erased_rows: u64,
 }
 
-#[derive(Debug, Serialize)]
-struct PurposeCount {
-    purpose: String,
-    count: i64,
-    people: i64,
-}
-
-#[derive(Debug, Serialize)]
-struct FeedLooks {
-    feed: String,
-    given: i64,
-    people: i64,
-    refused: i64,
-}
-
-#[derive(Debug, Serialize)]
-struct RuleOutcomes {
-    rule: String,
-    raised: i64,
-    open: i64,
-    acknowledged: i64,
-    resolved: i64,
-}
-
 impl TransparencyReport {
     /// Days are UTC's, and both ends are included.
     pub async fn compile(store: &Store, from: NaiveDate, to: NaiveDate) -> sqlx::Result<Self> {
         let midnight = |day: NaiveDate| day.and_time(NaiveTime::MIN).and_utc().timestamp_micros();
-        let span = (midnight(from), midnight(to) + DAY);
+        let period = &(midnight(from)..midnight(to) + DAY);
         let mut snapshot = store.snapshot().await?;
-        let mut feeds = collected(&mut snapshot, span).await?;
-        add_rights_and_erasures(&mut snapshot, span, &mut feeds).await?;
-        add_joining_rules(&mut snapshot, span, &mut feeds).await?;
-        let sql = "SELECT action, COUNT(*) FROM audit WHERE at >= $1 AND at < $2 GROUP BY action";
-        let actions = sqlx::query_as(sql).bind(span.0).bind(span.1).fetch_all(&mut *snapshot).await?;
-        let sql =
-            "SELECT outcome, COUNT(*) FROM audit WHERE at >= $1 AND at < $2 AND outcome <> 'given' GROUP BY outcome";
-        let not_given = sqlx::query_as(sql).bind(span.0).bind(span.1).fetch_all(&mut *snapshot).await?;
+        let mut feeds = collected(&mut snapshot, period).await?;
+        add_rights_and_erasures(&mut snapshot, period, &mut feeds).await?;
+        add_joining_rules(&mut snapshot, period, &mut feeds).await?;
         Ok(Self {
             from,
             to,
             feeds,
-            queries: by_purpose(&mut snapshot, span, "query").await?,
-            trials: by_purpose(&mut snapshot, span, "try rule").await?,
-            reports: by_purpose(&mut snapshot, span, "report").await?,
-            views: by_purpose(&mut snapshot, span, "view").await?,
-            notifications: by_purpose(&mut snapshot, span, "notify").await?,
-            looks: by_feed(&mut snapshot, span).await?,
-            not_given: not_given.into_iter().collect(),
-            alerts: outcomes(&mut snapshot, span).await?,
-            actions: actions.into_iter().collect(),
+            queries: db::transparency::by_purpose(&mut snapshot, period, "query").await?,
+            trials: db::transparency::by_purpose(&mut snapshot, period, "try rule").await?,
+            reports: db::transparency::by_purpose(&mut snapshot, period, "report").await?,
+            views: db::transparency::by_purpose(&mut snapshot, period, "view").await?,
+            notifications: db::transparency::by_purpose(&mut snapshot, period, "notify").await?,
+            looks: db::transparency::by_feed(&mut snapshot, period).await?,
+            not_given: db::transparency::not_given_by_outcome(&mut snapshot, period).await?,
+            alerts: db::transparency::by_rule(&mut snapshot, period).await?,
+            actions: db::transparency::entries_by_action(&mut snapshot, period).await?,
         })
     }
 
@@ -110,14 +82,10 @@ impl TransparencyReport {
     }
 }
 
-async fn collected(connection: &mut AnyConnection, (start, end): Span) -> sqlx::Result<Vec<FeedFigures>> {
-    let sql = "SELECT agency, name,
-                   (SELECT CAST(COALESCE(SUM(row_count), 0) AS BIGINT) FROM event_files
-                    WHERE feed = feeds.name AND retired_at IS NULL AND day >= $1 AND day < $2)
-               FROM feeds ORDER BY agency, name";
-    let rows = sqlx::query_as(sql).bind(start / DAY).bind(end / DAY).fetch_all(&mut *connection).await?;
-    let accounts = identity::all_accounts(connection).await?;
-    let figures = |(agency, feed, rows): (_, String, _)| {
+async fn collected(connection: &mut AnyConnection, period: &Range<i64>) -> sqlx::Result<Vec<FeedFigures>> {
+    let rows = db::transparency::stored_rows(connection, period.start / DAY..period.end / DAY).await?;
+    let accounts = db::users::all(connection).await?;
+    let figures = |StoredRows { agency, feed, rows }| {
         let readers = accounts.iter().filter(|account| account.can_read(&feed)).count();
         FeedFigures { agency, feed, rows, readers, ..Default::default() }
     };
@@ -126,12 +94,10 @@ async fn collected(connection: &mut AnyConnection, (start, end): Span) -> sqlx::
 
 async fn add_rights_and_erasures(
     connection: &mut AnyConnection,
-    (start, end): Span,
+    period: &Range<i64>,
     feeds: &mut [FeedFigures],
 ) -> sqlx::Result<()> {
-    let sql = "SELECT action, subject FROM audit WHERE action IN ('grant feed', 'revoke feed', 'erase', 'erase on arrival') AND at >= $1 AND at < $2";
-    let entries: Vec<(String, String)> = sqlx::query_as(sql).bind(start).bind(end).fetch_all(connection).await?;
-    for (action, subject) in &entries {
+    for Deed { action, subject } in db::transparency::grants_and_erasures(connection, period).await? {
         let words = Vec::from_iter(subject.split([' ', ',', ':']));
         for figures in feeds.iter_mut() {
             match (action.as_str(), &words[..]) {
@@ -150,14 +116,10 @@ async fn add_rights_and_erasures(
 
 async fn add_joining_rules(
     connection: &mut AnyConnection,
-    (start, end): Span,
+    period: &Range<i64>,
     feeds: &mut [FeedFigures],
 ) -> sqlx::Result<()> {
-    let sql =
-        "SELECT DISTINCT rule_name, feeds FROM alerts WHERE raised_at >= $1 AND raised_at < $2 ORDER BY rule_name";
-    let rules: Vec<(String, String)> = sqlx::query_as(sql).bind(start).bind(end).fetch_all(connection).await?;
-    for (rule, names) in rules {
-        let names: Vec<String> = json::from_text(&names)?;
+    for AlertingRule { name: rule, feeds: names } in db::transparency::alerting_rules(connection, period).await? {
         let read = Vec::from_iter(feeds.iter_mut().filter(|figures| names.contains(&figures.feed)));
         if read.iter().any(|figures| figures.agency != read[0].agency) {
             for figures in read.into_iter().filter(|figures| !figures.joined_by.contains(&rule)) {
@@ -166,36 +128,4 @@ async fn add_joining_rules(
         }
     }
     Ok(())
-}
-
-async fn by_purpose(
-    connection: &mut AnyConnection,
-    (start, end): Span,
-    action: &str,
-) -> sqlx::Result<Vec<PurposeCount>> {
-    let sql = "SELECT COALESCE(purpose, ''), COUNT(*), COUNT(DISTINCT actor) FROM audit
-               WHERE action = $1 AND at >= $2 AND at < $3 AND COALESCE(outcome, 'given') = 'given'
-               GROUP BY purpose ORDER BY 2 DESC, 1";
-    let rows = sqlx::query_as(sql).bind(action).bind(start).bind(end).fetch_all(connection).await?;
-    Ok(rows.into_iter().map(|(purpose, count, people)| PurposeCount { purpose, count, people }).collect())
-}
-
-async fn by_feed(connection: &mut AnyConnection, (start, end): Span) -> sqlx::Result<Vec<FeedLooks>> {
-    let sql = "SELECT feed, COUNT(*) FILTER (WHERE outcome = 'given'), COUNT(DISTINCT actor) FILTER (WHERE outcome = 'given'),
-                   COUNT(*) FILTER (WHERE outcome = 'refused')
-               FROM (SELECT feed, actor, COALESCE(outcome, 'given') AS outcome FROM audit_feeds JOIN audit USING (sequence)
-                     WHERE at >= $1 AND at < $2 AND feed NOT LIKE 'public.%') AS looks
-               GROUP BY feed ORDER BY feed";
-    let rows = sqlx::query_as(sql).bind(start).bind(end).fetch_all(connection).await?;
-    Ok(rows.into_iter().map(|(feed, given, people, refused)| FeedLooks { feed, given, people, refused }).collect())
-}
-
-async fn outcomes(connection: &mut AnyConnection, (start, end): Span) -> sqlx::Result<Vec<RuleOutcomes>> {
-    let sql = "SELECT rule_name, COUNT(*), COUNT(*) FILTER (WHERE status = 'open'),
-                   COUNT(*) FILTER (WHERE status IN ('acknowledged', 'assigned')), COUNT(*) FILTER (WHERE status = 'resolved')
-               FROM alerts WHERE raised_at >= $1 AND raised_at < $2 GROUP BY rule_name ORDER BY rule_name";
-    let rows = sqlx::query_as(sql).bind(start).bind(end).fetch_all(connection).await?;
-    let outcomes =
-        |(rule, raised, open, acknowledged, resolved)| RuleOutcomes { rule, raised, open, acknowledged, resolved };
-    Ok(rows.into_iter().map(outcomes).collect())
 }

@@ -2,47 +2,41 @@
 
 use std::collections::BTreeSet;
 
-use citypro_model::api::RuleSettings;
+use citypro_model::api::{Rule, RuleSettings};
 use citypro_store::json;
 use sqlx::AnyConnection;
 
-use super::conflicts::Conflict;
-use super::{ACTOR, entries};
-use crate::error::ApiResult;
-use crate::http::storable;
-use crate::registry::{Change, rules};
+use super::conflicts::ACTOR;
+use crate::db;
+use crate::db::city_file::Conflict;
+use crate::error::Result;
+use crate::registry::{RegistryChange, rules};
 
 const KIND: &str = "rule";
 
-struct Running {
-    settings: RuleSettings,
-    feeds: Vec<String>,
-}
-
-pub async fn apply(change: &mut Change<'_>, name: &str, in_file: &RuleSettings) -> ApiResult<()> {
+pub async fn apply(change: &mut RegistryChange<'_>, name: &str, in_file: &RuleSettings) -> Result<()> {
     let last = last_applied(change.connection(), name).await?;
     if last.as_ref() != Some(in_file) {
         match running(change.connection(), name).await? {
             Some(running) if running.settings != *in_file && Some(&running.settings) != last.as_ref() => {
                 let title = format!("The city file replaced an edit of the rule {name}");
-                conflict(name, title, Some(running))?.record(change).await?;
+                note_conflict(change, name, title, Some(running)).await?;
             }
             None if last.is_some() => {
-                conflict(name, format!("The city file brought back the deleted rule {name}"), None)?
-                    .record(change)
+                note_conflict(change, name, format!("The city file brought back the deleted rule {name}"), None)
                     .await?;
             }
             _ => {}
         }
         rules::put(change, name, in_file, true).await?;
     }
-    Ok(entries::record(change.connection(), KIND, name, &json::to_text(in_file)?).await?)
+    Ok(db::city_file::record(change.connection(), KIND, name, &json::to_text(in_file)?).await?)
 }
 
 /// Deletes the rules that the file named when it was last applied, and no longer does.
-pub async fn delete_others(change: &mut Change<'_>, named: &[(String, RuleSettings)]) -> ApiResult<()> {
-    let mut others = BTreeSet::from_iter(entries::names(change.connection(), KIND).await?);
-    others.extend(rules::from_file(change).await?);
+pub async fn delete_others(change: &mut RegistryChange<'_>, named: &[(String, RuleSettings)]) -> Result<()> {
+    let mut others = BTreeSet::from_iter(db::city_file::names(change.connection(), KIND).await?);
+    others.extend(db::rules::names_from_file(change.connection()).await?);
     for (name, _) in named {
         others.remove(name);
     }
@@ -50,35 +44,35 @@ pub async fn delete_others(change: &mut Change<'_>, named: &[(String, RuleSettin
         if let Some(running) = running(change.connection(), &name).await? {
             if last_applied(change.connection(), &name).await?.is_some_and(|last| last != running.settings) {
                 let title = format!("The city file deleted the rule {name}, which had been edited");
-                conflict(&name, title, Some(running))?.record(change).await?;
+                note_conflict(change, &name, title, Some(running)).await?;
             }
             rules::delete(change, &name).await?;
         }
-        entries::forget(change.connection(), KIND, &name).await?;
+        db::city_file::forget(change.connection(), KIND, &name).await?;
     }
     Ok(())
 }
 
-fn conflict(name: &str, title: String, overridden: Option<Running>) -> sqlx::Result<Conflict> {
+async fn note_conflict(
+    change: &mut RegistryChange<'_>,
+    name: &str,
+    title: String,
+    overridden: Option<Rule>,
+) -> sqlx::Result<()> {
     let settings = overridden.as_ref().map(|running| json::to_text(&running.settings)).transpose()?;
     let feeds = overridden.map(|running| running.feeds).unwrap_or_default();
-    Ok(Conflict { kind: KIND, name: name.into(), title, feeds, overridden: settings })
+    let conflict = Conflict { kind: KIND.into(), name: name.into(), title, feeds, overridden: settings };
+    db::city_file::add_conflict(change.connection(), &conflict).await
 }
 
 /// A database from before there were entries has the answer in the rule's history.
 async fn last_applied(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<RuleSettings>> {
-    if let Some(settings) = entries::last(connection, KIND, &storable(name)).await? {
+    if let Some(settings) = db::city_file::last(connection, KIND, name).await? {
         return json::from_text(&settings).map(Some);
     }
-    let sql = "SELECT v.settings FROM rule_revisions v JOIN rules r ON r.id = v.rule
-               WHERE r.live_name = $1 AND v.actor = $2 ORDER BY v.number DESC LIMIT 1";
-    json::from_nullable(sqlx::query_scalar(sql).bind(storable(name)).bind(ACTOR).fetch_optional(connection).await?)
+    db::rules::last_settings_by(connection, name, ACTOR).await
 }
 
-async fn running(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<Running>> {
-    let sql = "SELECT r.settings, v.feeds FROM rules r JOIN rule_versions v ON v.rule = r.id AND v.version = r.version
-               WHERE r.live_name = $1";
-    let found: Option<(String, String)> = sqlx::query_as(sql).bind(storable(name)).fetch_optional(connection).await?;
-    let Some((settings, feeds)) = found else { return Ok(None) };
-    Ok(Some(Running { settings: json::from_text(&settings)?, feeds: json::from_text(&feeds)? }))
+async fn running(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<Rule>> {
+    Ok(db::rules::live(connection, Some(name)).await?.pop())
 }

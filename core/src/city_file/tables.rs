@@ -5,13 +5,13 @@ use citypro_formats::{OutputFormat, RowWriter};
 use citypro_runtime::blocking;
 use citypro_store::json;
 use serde::{Deserialize, Serialize};
-use sqlx::AnyConnection;
 
-use super::conflicts::Conflict;
-use super::{ACTOR, entries};
-use crate::CityTable;
-use crate::error::{ApiError, ApiResult};
-use crate::registry::{Change, table_types, tables};
+use super::conflicts::ACTOR;
+use crate::city::CityTable;
+use crate::db;
+use crate::db::city_file::Conflict;
+use crate::error::{Error, Result};
+use crate::registry::{RegistryChange, table_types, tables};
 
 const KIND: &str = "table";
 
@@ -24,10 +24,10 @@ struct Applied {
     rows: String,
 }
 
-pub async fn apply(change: &mut Change<'_>, table: &CityTable) -> ApiResult<()> {
+pub async fn apply(change: &mut RegistryChange<'_>, table: &CityTable) -> Result<()> {
     let name = &table.name;
     let file = hash_of_file(table).await?;
-    let last: Option<Applied> = json::from_nullable(entries::last(change.connection(), KIND, name).await?)?;
+    let last: Option<Applied> = json::from_nullable(db::city_file::last(change.connection(), KIND, name).await?)?;
     if last.as_ref().is_some_and(|last| last.file == file) {
         return Ok(());
     }
@@ -40,20 +40,22 @@ pub async fn apply(change: &mut Change<'_>, table: &CityTable) -> ApiResult<()> 
             None => tables::put(change, name, &in_file).await?,
         }
     }
-    Ok(entries::record(change.connection(), KIND, name, &json::to_text(&applied)?).await?)
+    Ok(db::city_file::record(change.connection(), KIND, name, &json::to_text(&applied)?).await?)
 }
 
 async fn replace(
-    change: &mut Change<'_>,
+    change: &mut RegistryChange<'_>,
     name: &str,
     current: &RecordBatch,
     in_file: &RecordBatch,
     last: Option<Applied>,
-) -> ApiResult<()> {
-    let conflict = |title, overridden| Conflict { kind: KIND, name: name.into(), title, feeds: Vec::new(), overridden };
+) -> Result<()> {
+    let conflict =
+        |title, overridden| Conflict { kind: KIND.into(), name: name.into(), title, feeds: Vec::new(), overridden };
     let setters = match last {
         Some(_) => Vec::new(),
-        None => setters(change.connection(), name).await?,
+        // A database from before there were entries has no other record.
+        None => db::audit::setters_of_table(change.connection(), name).await?,
     };
     let is_untouched = match last {
         Some(last) => last.rows == hash_of_rows(current)?,
@@ -63,26 +65,19 @@ async fn replace(
         if setters.iter().any(|actor| actor == ACTOR) {
             // Nothing says whether the file has changed. Its rows are safe in it, and the upload's are only here.
             let title = format!("The table {name} was kept as it was uploaded, and differs from the city file");
-            return conflict(title, None).record(change).await;
+            return Ok(db::city_file::add_conflict(change.connection(), &conflict(title, None)).await?);
         }
         let title = format!("The city file replaced an upload of the table {name}");
-        conflict(title, Some(as_csv(current)?)).record(change).await?;
+        db::city_file::add_conflict(change.connection(), &conflict(title, Some(as_csv(current)?))).await?;
     }
     tables::put(change, name, in_file).await
 }
 
-/// Who has set the table, earliest first. A database from before there were entries has no other record.
-async fn setters(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Vec<String>> {
-    let query =
-        sqlx::query_scalar("SELECT actor FROM audit WHERE action = 'set table' AND subject = $1 ORDER BY sequence");
-    query.bind(name).fetch_all(connection).await
-}
-
-async fn hash_of_file(table: &CityTable) -> ApiResult<String> {
+async fn hash_of_file(table: &CityTable) -> Result<String> {
     let file = table.file.clone();
     let parts = move || [citypro_formats::sidecars_of(&file), vec![file]].concat();
     let bytes = blocking(move || parts().iter().map(std::fs::read).collect::<Result<Vec<_>, _>>()).await;
-    let bytes = bytes.map_err(|cause| ApiError::invalid(format!("{}: {cause}", table.file.display())))?;
+    let bytes = bytes.map_err(|cause| Error::invalid(format!("{}: {cause}", table.file.display())))?;
     let mut hasher = blake3::Hasher::new();
     for (column, kind) in &table.types {
         hasher.update(format!("{column}:{}\n", kind.name()).as_bytes());
@@ -90,7 +85,7 @@ async fn hash_of_file(table: &CityTable) -> ApiResult<String> {
     Ok(hasher.update(&bytes.concat()).finalize().to_string())
 }
 
-fn hash_of_rows(rows: &RecordBatch) -> ApiResult<String> {
+fn hash_of_rows(rows: &RecordBatch) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     for kind in citypro_formats::column_types(rows.schema_ref()).into_values() {
         hasher.update(kind.name().as_bytes());
@@ -98,10 +93,10 @@ fn hash_of_rows(rows: &RecordBatch) -> ApiResult<String> {
     Ok(hasher.update(as_csv(rows)?.as_bytes()).finalize().to_string())
 }
 
-fn as_csv(rows: &RecordBatch) -> ApiResult<String> {
+fn as_csv(rows: &RecordBatch) -> Result<String> {
     let mut csv = Vec::new();
     let mut writer = RowWriter::new(&mut csv, OutputFormat::Csv);
     writer.write(rows)?;
     writer.finish()?;
-    Ok(String::from_utf8(csv)?)
+    String::from_utf8(csv).map_err(Error::internal)
 }

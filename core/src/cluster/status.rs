@@ -6,21 +6,22 @@ use citypro_model::api::{Cluster, ClusterFilter, PlacedRule, Worker, WorkerState
 use citypro_model::load::{self, Load, Resources, RuleLoad};
 use citypro_model::result::RuleVersion;
 use citypro_model::time;
+use citypro_store::Store;
+use citypro_store::cluster;
 use citypro_store::cluster::fitness::{Fitness, Obstacle};
 use citypro_store::cluster::placements::{self, ClusterRule};
 use citypro_store::cluster::workers::{self, Member};
 use citypro_store::leases::{self, COORDINATOR};
-use citypro_store::{Store, cluster};
 
-use crate::error::ApiResult;
-use crate::http::page_size;
+use crate::error::Result;
+use crate::paging::page_size;
 
 /// `may_see` is asked of each rule's feeds.
 pub async fn cluster_status(
     store: &Store,
     filter: &ClusterFilter,
     may_see: impl Fn(&[String]) -> bool,
-) -> ApiResult<Cluster> {
+) -> Result<Cluster> {
     let (limit, mut snapshot) = (page_size(filter.limit, 100, 10_000)?, store.snapshot().await?);
     let (members, mut loads) = (workers::list(&mut snapshot).await?, workers::loads(&mut snapshot).await?);
     let all_rules = placements::rules(&mut snapshot).await?;

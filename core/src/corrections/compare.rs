@@ -6,16 +6,8 @@ use citypro_engine::Identity;
 use citypro_model::api::Evidence;
 use citypro_model::result::RuleResult;
 
-use crate::alerts::StoredOutcome;
-use crate::alerts::subject::Content;
-
-#[derive(Debug)]
-pub enum Change {
-    Raise(RuleResult),
-    /// The stored result is this one, with other values, or it holds after all.
-    Amend(StoredOutcome, RuleResult),
-    Withdraw(StoredOutcome),
-}
+use crate::alerts::{Content, Correction};
+use crate::db::results::ResultRecord;
 
 /// Ways in which two results can be one, each of which gives a result's keys. The surest comes first.
 #[derive(Clone, Copy)]
@@ -48,11 +40,11 @@ impl Likeness {
 /// Both lists must be of the same span of time.
 pub fn compare(
     identity: &Identity,
-    stored: &[StoredOutcome],
+    stored: &[ResultRecord],
     found: Vec<RuleResult>,
     subject_hash: impl Fn(&RuleResult) -> Option<String>,
-) -> Vec<Change> {
-    let mut unmatched = HashMap::<&str, &StoredOutcome>::from_iter(stored.iter().map(|result| (&*result.id, result)));
+) -> Vec<Correction> {
+    let mut unmatched = HashMap::<&str, &ResultRecord>::from_iter(stored.iter().map(|result| (&*result.id, result)));
     let (mut pairs, mut new) = (Vec::new(), Vec::new());
     for result in found {
         match unmatched.remove(&*result.id) {
@@ -91,24 +83,24 @@ pub fn compare(
         twin.map(|place| emptied.swap_remove(place)).is_none()
     });
 
-    let differs = |(old, new): &(&StoredOutcome, RuleResult)| {
+    let differs = |(old, new): &(&ResultRecord, RuleResult)| {
         let is_same = (old.time, &old.data, &old.evidence) == (new.time, &new.data, &new.evidence);
         !(old.is_emptied || (is_same && old.is_settled()))
     };
     let gone = stored.iter().filter(|own| unmatched.contains_key(&*own.id) && !own.is_emptied && !own.is_withdrawn());
     new.sort_by_key(|result| result.time);
     // An alert that gathers results by key is not left empty on the way, and so is not withdrawn and raised again.
-    (new.into_iter().map(Change::Raise))
-        .chain(pairs.into_iter().filter(differs).map(|(old, new)| Change::Amend(old.clone(), new)))
-        .chain(gone.cloned().map(Change::Withdraw))
+    (new.into_iter().map(Correction::Raise))
+        .chain(pairs.into_iter().filter(differs).map(|(old, new)| Correction::Amend(old.clone(), new)))
+        .chain(gone.cloned().map(Correction::Withdraw))
         .collect()
 }
 
 /// For when the stored rows are no longer all that the rule read, as after an erasure. `without_late_rows` has the ids
 /// of the results that they give without the late ones. A change that would be due even so is not the late rows' doing.
-pub fn keep_what_late_rows_explain(changes: &mut Vec<Change>, without_late_rows: &HashSet<String>) {
+pub fn keep_what_late_rows_explain(changes: &mut Vec<Correction>, without_late_rows: &HashSet<String>) {
     changes.retain(|change| match change {
-        Change::Raise(result) | Change::Amend(_, result) => !without_late_rows.contains(&result.id),
-        Change::Withdraw(stored) => stored.is_corrected || without_late_rows.contains(&stored.id),
+        Correction::Raise(result) | Correction::Amend(_, result) => !without_late_rows.contains(&result.id),
+        Correction::Withdraw(stored) => stored.is_corrected || without_late_rows.contains(&stored.id),
     });
 }

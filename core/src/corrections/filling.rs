@@ -14,10 +14,11 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::sleep;
 
-use super::{Span, ask};
-use crate::registry::versions::{self, Version};
+use super::service::Corrector;
+use crate::db;
+use crate::db::span::CorrectionSpan;
+use crate::db::versions::Version;
 use crate::replay::{self, Listener, Player, Replay};
-use crate::{Core, repository};
 
 const RULE: &str = "filled";
 /// How soon another core's edit is noticed.
@@ -25,16 +26,16 @@ const POLL: Duration = Duration::from_secs(1);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 /// A rule gives nothing while it waits for this, so it is not paced, and a long fill holds up no other.
-pub async fn keep_filling(core: &Arc<Core>) {
+pub async fn keep_filling(corrector: &Arc<Corrector>) {
     let (mut fills, mut begun) = (FuturesUnordered::new(), HashSet::new());
-    let mut registry_changed = core.registry_changed.subscribe();
+    let mut registry_changed = corrector.registry_changed.subscribe();
     loop {
-        let listing = async { versions::unfilled(&mut *core.store.pool().acquire().await?).await };
+        let listing = async { db::versions::unfilled(&mut *corrector.store.reader().await?).await };
         // Corrections report an outage of the store, so this need not.
         for rule in listing.await.unwrap_or_default().into_iter().filter(|rule| begun.insert(rule.clone())) {
-            let core = core.clone();
+            let corrector = corrector.clone();
             fills.push(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-                if let Err(error) = fill(&core, &rule).await {
+                if let Err(error) = fill(&corrector, &rule).await {
                     tracing::warn!("filling the windows of rule {rule}: {error:#}; it will be tried again");
                     sleep(REST_AFTER_FAILURE).await;
                 }
@@ -49,14 +50,14 @@ pub async fn keep_filling(core: &Arc<Core>) {
     }
 }
 
-async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
-    let mut connection = core.store.pool().acquire().await?;
-    let version = Version::load(&mut connection, rule).await?;
-    let definitions = version.definitions(&mut connection).await?;
-    let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
+async fn fill(corrector: &Arc<Corrector>, rule: &RuleVersion) -> anyhow::Result<()> {
+    let mut connection = corrector.store.reader().await?;
+    let version = db::versions::load(&mut connection, rule).await?;
+    let definitions = db::versions::definitions(&mut connection, &version.rule).await?;
+    let expired_until = db::feeds::expired_until(&mut connection, &version.feeds).await?;
     drop(connection);
     let Filled { state, spans, first_row, discarded } =
-        match core.corrector.for_filling.run(play(core.clone(), version, definitions)).await? {
+        match corrector.for_filling.run(play(corrector.clone(), version, definitions)).await? {
             // A host that is given no state reports the gap itself.
             Err(error) if error.is::<replay::RuleStopped>() => {
                 Filled { state: Vec::new(), spans: Vec::new(), first_row: i64::MAX, discarded: Default::default() }
@@ -64,37 +65,37 @@ async fn fill(core: &Arc<Core>, rule: &RuleVersion) -> anyhow::Result<()> {
             filled => filled?,
         };
 
-    let mut transaction = core.store.write().await?;
+    let mut transaction = corrector.store.write().await?;
     Counter::Registry.raise(&mut transaction, 1).await?;
-    if versions::set_fill(&mut transaction, rule, &Fill::Done(Some(catalog::encode_state(&state)))).await? {
+    if db::versions::set_fill(&mut transaction, rule, &Fill::Done(Some(catalog::encode_state(&state)))).await? {
         for span in &spans {
-            ask(&mut transaction, rule, span).await?;
+            db::corrections::ask(&mut transaction, rule, span).await?;
         }
         if let Some(last) = expired_until.filter(|last| *last >= first_row) {
             let reason = "they had passed their retention when its windows were filled after an edit";
-            versions::mark_incomplete(&mut transaction, rule, &(first_row..=last), reason).await?;
+            db::versions::mark_incomplete(&mut transaction, rule, &(first_row..=last), reason).await?;
         }
         for times in discarded.iter().filter(|times| *times.end() >= first_row) {
             let reason = "they had been lost with a damaged file when its windows were filled after an edit";
-            versions::mark_incomplete(&mut transaction, rule, times, reason).await?;
+            db::versions::mark_incomplete(&mut transaction, rule, times, reason).await?;
         }
     }
     transaction.commit().await?;
-    core.registry_changed.send_replace(());
+    corrector.registry_changed.send_replace(());
     Ok(())
 }
 
 struct Filled {
     state: Vec<u8>,
     /// The host will not give the right results for these by itself.
-    spans: Vec<Span>,
+    spans: Vec<CorrectionSpan>,
     /// The earliest event time that the state can depend on.
     first_row: i64,
     /// The times of rows that were given up with damaged files.
     discarded: Vec<RangeInclusive<i64>>,
 }
 
-async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> anyhow::Result<Filled> {
+async fn play(corrector: Arc<Corrector>, version: Version, definitions: Definitions) -> anyhow::Result<Filled> {
     let plan = version.compile(&definitions)?;
     let (dependence, own_times) = (plan.dependence(), version.own_times());
     let inputs = replay::inputs(&plan, &definitions, &version.start)?;
@@ -115,11 +116,11 @@ async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> an
         last_given = times.filter(|time| own_times.contains(time)).max().max(last_given);
         Ok(())
     };
-    player.play(&core, &replay, note).await?;
+    player.play(&corrector.repository, &replay, note).await?;
 
-    let given = last_given.map(|last| Span::of_results(*own_times.start()..=last));
-    let evicted = player.engine.take_forgotten(RULE).map(Span::of_lost_rows);
+    let given = last_given.map(|last| CorrectionSpan::of_results(*own_times.start()..=last));
+    let evicted = player.engine.take_forgotten(RULE).map(CorrectionSpan::of_lost_rows);
     let spans = given.into_iter().chain(evicted).collect();
-    let discarded = replay::discarded_times(&core, &replay.inputs).await?;
+    let discarded = replay::discarded_times(&corrector.repository, &replay.inputs).await?;
     Ok(Filled { state: player.engine.save(RULE)?, spans, first_row: *replay.times.start(), discarded })
 }

@@ -1,6 +1,7 @@
 //! One round of corrections for one version of a rule.
 
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -11,14 +12,17 @@ use citypro_model::position::split_origin;
 use citypro_model::result::RuleVersion;
 use citypro_runtime::blocking;
 
-use super::compare::{Change, compare, keep_what_late_rows_explain};
+use super::compare::{compare, keep_what_late_rows_explain};
 use super::recompute::{Recomputation, Recomputed};
-use super::{Span, queue, span};
+use super::service::Corrector;
+use crate::alerts::{self, Correction};
+use crate::damage::DamagedFile;
+use crate::db;
+use crate::db::span::{self, CorrectionSpan};
+use crate::db::versions::{Ending, Version};
+use crate::error::Result;
 use crate::registry::tables;
-use crate::registry::versions::{self, Ending, Version};
 use crate::replay::{self, Input, Replay};
-use crate::repository::{self, DamagedFile};
-use crate::{Core, alerts};
 
 /// A job with the same mark as the last, and no new span, would find nothing new.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -30,7 +34,7 @@ pub struct Mark {
 pub struct Job {
     version: Version,
     span_ids: Vec<String>,
-    spans: Vec<Span>,
+    spans: Vec<CorrectionSpan>,
     /// Absent if the rule has been deleted, or cannot be run again.
     rule: Option<Rule>,
 }
@@ -51,20 +55,20 @@ struct Rule {
 }
 
 impl Job {
-    pub async fn load(core: &Core, rule: &RuleVersion) -> anyhow::Result<Self> {
-        let mut connection = core.store.pool().acquire().await?;
-        let (span_ids, spans) = queue::spans(&mut connection, rule).await?;
-        let version = Version::load(&mut connection, rule).await?;
+    pub async fn load(corrector: &Corrector, rule: &RuleVersion) -> anyhow::Result<Self> {
+        let mut connection = corrector.store.reader().await?;
+        let (span_ids, spans) = db::corrections::spans(&mut connection, rule).await?;
+        let version = db::versions::load(&mut connection, rule).await?;
         if !version.is_live {
             return Ok(Self { version, span_ids, spans: Vec::new(), rule: None });
         }
-        let definitions = Arc::new(version.definitions(&mut connection).await?);
+        let definitions = Arc::new(db::versions::definitions(&mut connection, &version.rule).await?);
         let through = match &version.ending {
             Some(Ending::Rows(positions)) => positions.clone(),
-            _ => replay::stored_positions(&mut connection, &version.feeds).await?,
+            _ => db::topics::stored_positions(&mut connection, &version.feeds).await?,
         };
-        let expired_until = repository::expired_until(&mut connection, &version.feeds).await?;
-        let erasures = core.tombstones(&mut connection, None).await?;
+        let expired_until = db::feeds::expired_until(&mut connection, &version.feeds).await?;
+        let erasures = corrector.tombstones.load(&mut connection, None).await?;
         drop(connection);
 
         let (own, known) = (version.clone(), definitions.clone());
@@ -86,7 +90,7 @@ impl Job {
         let is_history_altered = erasures.iter().any(|erasure| version.feeds.contains(&erasure.feed))
             || plan.tables().iter().any(|table| tables::may_have_lost_versions(&definitions.tables[table]))
             || (expired_until.is_some() && dependence.back.is_none());
-        let discarded = replay::discarded_times(core, &inputs).await?;
+        let discarded = replay::discarded_times(&corrector.repository, &inputs).await?;
         let rule =
             Rule { plan, dependence, definitions, inputs, given_before, expired_until, discarded, is_history_altered };
         Ok(Self { version, span_ids, spans, rule: Some(rule) })
@@ -104,17 +108,17 @@ impl Job {
         self.rule.as_ref().is_some_and(|rule| rule.dependence.back.is_none() || rule.dependence.ahead.is_none())
     }
 
-    pub async fn count_rows(&self, core: &Core) -> sqlx::Result<u64> {
+    pub async fn count_rows(&self, corrector: &Corrector) -> sqlx::Result<u64> {
         let Some(rule) = &self.rule else { return Ok(0) };
         let mut rows = 0;
         for results in self.spans.iter().map(|span| self.due(rule, span)).filter(|results| !results.is_empty()) {
-            rows += replay::count_rows(core, &rule.replay(&results)).await?;
+            rows += replay::count_rows(&corrector.repository, &rule.replay(&results)).await?;
         }
         Ok(rows)
     }
 
     /// The times of a span's results that can be compared now.
-    fn due(&self, rule: &Rule, span: &Span) -> RangeInclusive<i64> {
+    fn due(&self, rule: &Rule, span: &CorrectionSpan) -> RangeInclusive<i64> {
         let results = span.results(rule.dependence, &self.version.own_times());
         // Such a rule's results are the same whoever gives them first.
         if rule.dependence.is_monotonic || rule.given_before == i64::MAX {
@@ -123,12 +127,12 @@ impl Job {
         *results.start()..=rule.given_before.saturating_sub(1).min(*results.end())
     }
 
-    pub async fn run(self, core: &Arc<Core>) -> anyhow::Result<Mark> {
+    pub async fn run(self, corrector: &Arc<Corrector>) -> anyhow::Result<Mark> {
         let (mut left, mut incomplete) = (Vec::new(), Vec::new());
         let mut damage = None;
         for span in &self.spans {
             let outcome = match &self.rule {
-                Some(rule) => match self.correct(core, rule, span).await {
+                Some(rule) => match self.correct(corrector, rule, span).await {
                     // The span waits for the file, and holds up no other.
                     Err(error) if DamagedFile::behind(&error).is_some() => {
                         damage = Some(error);
@@ -143,10 +147,10 @@ impl Job {
                 Err(reason) => incomplete.push((&span.rows, reason)),
             }
         }
-        let mut transaction = core.store.write().await?;
-        queue::replace(&mut transaction, &self.version.rule, &self.span_ids, &left).await?;
+        let mut transaction = corrector.store.write().await?;
+        db::corrections::replace(&mut transaction, &self.version.rule, &self.span_ids, &left).await?;
         for (times, reason) in incomplete {
-            versions::mark_incomplete(&mut transaction, &self.version.rule, times, reason).await?;
+            db::versions::mark_incomplete(&mut transaction, &self.version.rule, times, reason).await?;
         }
         transaction.commit().await?;
         damage.map_or(Ok(self.mark()), Err)
@@ -155,10 +159,10 @@ impl Job {
     /// Gives what is left of the span, or why some of it cannot be corrected.
     async fn correct(
         &self,
-        core: &Arc<Core>,
+        corrector: &Arc<Corrector>,
         rule: &Rule,
-        span: &Span,
-    ) -> anyhow::Result<Result<Option<Span>, &'static str>> {
+        span: &CorrectionSpan,
+    ) -> anyhow::Result<Result<Option<CorrectionSpan>, &'static str>> {
         const EXPIRED: &str = "rows that its results depend on have passed their retention";
         const DISCARDED: &str = "rows that its results depend on were lost with a damaged file";
         let results = self.due(rule, span);
@@ -176,7 +180,7 @@ impl Job {
             missed: (rule.dependence.back.is_none() || (rule.is_history_altered && span.is_only_late))
                 .then(|| span.clone()),
         };
-        let running = core.corrector.for_corrections.run(recomputation.run(core.clone()));
+        let running = corrector.for_corrections.run(recomputation.run(corrector.repository.clone()));
         let recomputed = match running.await? {
             Err(error) if error.is::<replay::RuleStopped>() => {
                 return Ok(Err("it needs too much memory to be run on them"));
@@ -186,7 +190,7 @@ impl Job {
         let Some(Recomputed { results: mut found, live_ids, has_converged }) = recomputed else {
             return Ok(Err("its state does not fit its budget, and it has no key by which to run it in parts"));
         };
-        let mut stored = alerts::stored_outcomes(core, &self.version, &results).await?;
+        let mut stored = db::results::of_version(&corrector.store, &self.version, &results).await?;
         // The live pass may be ahead of the repository.
         stored.retain(|result| result.evidence.iter().all(|row| rule.has_stored(row)));
 
@@ -217,14 +221,14 @@ impl Job {
         if rule.is_history_altered && span.is_only_late {
             keep_what_late_rows_explain(&mut changes, &live_ids);
         } else if has_lost_its_past {
-            changes.retain(|change| matches!(change, Change::Raise(_)));
+            changes.retain(|change| matches!(change, Correction::Raise(_)));
         }
-        let has_withdrawn = changes.iter().any(|change| matches!(change, Change::Withdraw(_)));
-        alerts::correct(core, &self.version, span.came_at, changes).await?;
+        let has_withdrawn = changes.iter().any(|change| matches!(change, Correction::Withdraw(_)));
+        alerts::correct(&corrector.alerts, &self.version, span.came_at, changes).await?;
 
         if let Some(reason) = loss {
-            let mut transaction = core.store.write().await?;
-            versions::mark_incomplete(&mut transaction, &self.version.rule, &span.rows, reason).await?;
+            let mut transaction = corrector.store.write().await?;
+            db::versions::mark_incomplete(&mut transaction, &self.version.rule, &span.rows, reason).await?;
             transaction.commit().await?;
         }
         let last = *span.results(rule.dependence, &self.version.own_times()).end();
@@ -235,7 +239,7 @@ impl Job {
             return Ok(Ok(None));
         }
         let corrected_before = if rule.dependence.ahead.is_some() { rule.given_before } else { i64::MIN };
-        Ok(Ok(Some(Span { corrected_before: corrected_before.max(span.corrected_before), ..span.clone() })))
+        Ok(Ok(Some(CorrectionSpan { corrected_before: corrected_before.max(span.corrected_before), ..span.clone() })))
     }
 }
 

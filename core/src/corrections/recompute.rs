@@ -9,9 +9,9 @@ use citypro_model::link::Definitions;
 use citypro_model::result::{RuleResult, RuleVersion};
 use citypro_runner::results;
 
-use super::Span;
-use crate::Core;
+use crate::db::span::CorrectionSpan;
 use crate::replay::{KeySlice, Listener, Player, Replay};
+use crate::repository::Repository;
 
 /// The rule with every row.
 const WHOLE: &str = "whole";
@@ -29,7 +29,7 @@ pub struct Recomputation {
     pub results: RangeInclusive<i64>,
     pub state_budget: Option<u64>,
     /// With it, the rule is also run without these rows.
-    pub missed: Option<Span>,
+    pub missed: Option<CorrectionSpan>,
 }
 
 pub struct Recomputed {
@@ -42,7 +42,7 @@ pub struct Recomputed {
 
 impl Recomputation {
     /// `None` if its state cannot be made to fit.
-    pub async fn run(mut self, core: Arc<Core>) -> anyhow::Result<Option<Recomputed>> {
+    pub async fn run(mut self, repository: Arc<Repository>) -> anyhow::Result<Option<Recomputed>> {
         let mut all = Recomputed { results: Vec::new(), live_ids: HashSet::new(), has_converged: true };
         let mut shares = vec![(0, 1)];
         while let Some((index, count)) = shares.pop() {
@@ -52,7 +52,7 @@ impl Recomputation {
                 };
                 self.replay.keys = Some(KeySlice { fields, index, count });
             }
-            match self.run_share(&core).await? {
+            match self.run_share(&repository).await? {
                 Some(share) => {
                     all.results.extend(share.results);
                     all.live_ids.extend(share.live_ids);
@@ -64,8 +64,8 @@ impl Recomputation {
         Ok(Some(all))
     }
 
-    async fn run_share(&self, core: &Core) -> anyhow::Result<Option<Recomputed>> {
-        let as_live = self.missed.clone().map(|Span { rows, is_lost, came_at, .. }| Listener {
+    async fn run_share(&self, repository: &Repository) -> anyhow::Result<Option<Recomputed>> {
+        let as_live = self.missed.clone().map(|CorrectionSpan { rows, is_lost, came_at, .. }| Listener {
             name: AS_LIVE,
             misses: Some(Box::new(move |time, is_late| {
                 (is_lost || (is_late && came_at.is_some())) && rows.contains(&time)
@@ -84,7 +84,7 @@ impl Recomputation {
             }
             Ok(())
         };
-        player.play(core, &self.replay, take).await?;
+        player.play(repository, &self.replay, take).await?;
         if player.engine.take_forgotten(WHOLE).is_some() {
             return Ok(None);
         }

@@ -7,12 +7,15 @@ use citypro_broker::Topic;
 use citypro_model::link::{Cut, ErasureOrder, HEARTBEAT_SECONDS, SentUntil};
 use citypro_model::position::FeedPosition;
 use citypro_model::time;
+use citypro_store::Store;
 use sqlx::AnyConnection;
 use tokio::time::{Instant, sleep};
 
-use super::tombstone::Scope;
-use crate::registry::feeds::{self, EdgeReport};
-use crate::{Core, topics};
+use super::service::Eraser;
+use crate::db;
+use crate::db::erasures::ErasureScope;
+use crate::db::feed_edges::FeedEdge;
+use crate::registry::feed_health;
 
 const POLL: Duration = Duration::from_millis(100);
 const FOR_HEARTBEATS: Duration = Duration::from_secs(4 * HEARTBEAT_SECONDS);
@@ -20,14 +23,15 @@ const FOR_HEARTBEATS: Duration = Duration::from_secs(4 * HEARTBEAT_SECONDS);
 const FOR_ROWS: Duration = Duration::from_secs(5);
 
 /// By edge. It waits a few seconds for the edges that are in touch to say how far they are, and to send those rows.
-pub async fn ask_edges(core: &Core, feed: &str) -> anyhow::Result<BTreeMap<String, Cut>> {
-    let reports = async || feeds::edge_reports(&mut *core.store.pool().acquire().await?, feed).await;
-    let heard_at = |report: &EdgeReport| report.progress.as_ref().map(|(_, at)| *at);
+pub async fn ask_edges(store: &Store, feed: &str) -> anyhow::Result<BTreeMap<String, Cut>> {
+    let reports = async || db::feed_edges::of_feed(&mut *store.reader().await?, feed).await;
+    let heard_at = |report: &FeedEdge| report.progress.as_ref().map(|(_, at)| *at);
     let (mut latest, deadline) = (reports().await?, Instant::now() + FOR_HEARTBEATS);
     // The first may have been on its way already.
     let mut heartbeats_awaited = BTreeMap::from_iter(latest.iter().filter_map(|report| {
         let (progress, at) = report.progress.as_ref()?;
-        (progress.accepted.is_some() && feeds::is_in_touch(*at, time::now())).then(|| (report.edge.clone(), (*at, 2)))
+        (progress.accepted.is_some() && feed_health::is_in_touch(*at, time::now()))
+            .then(|| (report.edge.clone(), (*at, 2)))
     }));
     while heartbeats_awaited.values().any(|(_, left)| *left > 0) && Instant::now() < deadline {
         sleep(POLL).await;
@@ -40,7 +44,7 @@ pub async fn ask_edges(core: &Core, feed: &str) -> anyhow::Result<BTreeMap<Strin
     }
 
     let (mut cuts, mut rows_awaited) = (BTreeMap::new(), Vec::new());
-    for EdgeReport { edge, is_withheld, progress } in latest {
+    for FeedEdge { edge, is_withheld, progress, .. } in latest {
         let has_answered = heartbeats_awaited.get(&edge).is_some_and(|(_, left)| *left <= 0);
         let before = progress.as_ref().and_then(|(progress, _)| progress.accepted);
         let ahead = progress.and_then(|(progress, at)| Some(progress.clock?.saturating_sub(at))).unwrap_or(0);
@@ -50,7 +54,7 @@ pub async fn ask_edges(core: &Core, feed: &str) -> anyhow::Result<BTreeMap<Strin
     }
     let deadline = Instant::now() + FOR_ROWS;
     while Instant::now() < deadline {
-        let stored = stored_position(&mut *core.store.pool().acquire().await?, feed).await?;
+        let stored = stored_position(&mut *store.reader().await?, feed).await?;
         if rows_awaited.iter().all(|(edge, end)| stored.edges.get(edge).map_or(0, |own| own.next_sequence) >= *end) {
             break;
         }
@@ -61,17 +65,17 @@ pub async fn ask_edges(core: &Core, feed: &str) -> anyhow::Result<BTreeMap<Strin
 
 /// What the feed's erasures ask of an edge that has `accepted` so much. One that was out of touch is thereby back.
 pub async fn orders_for(
-    core: &Core,
+    eraser: &Eraser,
     feed: &str,
     edge: &str,
     accepted: Option<SentUntil>,
 ) -> sqlx::Result<Vec<ErasureOrder>> {
-    let mut tombstones = core.tombstones(&mut *core.store.pool().acquire().await?, Some(feed)).await?;
+    let mut tombstones = eraser.tombstones.load(&mut *eraser.store.reader().await?, Some(feed)).await?;
     for tombstone in &mut tombstones {
         let is_open = |order: ErasureOrder| order.cut.received_by.is_some() && order.cut.back_at.is_none();
         if accepted.is_some() && tombstone.order_for(edge).is_some_and(is_open) {
-            let mut transaction = core.store.write().await?;
-            let close = |scope: &mut Scope| {
+            let mut transaction = eraser.store.write().await?;
+            let close = |scope: &mut ErasureScope| {
                 scope.cuts.entry(edge.to_owned()).and_modify(|cut| cut.back_at = cut.back_at.or(accepted));
             };
             tombstone.amend(&mut transaction, close).await?;
@@ -82,7 +86,7 @@ pub async fn orders_for(
 }
 
 async fn stored_position(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<FeedPosition> {
-    Ok(topics::load(connection, &Topic::Feed(feed.to_owned())).await?.position)
+    db::topics::position(connection, &Topic::Feed(feed.to_owned())).await
 }
 
 /// Whatever the repository holds is before the cut, though its edge has gone or has never reported.

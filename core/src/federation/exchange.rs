@@ -9,6 +9,7 @@ use citypro_model::question::{Content, Part, Poll, PollReply, Question};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use crate::error::Result;
 use crate::peers;
 
 /// Shorter than the idle limit of any usual proxy.

@@ -1,74 +1,31 @@
 //! Questions that wait for an agency's approval. The core only carries a verdict: the edge decides whether it counts.
 
-use std::sync::Arc;
-
-use axum::Json;
-use axum::extract::{Path, State};
-use chrono::{DateTime, Utc};
 use citypro_broker::answers::request_id;
-use citypro_model::api::{DataRequest, List, Verdict};
+use citypro_model::api::{DataRequest, Verdict};
 use citypro_model::dataset::Approver;
-use citypro_model::question::Question;
+use citypro_model::question::{Asker, Question};
 use citypro_model::time::{self, instant};
-use citypro_store::{Store, json};
-use serde::{Deserialize, Serialize};
-use sqlx::AnyConnection;
-use utoipa_axum::routes;
+use citypro_store::Store;
 
-use crate::error::{ApiError, ApiResult};
-use crate::http::Routes;
-use crate::identity::User;
-use crate::query::Inquiry;
-use crate::{Core, audit};
+use crate::db::data_requests::{QueryRun, StoredRequest};
+use crate::error::{Error, Result};
+use crate::user::User;
+use crate::{audit, db};
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_requests)).routes(routes!(approve_request)).routes(routes!(decline_request))
-}
-
-/// One running of a query. When it runs again for an approval, `now()` is what it was, or it would ask something else.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Occasion {
-    query: String,
-    pub now: DateTime<Utc>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Kept {
-    request: DataRequest,
-    occasion: Occasion,
-}
-
-impl Occasion {
-    pub async fn of(inquiry: &Inquiry, sql: &str) -> ApiResult<Self> {
-        let query = blake3::hash(&serde_json::to_vec(&(&inquiry.asker.user, &inquiry.asker.purpose, sql))?).to_string();
-        let waiting = live(&mut *inquiry.core.store.pool().acquire().await?).await?;
-        let earlier = waiting
-            .into_iter()
-            .map(|kept| kept.occasion)
-            .find(|occasion| occasion.query == query && !inquiry.asker.emergency);
-        Ok(earlier.unwrap_or(Self { query, now: instant(time::now()) }))
-    }
-}
-
-/// Oldest first. Those that have lapsed are removed.
-async fn live(connection: &mut AnyConnection) -> sqlx::Result<Vec<Kept>> {
-    let texts: Vec<String> =
-        sqlx::query_scalar("SELECT request FROM data_requests").fetch_all(&mut *connection).await?;
-    let mut all = texts.iter().map(|text| json::from_text::<Kept>(text)).collect::<Result<Vec<_>, _>>()?;
-    for lapsed in Vec::from_iter(all.extract_if(.., |kept| kept.request.has_lapsed(time::now()))) {
-        let delete = sqlx::query("DELETE FROM data_requests WHERE agency = $1 AND id = $2");
-        delete.bind(lapsed.request.agency).bind(lapsed.request.id).execute(&mut *connection).await?;
-    }
-    all.sort_by_key(|kept| kept.request.asked_at);
-    Ok(all)
+/// The run that waits for an approval, if this is that query again, and otherwise a new one.
+pub async fn run_of(store: &Store, asker: &Asker, sql: &str) -> Result<QueryRun> {
+    let query = blake3::hash(&serde_json::to_vec(&(&asker.user, &asker.purpose, sql))?).to_string();
+    let waiting = db::data_requests::live(&mut *store.reader().await?).await?;
+    let earlier = waiting.into_iter().map(|stored| stored.run).find(|run| run.query == query && !asker.emergency);
+    Ok(earlier.unwrap_or(QueryRun { query, now: instant(time::now()) }))
 }
 
 pub async fn verdict_on(store: &Store, agency: &str, question: &Question) -> sqlx::Result<Option<Verdict>> {
-    let (id, all) = (request_id(question), live(&mut *store.pool().acquire().await?).await?);
+    let (id, all) = (request_id(question), db::data_requests::live(&mut *store.reader().await?).await?);
     Ok(all
         .into_iter()
-        .find(|kept| kept.request.id == id && kept.request.agency == agency)
-        .and_then(|kept| kept.request.verdict))
+        .find(|stored| stored.request.id == id && stored.request.agency == agency)
+        .and_then(|stored| stored.request.verdict))
 }
 
 pub async fn leave_waiting(
@@ -76,44 +33,34 @@ pub async fn leave_waiting(
     agency: &str,
     question: &Question,
     approver: Approver,
-    occasion: &Occasion,
+    run: &QueryRun,
 ) -> sqlx::Result<()> {
-    let kept =
-        Kept { request: DataRequest::of(question, request_id(question), agency, approver), occasion: occasion.clone() };
-    let insert =
-        sqlx::query("INSERT INTO data_requests (agency, id, request) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-    insert
-        .bind(agency)
-        .bind(&kept.request.id)
-        .bind(json::to_text(&kept)?)
-        .execute(&mut *store.writer().await?)
-        .await
-        .map(drop)
+    let stored =
+        StoredRequest { request: DataRequest::of(question, request_id(question), agency, approver), run: run.clone() };
+    db::data_requests::add(store, &stored).await
 }
 
-async fn decide(core: &Core, user: &User, id: &str, approved: bool) -> ApiResult<Json<DataRequest>> {
-    let mut transaction = core.store.write().await?;
-    let found = live(&mut transaction)
+pub async fn decide(store: &Store, user: &User, id: &str, approved: bool) -> Result<DataRequest> {
+    let mut transaction = store.write().await?;
+    let found = db::data_requests::live(&mut transaction)
         .await?
         .into_iter()
-        .find(|kept| kept.request.id == id && user.administers(&kept.request.agency));
-    let mut kept = found.ok_or_else(|| ApiError::NotFound(format!("no request {id:?} waits for your agency")))?;
-    let DataRequest { agency, user: asker, decided_at_edge, .. } = &kept.request;
+        .find(|stored| stored.request.id == id && user.administers(&stored.request.agency));
+    let mut stored = found.ok_or_else(|| Error::NotFound(format!("no request {id:?} waits for your agency")))?;
+    let DataRequest { agency, user: asker, decided_at_edge, .. } = &stored.request;
     if *decided_at_edge {
-        return Err(ApiError::Conflict("this agency decides at its edge, with `citypro edge requests`".into()));
+        return Err(Error::Conflict("this agency decides at its edge, with `citypro edge requests`".into()));
     } else if approved && *asker == user.name {
-        return Err(ApiError::Forbidden(
+        return Err(Error::Forbidden(
             "another of the agency's administrators must approve a request of your own".into(),
         ));
     }
-    let (subject, agency, before) =
-        (format!("{agency}, request {id} of {asker}"), agency.clone(), json::to_text(&kept)?);
+    let subject = format!("{agency}, request {id} of {asker}");
+    let before = stored.clone();
     let is_undecided =
-        kept.request.verdict.replace(Verdict { approved, by: user.name.clone(), at: instant(time::now()) }).is_none();
-    let update = sqlx::query("UPDATE data_requests SET request = $4 WHERE agency = $1 AND id = $2 AND request = $3");
-    let update = update.bind(agency).bind(id).bind(before).bind(json::to_text(&kept)?);
-    if !is_undecided || update.execute(&mut *transaction).await?.rows_affected() == 0 {
-        return Err(ApiError::Conflict("it has already been decided".into()));
+        stored.request.verdict.replace(Verdict { approved, by: user.name.clone(), at: instant(time::now()) }).is_none();
+    if !is_undecided || !db::data_requests::replace(&mut transaction, &before, &stored).await? {
+        return Err(Error::Conflict("it has already been decided".into()));
     }
     audit::record(
         &mut transaction,
@@ -124,36 +71,5 @@ async fn decide(core: &Core, user: &User, id: &str, approved: bool) -> ApiResult
     )
     .await?;
     transaction.commit().await?;
-    Ok(Json(kept.request))
-}
-
-/// Requests for data that wait for an agency, or that it has just decided: your own, and those to your agency
-#[utoipa::path(get, path = "/requests", tag = "query", security(("token" = [])), responses((status = OK, body = List<DataRequest>)))]
-async fn list_requests(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<DataRequest>>> {
-    let requests = live(&mut *core.store.pool().acquire().await?).await?.into_iter().map(|kept| kept.request);
-    Ok(Json(List {
-        items: requests.filter(|request| request.user == user.name || user.administers(&request.agency)).collect(),
-    }))
-}
-
-/// Let a request run, for the next hour
-#[utoipa::path(post, path = "/requests/{id}/approve", tag = "query", security(("token" = ["agency_administrator"])),
-    params(("id" = String, Path)), responses((status = OK, body = DataRequest)))]
-async fn approve_request(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(id): Path<String>,
-) -> ApiResult<Json<DataRequest>> {
-    decide(&core, &user, &id, true).await
-}
-
-/// Refuse a request
-#[utoipa::path(post, path = "/requests/{id}/decline", tag = "query", security(("token" = ["agency_administrator"])),
-    params(("id" = String, Path)), responses((status = OK, body = DataRequest)))]
-async fn decline_request(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(id): Path<String>,
-) -> ApiResult<Json<DataRequest>> {
-    decide(&core, &user, &id, false).await
+    Ok(stored.request)
 }

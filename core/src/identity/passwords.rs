@@ -6,10 +6,7 @@ use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use citypro_runtime::blocking;
 use tokio::sync::Semaphore;
 
-use super::guesses::{Guess, Origin};
-use crate::error::{ApiError, ApiResult};
-use crate::http::storable;
-use crate::{Core, audit};
+use crate::error::{Error, Result};
 
 pub const FEWEST_CHARACTERS: usize = 12;
 
@@ -22,33 +19,17 @@ impl Default for Hashing {
     }
 }
 
-impl Core {
-    /// Nothing if it is wrong, which is audited. Neither the answer nor the limit tells whether the name is anybody's.
-    pub(super) async fn try_password(
-        &self,
-        username: &str,
-        password: String,
-        origin: &Origin,
-    ) -> ApiResult<Option<Guess>> {
-        let guess = self.identity.guesses.count(&self.store, username, origin).await?;
-        let sql = "SELECT CASE WHEN is_disabled = 0 THEN password_hash END FROM users WHERE username = $1";
-        let found: Option<Option<String>> =
-            sqlx::query_scalar(sql).bind(storable(username)).fetch_optional(self.store.pool()).await?;
-        let actor = if found.is_some() { username } else { "an unknown name" };
-        let turn = self.identity.hashing.0.acquire().await?;
-        let is_right = matches(password, found.flatten()).await;
-        drop(turn);
-        if !is_right {
-            audit::record_alone(&self.store, actor, "fail to sign in", "with a password").await?;
-        }
-        Ok(is_right.then_some(guess))
+impl Hashing {
+    pub async fn matches(&self, password: String, stored: Option<String>) -> bool {
+        let _permit = self.0.acquire().await;
+        matches(password, stored).await
     }
 }
 
 /// For a password that someone has chosen.
-pub async fn vet_and_hash(password: String) -> ApiResult<String> {
+pub async fn vet_and_hash(password: String) -> Result<String> {
     if password.chars().count() < FEWEST_CHARACTERS {
-        return Err(ApiError::invalid(format!("a password needs at least {FEWEST_CHARACTERS} characters")));
+        return Err(Error::invalid(format!("a password needs at least {FEWEST_CHARACTERS} characters")));
     }
     Ok(hash(password).await?)
 }

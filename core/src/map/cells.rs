@@ -1,50 +1,26 @@
 //! Events counted on a grid, so that a map of a million weighs no more than a map of a thousand.
 
-use std::sync::Arc;
-
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
-use axum::Json;
-use axum::extract::{Path, State};
 use citypro_model::RawJson;
 use citypro_model::api::{Bounds, CellFilter, CellPage};
 use citypro_model::time::MICROS_PER_SECOND;
 use datafusion::functions_aggregate::expr_fn::{avg, count, count_distinct, max};
 use datafusion::prelude::{DataFrame, Expr, cast, ident, lit};
-use utoipa_axum::routes;
 
 use super::events::{Period, Rows};
-use crate::Core;
-use crate::error::ApiResult;
-use crate::http::{Parameters, Routes};
-use crate::identity::User;
+use super::service::EventMap;
+use crate::error::Result;
+use crate::user::User;
 
 const MOST_ACROSS: f64 = 160.0;
 /// About a metre.
 const SMALLEST_DEGREES: f64 = 1e-5;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(count_cells))
-}
-
-/// A feed's events, counted on a grid. Rows of one incident in one cell are one event
-#[utoipa::path(get, path = "/feeds/{name}/cells", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(("name" = String, Path), CellFilter), responses((status = OK, body = CellPage)))]
-async fn count_cells(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(name): Path<String>,
-    Parameters(filter): Parameters<CellFilter>,
-) -> ApiResult<Json<CellPage>> {
-    let (period, bbox) = (Period { from: filter.from, to: filter.to }, filter.bbox.unwrap_or(Bounds::WORLD));
-    let counting = async { count_in(&core, Rows::of_feed(&core, &user, &name, period).await?, bbox).await };
-    period.look_at_feed(&core, &user, &name, filter.purpose.as_deref()).await?.disclose(counting).await.map(Json)
-}
-
-async fn count_in(core: &Core, rows: Rows, bbox: Bounds) -> ApiResult<(CellPage, usize)> {
+async fn count_in(map: &EventMap, rows: Rows, bbox: Bounds) -> Result<(CellPage, usize)> {
     let mut cells = Vec::new();
     if let Some(grid) = on_grid(rows.inside(bbox)?, bbox)? {
-        for batch in core.queries.for_the_map.run(grid.collect()).await?? {
+        for batch in map.admission.run(grid.collect()).await?? {
             let [lons, lats] = [0, 1].map(|axis| batch.column(axis).as_primitive::<Float64Type>());
             let (counts, times) = (
                 batch.column(2).as_primitive::<Int64Type>(),
@@ -86,4 +62,10 @@ fn on_grid(Rows { contract, frame, time, place }: Rows, bbox: Bounds) -> anyhow:
     }
     let cells = frame.aggregate(vec![cell(&lon, "x"), cell(&lat, "y")], figures)?;
     Ok(Some(cells.select([ident("lon"), ident("lat"), events, ident("latest")])?))
+}
+
+pub async fn count_cells(map: &EventMap, user: &User, name: String, filter: CellFilter) -> Result<CellPage> {
+    let (period, bbox) = (Period { from: filter.from, to: filter.to }, filter.bbox.unwrap_or(Bounds::WORLD));
+    let counting = async { count_in(map, Rows::of_feed(map, user, &name, period).await?, bbox).await };
+    period.access_feed(map, user, &name, filter.purpose.as_deref()).await?.disclose(counting).await
 }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Float64Type, TimestampMicrosecondType};
-use axum::Json;
-use axum::extract::{Path, State};
 use chrono::{DateTime, Utc};
-use citypro_model::api::{Bounds, Event, EventFilter, EventPage, LIVE_MAP_REACH, Place};
+use chrono_tz::Tz;
+use citypro_model::api::{Bounds, Event, EventFilter, EventPage, LIVE_MAP_REACH, Place, Role};
 use citypro_model::name::changes_feed;
 use citypro_model::schema::UTC;
 use citypro_model::time::{self, instant};
@@ -17,23 +16,19 @@ use citypro_model::{Contract, RawJson};
 use datafusion::common::ScalarValue;
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::{DataFrame, Expr, ident, lit};
-use utoipa_axum::routes;
 
-use crate::audit::Look;
-use crate::error::ApiResult;
-use crate::http::{Parameters, Routes, page_size};
-use crate::identity::{Role, User};
+use super::service::EventMap;
+use crate::audit::{self, DataAccess};
+use crate::db;
+use crate::error::Result;
+use crate::paging::page_size;
 use crate::registry::feeds;
 use crate::repository::StoredFeed;
-use crate::{Core, audit};
+use crate::user::User;
 
 /// How many rows are read for each event that is asked for, in a feed with incidents.
 const ROWS_PER_INCIDENT: usize = 4;
 const NONE_STATED: &str = "none was stated";
-
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_events))
-}
 
 #[derive(Clone, Copy)]
 pub struct Period {
@@ -43,21 +38,27 @@ pub struct Period {
 
 impl Period {
     /// Watching the last day is an operator's job. Any other look is audited with its days and a stated purpose.
-    pub fn look(self, core: &Core, user: &User, of: &str, stated: Option<&str>) -> ApiResult<Look> {
+    pub fn access(self, map: &EventMap, user: &User, of: &str, stated: Option<&str>) -> Result<DataAccess> {
         let is_live = self.from.is_some_and(|from| instant(time::now()) - from <= LIVE_MAP_REACH);
         let purpose = audit::purpose(stated, (is_live && user.has(Role::Operator)).then_some("watching the live map"))?;
         let [from, to] = [(self.from, "its start"), (self.to, "its end")]
             .map(|(time, open_end)| time.map_or(open_end.to_owned(), |time| time.date_naive().to_string()));
         let subject =
             if is_live { format!("the live map of {of}") } else { format!("the map of {of}, from {from} to {to}") };
-        Ok(core.view(user, &subject, &purpose))
+        Ok(map.access_log.view(user, &subject, &purpose))
     }
 
     /// A feed that is not there is nothing to log, and a grant is asked for before a purpose.
-    pub async fn look_at_feed(self, core: &Core, user: &User, feed: &str, stated: Option<&str>) -> ApiResult<Look> {
-        feeds::require_contract(&mut *core.store.pool().acquire().await?, feed).await?;
+    pub async fn access_feed(
+        self,
+        map: &EventMap,
+        user: &User,
+        feed: &str,
+        stated: Option<&str>,
+    ) -> Result<DataAccess> {
+        feeds::require_contract(&mut *map.store.reader().await?, feed).await?;
         let stated = stated.or((!user.may_read(feed)).then_some(NONE_STATED));
-        Ok(self.look(core, user, feed, stated)?.at([feed]))
+        Ok(self.access(map, user, feed, stated)?.at([feed]))
     }
 }
 
@@ -71,14 +72,14 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub async fn of_feed(core: &Core, user: &User, feed: &str, period: Period) -> ApiResult<Self> {
-        let contract = feeds::require_contract(&mut *core.store.pool().acquire().await?, feed).await?;
+    pub async fn of_feed(map: &EventMap, user: &User, feed: &str, period: Period) -> Result<Self> {
+        let contract = feeds::require_contract(&mut *map.store.reader().await?, feed).await?;
         user.require_feed(feed)?;
         let from = period.from.map_or(i64::MIN, |from| from.timestamp_micros());
         let to = period.to.map_or(i64::MAX, |to| to.timestamp_micros());
         let span = from..=to;
-        let context = core.query_context()?;
-        let frame = StoredFeed::new(core.store.clone(), contract.clone(), span).latest(&context)?;
+        let context = map.repository.query_context(Tz::UTC)?;
+        let frame = StoredFeed::new(map.store.clone(), contract.clone(), span).latest(&context)?;
         let time = ident(contract.time.as_deref().unwrap_or_default());
         let at = |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), Some(UTC.into())));
         let frame = frame.filter(time.clone().gt_eq(at(from)).and(time.clone().lt(at(to))))?;
@@ -88,7 +89,7 @@ impl Rows {
         Ok(Self { contract, frame, time, place })
     }
 
-    pub fn inside(mut self, bbox: Bounds) -> ApiResult<Self> {
+    pub fn inside(mut self, bbox: Bounds) -> Result<Self> {
         let is_inside = self.place.clone().map_or(lit(false), |[lon, lat]| {
             lon.between(lit(bbox.west), lit(bbox.east)).and(lat.between(lit(bbox.south), lit(bbox.north)))
         });
@@ -97,11 +98,11 @@ impl Rows {
     }
 
     /// The first events by `rank`, least first, and then by time, latest first.
-    pub async fn first(self, core: &Core, rank: Option<Expr>, limit: usize) -> ApiResult<EventPage> {
+    pub async fn first(self, map: &EventMap, rank: Option<Expr>, limit: usize) -> Result<EventPage> {
         let most_rows = if self.contract.incident.is_some() { limit * ROWS_PER_INCIDENT } else { limit } + 1;
         let order = rank.map(|rank| rank.sort(true, false)).into_iter().chain([self.time.sort(false, false)]);
         let rows = self.frame.sort(order.collect())?.limit(0, Some(most_rows))?;
-        let batches = core.queries.for_the_map.run(rows.collect()).await??;
+        let batches = map.admission.run(rows.collect()).await??;
         let mut items = events(&batches, &self.contract)?;
         let truncated = items.len() > limit || batches.iter().map(RecordBatch::num_rows).sum::<usize>() == most_rows;
         items.truncate(limit);
@@ -109,31 +110,9 @@ impl Rows {
     }
 }
 
-/// A feed's rows that have a position, latest first. Rows of one incident are one event
-#[utoipa::path(get, path = "/feeds/{name}/events", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(("name" = String, Path), EventFilter),
-    responses((status = OK, body = EventPage)))]
-async fn list_events(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(name): Path<String>,
-    Parameters(filter): Parameters<EventFilter>,
-) -> ApiResult<Json<EventPage>> {
-    let (limit, period) = (page_size(filter.limit, 1000, 10_000)?, Period { from: filter.from, to: filter.to });
-    let listing = async {
-        let page =
-            Rows::of_feed(&core, &user, &name, period).await?.inside(Bounds::WORLD)?.first(&core, None, limit).await?;
-        let rows = page.items.len();
-        Ok((Json(page), rows))
-    };
-    let look = period.look_at_feed(&core, &user, &name, filter.purpose.as_deref()).await?;
-    // A period that has an end is one slice of many, and no refresh.
-    if period.to.is_some() { look.each_time() } else { look }.disclose(listing).await
-}
-
 /// The very versions of rows that a result cites. `source` is a feed, or a feed's changes.
 pub async fn cited_rows(
-    core: &Core,
+    map: &EventMap,
     user: &User,
     source: &str,
     origin: &str,
@@ -142,16 +121,19 @@ pub async fn cited_rows(
 ) -> anyhow::Result<Vec<Event>> {
     let feed = user.readable_feeds().filter(|feed| *feed == source || changes_feed(feed) == source).last();
     let Some(feed) = feed else { return Ok(Vec::new()) };
-    let Some(contract) = feeds::contract(&mut *core.store.pool().acquire().await?, feed).await? else {
+    let Some(contract) = db::feeds::contract(&mut *map.store.reader().await?, feed).await? else {
         return Ok(Vec::new());
     };
     let is_cited = ident("_origin")
         .eq(lit(origin))
         .and(ident("_sequence").in_list(sequences.into_iter().map(lit).collect(), false));
-    let stored =
-        core.query_context()?.read_table(Arc::new(StoredFeed::new(core.store.clone(), contract.clone(), span)))?;
+    let stored = map.repository.query_context(Tz::UTC)?.read_table(Arc::new(StoredFeed::new(
+        map.store.clone(),
+        contract.clone(),
+        span,
+    )))?;
     let rows = stored.filter(is_cited)?.select(contract.fields.iter().map(|field| ident(&field.name)))?;
-    events(&core.queries.for_the_map.run(rows.collect()).await??, &Contract { incident: None, ..contract })
+    events(&map.admission.run(rows.collect()).await??, &Contract { incident: None, ..contract })
 }
 
 fn events(batches: &[RecordBatch], contract: &Contract) -> anyhow::Result<Vec<Event>> {
@@ -179,4 +161,17 @@ fn events(batches: &[RecordBatch], contract: &Contract) -> anyhow::Result<Vec<Ev
         }
     }
     Ok(events)
+}
+
+pub async fn list_events(map: &EventMap, user: &User, name: String, filter: EventFilter) -> Result<EventPage> {
+    let (limit, period) = (page_size(filter.limit, 1000, 10_000)?, Period { from: filter.from, to: filter.to });
+    let listing = async {
+        let page =
+            Rows::of_feed(map, user, &name, period).await?.inside(Bounds::WORLD)?.first(map, None, limit).await?;
+        let rows = page.items.len();
+        Ok((page, rows))
+    };
+    let access = period.access_feed(map, user, &name, filter.purpose.as_deref()).await?;
+    // A period that has an end is one slice of many, and no refresh.
+    if period.to.is_some() { access.each_time() } else { access }.disclose(listing).await
 }

@@ -1,48 +1,26 @@
 //! Finding events across feeds, by what they say or by where they are.
 
-use std::sync::Arc;
-
-use axum::Json;
-use axum::extract::State;
 use citypro_model::Contract;
-use citypro_model::api::{Bounds, Event, EventSearch, List, METRES_PER_DEGREE, Place};
+use citypro_model::api::{Bounds, Event, EventSearch, METRES_PER_DEGREE, Place};
 use citypro_model::contract::{Field, FieldType};
 use datafusion::prelude::{Expr, ident, lit};
-use utoipa_axum::routes;
 
 use super::events::{Period, Rows};
-use crate::Core;
-use crate::audit::{FeedsSeen, Look};
-use crate::error::{ApiError, ApiResult};
-use crate::http::{Parameters, Routes, page_size};
-use crate::identity::User;
+use super::service::EventMap;
+use crate::audit::{DataAccess, FeedsSeen};
+use crate::error::{Error, Result};
+use crate::paging::page_size;
+use crate::user::User;
 
 const USUAL_METRES: u32 = 300;
 const MOST_METRES: u32 = 50_000;
 const MAX_TEXT_CHARACTERS: usize = 200;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(find_events))
-}
-
-/// Events of every feed that is granted to you, by a text in them or by a place near them
-#[utoipa::path(get, path = "/events", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(EventSearch), responses((status = OK, body = List<Event>)))]
-async fn find_events(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Parameters(wanted): Parameters<EventSearch>,
-) -> ApiResult<Json<List<Event>>> {
-    let subject = describe(&wanted).map_err(ApiError::Invalid)?;
-    let look = Period { from: wanted.from, to: wanted.to }.look(&core, &user, &subject, wanted.purpose.as_deref())?;
-    search(&core, &user, &wanted, look).await
-}
-
 /// Checks the search, and puts it in words for the audit log.
-fn describe(wanted: &EventSearch) -> Result<String, String> {
+fn describe(wanted: &EventSearch) -> Result<String> {
     let with = match wanted.text.as_deref().map(str::trim) {
         Some(text) if (2..=MAX_TEXT_CHARACTERS).contains(&text.chars().count()) => format!(" with {text:?}"),
-        Some(_) => return Err(format!("`text` must have from 2 to {MAX_TEXT_CHARACTERS} characters")),
+        Some(_) => return Err(Error::Invalid(format!("`text` must have from 2 to {MAX_TEXT_CHARACTERS} characters"))),
         None => String::new(),
     };
     let near = match (wanted.lon, wanted.lat, wanted.metres.unwrap_or(USUAL_METRES)) {
@@ -50,22 +28,26 @@ fn describe(wanted: &EventSearch) -> Result<String, String> {
         (Some(lon @ -180.0..=180.0), Some(lat @ -90.0..=90.0), metres @ 1..=MOST_METRES) => {
             format!(" within {metres} m of {lat:.4}, {lon:.4}")
         }
-        _ => return Err(format!("give `text`, or `lon` and `lat` in degrees with `metres` from 1 to {MOST_METRES}")),
+        _ => {
+            return Err(Error::Invalid(format!(
+                "give `text`, or `lon` and `lat` in degrees with `metres` from 1 to {MOST_METRES}"
+            )));
+        }
     };
     Ok(format!("events{with}{near}"))
 }
 
 /// It is a look at every feed that is searched, since finding nothing tells something too.
-pub async fn search(core: &Core, user: &User, wanted: &EventSearch, look: Look) -> ApiResult<Json<List<Event>>> {
-    look.disclose(find(core, user, wanted, &look.feeds)).await.map(|items| Json(List { items }))
+pub async fn search(map: &EventMap, user: &User, wanted: &EventSearch, access: DataAccess) -> Result<Vec<Event>> {
+    access.disclose(find(map, user, wanted, &access.feeds)).await
 }
 
-async fn find(core: &Core, user: &User, wanted: &EventSearch, seen: &FeedsSeen) -> ApiResult<(Vec<Event>, usize)> {
+async fn find(map: &EventMap, user: &User, wanted: &EventSearch, seen: &FeedsSeen) -> Result<(Vec<Event>, usize)> {
     let (limit, period) = (page_size(wanted.limit, 10, 100)?, Period { from: wanted.from, to: wanted.to });
     let centre = wanted.lon.zip(wanted.lat).map(|(lon, lat)| Place { lon, lat });
     let mut found = Vec::new();
     for feed in user.readable_feeds() {
-        let (mut rows, mut rank) = (Rows::of_feed(core, user, feed, period).await?, None);
+        let (mut rows, mut rank) = (Rows::of_feed(map, user, feed, period).await?, None);
         if let Some(text) = &wanted.text {
             rows.frame = rows.frame.filter(mentions(&rows.contract, text.trim()))?;
         }
@@ -77,7 +59,7 @@ async fn find(core: &Core, user: &User, wanted: &EventSearch, seen: &FeedsSeen) 
             rank = Some(distance);
         }
         seen.add([feed]);
-        found.extend(rows.first(core, rank, limit).await?.items);
+        found.extend(rows.first(map, rank, limit).await?.items);
     }
     let metres = |event: &Event| centre.zip(event.place).map_or(0.0, |(centre, place)| centre.metres_to(place));
     found.sort_by(|a, b| metres(a).total_cmp(&metres(b)).then(b.time.cmp(&a.time)));
@@ -111,4 +93,10 @@ fn squared_metres([lon, lat]: [Expr; 2], centre: Place) -> Expr {
 fn around(centre: Place, metres: f64) -> Bounds {
     let (wide, high) = (metres / metres_per_degree_east(centre).max(1.0), metres / METRES_PER_DEGREE);
     Bounds { west: centre.lon - wide, south: centre.lat - high, east: centre.lon + wide, north: centre.lat + high }
+}
+
+pub async fn find_events(map: &EventMap, user: &User, wanted: EventSearch) -> Result<Vec<Event>> {
+    let subject = describe(&wanted)?;
+    let access = Period { from: wanted.from, to: wanted.to }.access(map, user, &subject, wanted.purpose.as_deref())?;
+    search(map, user, &wanted, access).await
 }

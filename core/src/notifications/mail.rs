@@ -9,10 +9,11 @@ use lettre::transport::smtp;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use url::Url;
 
-use super::Failure;
-use crate::City;
-use crate::alerts::title::one_line;
+use super::failure::SendError;
+use crate::city::City;
+use crate::error::Result;
 use crate::outbound::is_loopback;
+use crate::title::one_line;
 
 pub const NO_SERVER: &str = "this core has no mail server; start it with --smtp and --mail-from";
 
@@ -36,15 +37,16 @@ impl Mailer {
     }
 
     /// Adds each address that the server takes it for to `delivered_to`, and skips those that are there.
-    pub(super) async fn send(
+    pub async fn send(
         &self,
         city: &City,
         to: &[String],
         id: &str,
         notification: &Notification,
         delivered_to: &mut Vec<String>,
-    ) -> Result<(), Failure> {
-        let message = self.compose(city, to, id, notification).map_err(|cause| Failure::ForGood(cause.to_string()))?;
+    ) -> Result<(), SendError> {
+        let message =
+            self.compose(city, to, id, notification).map_err(|cause| SendError::ForGood(cause.to_string()))?;
         let text = message.formatted();
         if delivered_to.is_empty() {
             match self.transport.send_raw(message.envelope(), &text).await {
@@ -60,17 +62,19 @@ impl Mailer {
                 continue;
             }
             let envelope = Envelope::new(Some(self.from.email.clone()), vec![recipient.clone()]);
-            let envelope = envelope.map_err(|cause| Failure::ForGood(cause.to_string()))?;
+            let envelope = envelope.map_err(|cause| SendError::ForGood(cause.to_string()))?;
             match self.transport.send_raw(&envelope, &text).await {
                 Ok(_) => delivered_to.push(address),
                 Err(cause) => failures.push(failure(&cause, &address)),
             }
         }
-        let causes = Vec::from_iter(failures.iter().map(Failure::cause)).join("; ");
+        let causes = Vec::from_iter(failures.iter().map(SendError::cause)).join("; ");
         match &failures[..] {
             [] => Ok(()),
-            all if all.iter().all(|failure| matches!(failure, Failure::ForGood(_))) => Err(Failure::ForGood(causes)),
-            _ => Err(Failure::ForNow(causes)),
+            all if all.iter().all(|failure| matches!(failure, SendError::ForGood(_))) => {
+                Err(SendError::ForGood(causes))
+            }
+            _ => Err(SendError::ForNow(causes)),
         }
     }
 
@@ -91,10 +95,10 @@ impl Mailer {
     }
 }
 
-fn failure(cause: &smtp::Error, what: &str) -> Failure {
+fn failure(cause: &smtp::Error, what: &str) -> SendError {
     match cause.is_permanent() {
-        true => Failure::ForGood(format!("the mail server refused {what}: {cause}")),
-        false => Failure::ForNow(format!("the mail server did not take {what}: {cause}")),
+        true => SendError::ForGood(format!("the mail server refused {what}: {cause}")),
+        false => SendError::ForNow(format!("the mail server did not take {what}: {cause}")),
     }
 }
 

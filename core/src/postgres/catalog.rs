@@ -12,7 +12,7 @@ use datafusion::sql::parser::Statement;
 use futures::TryStreamExt;
 
 use super::values::{TYPES, type_of};
-use crate::query::{Answer, Room};
+use crate::query::{Answer, AnswerLimit};
 
 const FIRST_OID: i64 = 16_384;
 /// So that a table's number tells whether its name needs a schema.
@@ -77,7 +77,7 @@ pub async fn answer(context: SessionContext, tables: &[CatalogTable], query: Sta
         }
     }
     let rows = context.execute_logical_plan(citypro_sql::plan_statement(&state, query).await?).await?;
-    let batches = rows.limit(0, Some(Room::REPLY.rows))?.execute_stream().await?;
+    let batches = rows.limit(0, Some(AnswerLimit::REPLY.rows))?.execute_stream().await?;
     Ok(Answer { schema: batches.schema(), batches: batches.try_collect().await?, notices: Vec::new() })
 }
 

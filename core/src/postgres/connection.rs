@@ -1,10 +1,10 @@
 //! The protocol's messages, for one client.
 
 use std::fmt::Debug;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use chrono_tz::Tz;
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::{Sink, SinkExt};
 use pgwire::api::auth::cleartext::CleartextPasswordAuthStartupHandler;
@@ -20,9 +20,8 @@ use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
 use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 
 use super::session::{self, Outcome, Session};
-use super::{SERVER_VERSION, values};
-use crate::Core;
-use crate::error::ApiError;
+use super::values::{self, SERVER_VERSION};
+use crate::error::Error;
 
 #[derive(Clone)]
 pub struct Connection {
@@ -33,13 +32,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(core: Arc<Core>, peer: IpAddr, cancellers: Arc<ConnectionManager>, needs_tls: bool) -> Self {
+    pub fn new(session: Session, zone: Tz, cancellers: Arc<ConnectionManager>, needs_tls: bool) -> Self {
         let mut parameters = DefaultServerParameterProvider::default();
         parameters.server_version = SERVER_VERSION.into();
-        parameters.time_zone = core.city.zone().name().into();
+        parameters.time_zone = zone.name().into();
         parameters.date_style = "ISO, MDY".into();
         (parameters.is_superuser, parameters.default_transaction_read_only) = (false, true);
-        let session = Arc::new(Session::new(core, peer));
+        let session = Arc::new(session);
         let startup = CleartextPasswordAuthStartupHandler::new(SignIn(session.clone()), parameters);
         Self { startup: Arc::new(startup.with_connection_manager(cancellers.clone())), session, cancellers, needs_tls }
     }
@@ -83,16 +82,16 @@ fn error(severity: &str, code: &str, message: String) -> PgWireError {
 }
 
 /// This is the one place where a failure becomes a SQLSTATE.
-fn to_client(failure: ApiError) -> PgWireError {
+fn to_client(failure: Error) -> PgWireError {
     let (severity, code) = match failure {
-        ApiError::NotSignedIn(_) => ("FATAL", "28000"),
-        ApiError::Invalid(_) => ("ERROR", "42000"),
-        ApiError::Forbidden(_) => ("ERROR", "42501"),
-        ApiError::NotFound(_) => ("ERROR", "42704"),
-        ApiError::Conflict(_) => ("ERROR", "55000"),
-        ApiError::TooLarge(_) | ApiError::TooOften(_) => ("ERROR", "53400"),
-        ApiError::Unavailable(_) => ("ERROR", "HV00N"),
-        ApiError::Internal(_) => {
+        Error::NotSignedIn(_) => ("FATAL", "28000"),
+        Error::Invalid(_) => ("ERROR", "42000"),
+        Error::Forbidden(_) => ("ERROR", "42501"),
+        Error::NotFound(_) => ("ERROR", "42704"),
+        Error::Conflict(_) => ("ERROR", "55000"),
+        Error::TooLarge(_) | Error::TooOften(_) => ("ERROR", "53400"),
+        Error::Unavailable(_) => ("ERROR", "HV00N"),
+        Error::Internal(_) => {
             tracing::error!("a statement failed: {failure}");
             return error("ERROR", "XX000", "the core failed; its log says why".into());
         }
@@ -136,7 +135,7 @@ impl AuthSource for SignIn {
     async fn verify_password(&self, login: &LoginInfo, password: &[u8]) -> PgWireResult<Option<()>> {
         match self.0.sign_in(login.user().unwrap_or_default(), String::from_utf8_lossy(password).into()).await {
             Ok(()) => Ok(None),
-            Err(failure @ ApiError::Internal(_)) => Err(to_client(failure)),
+            Err(failure @ Error::Internal(_)) => Err(to_client(failure)),
             Err(refusal) => Err(error("FATAL", "28P01", refusal.to_string())),
         }
     }
@@ -175,7 +174,7 @@ impl SimpleQueryHandler for Connection {
         let (statements, mut responses) = (session::parse(query).map_err(to_client)?, Vec::new());
         // Each one's rows are held until the last has run.
         if statements.iter().filter(|statement| matches!(statement, Statement::Query(_))).count() > MOST_STATEMENTS {
-            return Err(to_client(ApiError::invalid(format!("send at most {MOST_STATEMENTS} queries at a time"))));
+            return Err(to_client(Error::invalid(format!("send at most {MOST_STATEMENTS} queries at a time"))));
         }
         for statement in &statements {
             responses.push(self.run(client, statement, Default::default(), &Format::UnifiedText).await?);
@@ -194,7 +193,7 @@ impl QueryParser for Connection {
     {
         let mut statements = session::parse(sql).map_err(to_client)?;
         if statements.len() > 1 {
-            return Err(to_client(ApiError::invalid("a prepared statement must be a single one")));
+            return Err(to_client(Error::invalid("a prepared statement must be a single one")));
         }
         Ok(statements.pop())
     }

@@ -1,5 +1,6 @@
 //! Turns a client's question about PostgreSQL's catalogue into SQL that DataFusion can answer from [`catalog`].
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
@@ -9,9 +10,11 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::session::Settings;
-use super::{SERVER_VERSION, catalog, values};
-use crate::error::{ApiError, ApiResult};
+use super::catalog;
+use super::values::{self, SERVER_VERSION};
+use crate::error::{Error, Result};
+
+pub type Settings = BTreeMap<String, String>;
 
 fn words(name: &ObjectName) -> Vec<String> {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.to_lowercase())).collect()
@@ -38,11 +41,8 @@ pub fn reads_only_the_catalog(statement: &Statement) -> bool {
     .is_continue()
 }
 
-pub fn imitate(statement: &mut Statement, user: &str, settings: &Settings) -> ApiResult<()> {
-    statement
-        .visit(&mut Imitation { user, settings })
-        .break_value()
-        .map_or(Ok(()), |cause| Err(ApiError::Invalid(cause)))
+pub fn imitate(statement: &mut Statement, user: &str, settings: &Settings) -> Result<()> {
+    statement.visit(&mut Imitation { user, settings }).break_value().map_or(Ok(()), |cause| Err(Error::Invalid(cause)))
 }
 
 struct Imitation<'a> {

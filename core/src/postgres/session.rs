@@ -13,18 +13,19 @@ use datafusion::sql::sqlparser::ast::{Expr, Reset, Set, Statement};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::{SERVER_VERSION, catalog, rewriting};
-use crate::Core;
-use crate::error::{ApiError, ApiResult};
-use crate::identity::{Credential, User};
-use crate::query::{Answer, Inquiry, Room, Sql, blame};
+use super::catalog;
+use super::rewriting::{self, Settings};
+use super::values::SERVER_VERSION;
+use crate::error::{Error, Result};
+use crate::identity::Authenticator;
+use crate::query::{self, Answer, AnswerLimit, Inquiry, Queries, Sql, blame};
+use crate::user::{Credential, User};
 
 const MAX_SETTINGS: usize = 100;
 
-pub type Settings = BTreeMap<String, String>;
-
 pub struct Session {
-    core: Arc<Core>,
+    authenticator: Arc<Authenticator>,
+    queries: Arc<Queries>,
     peer: IpAddr,
     credential: OnceLock<Credential>,
     /// Those given on connecting, and those in force.
@@ -38,18 +39,19 @@ pub enum Outcome {
     Ended(&'static str),
 }
 
-pub fn parse(sql: &str) -> ApiResult<Vec<Statement>> {
+pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     citypro_sql::limits::check_text(sql).map_err(blame)?;
-    Parser::parse_sql(&PostgreSqlDialect {}, sql).map_err(ApiError::invalid)
+    Parser::parse_sql(&PostgreSqlDialect {}, sql).map_err(Error::invalid)
 }
 
 impl Session {
-    pub fn new(core: Arc<Core>, peer: IpAddr) -> Self {
-        Self { core, peer, credential: OnceLock::new(), settings: Mutex::default() }
+    pub fn new(authenticator: Arc<Authenticator>, queries: Arc<Queries>, peer: IpAddr) -> Self {
+        Self { authenticator, queries, peer, credential: OnceLock::new(), settings: Mutex::default() }
     }
 
-    pub async fn sign_in(&self, username: &str, password: String) -> ApiResult<()> {
-        let signing_in = self.core.sign_in_directly(username, password, self.peer, "over PostgreSQL's protocol");
+    pub async fn sign_in(&self, username: &str, password: String) -> Result<()> {
+        let signing_in =
+            self.authenticator.sign_in_directly(username, password, self.peer, "over PostgreSQL's protocol");
         self.credential.set(signing_in.await?).ok();
         Ok(())
     }
@@ -57,12 +59,12 @@ impl Session {
     pub async fn end(&self) {
         if let Some(credential) = self.credential.get() {
             // If this fails, the session ends when it has been idle.
-            self.core.sign_out_directly(credential).await.ok();
+            self.authenticator.sign_out_directly(credential).await.ok();
         }
     }
 
     /// `options` holds `-c name=value`. A tool that lets one set nothing else takes `citypro/PURPOSE` as its database.
-    pub fn take_startup_settings(&self, parameters: &BTreeMap<String, String>) -> ApiResult<()> {
+    pub fn take_startup_settings(&self, parameters: &BTreeMap<String, String>) -> Result<()> {
         let purpose = parameters.get("database").and_then(|database| database.split_once('/'));
         purpose.map_or(Ok(()), |(_, purpose)| self.set("purpose", purpose))?;
         let options = parameters.get("options").map(|options| options.replace("\\ ", "\0")).unwrap_or_default();
@@ -79,10 +81,10 @@ impl Session {
     }
 
     /// Drivers set many things that mean nothing here. Those are kept, and change nothing.
-    fn set(&self, name: &str, value: &str) -> ApiResult<()> {
+    fn set(&self, name: &str, value: &str) -> Result<()> {
         let mut settings = self.settings();
         if settings.1.len() >= MAX_SETTINGS {
-            return Err(ApiError::invalid(format!("a session holds at most {MAX_SETTINGS} settings")));
+            return Err(Error::invalid(format!("a session holds at most {MAX_SETTINGS} settings")));
         }
         settings.1.insert(name.to_lowercase().trim_start_matches("citypro.").to_owned(), value.to_owned());
         Ok(())
@@ -102,7 +104,7 @@ impl Session {
             ("server_encoding", "UTF8"),
             ("client_encoding", "UTF8"),
             ("datestyle", "ISO, MDY"),
-            ("timezone", self.core.city.zone().name()),
+            ("timezone", self.queries.city.zone().name()),
             ("search_path", "public"),
             ("standard_conforming_strings", "on"),
             ("max_identifier_length", "63"),
@@ -114,13 +116,13 @@ impl Session {
     }
 
     /// Rights are read anew for each statement, as they are for each request.
-    async fn user(&self) -> ApiResult<User> {
-        let ended = ApiError::NotSignedIn("the session or the token has ended; connect again");
+    async fn user(&self) -> Result<User> {
+        let ended = Error::NotSignedIn("the session or the token has ended; connect again");
         let Some(credential) = self.credential.get() else { return Err(ended) };
-        User::load(&self.core, credential).await?.ok_or(ended)
+        self.authenticator.user(credential).await?.ok_or(ended)
     }
 
-    pub async fn run(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Outcome> {
+    pub async fn run(&self, statement: &Statement, arguments: Arguments) -> Result<Outcome> {
         Ok(match statement {
             Statement::Query(_) if rewriting::reads_only_the_catalog(statement) => {
                 Outcome::Rows(self.ask_catalog(statement, arguments).await?)
@@ -155,27 +157,27 @@ impl Session {
             Statement::Savepoint { .. } => Outcome::Done("SAVEPOINT"),
             Statement::ReleaseSavepoint { .. } => Outcome::Done("RELEASE"),
             Statement::Deallocate { .. } => Outcome::Done("DEALLOCATE"),
-            _ => return Err(ApiError::Forbidden("CityPro is read-only: only SELECT is allowed".into())),
+            _ => return Err(Error::Forbidden("CityPro is read-only: only SELECT is allowed".into())),
         })
     }
 
     /// The columns that [`run`](Self::run) would give. It reads no data, and so needs no purpose.
-    pub async fn describe(&self, statement: &Statement, arguments: Arguments) -> ApiResult<SchemaRef> {
+    pub async fn describe(&self, statement: &Statement, arguments: Arguments) -> Result<SchemaRef> {
         match statement {
             Statement::Query(_) if rewriting::reads_only_the_catalog(statement) => {
                 Ok(self.ask_catalog(statement, arguments).await?.schema)
             }
             Statement::Query(_) => {
                 let (inquiry, sql) =
-                    (Inquiry::without_reading(&self.core, self.user().await?), sql_of(statement, arguments));
-                Ok(self.core.in_turn(async move { inquiry.describe(&sql).await }).await?.0)
+                    (Inquiry::without_reading(&self.queries, self.user().await?), sql_of(statement, arguments));
+                Ok(self.queries.run(async move { inquiry.describe(&sql).await }).await?.0)
             }
             Statement::ShowVariable { variable } => Ok(self.show(variable)?.schema),
             _ => Ok(Arc::new(Schema::empty())),
         }
     }
 
-    async fn ask(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Answer> {
+    async fn ask(&self, statement: &Statement, arguments: Arguments) -> Result<Answer> {
         let settings = self.all_settings();
         let stated =
             |name: &str| settings.get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
@@ -184,11 +186,11 @@ impl Session {
         };
         let grounds = Grounds { purpose: stated("purpose"), alert: stated("alert"), emergency: is_on("emergency") };
         if grounds.purpose.is_none() && grounds.alert.is_none() {
-            return Err(ApiError::invalid(
+            return Err(Error::invalid(
                 "this needs a purpose, for the audit log; first run: SET purpose = 'why you need the data'",
             ));
         }
-        let inquiry = Inquiry::open(&self.core, self.user().await?, &grounds).await?;
+        let inquiry = Inquiry::open(&self.queries, self.user().await?, &grounds).await?;
         let allows_incomplete = is_on("allow_incomplete");
         let whole = move |answer: Answer| {
             // Most drivers drop a warning, and the rows would then pass for the whole answer.
@@ -196,15 +198,15 @@ impl Session {
                 return Ok(answer);
             }
             let advice = "Narrow the query, or run: SET allow_incomplete = on";
-            Err(ApiError::Conflict(format!("The answer would be incomplete. {} {advice}", answer.notices.join(" "))))
+            Err(Error::Conflict(format!("The answer would be incomplete. {} {advice}", answer.notices.join(" "))))
         };
-        inquiry.ask(sql_of(statement, arguments), Room::EXPORT, whole).await
+        inquiry.ask(sql_of(statement, arguments), AnswerLimit::EXPORT, whole).await
     }
 
-    async fn ask_catalog(&self, statement: &Statement, arguments: Arguments) -> ApiResult<Answer> {
+    async fn ask_catalog(&self, statement: &Statement, arguments: Arguments) -> Result<Answer> {
         let (user, settings) = (self.user().await?, self.all_settings());
-        let (tables, statement) = (crate::query::list_tables(&self.core, &user).await?, statement.clone());
-        let context = self.core.query_context_in(self.core.city.zone())?;
+        let (tables, statement) = (query::list_tables(&self.queries, &user).await?, statement.clone());
+        let context = self.queries.context()?;
         let answering = async move {
             let mut query = citypro_sql::accept_query(parser::Statement::Statement(Box::new(statement)), &arguments)
                 .map_err(blame)?;
@@ -213,16 +215,16 @@ impl Session {
             }
             catalog::answer(context, &tables, query).await.map_err(blame)
         };
-        self.core.in_turn(answering).await
+        self.queries.run(answering).await
     }
 
-    fn show(&self, words: &[datafusion::sql::sqlparser::ast::Ident]) -> ApiResult<Answer> {
+    fn show(&self, words: &[datafusion::sql::sqlparser::ast::Ident]) -> Result<Answer> {
         let name = Vec::from_iter(words.iter().map(|word| word.value.to_lowercase())).join("_");
         let name = name.trim_start_matches("citypro_").trim_end_matches("_level").replace("time_zone", "timezone");
         let value = self
             .all_settings()
             .remove(&name)
-            .ok_or_else(|| ApiError::NotFound(format!("there is no setting `{name}`")))?;
+            .ok_or_else(|| Error::NotFound(format!("there is no setting `{name}`")))?;
         let row = RecordBatch::try_from_iter([(name, Arc::new(StringArray::from(vec![value])) as ArrayRef)])?;
         Ok(Answer { schema: row.schema(), batches: vec![row], notices: Vec::new() })
     }

@@ -17,7 +17,7 @@ use pgwire::api::stmt::StoredStatement;
 use pgwire::error::{PgWireError, PgWireResult};
 use pgwire::messages::data::DataRow;
 
-use crate::error::{ApiError, ApiResult};
+use crate::error::{Error, Result};
 use crate::query::{Answer, type_name};
 
 /// CityPro's name for each type, PostgreSQL's type, and its long name.
@@ -173,7 +173,7 @@ pub fn nulls(types: &[Type]) -> Arguments {
     (1_usize..).zip(types).map(|(number, kind)| (number.to_string(), argument(kind, None))).collect()
 }
 
-pub fn arguments(portal: &Portal<Statement>) -> ApiResult<Arguments> {
+pub fn arguments(portal: &Portal<Statement>) -> Result<Arguments> {
     let given =
         portal.parameters.iter().zip(parameter_types(&portal.statement)).enumerate().map(|(place, (bytes, kind))| {
             let read = |bytes: &bytes::Bytes| {
@@ -182,9 +182,7 @@ pub fn arguments(portal: &Portal<Statement>) -> ApiResult<Arguments> {
                 } else {
                     String::from_utf8(bytes.to_vec()).ok()
                 };
-                text.ok_or_else(|| {
-                    ApiError::invalid(format!("${} cannot be read as {kind}; send it as text", place + 1))
-                })
+                text.ok_or_else(|| Error::invalid(format!("${} cannot be read as {kind}; send it as text", place + 1)))
             };
             Ok(((place + 1).to_string(), argument(&kind, bytes.as_ref().map(read).transpose()?)))
         });
@@ -211,3 +209,6 @@ fn from_binary(bytes: &[u8], kind: &Type) -> Option<String> {
         _ => return None,
     })
 }
+
+/// Clients choose their catalogue queries by it.
+pub const SERVER_VERSION: &str = "14.0";

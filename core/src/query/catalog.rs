@@ -1,29 +1,22 @@
 //! What there is for one user to query.
 
-use std::sync::Arc;
-
 use arrow::datatypes::SchemaRef;
-use axum::Json;
-use axum::extract::State;
 use citypro_model::Contract;
-use citypro_model::api::{CatalogField, CatalogTable, List, TableKind, table_grant};
+use citypro_model::api::{CatalogField, CatalogTable, TableKind, table_grant};
 use citypro_runner::catalog::decode_table;
 use citypro_sql::pseudonyms::{self, Kinds};
-use utoipa_axum::routes;
 
 use super::export::type_name;
 use super::saved;
-use super::tables::{ALERTS, VIEWS};
-use crate::error::ApiResult;
-use crate::federation::offers;
-use crate::http::Routes;
-use crate::identity::User;
-use crate::registry::tables;
-use crate::{Core, alerts};
-
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_catalog))
-}
+use super::service::Queries;
+use crate::alerts::table;
+use crate::db;
+use crate::db::feeds::FeedRecord;
+use crate::db::saved_queries::StoredQuery;
+use crate::error::Result;
+use crate::registry::offers;
+use crate::schemas::{ALERTS, VIEWS};
+use crate::user::User;
 
 pub fn fields_of(schema: &SchemaRef, kinds: &Kinds) -> Vec<CatalogField> {
     let fields = schema.fields().iter().map(|field| CatalogField {
@@ -50,15 +43,10 @@ fn of_contract(name: String, kind: TableKind, agency: String, contract: &Contrac
 }
 
 /// With the datasets of the agencies that the user administers, which they may not be able to read.
-pub async fn list_tables(core: &Core, user: &User) -> ApiResult<Vec<CatalogTable>> {
-    let (mut listed, views) = (Vec::new(), saved::visible_to(&core.store, user).await?);
-    let mut connection = core.store.pool().acquire().await?;
-    let sql = "SELECT name, agency, contract FROM feeds
-               WHERE NOT EXISTS (SELECT 1 FROM feed_edges WHERE feed = feeds.name AND is_withheld = 1)
-                   OR EXISTS (SELECT 1 FROM event_files WHERE feed = feeds.name)";
-    for (name, agency, contract) in
-        sqlx::query_as::<_, (String, String, String)>(sql).fetch_all(&mut *connection).await?
-    {
+pub async fn list_tables(queries: &Queries, user: &User) -> Result<Vec<CatalogTable>> {
+    let (mut listed, views) = (Vec::new(), saved::visible_to(&queries.store, user).await?);
+    let mut connection = queries.store.reader().await?;
+    for FeedRecord { name, agency, contract, .. } in db::feeds::queryable(&mut connection).await? {
         if user.may_read(&name) {
             listed.push(of_contract(name, TableKind::Feed, agency, &Contract::parse_feed(&contract)?));
         }
@@ -76,10 +64,9 @@ pub async fn list_tables(core: &Core, user: &User) -> ApiResult<Vec<CatalogTable
         }
     }
     if user.works_with_data() {
-        let sql = "SELECT DISTINCT name FROM reference_tables";
-        let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
+        let names = db::reference_tables::names(&mut connection).await?;
         for name in names.into_iter().filter(|name| user.may_read(&table_grant(name))) {
-            let Some(version) = tables::latest(&mut connection, &name).await? else { continue };
+            let Some(version) = db::reference_tables::latest(&mut connection, &name).await? else { continue };
             let rows = decode_table(&version)?;
             listed.push(entry(
                 name,
@@ -88,9 +75,9 @@ pub async fn list_tables(core: &Core, user: &User) -> ApiResult<Vec<CatalogTable
             ));
         }
         let description = "The alerts that you may see. Read their rows with JSON_VALUE(data, '$.column').".into();
-        let fields = fields_of(&alerts::table::schema(core.city.zone()), &Kinds::new());
+        let fields = fields_of(&table::schema(queries.city.zone()), &Kinds::new());
         listed.push(CatalogTable { description, ..entry(ALERTS.into(), TableKind::Alerts, fields) });
-        for saved::Saved { query, fields, .. } in views {
+        for StoredQuery { query, fields, .. } in views {
             let name = format!("{VIEWS}.{}", query.name);
             if !listed.iter().any(|own| own.name == name) {
                 listed.push(CatalogTable { description: query.description, ..entry(name, TableKind::View, fields) });
@@ -99,10 +86,4 @@ pub async fn list_tables(core: &Core, user: &User) -> ApiResult<Vec<CatalogTable
     }
     listed.sort_by(|one, other| (one.kind, &one.name).cmp(&(other.kind, &other.name)));
     Ok(listed)
-}
-
-/// The feeds, datasets, reference tables and views that you can query, with their fields and terms
-#[utoipa::path(get, path = "/catalog", tag = "query", security(("token" = [])), responses((status = OK, body = List<CatalogTable>)))]
-async fn get_catalog(State(core): State<Arc<Core>>, user: User) -> ApiResult<Json<List<CatalogTable>>> {
-    Ok(Json(List { items: list_tables(&core, &user).await? }))
 }

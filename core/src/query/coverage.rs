@@ -6,8 +6,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
-use axum::Json;
-use axum::extract::{Path, State};
 use chrono::Timelike;
 use chrono_tz::Tz;
 use citypro_model::Contract;
@@ -17,30 +15,24 @@ use datafusion::functions::expr_fn::date_trunc;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::cast;
 use datafusion::prelude::{ident, lit};
-use utoipa_axum::routes;
 
-use super::blame;
-use crate::Core;
-use crate::error::ApiResult;
-use crate::http::Routes;
-use crate::identity::User;
-use crate::registry::feeds;
+use super::blame::blame;
+use super::service::Queries;
+use crate::error::Result;
+use crate::registry::{feed_health, feeds};
 use crate::repository::StoredFeed;
+use crate::user::User;
 
 const HOUR: i64 = 3_600 * MICROS_PER_SECOND;
 /// At a steady rate, a span that should have this many has none by chance once in 20,000 times.
 const FEWEST_ROWS_MISSED: f64 = 10.0;
 
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_coverage))
-}
-
 /// Rows by the start of each of the city's hours that has any.
-async fn hourly_counts(core: Arc<Core>, contract: Contract) -> ApiResult<BTreeMap<i64, u64>> {
-    let (zone, time) = (core.city.zone(), ident(contract.time.clone().context("the feed has no event time")?));
-    let feed = StoredFeed::new(core.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
+async fn hourly_counts(queries: Arc<Queries>, contract: Contract) -> Result<BTreeMap<i64, u64>> {
+    let (zone, time) = (queries.city.zone(), ident(contract.time.clone().context("the feed has no event time")?));
+    let feed = StoredFeed::new(queries.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
     let hour = cast(date_trunc(lit("hour"), time), DataType::Int64);
-    let hours = feed.latest(&core.query_context_in(zone)?)?.aggregate(vec![hour], vec![count(lit(1))])?;
+    let hours = feed.latest(&queries.context()?)?.aggregate(vec![hour], vec![count(lit(1))])?;
     let mut counts = BTreeMap::new();
     for batch in hours.collect().await.map_err(blame)? {
         let [hours, rows] = [0, 1].map(|column| batch.column(column).as_primitive::<Int64Type>().values());
@@ -72,24 +64,19 @@ fn days_and_gaps(counts: &BTreeMap<i64, u64>, zone: Tz) -> (Vec<DayCount>, Vec<G
     (days.into_iter().map(|(day, rows)| DayCount { day, rows }).collect(), gaps)
 }
 
-/// A stored feed's rows for each of the city's days, its gaps, and its retention
-#[utoipa::path(get, path = "/feeds/{name}/coverage", tag = "query", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(("name" = String, Path)), responses((status = OK, body = Coverage)))]
-async fn get_coverage(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Path(name): Path<String>,
-) -> ApiResult<Json<Coverage>> {
-    let contract = feeds::require_contract(&mut *core.store.pool().acquire().await?, &name).await?;
+pub async fn coverage(queries: &Arc<Queries>, user: &User, name: String) -> Result<Coverage> {
+    let contract = feeds::require_contract(&mut *queries.store.reader().await?, &name).await?;
     let counting = async {
         user.require_feed(&name)?;
-        let feed = feeds::describe(&core.store).await?.into_iter().find(|feed| feed.name == name);
+        let feed = feed_health::describe(&queries.store).await?.into_iter().find(|feed| feed.name == name);
         let Feed { missing, backlog, .. } = feed.context("the feed has gone")?;
         let retention = contract.retention.map(|span| span.to_string());
-        let (days, gaps) = days_and_gaps(&core.in_turn(hourly_counts(core.clone(), contract)).await?, core.city.zone());
+        let (days, gaps) =
+            days_and_gaps(&queries.run(hourly_counts(queries.clone(), contract)).await?, queries.city.zone());
         let rows = days.len();
-        Ok((Json(Coverage { days, gaps, missing, backlog, retention }), rows))
+        Ok((Coverage { days, gaps, missing, backlog, retention }, rows))
     };
-    let look = core.view(&user, &format!("the daily counts of {name}"), "checking that the data is complete");
-    look.at([&name]).disclose(counting).await
+    let access =
+        queries.access_log.view(user, &format!("the daily counts of {name}"), "checking that the data is complete");
+    access.at([&name]).disclose(counting).await
 }

@@ -3,24 +3,31 @@
 use std::io;
 
 use arrow::datatypes::DataType;
-use axum::http::{HeaderValue, header};
-use axum::response::{IntoResponse, Response};
 use citypro_formats::{GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter};
-use citypro_model::api::{INCOMPLETE_HEADER, QueryColumn, QueryFormat, QueryReply};
+use citypro_model::api::{QueryColumn, QueryFormat, QueryReply};
 use citypro_model::{RawJson, schema};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 
-use super::Answer;
-use crate::error::{ApiError, ApiResult};
+use super::answer::Answer;
+use crate::error::{Error, Result};
 
-pub fn reply_of(answer: &Answer) -> ApiResult<QueryReply> {
+pub struct ExportFile {
+    /// A checked name.
+    pub stem: String,
+    pub extension: &'static str,
+    pub bytes: Vec<u8>,
+    /// How it is not whole.
+    pub notices: Vec<String>,
+}
+
+pub fn reply_of(answer: &Answer) -> Result<QueryReply> {
     let fields = answer.schema.fields().iter();
     let columns = fields.map(|field| QueryColumn { name: field.name().clone(), kind: type_name(field.data_type()) });
     let mut rows = Vec::new();
     for batch in &answer.batches {
-        rows.extend(citypro_formats::json_arrays(batch).map_err(ApiError::invalid)?.into_iter().map(RawJson));
+        rows.extend(citypro_formats::json_arrays(batch).map_err(Error::invalid)?.into_iter().map(RawJson));
     }
     Ok(QueryReply {
         columns: columns.collect(),
@@ -48,7 +55,7 @@ pub fn type_name(kind: &DataType) -> String {
     name.to_owned()
 }
 
-pub fn write(answer: &Answer, format: QueryFormat) -> ApiResult<Response> {
+pub fn write(answer: &Answer, format: QueryFormat) -> Result<ExportFile> {
     let (extension, bytes) = match format {
         QueryFormat::Json => ("json", serde_json::to_vec(&reply_of(answer)?).map_err(io::Error::from)),
         QueryFormat::Csv => ("csv", csv(answer)),
@@ -56,28 +63,12 @@ pub fn write(answer: &Answer, format: QueryFormat) -> ApiResult<Response> {
         QueryFormat::Geojson => ("geojson", geojson(answer)),
         QueryFormat::Parquet => ("parquet", parquet(answer).map_err(io::Error::other)),
     };
-    Ok(as_file("query", extension, bytes.map_err(ApiError::invalid)?, &answer.notices))
-}
-
-/// One that is incomplete says so in its name too. `stem` must be a checked name.
-pub fn as_file(stem: &str, extension: &str, bytes: Vec<u8>, notices: &[String]) -> Response {
-    let content_type = match extension {
-        "csv" => "text/csv; charset=utf-8",
-        "html" => "text/html; charset=utf-8",
-        "xlsx" => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
-        "geojson" => "application/geo+json",
-        "parquet" => "application/vnd.apache.parquet",
-        _ => "application/json",
-    };
-    let name =
-        format!("attachment; filename=\"{stem}{}.{extension}\"", if notices.is_empty() { "" } else { "-incomplete" });
-    let mut response =
-        ([(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, &name)], bytes).into_response();
-    let reasons = notices.join(" ").replace(|character: char| !matches!(character, ' '..='~'), "?");
-    if let Some(reasons) = HeaderValue::from_str(&reasons).ok().filter(|reasons| !reasons.is_empty()) {
-        response.headers_mut().insert(INCOMPLETE_HEADER, reasons);
-    }
-    response
+    Ok(ExportFile {
+        stem: "query".into(),
+        extension,
+        bytes: bytes.map_err(Error::invalid)?,
+        notices: answer.notices.clone(),
+    })
 }
 
 fn csv(answer: &Answer) -> io::Result<Vec<u8>> {

@@ -21,25 +21,24 @@ use datafusion::prelude::SessionContext;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Inquiry, Sql, blame, list_tables, saved};
-use crate::alerts;
-use crate::error::{ApiError, ApiResult};
-use crate::federation::{Asking, offers};
-use crate::registry::{feeds, tables};
+use super::blame::blame;
+use super::catalog::list_tables;
+use super::inquiry::Inquiry;
+use super::saved;
+use super::sql::Sql;
+use crate::alerts::table;
+use crate::db;
+use crate::error::{Error, Result};
+use crate::federation::AgencyClient;
+use crate::registry::{feeds, offers};
 use crate::repository::StoredFeed;
+use crate::schemas::{ALERTS, PUBLIC, STORED, VIEWS};
 
-pub const ALERTS: &str = "alerts";
-pub const PUBLIC: &str = "public";
-/// Has each feed with all its versions and the platform's columns.
-const STORED: &str = "stored";
-pub const VIEWS: &str = "views";
-/// Every other schema is an agency.
-pub const RESERVED_SCHEMAS: [&str; 5] = [PUBLIC, STORED, VIEWS, "pg_catalog", "information_schema"];
 const DEEPEST_VIEW: usize = 8;
 
 pub struct Tables<'a> {
     inquiry: &'a Inquiry,
-    asking: Arc<Asking>,
+    client: Arc<AgencyClient>,
     /// Whose saved queries `views.NAME` names: the asker's, or inside a view its author's.
     namer: String,
     /// Holds the tables as `namer` names them.
@@ -55,11 +54,11 @@ pub struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(inquiry: &'a Inquiry, asking: Arc<Asking>) -> ApiResult<Self> {
-        let context = inquiry.core.query_context_in(inquiry.core.city.zone())?;
+    pub fn new(inquiry: &'a Inquiry, client: Arc<AgencyClient>) -> Result<Self> {
+        let context = inquiry.queries.context()?;
         Ok(Self {
             inquiry,
-            asking,
+            client,
             namer: inquiry.user.name.clone(),
             context,
             other_contexts: HashMap::new(),
@@ -75,20 +74,19 @@ impl<'a> Tables<'a> {
         self.grants_used.iter().cloned().collect()
     }
 
-    fn use_grant(&mut self, name: &str) -> ApiResult<()> {
+    fn use_grant(&mut self, name: &str) -> Result<()> {
         self.inquiry.seen.add([name]);
         self.grants_used.insert(name.to_owned());
         self.inquiry.user.require_feed(name)
     }
 
     /// Gives whose names applied before.
-    fn take_names_of(&mut self, author: String) -> ApiResult<String> {
+    fn take_names_of(&mut self, author: String) -> Result<String> {
         if author == self.namer {
             return Ok(author);
         }
-        let core = &self.inquiry.core;
-        let context =
-            self.other_contexts.remove(&author).map_or_else(|| core.query_context_in(core.city.zone()), Ok)?;
+        let queries = &self.inquiry.queries;
+        let context = self.other_contexts.remove(&author).map_or_else(|| queries.context(), Ok)?;
         self.other_contexts.insert(self.namer.clone(), std::mem::replace(&mut self.context, context));
         Ok(std::mem::replace(&mut self.namer, author))
     }
@@ -97,7 +95,7 @@ impl<'a> Tables<'a> {
         self.edges.get(table).cloned()
     }
 
-    pub fn plan<'b>(&'b mut self, sql: &'b Sql) -> BoxFuture<'b, ApiResult<(SessionState, LogicalPlan)>> {
+    pub fn plan<'b>(&'b mut self, sql: &'b Sql) -> BoxFuture<'b, Result<(SessionState, LogicalPlan)>> {
         let planning = async move {
             let state = self.context.state();
             let statement = sql.statement(&state).map_err(blame)?;
@@ -116,7 +114,7 @@ impl<'a> Tables<'a> {
         planning.boxed()
     }
 
-    async fn register(&mut self, table: TableReference) -> ApiResult<()> {
+    async fn register(&mut self, table: TableReference) -> Result<()> {
         if self.context.table_exist(table.clone()).unwrap_or(false) {
             return Ok(());
         }
@@ -127,9 +125,9 @@ impl<'a> Tables<'a> {
             (_, agency) => self.dataset(agency, &table).await?,
         };
         let Some((provider, kinds)) = found else {
-            let names = list_tables(&self.inquiry.core, &self.inquiry.user).await?;
+            let names = list_tables(&self.inquiry.queries, &self.inquiry.user).await?;
             let hint = name::did_you_mean(&table.to_string(), names.iter().map(|listed| listed.name.as_str()));
-            return Err(ApiError::invalid(format!("there is no feed or table `{table}`{hint}")));
+            return Err(Error::invalid(format!("there is no feed or table `{table}`{hint}")));
         };
         if matches!(table.schema(), None | Some(PUBLIC)) {
             self.kinds.insert(format!("{PUBLIC}.{}", table.table().to_lowercase()), kinds.clone());
@@ -147,27 +145,25 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    async fn at_the_core(
-        &mut self,
-        wanted: &str,
-        as_stored: bool,
-    ) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
-        let Inquiry { core, user, seen, .. } = self.inquiry;
-        let (mut connection, zone) = (core.store.pool().acquire().await?, core.city.zone());
+    async fn at_the_core(&mut self, wanted: &str, as_stored: bool) -> Result<Option<(Arc<dyn TableProvider>, Kinds)>> {
+        let Inquiry { queries, user, seen, .. } = self.inquiry;
+        let (mut connection, zone) = (queries.store.reader().await?, queries.city.zone());
         if wanted.eq_ignore_ascii_case(ALERTS) && !as_stored {
-            return Ok(Some((alerts::table::for_user(&mut connection, core, user, seen.clone()).await?, Kinds::new())));
+            return Ok(Some((
+                table::for_user(&mut connection, &queries.store, zone, user, seen.clone()).await?,
+                Kinds::new(),
+            )));
         }
-        let sql = "SELECT name FROM feeds UNION SELECT name FROM reference_tables";
-        let names: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *connection).await?;
+        let names = db::names::of_feeds_and_tables(&mut connection).await?;
         let Some(name) = names.into_iter().find(|name| name.eq_ignore_ascii_case(wanted)) else { return Ok(None) };
-        if let Some(contract) = feeds::contract(&mut connection, &name).await? {
+        if let Some(contract) = db::feeds::contract(&mut connection, &name).await? {
             self.use_grant(&name)?;
             feeds::require_stored(&mut connection, &name).await?;
-            let feed = StoredFeed::new(core.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
+            let feed = StoredFeed::new(queries.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
             let kinds = feed.kinds();
             return Ok(Some((if as_stored { Arc::new(feed) } else { feed.latest(&self.context)?.into_view() }, kinds)));
         }
-        let Some(version) = tables::latest(&mut connection, &name).await?.filter(|_| !as_stored) else {
+        let Some(version) = db::reference_tables::latest(&mut connection, &name).await?.filter(|_| !as_stored) else {
             return Ok(None);
         };
         self.use_grant(&table_grant(&name))?;
@@ -180,29 +176,29 @@ impl<'a> Tables<'a> {
         &mut self,
         agency: &str,
         table: &TableReference,
-    ) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
-        let Inquiry { core, pushes_down, .. } = self.inquiry;
+    ) -> Result<Option<(Arc<dyn TableProvider>, Kinds)>> {
+        let Inquiry { queries, pushes_down, .. } = self.inquiry;
         let name = format!("{agency}.{}", table.table());
-        let Some(dataset) = offers::dataset(&mut *core.store.pool().acquire().await?, &name).await? else {
+        let Some(dataset) = offers::dataset(&mut *queries.store.reader().await?, &name).await? else {
             return Ok(None);
         };
         self.use_grant(&dataset.name())?;
         self.edges.insert(table.to_string(), dataset.at.edge.clone());
-        let reader = self.asking.reader(dataset.at);
-        let remote = RemoteTable::new(&dataset.offer, core.city.zone(), reader, *pushes_down);
+        let reader = self.client.reader(dataset.at);
+        let remote = RemoteTable::new(&dataset.offer, queries.city.zone(), reader, *pushes_down);
         Ok(Some((Arc::new(remote), pseudonyms::kinds_of_feed(&dataset.offer.contract()))))
     }
 
     /// The names in a view mean what they do to its author, and it is read with its reader's grants.
-    async fn view(&mut self, wanted: &str) -> ApiResult<Option<(Arc<dyn TableProvider>, Kinds)>> {
-        let Inquiry { core, user, .. } = self.inquiry;
+    async fn view(&mut self, wanted: &str) -> Result<Option<(Arc<dyn TableProvider>, Kinds)>> {
+        let Inquiry { queries, user, .. } = self.inquiry;
         let found = match self.views_open {
-            0 => saved::find(&core.store, user, wanted).await?,
-            _ => saved::as_named_by(&core.store, &self.namer, wanted).await?,
+            0 => saved::find(&queries.store, user, wanted).await?,
+            _ => db::saved_queries::as_named_by(&queries.store, &self.namer, wanted).await?,
         };
         let Some(view) = found else { return Ok(None) };
         if self.views_open == DEEPEST_VIEW {
-            return Err(ApiError::invalid(format!("it reads itself, or views that are over {DEEPEST_VIEW} deep")));
+            return Err(Error::invalid(format!("it reads itself, or views that are over {DEEPEST_VIEW} deep")));
         }
         let reader = self.take_names_of(view.owner)?;
         self.views_open += 1;
@@ -210,9 +206,7 @@ impl<'a> Tables<'a> {
         self.views_open -= 1;
         self.take_names_of(reader)?;
         let (_, plan) = planned.map_err(|error| match error {
-            ApiError::Invalid(cause) if self.views_open == 0 => {
-                ApiError::Invalid(format!("`{VIEWS}.{wanted}`: {cause}"))
-            }
+            Error::Invalid(cause) if self.views_open == 0 => Error::Invalid(format!("`{VIEWS}.{wanted}`: {cause}")),
             other => other,
         })?;
         let mut scans = 0;
@@ -221,7 +215,7 @@ impl<'a> Tables<'a> {
             Ok(if scans > MAX_RELATIONS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         })?;
         if scans > MAX_RELATIONS {
-            return Err(ApiError::invalid(format!("written out in full, it reads over {MAX_RELATIONS} relations")));
+            return Err(Error::invalid(format!("written out in full, it reads over {MAX_RELATIONS} relations")));
         }
         Ok(Some((Arc::new(ViewTable::new(plan, None)), Kinds::new())))
     }

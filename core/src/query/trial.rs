@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
 use chrono::{DurationRound, TimeDelta};
 use chrono_tz::Tz;
 use citypro_engine::Output;
@@ -15,24 +13,19 @@ use citypro_model::{RawJson, name};
 use citypro_runner::catalog;
 use citypro_sql::on_server;
 use citypro_store::definitions;
-use utoipa_axum::routes;
 
-use super::blame;
-use crate::audit::FeedsSeen;
-use crate::error::{ApiError, ApiResult};
-use crate::http::{Body, Routes};
-use crate::identity::User;
-use crate::registry::feeds;
-use crate::registry::table_owners::require_mentioned;
-use crate::replay::{self, Listener, Player, Positions, Replay};
-use crate::{Core, audit};
+use super::blame::blame;
+use super::service::Queries;
+use crate::audit::{self, FeedsSeen};
+use crate::db;
+use crate::db::topics::Positions;
+use crate::error::{Error, Result};
+use crate::registry::{feeds, table_owners};
+use crate::replay::{self, Listener, Player, Replay};
+use crate::user::User;
 
 const RULE: &str = "trial";
 const ALERTS_SHOWN: usize = 1_000;
-
-pub fn routes() -> Routes {
-    Routes::new().routes(routes!(try_rule))
-}
 
 struct Findings {
     trial: Trial,
@@ -63,13 +56,13 @@ impl Findings {
 }
 
 /// How far each feed is stored, if the user may read them all.
-async fn readable_positions(core: &Core, user: &User, names: &[String]) -> ApiResult<Positions> {
-    let mut connection = core.store.pool().acquire().await?;
+async fn readable_positions(queries: &Queries, user: &User, names: &[String]) -> Result<Positions> {
+    let mut connection = queries.store.reader().await?;
     for name in names {
         user.require_feed(name)?;
         feeds::require_stored(&mut connection, name).await?;
     }
-    Ok(replay::stored_positions(&mut connection, names).await?)
+    Ok(db::topics::stored_positions(&mut connection, names).await?)
 }
 
 fn describe_table(name: &str, definitions: &Definitions) -> TrialTable {
@@ -77,28 +70,30 @@ fn describe_table(name: &str, definitions: &Definitions) -> TrialTable {
     TrialTable { name: name.into(), versions: definitions.tables[name].iter().map(saved_at).collect() }
 }
 
-async fn run(core: Arc<Core>, user: User, request: TrialRequest, seen: FeedsSeen) -> ApiResult<(Trial, usize)> {
+async fn run(queries: Arc<Queries>, user: User, request: TrialRequest, seen: FeedsSeen) -> Result<(Trial, usize)> {
     let named = Vec::from_iter(name::mentioned_in(&request.sql));
     let mut definitions =
-        on_server(async { definitions::for_planning(&mut *core.store.pool().acquire().await?, &named).await }).await?;
+        on_server(async { definitions::for_planning(&mut *queries.store.reader().await?, &named).await }).await?;
     if request.tables == TrialTables::Present {
         definitions.tables.values_mut().for_each(|versions| drop(versions.drain(..versions.len() - 1)));
     }
-    let plan = citypro_engine::compile(&request.sql, &catalog::build(&definitions)?).map_err(ApiError::invalid);
+    let plan = citypro_engine::compile(&request.sql, &catalog::build(&definitions)?).map_err(Error::invalid);
     if plan.is_err() {
-        on_server(async { require_mentioned(&mut *core.store.pool().acquire().await?, &user, &request.sql).await })
-            .await?;
+        on_server(async {
+            table_owners::require_mentioned(&mut *queries.store.reader().await?, &user, &request.sql).await
+        })
+        .await?;
     }
     let plan = plan?;
     let feeds = catalog::source_feeds(&plan, &definitions);
     let tables = Vec::from_iter(plan.tables().iter().map(|table| table_grant(table)));
     seen.add(feeds.iter().chain(&tables));
-    let positions = on_server(readable_positions(&core, &user, &feeds)).await?;
+    let positions = on_server(readable_positions(&queries, &user, &feeds)).await?;
     tables.iter().try_for_each(|table| user.require_feed(table))?;
     let schema = plan.schema();
     if let Some(column) = request.key.iter().find(|column| schema.column_with_name(column).is_none()) {
         let hint = name::did_you_mean(column, schema.fields().iter().map(|field| field.name().as_str()));
-        return Err(ApiError::invalid(format!("`key` names `{column}`, which the rule does not give{hint}")));
+        return Err(Error::invalid(format!("`key` names `{column}`, which the rule does not give{hint}")));
     }
 
     let start = request.from.map_or(i64::MIN, |from| from.timestamp_micros());
@@ -107,11 +102,11 @@ async fn run(core: Arc<Core>, user: User, request: TrialRequest, seen: FeedsSeen
     let replay = Replay { inputs, times: start..=last, takes_backfill: true, keys: None };
     let player = Player::new(&plan, vec![Listener { name: RULE, misses: None }], None)?;
     let mut player = player.with_tables_as_they_were(&plan, &definitions)?;
-    let zone = core.city.zone();
+    let zone = queries.city.zone();
     let mut findings =
         Findings { trial: Trial::default(), key: request.key, keys_seen: HashSet::new(), hours: BTreeMap::new(), zone };
-    let played = player.play(&core, &replay, |output| findings.add(&output)).await;
-    played.map_err(|error| error.downcast().map_or_else(ApiError::from, blame))?;
+    let played = player.play(&queries.repository, &replay, |output| findings.add(&output)).await;
+    played.map_err(|error| error.downcast().map_or_else(Error::from, blame))?;
 
     let status = player.engine.status(RULE).unwrap_or_default();
     let notices = [
@@ -136,15 +131,8 @@ async fn run(core: Arc<Core>, user: User, request: TrialRequest, seen: FeedsSeen
     Ok((trial, rows))
 }
 
-/// Run a rule over stored history: how many alerts it would have raised, when and where
-#[utoipa::path(post, path = "/trials", tag = "rules", security(("token" = ["analyst"])), request_body = TrialRequest,
-    responses((status = OK, body = Trial)))]
-async fn try_rule(
-    State(core): State<Arc<Core>>,
-    user: User,
-    Body(request): Body<TrialRequest>,
-) -> ApiResult<Json<Trial>> {
+pub async fn try_rule(queries: &Arc<Queries>, user: User, request: TrialRequest) -> Result<Trial> {
     let purpose = audit::purpose(request.purpose.as_deref(), None)?;
-    let look = core.look(&user.name, "try rule", &request.sql, &purpose);
-    look.disclose(core.in_turn(run(core.clone(), user, request, look.feeds.clone()))).await.map(Json)
+    let access = queries.access_log.access(&user.name, "try rule", &request.sql, &purpose);
+    access.disclose(queries.run(run(queries.clone(), user, request, access.feeds.clone()))).await
 }

@@ -6,11 +6,12 @@ use citypro_model::api::RuleStart;
 use citypro_model::link::Definitions;
 use sqlx::AnyConnection;
 
-use crate::replay::{self, Positions};
+use crate::db;
+use crate::db::topics::Positions;
+use crate::error::{Error, Result};
 
 pub async fn first_withheld(connection: &mut AnyConnection, feeds: &[String]) -> sqlx::Result<Option<String>> {
-    let withheld = sqlx::query_scalar::<_, String>("SELECT feed FROM feed_edges WHERE is_withheld = 1");
-    Ok(withheld.fetch_all(connection).await?.into_iter().find(|feed| feeds.contains(feed)))
+    Ok(db::feed_edges::withheld_feeds(connection).await?.into_iter().find(|feed| feeds.contains(feed)))
 }
 
 /// Where a rule's feeds are.
@@ -30,7 +31,7 @@ impl Sites {
     ) -> sqlx::Result<Self> {
         let edge_lists: BTreeSet<_> = feeds.iter().map(|feed| &definitions.feeds[feed].edges[..]).collect();
         let sole_edge = if let [[edge]] = Vec::from_iter(edge_lists)[..] { Some(edge.clone()) } else { None };
-        let stored = replay::stored_positions(connection, feeds).await?;
+        let stored = db::topics::stored_positions(connection, feeds).await?;
         Ok(Self { sole_edge, withheld: first_withheld(connection, feeds).await?, stored })
     }
 
@@ -43,11 +44,11 @@ impl Sites {
     }
 
     /// As near its data as it can be, and the positions that it starts from there.
-    pub fn choose(mut self, start: RuleStart) -> Result<(Option<String>, Positions), String> {
+    pub fn choose(mut self, start: RuleStart) -> Result<(Option<String>, Positions)> {
         if let (Some(feed), None) = (&self.withheld, &self.sole_edge) {
-            return Err(format!(
+            return Err(Error::Invalid(format!(
                 "the rows of `{feed}` stay at their agency, so a rule on it can read only feeds of that one edge"
-            ));
+            )));
         }
         // An edge keeps no rows that it has sent, so a rule that wants those reads them from the broker.
         let has_history = self.stored.values().flat_map(|feed| feed.edges.values()).any(|edge| edge.next_sequence > 0);

@@ -3,14 +3,15 @@
 //! The new version's host reads on from there, with state that the core fills from those rows. The core also finishes
 //! the old version's work from them, so it does not matter how far its host had come, or that it was cut off.
 
-use citypro_model::link::{Definitions, Fill};
+use citypro_model::link::Definitions;
 use citypro_model::result::Gap;
-use citypro_store::json;
 use sqlx::AnyConnection;
 
-use super::versions::{Ending, Outline, Version};
-use crate::corrections::{self, Span};
-use crate::replay::{self, Positions};
+use crate::db;
+use crate::db::outline::Outline;
+use crate::db::span::CorrectionSpan;
+use crate::db::topics::Positions;
+use crate::db::versions::{Ending, Version};
 
 /// Ends `old`. Gives the event time from which the results are those of its successor.
 pub async fn end(
@@ -21,7 +22,7 @@ pub async fn end(
     new_start: &Positions,
     definitions: &Definitions,
 ) -> sqlx::Result<i64> {
-    let stored = replay::stored_positions(connection, &old.feeds).await?;
+    let stored = db::topics::stored_positions(connection, &old.feeds).await?;
     let (ending, takes_over_at) = if old_outline.is_stateless {
         (Ending::Rows(stored.clone()), slowest_watermark(new_start, definitions))
     } else {
@@ -32,9 +33,7 @@ pub async fn end(
         let shortened = spans.map_or(0, |(old, new)| old.saturating_sub(new));
         (Ending::Time(end), if end == i64::MAX { end } else { end.saturating_sub(shortened.max(0)) })
     };
-    let update = sqlx::query("UPDATE rule_versions SET ending = $3, fill = $4 WHERE rule = $1 AND version = $2");
-    let update = update.bind(&old.rule.id).bind(i64::from(old.rule.version)).bind(json::to_text(&ending)?);
-    update.bind(json::to_text(&Fill::Done(None))?).execute(&mut *connection).await?;
+    db::versions::end(connection, &old.rule, &ending).await?;
 
     let read = old.positions.as_ref().unwrap_or(&old.start);
     let mut unread = Vec::new();
@@ -43,10 +42,10 @@ pub async fn end(
         let clocks = read.edges_behind(stored).map(|edge| read.edges.get(edge).map_or(i64::MIN, |own| own.clock));
         unread.extend(clocks.min().map(|since| Gap::Received { feed: feed.clone(), since }));
     }
-    corrections::note_gaps(connection, std::slice::from_ref(&old.rule), &unread, &stored).await?;
+    db::corrections::note_gaps(connection, std::slice::from_ref(&old.rule), &unread, &stored).await?;
     if let Ending::Time(end) = ending {
         let given_before = old.watermark.map_or(i64::MIN, |watermark| old_outline.dependence.given_before(watermark));
-        corrections::ask(connection, &old.rule, &Span::of_results(given_before..=end)).await?;
+        db::corrections::ask(connection, &old.rule, &CorrectionSpan::of_results(given_before..=end)).await?;
     }
     Ok(takes_over_at)
 }
@@ -68,10 +67,7 @@ async fn end_time(connection: &mut AnyConnection, old: &Version, outline: &Outli
     if outline.dependence.is_monotonic {
         return Ok(end);
     }
-    let sql = "SELECT MAX(time) FROM results WHERE rule_name = $1 AND time >= $2 AND rule_version = $3
-               AND unconfirmed_until IS NULL";
-    let query = sqlx::query_scalar::<_, Option<i64>>(sql).bind(&old.name).bind(end).bind(old.rule.to_string());
-    Ok(query.fetch_one(connection).await?.map_or(end, |latest| latest.saturating_add(1)))
+    Ok(db::results::latest_time(connection, old, end).await?.map_or(end, |latest| latest.saturating_add(1)))
 }
 
 pub fn slowest_watermark(positions: &Positions, definitions: &Definitions) -> i64 {

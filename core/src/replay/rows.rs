@@ -1,6 +1,6 @@
 //! One table's stored rows, sorted by event time, with the numbers that their edges gave them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch, Scalar, StringArray};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, TimestampMicrosecondType, UInt64Type};
+use chrono_tz::Tz;
 use citypro_model::position::split_origin;
 use citypro_model::schema::UTC;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::{Expr, ident, lit};
 
-use super::{Input, Replay};
-use crate::Core;
-use crate::repository::StoredFeed;
+use super::input::{Input, KeySlice, Replay};
+use crate::repository::{Repository, StoredFeed};
 
 /// Rules are given this many rows between two watermarks, which is little against the least state budget.
 const ROWS_PER_RUN: usize = 1_024;
@@ -28,26 +28,17 @@ const SEQUENCE: usize = 2;
 const RECEIVED_AT: usize = 3;
 const IS_LATE: usize = 4;
 
-/// One of `count` shares of a rule's keys.
-#[derive(Clone)]
-pub struct KeySlice {
-    /// By table, the field that holds the key.
-    pub fields: BTreeMap<String, String>,
-    pub index: u64,
-    pub count: u64,
-}
-
 /// Some rows in order of time. It is never empty.
 pub struct Run(RecordBatch);
 
-pub(super) async fn read(
-    core: &Core,
+pub async fn read(
+    repository: &Repository,
     replay: &Replay,
     input: &Input,
     times: &RangeInclusive<i64>,
 ) -> anyhow::Result<VecDeque<Run>> {
     let stored =
-        StoredFeed::new(core.store.clone(), input.contract.clone(), i64::MIN..=i64::MAX).with_backfill_column();
+        StoredFeed::new(repository.store.clone(), input.contract.clone(), i64::MIN..=i64::MAX).with_backfill_column();
     let stored = if input.is_revisions() { stored.received_in(times.clone()) } else { stored };
     let time = ident(if input.is_revisions() { "_received_at" } else { input.time_column() });
     let at = |micros: &i64| lit(ScalarValue::TimestampMicrosecond(Some(*micros), Some(UTC.into())));
@@ -59,7 +50,7 @@ pub(super) async fn read(
     let own =
         [time.alias(input.time_column()), ident("_origin"), ident("_sequence"), ident("_received_at"), ident("_late")];
     let fields = input.fields.iter().filter(|field| *field != input.time_column()).map(ident);
-    let rows = core.query_context()?.read_table(Arc::new(stored))?;
+    let rows = repository.query_context(Tz::UTC)?.read_table(Arc::new(stored))?;
     let rows = rows.filter(wanted.into_iter().reduce(Expr::and).context("there is no condition")?)?;
     let rows = rows.select(own.into_iter().chain(fields))?;
     let order = [input.time_column(), "_origin", "_sequence"].map(|column| ident(column).sort(true, true));

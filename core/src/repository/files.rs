@@ -1,62 +1,27 @@
-//! One Parquet file of a feed: the contract's columns, then the platform's.
+//! Writes and reads one Parquet file of a feed.
 
-use std::sync::Arc;
-
-use anyhow::Context;
-use arrow::array::{AsArray, RecordBatch, TimestampMicrosecondArray};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{max, min};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 use bytes::Bytes;
 use citypro_broker::rows;
+use citypro_crypto::random::random_hex;
 use citypro_model::Contract;
-use citypro_model::schema::timestamp_type;
-use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_model::time::instant;
 use citypro_runtime::blocking;
 use object_store::ObjectStoreExt;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use sqlx::AnyConnection;
 
 use super::checksums;
-use crate::{Core, random_hex};
+use super::schema::{DAY, received_at, stored_schema};
+use super::service::Repository;
+use crate::db;
+use crate::db::event_files::EventFile;
 
-pub const DAY: i64 = 86_400 * MICROS_PER_SECOND;
 const ROWS_PER_READ: usize = 4096;
-
-pub fn stored_schema(contract: &Contract) -> SchemaRef {
-    let added = [
-        ("_origin", DataType::Utf8),
-        ("_sequence", DataType::UInt64),
-        ("_late", DataType::Boolean),
-        ("_change", DataType::Utf8),
-        ("_received_at", timestamp_type()),
-        ("_load", DataType::UInt64),
-        ("_moved", DataType::Boolean),
-        // Null in files of format 1.
-        ("_backfill", DataType::Boolean),
-    ];
-    let added = added.map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
-    Arc::new(Schema::new(contract.schema().fields().iter().cloned().chain(added).collect::<Vec<_>>()))
-}
-
-#[derive(Debug)]
-pub struct EventFile {
-    /// Only its folder, until it is saved.
-    path: String,
-    day: i64,
-    /// How many times its rows have been merged.
-    level: i64,
-    rows: i64,
-    bytes: i64,
-    earliest: i64,
-    latest: i64,
-    first_received: i64,
-    last_received: i64,
-    moved_rows: i64,
-    checksums: Vec<u8>,
-}
 
 /// Builds a file of one day's rows. It holds them compressed, so merging needs little more memory than the file takes.
 pub struct FileWriter {
@@ -99,15 +64,15 @@ impl FileWriter {
     }
 
     /// Puts the file in the repository, unless it has no rows. It has yet to be listed.
-    pub async fn save(self, core: &Core) -> anyhow::Result<Option<EventFile>> {
+    pub async fn save(self, repository: &Repository) -> anyhow::Result<Option<EventFile>> {
         if self.file.rows == 0 {
             return Ok(None);
         }
         let (checksums, bytes) =
             blocking(move || self.parquet.into_inner().map(|bytes| (checksums::of(&bytes), bytes))).await?;
-        let path = format!("{}/{}{}.v2.parquet", self.file.path, core.repository_id, random_hex(8)?);
+        let path = format!("{}/{}{}.v2.parquet", self.file.path, repository.id, random_hex(8)?);
         let file = EventFile { bytes: bytes.len() as i64, path, checksums, ..self.file };
-        core.files.put(&file.path.as_str().into(), bytes.into()).await?;
+        repository.files.put(&file.path.as_str().into(), bytes.into()).await?;
         Ok(Some(file))
     }
 }
@@ -126,63 +91,31 @@ fn properties(contract: &Contract) -> WriterProperties {
     properties.build()
 }
 
-pub fn received_at(rows: &RecordBatch) -> anyhow::Result<&TimestampMicrosecondArray> {
-    Ok(rows.column_by_name("_received_at").context("stored rows lack `_received_at`")?.as_primitive())
-}
-
 /// A file's rows under the feed's present contract.
 pub fn read(file: Bytes, schema: &SchemaRef) -> anyhow::Result<impl Iterator<Item = anyhow::Result<RecordBatch>>> {
     let batches = ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(ROWS_PER_READ).build()?;
     Ok(batches.map(|batch| Ok(rows::conform(&batch?, schema)?)))
 }
 
-/// As [`commit`], in a transaction of its own.
-pub async fn replace(core: &Core, feed: &str, added: &[EventFile], replaced: &[String]) -> anyhow::Result<()> {
-    let mut transaction = core.store.write().await?;
-    if let Err(error) = commit(&mut transaction, feed, added, replaced).await {
+/// Lists `added` and retires `replaced`, in a transaction of its own.
+pub async fn replace_files(
+    repository: &Repository,
+    feed: &str,
+    added: &[EventFile],
+    replaced: &[String],
+) -> anyhow::Result<()> {
+    let mut transaction = repository.store.write().await?;
+    if let Err(error) = db::event_files::commit(&mut transaction, feed, added, replaced).await {
         drop(transaction);
-        discard(core, added).await;
+        discard_files(repository, added).await;
         return Err(error);
     }
     Ok(transaction.commit().await?)
 }
 
 /// Files that will never be listed may hold rows that have just been erased, so they are not left for the sweep.
-pub async fn discard(core: &Core, files: &[EventFile]) {
+pub async fn discard_files(repository: &Repository, files: &[EventFile]) {
     for file in files {
-        core.files.delete(&file.path.as_str().into()).await.ok();
+        repository.files.delete(&file.path.as_str().into()).await.ok();
     }
-}
-
-/// Lists `added` and retires `replaced`. It fails if one of those is retired already.
-pub async fn commit(
-    connection: &mut AnyConnection,
-    feed: &str,
-    added: &[EventFile],
-    replaced: &[String],
-) -> anyhow::Result<()> {
-    for file in added {
-        let sql =
-            "INSERT INTO event_files (path, feed, day, level, row_count, byte_count, earliest, latest, first_received, moved_rows, last_received,
-                       checksums, checked_at)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
-        let insert = sqlx::query(sql).bind(&file.path).bind(feed).bind(file.day).bind(file.level).bind(file.rows);
-        insert
-            .bind(file.bytes)
-            .bind(file.earliest)
-            .bind(file.latest)
-            .bind(file.first_received)
-            .bind(file.moved_rows)
-            .bind(file.last_received)
-            .bind(&file.checksums[..])
-            .bind(time::now())
-            .execute(&mut *connection)
-            .await?;
-    }
-    for path in replaced {
-        let update = sqlx::query("UPDATE event_files SET retired_at = $2 WHERE path = $1 AND retired_at IS NULL");
-        let retired = update.bind(path).bind(time::now()).execute(&mut *connection).await?.rows_affected();
-        anyhow::ensure!(retired == 1, "{path} has been replaced meanwhile");
-    }
-    Ok(())
 }

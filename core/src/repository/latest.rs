@@ -3,11 +3,14 @@
 //! A filter on the event time cannot simply be applied first, since a revision may have moved a row out of its span.
 //! So it chooses the files, along with every file that holds such a revision, and is applied afterwards.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use citypro_model::contract::OnRepeat;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::functions_window::expr_fn::row_number;
@@ -15,9 +18,9 @@ use datafusion::logical_expr::{
     Expr, ExprFunctionExt, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, when,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::{ident, lit};
+use datafusion::prelude::{DataFrame, SessionContext, ident, lit};
 
-use super::StoredFeed;
+use super::table::StoredFeed;
 
 #[derive(Debug)]
 pub struct LatestVersions(pub StoredFeed);
@@ -55,5 +58,18 @@ impl TableProvider for LatestVersions {
             .filter(ident("_age").eq(lit(1_u64)).and(ident("_change").not_eq(lit("delete"))))?
             .project(schema.fields().iter().map(|field| ident(field.name())))?;
         state.create_physical_plan(&plan.build()?).await
+    }
+}
+
+impl StoredFeed {
+    /// The feed as people mean it: the contract's columns, and only the latest version of each row that is not deleted.
+    pub fn latest(self, context: &SessionContext) -> Result<DataFrame> {
+        let contract = self.contract().clone();
+        let table: Arc<dyn TableProvider> =
+            if contract.on_repeat == OnRepeat::Update { Arc::new(LatestVersions(self)) } else { Arc::new(self) };
+        // The scan bears the feed's name, by which its pseudonyms are found in a plan.
+        let scan =
+            LogicalPlanBuilder::scan(TableReference::bare(contract.feed.as_str()), provider_as_source(table), None)?;
+        DataFrame::new(context.state(), scan.build()?).select(contract.fields.iter().map(|field| ident(&field.name)))
     }
 }

@@ -1,6 +1,7 @@
 //! How a query reads a file: in whole blocks, each verified before any of it is decoded.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,16 +20,16 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use tokio::runtime::Handle;
 
 use super::checksums;
-use super::damage::DamagedFile;
-use super::listing::ListedFile;
-use super::verifying::Verifier;
+use super::verifying::FileVerifier;
+use crate::damage::DamagedFile;
+use crate::db::event_files::ListedFile;
 
 /// Most footers are smaller, and so take one read.
 const FOOTER_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub struct VerifyingReaders {
-    pub verifier: Verifier,
+    pub verifier: FileVerifier,
     /// A pooled database connection would not outlive the query's own runtime.
     pub server: Handle,
     pub files: HashMap<Path, Arc<ListedFile>>,
@@ -49,7 +50,7 @@ impl ParquetFileReaderFactory for VerifyingReaders {
 }
 
 struct Reader {
-    verifier: Verifier,
+    verifier: FileVerifier,
     server: Handle,
     file: Arc<ListedFile>,
 }

@@ -11,11 +11,11 @@ use citypro_model::Contract;
 use citypro_store::json;
 use serde::{Deserialize, Serialize};
 
-use super::files::{EventFile, FileWriter};
-use super::listing::{self, ListedFile};
+use super::files::FileWriter;
 use super::rewriting::{self, Removal, Rewritten};
-use crate::Core;
-use crate::registry::feeds;
+use super::service::Repository;
+use crate::db;
+use crate::db::event_files::{EventFile, ListedFile};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RetractedLoad {
@@ -38,7 +38,7 @@ impl RetractedLoad {
 
 /// Gives the new files, and the paths that they replace. A damaged file holds up nothing, and keeps a note of the loads.
 pub async fn retract(
-    core: &Core,
+    repository: &Repository,
     contract: &Contract,
     loads: &[RetractedLoad],
 ) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
@@ -47,33 +47,37 @@ pub async fn retract(
         return Ok(Default::default());
     }
     let Rewritten { added, replaced, skipped } =
-        rewriting::rewrite(core, contract, i64::MAX, rewriting::removing(removals)).await?;
+        rewriting::rewrite(repository, contract, i64::MAX, rewriting::removing(removals)).await?;
     for damaged in skipped {
         let changed = || format!("{} has changed meanwhile", damaged.path);
-        let mut transaction = core.store.write().await?;
-        let file = listing::find(&mut transaction, &damaged.path).await?.with_context(changed)?;
+        let mut transaction = repository.store.write().await?;
+        let file = db::event_files::find(&mut transaction, &damaged.path).await?.with_context(changed)?;
         let mut noted = noted_on(&file)?;
         noted.extend(loads.iter().cloned());
-        let sql =
-            "UPDATE event_files SET retractions = $2 WHERE path = $1 AND retired_at IS NULL AND damage IS NOT NULL";
-        let update = sqlx::query(sql).bind(&file.path).bind(json::to_text(&noted)?);
-        ensure!(update.execute(&mut *transaction).await?.rows_affected() == 1, changed());
+        ensure!(
+            db::event_files::set_retractions(&mut transaction, &file.path, &json::to_text(&noted)?).await?,
+            changed()
+        );
         transaction.commit().await?;
     }
     Ok((added, replaced))
 }
 
 /// As [`retract`], for a file that is sound again, and the loads that it has a note of.
-pub async fn catch_up(core: &Core, file: &ListedFile, bytes: Bytes) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
+pub async fn catch_up(
+    repository: &Repository,
+    file: &ListedFile,
+    bytes: Bytes,
+) -> anyhow::Result<(Vec<EventFile>, Vec<String>)> {
     let removals = Vec::from_iter(noted_on(file)?.iter().map(RetractedLoad::removal));
     if removals.is_empty() {
         return Ok((Vec::new(), Vec::new()));
     }
-    let contract = feeds::contract(&mut *core.store.pool().acquire().await?, &file.feed).await?;
+    let contract = db::feeds::contract(&mut *repository.store.reader().await?, &file.feed).await?;
     let contract = contract.context("its feed is not registered")?;
     let writer = FileWriter::new(&contract, file.day, file.level)?;
     let (writer, _) = rewriting::copy(&contract, bytes, writer, rewriting::removing(removals)).await?;
-    Ok((Vec::from_iter(writer.save(core).await?), vec![file.path.clone()]))
+    Ok((Vec::from_iter(writer.save(repository).await?), vec![file.path.clone()]))
 }
 
 fn noted_on(file: &ListedFile) -> sqlx::Result<BTreeSet<RetractedLoad>> {

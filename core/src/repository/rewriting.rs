@@ -11,10 +11,12 @@ use bytes::Bytes;
 use citypro_model::Contract;
 use citypro_runtime::blocking;
 
-use super::damage::DamagedFile;
-use super::files::{self, EventFile, FileWriter, stored_schema};
-use super::listing::ListedFile;
-use crate::Core;
+use super::files::{self, FileWriter};
+use super::schema::{received_at, stored_schema};
+use super::service::Repository;
+use crate::damage::DamagedFile;
+use crate::db;
+use crate::db::event_files::{EventFile, ListedFile};
 
 /// Says which of some stored rows are to go.
 pub type Removal = Arc<dyn Fn(&RecordBatch) -> anyhow::Result<BooleanArray> + Send + Sync>;
@@ -32,7 +34,7 @@ pub fn remove(rows: &RecordBatch, removal: &Removal) -> anyhow::Result<RecordBat
 }
 
 pub fn received_before(time: i64) -> Removal {
-    Arc::new(move |rows| Ok(BooleanArray::from_unary(files::received_at(rows)?, |received| received < time)))
+    Arc::new(move |rows| Ok(BooleanArray::from_unary(received_at(rows)?, |received| received < time)))
 }
 
 #[derive(Default)]
@@ -45,13 +47,15 @@ pub struct Rewritten {
 }
 
 /// Writes anew each file that `edit` changes, of those with a row received before `received_before`.
-pub async fn rewrite(core: &Core, contract: &Contract, received_before: i64, edit: Edit) -> anyhow::Result<Rewritten> {
+pub async fn rewrite(
+    repository: &Repository,
+    contract: &Contract,
+    received_before: i64,
+    edit: Edit,
+) -> anyhow::Result<Rewritten> {
     let mut rewritten = Rewritten::default();
-    let query =
-        sqlx::query_as("SELECT * FROM event_files WHERE feed = $1 AND retired_at IS NULL AND first_received < $2");
-    let listed: Vec<ListedFile> = query.bind(&contract.feed).bind(received_before).fetch_all(core.store.pool()).await?;
-    for file in listed {
-        let bytes = match core.verifier().fetch(&file).await {
+    for file in db::event_files::with_rows_received_before(&repository.store, &contract.feed, received_before).await? {
+        let bytes = match repository.verifier().fetch(&file).await {
             Ok(bytes) => bytes,
             Err(error) => {
                 rewritten.skipped.push(error.downcast()?);
@@ -61,7 +65,7 @@ pub async fn rewrite(core: &Core, contract: &Contract, received_before: i64, edi
         let copying = copy(contract, bytes, FileWriter::new(contract, file.day, file.level)?, edit.clone());
         let (writer, is_changed) = copying.await.with_context(|| file.path.clone())?;
         if is_changed {
-            rewritten.added.extend(writer.save(core).await?);
+            rewritten.added.extend(writer.save(repository).await?);
             rewritten.replaced.push(file.path);
         }
     }
@@ -70,7 +74,7 @@ pub async fn rewrite(core: &Core, contract: &Contract, received_before: i64, edi
 
 /// A file waits until its oldest row is `slack` overdue, or it would be written anew at every look. A damaged one
 /// cannot be written anew, and goes whole when its newest row is due.
-pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) -> anyhow::Result<()> {
+pub async fn expire(repository: &Repository, contract: &Contract, horizon: i64, slack: i64) -> anyhow::Result<()> {
     let (latest, time_index) = (Arc::new(AtomicI64::new(i64::MIN)), contract.time_index().unwrap_or(0));
     let (is_expired, noted) = (received_before(horizon), latest.clone());
     let removal: Removal = Arc::new(move |rows| {
@@ -80,11 +84,10 @@ pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) 
         Ok(expired)
     });
     let Rewritten { added, mut replaced, .. } =
-        rewrite(core, contract, horizon.saturating_sub(slack), removing(vec![removal])).await?;
-    let sql = "SELECT path, latest FROM event_files WHERE damage IS NOT NULL AND feed = $1 AND retired_at IS NULL
-               AND COALESCE(last_received, damaged_at) < $2";
-    let query = sqlx::query_as::<_, (String, i64)>(sql).bind(&contract.feed).bind(horizon);
-    for (path, last) in query.fetch_all(core.store.pool()).await? {
+        rewrite(repository, contract, horizon.saturating_sub(slack), removing(vec![removal])).await?;
+    for ListedFile { path, latest: last, .. } in
+        db::event_files::damaged_and_received_before(&repository.store, &contract.feed, horizon).await?
+    {
         latest.fetch_max(last, Ordering::Relaxed);
         if !replaced.contains(&path) {
             replaced.push(path);
@@ -94,17 +97,12 @@ pub async fn expire(core: &Core, contract: &Contract, horizon: i64, slack: i64) 
         return Ok(());
     }
     // First, so that no correction takes the lack of these rows for news.
-    let mut transaction = core.store.write().await?;
-    let update = sqlx::query(
-        "UPDATE feeds SET expired_until = $2 WHERE name = $1 AND (expired_until IS NULL OR expired_until < $2)",
-    );
-    update.bind(&contract.feed).bind(latest.load(Ordering::Relaxed)).execute(&mut *transaction).await?;
-    transaction.commit().await?;
-    files::replace(core, &contract.feed, &added, &replaced).await
+    db::feeds::note_expired(&repository.store, &contract.feed, latest.load(Ordering::Relaxed)).await?;
+    files::replace_files(repository, &contract.feed, &added, &replaced).await
 }
 
 /// Gives the writer back, and whether `edit` changed anything.
-pub(super) async fn copy(
+pub async fn copy(
     contract: &Contract,
     file: Bytes,
     mut writer: FileWriter,

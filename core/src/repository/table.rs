@@ -1,38 +1,35 @@
 //! A stored feed, as a table for DataFusion.
 
+use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
+use base64::prelude::Engine as _;
 use chrono_tz::Tz;
 use citypro_model::Contract;
-use citypro_model::contract::OnRepeat;
 use citypro_sql::pseudonyms::{Kinds, kinds_of_feed};
 use citypro_sql::zone;
 use citypro_store::Store;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::ScalarValue;
-use datafusion::common::TableReference;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
-use datafusion::datasource::provider_as_source;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::prelude::{DataFrame, SessionContext, ident};
 use tokio::runtime::Handle;
 
-use super::files::{DAY, stored_schema};
-use super::latest::LatestVersions;
-use super::listing::ListedFile;
 use super::reader::VerifyingReaders;
-use super::verifying::Verifier;
+use super::schema::{DAY, stored_schema};
+use super::verifying::FileVerifier;
+use crate::db;
+use crate::db::event_files::ListedFile;
 
 /// Where a query's session finds the repository's files.
 pub const STORE_URL: &str = "citypro://repository";
@@ -72,22 +69,11 @@ impl StoredFeed {
         kinds_of_feed(&self.contract)
     }
 
-    /// The feed as people mean it: the contract's columns, and only the latest version of each row that is not deleted.
-    pub fn latest(self, context: &SessionContext) -> Result<DataFrame> {
-        let contract = self.contract.clone();
-        let table: Arc<dyn TableProvider> =
-            if contract.on_repeat == OnRepeat::Update { Arc::new(LatestVersions(self)) } else { Arc::new(self) };
-        // The scan bears the feed's name, by which its pseudonyms are found in a plan.
-        let scan =
-            LogicalPlanBuilder::scan(TableReference::bare(contract.feed.as_str()), provider_as_source(table), None)?;
-        DataFrame::new(context.state(), scan.build()?).select(contract.fields.iter().map(|field| ident(&field.name)))
-    }
-
-    pub(super) fn contract(&self) -> &Contract {
+    pub fn contract(&self) -> &Contract {
         &self.contract
     }
 
-    pub(super) fn narrowed(&self, filters: &[Expr]) -> Self {
+    pub fn narrowed(&self, filters: &[Expr]) -> Self {
         let (first, last) = self.span_under(filters);
         Self { span: first..=last, ..self.clone() }
     }
@@ -149,12 +135,10 @@ impl TableProvider for StoredFeed {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (first, last) = self.span_under(filters);
-        let sql = "SELECT * FROM event_files WHERE feed = $1 AND retired_at IS NULL
-                   AND (latest >= $2 AND earliest <= $3 OR moved_rows > 0)
-                   AND COALESCE(last_received, $4) >= $4 AND first_received <= $5 ORDER BY earliest";
-        let query = sqlx::query_as::<_, ListedFile>(sql).bind(&self.contract.feed).bind(first).bind(last);
-        let query = query.bind(self.received.start()).bind(self.received.end());
-        let listed = citypro_sql::on_server(query.fetch_all(self.store.pool())).await;
+        let times = first..=last;
+        let listed =
+            citypro_sql::on_server(db::event_files::to_scan(&self.store, &self.contract.feed, &times, &self.received))
+                .await;
         let listed = listed.map_err(|error| DataFusionError::External(error.into()))?;
         if listed.is_empty() {
             let schema =
@@ -167,7 +151,7 @@ impl TableProvider for StoredFeed {
         let url = ObjectStoreUrl::parse(STORE_URL)?;
         let files = Vec::from_iter(listed.iter().map(|file| PartitionedFile::new(file.path.clone(), file.bytes)));
         let readers = VerifyingReaders {
-            verifier: Verifier { store: self.store.clone(), files: state.runtime_env().object_store(&url)? },
+            verifier: FileVerifier { store: self.store.clone(), files: state.runtime_env().object_store(&url)? },
             server: citypro_sql::on_server(async { Handle::current() }).await,
             files: files.iter().map(|file| file.path().clone()).zip(listed.into_iter().map(Arc::new)).collect(),
         };

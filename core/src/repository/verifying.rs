@@ -1,5 +1,6 @@
 //! Reads a whole file, and tells damage to it from an outage of the storage.
 
+use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 
@@ -9,37 +10,31 @@ use citypro_store::Store;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::damage::DamagedFile;
-use super::listing::{self, ListedFile};
-use super::{checksums, storage};
-use crate::Core;
+use super::{checksums, marker};
+use crate::damage::DamagedFile;
+use crate::db;
+use crate::db::event_files::ListedFile;
 
 /// What a bad sector gives, and a file system whose own checksums disagree.
 const EIO: i32 = 5;
 const UNREADABLE: &str = "its rows cannot be read";
 
 #[derive(Debug, Clone)]
-pub struct Verifier {
+pub struct FileVerifier {
     pub store: Store,
     pub files: Arc<dyn ObjectStore>,
 }
 
-pub enum Verdict {
+pub enum Verification {
     Sound(Bytes),
     Damaged(DamagedFile),
     /// It has been replaced and deleted since it was listed.
     Retired,
 }
 
-impl Core {
-    pub(super) fn verifier(&self) -> Verifier {
-        Verifier { store: self.store.clone(), files: self.files.clone() }
-    }
-}
-
-impl Verifier {
+impl FileVerifier {
     /// It changes nothing. An outage is an error.
-    pub async fn verify(&self, file: &ListedFile) -> anyhow::Result<Verdict> {
+    pub async fn verify(&self, file: &ListedFile) -> anyhow::Result<Verification> {
         let reading = async { self.files.get(&file.path.as_str().into()).await?.bytes().await };
         let bytes = match reading.await {
             Ok(bytes) => bytes,
@@ -53,36 +48,36 @@ impl Verifier {
             Err(error) if error.is_panic() => Some(UNREADABLE.into()),
             flaw => flaw?,
         };
-        Ok(flaw.map_or(Verdict::Sound(bytes), |flaw| Verdict::Damaged(file.damaged(flaw))))
+        Ok(flaw.map_or(Verification::Sound(bytes), |flaw| Verification::Damaged(file.damaged(flaw))))
     }
 
     /// A damaged file is set aside, and is the error.
-    pub(super) async fn fetch(&self, file: &ListedFile) -> anyhow::Result<Bytes> {
+    pub async fn fetch(&self, file: &ListedFile) -> anyhow::Result<Bytes> {
         if let Some(damaged) = file.known_damage() {
             return Err(damaged.into());
         }
         match self.verify(file).await? {
-            Verdict::Sound(bytes) => Ok(bytes),
-            Verdict::Damaged(damaged) => {
+            Verification::Sound(bytes) => Ok(bytes),
+            Verification::Damaged(damaged) => {
                 damaged.set_aside(&self.store).await?;
                 Err(damaged.into())
             }
-            Verdict::Retired => bail!("{} has been replaced meanwhile", file.path),
+            Verification::Retired => bail!("{} has been replaced meanwhile", file.path),
         }
     }
 
-    async fn judge_failure(&self, file: &ListedFile, error: object_store::Error) -> anyhow::Result<Verdict> {
+    async fn judge_failure(&self, file: &ListedFile, error: object_store::Error) -> anyhow::Result<Verification> {
         let (is_missing, error) = (matches!(error, object_store::Error::NotFound { .. }), anyhow::Error::from(error));
         let is_unreadable =
             error.chain().any(|cause| cause.downcast_ref().and_then(io::Error::raw_os_error) == Some(EIO));
         if !is_missing && !is_unreadable {
             return Err(error);
         }
-        if listing::find(&mut *self.store.pool().acquire().await?, &file.path).await?.is_none() {
-            return Ok(Verdict::Retired);
+        if db::event_files::find(&mut *self.store.reader().await?, &file.path).await?.is_none() {
+            return Ok(Verification::Retired);
         }
-        storage::require_present(&self.store, &*self.files).await?;
-        Ok(Verdict::Damaged(file.damaged(if is_missing { "it is missing" } else { "the disk cannot read it" })))
+        marker::require_present(&self.store, &*self.files).await?;
+        Ok(Verification::Damaged(file.damaged(if is_missing { "it is missing" } else { "the disk cannot read it" })))
     }
 }
 

@@ -5,7 +5,7 @@ mod status;
 use std::io::Write;
 use std::time::Duration;
 
-use citypro_core::{ApiError, ClusterOrder, cluster_status};
+use citypro_core::{ClusterOrder, Error, cluster_status};
 use citypro_model::api::{ClusterFilter, ForcedMove, Policy, WorkerState};
 use citypro_store::Store;
 use clap::{Args, Subcommand};
@@ -62,10 +62,10 @@ impl ClusterCommand {
     }
 }
 
-fn failure(error: ApiError) -> Failure {
+fn failure(error: Error) -> Failure {
     match error {
-        ApiError::Invalid(cause) | ApiError::NotFound(cause) => Failure::Wrong(cause),
-        other => other.into_anyhow().into(),
+        Error::Invalid(cause) | Error::NotFound(cause) => Failure::Wrong(cause),
+        other => anyhow::Error::from(other).into(),
     }
 }
 

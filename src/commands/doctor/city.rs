@@ -21,7 +21,7 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
         report.add("clock", async { clock("PostgreSQL's", store.postgres_time().await?) }).await;
     }
     if let Some(store) = &opened {
-        standing_faults(report, store).await;
+        active_faults(report, store).await;
         if folder.exists() && store.is_in_use().await.unwrap_or(false) {
             let file = folder.join(KEY_FILE);
             let reading = identity(&file, store);
@@ -44,8 +44,8 @@ pub async fn examine(report: &mut Report, data: &Path, options: &BackendOptions)
 }
 
 /// The check of the database has already said if it cannot be read, or has yet to be upgraded.
-async fn standing_faults(report: &mut Report, store: &Store) {
-    let reading = async { citypro_core::standing_faults(&mut *store.pool().acquire().await?).await };
+async fn active_faults(report: &mut Report, store: &Store) {
+    let reading = async { citypro_core::active_faults(&mut *store.pool().acquire().await?).await };
     for fault in reading.await.unwrap_or_default() {
         report.add("city", async { Err(Failure::wrong(fault.to_string())) }).await;
     }

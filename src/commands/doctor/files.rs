@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use citypro_core::{DamagedFile, Verdict, Verifier};
+use citypro_core::{DamagedFile, FileVerifier, Verification};
 use citypro_store::Store;
 
 use super::{Failure, Finding, Report};
@@ -31,10 +31,10 @@ async fn verify_all(
     core_folder: &Path,
 ) -> Result<(usize, Vec<DamagedFile>), Failure> {
     let listed = citypro_core::listed_event_files(&mut *store.pool().acquire().await?).await?;
-    let verifier = Verifier { store, files: storage.event_files(core_folder).await? };
+    let verifier = FileVerifier { store, files: storage.event_files(core_folder).await? };
     let (progress, mut damaged) = (crate::progress::of_bytes("Reading stored files"), Vec::new());
     for file in &listed {
-        if let Verdict::Damaged(file) = verifier.verify(file).await? {
+        if let Verification::Damaged(file) = verifier.verify(file).await? {
             damaged.push(file);
         }
         progress.inc(file.bytes);

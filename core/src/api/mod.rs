@@ -1,0 +1,44 @@
+//! The HTTP API. A handler asks for the services that it uses, and leaves the work to them.
+
+mod access_rules;
+mod agencies;
+mod alert_exports;
+mod alert_handling;
+mod alert_stream;
+mod alerts;
+mod api_tokens;
+mod approvals;
+mod audit;
+mod authoring;
+mod callers;
+mod city_file;
+mod cluster;
+mod data_requests;
+mod download;
+mod edges;
+mod erasures;
+mod error;
+mod extractors;
+mod feeds;
+mod grants;
+mod groups;
+mod incidents;
+mod link;
+mod map;
+mod notifications;
+mod openid;
+mod queries;
+mod reports;
+mod repository;
+mod router;
+mod rules;
+mod second_factor;
+mod services;
+mod sessions;
+mod silences;
+mod tables;
+mod tiles;
+mod users;
+
+pub use self::router::{Asset, router};
+pub use self::services::Services;

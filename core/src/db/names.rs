@@ -1,0 +1,25 @@
+//! The names that feeds, reference tables and rules share, since all are tables to SQL.
+
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+pub struct NameHolder {
+    /// Such as `a feed`.
+    pub kind: String,
+    pub name: String,
+}
+
+/// Whatever has the name in any case, unless it is of this kind and spelt just so.
+pub async fn other_holder(connection: &mut AnyConnection, kind: &str, name: &str) -> sqlx::Result<Option<NameHolder>> {
+    let sql = "SELECT kind, name FROM (
+                   SELECT 'a feed' AS kind, name FROM feeds
+                   UNION ALL SELECT 'a table', name FROM reference_tables
+                   UNION ALL SELECT 'a rule', name FROM rules WHERE LOWER(live_name) = LOWER($1)) AS names
+               WHERE LOWER(name) = LOWER($1) AND (kind <> $2 OR name <> $1)";
+    let holder = |row: AnyRow| Ok(NameHolder { kind: row.try_get("kind")?, name: row.try_get("name")? });
+    sqlx::query(sql).bind(name).bind(kind).try_map(holder).fetch_optional(connection).await
+}
+
+pub async fn of_feeds_and_tables(connection: &mut AnyConnection) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar("SELECT name FROM feeds UNION SELECT name FROM reference_tables").fetch_all(connection).await
+}
