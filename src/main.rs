@@ -5,6 +5,7 @@ mod backup;
 mod city;
 mod commands;
 mod failure;
+mod flag_error;
 mod log;
 mod progress;
 mod server;

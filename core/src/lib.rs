@@ -33,7 +33,7 @@ mod topics;
 
 use std::sync::{Arc, OnceLock};
 
-use citypro_broker::gate::Gate;
+use citypro_broker::verification::SignatureVerifier;
 use citypro_broker::{Broker, Topic};
 use citypro_crypto::keys::SigningKey;
 use citypro_store::{Store, keys};
@@ -60,7 +60,7 @@ pub struct Core {
     store: Store,
     broker: Arc<dyn Broker>,
     /// What the broker carries is read only through this.
-    gate: Gate,
+    gate: SignatureVerifier,
     /// The core's identity, which edges pin.
     key: SigningKey,
     files: Arc<dyn ObjectStore>,
@@ -96,7 +96,7 @@ impl Core {
     ) -> Result<Arc<Self>, ApiError> {
         let keyring = store.clone();
         let core = Self {
-            gate: Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known)),
+            gate: SignatureVerifier::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known)),
             identity: identity::Identity::new(&key)?,
             atlas: map::Atlas::new(&city)?,
             outlets: OnceLock::new(),

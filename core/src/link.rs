@@ -8,10 +8,10 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::routing::post;
 use bytes::Bytes;
-use citypro_broker::gate::{self, Rejection};
 use citypro_broker::signing::{self, BadSignature};
+use citypro_broker::verification::{self, Rejection};
 use citypro_broker::{Topic, answers};
-use citypro_model::link::{ErasureOrder, FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT};
+use citypro_model::link::{ErasureOrder, FeedReport, Heartbeat, HeartbeatReply, LINK_FORMAT, LinkRoute, UnknownRoute};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_model::trust::{LinkReply, LinkRequest};
@@ -66,30 +66,30 @@ fn check_format(request: &[u8]) -> ApiResult<()> {
 
 impl Core {
     pub async fn answer_edge(&self, route: &str, request: Bytes) -> ApiResult<Bytes> {
-        if let Some(feed) = route.strip_prefix("feeds/").filter(|feed| name::check("a feed", feed).is_ok()) {
-            return self.pass_on(&Topic::Feed(feed.into()), request).await;
-        } else if route == "alerts" {
-            return self.pass_on(&Topic::Alerts, request).await;
+        match route.parse() {
+            Ok(LinkRoute::Feed(feed)) => return self.pass_on(&Topic::Feed(feed), request).await,
+            Ok(LinkRoute::Alerts) => return self.pass_on(&Topic::Alerts, request).await,
+            _ => {}
         }
         let (route, is_passed_on) = route.strip_prefix(PASSED_ON).map_or((route, false), |route| (route, true));
         let (key, body) = signing::open(route, &request).map_err(|fault| match fault {
             BadSignature::NewerFormat => newer_edge(),
             _ => ApiError::NotSignedIn("an edge's request must be signed"),
         })?;
-        let reply = match route {
-            "enroll" => {
+        let reply = match route.parse() {
+            Ok(LinkRoute::Enroll) => {
                 let enrolment = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
                 serde_json::to_vec(&self.enrol(&enrolment, &key).await?)?
             }
-            "identity" => serde_json::to_vec(&self.edge_with_key(&key).await?)?,
-            "approved" => {
+            Ok(LinkRoute::Identity) => serde_json::to_vec(&self.edge_with_key(&key).await?)?,
+            Ok(LinkRoute::Approved) => {
                 let edge = self.edge_with_key(&key).await?;
                 serde_json::to_vec(
                     &adoption::awaited_at(&mut *self.store.pool().acquire().await?, &edge, false).await?,
                 )?
             }
-            "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
-            "questions" => {
+            Ok(LinkRoute::Heartbeat) => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
+            Ok(LinkRoute::Questions) => {
                 let others = self.other_cores().await?;
                 tokio::select! {
                     own = self.questions_for(&key, &body, &others) => serde_json::to_vec(&own?)?,
@@ -98,14 +98,16 @@ impl Core {
                     () = self.cores_change(&others) => serde_json::to_vec(&PollReply::default())?,
                 }
             }
-            "answers" => {
+            Ok(LinkRoute::Answers) => {
                 let taken = match self.take_answer(&key, body).await? {
                     false if !is_passed_on => self.pass_to(&self.other_cores().await?, route, &request).await,
                     is_awaited => is_awaited.then(Bytes::new),
                 };
                 return taken.ok_or_else(|| ApiError::NotFound("nobody waits for this answer".into()));
             }
-            _ => return Err(ApiError::NotFound(format!("the link has no route {route:?}"))),
+            Ok(LinkRoute::Feed(_) | LinkRoute::Alerts) | Err(_) => {
+                return Err(ApiError::NotFound(UnknownRoute(route.into()).to_string()));
+            }
         };
         Ok(signing::sign(&self.key, &signing::reply_to(&request), &reply))
     }
@@ -247,7 +249,7 @@ impl Core {
     /// Pseudonyms under one key's name are compared, so every holder must have the same secret.
     async fn check_keys(&self, keys: &BTreeMap<String, String>) -> ApiResult<()> {
         for (key, fingerprint) in keys {
-            name::check("a key", key).and(name::check("a fingerprint", fingerprint)).map_err(ApiError::Invalid)?;
+            name::check("a key", key).and(name::check("a fingerprint", fingerprint)).map_err(ApiError::invalid)?;
             if self.store.settle(&format!("fingerprint of key {key}"), fingerprint).await? != *fingerprint {
                 return Err(ApiError::Conflict(format!(
                     "the city already has a key `{key}`, with another secret; share that one, or rename this"
@@ -295,7 +297,7 @@ impl Core {
         let count = |rejection: &Rejection| {
             Some(topic).filter(is_known).into_iter().for_each(|topic| self.gate.count(topic, *rejection))
         };
-        match gate::judge(&keyring, topic, u64::MAX, &signed).inspect_err(count) {
+        match verification::verify(&keyring, topic, u64::MAX, &signed).inspect_err(count) {
             Ok(_) => {}
             Err(Rejection::NewerFormat | Rejection::AwaitsUpgrade) => return Err(newer_edge()),
             // Results that will never be taken are dropped, since refusing them would block those behind them.

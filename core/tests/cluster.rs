@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use citypro_model::api::Role;
 use citypro_model::load::{FeedLoad, Load, Offer, Resources, RuleLoad};
+use citypro_model::time::Watermark;
 use citypro_store::cluster::workers::Identity;
 use serde_json::{Value, json};
 
@@ -46,7 +47,7 @@ async fn an_administrator_steers_the_cluster_and_others_see_only_their_own_rules
     let cost = |cpu| Resources { cpu, ..Resources::default() };
     let (rule, offsets) = (core.assignment(None).await.rules.remove(0).rule, BTreeMap::from([("calls".into(), 0)]));
     let load = Load {
-        rules: vec![RuleLoad { rule, cost: Some(cost(0.5)), lag_seconds: 3.0, offsets, reached: 0 }],
+        rules: vec![RuleLoad { rule, cost: Some(cost(0.5)), lag_seconds: 3.0, offsets, reached: Watermark::at(0) }],
         feeds: [("calls".into(), FeedLoad { cost: cost(0.25), rows_per_second: 1.0 })].into(),
         ..Load::default()
     };

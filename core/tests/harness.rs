@@ -7,9 +7,10 @@ use citypro_broker::{Broker, EmbeddedBroker, Envelope, Topic, signing};
 use citypro_core::{City, CityFeed, Core, Mailer, Outlets};
 use citypro_crypto::keys::SigningKey;
 use citypro_model::Contract;
+use citypro_model::lateness::Timeliness;
 use citypro_model::link::{Assignment, LINK_FORMAT};
 use citypro_model::position::Stamp;
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::Watermark;
 use citypro_store::{Store, assignments, files};
 use citypro_testing::{Api, settles_at};
 use serde_json::{Value, json};
@@ -187,6 +188,12 @@ pub fn envelope(first_sequence: u64, change: Change, csv: &str) -> Envelope {
     Envelope {
         rows,
         marks,
-        ..Envelope::empty(Stamp { edge: "fire".into(), generation: 1, first_sequence, watermark: 0, clock: 0 })
+        ..Envelope::empty(Stamp {
+            edge: "fire".into(),
+            generation: 1,
+            first_sequence,
+            watermark: Watermark::at(0),
+            clock: Watermark::at(0),
+        })
     }
 }

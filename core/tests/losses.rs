@@ -5,7 +5,7 @@ use citypro_broker::{Envelope, Topic, results};
 use citypro_model::city::AlertSettings;
 use citypro_model::position::{FeedPosition, Stamp};
 use citypro_model::result::{RuleProgress, RuleVersion};
-use citypro_model::time::{MICROS_PER_SECOND, now};
+use citypro_model::time::{MICROS_PER_SECOND, Watermark, now};
 use citypro_testing::{of_next_format, settles_at};
 use serde_json::json;
 
@@ -43,7 +43,7 @@ impl TestCore {
         let progress = RuleProgress {
             rules: vec![rule.clone()],
             results_given: vec![0],
-            watermark: 0,
+            watermark: Watermark::at(0),
             newest: 0,
             positions: [("calls".into(), position)].into(),
             gaps: Vec::new(),
@@ -67,7 +67,7 @@ async fn a_row_that_is_sent_again_after_an_edit_is_judged_by_the_version_that_ow
 
 async fn an_edit_finds_the_unread_rows_of_an_edge_whose_clock_has_gone_back(postgres: Option<String>) {
     let (core, rule) = TestCore::in_harbour_city(postgres, AlertSettings::default()).await;
-    let ahead = Stamp { clock: now() + 3_600 * MICROS_PER_SECOND, ..row(0).stamp };
+    let ahead = Stamp { clock: Watermark::at(now() + 3_600 * MICROS_PER_SECOND), ..row(0).stamp };
     let mut read = FeedPosition::default();
     read.admit(&ahead, 0);
     core.publish(Envelope::empty(ahead)).await;

@@ -7,8 +7,9 @@ use std::{fs, io};
 use anyhow::{Context, anyhow, ensure};
 use citypro_broker::signing::{self, BadSignature};
 use citypro_crypto::keys::SigningKey;
+use citypro_model::link::LinkRoute;
 use citypro_model::name;
-use citypro_model::trust::{Enrolment, Welcome, split_enrolment_token};
+use citypro_model::trust::{Enrolment, EnrolmentReply, split_enrolment_token};
 use citypro_runtime::file_formats;
 use citypro_runtime::folder::make_private_folder;
 use serde::de::DeserializeOwned;
@@ -57,16 +58,16 @@ impl Credentials {
         token: &str,
         feed: Option<&str>,
         edges_folder: &Path,
-    ) -> anyhow::Result<(Self, Welcome)> {
+    ) -> anyhow::Result<(Self, EnrolmentReply)> {
         let parts = split_enrolment_token(token);
         let (secret, core_key) = parts.context("that is not a whole enrolment token; copy it again")?;
         make_private_folder(edges_folder)?;
 
         let key = SigningKey::generate()?;
         let enrolment = Enrolment { secret: secret.into(), feed: feed.map(str::to_owned) };
-        let welcome: Welcome = ask(core, "enroll", &enrolment, &key, core_key).await?;
+        let welcome: EnrolmentReply = ask(core, LinkRoute::Enroll, &enrolment, &key, core_key).await?;
         for given in welcome.contracts.keys().chain([&welcome.edge, &welcome.agency]) {
-            name::check("a file", given).map_err(|cause| anyhow!(cause))?;
+            name::check("a file", given)?;
         }
         let folder = edges_folder.join(&welcome.edge);
         make_private_folder(&folder)?;
@@ -80,14 +81,14 @@ impl Credentials {
 
     /// The edge that the core takes this key for. Asking changes nothing, so it may be done beside the running edge.
     pub async fn identity_at(&self, core: &dyn Transport) -> anyhow::Result<String> {
-        ask(core, "identity", &(), &SigningKey::from_secret(&self.key)?, &self.core_key).await
+        ask(core, LinkRoute::Identity, &(), &SigningKey::from_secret(&self.key)?, &self.core_key).await
     }
 
     /// By feed, the approved contracts that the edge does not run. It may be asked beside the running edge.
     pub async fn approved_contracts(&self, core: &dyn Transport) -> anyhow::Result<BTreeMap<String, String>> {
         // An answer is bound to its request, so an old one cannot be played back.
         let nonce = citypro_crypto::random::random_bytes::<16>()?;
-        ask(core, "approved", &nonce, &SigningKey::from_secret(&self.key)?, &self.core_key).await
+        ask(core, LinkRoute::Approved, &nonce, &SigningKey::from_secret(&self.key)?, &self.core_key).await
     }
 
     pub(crate) fn save(&self) -> anyhow::Result<()> {
@@ -99,13 +100,13 @@ impl Credentials {
 /// Signs a request, and takes only an answer to it that the pinned core has signed.
 pub(crate) async fn ask<T: DeserializeOwned>(
     core: &dyn Transport,
-    route: &str,
+    route: LinkRoute,
     request: &(impl Serialize + Sync),
     key: &SigningKey,
     core_key: &str,
 ) -> anyhow::Result<T> {
-    let request = signing::sign(key, route, &serde_json::to_vec(request)?);
-    let reply = core.post(route, request.clone()).await?;
+    let request = signing::sign(key, &route.to_string(), &serde_json::to_vec(request)?);
+    let reply = core.post(&route, request.clone()).await?;
     let reply = signing::open(&signing::reply_to(&request), &reply);
     ensure!(reply != Err(BadSignature::NewerFormat), "the answer was written by a newer CityPro; upgrade this edge");
     let reply = reply.ok().filter(|(signer, _)| signer == core_key);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use citypro_broker::embedded::LogReader;
-use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic};
+use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic, back_off};
 use citypro_model::link::SentUntil;
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
@@ -47,7 +47,7 @@ impl Forwarder<'_> {
         let mut backoff = Backoff::new(format!("edge `{}` cannot send alerts", self.edge.name()));
         loop {
             if let Err(error) = self.send_alerts().await {
-                backoff.after(error).await;
+                back_off(&mut backoff, error).await;
             }
         }
     }
@@ -99,7 +99,7 @@ impl Forwarder<'_> {
             feed.set_problem(Problem::NotSent, is_overdue.then(|| "Its edge cannot reach the broker.".to_owned()));
             match outcome {
                 Ok(()) => feed.log().wait_for_offset(feed.account().sent_offset).await,
-                Err(error) => backoff.after(error).await,
+                Err(error) => back_off(&mut backoff, error).await,
             }
         }
     }

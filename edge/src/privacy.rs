@@ -26,17 +26,26 @@ impl std::fmt::Debug for PseudonymKeys {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it must be at least {SHORTEST_SECRET_BYTES} random characters; make one with `openssl rand -hex 32`")]
+pub struct WeakSecret;
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("key `{name}`: {cause}")]
+    Weak { name: String, cause: WeakSecret },
+    #[error("the edge's file has no key `{0}`; add it under [keys]")]
+    Missing(String),
+}
+
 /// Phone numbers are few, so a key that can be guessed hides nothing.
-pub fn check_secret(secret: &str) -> Result<(), String> {
-    if secret.len() >= SHORTEST_SECRET_BYTES {
-        return Ok(());
-    }
-    Err(format!("it must be at least {SHORTEST_SECRET_BYTES} random characters; make one with `openssl rand -hex 32`"))
+pub fn check_secret(secret: &str) -> Result<(), WeakSecret> {
+    if secret.len() >= SHORTEST_SECRET_BYTES { Ok(()) } else { Err(WeakSecret) }
 }
 
 impl PseudonymKeys {
-    pub fn add(&mut self, name: &str, secret: &str) -> Result<(), String> {
-        check_secret(secret).map_err(|cause| format!("key `{name}`: {cause}"))?;
+    pub fn add(&mut self, name: &str, secret: &str) -> Result<(), KeyError> {
+        check_secret(secret).map_err(|cause| KeyError::Weak { name: name.into(), cause })?;
         self.0.insert(name.to_owned(), blake3::derive_key("CityPro pseudonym 1", secret.as_bytes()));
         Ok(())
     }
@@ -70,10 +79,9 @@ pub struct Pseudonyms {
 
 impl Pseudonyms {
     /// Nothing if the field is not a pseudonym.
-    pub fn of(field: &Field, keys: &PseudonymKeys) -> Result<Option<Self>, String> {
+    pub fn of(field: &Field, keys: &PseudonymKeys) -> Result<Option<Self>, KeyError> {
         let Some(name) = field.pseudonym.clone() else { return Ok(None) };
-        let key =
-            *keys.0.get(&name).ok_or_else(|| format!("the edge's file has no key `{name}`; add it under [keys]"))?;
+        let key = *keys.0.get(&name).ok_or_else(|| KeyError::Missing(name.clone()))?;
         Ok(Some(Self { phone_country: field.phone_country, name, key }))
     }
 
@@ -138,7 +146,7 @@ pub enum Mask {
 }
 
 impl Mask {
-    pub fn of(field: &Field, keys: &PseudonymKeys) -> Result<Option<Self>, String> {
+    pub fn of(field: &Field, keys: &PseudonymKeys) -> Result<Option<Self>, KeyError> {
         Ok(Pseudonyms::of(field, keys)?.map(Self::Pseudonym).or(field.coarseness().map(Self::Coarse)))
     }
 

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use citypro_broker::{Envelope, Publisher, Topic, results};
+use citypro_broker::{Envelope, Publisher, Topic, back_off, results};
 use citypro_model::link::{Acknowledgement, LostResults, MissingRows, SentUntil};
 use citypro_model::position::Stamp;
 use citypro_model::ranges;
 use citypro_model::result::RuleResult;
+use citypro_model::time::Watermark;
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
 
@@ -44,7 +45,7 @@ pub async fn keep_resending(edge: &Edge, broker: &dyn Publisher) {
     while replies.changed().await.is_ok() {
         let reply = replies.borrow_and_update().clone();
         if let Err(error) = resender.take(reply).await {
-            backoff.after(error).await;
+            back_off(&mut backoff, error).await;
         }
     }
 }
@@ -112,7 +113,7 @@ impl Resender<'_> {
             resends.unread_replies = 0;
             // The core sees that the last rows were lost only by something that follows them.
             let (edge, generation, first_sequence) = (self.edge.name().to_owned(), end.generation, end.sequence);
-            let stamp = Stamp { edge, generation, first_sequence, watermark: i64::MIN, clock: i64::MIN };
+            let stamp = Stamp { edge, generation, first_sequence, watermark: Watermark::NONE, clock: Watermark::NONE };
             let probe = Envelope { withheld_until: account.withheld_until, ..Envelope::empty(stamp) };
             self.broker.publish(&Topic::Feed(feed.name().to_owned()), probe.encode()?).await?;
         }

@@ -18,7 +18,7 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::physical_plan::PhysicalExpr;
 
-use crate::privacy::{Mask, PseudonymKeys};
+use crate::privacy::{KeyError, Mask, PseudonymKeys};
 
 const MAX_SQL_BYTES: usize = 16 << 10;
 /// What a contract's SQL may take for one delivery, beyond twice the size of its rows. Rows that do not fit fail.
@@ -26,6 +26,25 @@ const MEMORY_BYTES: usize = 128 << 20;
 
 /// The years 1 to 9999, in microseconds. No reader gives an event time beyond them.
 const EVENT_TIMES: std::ops::Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
+
+/// Why a contract cannot be run.
+#[derive(Debug, thiserror::Error)]
+pub enum ShapeError {
+    #[error("field `{field}`: {cause}")]
+    Key { field: String, cause: KeyError },
+    #[error("field `{field}`: {cause}")]
+    Computed { field: String, cause: ExpressionError },
+    #[error("`filter`: {0}")]
+    Filter(ExpressionError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExpressionError {
+    #[error("its SQL is over the limit of {} KiB", MAX_SQL_BYTES >> 10)]
+    TooLong,
+    #[error("{}", .0.find_root().message())]
+    Invalid(Box<DataFusionError>),
+}
 
 struct Expression {
     physical: Arc<dyn PhysicalExpr>,
@@ -59,12 +78,12 @@ pub struct Shaped {
 }
 
 impl Shaper {
-    pub fn new(contract: &Contract, keys: &PseudonymKeys) -> Result<Self, String> {
+    pub fn new(contract: &Contract, keys: &PseudonymKeys) -> Result<Self, ShapeError> {
         let mut masks = Vec::new();
         for (index, field) in contract.fields.iter().enumerate() {
             masks.extend(
                 Mask::of(field, keys)
-                    .map_err(|cause| format!("field `{}`: {cause}", field.name))?
+                    .map_err(|cause| ShapeError::Key { field: field.name.clone(), cause })?
                     .map(|mask| (index, mask)),
             );
         }
@@ -76,7 +95,7 @@ impl Shaper {
             let expression = compile(sql, &known, &field.data_type(), zone);
             computed.push((
                 Field { required: contract.is_required(field), ..field.clone() },
-                expression.map_err(|cause| format!("field `{}`: {cause}", field.name))?,
+                expression.map_err(|cause| ShapeError::Computed { field: field.name.clone(), cause })?,
             ));
             known.fields.push(field.clone());
         }
@@ -86,7 +105,7 @@ impl Shaper {
             time: contract.time.clone(),
             masks,
             computed,
-            filter: filter.transpose().map_err(|cause| format!("`filter`: {cause}"))?,
+            filter: filter.transpose().map_err(ShapeError::Filter)?,
         })
     }
 
@@ -197,9 +216,9 @@ pub(crate) fn take_rows(rows: &RecordBatch, kept: &[usize]) -> Result<RecordBatc
 }
 
 /// `zone` is that of a time which the SQL reads from text with no offset.
-fn compile(sql: &str, known: &Contract, wanted: &DataType, zone: Option<Tz>) -> Result<Expression, String> {
+fn compile(sql: &str, known: &Contract, wanted: &DataType, zone: Option<Tz>) -> Result<Expression, ExpressionError> {
     if sql.len() > MAX_SQL_BYTES {
-        return Err(format!("its SQL is over the limit of {} KiB", MAX_SQL_BYTES >> 10));
+        return Err(ExpressionError::TooLong);
     }
     let compile = || {
         let (state, schema) = (citypro_sql::session_state(), DFSchema::try_from(known.schema())?);
@@ -217,7 +236,7 @@ fn compile(sql: &str, known: &Contract, wanted: &DataType, zone: Option<Tz>) -> 
         let bounded = memory::bounded(expression.cast_to(wanted, &schema)?, &schema)?;
         Ok(Expression { physical: state.create_physical_expr(bounded, &schema)?, constant_bytes })
     };
-    compile().map_err(|error| error.find_root().message().into_owned())
+    compile().map_err(|error| ExpressionError::Invalid(Box::new(error)))
 }
 
 /// A column that is null where the expression failed, and the reason for each of those rows.

@@ -187,7 +187,7 @@ impl IntoFeed {
 #[async_trait]
 impl Publisher for IntoFeed {
     async fn publish(&self, _: &Topic, payload: Bytes) -> Result<(), BrokerError> {
-        let unreadable = |error: anyhow::Error| BrokerError::Remote(format!("{error:#}"));
+        let unreadable = |error: anyhow::Error| BrokerError::Refused(error.into());
         let progress = results::decode_progress(&payload).map_err(|error| unreadable(error.into()))?;
         if progress.is_empty() {
             self.0.deliver(self.read(&payload).map_err(unreadable)?).await;

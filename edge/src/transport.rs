@@ -3,7 +3,9 @@
 use anyhow::{Context, anyhow, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
+use citypro_broker::BrokerError;
 use citypro_model::api::ErrorBody;
+use citypro_model::link::LinkRoute;
 use reqwest::{Certificate, Client, StatusCode, Url};
 
 use crate::sources::web;
@@ -17,9 +19,18 @@ pub enum LinkError {
     Failed(String),
 }
 
+impl From<LinkError> for BrokerError {
+    fn from(error: LinkError) -> Self {
+        match error {
+            LinkError::NotTrusted(_) => Self::Refused(error.into()),
+            LinkError::Failed(_) => Self::Unavailable(error.into()),
+        }
+    }
+}
+
 #[async_trait]
 pub trait Transport: Send + Sync {
-    async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError>;
+    async fn post(&self, route: &LinkRoute, body: Bytes) -> Result<Bytes, LinkError>;
 
     /// The core's URL, and the authorities that are trusted for it, if another process could use them.
     fn whereabouts(&self) -> Option<(String, Option<String>)> {
@@ -59,7 +70,7 @@ impl HttpTransport {
 
 #[async_trait]
 impl Transport for HttpTransport {
-    async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError> {
+    async fn post(&self, route: &LinkRoute, body: Bytes) -> Result<Bytes, LinkError> {
         let failed = |error: anyhow::Error| {
             let cause = error.root_cause().to_string();
             // How rustls reports a reply in plain HTTP.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use citypro_broker::{BrokerError, Publisher, Topic, signing};
 use citypro_crypto::keys::SigningKey;
-use citypro_model::link::{Heartbeat, HeartbeatReply};
+use citypro_model::link::{Heartbeat, HeartbeatReply, LinkRoute};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time;
 use citypro_model::trust::{LinkReply, LinkRequest};
@@ -85,7 +85,7 @@ impl CoreLink for Uplink {
         let (mut credentials, key) = self.held();
         let next_key = credentials.next_key.as_deref().map(SigningKey::from_secret).transpose()?;
         let request = LinkRequest { sent_at: time::now(), next_key: next_key.map(|key| key.public()), heartbeat };
-        let answer = ask(&*self.core, "heartbeat", &request, &key, &credentials.core_key).await;
+        let answer = ask(&*self.core, LinkRoute::Heartbeat, &request, &key, &credentials.core_key).await;
         match answer.as_ref().map_err(anyhow::Error::downcast_ref) {
             Ok(_) => self.trust.send_modify(|trust| *trust = Trust::Assumed),
             Err(Some(LinkError::NotTrusted(_))) => self.trust.send_modify(|trust| *trust = Trust::Refused),
@@ -104,11 +104,12 @@ impl CoreLink for Uplink {
 
     async fn poll(&self, poll: Poll) -> anyhow::Result<PollReply> {
         let (credentials, key) = self.held();
-        ask(&*self.core, "questions", &poll, &key, &credentials.core_key).await
+        ask(&*self.core, LinkRoute::Questions, &poll, &key, &credentials.core_key).await
     }
 
     async fn answer(&self, part: Bytes) -> anyhow::Result<()> {
-        Ok(self.core.post("answers", signing::sign(&self.held().1, "answers", &part)).await.map(drop)?)
+        let signed = signing::sign(&self.held().1, &LinkRoute::Answers.to_string(), &part);
+        Ok(self.core.post(&LinkRoute::Answers, signed).await.map(drop)?)
     }
 }
 
@@ -120,14 +121,14 @@ impl Publisher for Uplink {
 
     async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
         if self.is_refused().await {
-            return Err(BrokerError::Remote("the core does not trust this edge's key".into()));
+            return Err(BrokerError::Refused("the core does not trust this edge's key".into()));
         }
         let signed = signing::sign(&self.held().1, &topic.to_string(), &payload);
         let route = match (&self.broker, topic) {
             (Some(broker), _) => return broker.publish(topic, signed).await,
-            (None, Topic::Feed(name)) => format!("feeds/{name}"),
-            (None, Topic::Alerts) => "alerts".into(),
+            (None, Topic::Feed(name)) => LinkRoute::Feed(name.clone()),
+            (None, Topic::Alerts) => LinkRoute::Alerts,
         };
-        self.core.post(&route, signed).await.map(drop).map_err(|error| BrokerError::Remote(error.to_string()))
+        self.core.post(&route, signed).await.map(drop).map_err(BrokerError::from)
     }
 }

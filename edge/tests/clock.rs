@@ -1,5 +1,6 @@
 //! A system clock that is wrong.
 
+use citypro_model::time::Watermark;
 use citypro_testing::settles_at;
 
 use crate::harness::{HTTP, Site, at, lines};
@@ -15,7 +16,7 @@ async fn goes_on_as_before(mut site: Site) {
         assert_eq!(site.post(&lines([id], time)).await["late"], 0);
         settles_at(Some(at(time)), async || site.city.received("calls").rows.pop().map(|(_, mark)| mark.received_at))
             .await;
-        assert_eq!(site.city.received("calls").position.clock(&["agency".into()]), at(time));
+        assert_eq!(site.city.received("calls").position.clock(&["agency".into()]), Watermark::at(at(time)));
         assert_eq!(site.progress().clock, Some(at(time)));
         site.restart();
     }

@@ -31,6 +31,7 @@ fn wrong_sql_in_a_contract_is_refused_with_its_field() {
         )
         .err()
         .unwrap()
+        .to_string()
     };
     assert!(refusal("idd + 1").starts_with("field `x`: No field named idd"), "{}", refusal("idd + 1"));
     assert!(refusal("now()").contains("the same value each time"));

@@ -176,11 +176,15 @@ impl CoreLink for TestCity {
 impl Publisher for TestCity {
     async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
         if self.is_down.load(SeqCst) || payload.len() > 1_000_000 {
-            return Err(BrokerError::Remote("the broker refuses".into()));
+            return Err(BrokerError::Unavailable("the broker refuses".into()));
         }
         self.holds_long_messages.subscribe().wait_for(|holds| !holds || payload.len() < 100_000).await.unwrap();
         self.messages.lock().unwrap().push((topic.clone(), payload));
-        if self.loses_acknowledgements.load(SeqCst) { Err(BrokerError::Remote("timed out".into())) } else { Ok(()) }
+        if self.loses_acknowledgements.load(SeqCst) {
+            Err(BrokerError::Unavailable("timed out".into()))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -228,7 +232,7 @@ impl TestCity {
     }
 
     pub fn watermark(&self) -> i64 {
-        self.received("calls").position.watermark(&["agency".into()])
+        self.received("calls").position.watermark(&["agency".into()]).micros()
     }
 }
 

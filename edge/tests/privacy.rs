@@ -62,7 +62,7 @@ fn a_phone_number_has_one_pseudonym_however_it_is_spelt_and_only_its_key_turns_i
         }
     }
     assert_ne!(pseudonyms(961, SECRET).make("03123456"), pseudonyms(961, SECRET).make("03123457"));
-    assert!(PseudonymKeys::default().add("phones", "sesame").unwrap_err().contains("at least 32"));
+    assert!(PseudonymKeys::default().add("phones", "sesame").unwrap_err().to_string().contains("at least 32"));
 }
 
 #[tokio::test]

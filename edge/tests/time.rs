@@ -1,6 +1,6 @@
 //! Watermarks, lateness and the clock.
 
-use citypro_model::timekeeper::Timeliness::{self, Late, OnTime, WithinHorizon};
+use citypro_model::lateness::Timeliness::{self, Late, OnTime, WithinHorizon};
 use citypro_testing::settles_at;
 use serde_json::json;
 

@@ -109,7 +109,7 @@ impl LoadedCity {
         let mut keys = PseudonymKeys::default();
         for (name, secret) in &self.file.keys {
             let secret = reveal(secret, &self.folder).with_context(|| format!("key `{name}`"));
-            let added = secret.and_then(|secret| keys.add(name, &secret).map_err(anyhow::Error::msg));
+            let added = secret.and_then(|secret| keys.add(name, &secret).map_err(anyhow::Error::from));
             if contract.fields.iter().any(|field| field.pseudonym.as_ref() == Some(name)) {
                 added?;
             }
@@ -129,7 +129,7 @@ impl LoadedCity {
 
     fn cipher(&self) -> anyhow::Result<Cipher> {
         let secret = self.file.cache_key.as_ref().map(|secret| reveal(secret, &self.folder)).transpose()?;
-        secret.as_deref().map_or(Ok(()), check_secret).map_err(anyhow::Error::msg)?;
+        secret.as_deref().map_or(Ok(()), check_secret)?;
         Ok(Cipher::new(secret.as_deref()))
     }
 

@@ -15,6 +15,7 @@ use citypro_runner::external::EngineCommand;
 use clap::{Args, value_parser};
 
 use super::Failure;
+use crate::flag_error::FlagError;
 use crate::server::backend::{Backend, BackendOptions};
 use crate::server::{self, DEFAULT_DATA, Exposure, Server, announce};
 
@@ -92,23 +93,25 @@ impl Cep {
     }
 }
 
-fn parse_name(text: &str) -> Result<String, String> {
-    name::check("a worker", text).map(|()| text.into())
+fn parse_name(text: &str) -> Result<String, FlagError> {
+    name::check("a worker", text)?;
+    Ok(text.into())
 }
 
-fn parse_engine(text: &str) -> Result<String, String> {
+fn parse_engine(text: &str) -> Result<String, FlagError> {
     if text == NATIVE_ENGINE {
-        return Err("the native engine needs no command; leave out --engine".into());
+        return Err(FlagError::Unfit("the native engine needs no command; leave out --engine"));
     }
-    name::check("an engine", text).map(|()| text.into())
+    name::check("an engine", text)?;
+    Ok(text.into())
 }
 
 fn parse_cores(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|cores| (0.001..=1e4).contains(cores)).ok_or("write a number from 0.001 to 10000")
 }
 
-fn parse_interval(text: &str) -> Result<Span, String> {
+fn parse_interval(text: &str) -> Result<Span, FlagError> {
     let span = Span::try_from(text.to_owned())?;
     let is_sensible = (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(&span.0);
-    if is_sensible { Ok(span) } else { Err("it must be from 1s to 1h".into()) }
+    if is_sensible { Ok(span) } else { Err(FlagError::Unfit("it must be from 1s to 1h")) }
 }

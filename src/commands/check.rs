@@ -23,7 +23,7 @@ impl Check {
         for rule in self.rules.compile(&contracts)? {
             match rule {
                 Ok((name, plan)) => announce(describe(&name, &plan)),
-                Err(refusal) => refusals.push(refusal),
+                Err(refusal) => refusals.push(refusal.to_string()),
             }
         }
         match &refusals[..] {

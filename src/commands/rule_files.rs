@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::Failure;
 use super::input::{load_contract, require_file};
+use crate::flag_error::FlagError;
 
 #[derive(Args)]
 pub struct RuleOptions {
@@ -24,7 +25,7 @@ pub struct RuleOptions {
 }
 
 /// A rule's name and plan, or why it is refused.
-pub type Compiled = Result<(String, Plan), String>;
+pub type Compiled = Result<(String, Plan), Failure>;
 
 impl RuleOptions {
     pub fn contracts(&self) -> Result<Vec<Contract>, Failure> {
@@ -73,7 +74,7 @@ impl RuleOptions {
         let compiled = rules.into_iter().zip(&self.files).map(|((name, sql), path)| {
             let plan = citypro_engine::compile(&sql, &catalog).map_err(|error| {
                 let hint = if contracts.is_empty() { "\n  no feed is known; give each one's --contract" } else { "" };
-                format!("{}{hint}", show(path, &sql, &error))
+                Failure::wrong(format!("{}{hint}", show(path, &sql, &error)))
             })?;
             plan.warnings().iter().for_each(|warning| eprintln!("warning: {}: {warning}", path.display()));
             Ok((name, plan))
@@ -92,9 +93,9 @@ fn show(path: &Path, sql: &str, error: &RuleError) -> String {
     format!("{}, {error}\n    {shown}\n    {}^", path.display(), " ".repeat(column.min(CONTEXT)))
 }
 
-pub fn named_file(text: &str) -> Result<(String, PathBuf), String> {
+pub fn named_file(text: &str) -> Result<(String, PathBuf), FlagError> {
     match text.split_once('=') {
         Some((name, path)) if !name.trim().is_empty() && !path.is_empty() => Ok((name.trim().into(), path.into())),
-        _ => Err("give the name that rules use, then `=`, then the file".into()),
+        _ => Err(FlagError::Unfit("give the name that rules use, then `=`, then the file")),
     }
 }

@@ -6,6 +6,7 @@ use citypro_broker::KafkaBroker;
 use clap::Args;
 
 use crate::failure::Failure;
+use crate::flag_error::FlagError;
 
 #[derive(Args, Default)]
 pub struct KafkaOptions {
@@ -35,10 +36,10 @@ impl KafkaOptions {
     }
 }
 
-fn parse_servers(text: &str) -> Result<String, String> {
+fn parse_servers(text: &str) -> Result<String, FlagError> {
     let servers = text
         .strip_prefix("kafka://")
         .map(|servers| servers.trim_end_matches('/'))
         .filter(|servers| !servers.is_empty());
-    servers.map(str::to_owned).ok_or_else(|| "write it as kafka://HOST:PORT, with commas between several".into())
+    servers.map(str::to_owned).ok_or(FlagError::Unfit("write it as kafka://HOST:PORT, with commas between several"))
 }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use citypro_core::{ApiError, City, Core, Outlets};
 use citypro_crypto::keys::SigningKey;
 use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
+use citypro_model::link::LinkRoute;
 use citypro_runtime::folder::FolderLock;
 use citypro_store::Store;
 use citypro_telemetry::Sample;
@@ -141,8 +142,8 @@ struct SameProcess(Arc<Core>);
 
 #[async_trait]
 impl Transport for SameProcess {
-    async fn post(&self, route: &str, body: Bytes) -> Result<Bytes, LinkError> {
-        self.0.answer_edge(route, body).await.map_err(|error| match error {
+    async fn post(&self, route: &LinkRoute, body: Bytes) -> Result<Bytes, LinkError> {
+        self.0.answer_edge(&route.to_string(), body).await.map_err(|error| match error {
             ApiError::NotSignedIn(cause) => LinkError::NotTrusted(cause.into()),
             other => LinkError::Failed(other.to_string()),
         })

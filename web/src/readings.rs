@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use citypro_model::api::{LookOutcome, Reading, ReadingFilter};
+use citypro_model::api::{AccessOutcome, Reading, ReadingFilter};
 use leptos::prelude::*;
 
 use crate::city::City;
@@ -26,9 +26,9 @@ pub fn AllReaders() -> impl IntoView {
 }
 
 #[component]
-pub fn OutcomeBadge(outcome: LookOutcome) -> impl IntoView {
-    let tone = if outcome == LookOutcome::Refused { "warning" } else { "plain" };
-    (outcome != LookOutcome::Given).then(|| view! { " "<Badge tone text=wording::capitalised(outcome.name()) /> })
+pub fn OutcomeBadge(outcome: AccessOutcome) -> impl IntoView {
+    let tone = if outcome == AccessOutcome::Refused { "warning" } else { "plain" };
+    (outcome != AccessOutcome::Given).then(|| view! { " "<Badge tone text=wording::capitalised(outcome.name()) /> })
 }
 
 #[component]

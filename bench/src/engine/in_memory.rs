@@ -9,6 +9,7 @@ use arrow::datatypes::TimestampMicrosecondType;
 use citypro_engine::{Catalog, Engine, Output, Plan, Rows, compile};
 use citypro_formats::FileReader;
 use citypro_model::Contract;
+use citypro_model::time::Watermark;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Run;
@@ -73,9 +74,9 @@ pub fn play(plans: &[Plan], feeds: &[&Recording]) -> anyhow::Result<Run> {
     let run = timed(|| {
         let mut results = 0;
         for (watermark, feed, rows) in arrivals {
-            results += count(engine.push(feed, rows)) + count(engine.advance(feed, watermark));
+            results += count(engine.push(feed, rows)) + count(engine.advance(feed, Watermark::at(watermark)));
         }
-        results + feeds.iter().map(|feed| count(engine.advance(&feed.contract.feed, i64::MAX))).sum::<usize>()
+        results + feeds.iter().map(|feed| count(engine.advance(&feed.contract.feed, Watermark::END))).sum::<usize>()
     });
     for status in (0..plans.len()).filter_map(|number| engine.status(&number.to_string())) {
         ensure!(status.faults == 0 && status.degraded.is_none(), "a rule lost rows: {status:?}");

@@ -10,7 +10,7 @@ use citypro_engine::{Catalog, Engine, Plan, Rows, compile};
 use citypro_experiment::workload::{Costs, Kind, Linear, ROUND_SECONDS};
 use citypro_model::Contract;
 use citypro_model::load::Resources;
-use citypro_model::time::MICROS_PER_SECOND;
+use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 use citypro_runner::{catalog, cpu_seconds_of};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -67,7 +67,7 @@ fn cost_of_messages(plans: &[Plan], rows: usize) -> anyhow::Result<Vec<Resources
             Rows { edge: city::EDGE, first_sequence, batch: &envelope.rows, timeliness: None },
             turn,
         );
-        engine.advance_by_turns(&feed, now, turn);
+        engine.advance_by_turns(&feed, Watermark::at(now), turn);
         for (kind, spent) in spent.iter_mut().enumerate().filter(|_| feed == city::feed_name(1)) {
             spent.memory += engine.status(&kind.to_string()).unwrap_or_default().state_bytes as f64;
             spent.cpu += cpu_seconds_of(|| engine.save(&kind.to_string())).1 / ROUND_SECONDS as f64;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use citypro_broker::Envelope;
 use citypro_broker::envelope::{Change, Mark};
+use citypro_model::lateness::Timeliness;
 use citypro_model::position::Stamp;
 use citypro_model::schema::UTC;
-use citypro_model::time::MICROS_PER_SECOND;
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
@@ -61,7 +61,13 @@ pub fn message(first_sequence: u64, rows: usize, now: i64, random: &mut StdRng) 
         (name, Arc::new(Int64Array::from_iter_values((0..rows).map(|_| random.random_range(0..limit)))) as ArrayRef)
     });
     let mark = Mark { timeliness: Timeliness::OnTime, change: Change::Insert, received_at: now, load: 0 };
-    let stamp = Stamp { edge: EDGE.into(), generation: 1, first_sequence, watermark: now, clock: now };
+    let stamp = Stamp {
+        edge: EDGE.into(),
+        generation: 1,
+        first_sequence,
+        watermark: Watermark::at(now),
+        clock: Watermark::at(now),
+    };
     let batch = RecordBatch::try_from_iter([("at", times)].into_iter().chain(numbers))?;
     Ok(Envelope { rows: batch, marks: vec![mark; rows], ..Envelope::empty(stamp) })
 }

@@ -20,8 +20,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use citypro_broker::Broker;
-use citypro_broker::gate::Gate;
 use citypro_broker::signing::SigningPublisher;
+use citypro_broker::verification::SignatureVerifier;
 use citypro_crypto::keys::SigningKey;
 use citypro_model::link::{Assignment, RuleHealth};
 use citypro_model::load::Offer;
@@ -45,7 +45,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 pub struct Worker {
     store: Store,
-    gate: Gate,
+    verifier: SignatureVerifier,
     membership: Arc<Membership>,
     coordinator: Coordinator,
     checkpoints: Arc<FencedCheckpoints>,
@@ -71,15 +71,15 @@ impl Worker {
         files: Option<Arc<dyn ObjectStore>>,
     ) -> anyhow::Result<Self> {
         let (key, keyring, timing) = (SigningKey::generate()?, store.clone(), settings.timing);
-        let gate = Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
+        let verifier = SignatureVerifier::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
         let membership = Arc::new(Membership::new(store.clone(), settings.identity(key.public()), timing));
         let checkpoints = Arc::new(FencedCheckpoints::new(store.clone(), files));
         let runner =
-            Runner::new(Arc::new(gate.clone()), Arc::new(SigningPublisher { key, broker }), checkpoints.clone());
+            Runner::new(Arc::new(verifier.clone()), Arc::new(SigningPublisher { key, broker }), checkpoints.clone());
         let coordinator = Coordinator::new(store.clone(), membership.clone(), checkpoints.clone(), timing);
         Ok(Self {
             store,
-            gate,
+            verifier,
             membership,
             coordinator,
             checkpoints,

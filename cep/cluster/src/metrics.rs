@@ -36,13 +36,13 @@ impl Worker {
             ("citypro_cep_received_bytes_total", "Of messages and of restored state", load.received_bytes),
             ("citypro_cep_fenced_checkpoints_total", "Refused, since their rule had moved", self.checkpoints.fenced()),
         ];
-        let lags = self.runner.watermarks().into_iter().filter(|(_, watermark)| *watermark != i64::MIN);
+        let lags = self.runner.watermarks().into_iter().filter(|(_, watermark)| watermark.has_begun());
         let lags = lags.map(|(rule, watermark)| {
-            let seconds = time::now().saturating_sub(watermark).max(0) / time::MICROS_PER_SECOND;
+            let seconds = time::now().saturating_sub(watermark.micros()).max(0) / time::MICROS_PER_SECOND;
             let help = "How far a rule's last checkpoint is behind the clock";
             Sample::new("citypro_cep_lag_seconds", help, seconds.cast_unsigned()).label("rule", &rule)
         });
         let totals = totals.into_iter().map(|(name, help, value)| Sample::new(name, help, value));
-        totals.chain(lags).chain(self.gate.metrics("cep")).collect()
+        totals.chain(lags).chain(self.verifier.metrics("cep")).collect()
     }
 }

@@ -67,7 +67,8 @@ impl Pair {
     }
 
     async fn reaches(&self, worker: &str, seconds: i64) {
-        let reached = async || Vec::from_iter(self.loads().await[worker].rules.iter().map(|rule| rule.reached));
+        let reached =
+            async || Vec::from_iter(self.loads().await[worker].rules.iter().map(|rule| rule.reached.micros()));
         settles_at([seconds * 1_000_000], reached).await;
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use citypro_engine::portable::{Cell, Row};
 use citypro_engine::{Catalog, Engine, Plan, Rows};
 use citypro_model::Contract;
+use citypro_model::time::Watermark;
 use citypro_runner::external::{Connection, Launcher};
 use citypro_testing::{envelope, id_and_time_contract};
 use futures::FutureExt;
@@ -114,7 +115,7 @@ impl StandIn {
                     outputs.extend(engine.push("calls", Rows { edge, first_sequence, batch, timeliness: None }));
                     inner.seen.push(time / SECOND);
                 }
-                outputs.extend(engine.advance("calls", request["watermark"].as_i64().unwrap()));
+                outputs.extend(engine.advance("calls", Watermark::at(request["watermark"].as_i64().unwrap())));
                 let rows = Vec::from_iter(outputs.iter().flat_map(|output| output.portable_rows()));
                 vec![
                     json!({ "type": "taken", "run": run }),

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampSecondArray};
-use citypro_engine::{Catalog, Engine, Feed, Rows, compile};
+use citypro_engine::{Catalog, Engine, Feed, Rows, Watermark, compile};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let batch = RecordBatch::try_from_iter([
@@ -24,7 +24,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Nothing is final until the watermark reaches the end of the minute.
     let early = engine.push("calls", Rows { edge: "exchange", first_sequence: 0, batch: &batch, timeliness: None });
     assert!(early.is_empty());
-    let outputs = engine.advance("calls", 60_000_000);
+    let outputs = engine.advance("calls", Watermark::at(60_000_000));
     assert_eq!(outputs[0].evidence(0).len(), 3);
     println!("{}", arrow::util::pretty::pretty_format_batches(&[outputs[0].rows.clone()])?);
     Ok(())

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
+use citypro_model::time::Watermark;
 use indexmap::IndexMap;
 
 use crate::data::{conform, storable};
@@ -152,13 +153,13 @@ impl Engine {
         outputs
     }
 
-    /// Promises that no later on-time row of `feed` is earlier than `watermark`. `i64::MAX` ends the feed.
-    pub fn advance(&mut self, feed: &str, watermark: i64) -> Vec<Output> {
+    /// Promises that no later on-time row of `feed` is earlier than `watermark`. [`Watermark::END`] ends the feed.
+    pub fn advance(&mut self, feed: &str, watermark: Watermark) -> Vec<Output> {
         self.advance_by_turns(feed, watermark, &mut |_, work| work())
     }
 
     /// As [`Self::advance`], for the rules whose work `turn` calls.
-    pub fn advance_by_turns(&mut self, feed: &str, watermark: i64, turn: Turn) -> Vec<Output> {
+    pub fn advance_by_turns(&mut self, feed: &str, watermark: Watermark, turn: Turn) -> Vec<Output> {
         let mut outputs = Vec::new();
         for rule in &readers(&mut self.readers, &self.rules, feed).stateful {
             let Some((name, rule)) = self.rules.get_index_mut(*rule) else { continue };
@@ -168,7 +169,7 @@ impl Engine {
     }
 
     /// As [`Self::advance`], for one rule.
-    pub fn advance_rule(&mut self, name: &str, feed: &str, watermark: i64) -> Vec<Output> {
+    pub fn advance_rule(&mut self, name: &str, feed: &str, watermark: Watermark) -> Vec<Output> {
         let mut outputs = Vec::new();
         if let Some(rule) = self.rules.get_mut(name) {
             rule.advance(feed, watermark, &self.setting, &mut outputs);

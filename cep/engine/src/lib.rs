@@ -42,7 +42,8 @@ mod syntax;
 
 pub use bind::compile;
 pub use catalog::{Catalog, Feed};
-pub use citypro_model::timekeeper::Timeliness;
+pub use citypro_model::lateness::Timeliness;
+pub use citypro_model::time::Watermark;
 pub use engine::{Engine, Rows, RuleStatus, Turn};
 pub use error::{EngineError, RuleError};
 pub use output::{Output, RowRef};

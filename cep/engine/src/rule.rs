@@ -13,13 +13,14 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::error::ArrowError;
+use citypro_model::time::Watermark;
 use citypro_sql::memory::Account;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::data::{Batch, Selection, Sources, conform};
 use crate::limits::{MAX_RESULTS_AT_ONCE, MAX_STEP_BYTES};
 use crate::memory::Excess;
-use crate::operators::{Arrival, Context, Event, Eviction, Health, Replacements, Stage, TableTimes, Tables, shift};
+use crate::operators::{Arrival, Context, Event, Eviction, Health, Replacements, Stage, TableTimes, Tables};
 use crate::plan::in_hex;
 use crate::{EngineError, Output, Plan, Rows, RuleStatus, Timeliness};
 
@@ -54,7 +55,7 @@ pub enum Match {
 /// The state that belongs to no one operator.
 #[derive(Default, Clone, Serialize, Deserialize)]
 struct Shared {
-    watermarks: BTreeMap<String, i64>,
+    watermarks: BTreeMap<String, Watermark>,
     sources: Sources,
     health: Health,
 }
@@ -141,13 +142,13 @@ impl Rule {
         self.shared.health.faults
     }
 
-    pub fn advance(&mut self, feed: &str, watermark: i64, setting: &Setting, outputs: &mut Vec<Output>) {
+    pub fn advance(&mut self, feed: &str, watermark: Watermark, setting: &Setting, outputs: &mut Vec<Output>) {
         if self.plan.is_stateless() {
             return;
         }
         // A rule that takes late rows must keep their partners for that much longer.
         let watermark =
-            shift(watermark, self.plan.late_horizons.get(feed).map_or(0, |horizon| horizon.saturating_neg()));
+            watermark.shifted(self.plan.late_horizons.get(feed).map_or(0, |horizon| horizon.saturating_neg()));
         match self.shared.watermarks.get_mut(feed) {
             Some(current) => *current = watermark.max(*current),
             None => drop(self.shared.watermarks.insert(feed.into(), watermark)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::Int64Type;
 use citypro_engine::{Engine, Output, Rows, compile};
+use citypro_model::time::Watermark;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -50,7 +51,12 @@ fn run(sql: &str, watermarks: impl Iterator<Item = i64>) -> Vec<Output> {
             bench.engine.add_rule("rule", compile(sql, &bench.catalog).unwrap(), Some(&saved)).unwrap();
         }
     }
-    outputs.extend(watermarks.chain([i64::MAX]).flat_map(|watermark| bench.engine.advance("calls", watermark)));
+    outputs.extend(
+        watermarks
+            .map(Watermark::at)
+            .chain([Watermark::END])
+            .flat_map(|watermark| bench.engine.advance("calls", watermark)),
+    );
     outputs
 }
 

@@ -7,7 +7,8 @@ use arrow::datatypes::TimestampMicrosecondType;
 use citypro_engine::{Catalog, Engine, Feed, Output, Rows, compile};
 use citypro_formats::{OutputFormat, Refusal, RowWriter, read_bytes};
 use citypro_model::Contract;
-use citypro_model::timekeeper::Timekeeper;
+use citypro_model::lateness::WatermarkGenerator;
+use citypro_model::time::Watermark;
 
 /// The day on which a bare time of day falls.
 const DAY: &str = "2025-03-04T";
@@ -18,7 +19,7 @@ pub struct Bench {
     pub engine: Engine,
     pub refused: Vec<Refusal>,
     /// Each with its watermark, and the number of its next row.
-    feeds: BTreeMap<String, (Contract, Timekeeper, u64)>,
+    feeds: BTreeMap<String, (Contract, WatermarkGenerator, u64)>,
 }
 
 /// `fields` is like `ts:timestamp, speed:int`. Rows give them in that order, with no header.
@@ -74,8 +75,8 @@ impl Bench {
         let (name, time_column) = (contract.feed.clone(), contract.time.clone().unwrap());
         let late_horizon = contract.late_horizon.map(|span| span.micros());
         self.catalog.add_feed(Feed { name: name.clone(), schema: contract.schema(), time_column, late_horizon });
-        let timekeeper = Timekeeper::new(&contract);
-        self.feeds.insert(name, (contract, timekeeper, 0));
+        let generator = WatermarkGenerator::new(&contract);
+        self.feeds.insert(name, (contract, generator, 0));
         self
     }
 
@@ -105,25 +106,25 @@ impl Bench {
     }
 
     pub fn send_batch(&mut self, feed: &str, batch: &RecordBatch) -> Vec<Output> {
-        let (contract, timekeeper, sequence) = self.feeds.get_mut(feed).unwrap();
+        let (contract, generator, sequence) = self.feeds.get_mut(feed).unwrap();
         let times = batch.column(contract.time_index().unwrap()).as_primitive::<TimestampMicrosecondType>();
-        let marks: Vec<_> = times.values().iter().map(|time| timekeeper.observe(*time)).collect();
+        let marks: Vec<_> = times.values().iter().map(|time| generator.observe(*time)).collect();
         let first_sequence = std::mem::replace(sequence, *sequence + batch.num_rows() as u64);
         let mut outputs =
             self.engine.push(feed, Rows { edge: "edge", first_sequence, batch, timeliness: Some(&marks) });
-        outputs.extend(self.engine.advance(feed, timekeeper.watermark()));
+        outputs.extend(self.engine.advance(feed, generator.watermark()));
         outputs
     }
 
     /// The edge's clock reads this, and the feed has no rows.
     pub fn heartbeat(&mut self, feed: &str, time_of_day: &str) -> Vec<Output> {
-        let timekeeper = &mut self.feeds.get_mut(feed).unwrap().1;
-        timekeeper.follow(at(time_of_day));
-        self.engine.advance(feed, timekeeper.watermark())
+        let generator = &mut self.feeds.get_mut(feed).unwrap().1;
+        generator.follow(at(time_of_day));
+        self.engine.advance(feed, generator.watermark())
     }
 
     pub fn end(&mut self) -> Vec<Output> {
-        self.feeds.keys().flat_map(|feed| self.engine.advance(feed, i64::MAX)).collect()
+        self.feeds.keys().flat_map(|feed| self.engine.advance(feed, Watermark::END)).collect()
     }
 
     /// All the results of these feeds' rows.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use citypro_engine::portable::{Cell, Pattern, Reach, Row, Step};
 use citypro_engine::{Catalog, Engine, Feed, Output, Plan, Rows, compile};
+use citypro_model::time::Watermark;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
@@ -47,7 +48,7 @@ fn run(plan: &Plan, seconds: Range<i64>) -> Vec<Output> {
             outputs.extend(engine.push(feed, Rows { edge: "edge@1", first_sequence, batch, timeliness: None }));
         }
     }
-    outputs.extend(["a", "b"].into_iter().flat_map(|feed| engine.advance(feed, seconds.end * SECOND)));
+    outputs.extend(["a", "b"].into_iter().flat_map(|feed| engine.advance(feed, Watermark::at(seconds.end * SECOND))));
     outputs
 }
 

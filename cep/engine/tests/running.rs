@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use citypro_engine::limits::MAX_EVIDENCE;
 use citypro_engine::{Engine, EngineError, Rows, compile};
+use citypro_model::time::Watermark;
 
 use crate::bench::{Bench, at, lines, table};
 
@@ -241,7 +242,9 @@ fn times_at_the_ends_of_their_range_stop_no_rule() {
         let mut bench = road().rule("rule", sql);
         let mut outputs = bench.engine.push("cars", Rows { edge: "edge", first_sequence: 0, batch, timeliness: None });
         outputs.extend(
-            [i64::MIN + 1, 0, i64::MAX - 1, i64::MAX].into_iter().flat_map(|time| bench.engine.advance("cars", time)),
+            [i64::MIN + 1, 0, i64::MAX - 1, i64::MAX]
+                .into_iter()
+                .flat_map(|time| bench.engine.advance("cars", Watermark::at(time))),
         );
         assert!(!outputs.is_empty(), "{sql}");
     }

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use citypro_model::link::AssignedRule;
 use citypro_model::position::FeedPosition;
+use citypro_model::time::Watermark;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u8 = 3;
@@ -22,7 +23,7 @@ pub type Inputs = BTreeMap<String, SavedInput>;
 pub struct Checkpoint {
     pub inputs: Inputs,
     /// Results from before this time are dropped. They have been given, and the rule has not read all that they need.
-    pub floor: i64,
+    pub floor: Watermark,
     /// Absent for a rule that cannot leave the native engine.
     pub replay: Option<Replay>,
     #[serde(skip)]
@@ -37,7 +38,7 @@ pub struct Checkpoint {
 pub struct Replay {
     pub inputs: Inputs,
     /// Every result from before this time is in the broker.
-    pub given_until: i64,
+    pub given_until: Watermark,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -54,8 +55,8 @@ pub struct SavedInput {
 pub struct Cursor {
     pub position: FeedPosition,
     /// What the engine has been promised. An edge that joins the feed later cannot take it back.
-    pub watermark: i64,
-    pub clock: i64,
+    pub watermark: Watermark,
+    pub clock: Watermark,
 }
 
 impl Replay {
@@ -63,10 +64,10 @@ impl Replay {
     pub fn from_start(assigned: &AssignedRule, feeds: Vec<String>) -> Self {
         let inputs = feeds.into_iter().map(|feed| {
             let position = assigned.start.get(&feed).cloned().unwrap_or_default();
-            let cursor = Cursor { position, watermark: i64::MIN, clock: i64::MIN };
+            let cursor = Cursor { position, watermark: Watermark::NONE, clock: Watermark::NONE };
             (feed, SavedInput { cursor, missing_rows: 0, newest: i64::MIN })
         });
-        Self { inputs: inputs.collect(), given_until: i64::MIN }
+        Self { inputs: inputs.collect(), given_until: Watermark::NONE }
     }
 }
 

@@ -12,9 +12,10 @@ use citypro_broker::{Envelope, rows};
 use citypro_engine::{Engine, Output, Plan, Rows, Turn};
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
+use citypro_model::lateness::Timeliness;
 use citypro_model::link::Definitions;
 use citypro_model::name::changes_feed;
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::Watermark;
 
 use crate::catalog;
 use crate::checkpoint::Cursor;
@@ -60,13 +61,19 @@ struct Part {
     rows: RecordBatch,
     /// Rows that rules must not see go in as late, which keeps the others at their sequence numbers.
     timeliness: Vec<Timeliness>,
-    watermark: i64,
+    watermark: Watermark,
     /// The greatest event time of the rows that rules may see.
     newest: i64,
 }
 
 impl Part {
-    fn new(feed: String, rows: RecordBatch, time_index: usize, timeliness: Vec<Timeliness>, watermark: i64) -> Self {
+    fn new(
+        feed: String,
+        rows: RecordBatch,
+        time_index: usize,
+        timeliness: Vec<Timeliness>,
+        watermark: Watermark,
+    ) -> Self {
         let times = rows.column(time_index).as_primitive::<TimestampMicrosecondType>().values();
         let seen = times.iter().zip(&timeliness).filter(|(_, timeliness)| **timeliness != Timeliness::Late);
         let newest = seen.map(|(time, _)| *time).max().unwrap_or(i64::MIN);
@@ -99,7 +106,7 @@ impl Delivery {
         // With no earlier row of the edge, those that are missing are from before the rule's start.
         let missing_rows = earlier_clock.map_or(0, |_| admission.missing);
         if let Some(since) = earlier_clock.filter(|_| missing_rows > 0) {
-            gaps.note_received(&contract.feed, since);
+            gaps.note_received(&contract.feed, since.micros());
         }
         let first_sequence = fresh.stamp.first_sequence;
         let arrivals = (first_sequence..).zip(fresh.marks.iter().map(|mark| mark.received_at));
@@ -108,7 +115,7 @@ impl Delivery {
     }
 
     /// Each of the feed's tables, with its rows and then its watermark.
-    pub fn parts(&self) -> impl Iterator<Item = (&str, Rows<'_>, i64)> {
+    pub fn parts(&self) -> impl Iterator<Item = (&str, Rows<'_>, Watermark)> {
         let (edge, first_sequence) = (&*self.origin, self.first_sequence);
         self.parts.iter().map(move |Part { feed, rows, timeliness, watermark, .. }| {
             (&**feed, Rows { edge, first_sequence, batch: rows, timeliness: Some(timeliness) }, *watermark)
@@ -144,13 +151,13 @@ fn judge_first_versions(
     contract: &Contract,
     time_index: usize,
     envelope: &Envelope,
-    watermark: i64,
+    watermark: Watermark,
     gaps: &mut Gaps,
 ) -> Vec<Timeliness> {
     let times = envelope.rows.column(time_index).as_primitive::<TimestampMicrosecondType>();
     let takes_late_rows = contract.late_horizon().micros() > 0;
     let timeliness = envelope.marks.iter().zip(times).map(|(mark, time)| match (mark.change, mark.timeliness, time) {
-        (Change::Insert, Timeliness::OnTime, Some(time)) if time >= watermark => Timeliness::OnTime,
+        (Change::Insert, Timeliness::OnTime, Some(time)) if !watermark.has_passed(time) => Timeliness::OnTime,
         // An edge with a new cache, or new to the feed, cannot know which windows have closed.
         (Change::Insert, Timeliness::OnTime, Some(time)) if takes_late_rows => {
             gaps.lost.add(time);
@@ -168,14 +175,14 @@ fn judge_first_versions(
 fn revisions(
     contract: &Contract,
     envelope: &Envelope,
-    clock: i64,
+    clock: Watermark,
     lost: &mut Spans,
 ) -> anyhow::Result<(RecordBatch, Vec<Timeliness>)> {
     let changes = Arc::new(StringArray::from_iter_values(envelope.marks.iter().map(|mark| mark.change.name())));
     let columns = [envelope.rows.columns(), &[changes, envelope.received_at()]].concat();
     let timeliness = envelope.marks.iter().map(|mark| match mark.change {
         Change::Insert => Timeliness::Late,
-        _ if mark.received_at >= clock => Timeliness::OnTime,
+        _ if !clock.has_passed(mark.received_at) => Timeliness::OnTime,
         _ => {
             lost.add(mark.received_at);
             Timeliness::WithinHorizon

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use citypro_model::link::Assignment;
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Watermark;
 use citypro_runtime::blocking;
 use futures::future::join_all;
 use tokio::sync::watch;
@@ -193,7 +194,7 @@ impl<'a> Driver<'a> {
             for rule in &mut load.rules {
                 let standing = board.standings.as_ref().and_then(|standings| standings.get(&rule.rule));
                 rule.reached =
-                    standing.and_then(|standing| standing.reached.as_ref()).map_or(i64::MIN, |(_, time)| *time);
+                    standing.and_then(|standing| standing.reached.as_ref()).map_or(Watermark::NONE, |(_, time)| *time);
             }
             board.load = load;
             board.waits = waits;

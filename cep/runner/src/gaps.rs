@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use citypro_model::result::{Gap, RuleProgress, feed_time};
-use citypro_model::time::MICROS_PER_SECOND;
+use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 
 /// Times are pooled by the hour, so that one row from last week does not have the whole week corrected.
 const POOL_MICROS: i64 = 3_600 * MICROS_PER_SECOND;
@@ -31,8 +31,8 @@ impl Spans {
         }
     }
 
-    fn add_those_before(&mut self, other: &Self, end: i64) {
-        other.0.values().filter(|times| *times.start() < end).for_each(|times| self.add_span(times.clone()));
+    fn add_those_before(&mut self, other: &Self, end: Watermark) {
+        other.0.values().filter(|times| end.has_passed(*times.start())).for_each(|times| self.add_span(times.clone()));
     }
 }
 
@@ -66,7 +66,7 @@ impl Gaps {
     }
 
     /// Takes on a message's gaps. The rule has used its late rows of `used_from` and after, and has seen none past `newest`.
-    pub fn add(&mut self, other: &Self, used_from: i64, newest: i64) {
+    pub fn add(&mut self, other: &Self, used_from: Watermark, newest: i64) {
         self.late.add_those_before(&other.late, used_from);
         self.lost.add_those_before(&other.lost, used_from);
         self.came_at = self.came_at.max(other.came_at.map(|received_at| feed_time(newest, received_at)));

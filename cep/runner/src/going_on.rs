@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use citypro_engine::{Engine, EngineError, Output, Plan};
 use citypro_model::result::RuleResult;
-use citypro_model::time::{self, Span};
+use citypro_model::time::{self, Span, Watermark};
 
 use crate::lane::Lane;
 use crate::readers::Readers;
@@ -46,7 +46,7 @@ impl GoOnPolicy {
 pub struct RunAhead {
     without: BTreeSet<String>,
     /// The event time that the silent edges are taken to have reached.
-    pub assumed: i64,
+    pub assumed: Watermark,
 }
 
 pub fn copy_of(name: &str) -> String {
@@ -96,22 +96,25 @@ fn assess(
     readers: &Readers,
     heartbeats: &HashMap<String, i64>,
 ) -> Option<RunAhead> {
-    let (mut without, mut of_the_rest, mut by_the_clock) = (BTreeSet::new(), i64::MAX, i64::MAX);
+    let mut without = BTreeSet::new();
+    let mut of_the_rest = Watermark::END;
+    let mut by_the_clock = Watermark::END;
     for (table, Stream { reader, is_revisions }) in rule.plan.feeds().iter().zip(rule.streams(readers)) {
         for edge in &reader.source.edges {
             let position = reader.cursor.position.edges.get(edge);
-            let reached = position.map_or(i64::MIN, |edge| if is_revisions { edge.clock } else { edge.watermark });
+            let reached =
+                position.map_or(Watermark::NONE, |edge| if is_revisions { edge.clock } else { edge.watermark });
             let since_heartbeat = heartbeats.get(edge).map_or(0, |heard| time::now().saturating_sub(*heard));
             let silence = since_heartbeat.min(Span(reader.silence_of(edge)).micros());
-            if silence > Span(policy.after).micros() && reached != i64::MAX && !policy.needed.contains(table) {
+            if silence > Span(policy.after).micros() && !reached.has_ended() && !policy.needed.contains(table) {
                 without.insert(edge.clone());
-                by_the_clock = by_the_clock.min(reached.saturating_add(silence));
+                by_the_clock = by_the_clock.min(Watermark::at(reached.micros().saturating_add(silence)));
             } else {
                 of_the_rest = of_the_rest.min(reached);
             }
         }
     }
-    let assumed = if of_the_rest == i64::MAX { by_the_clock } else { of_the_rest };
+    let assumed = if of_the_rest.has_ended() { by_the_clock } else { of_the_rest };
     (!without.is_empty()).then_some(RunAhead { without, assumed })
 }
 

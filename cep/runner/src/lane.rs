@@ -51,7 +51,8 @@ impl Lane {
         for output in outputs {
             let name = going_on::original(&output.rule);
             let Some(rule) = self.rules.get_mut(name) else { continue };
-            let unconfirmed_until = rule.run_ahead.as_ref().filter(|_| name != &*output.rule).map(|copy| copy.assumed);
+            let unconfirmed_until =
+                rule.run_ahead.as_ref().filter(|_| name != &*output.rule).map(|copy| copy.assumed.micros());
             let edition = rule.edition.clone();
             all.extend(self.crash_log.watch(&edition, work, || rule.results(output, unconfirmed_until)));
         }

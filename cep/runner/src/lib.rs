@@ -47,6 +47,7 @@ use citypro_engine::limits::DEFAULT_STATE_BUDGET_BYTES;
 use citypro_model::link::{Assignment, RuleHealth, RuleReport, Waiting};
 use citypro_model::load::Load;
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Watermark;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -136,7 +137,7 @@ struct Standing {
     health: RuleHealth,
     offsets: BTreeMap<String, u64>,
     /// The rule's name, and the watermark of its slowest feed.
-    reached: Option<(String, i64)>,
+    reached: Option<(String, Watermark)>,
 }
 
 impl Standing {
@@ -187,7 +188,7 @@ impl Runner {
     }
 
     /// How far in event time each running rule has come, by name.
-    pub fn watermarks(&self) -> Vec<(String, i64)> {
+    pub fn watermarks(&self) -> Vec<(String, Watermark)> {
         self.board().standings.iter().flatten().filter_map(|(_, standing)| standing.reached.clone()).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use citypro_broker::{Publisher, Topic, results};
+use citypro_broker::{Publisher, Topic, back_off, results};
 use citypro_model::result::{RuleProgress, RuleResult};
 use citypro_runtime::retry::Backoff;
 use tokio::sync::{mpsc, watch};
@@ -28,7 +28,7 @@ impl Outbox {
                 let results = Vec::from_iter(results.into_iter().flatten());
                 let progress = Vec::from_iter(progress.into_iter().flatten());
                 while let Err(error) = publish(&*output, &results, &progress).await {
-                    backoff.after(format!("{error:#}")).await;
+                    back_off(&mut backoff, error).await;
                 }
                 count.send_modify(|count| *count += taken);
             }

@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError};
+use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, back_off};
 use citypro_model::load::{FeedLoad, Resources};
-use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_model::time::{self, MICROS_PER_SECOND, Watermark};
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
 use futures::future::Fuse;
@@ -65,7 +65,7 @@ impl Reader {
         let (fetching, now) = (AbortOnDropHandle::new(tokio::spawn(fetching)).fuse(), Instant::now());
         let (next, heard, cpu, bytes, rows) = Default::default();
         // A restart does not begin a wait anew.
-        let last_sent = cursor.position.edges.values().map(|edge| edge.clock).filter(|clock| *clock != i64::MIN);
+        let last_sent = cursor.position.edges.values().filter_map(|edge| sent_at(edge.clock));
         let moved_at = last_sent.fold(time::now(), i64::min);
         Self {
             source,
@@ -142,14 +142,14 @@ impl Reader {
     }
 
     fn last_sent(&self) -> Option<i64> {
-        self.cursor.position.edges.values().map(|edge| edge.clock).max().filter(|clock| *clock != i64::MIN)
+        self.cursor.position.edges.values().map(|edge| edge.clock).max().and_then(sent_at)
     }
 
     /// How long the next message has waited, by the clock of its edge and that of this machine.
     pub fn lag_seconds(&self) -> f64 {
         let next = self.next.as_ref().and_then(|(arrival, _)| arrival.envelope.as_ref().ok());
         // The first pieces of a split batch bear no clock.
-        let sent = next.and_then(|next| Some(next.stamp.clock).filter(|clock| *clock != i64::MIN).or(self.last_sent()));
+        let sent = next.and_then(|next| sent_at(next.stamp.clock).or(self.last_sent()));
         sent.map_or(0.0, |sent| seconds(time::now().saturating_sub(sent)))
     }
 
@@ -169,6 +169,10 @@ impl Reader {
     }
 }
 
+fn sent_at(clock: Watermark) -> Option<i64> {
+    clock.has_begun().then_some(clock.micros())
+}
+
 fn seconds(micros: i64) -> f64 {
     micros.max(0) as f64 / MICROS_PER_SECOND as f64
 }
@@ -176,7 +180,7 @@ fn seconds(micros: i64) -> f64 {
 async fn keep_fetching(log: Arc<dyn Subscriber>, feed: String, mut offset: u64, arrivals: mpsc::Sender<Arrival>) {
     let (mut backoff, topic) = (Backoff::new(format!("reading `{feed}` for rules")), Topic::Feed(feed));
     while let Err(error) = fetch(&*log, &topic, &mut offset, &arrivals).await {
-        backoff.after(format!("{error:#}")).await;
+        back_off(&mut backoff, error).await;
     }
 }
 

@@ -11,7 +11,7 @@ use citypro_model::link::{AssignedRule, Awaited, RuleHealth, Waiting};
 use citypro_model::load::{Resources, RuleLoad};
 use citypro_model::name::changes_feed;
 use citypro_model::result::{RuleProgress, RuleResult, RuleVersion, messages_read};
-use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_model::time::{self, MICROS_PER_SECOND, Watermark, instant};
 use tokio::time::Instant;
 
 use crate::checkpoint::{Checkpoint, Cursor, Inputs, Replay, SavedInput};
@@ -52,7 +52,7 @@ pub struct Running {
     /// As of its last progress, or of the checkpoint that it started from.
     messages_read: u64,
     /// As [`Checkpoint::floor`].
-    floor: i64,
+    floor: Watermark,
     trail: Trail,
     started_at: Instant,
     lost_results: Option<String>,
@@ -74,7 +74,7 @@ pub struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    pub fn watermark(&self) -> i64 {
+    pub fn watermark(&self) -> Watermark {
         if self.is_revisions { self.reader.cursor.clock } else { self.reader.cursor.watermark }
     }
 }
@@ -92,8 +92,11 @@ impl Running {
         let is_at_start =
             |(feed, input): (&String, &SavedInput)| assigned.start.get(feed) == Some(&input.cursor.position);
         if assigned.fill.is_some() && state.is_empty() && inputs.iter().any(is_at_start) {
-            let watermarks =
-                assigned.start.values().flat_map(|position| position.edges.values()).map(|edge| edge.watermark);
+            let watermarks = assigned
+                .start
+                .values()
+                .flat_map(|position| position.edges.values())
+                .map(|edge| edge.watermark.micros());
             if let Some((least, greatest)) = watermarks.clone().min().zip(watermarks.max()) {
                 gaps.lost.add_span(least..=greatest.max(time::now()));
             }
@@ -107,8 +110,10 @@ impl Running {
             cpu: Rate::default(),
             result_bytes: Rate::default(),
         };
-        let trail =
-            Trail::new(reach_of(&plan), replay.unwrap_or(Replay { inputs: Inputs::new(), given_until: i64::MIN }));
+        let trail = Trail::new(
+            reach_of(&plan),
+            replay.unwrap_or(Replay { inputs: Inputs::new(), given_until: Watermark::NONE }),
+        );
         let (inputs, started_at) = (inputs.into_iter().map(input).collect(), Instant::now());
         let (go_on, run_ahead, is_unsaved, spent, lost_results) = Default::default();
         Self {
@@ -155,7 +160,7 @@ impl Running {
         })
     }
 
-    fn watermark(&self, readers: &Readers) -> Option<i64> {
+    fn watermark(&self, readers: &Readers) -> Option<Watermark> {
         self.streams(readers).map(|stream| stream.watermark()).min()
     }
 
@@ -177,18 +182,22 @@ impl Running {
         if !taken.delivery.gaps.is_empty() {
             let takes_late_rows = self.is_given_late_rows && taken.delivery.reaches_when_late(&self.plan);
             // Results from before the floor are dropped, though a late row's has never been given.
-            self.gaps.add(&taken.delivery.gaps, if takes_late_rows { self.floor } else { i64::MAX }, input.newest);
+            self.gaps.add(
+                &taken.delivery.gaps,
+                if takes_late_rows { self.floor } else { Watermark::END },
+                input.newest,
+            );
         }
     }
 
     /// To be published after the results that it has given so far.
-    pub fn progress(&mut self, readers: &Readers, watermark: Option<i64>) -> RuleProgress {
+    pub fn progress(&mut self, readers: &Readers, watermark: Option<Watermark>) -> RuleProgress {
         let positions = self.readers(readers).map(|reader| (reader.feed().to_owned(), reader.cursor.position.clone()));
         let read = messages_read(self.readers(readers).map(|reader| &reader.cursor.position));
         RuleProgress {
             rules: vec![self.version.clone()],
             results_given: vec![self.results_given],
-            watermark: watermark.or_else(|| self.watermark(readers)).unwrap_or(i64::MIN),
+            watermark: watermark.or_else(|| self.watermark(readers)).unwrap_or(Watermark::NONE),
             newest: self.inputs.iter().map(|input| input.newest).max().unwrap_or(i64::MIN),
             positions: positions.collect(),
             gaps: std::mem::take(&mut self.gaps).into_list(),
@@ -206,7 +215,7 @@ impl Running {
         let last_result = *self.dependence.results_of(&(newest..=newest)).end();
         let has_stopped = time::now().saturating_sub(slowest.reader.moved_at) >= SHORTEST_WAIT;
         let given_before = self.dependence.given_before(slowest.watermark());
-        if !has_stopped || given_before == i64::MAX || last_result < given_before || state_bytes() == 0 {
+        if !has_stopped || given_before.has_ended() || given_before.has_passed(last_result) || state_bytes() == 0 {
             return None;
         }
         let Reader { source, cursor, moved_at, .. } = slowest.reader;
@@ -222,7 +231,7 @@ impl Running {
             self.lost_results = Some(format!("some results could not be written: {error:#}"));
             Vec::new()
         });
-        results.retain(|result| result.time >= self.floor);
+        results.retain(|result| !self.floor.has_passed(result.time));
         for result in results.iter_mut().filter(|_| unconfirmed_until.is_none()) {
             result.number = Some(self.results_given);
             self.results_given += 1;
@@ -255,7 +264,7 @@ impl Running {
     }
 
     /// Where it could start again, now that it has given every result from before `given_until`.
-    pub fn replay(&mut self, readers: &Readers, given_until: i64) -> Replay {
+    pub fn replay(&mut self, readers: &Readers, given_until: Watermark) -> Replay {
         self.trail.advance(&self.saved_inputs(readers), given_until)
     }
 
@@ -304,7 +313,7 @@ impl Running {
             cost: is_measured.then(|| Resources { memory: state_bytes as f64, ..costs.sum() }),
             lag_seconds: self.readers(readers).map(Reader::lag_seconds).fold(0.0, f64::max),
             offsets: self.offsets(readers),
-            reached: i64::MIN,
+            reached: Watermark::NONE,
         }
     }
 }

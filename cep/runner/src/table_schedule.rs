@@ -64,7 +64,7 @@ pub(crate) fn note_overtaken(rule: &mut Running, earlier: &Definitions, now: &De
             for reader in rule.readers(readers) {
                 for (edge, position) in &reader.cursor.position.edges {
                     let since = on_clock_of(edge, version.applies_from, &version.clock_offsets);
-                    overtaken.extend((since <= position.clock).then(|| (reader.feed().to_owned(), since)));
+                    overtaken.extend((since <= position.clock.micros()).then(|| (reader.feed().to_owned(), since)));
                 }
             }
         }

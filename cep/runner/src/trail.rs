@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use citypro_engine::portable::Reach;
+use citypro_model::time::Watermark;
 
 use crate::checkpoint::{Inputs, Replay, SavedInput};
 
@@ -14,7 +15,7 @@ const MAX_MARKS: usize = 64;
 pub struct Trail {
     /// With none, the rule can start again only from its beginning.
     pub reach: Option<Reach>,
-    given_until: i64,
+    given_until: Watermark,
     /// By feed, positions that the rule has passed. It needs no row from before the first.
     marks: BTreeMap<String, VecDeque<SavedInput>>,
 }
@@ -25,15 +26,15 @@ impl Trail {
     }
 
     /// How far the native engine has given results once the rule's slowest feed has this watermark, if that is known.
-    pub fn given_natively(&self, watermark: i64) -> Option<i64> {
-        self.reach.map(|reach| watermark.saturating_sub(reach.held))
+    pub fn given_natively(&self, watermark: Watermark) -> Option<Watermark> {
+        self.reach.map(|reach| Watermark::at(watermark.micros().saturating_sub(reach.held)))
     }
 
     /// Notes where the rule stands, and that it has given every result from before `given_until`.
-    pub fn advance(&mut self, now: &Inputs, given_until: i64) -> Replay {
+    pub fn advance(&mut self, now: &Inputs, given_until: Watermark) -> Replay {
         self.given_until = self.given_until.max(given_until);
         if let Some(Reach { back, .. }) = self.reach {
-            let needed = self.given_until.saturating_sub(back);
+            let needed = self.given_until.micros().saturating_sub(back);
             for (marks, now) in self.marks.iter_mut().filter_map(|(feed, marks)| Some((marks, now.get(feed)?))) {
                 let is_apart =
                     marks.back().is_none_or(|last| now.newest > last.newest.saturating_add(back / MARKS_PER_SPAN));

@@ -33,7 +33,7 @@ async fn a_copy_runs_ahead_and_the_rule_repeats_only_what_proves_true() {
         fall_silent(&bench, &[]);
         bench.send("south", 0, &[(2, 30)], 500).await;
         tokio::join!(bench.gives("going_on", &[1, 2, 1]), bench.gives("waiting", &[1]));
-        settles_at(Some(400_000_000), async || bench.load("going_on").map(|load| load.reached)).await;
+        settles_at(Some(400_000_000), async || bench.load("going_on").map(|load| load.reached.micros())).await;
     };
     bench.run(&[], story).await;
     let results = bench.results("going_on");

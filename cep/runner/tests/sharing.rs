@@ -44,7 +44,7 @@ async fn readers_merge_on_an_overloaded_host_before_its_backlog_is_gone() {
     let rows = Vec::from_iter((0..500).map(|id| (id, 10)));
     for number in 0..100 {
         let mut envelope = envelope("police", number * 500, &rows, 10);
-        envelope.stamp.clock -= 60 * time::MICROS_PER_SECOND;
+        envelope.stamp.clock = envelope.stamp.clock.shifted(-60 * time::MICROS_PER_SECOND);
         bench.broker.publish(&Topic::Feed("police".into()), envelope.encode().unwrap()).await.unwrap();
     }
     let offset = |rule| bench.load(rule).map(|load| load.offsets["police"]);
@@ -113,7 +113,7 @@ async fn costs_are_those_of_keeping_up_however_fast_a_backlog_is_read() {
     // Twenty messages that were sent half a second apart.
     for number in 0..20 {
         let mut envelope = envelope("police", number * 200, &rows, 10);
-        envelope.stamp.clock = time::now() - (20 - number.cast_signed()) * 500_000;
+        envelope.stamp.clock = time::Watermark::at(time::now() - (20 - number.cast_signed()) * 500_000);
         bench.broker.publish(&topic, envelope.encode().unwrap()).await.unwrap();
     }
     let story = async {

@@ -7,9 +7,10 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType, UInt8Type, UInt64Type};
 use bytes::Bytes;
 use citypro_model::RawJson;
+use citypro_model::lateness::Timeliness;
 use citypro_model::position::Stamp;
 use citypro_model::schema::{UTC, timestamp_type};
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::Watermark;
 use serde::{Deserialize, Serialize};
 
 use crate::{MAX_MESSAGE_BYTES, WireError, frame, rows};
@@ -118,7 +119,8 @@ impl Envelope {
             Stamp { first_sequence: self.stamp.first_sequence.saturating_add(start as u64), ..self.stamp.clone() };
         if start + length < self.len() {
             // Time must not pass rows that are still to come.
-            (stamp.watermark, stamp.clock) = (i64::MIN, i64::MIN);
+            stamp.watermark = Watermark::NONE;
+            stamp.clock = Watermark::NONE;
         }
         Self {
             stamp,

@@ -6,24 +6,25 @@
 pub mod answers;
 pub mod embedded;
 pub mod envelope;
+mod error;
 pub mod fair_queue;
 mod frame;
-pub mod gate;
 pub mod kafka;
 pub mod results;
 pub mod rows;
 pub mod signing;
+pub mod verification;
 
 use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use citypro_runtime::FolderError;
 use futures::stream::BoxStream;
 
 pub use crate::embedded::EmbeddedBroker;
 pub use crate::envelope::Envelope;
+pub use crate::error::{BrokerError, Cause, back_off};
 pub use crate::frame::WireError;
 pub use crate::kafka::KafkaBroker;
 
@@ -65,16 +66,6 @@ pub struct Retention {
 
 /// Never ends: at the head of its topic it waits.
 pub type Subscription = BoxStream<'static, Result<Message, BrokerError>>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum BrokerError {
-    #[error(transparent)]
-    Folder(#[from] FolderError),
-    #[error("message {offset} of {topic} was written by a newer CityPro; upgrade this one")]
-    NewerMessage { topic: Topic, offset: u64 },
-    #[error("{0}")]
-    Remote(String),
-}
 
 #[async_trait]
 pub trait Publisher: Send + Sync {

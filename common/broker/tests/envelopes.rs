@@ -6,11 +6,13 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::UInt64Type;
 use citypro_broker::envelope::{Change, Mark};
 use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, WireError};
+use citypro_model::lateness::Timeliness;
 use citypro_model::position::{Admission, FeedPosition, Stamp};
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::Watermark;
 
 /// Each row is a scrambling of its sequence number, so that it does not compress.
 fn envelope(sequences: std::ops::Range<u64>, watermark: i64) -> Envelope {
+    let watermark = Watermark::at(watermark);
     let stamp =
         Stamp { edge: "fire".into(), generation: 5, first_sequence: sequences.start, watermark, clock: watermark };
     let mark = Mark { timeliness: Timeliness::WithinHorizon, change: Change::Update, received_at: 9, load: 3 };
@@ -29,7 +31,7 @@ fn a_split_batch_has_every_row_and_moves_time_only_with_its_last_piece() {
     let messages = whole.encode_split().unwrap();
     assert!(messages.len() > 2 && messages.iter().all(|message| message.len() <= MAX_MESSAGE_BYTES));
     let pieces: Vec<_> = messages.iter().map(|message| Envelope::decode(message).unwrap()).collect();
-    assert!(pieces[..pieces.len() - 1].iter().all(|piece| piece.stamp.watermark == i64::MIN));
+    assert!(pieces[..pieces.len() - 1].iter().all(|piece| piece.stamp.watermark == Watermark::NONE));
     assert!(Envelope::coalesce(&pieces).unwrap() == [whole]);
 }
 
@@ -66,12 +68,12 @@ fn a_consumer_drops_repeats_counts_gaps_and_follows_a_new_cache() {
         let envelope = envelope(sequences, watermark);
         let Admission { repeated, missing } =
             position.admit(&Stamp { generation, ..envelope.stamp.clone() }, envelope.len());
-        (repeated, missing, position.watermark(&["fire".into()]))
+        (repeated, missing, position.watermark(&["fire".into()]).micros())
     };
     assert_eq!(admit(0..10, 5, 100), (0, 0, 100));
     assert_eq!(admit(0..12, 5, 120), (10, 0, 120));
     assert_eq!(admit(15..16, 5, 130), (0, 3, 130));
     assert_eq!(admit(0..2, 6, 50), (0, 0, 130));
     assert_eq!(admit(16..20, 5, 900), (4, 0, 130));
-    assert_eq!(position.watermark(&["fire".into(), "unheard".into()]), i64::MIN);
+    assert_eq!(position.watermark(&["fire".into(), "unheard".into()]), Watermark::NONE);
 }

@@ -3,11 +3,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod envelopes;
+mod errors;
 mod fair_queue;
-mod gate;
 mod kafka;
 mod log;
 mod seam;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod timed_wait;
 mod topics;
+mod verification;

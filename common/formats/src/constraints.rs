@@ -15,6 +15,16 @@ pub(crate) struct Constraints {
     pattern: Option<(Regex, String)>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConstraintError {
+    #[error("`{setting}` has {text:?}, which {fault}")]
+    Literal { setting: &'static str, text: String, fault: Fault },
+    #[error("`pattern` is not valid: {0}")]
+    Pattern(regex::Error),
+    #[error("`min` is above `max`")]
+    EmptyRange,
+}
+
 /// A value from the contract, read as the field reads its cells so that the two compare exactly.
 struct Bound {
     text: String,
@@ -23,15 +33,19 @@ struct Bound {
 
 impl Constraints {
     /// `None` if the field has none.
-    pub fn of(field: &Field, mut parse: impl FnMut(&str) -> Result<Value, Fault>) -> Result<Option<Self>, String> {
-        let mut bound = |setting: &str, literal: &Literal| {
+    pub fn of(
+        field: &Field,
+        mut parse: impl FnMut(&str) -> Result<Value, Fault>,
+    ) -> Result<Option<Self>, ConstraintError> {
+        let mut bound = |setting: &'static str, literal: &Literal| {
             let text = literal.to_string();
-            let value = parse(&text).map_err(|fault| format!("`{setting}` has {text:?}, which {fault}"))?;
-            Ok::<_, String>(Bound { text, value })
+            let value =
+                parse(&text).map_err(|fault| ConstraintError::Literal { setting, text: text.clone(), fault })?;
+            Ok::<_, ConstraintError>(Bound { text, value })
         };
         let whole_cell = |pattern: &String| {
             let regex = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-            regex.map(|regex| (regex, pattern.clone())).map_err(|error| format!("`pattern` is not valid: {error}"))
+            regex.map(|regex| (regex, pattern.clone())).map_err(ConstraintError::Pattern)
         };
         let constraints = Self {
             allowed: field.allowed.iter().map(|literal| bound("allowed", literal)).collect::<Result<_, _>>()?,
@@ -42,7 +56,7 @@ impl Constraints {
         match &constraints {
             Self { allowed, min: None, max: None, pattern: None } if allowed.is_empty() => Ok(None),
             Self { min: Some(min), max: Some(max), .. } if max.compare(min.value, "").is_some_and(Ordering::is_gt) => {
-                Err("`min` is above `max`".to_owned())
+                Err(ConstraintError::EmptyRange)
             }
             _ => Ok(Some(constraints)),
         }

@@ -35,7 +35,8 @@ pub use error::FormatError;
 pub use infer::{infer_contract, infer_contract_as};
 pub use keys::{KeyFilter, NO_DIGEST, Sifted, conflict_reason, digests_differ, row_keys, value_digests};
 pub use output::{
-    GeoJsonWriter, OutputFormat, RowWriter, WorkbookWriter, cell_texts, json_arrays, json_rows, plain_rows,
+    GeoJsonWriter, OutputFormat, RowWriter, UnknownOutputFormat, WorkbookWriter, cell_texts, json_arrays, json_rows,
+    plain_rows,
 };
 pub use reader::{CUT_SHORT, FileReader, StreamReader, check_readable, read_bytes};
 pub use rows::{Chunk, Refusal};

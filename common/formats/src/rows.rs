@@ -182,7 +182,9 @@ impl RowBuilder {
         for reader in &mut self.fields {
             match reader.read(record, &mut self.conventions) {
                 Ok(value) => self.values.push(value),
-                Err(reason) if outcome.is_ok() => outcome = Err(refusal(Some(reader.field.name.clone()), reason)),
+                Err(reason) if outcome.is_ok() => {
+                    outcome = Err(refusal(Some(reader.field.name.clone()), reason.to_string()))
+                }
                 Err(_) => {}
             }
         }

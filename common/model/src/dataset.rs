@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Report, Role};
 use crate::contract::{Contract, Field};
+use crate::settings::SettingsError;
 use crate::source::Secret;
 use crate::time::Span;
 
@@ -107,16 +108,16 @@ impl Policy {
     }
 
     /// Whether it makes sense for this contract.
-    pub fn check(&self, contract: &Contract) -> Result<(), String> {
+    pub fn check(&self, contract: &Contract) -> Result<(), SettingsError> {
         let required = self.required_filter.iter().flat_map(|filter| &filter.columns);
         for column in self.columns.iter().flatten().chain(required.clone()) {
             if contract.field_index(column).is_none() {
                 let hint = crate::name::did_you_mean(column, contract.fields.iter().map(|field| field.name.as_str()));
-                return Err(format!("the policy names `{column}`, which is not a field{hint}"));
+                return Err(format!("the policy names `{column}`, which is not a field{hint}").into());
             }
         }
         if let Some(hidden) = required.into_iter().find(|column| !self.exposes(column)) {
-            Err(format!("`required_filter` names `{hidden}`, which `columns` leaves out"))
+            Err(format!("`required_filter` names `{hidden}`, which `columns` leaves out").into())
         } else if self.columns.as_ref().is_some_and(Vec::is_empty) {
             Err("`columns` is empty; leave it out to expose every field".into())
         } else if self.emergency_override && self.approval.is_none() {

@@ -5,6 +5,7 @@ pub mod city;
 pub mod contract;
 pub mod dataset;
 pub mod host;
+pub mod lateness;
 pub mod link;
 pub mod load;
 pub mod name;
@@ -22,7 +23,6 @@ pub mod source;
 pub mod table;
 pub mod tally;
 pub mod time;
-pub mod timekeeper;
 pub mod trust;
 pub mod wall_clock;
 

@@ -7,6 +7,7 @@ use std::ops::{Add, Mul};
 use serde::{Deserialize, Serialize};
 
 use crate::result::RuleVersion;
+use crate::time::Watermark;
 
 /// The outage of an engine that has not yet been up.
 pub const STARTING: &str = "it is starting";
@@ -138,5 +139,5 @@ pub struct RuleLoad {
     /// The next offset that it will read in each feed.
     pub offsets: BTreeMap<String, u64>,
     /// The event time of its slowest feed at its last checkpoint. All its results up to then are in the broker.
-    pub reached: i64,
+    pub reached: Watermark,
 }

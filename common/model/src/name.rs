@@ -5,8 +5,17 @@ use std::collections::BTreeSet;
 const MAX_NAME_BYTES: usize = 64;
 const CHANGES_SUFFIX: &str = "_changes";
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{name:?} cannot name {kind}: use up to {MAX_NAME_BYTES} letters, digits, `_` or `-`, starting with a letter or digit"
+)]
+pub struct InvalidName {
+    kind: String,
+    name: String,
+}
+
 /// Names become topics, folders, URLs and SQL tables, so they keep to what is safe in all four.
-pub fn check(kind: &str, name: &str) -> Result<(), String> {
+pub fn check(kind: &str, name: &str) -> Result<(), InvalidName> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     if name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.len() <= MAX_NAME_BYTES
@@ -14,9 +23,7 @@ pub fn check(kind: &str, name: &str) -> Result<(), String> {
     {
         return Ok(());
     }
-    Err(format!(
-        "{name:?} cannot name {kind}: use up to {MAX_NAME_BYTES} letters, digits, `_` or `-`, starting with a letter or digit"
-    ))
+    Err(InvalidName { kind: kind.into(), name: name.into() })
 }
 
 /// The candidate that `wanted` is most likely a misspelling of.

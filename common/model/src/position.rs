@@ -1,8 +1,10 @@
-//! How far a consumer has read a feed. This is what makes delivery once in effect.
+//! How far a consumer has read a feed. This is what makes processing exactly-once.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+use crate::time::Watermark;
 
 /// An edge numbers its generations from here. Lower ones are from releases whose core remembered only the latest.
 pub const FIRST_GENERATION: u64 = 1 << 52;
@@ -16,9 +18,9 @@ pub struct Stamp {
     pub generation: u64,
     pub first_sequence: u64,
     /// Holds once this envelope's rows have been taken.
-    pub watermark: i64,
+    pub watermark: Watermark,
     /// The edge's clock, held from going back. No later row was received before this.
-    pub clock: i64,
+    pub clock: Watermark,
 }
 
 impl Stamp {
@@ -49,8 +51,8 @@ pub struct FeedPosition {
 pub struct EdgePosition {
     pub generation: u64,
     pub next_sequence: u64,
-    pub watermark: i64,
-    pub clock: i64,
+    pub watermark: Watermark,
+    pub clock: Watermark,
 }
 
 /// Which of an envelope's rows are new to a consumer.
@@ -65,8 +67,12 @@ pub struct Admission {
 impl FeedPosition {
     /// Moves past an envelope of `rows` rows.
     pub fn admit(&mut self, stamp: &Stamp, rows: usize) -> Admission {
-        let start =
-            EdgePosition { generation: stamp.generation, next_sequence: 0, watermark: i64::MIN, clock: i64::MIN };
+        let start = EdgePosition {
+            generation: stamp.generation,
+            next_sequence: 0,
+            watermark: Watermark::NONE,
+            clock: Watermark::NONE,
+        };
         let edge = self.edges.entry(stamp.edge.clone()).or_insert(start);
         if stamp.generation < edge.generation {
             return Admission { repeated: rows, missing: 0 };
@@ -101,16 +107,16 @@ impl FeedPosition {
     }
 
     /// The watermark of the slowest of `edges`. One that has not been heard from holds the feed back.
-    pub fn watermark(&self, edges: &[String]) -> i64 {
+    pub fn watermark(&self, edges: &[String]) -> Watermark {
         self.slowest(edges, |edge| edge.watermark)
     }
 
     /// The watermark of the feed's revisions, which are timed by when they came.
-    pub fn clock(&self, edges: &[String]) -> i64 {
+    pub fn clock(&self, edges: &[String]) -> Watermark {
         self.slowest(edges, |edge| edge.clock)
     }
 
-    fn slowest(&self, edges: &[String], time: fn(&EdgePosition) -> i64) -> i64 {
-        edges.iter().map(|name| self.edges.get(name).map_or(i64::MIN, time)).min().unwrap_or(i64::MIN)
+    fn slowest(&self, edges: &[String], time: fn(&EdgePosition) -> Watermark) -> Watermark {
+        edges.iter().map(|name| self.edges.get(name).map_or(Watermark::NONE, time)).min().unwrap_or(Watermark::NONE)
     }
 }

@@ -34,7 +34,7 @@ impl ReportFile {
     pub fn parse(text: &str) -> Result<Self, SettingsError> {
         let report: Self = settings::from_toml(text)?;
         if report.queries.is_empty() {
-            return Err("a report needs at least one [[queries]] entry".to_owned().into());
+            return Err("a report needs at least one [[queries]] entry".into());
         }
         check_names("a query", report.queries.iter().map(|query| &query.name).collect())?;
         check_names("a parameter", report.parameters.iter().map(|parameter| &parameter.name).collect())?;
@@ -42,11 +42,11 @@ impl ReportFile {
     }
 }
 
-fn check_names(kind: &str, names: Vec<&String>) -> Result<(), String> {
+fn check_names(kind: &str, names: Vec<&String>) -> Result<(), SettingsError> {
     for (index, wanted) in names.iter().enumerate() {
         name::check(kind, wanted)?;
         if names[..index].contains(wanted) {
-            return Err(format!("`{wanted}` names {kind} twice"));
+            return Err(format!("`{wanted}` names {kind} twice").into());
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::RawJson;
 use crate::api::{Evidence, Place};
 use crate::position::FeedPosition;
-use crate::time::MICROS_PER_SECOND;
+use crate::time::{MICROS_PER_SECOND, Watermark};
 
 /// One version of one rule. A rule that is deleted and made again under its name has a new `id`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub struct RuleProgress {
     /// How many results each has given.
     pub results_given: Vec<u64>,
     /// Of their slowest feed.
-    pub watermark: i64,
+    pub watermark: Watermark,
     /// The greatest event time of the rows that they have read.
     pub newest: i64,
     /// By feed.

@@ -2,6 +2,8 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::name::InvalidName;
+
 /// What is wrong with a contract or a city file. The caller adds the file's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
@@ -13,6 +15,18 @@ pub struct SettingsError {
 impl From<String> for SettingsError {
     fn from(message: String) -> Self {
         Self { line: None, message }
+    }
+}
+
+impl From<&str> for SettingsError {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
+    }
+}
+
+impl From<InvalidName> for SettingsError {
+    fn from(error: InvalidName) -> Self {
+        error.to_string().into()
     }
 }
 

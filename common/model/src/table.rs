@@ -38,12 +38,20 @@ impl ColumnType {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ColumnTypesError {
+    #[error("write {0:?} as COLUMN:TYPE")]
+    Malformed(String),
+    #[error(transparent)]
+    UnknownType(serde::de::value::Error),
+}
+
 /// Reads a list such as `code:text,limit:float`.
-pub fn parse_types(list: &str) -> Result<ColumnTypes, String> {
+pub fn parse_types(list: &str) -> Result<ColumnTypes, ColumnTypesError> {
     let entry = |entry: &str| {
-        let (column, kind) = entry.split_once(':').ok_or_else(|| format!("write {entry:?} as COLUMN:TYPE"))?;
+        let (column, kind) = entry.split_once(':').ok_or_else(|| ColumnTypesError::Malformed(entry.into()))?;
         let kind = ColumnType::deserialize(kind.trim().into_deserializer());
-        Ok((column.trim().to_owned(), kind.map_err(|cause: serde::de::value::Error| cause.to_string())?))
+        Ok((column.trim().to_owned(), kind.map_err(ColumnTypesError::UnknownType)?))
     };
     list.split(',').filter(|entry| !entry.trim().is_empty()).map(entry).collect()
 }

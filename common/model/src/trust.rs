@@ -41,7 +41,7 @@ pub struct Enrolment {
 
 /// The core's answer, signed with the core's key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct EnrolmentReply {
     pub edge: String,
     pub agency: String,
     /// TOML by feed, of the feeds that are registered for the agency.

@@ -4,7 +4,8 @@
 
 use citypro_model::Contract;
 use citypro_model::city::CityFile;
-use citypro_model::time::Span;
+use citypro_model::link::LinkRoute;
+use citypro_model::time::{Span, Watermark};
 
 const FEED: &str =
     "feed = 'calls'\ntime = 'at'\nfields = [{ name = 'id', type = 'int' }, { name = 'at', type = 'timestamp' }]\n";
@@ -64,4 +65,23 @@ fn a_city_file_refuses_unknown_keys_and_unsafe_names_and_never_shows_a_secret() 
         !format!("{:?}", city("fire", "type = 'http', listen = '127.0.0.1:1', token = 'sesame'").unwrap())
             .contains("sesame")
     );
+}
+
+#[test]
+fn a_link_route_keeps_the_text_that_edges_sign() {
+    for text in ["enroll", "identity", "approved", "heartbeat", "questions", "answers", "alerts", "feeds/calls"] {
+        assert_eq!(text.parse::<LinkRoute>().unwrap().to_string(), text);
+    }
+    for text in ["", "Heartbeat", "feeds/", "feeds/../calls"] {
+        assert!(text.parse::<LinkRoute>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_watermark_is_sent_as_a_number_and_no_shift_begins_or_ends_it() {
+    let watermarks = [Watermark::NONE, Watermark::at(5), Watermark::END];
+    assert_eq!(serde_json::to_string(&watermarks).unwrap(), "[-9223372036854775808,5,9223372036854775807]");
+    assert_eq!(watermarks.map(|own| own.shifted(-2)), [Watermark::NONE, Watermark::at(3), Watermark::END]);
+    assert_eq!(Watermark::NONE.shifted(2), Watermark::NONE);
+    assert!(!Watermark::at(5).shifted(i64::MAX).has_ended());
 }

@@ -15,7 +15,8 @@ use citypro_model::name;
 use citypro_model::report::{ReportFile, ReportQuery};
 use citypro_sql::{Argument, Arguments};
 
-pub use crate::page::Occasion;
+pub use crate::page::ReportContext;
+pub use crate::parameters::ParameterError;
 
 /// The most rows that one table of a report holds.
 pub const MAX_TABLE_ROWS: usize = 5_000;
@@ -51,7 +52,7 @@ impl Template {
 
     fn parse(path: &Path, text: &str) -> anyhow::Result<Self> {
         let (file, name) = (ReportFile::parse(text)?, path.file_stem().unwrap_or_default().to_string_lossy());
-        name::check("a report", &name).map_err(|cause| anyhow!(cause))?;
+        name::check("a report", &name)?;
         let layout = file
             .layout
             .as_ref()
@@ -92,23 +93,23 @@ impl Template {
         &self.file.queries
     }
 
-    /// A time with no offset is in `zone`. The error is for whoever gave the values.
-    pub fn arguments(&self, given: &BTreeMap<String, String>, zone: Tz) -> Result<Arguments, String> {
+    /// A time with no offset is in `zone`.
+    pub fn arguments(&self, given: &BTreeMap<String, String>, zone: Tz) -> Result<Arguments, ParameterError> {
         let names = || self.file.parameters.iter().map(|parameter| parameter.name.as_str());
         if let Some(unknown) = given.keys().find(|name| !names().any(|known| known == *name)) {
-            return Err(format!("the report has no parameter {unknown:?}{}", name::did_you_mean(unknown, names())));
+            return Err(ParameterError::Unknown { name: unknown.clone(), hint: name::did_you_mean(unknown, names()) });
         }
         let arguments = self.file.parameters.iter().map(|parameter| {
             let text = given.get(&parameter.name).or(parameter.default.as_ref());
-            let text = text.ok_or_else(|| format!("the report needs the parameter `{}`", parameter.name))?;
+            let text = text.ok_or_else(|| ParameterError::Missing(parameter.name.clone()))?;
             Ok((parameter.name.clone(), parameters::read(parameter, text, zone)?))
         });
         arguments.collect()
     }
 
     /// `tables` are the answers to its queries.
-    pub fn fill(&self, tables: Vec<FilledTable>, occasion: &Occasion) -> anyhow::Result<Filled> {
-        let html = page::render(&self.file, self.layout.as_deref(), &tables, occasion)?;
+    pub fn fill(&self, tables: Vec<FilledTable>, context: &ReportContext) -> anyhow::Result<Filled> {
+        let html = page::render(&self.file, self.layout.as_deref(), &tables, context)?;
         Ok(Filled { title: self.file.title.clone(), tables, html })
     }
 }

@@ -18,7 +18,7 @@ use serde::Serialize;
 use crate::FilledTable;
 
 /// Who asked for a report, and with what.
-pub struct Occasion<'a> {
+pub struct ReportContext<'a> {
     pub user: &'a str,
     pub purpose: &'a str,
     /// The agency's edge, or the city's name.
@@ -73,9 +73,9 @@ pub fn render(
     file: &ReportFile,
     layout: Option<&str>,
     tables: &[FilledTable],
-    occasion: &Occasion,
+    context: &ReportContext,
 ) -> anyhow::Result<String> {
-    let Occasion { user, purpose, filled_by, at, zone, arguments } = *occasion;
+    let ReportContext { user, purpose, filled_by, at, zone, arguments } = *context;
     let value = |name: &str| match arguments.get(name) {
         Some(Argument::Typed("TIMESTAMP", Some(time))) => {
             DateTime::parse_from_rfc3339(time).map_or(time.clone(), |time| clock(time.to_utc(), zone))

@@ -24,14 +24,27 @@ impl Backoff {
     }
 
     pub async fn after(&mut self, error: impl Display) {
+        if let Some(error) = self.note_failure(error) {
+            tracing::warn!("{}: {error}; trying again", self.task);
+        }
+        tokio::time::sleep(self.pause).await;
+    }
+
+    /// As [`Self::after`], for a failure that will last until someone acts.
+    pub async fn after_refusal(&mut self, error: impl Display) {
+        if let Some(error) = self.note_failure(error) {
+            tracing::error!("{}: {error}; trying again", self.task);
+        }
+        tokio::time::sleep(self.pause).await;
+    }
+
+    /// Sets the next pause, and gives the error's text unless that has just been logged.
+    fn note_failure(&mut self, error: impl Display) -> Option<String> {
         let error = without_echo(&format!("{error:#}"));
         let earlier = self.last_failure.take().filter(|(at, _)| at.elapsed() < HEALTHY_SPELL);
         self.pause = if earlier.is_some() { LONGEST_PAUSE.min(self.pause * 2) } else { SHORTEST_PAUSE };
-        if earlier.is_none_or(|(_, earlier)| earlier != error) {
-            tracing::warn!("{}: {error}; trying again", self.task);
-        }
-        self.last_failure = Some((Instant::now(), error));
-        tokio::time::sleep(self.pause).await;
+        self.last_failure = Some((Instant::now(), error.clone()));
+        earlier.is_none_or(|(_, earlier)| earlier != error).then_some(error)
     }
 }
 

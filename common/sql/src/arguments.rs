@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::ast::{Expr, Value};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 /// By name, without the `$`.
 pub type Arguments = BTreeMap<String, Argument>;
@@ -31,21 +31,27 @@ impl std::fmt::Display for Argument {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ArgumentError {
+    #[error("`{0}` has been given no value")]
+    Missing(String),
+    #[error(transparent)]
+    NotALiteral(#[from] ParserError),
+}
+
 /// Replaces `expr` if it is a placeholder.
-pub(crate) fn fill(expr: &mut Expr, arguments: &Arguments) -> Result<(), String> {
+pub(crate) fn fill(expr: &mut Expr, arguments: &Arguments) -> Result<(), ArgumentError> {
     let Expr::Value(value) = expr else { return Ok(()) };
     let Value::Placeholder(name) = &value.value else { return Ok(()) };
     let argument = name.strip_prefix('$').and_then(|name| arguments.get(name));
     let literal = |text: &Option<String>| Expr::value(text.clone().map_or(Value::Null, Value::SingleQuotedString));
     let parse =
         |sql: String| Parser::new(&GenericDialect).try_with_sql(&sql).and_then(|mut parser| parser.parse_expr());
-    *expr = match argument.ok_or_else(|| format!("`{name}` has been given no value"))? {
+    *expr = match argument.ok_or_else(|| ArgumentError::Missing(name.clone()))? {
         Argument::Untyped(text) => literal(text),
-        Argument::Point { lon, lat } => {
-            parse(format!("ST_Point({lon:?}, {lat:?})")).map_err(|cause| cause.to_string())?
-        }
+        Argument::Point { lon, lat } => parse(format!("ST_Point({lon:?}, {lat:?})"))?,
         Argument::Typed(kind, text) => {
-            let mut cast = parse(format!("CAST(NULL AS {kind})")).map_err(|cause| cause.to_string())?;
+            let mut cast = parse(format!("CAST(NULL AS {kind})"))?;
             if let Expr::Cast { expr, .. } = &mut cast {
                 **expr = literal(text);
             }

@@ -1,6 +1,7 @@
 //! The SQL dialect that rules, edges and analysts share: DataFusion's, with place functions and the standard spellings
 //! that it lacks.
 
+mod admission;
 mod arguments;
 mod city_time;
 pub mod contracts;
@@ -21,13 +22,12 @@ mod spelling;
 mod text;
 mod time;
 mod time_format;
-mod turns;
 pub mod zone;
 
+pub use admission::{QueryAdmission, on_server, server};
 pub use arguments::{Argument, Arguments};
 pub use session::{
     accept_query, cause_of, parse_query, plan_query, plan_statement, query_context, session_state, session_state_with,
 };
-pub use spelling::{SPELLINGS, standardise};
+pub use spelling::{SPELLINGS, SpellingError, standardise};
 pub use time::unit_micros;
-pub use turns::{Turns, on_server, server};

@@ -83,7 +83,8 @@ pub fn accept_query(mut statement: Statement, arguments: &Arguments) -> Result<S
     naming::name_twins(query);
     let outcome = ast::visit_expressions_mut(query.as_mut(), |expr| {
         arguments::fill(expr, arguments)
-            .and_then(|()| standardise(expr))
+            .map_err(|cause| cause.to_string())
+            .and_then(|()| standardise(expr).map_err(|cause| cause.to_string()))
             .map_or_else(ControlFlow::Break, ControlFlow::Continue)
     });
     if let ControlFlow::Break(cause) = outcome {

@@ -29,8 +29,19 @@ pub const SPELLINGS: &[&str] = &[
     "year",
 ];
 
+#[derive(Debug, thiserror::Error)]
+pub enum SpellingError {
+    /// It holds the form that the call must have.
+    #[error("write {0}")]
+    Usage(String),
+    #[error("MOD takes two numbers")]
+    ModArguments,
+    #[error("`{0}` is not a unit of time; use SECOND, MINUTE, HOUR, DAY, WEEK, MONTH or YEAR")]
+    UnknownUnit(String),
+}
+
 /// Rewrites the outermost node of `expr`, and leaves its children to the caller's walk.
-pub fn standardise(expr: &mut Expr) -> Result<(), String> {
+pub fn standardise(expr: &mut Expr) -> Result<(), SpellingError> {
     match expr {
         Expr::Floor { expr: time, field: CeilFloorKind::DateTimeField(unit) } if *unit != DateTimeField::NoDateTime => {
             let name = Ident::with_span(time.span(), "date_trunc");
@@ -53,13 +64,13 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
             "sign" => function.name = ObjectName::from(vec![Ident::with_span(function.name.span(), "signum")]),
             "timestampdiff" => {
                 let [unit, _, _] = &mut arguments(function)[..] else {
-                    return Err("write TIMESTAMPDIFF(unit, from, to)".into());
+                    return Err(SpellingError::Usage("TIMESTAMPDIFF(unit, from, to)".into()));
                 };
                 **unit = text(unit_name(unit)?);
             }
             "timestampadd" => {
                 let [unit, count, time] = &arguments(function)[..] else {
-                    return Err("write TIMESTAMPADD(unit, count, time)".into());
+                    return Err(SpellingError::Usage("TIMESTAMPADD(unit, count, time)".into()));
                 };
                 let length = multiple(one(&unit_name(unit)?), (*count).clone());
                 *expr = Expr::BinaryOp {
@@ -69,7 +80,7 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
                 };
             }
             "mod" => {
-                let [left, right] = &arguments(function)[..] else { return Err("MOD takes two numbers".into()) };
+                let [left, right] = &arguments(function)[..] else { return Err(SpellingError::ModArguments) };
                 let (left, right) = (Box::new((*left).clone()), Box::new((*right).clone()));
                 *expr = Expr::BinaryOp { left, op: BinaryOperator::Modulo, right };
             }
@@ -83,7 +94,7 @@ pub fn standardise(expr: &mut Expr) -> Result<(), String> {
             name if let Some(unit) = part_of_time(name) => {
                 let date_part = Ident::with_span(function.name.span(), "date_part");
                 let [time] = &arguments(function)[..] else {
-                    return Err(format!("write {}(time)", name.to_uppercase()));
+                    return Err(SpellingError::Usage(format!("{}(time)", name.to_uppercase())));
                 };
                 let part = call(date_part, [text(unit.into()), (*time).clone()]);
                 *expr = match unit {
@@ -114,9 +125,9 @@ fn part_of_time(function: &str) -> Option<&str> {
 }
 
 /// A unit is written as a bare word, which would otherwise be taken for a column.
-fn unit_name(unit: &Expr) -> Result<String, String> {
+fn unit_name(unit: &Expr) -> Result<String, SpellingError> {
     let name = Some(unit.to_string().trim_matches('\'').to_lowercase()).filter(|name| is_unit(name));
-    name.ok_or_else(|| format!("`{unit}` is not a unit of time; use SECOND, MINUTE, HOUR, DAY, WEEK, MONTH or YEAR"))
+    name.ok_or_else(|| SpellingError::UnknownUnit(unit.to_string()))
 }
 
 fn one(unit: &str) -> Expr {

@@ -43,7 +43,7 @@ async fn a_query_near_the_limits_is_answered() {
         (list(9_900), "true"),
         (views(40, "SELECT x + 1 AS x FROM @"), "41"),
     ] {
-        let turns = citypro_sql::Turns::new(1);
-        assert_eq!(turns.run(async move { ask(&sql).await }).await.unwrap().unwrap(), [answer]);
+        let admission = citypro_sql::QueryAdmission::new(1);
+        assert_eq!(admission.run(async move { ask(&sql).await }).await.unwrap().unwrap(), [answer]);
     }
 }

@@ -2,10 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test may")]
 
+mod admission;
 mod limits;
 mod memory;
 mod time_formats;
-mod turns;
 
 use arrow::util::display::array_value_to_string;
 use citypro_sql::{plan_query, session_state};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::util::pretty::pretty_format_batches;
 use citypro_memory::{Account, Metered, Shortage, claim};
-use citypro_sql::{Turns, cause_of, federation, plan_query, query_context};
+use citypro_sql::{QueryAdmission, cause_of, federation, plan_query, query_context};
 use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
@@ -30,7 +30,7 @@ async fn answer(sql: String) -> Result<Vec<RecordBatch>> {
         let state = context().state();
         federation::execute(&state, &plan_query(&state, &sql).await?).await?.try_collect().await
     };
-    Turns::new(1).run(query).await.unwrap()
+    QueryAdmission::new(1).run(query).await.unwrap()
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn a_query_that_fits_has_the_same_answer_as_with_no_bound() {
 
 async fn same_answer(sql: String) {
     let text = sql.clone();
-    let unbounded = Turns::new(1)
+    let unbounded = QueryAdmission::new(1)
         .run(async move {
             let context = context();
             context.execute_logical_plan(plan_query(&context.state(), &text).await?).await?.collect().await

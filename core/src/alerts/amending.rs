@@ -1,6 +1,6 @@
 //! Changes stored results, and their alerts, when more is known: after late rows, or an unreachable agency's backlog.
 
-use citypro_model::api::{Confirmation, Step};
+use citypro_model::api::{AlertEvent, Confirmation};
 use citypro_model::result::RuleResult;
 use citypro_model::time::instant;
 use citypro_store::json;
@@ -83,9 +83,9 @@ impl Raiser {
         let is_in_doubt =
             matches!(record.alert.confirmation, Some(Confirmation::Unconfirmed | Confirmation::Withdrawn));
         let steps = [
-            is_in_doubt.then_some(Step::Confirmed),
-            has_new_values.then_some(Step::Corrected),
-            (is_worse && !record.alert.historic).then_some(Step::Worsened { severity }),
+            is_in_doubt.then_some(AlertEvent::Confirmed),
+            has_new_values.then_some(AlertEvent::Corrected),
+            (is_worse && !record.alert.historic).then_some(AlertEvent::Worsened { severity }),
         ];
         desk.save(&mut record).await?;
         for step in steps.into_iter().flatten() {
@@ -112,7 +112,7 @@ impl Raiser {
         record.alert.count = record.alert.count.saturating_sub(1);
         let Some(other) = outcomes::latest_standing(desk.connection(), &stored.alert).await? else {
             record.gathering = None;
-            return desk.take(&mut record, Step::Withdrawn, None, None).await;
+            return desk.take(&mut record, AlertEvent::Withdrawn, None, None).await;
         };
         record.alert.last_time = instant(other.time);
         if record.result != stored.id {
@@ -131,7 +131,7 @@ impl Raiser {
             record.alert.severity = record.alert.severity.min(finding.severity);
         }
         gathering::show(desk, &mut record, finding);
-        desk.take(&mut record, Step::Corrected, None, None).await
+        desk.take(&mut record, AlertEvent::Corrected, None, None).await
     }
 }
 

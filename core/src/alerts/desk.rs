@@ -2,7 +2,7 @@
 //! time, across all cores.
 
 use citypro_model::RawJson;
-use citypro_model::api::{Alert, AlertStatus, Confirmation, HistoryEntry, Place, Severity, Step};
+use citypro_model::api::{Alert, AlertEvent, AlertStatus, Confirmation, HistoryEntry, Place, Severity};
 use citypro_model::time::{self, instant};
 use citypro_store::{Counter, Transaction};
 use sqlx::AnyConnection;
@@ -113,7 +113,7 @@ impl<'a> Desk<'a> {
             revision: 0,
         };
         let mut record = Record { alert, feeds, result, gathering, escalates_at: None, resolved_at: None };
-        self.take(&mut record, Step::Raised, None, None).await?;
+        self.take(&mut record, AlertEvent::Raised, None, None).await?;
         Ok(record)
     }
 
@@ -121,25 +121,25 @@ impl<'a> Desk<'a> {
     pub async fn take(
         &mut self,
         record: &mut Record,
-        step: Step,
+        step: AlertEvent,
         by: Option<&str>,
         comment: Option<&str>,
     ) -> sqlx::Result<()> {
         let call = life_cycle::take(&mut record.alert, &step, by);
         // Someone may have taken it out of a silence by assigning it, and is owed the news that nobody accepted it.
-        let silence = if step == Step::Escalated { None } else { self.silence_over(record).await? };
-        let silenced = silence.map(|silence| Step::Silenced { silence });
+        let silence = if step == AlertEvent::Escalated { None } else { self.silence_over(record).await? };
+        let silenced = silence.map(|silence| AlertEvent::Silenced { silence });
         if let Some(silenced) = &silenced {
             life_cycle::take(&mut record.alert, silenced, None);
         }
         let call = call.filter(|_| is_waiting_news(&record.alert));
-        self.set_timers(record, call.is_some() || step == Step::Reopened);
+        self.set_timers(record, call.is_some() || step == AlertEvent::Reopened);
         self.save(record).await?;
 
         let at = instant(self.now);
         let entry = HistoryEntry { at, by: by.map(str::to_owned), step, comment: comment.map(str::to_owned) };
         let silenced = silenced.map(|step| HistoryEntry { at, by: None, step, comment: None });
-        for entry in [entry].iter().filter(|entry| entry.step != Step::Raised).chain(&silenced) {
+        for entry in [entry].iter().filter(|entry| entry.step != AlertEvent::Raised).chain(&silenced) {
             add_to_history(&mut self.transaction, &record.alert.id, entry).await?;
         }
         match call {

@@ -1,6 +1,6 @@
 //! Gathers the results that share a rule's key into one alert.
 
-use citypro_model::api::{Confirmation, Step};
+use citypro_model::api::{AlertEvent, Confirmation};
 use citypro_model::time::instant;
 use sqlx::AnyConnection;
 
@@ -39,14 +39,14 @@ async fn gathering_alert(connection: &mut AnyConnection, gathering: Option<&str>
 /// A repeat only counts, unless it is worse than the alert, or is the first news in it.
 async fn join(desk: &mut Desk<'_>, mut record: Record, repeat: Finding) -> sqlx::Result<Record> {
     if repeat.confirmation.is_none() && record.alert.confirmation == Some(Confirmation::Unconfirmed) {
-        desk.take(&mut record, Step::Confirmed, None, None).await?;
+        desk.take(&mut record, AlertEvent::Confirmed, None, None).await?;
     }
     record.alert.count += 1;
     record.alert.last_time = record.alert.last_time.max(instant(repeat.time));
     let is_worse = repeat.severity > record.alert.severity;
     let step = match (record.alert.historic, repeat.is_historic) {
-        (true, false) => Some(Step::Recurred),
-        (false, false) if is_worse => Some(Step::Worsened { severity: repeat.severity }),
+        (true, false) => Some(AlertEvent::Recurred),
+        (false, false) if is_worse => Some(AlertEvent::Worsened { severity: repeat.severity }),
         _ => None,
     };
     // The first news sets the severity even if history was worse, or a later rise to that would make no sound.

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use citypro_model::api::{
-    Alert, AlertAssignment, HistoryEntry, List, NewComment, Resolution, SeenVersion, StatedPurpose, Step,
+    Alert, AlertAssignment, AlertEvent, HistoryEntry, List, NewComment, Resolution, SeenVersion, StatedPurpose,
 };
 use utoipa_axum::routes;
 
@@ -94,7 +94,7 @@ async fn list_assignees(target: Target) -> ApiResult<Json<List<String>>> {
     params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
 async fn acknowledge(target: Target, Body(body): Body<Option<SeenVersion>>) -> ApiResult<Json<Alert>> {
     let seen = body.and_then(|body| body.version);
-    target.make(Request { seen, ..Request::new("acknowledge", Step::Acknowledged) }).await
+    target.make(Request { seen, ..Request::new("acknowledge", AlertEvent::Acknowledged) }).await
 }
 
 /// Hand an alert to an operator, who is told and must accept it
@@ -104,7 +104,7 @@ async fn assign(
     target: Target,
     Body(AlertAssignment { to, version, comment }): Body<AlertAssignment>,
 ) -> ApiResult<Json<Alert>> {
-    target.make(Request { action: "assign", step: Step::Assigned { to }, seen: Some(version), comment }).await
+    target.make(Request { action: "assign", step: AlertEvent::Assigned { to }, seen: Some(version), comment }).await
 }
 
 /// Accept an alert that was assigned to you, so that it is not escalated
@@ -112,7 +112,7 @@ async fn assign(
     params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
 async fn accept(target: Target, Body(body): Body<Option<SeenVersion>>) -> ApiResult<Json<Alert>> {
     let seen = body.and_then(|body| body.version);
-    target.make(Request { seen, ..Request::new("accept", Step::Accepted) }).await
+    target.make(Request { seen, ..Request::new("accept", AlertEvent::Accepted) }).await
 }
 
 /// Close an alert, and say what came of it. The next result with its key opens a new one
@@ -122,7 +122,7 @@ async fn resolve(
     target: Target,
     Body(Resolution { outcome, version, comment }): Body<Resolution>,
 ) -> ApiResult<Json<Alert>> {
-    target.make(Request { action: "resolve", step: Step::Resolved { outcome }, seen: version, comment }).await
+    target.make(Request { action: "resolve", step: AlertEvent::Resolved { outcome }, seen: version, comment }).await
 }
 
 /// Put an alert back in the queue. One that was resolved gathers no more results
@@ -130,12 +130,12 @@ async fn resolve(
     params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
 async fn reopen(target: Target, Body(body): Body<Option<SeenVersion>>) -> ApiResult<Json<Alert>> {
     let seen = body.and_then(|body| body.version);
-    target.make(Request { seen, ..Request::new("reopen", Step::Reopened) }).await
+    target.make(Request { seen, ..Request::new("reopen", AlertEvent::Reopened) }).await
 }
 
 /// Add a comment to an alert's history
 #[utoipa::path(post, path = "/alerts/{id}/comments", tag = "alerts", security(("token" = ["operator"])),
     params(("id" = String, Path)), request_body = NewComment, responses((status = OK, body = Alert)))]
 async fn comment(target: Target, Body(body): Body<NewComment>) -> ApiResult<Json<Alert>> {
-    target.make(Request { comment: Some(body.comment), ..Request::new("comment", Step::Commented) }).await
+    target.make(Request { comment: Some(body.comment), ..Request::new("comment", AlertEvent::Commented) }).await
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use citypro_model::api::{Alert, Incident, NewIncident, Step};
+use citypro_model::api::{Alert, AlertEvent, Incident, NewIncident};
 use citypro_store::Counter;
 use sqlx::Row;
 use utoipa_axum::routes;
@@ -52,7 +52,7 @@ async fn gather(State(core): State<Arc<Core>>, user: User, Body(body): Body<NewI
     };
     members.retain(|_, incident| *incident != Some(number));
     for id in members.keys() {
-        Request::new("gather", Step::Gathered { incident: number }).make_at(&mut desk, &user, id).await?;
+        Request::new("gather", AlertEvent::Gathered { incident: number }).make_at(&mut desk, &user, id).await?;
     }
     desk.commit().await?;
     Ok(Json(Incident { number }))
@@ -62,5 +62,5 @@ async fn gather(State(core): State<Arc<Core>>, user: User, Body(body): Body<NewI
 #[utoipa::path(delete, path = "/alerts/{id}/incident", tag = "alerts", security(("token" = ["operator"])),
     params(("id" = String, Path)), responses((status = OK, body = Alert)))]
 async fn separate(target: Target) -> ApiResult<Json<Alert>> {
-    target.make(Request::new("separate", Step::Separated)).await
+    target.make(Request::new("separate", AlertEvent::Separated)).await
 }

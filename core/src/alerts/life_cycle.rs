@@ -1,9 +1,9 @@
 //! What each step does to an alert, and who is refused it. No I/O.
 
-use citypro_model::api::{Alert, AlertStatus, CallReason, Confirmation, Step};
+use citypro_model::api::{Alert, AlertEvent, AlertStatus, CallReason, Confirmation};
 
 /// Whoever comes second is told who came first. `seen` is the version that the person was looking at.
-pub fn check(alert: &Alert, step: &Step, by: &str, seen: Option<i64>) -> Result<(), String> {
+pub fn check(alert: &Alert, step: &AlertEvent, by: &str, seen: Option<i64>) -> Result<(), String> {
     use AlertStatus::{Acknowledged, Assigned, Open, Resolved};
     let owner = alert.owner.as_deref().unwrap_or("the platform");
     let standing = match alert.status {
@@ -13,12 +13,12 @@ pub fn check(alert: &Alert, step: &Step, by: &str, seen: Option<i64>) -> Result<
         Resolved => format!("{owner} has already resolved this alert"),
     };
     match (step, alert.status) {
-        (Step::Acknowledged, Acknowledged | Assigned | Resolved)
-        | (Step::Assigned { .. } | Step::Resolved { .. }, Resolved)
-        | (Step::Reopened, Open) => Err(standing),
-        (Step::Accepted, _) if alert.status != Assigned || owner != by => Err(standing),
-        (Step::Accepted, _) if !alert.awaits_acceptance => Err("you have already accepted this alert".into()),
-        (Step::Separated, _) if alert.incident.is_none() => Err("this alert is in no incident".into()),
+        (AlertEvent::Acknowledged, Acknowledged | Assigned | Resolved)
+        | (AlertEvent::Assigned { .. } | AlertEvent::Resolved { .. }, Resolved)
+        | (AlertEvent::Reopened, Open) => Err(standing),
+        (AlertEvent::Accepted, _) if alert.status != Assigned || owner != by => Err(standing),
+        (AlertEvent::Accepted, _) if !alert.awaits_acceptance => Err("you have already accepted this alert".into()),
+        (AlertEvent::Separated, _) if alert.incident.is_none() => Err("this alert is in no incident".into()),
         _ if seen.is_some_and(|seen| seen != alert.version) => {
             Err(format!("it has changed since you looked: it is {}, and {standing}", alert.severity.name()))
         }
@@ -27,34 +27,34 @@ pub fn check(alert: &Alert, step: &Step, by: &str, seen: Option<i64>) -> Result<
 }
 
 /// Gives why the alert calls for attention, if the step makes it.
-pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReason> {
+pub fn take(alert: &mut Alert, step: &AlertEvent, by: Option<&str>) -> Option<CallReason> {
     let by = by.map(str::to_owned);
     match step {
-        Step::Raised => return Some(CallReason::Raised),
-        Step::Recurred => {
+        AlertEvent::Raised => return Some(CallReason::Raised),
+        AlertEvent::Recurred => {
             alert.historic = false;
             reopen(alert);
             return Some(CallReason::Raised);
         }
-        Step::Worsened { severity } => {
+        AlertEvent::Worsened { severity } => {
             (alert.severity, alert.escalated) = (*severity, false);
             reopen(alert);
             return Some(CallReason::Worsened);
         }
-        Step::Escalated => {
+        AlertEvent::Escalated => {
             alert.escalated = true;
             if alert.awaits_acceptance {
                 reopen(alert);
             }
             return Some(CallReason::Escalated);
         }
-        Step::Unsilenced => {
+        AlertEvent::Unsilenced => {
             alert.silence = None;
             return Some(CallReason::Unsilenced);
         }
-        Step::Silenced { silence } => alert.silence = Some(silence.clone()),
-        Step::Acknowledged => hand_to(alert, AlertStatus::Acknowledged, by),
-        Step::Assigned { to } => {
+        AlertEvent::Silenced { silence } => alert.silence = Some(silence.clone()),
+        AlertEvent::Acknowledged => hand_to(alert, AlertStatus::Acknowledged, by),
+        AlertEvent::Assigned { to } => {
             hand_to(alert, AlertStatus::Assigned, Some(to.clone()));
             if alert.owner != by {
                 // Whoever hands on an alert from history has made news of it.
@@ -64,28 +64,28 @@ pub fn take(alert: &mut Alert, step: &Step, by: Option<&str>) -> Option<CallReas
                 return Some(CallReason::Assigned);
             }
         }
-        Step::Accepted => hand_to(alert, AlertStatus::Assigned, by),
-        Step::Resolved { outcome } => {
+        AlertEvent::Accepted => hand_to(alert, AlertStatus::Assigned, by),
+        AlertEvent::Resolved { outcome } => {
             alert.outcome = Some(*outcome);
             hand_to(alert, AlertStatus::Resolved, by);
         }
-        Step::Reopened => reopen(alert),
-        Step::Gathered { incident } => alert.incident = Some(*incident),
-        Step::Separated => alert.incident = None,
-        Step::Confirmed => {
+        AlertEvent::Reopened => reopen(alert),
+        AlertEvent::Gathered { incident } => alert.incident = Some(*incident),
+        AlertEvent::Separated => alert.incident = None,
+        AlertEvent::Confirmed => {
             let was_withdrawn = alert.confirmation.replace(Confirmation::Confirmed) == Some(Confirmation::Withdrawn);
             if was_withdrawn && alert.owner.is_none() {
                 reopen(alert);
                 return Some(CallReason::Raised);
             }
         }
-        Step::Withdrawn => {
+        AlertEvent::Withdrawn => {
             alert.confirmation = Some(Confirmation::Withdrawn);
             if alert.status == AlertStatus::Open || alert.awaits_acceptance {
                 hand_to(alert, AlertStatus::Resolved, None);
             }
         }
-        Step::Commented | Step::Corrected => {}
+        AlertEvent::Commented | AlertEvent::Corrected => {}
     }
     None
 }

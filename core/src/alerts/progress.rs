@@ -21,7 +21,7 @@ impl Raiser {
         let sql =
             "SELECT DISTINCT rule_version FROM results WHERE unconfirmed_until IS NOT NULL AND unconfirmed_until <= $1";
         let overdue: Vec<String> =
-            sqlx::query_scalar(sql).bind(progress.watermark).fetch_all(desk.connection()).await?;
+            sqlx::query_scalar(sql).bind(progress.watermark.micros()).fetch_all(desk.connection()).await?;
         for of_version in overdue {
             // Those that an earlier version left are its successor's to settle.
             let id = of_version.rsplit_once('-').map_or("", |(id, _)| id);
@@ -31,7 +31,7 @@ impl Raiser {
                 continue;
             }
             let sql = "SELECT * FROM results WHERE rule_version = $1 AND unconfirmed_until <= $2";
-            let query = sqlx::query(sql).bind(&of_version).bind(progress.watermark);
+            let query = sqlx::query(sql).bind(&of_version).bind(progress.watermark.micros());
             for result in query.try_map(|row| StoredOutcome::from_row(&row)).fetch_all(desk.connection()).await? {
                 self.withdraw(desk, &version, &result, Author::Host).await?;
             }

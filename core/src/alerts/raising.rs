@@ -6,6 +6,7 @@ use std::sync::Arc;
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Severity};
 use citypro_model::result::{RuleResult, RuleVersion, feed_time};
+use citypro_model::time::Watermark;
 use citypro_store::{Counter, json};
 
 use super::desk::{Desk, Finding};
@@ -187,7 +188,8 @@ fn shown<'a>(version: &'a Version, result: &'a RuleResult) -> Shown<'a> {
 /// Whether the rule would have given the result by this watermark, had its rows been on time.
 fn is_overdue(version: &Version, result: &RuleResult, watermark: i64) -> bool {
     let dependence = version.outline.as_ref().map(|outline| outline.dependence);
-    dependence.is_some_and(|own| own.ahead.is_some() && result.time < own.given_before(watermark))
+    dependence
+        .is_some_and(|own| own.ahead.is_some() && result.time < own.given_before(Watermark::at(watermark)).micros())
 }
 
 /// Whether a host has already said that it has given every result of that time. This one is then a repeat, or is from a

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use citypro_model::api::{Alert, Confirmation, HistoryEntry, Place, Severity, Step};
+use citypro_model::api::{Alert, AlertEvent, Confirmation, HistoryEntry, Place, Severity};
 use citypro_model::time::instant;
 use citypro_store::json;
 use sqlx::any::AnyRow;
@@ -160,7 +160,7 @@ pub async fn add_to_history(connection: &mut AnyConnection, alert: &str, entry: 
 pub async fn history(connection: &mut AnyConnection, alert: &Alert) -> sqlx::Result<Vec<HistoryEntry>> {
     let sql = "SELECT at, actor, step, comment FROM alert_history WHERE alert = $1 ORDER BY position";
     let rows: Vec<(i64, _, String, _)> = sqlx::query_as(sql).bind(&alert.id).fetch_all(connection).await?;
-    let raised = HistoryEntry { at: alert.raised_at, by: None, step: Step::Raised, comment: None };
+    let raised = HistoryEntry { at: alert.raised_at, by: None, step: AlertEvent::Raised, comment: None };
     let later = rows.into_iter().map(|(at, by, step, comment)| {
         Ok(HistoryEntry { at: instant(at), by, step: json::from_text(&step)?, comment })
     });

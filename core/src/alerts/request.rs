@@ -1,6 +1,6 @@
 //! A step that a person asks for: its checks, and its entry in the audit log.
 
-use citypro_model::api::{Alert, LookOutcome, Step};
+use citypro_model::api::{AccessOutcome, Alert, AlertEvent};
 use citypro_store::json;
 use sqlx::AnyConnection;
 
@@ -14,13 +14,13 @@ const MAX_COMMENT_BYTES: usize = 4000;
 pub struct Request {
     /// For the audit log.
     pub action: &'static str,
-    pub step: Step,
+    pub step: AlertEvent,
     pub seen: Option<i64>,
     pub comment: Option<String>,
 }
 
 impl Request {
-    pub fn new(action: &'static str, step: Step) -> Self {
+    pub fn new(action: &'static str, step: AlertEvent) -> Self {
         Self { action, step, seen: None, comment: None }
     }
 
@@ -32,20 +32,20 @@ impl Request {
         let mut record = find(desk.connection(), user, id).await?;
         life_cycle::check(&record.alert, &self.step, &user.name, self.seen).map_err(ApiError::Conflict)?;
         let detail = match &self.step {
-            Step::Commented if comment.is_none() => return Err(ApiError::invalid("`comment` is empty")),
-            Step::Assigned { to } if !assignees(desk.connection(), &record.feeds).await?.contains(to) => {
+            AlertEvent::Commented if comment.is_none() => return Err(ApiError::invalid("`comment` is empty")),
+            AlertEvent::Assigned { to } if !assignees(desk.connection(), &record.feeds).await?.contains(to) => {
                 return Err(ApiError::invalid(format!("{to:?} is not an operator who is granted this alert's feeds")));
             }
-            Step::Assigned { to } => format!(" to {to}"),
-            Step::Resolved { outcome } => format!(" as {}", json::to_word(outcome)?),
-            Step::Gathered { incident } => format!(" into incident {incident}"),
+            AlertEvent::Assigned { to } => format!(" to {to}"),
+            AlertEvent::Resolved { outcome } => format!(" as {}", json::to_word(outcome)?),
+            AlertEvent::Gathered { incident } => format!(" into incident {incident}"),
             _ => String::new(),
         };
         desk.take(&mut record, self.step, Some(&user.name), comment).await?;
         // The answer is the alert, so this is a look at it too.
         let purpose = format!("responding to an alert of {}", record.alert.rule);
         let look = desk.core.look(&user.name, self.action, &format!("alert {id}{detail}"), &purpose).at(&record.feeds);
-        look.record_in(desk.connection(), LookOutcome::Given, 1).await?;
+        look.record_in(desk.connection(), AccessOutcome::Given, 1).await?;
         Ok(record.alert)
     }
 }

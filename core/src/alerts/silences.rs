@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use chrono::TimeDelta;
-use citypro_model::api::{AlertStatus, List, NewSilence, PLATFORM_RULES, Place, Silence, Step};
+use citypro_model::api::{AlertEvent, AlertStatus, List, NewSilence, PLATFORM_RULES, Place, Silence};
 use citypro_model::time::{self, instant};
 use citypro_store::json;
 use sqlx::AnyConnection;
@@ -113,7 +113,7 @@ async fn release_batch(desk: &mut Desk<'_>, id: &str, by: Option<&str>) -> sqlx:
     let query = sqlx::query("SELECT * FROM alerts WHERE silence = $1 LIMIT $2").bind(id).bind(BATCH as i64);
     let held = query.fetch_all(desk.connection()).await?;
     for row in &held {
-        desk.take(&mut Record::from_row(row)?, Step::Unsilenced, by, None).await?;
+        desk.take(&mut Record::from_row(row)?, AlertEvent::Unsilenced, by, None).await?;
     }
     if held.len() < BATCH {
         sqlx::query("DELETE FROM silences WHERE id = $1").bind(id).execute(desk.connection()).await?;
@@ -130,7 +130,7 @@ async fn hold_earlier(core: &Core, silence: &Silence) -> sqlx::Result<()> {
         for id in batch {
             let mut record = Record::load(desk.connection(), id).await?;
             if let Some(held_by) = desk.silence_over(&record).await? {
-                desk.take(&mut record, Step::Silenced { silence: held_by }, Some(&silence.by), None).await?;
+                desk.take(&mut record, AlertEvent::Silenced { silence: held_by }, Some(&silence.by), None).await?;
             }
         }
         desk.commit().await?;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use citypro_broker::gate::Rejection;
+use citypro_broker::verification::Rejection;
 use citypro_broker::{Message, Subscriber, Topic, results};
 use citypro_runtime::retry::keep_trying;
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use citypro_model::RawJson;
-use citypro_model::api::{AlertStatus, Outcome, PLATFORM_RULES, Severity, Step};
+use citypro_model::api::{AlertEvent, AlertStatus, Outcome, PLATFORM_RULES, Severity};
 use citypro_model::link::FeedProgress;
 use citypro_model::tally::Tally;
-use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_model::time::{self, MICROS_PER_SECOND, Watermark, instant};
 use citypro_store::json;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
@@ -144,7 +144,7 @@ impl Lookout {
 
 impl Report {
     fn has_ended(&self) -> bool {
-        self.progress.watermark == Some(i64::MAX) && self.progress.backlog == 0
+        self.progress.watermark == Some(Watermark::END) && self.progress.backlog == 0
     }
 }
 
@@ -171,7 +171,7 @@ async fn settle(core: &Core, mut troubles: Troubles) -> anyhow::Result<()> {
             sqlx::query("DELETE FROM troubles WHERE alert = $1").bind(&alert).execute(desk.connection()).await?;
             let mut record = Record::load(desk.connection(), &alert).await?;
             if record.alert.status != AlertStatus::Resolved {
-                desk.take(&mut record, Step::Resolved { outcome: Outcome::Real }, None, Some("It has cleared."))
+                desk.take(&mut record, AlertEvent::Resolved { outcome: Outcome::Real }, None, Some("It has cleared."))
                     .await?;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use citypro_model::api::Step;
+use citypro_model::api::AlertEvent;
 use citypro_model::time;
 use citypro_runtime::retry::Backoff;
 
@@ -49,7 +49,7 @@ async fn escalate(core: &Core) -> sqlx::Result<bool> {
         let query = sqlx::query("SELECT * FROM alerts WHERE escalates_at <= $1 AND rule_name = $2 LIMIT $3");
         let overdue = query.bind(desk.now).bind(rule).bind(BATCH as i64).fetch_all(desk.connection()).await?;
         for row in &overdue {
-            desk.take(&mut Record::from_row(row)?, Step::Escalated, None, None).await?;
+            desk.take(&mut Record::from_row(row)?, AlertEvent::Escalated, None, None).await?;
         }
         desk.commit().await?;
         has_more |= overdue.len() == BATCH;

@@ -1,6 +1,6 @@
 //! An entry as it is stored, and adding one to the log.
 
-use citypro_model::api::{AuditEntry, LookOutcome};
+use citypro_model::api::{AccessOutcome, AuditEntry};
 use citypro_model::time::{self, instant};
 use citypro_store::{Counter, Store, json};
 use sqlx::any::AnyRow;
@@ -50,7 +50,7 @@ impl FromRow<'_, AnyRow> for StoredEntry {
 /// What an entry holds if it is a look at data.
 pub struct Disclosure {
     pub feeds: Vec<String>,
-    pub outcome: LookOutcome,
+    pub outcome: AccessOutcome,
     pub rows: usize,
 }
 

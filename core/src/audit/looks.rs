@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use citypro_model::api::LookOutcome;
+use citypro_model::api::AccessOutcome;
 use citypro_store::Store;
 use sqlx::AnyConnection;
 
@@ -58,7 +58,7 @@ impl FeedsSeen {
 pub struct RecentViews(Arc<Mutex<HashMap<View, Logged>>>);
 
 /// Who looks, at what, why, and with what outcome.
-type View = (Credential, String, String, LookOutcome);
+type View = (Credential, String, String, AccessOutcome);
 
 struct Logged {
     since: Instant,
@@ -144,10 +144,10 @@ impl Look {
         let mut unfinished = Unfinished(Some(self));
         let answer = answer.await;
         let (outcome, rows) = match &answer {
-            Ok((_, rows)) => (LookOutcome::Given, *rows),
-            Err(ApiError::Forbidden(_) | ApiError::TooOften(_)) => (LookOutcome::Refused, 0),
-            Err(_) if self.feeds.may_be_quoted.load(Ordering::Relaxed) => (LookOutcome::Given, 1),
-            Err(_) => (LookOutcome::Failed, 0),
+            Ok((_, rows)) => (AccessOutcome::Given, *rows),
+            Err(ApiError::Forbidden(_) | ApiError::TooOften(_)) => (AccessOutcome::Refused, 0),
+            Err(_) if self.feeds.may_be_quoted.load(Ordering::Relaxed) => (AccessOutcome::Given, 1),
+            Err(_) => (AccessOutcome::Failed, 0),
         };
         unfinished.0 = None;
         self.record(outcome, rows).await?;
@@ -156,26 +156,26 @@ impl Look {
 
     /// As [`Self::disclose`], for rows that are at hand.
     pub async fn give<T>(&self, rows: usize, answer: T) -> ApiResult<T> {
-        self.record(LookOutcome::Given, rows).await?;
+        self.record(AccessOutcome::Given, rows).await?;
         Ok(answer)
     }
 
     /// For a refusal that does not say that it is one, such as that there is no such alert.
     pub async fn refuse(&self, error: ApiError) -> ApiError {
-        self.record(LookOutcome::Refused, 0).await.map_or_else(ApiError::from, |()| error)
+        self.record(AccessOutcome::Refused, 0).await.map_or_else(ApiError::from, |()| error)
     }
 
     /// For a look that is part of a change. The data must not be given unless `transaction` commits.
     pub async fn record_in(
         &self,
         transaction: &mut AnyConnection,
-        outcome: LookOutcome,
+        outcome: AccessOutcome,
         rows: usize,
     ) -> sqlx::Result<()> {
         self.append(transaction, &Disclosure { feeds: self.feeds.to_vec(), outcome, rows }).await
     }
 
-    pub async fn record(&self, outcome: LookOutcome, rows: usize) -> sqlx::Result<()> {
+    pub async fn record(&self, outcome: AccessOutcome, rows: usize) -> sqlx::Result<()> {
         let shown = Disclosure { feeds: self.feeds.to_vec(), outcome, rows };
         let view = |credential: &Credential| (credential.clone(), self.subject.clone(), self.purpose.clone(), outcome);
         if self.screen.as_ref().is_some_and(|(recent, credential)| recent.covers(&view(credential), &shown)) {
@@ -202,7 +202,7 @@ impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         let look = self.0.filter(|look| look.screen.is_none()).cloned();
         if let Some((look, runtime)) = look.zip(tokio::runtime::Handle::try_current().ok()) {
-            runtime.spawn(async move { look.record(LookOutcome::Cancelled, 0).await });
+            runtime.spawn(async move { look.record(AccessOutcome::Cancelled, 0).await });
         }
     }
 }

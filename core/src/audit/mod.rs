@@ -15,7 +15,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use citypro_model::RawJson;
-use citypro_model::api::{AuditEntry, AuditFilter, List, LookOutcome, ReportPeriod, Transparency};
+use citypro_model::api::{AccessOutcome, AuditEntry, AuditFilter, List, ReportPeriod, Transparency};
 use utoipa_axum::routes;
 
 pub use self::chain::{AuditFault, VerifiedAudit, verify_audit};
@@ -61,7 +61,7 @@ async fn list_audit(
     let query = sqlx::query_as::<_, StoredEntry>(sql).bind(filter.before.unwrap_or(i64::MAX));
     let query = query.bind(filter.from.map_or(i64::MIN, |from| from.timestamp_micros()));
     let query = query.bind(filter.to.map_or(i64::MAX, |to| to.timestamp_micros())).bind(actor).bind(action);
-    let query = query.bind(filter.outcome.map_or("", LookOutcome::name)).bind(feed.unwrap_or_default());
+    let query = query.bind(filter.outcome.map_or("", AccessOutcome::name)).bind(feed.unwrap_or_default());
     let (mut connection, mut items) = (core.store.pool().acquire().await?, Vec::new());
     for entry in query.bind(text.unwrap_or_default()).bind(limit).fetch_all(&mut *connection).await? {
         items.push(entry.describe(&mut connection).await?);

@@ -116,7 +116,7 @@ fn describe_rule<'a>(
         problem: problem(rule, worker, members, fitness),
         cost: own.and_then(|own| own.cost).map(|cost| cost + reading),
         lag_seconds: own.map(|own| own.lag_seconds),
-        reached: own.map(|own| own.reached).filter(|time| ![i64::MIN, i64::MAX].contains(time)).map(time::instant),
+        reached: own.and_then(|own| own.reached.time()).map(time::instant),
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use citypro_engine::Output;
 use citypro_model::link::{Definitions, Fill};
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Watermark;
 use citypro_runner::catalog;
 use citypro_store::Counter;
 use futures::StreamExt;
@@ -102,7 +103,7 @@ async fn play(core: Arc<Core>, version: Version, definitions: Definitions) -> an
     // Under a stated horizon, a join keeps its rows for that much longer.
     let horizons = inputs.iter().filter(|_| dependence.is_monotonic).filter_map(|input| input.contract.late_horizon);
     let watermark = watermark.saturating_sub(horizons.max().map_or(0, |horizon| horizon.micros()));
-    let first_result = dependence.given_before(watermark).min(*own_times.start());
+    let first_result = dependence.given_before(Watermark::at(watermark)).micros().min(*own_times.start());
     let replay =
         Replay { inputs, times: dependence.rows_of(&(first_result..=i64::MAX)), takes_backfill: false, keys: None };
 

@@ -9,6 +9,7 @@ use citypro_model::api::Evidence;
 use citypro_model::link::Definitions;
 use citypro_model::position::split_origin;
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Watermark;
 use citypro_runtime::blocking;
 
 use super::compare::{Change, compare, keep_what_late_rows_explain};
@@ -81,7 +82,8 @@ impl Job {
             if version.ending.is_some() { stored } else { stored.min(version.watermark.unwrap_or(i64::MIN)) };
         let dependence = plan.dependence();
         // A rule with no state has nothing more to give for the rows that it has passed.
-        let given_before = if plan.is_stateless() { i64::MAX } else { dependence.given_before(watermark) };
+        let given_before =
+            if plan.is_stateless() { i64::MAX } else { dependence.given_before(Watermark::at(watermark)).micros() };
         let spans = span::coalesce(spans, dependence, &version.own_times());
         let is_history_altered = erasures.iter().any(|erasure| version.feeds.contains(&erasure.feed))
             || plan.tables().iter().any(|table| tables::may_have_lost_versions(&definitions.tables[table]))

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use citypro_model::result::RuleVersion;
 use citypro_runtime::retry::Backoff;
-use citypro_sql::Turns;
+use citypro_sql::QueryAdmission;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -45,8 +45,8 @@ const FOLLOW_UP_EVERY: Duration = Duration::from_secs(5);
 
 /// What corrections share with the rest of the core.
 pub struct Corrector {
-    for_corrections: Turns,
-    for_filling: Turns,
+    for_corrections: QueryAdmission,
+    for_filling: QueryAdmission,
     /// The feeds whose watermarks a correction is waiting for, which are then stored without delay.
     awaited_feeds: Mutex<BTreeSet<String>>,
     /// Of the last job of each version that still has spans.
@@ -71,7 +71,7 @@ enum Attempt {
 impl Default for Corrector {
     fn default() -> Self {
         let (awaited_feeds, attempts) = Default::default();
-        Self { for_corrections: Turns::new(2), for_filling: Turns::new(4), awaited_feeds, attempts }
+        Self { for_corrections: QueryAdmission::new(2), for_filling: QueryAdmission::new(4), awaited_feeds, attempts }
     }
 }
 

@@ -87,11 +87,12 @@ pub async fn note_results_lost(
 ) -> sqlx::Result<()> {
     let received_since = |feed: &String| {
         let position = version.positions.as_ref().and_then(|positions| positions.get(feed));
-        let since = position.and_then(|position| position.edges.values().map(|edge| edge.clock).min());
+        let since = position.and_then(|position| position.edges.values().map(|edge| edge.clock.micros()).min());
         Gap::Received { feed: feed.clone(), since: since.unwrap_or(i64::MIN) }
     };
     // A watermark gives results of rows that were received before.
-    let passed = version.watermark.map(|watermark| Gap::Lost { times: watermark..=watermark.max(progress.watermark) });
+    let passed =
+        version.watermark.map(|watermark| Gap::Lost { times: watermark..=watermark.max(progress.watermark.micros()) });
     let gaps = Vec::from_iter(version.feeds.iter().map(received_since).chain(passed));
     note_gaps(connection, std::slice::from_ref(&version.rule), &gaps, &progress.positions).await
 }

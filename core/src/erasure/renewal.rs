@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use citypro_model::link::{Cut, Fill};
 use citypro_model::position::{EdgePosition, FeedPosition};
-use citypro_model::time;
+use citypro_model::time::{self, Watermark};
 use citypro_store::json;
 
 use crate::error::ApiResult;
@@ -44,7 +44,10 @@ pub async fn renew(
         let reported = report.progress.as_ref().and_then(|(progress, _)| progress.accepted);
         start.edges.extend(cuts.get(&report.edge).and_then(|cut| cut.before).or(reported).map(|end| {
             let (generation, next_sequence) = (end.generation, end.sequence);
-            (report.edge.clone(), EdgePosition { generation, next_sequence, watermark: i64::MIN, clock: i64::MIN })
+            (
+                report.edge.clone(),
+                EdgePosition { generation, next_sequence, watermark: Watermark::NONE, clock: Watermark::NONE },
+            )
         }));
     }
     let is_withheld = reports.iter().any(|report| report.is_withheld);
@@ -76,7 +79,9 @@ pub async fn renew(
             versions::mark_incomplete(change.connection(), &old.rule, &(i64::MIN..=time::now()), reason).await?;
         } else if let (Erased::Rows(1..), Some(outline)) = (erased, old.outline.as_ref().filter(|own| own.has_deadline))
         {
-            let from = old.watermark.map_or(i64::MIN, |watermark| outline.dependence.given_before(watermark));
+            let from = old
+                .watermark
+                .map_or(i64::MIN, |watermark| outline.dependence.given_before(Watermark::at(watermark)).micros());
             let reason = "rows were erased while it waited, so an absence that it reports may be of one of those";
             versions::mark_incomplete(change.connection(), &old.rule, &(from.min(time::now())..=time::now()), reason)
                 .await?;

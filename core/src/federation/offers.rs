@@ -87,7 +87,7 @@ pub async fn put(connection: &mut AnyConnection, actor: &str, at: &Whereabouts, 
             at.agency
         )));
     }
-    names.iter().try_for_each(|(kind, wanted)| name::check(kind, wanted)).map_err(ApiError::Invalid)?;
+    names.iter().try_for_each(|(kind, wanted)| name::check(kind, wanted)).map_err(ApiError::invalid)?;
     for (other, theirs) in all(connection).await? {
         let is_sibling = other.agency.eq_ignore_ascii_case(&at.agency) && other.edge != at.edge;
         if let Some((kind, name)) = names_of(&theirs).into_iter().find(|name| is_sibling && names.contains(name)) {

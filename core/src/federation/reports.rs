@@ -124,14 +124,14 @@ async fn from_edge(inquiry: &Inquiry, at: Whereabouts, name: &str, parameters: V
 
 async fn from_stored_feeds(inquiry: Inquiry, template: Box<Template>, values: Values) -> ApiResult<Filled> {
     let (city, mut tables) = (&inquiry.core.city, Vec::new());
-    let arguments = template.arguments(&values, city.zone()).map_err(ApiError::Invalid)?;
+    let arguments = template.arguments(&values, city.zone()).map_err(ApiError::invalid)?;
     for query in template.queries() {
         let sql = Sql { arguments: arguments.clone(), ..Sql::text(query.sql.clone()) };
         let answer = inquiry.answer(&sql, Room { rows: MAX_TABLE_ROWS, ..Room::REPLY }).await?;
         tables.push(FilledTable::new(query, &concat_batches(&answer.schema, &answer.batches)?, answer.notices));
     }
     let (user, purpose, at) = (&inquiry.user.name, &inquiry.asker.purpose, instant(time::now()));
-    let occasion = citypro_reports::Occasion {
+    let occasion = citypro_reports::ReportContext {
         user,
         purpose,
         filled_by: &city.name(),

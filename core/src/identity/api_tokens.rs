@@ -65,7 +65,7 @@ async fn put_token(
     Body(scope): Body<NewApiToken>,
 ) -> ApiResult<Json<Token>> {
     user.require_session()?;
-    name::check("a token", &name).map_err(ApiError::Invalid)?;
+    name::check("a token", &name).map_err(ApiError::invalid)?;
     if !(1..=MOST_DAYS).contains(&scope.days) {
         return Err(ApiError::invalid(format!("`days` must be from 1 to {MOST_DAYS}")));
     }

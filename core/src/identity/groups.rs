@@ -122,7 +122,7 @@ async fn put_group(
     Path(name): Path<String>,
     Body(settings): Body<GroupSettings>,
 ) -> ApiResult<Json<Group>> {
-    name::check("a group", &name).map_err(ApiError::Invalid)?;
+    name::check("a group", &name).map_err(ApiError::invalid)?;
     let claim = settings.openid_group.as_deref().map(str::trim).filter(|claim| !claim.is_empty()).map(storable);
     let mut transaction = core.store.write().await?;
     let insert = sqlx::query("INSERT INTO user_groups (name) VALUES ($1) ON CONFLICT DO NOTHING").bind(&name);

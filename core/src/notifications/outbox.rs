@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_model::api::{Alert, CallReason, LookOutcome};
+use citypro_model::api::{AccessOutcome, Alert, CallReason};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runtime::retry::keep_trying;
 use citypro_store::{Store, json};
@@ -174,7 +174,7 @@ async fn try_once(core: &Core, route: &Route, message: &mut Claimed) -> sqlx::Re
     let (subject, purpose) = (format!("alert {}", message.alert), format!("the notification route {}", route.name));
     let look = core.look(reader, "notify", &subject, &purpose).at(&feeds);
     if !is_granted {
-        look.record(LookOutcome::Refused, 0).await?;
+        look.record(AccessOutcome::Refused, 0).await?;
         return Ok((State::Withheld, Some(format!("an alert was withheld, since {reader} may not see it"))));
     }
     audit_once(core, &look, message).await?;
@@ -184,7 +184,7 @@ async fn try_once(core: &Core, route: &Route, message: &mut Claimed) -> sqlx::Re
             (State::Waiting, Some(cause))
         }
         Err(failure) => {
-            look.record(LookOutcome::Failed, 0).await?;
+            look.record(AccessOutcome::Failed, 0).await?;
             (State::Failed, Some(failure.cause().to_owned()))
         }
     })
@@ -195,7 +195,7 @@ async fn audit_once(core: &Core, look: &Look, message: &Claimed) -> sqlx::Result
     let mut transaction = core.store.write().await?;
     let mark = sqlx::query("UPDATE outbox SET is_audited = 1 WHERE id = $1 AND is_audited = 0").bind(&message.id);
     if mark.execute(&mut *transaction).await?.rows_affected() == 1 {
-        look.record_in(&mut transaction, LookOutcome::Given, 1).await?;
+        look.record_in(&mut transaction, AccessOutcome::Given, 1).await?;
     }
     transaction.commit().await
 }

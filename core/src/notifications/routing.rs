@@ -141,7 +141,7 @@ async fn put_route(
     Path(name): Path<String>,
     Body(settings): Body<RouteSettings>,
 ) -> ApiResult<Json<NotificationRoute>> {
-    name::check("a route", &name).map_err(ApiError::Invalid)?;
+    name::check("a route", &name).map_err(ApiError::invalid)?;
     let destination =
         check_destination(&core, &settings.to).map_err(|cause| ApiError::invalid(format!("`to`: {cause}")))?;
     settings.area.iter().try_for_each(|area| core.atlas.check(area)).map_err(ApiError::Invalid)?;

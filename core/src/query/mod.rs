@@ -16,7 +16,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use chrono_tz::Tz;
 use citypro_model::api::{Explanation, QueryFormat, QueryReply, QueryRequest};
-use citypro_sql::Turns;
+use citypro_sql::QueryAdmission;
 use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::prelude::SessionContext;
@@ -37,14 +37,14 @@ const MEMORY_BYTES: usize = 512 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Limits {
-    for_analysts: Turns,
+    for_analysts: QueryAdmission,
     /// Apart from analysts' turns, so that slow queries cannot blank an operator's map.
-    pub(crate) for_the_map: Turns,
+    pub(crate) for_the_map: QueryAdmission,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { for_analysts: Turns::new(4), for_the_map: Turns::new(8) }
+        Self { for_analysts: QueryAdmission::new(4), for_the_map: QueryAdmission::new(8) }
     }
 }
 

@@ -74,7 +74,7 @@ async fn save_query(
     Path(name): Path<String>,
     Body(NewSavedQuery { sql, description, shared }): Body<NewSavedQuery>,
 ) -> ApiResult<Json<SavedQuery>> {
-    name::check("a query", &name).map_err(ApiError::Invalid)?;
+    name::check("a query", &name).map_err(ApiError::invalid)?;
     let (name, owner) = (name.to_lowercase(), user.name.clone());
     let (inquiry, text) = (Inquiry::without_reading(&core, user), Sql::text(sql.clone()));
     let (schema, reads) = core.in_turn(async move { inquiry.describe(&text).await }).await?;

@@ -21,7 +21,7 @@ pub fn routes() -> Routes {
 
 /// Gives whether the agency is new.
 pub async fn add_agency(change: &mut Change<'_>, agency: &str) -> ApiResult<bool> {
-    name::check("an agency", agency).map_err(ApiError::Invalid)?;
+    name::check("an agency", agency).map_err(ApiError::invalid)?;
     let insert = sqlx::query("INSERT INTO agencies (name) VALUES ($1) ON CONFLICT DO NOTHING").bind(agency);
     if insert.execute(change.connection()).await?.rows_affected() == 1 {
         change.record("add agency", agency).await.map(|()| true)
@@ -41,7 +41,7 @@ pub async fn require_agency(change: &mut Change<'_>, agency: &str) -> ApiResult<
 }
 
 pub async fn add_edge(change: &mut Change<'_>, edge: &str, agency: &str) -> ApiResult<()> {
-    name::check("an edge", edge).map_err(ApiError::Invalid)?;
+    name::check("an edge", edge).map_err(ApiError::invalid)?;
     require_agency(change, agency).await?;
     let query = sqlx::query_scalar::<_, String>("SELECT agency FROM edges WHERE name = $1").bind(edge);
     match query.fetch_optional(change.connection()).await? {

@@ -24,7 +24,9 @@ pub async fn awaited_feeds(connection: &mut AnyConnection, untimed: &[String]) -
         sqlx::query_as::<_, (String, String)>("SELECT feed, progress FROM feed_edges WHERE progress IS NOT NULL");
     for (feed, progress) in reports.fetch_all(&mut *connection).await? {
         let FeedProgress { tally, watermark, .. } = json::from_text(&progress)?;
-        live.extend((tally.accepted > 0 && watermark.is_some_and(|own| feed_time(own, now) == now)).then_some(feed));
+        live.extend(
+            (tally.accepted > 0 && watermark.is_some_and(|own| feed_time(own.micros(), now) == now)).then_some(feed),
+        );
     }
     if live.is_empty() {
         return Ok(awaited);

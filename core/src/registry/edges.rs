@@ -10,7 +10,7 @@ use citypro_broker::Topic;
 use citypro_model::api::{Edge, EnrolmentToken, List, NewEdge};
 use citypro_model::name::did_you_mean;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
-use citypro_model::trust::{Enrolment, Welcome, enrolment_token};
+use citypro_model::trust::{Enrolment, EnrolmentReply, enrolment_token};
 use citypro_store::{json, keys};
 use utoipa_axum::routes;
 
@@ -43,7 +43,11 @@ impl Core {
     }
 
     /// Spends the token, and makes `public_key` the edge's only key.
-    pub(crate) async fn enrol(&self, Enrolment { secret, feed }: &Enrolment, public_key: &str) -> ApiResult<Welcome> {
+    pub(crate) async fn enrol(
+        &self,
+        Enrolment { secret, feed }: &Enrolment,
+        public_key: &str,
+    ) -> ApiResult<EnrolmentReply> {
         let refusal =
             || ApiError::NotSignedIn("the token is wrong, used or expired; ask the agency's administrator for another");
         let find = sqlx::query_as::<_, (String, String)>(
@@ -78,7 +82,7 @@ impl Core {
         }
         change.record("enrol edge", &edge).await?;
         change.commit().await?;
-        Ok(Welcome { edge, agency, contracts })
+        Ok(EnrolmentReply { edge, agency, contracts })
     }
 
     /// Takes an edge's next key, and cuts off those that `key` has replaced. Gives whether `key` is due for replacing.

@@ -117,7 +117,7 @@ impl<'a> Change<'a> {
 
     /// Feeds, tables and rules are all tables to SQL, which ignores case, so they share their names.
     async fn claim_name(&mut self, kind: &str, wanted: &str) -> ApiResult<()> {
-        name::check(kind, wanted).map_err(ApiError::Invalid)?;
+        name::check(kind, wanted).map_err(ApiError::invalid)?;
         if wanted.eq_ignore_ascii_case(crate::query::ALERTS) {
             return Err(ApiError::Conflict(format!("`{wanted}` cannot name {kind}: queries read the alerts by it")));
         }

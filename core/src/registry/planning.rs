@@ -348,7 +348,7 @@ fn check_columns(settings: &RuleSettings, columns: &[String]) -> Result<(), Stri
 /// Only the cluster has other engines. Whether one will take the rule is for its worker to say, but some none can take.
 fn needs_another_engine(settings: &RuleSettings, planned: &Planned) -> Result<bool, String> {
     let Some(engine) = settings.engine.as_deref().filter(|engine| *engine != NATIVE_ENGINE) else { return Ok(false) };
-    name::check("an engine", engine)?;
+    name::check("an engine", engine).map_err(|cause| cause.to_string())?;
     let refuse = |cause: &dyn std::fmt::Display| Err(format!("it cannot be pinned to `{engine}`, since {cause}"));
     match &planned.reach {
         Err(cause) => refuse(cause),

@@ -5,6 +5,7 @@
 
 use citypro_model::link::{Definitions, Fill};
 use citypro_model::result::Gap;
+use citypro_model::time::Watermark;
 use citypro_store::json;
 use sqlx::AnyConnection;
 
@@ -40,12 +41,15 @@ pub async fn end(
     let mut unread = Vec::new();
     for (feed, stored) in &stored {
         let read = read.get(feed).cloned().unwrap_or_default();
-        let clocks = read.edges_behind(stored).map(|edge| read.edges.get(edge).map_or(i64::MIN, |own| own.clock));
+        let clocks =
+            read.edges_behind(stored).map(|edge| read.edges.get(edge).map_or(i64::MIN, |own| own.clock.micros()));
         unread.extend(clocks.min().map(|since| Gap::Received { feed: feed.clone(), since }));
     }
     corrections::note_gaps(connection, std::slice::from_ref(&old.rule), &unread, &stored).await?;
     if let Ending::Time(end) = ending {
-        let given_before = old.watermark.map_or(i64::MIN, |watermark| old_outline.dependence.given_before(watermark));
+        let given_before = old
+            .watermark
+            .map_or(i64::MIN, |watermark| old_outline.dependence.given_before(Watermark::at(watermark)).micros());
         corrections::ask(connection, &old.rule, &Span::of_results(given_before..=end)).await?;
     }
     Ok(takes_over_at)
@@ -58,13 +62,17 @@ async fn end_time(connection: &mut AnyConnection, old: &Version, outline: &Outli
         old.start
             .values()
             .flat_map(|feed| feed.edges.values())
-            .map(|edge| edge.watermark)
+            .map(|edge| edge.watermark.micros())
             .filter(|time| *time != i64::MAX)
             .max()
             .unwrap_or(i64::MIN)
     };
     let watermark = stored.max(old.watermark.unwrap_or(i64::MIN));
-    let end = outline.dependence.given_before(watermark).max(old.takes_over_at.unwrap_or_else(first_time));
+    let end = outline
+        .dependence
+        .given_before(Watermark::at(watermark))
+        .micros()
+        .max(old.takes_over_at.unwrap_or_else(first_time));
     if outline.dependence.is_monotonic {
         return Ok(end);
     }
@@ -76,5 +84,5 @@ async fn end_time(connection: &mut AnyConnection, old: &Version, outline: &Outli
 
 pub fn slowest_watermark(positions: &Positions, definitions: &Definitions) -> i64 {
     let edges = |feed: &String| definitions.feeds.get(feed).map_or(&[][..], |feed| &feed.edges);
-    positions.iter().map(|(feed, position)| position.watermark(edges(feed))).min().unwrap_or(i64::MIN)
+    positions.iter().map(|(feed, position)| position.watermark(edges(feed)).micros()).min().unwrap_or(i64::MIN)
 }

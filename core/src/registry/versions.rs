@@ -185,7 +185,7 @@ pub async fn record_progress(connection: &mut AnyConnection, progress: &RuleProg
     bulk::execute(connection, &sql, 5, &progress.rules, |row, rule| {
         row.bind(storable(&rule.id))
             .bind(i64::from(rule.version))
-            .bind(progress.watermark)
+            .bind(progress.watermark.micros())
             .bind(progress.newest)
             .bind(&positions)
     })

@@ -12,6 +12,7 @@ use citypro_engine::{Engine, Output, Plan, Rows, Timeliness};
 use citypro_model::Contract;
 use citypro_model::link::Definitions;
 use citypro_model::position::FeedPosition;
+use citypro_model::time::Watermark;
 use citypro_runner::catalog;
 use citypro_runner::table_schedule::TableSchedule;
 use datafusion::error::DataFusionError;
@@ -68,7 +69,14 @@ pub fn inputs(plan: &Plan, definitions: &Definitions, through: &Positions) -> an
             if feed == table { through.watermark(&definition.edges) } else { through.clock(&definition.edges) };
         let contract = Contract::parse_feed(&definition.contract)?;
         let fields = plan.fields_read(table);
-        Ok(Input { table: table.clone(), contract, fields, watermark, after: FeedPosition::default(), through })
+        Ok(Input {
+            table: table.clone(),
+            contract,
+            fields,
+            watermark: watermark.micros(),
+            after: FeedPosition::default(),
+            through,
+        })
     };
     plan.feeds().iter().map(input).collect()
 }
@@ -139,7 +147,7 @@ impl Player {
                 let upcoming = Vec::from_iter(upcoming.map(|time| time.unwrap_or(times.end().saturating_add(1))));
                 for (input, time) in replay.inputs.iter().zip(&upcoming) {
                     self.engine
-                        .advance(&input.table, input.watermark.min(*time))
+                        .advance(&input.table, Watermark::at(input.watermark.min(*time)))
                         .into_iter()
                         .try_for_each(&mut take)?;
                 }

@@ -12,9 +12,9 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringAr
 use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_broker::envelope::Change;
-use citypro_broker::gate::Rejection;
+use citypro_broker::verification::Rejection;
 use citypro_broker::{Envelope, Message, Subscriber, Topic, WireError, rows};
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::lateness::Timeliness;
 use citypro_model::{Contract, ranges, time};
 use citypro_runtime::blocking;
 use futures::StreamExt;
@@ -146,7 +146,7 @@ impl Taken {
                 }
                 other => other?,
             };
-            let clock = progress.position.edges.get(&envelope.stamp.edge).map_or(i64::MIN, |edge| edge.clock);
+            let clock = progress.position.edges.get(&envelope.stamp.edge).map_or(i64::MIN, |edge| edge.clock.micros());
             let admitted = sequences.admit(&mut progress, &envelope);
             disorder.note(&envelope, &admitted, clock);
             let new_rows: u64 = admitted.sequences.iter().map(ranges::length).sum();

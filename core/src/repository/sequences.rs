@@ -114,10 +114,10 @@ impl Sequences {
         progress.position.admit(&envelope.stamp, envelope.len());
         match latest {
             Some(latest) if is_superseded && next != u64::MAX => {
-                self.supersede(edge, *generation, next.max(rows.end), latest.clock);
+                self.supersede(edge, *generation, next.max(rows.end), latest.clock.micros());
             }
             Some(latest) if *generation > latest.generation => {
-                self.supersede(edge, latest.generation, latest.next_sequence, latest.clock);
+                self.supersede(edge, latest.generation, latest.next_sequence, latest.clock.micros());
             }
             _ => {}
         }
@@ -136,13 +136,13 @@ impl Sequences {
     fn fork(&self, stamp: &Stamp, latest: &EdgePosition) -> Option<Fork> {
         let since = if stamp.generation < latest.generation {
             let own = self.superseded.get(&(stamp.edge.clone(), stamp.generation));
-            own.map_or(Some(latest.clock), |own| Some(own.at).filter(|at| stamp.clock > *at))?
+            own.map_or(Some(latest.clock.micros()), |own| Some(own.at).filter(|at| stamp.clock.micros() > *at))?
         } else if stamp.generation > latest.generation && stamp.first_sequence != latest.next_sequence {
-            self.predecessor(stamp).map_or(latest.clock, |earlier| earlier.at)
+            self.predecessor(stamp).map_or(latest.clock.micros(), |earlier| earlier.at)
         } else {
             return None;
         };
-        Some(Fork { since, watermark: latest.watermark })
+        Some(Fork { since, watermark: latest.watermark.micros() })
     }
 
     /// The superseded generation that ended where the stamp's begins.

@@ -16,7 +16,7 @@ mod sql;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use citypro_model::Contract;
@@ -103,7 +103,7 @@ impl Dataset {
     pub fn open(settings: &DatasetSettings, feeds: &[Arc<Feed>]) -> anyhow::Result<Self> {
         let DatasetSettings { contract, folder, .. } = settings;
         citypro_formats::check_readable(&contract.provided())?;
-        Shaper::new(contract, &settings.keys).map_err(|cause| anyhow!(cause))?;
+        Shaper::new(contract, &settings.keys)?;
         let source = match &settings.source {
             DatasetSource::Database { url, table, query, .. } => {
                 Source::Sql(sql::Database::open(url, table.as_deref(), query.as_deref(), folder)?)
@@ -131,11 +131,9 @@ impl Dataset {
     }
 
     /// Whether a selection's columns and values fit the fields on offer.
-    pub fn check(&self, selection: &Selection) -> Result<(), String> {
+    pub fn check(&self, selection: &Selection) -> Result<(), DataFusionError> {
         let schema = self.offer.contract().schema();
-        let fitting =
-            selection.conditions.iter().try_for_each(|condition| federation::to_expr(condition, &schema).map(drop));
-        fitting.map_err(|error| citypro_sql::cause_of(&error))
+        selection.conditions.iter().try_for_each(|condition| federation::to_expr(condition, &schema).map(drop))
     }
 
     /// The policy is the caller's to apply.
@@ -178,7 +176,7 @@ fn part_needed(contract: &Contract, selection: &Selection) -> Contract {
 
 impl Reading<'_> {
     fn shape(&self, rows: Batches) -> anyhow::Result<Batches> {
-        let shaper = Shaper::new(&self.contract, &self.settings.keys).map_err(|cause| anyhow!(cause))?;
+        let shaper = Shaper::new(&self.contract, &self.settings.keys)?;
         let losses = self.losses.clone();
         let shape = move |rows: anyhow::Result<RecordBatch>| {
             let shaped = shaper.apply(&rows?, |_| false)?;

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fs, io};
 
-use anyhow::anyhow;
 use citypro_broker::Envelope;
 use citypro_crypto::spellings::Spellings;
 use citypro_formats::cell_texts;
@@ -76,8 +75,7 @@ impl Subject {
     fn new(feed: &Feed, order: &ErasureOrder) -> anyhow::Result<Self> {
         let running = feed.running();
         let field = running.fields.iter().find(|field| field.name == order.field);
-        let mask =
-            field.map_or(Ok(None), |field| Mask::of(field, &feed.settings.keys)).map_err(|cause| anyhow!(cause))?;
+        let mask = field.map_or(Ok(None), |field| Mask::of(field, &feed.settings.keys))?;
         let alone = |field: &Field| {
             let fields = vec![Field { min: None, max: None, pattern: None, allowed: Vec::new(), ..field.clone() }];
             Contract { fields, time: None, key: Vec::new(), ..feed.contract().clone() }

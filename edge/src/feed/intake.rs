@@ -19,7 +19,7 @@ use citypro_model::contract::OnRepeat;
 use citypro_model::link::SentUntil;
 use citypro_model::position::{FIRST_GENERATION, Stamp};
 use citypro_model::tally::Tally;
-use citypro_model::time::MICROS_PER_SECOND;
+use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 use citypro_model::{Contract, RawJson};
 use serde::{Deserialize, Serialize};
 
@@ -115,8 +115,8 @@ impl Intake {
                 ids,
                 versions_seen,
             };
-            let watermark = if delivery.is_last { i64::MAX } else { judgement.watermark };
-            let read_to = judgement.marks.last().map_or(i64::MIN, |mark| mark.received_at);
+            let watermark = if delivery.is_last { Watermark::END } else { judgement.watermark };
+            let read_to = judgement.marks.last().map_or(Watermark::NONE, |mark| Watermark::at(mark.received_at));
             let envelope = Envelope {
                 rows: judgement.rows,
                 marks: judgement.marks,
@@ -196,13 +196,15 @@ impl Intake {
             let Account { timing, watermark, clock, .. } = &books.account;
             let open_for = intake.clock.machine().monotonic() - intake.opened_at;
             // Once the clock has moved it, history is late whatever it does.
-            let is_needed = (is_awaited || *watermark != i64::MIN) && open_for >= BACKLOG_GRACE;
-            let reached = timing.watermark_at(&intake.contract, as_of, is_needed).unwrap_or(i64::MIN).max(*watermark);
-            let has_revisions_to_time =
-                intake.contract.on_repeat == OnRepeat::Update && as_of >= clock.saturating_add(LEAST_CLOCK_MOVE);
-            let has_moved = reached.saturating_sub(*watermark) >= LEAST_CLOCK_MOVE || has_revisions_to_time;
+            let is_needed = (is_awaited || watermark.has_begun()) && open_for >= BACKLOG_GRACE;
+            let reached =
+                timing.watermark_at(&intake.contract, as_of, is_needed).unwrap_or(Watermark::NONE).max(*watermark);
+            let has_revisions_to_time = intake.contract.on_repeat == OnRepeat::Update
+                && as_of >= clock.micros().saturating_add(LEAST_CLOCK_MOVE);
+            let has_moved =
+                reached.micros().saturating_sub(watermark.micros()) >= LEAST_CLOCK_MOVE || has_revisions_to_time;
             if reading.is_trusted && has_moved && intake.check_room(0).is_ok() {
-                intake.mark_time(books, reached, as_of)
+                intake.mark_time(books, reached, Watermark::at(as_of))
             } else {
                 Ok(())
             }
@@ -252,7 +254,7 @@ impl Intake {
         if (books.account.applied > 0 || books.account.next_sequence > 0) && self.check_room(0).is_ok() {
             // If the last rows were lost, this record's sequence number is what shows it.
             let watermark = books.account.watermark;
-            self.mark_time(books, watermark, i64::MIN)?;
+            self.mark_time(books, watermark, Watermark::NONE)?;
         }
         Ok(())
     }
@@ -298,30 +300,30 @@ impl Intake {
 
     fn trusted_time(&self, account: &Account) -> i64 {
         let reading = self.clock.read();
-        if reading.is_trusted { reading.now } else { account.clock }
+        if reading.is_trusted { reading.now } else { account.clock.micros() }
     }
 
     /// `read_to` is the time up to which the source's changes have all been taken.
     fn envelope(
         &self,
         account: &Account,
-        watermark: i64,
-        read_to: i64,
+        watermark: Watermark,
+        read_to: Watermark,
         reading: Reading,
         note: &Note,
     ) -> anyhow::Result<Envelope> {
         let clock = match watermark {
-            i64::MAX => i64::MAX,
+            Watermark::END => Watermark::END,
             _ if !reading.is_trusted => account.clock,
-            _ if self.is_timed_by_commits => read_to.max(account.clock).min(reading.now),
-            _ => reading.now,
+            _ if self.is_timed_by_commits => read_to.max(account.clock).min(Watermark::at(reading.now)),
+            _ => Watermark::at(reading.now),
         };
         let (edge, generation, first_sequence) = (self.edge.clone(), account.generation, account.next_sequence);
         let note = Some(RawJson(serde_json::value::to_raw_value(note)?));
         Ok(Envelope { note, ..Envelope::empty(Stamp { edge, generation, first_sequence, watermark, clock }) })
     }
 
-    fn mark_time(&self, books: &mut Books, watermark: i64, read_to: i64) -> anyhow::Result<()> {
+    fn mark_time(&self, books: &mut Books, watermark: Watermark, read_to: Watermark) -> anyhow::Result<()> {
         let note = Note {
             tally: books.account.tally,
             is_withheld: self.is_withheld,
@@ -347,7 +349,7 @@ impl Intake {
         let sent_sequence = (self.log.end() == 0).then_some(0);
         let mut books = Books { ledger, account: account.unwrap_or(Account { sent_sequence, ..Account::new() }) };
         let Account { timing, previous_time, watermark, last_received, .. } = &mut books.account;
-        if timing.newest() == i64::MIN {
+        if !timing.has_seen_rows() {
             *timing = Timing::assumed(*previous_time, *watermark, *last_received);
         }
         let mut reader = self.log.reader(books.account.applied);
@@ -363,7 +365,7 @@ impl Intake {
         let row_count = fs::read_to_string(self.folder.join(ROW_COUNT_FILE)).ok().and_then(|text| text.parse().ok());
         books.account.next_sequence = books.account.next_sequence.max(row_count.unwrap_or(0));
         self.log.skip_to(books.account.applied)?;
-        self.clock.resume_from(books.account.clock);
+        self.clock.resume_from(books.account.clock.micros());
         if books.account.has_withheld_rows && !self.is_withheld {
             // Rules that the agency never approved are about to be let in, and must not find them.
             books.ledger.sync()?;
@@ -414,7 +416,7 @@ impl Books {
         let (account, stamp) = (&mut self.account, &envelope.stamp);
         (account.applied, account.next_sequence) = (offset + 1, envelope.end_sequence());
         (account.watermark, account.tally) = (stamp.watermark, note.tally);
-        if stamp.clock != i64::MAX {
+        if !stamp.clock.has_ended() {
             account.clock = stamp.clock;
         }
         account.last_marked = envelope.marks.last().map(|mark| mark.received_at).or(account.last_marked);

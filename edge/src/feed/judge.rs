@@ -8,10 +8,10 @@ use citypro_broker::envelope::{Change, Mark};
 use citypro_formats::{NO_DIGEST, Refusal, conflict_reason, digests_differ, value_digests};
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
+use citypro_model::lateness::Timeliness;
 use citypro_model::schema::UTC;
 use citypro_model::tally::Tally;
-use citypro_model::time::instant;
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::{Watermark, instant};
 
 use super::ledger::{Account, Keys, KnownKey};
 use crate::delivery::{Delivery, RowId, Tag, value_hashes};
@@ -33,7 +33,7 @@ pub struct Judgement {
     pub versions_seen: Vec<(RowId, u64)>,
     pub refused: Vec<(Arc<str>, Refusal)>,
     pub tally: Tally,
-    pub watermark: i64,
+    pub watermark: Watermark,
     pub inserted_times: Vec<i64>,
 }
 
@@ -56,13 +56,13 @@ impl Judge<'_> {
         }
         let row_keys = citypro_formats::row_keys(&shaped.rows, self.contract);
         let (values, sizes) = (revision_hashes(&shaped.rows, self.contract), text_bytes(&shaped.rows));
-        let mut timekeeper = self.account.timing.timekeeper(self.contract, self.account.watermark, self.now);
+        let mut generator = self.account.timing.watermark_generator(self.contract, self.account.watermark, self.now);
         let mut tally = Tally { received: delivery.received(), filtered: shaped.filtered, ..Tally::default() };
         let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
             (vec![], vec![], vec![], vec![], vec![]);
         let mut versions_seen = Vec::new();
         // Versions are ordered by their marks, and rules have been promised none before the account's clock.
-        let mut marked = self.account.clock.max(self.account.last_marked.unwrap_or(i64::MIN));
+        let mut marked = self.account.clock.micros().max(self.account.last_marked.unwrap_or(i64::MIN));
 
         for (row, time) in event_times(&shaped.rows, self.contract).iter().enumerate() {
             let tag = &delivery.tags[shaped.kept[row]];
@@ -101,7 +101,7 @@ impl Judge<'_> {
             };
             let mut timeliness = Timeliness::OnTime;
             if change == Change::Insert {
-                timeliness = timekeeper.observe(time);
+                timeliness = generator.observe(time);
                 inserted_times.push(time);
             }
             if let Some(key) = key {
@@ -130,7 +130,7 @@ impl Judge<'_> {
             versions_seen,
             refused,
             tally,
-            watermark: timekeeper.watermark(),
+            watermark: generator.watermark(),
             inserted_times,
         })
     }

@@ -12,7 +12,7 @@ use citypro_crypto::cipher::Cipher;
 use citypro_formats::NO_DIGEST;
 use citypro_model::link::{MissingRows, SentUntil};
 use citypro_model::tally::Tally;
-use citypro_model::time::MICROS_PER_SECOND;
+use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 use citypro_model::{Contract, ranges};
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
@@ -40,8 +40,8 @@ pub struct Account {
     /// The first cache offset that the ledger does not reflect.
     pub applied: u64,
     pub next_sequence: u64,
-    pub watermark: i64,
-    pub clock: i64,
+    pub watermark: Watermark,
+    pub clock: Watermark,
     pub tally: Tally,
     pub last_received: Option<i64>,
     /// The time in the last accepted row's mark.
@@ -93,8 +93,8 @@ impl Account {
             generation: 0,
             applied: 0,
             next_sequence: 0,
-            watermark: i64::MIN,
-            clock: i64::MIN,
+            watermark: Watermark::NONE,
+            clock: Watermark::NONE,
             tally: Tally::default(),
             last_received: None,
             last_marked: None,
@@ -119,7 +119,8 @@ impl Account {
 
     /// `now`, held from going back, unless the clock was so far ahead that every row would be misdated for long.
     pub fn receipt_time(&self, now: i64) -> i64 {
-        if self.clock.saturating_sub(now) > LONGEST_CLOCK_HOLD { now } else { now.max(self.clock) }
+        let clock = self.clock.micros();
+        if clock.saturating_sub(now) > LONGEST_CLOCK_HOLD { now } else { now.max(clock) }
     }
 
     /// Whether the city lacks the row, so that its sender may give it again.

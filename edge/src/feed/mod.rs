@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use arrow::array::{RecordBatch, TimestampMicrosecondArray};
 use citypro_broker::embedded::Log;
 use citypro_crypto::cipher::Cipher;
@@ -115,7 +115,7 @@ impl Feed {
         fs::remove_dir_all(folder.join(SCRATCH)).ok();
         fs::create_dir_all(folder.join(SCRATCH)).with_context(|| folder.display().to_string())?;
         let running = running_contract(edge_folder, &settings.contract)?;
-        let shaper = Arc::new(Shaper::new(&running, &settings.keys).map_err(|cause| anyhow!(cause))?);
+        let shaper = Arc::new(Shaper::new(&running, &settings.keys)?);
         let mut intake = Intake {
             edge: edge.to_owned(),
             contract: running.clone(),
@@ -393,7 +393,7 @@ impl Feed {
             accepted: Some(SentUntil { generation: account.generation, sequence: account.next_sequence }),
             kept_for: None,
             backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
-            watermark: Some(account.watermark).filter(|watermark| *watermark != i64::MIN),
+            watermark: Some(account.watermark).filter(|watermark| watermark.has_begun()),
             clock: Some(account.receipt_time(self.now())),
             lateness: Some(account.timing.lateness(&self.settings.contract)),
             last_received: account.last_received,

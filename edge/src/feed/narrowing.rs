@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use citypro_broker::{BrokerError, EmbeddedBroker, Envelope, Message, Subscriber, Subscription, Topic};
@@ -74,8 +74,7 @@ impl Feed {
     }
 
     pub async fn adopt(self: &Arc<Self>, approved: Contract) -> anyhow::Result<()> {
-        let (feed, shaper) =
-            (self.clone(), Shaper::new(&approved, &self.settings.keys).map_err(|cause| anyhow!(cause))?);
+        let (feed, shaper) = (self.clone(), Shaper::new(&approved, &self.settings.keys)?);
         self.with_intake(move |intake| {
             remember(&feed.folder, &feed.settings.contract, &approved)?;
             intake.refused =
@@ -98,7 +97,7 @@ impl Feed {
         let filter = Some(format!("({})", added.join(") AND (")));
         let contract =
             Contract { filter, fields: running.fields.iter().map(as_cached).collect(), ..(*running).clone() };
-        Shaper::new(&contract, &self.settings.keys).map(Some).map_err(|cause| anyhow!(cause))
+        Ok(Some(Shaper::new(&contract, &self.settings.keys)?))
     }
 
     /// A record of the cache, with no more in it than the running contract lets out.
@@ -108,7 +107,7 @@ impl Feed {
         }
         let (contract, schema, mut columns) = (self.running(), record.rows.schema(), record.rows.columns().to_vec());
         for field in contract.fields.iter().filter(|field| !contract.identifies_rows(&field.name)) {
-            let mask = Mask::of(field, &self.settings.keys).map_err(|cause| anyhow!(cause))?;
+            let mask = Mask::of(field, &self.settings.keys)?;
             if let Some((mask, index)) = mask.zip(schema.index_of(&field.name).ok()) {
                 columns[index] = mask.apply(&columns[index]);
             }
@@ -133,7 +132,7 @@ impl Subscriber for ConcealedCache {
             record if record.offset >= feed.account.borrow().concealed_from_offset => Ok(record),
             Message { offset, payload } => {
                 let concealed = || anyhow::Ok(feed.concealed(Envelope::decode(&payload)?)?.encode()?);
-                Ok(Message { offset, payload: concealed().map_err(|cause| BrokerError::Remote(cause.to_string()))? })
+                Ok(Message { offset, payload: concealed().map_err(|cause| BrokerError::Refused(cause.into()))? })
             }
         };
         Ok(records.map(conceal).boxed())

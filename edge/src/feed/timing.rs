@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use citypro_model::Contract;
 use citypro_model::contract::Progress;
-use citypro_model::time::{MICROS_PER_SECOND, Span};
-use citypro_model::timekeeper::Timekeeper;
+use citypro_model::lateness::WatermarkGenerator;
+use citypro_model::time::{MICROS_PER_SECOND, Span, Watermark};
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
@@ -48,7 +48,7 @@ pub struct Arrival<'a> {
     pub times: &'a [i64],
     pub received_at: i64,
     /// Before these rows.
-    pub watermark: i64,
+    pub watermark: Watermark,
     /// When the source last said that it had nothing more, if no rows have come since.
     pub drained_at: Option<i64>,
     /// The edge fetched them, so they are all that had gathered since then.
@@ -57,18 +57,22 @@ pub struct Arrival<'a> {
 
 impl Timing {
     /// For a ledger that was written before timing was kept.
-    pub fn assumed(previous_time: Option<i64>, watermark: i64, last_received: Option<i64>) -> Self {
-        let newest = previous_time.map(|time| time.max(watermark.min(last_received.unwrap_or(time))));
+    pub fn assumed(previous_time: Option<i64>, watermark: Watermark, last_received: Option<i64>) -> Self {
+        let newest = previous_time.map(|time| time.max(watermark.micros().min(last_received.unwrap_or(time))));
         let front = newest.map(|time| Front { time, received_at: last_received.unwrap_or(i64::MAX), spread: 0 });
         Self { newest, front, ..Self::default() }
+    }
+
+    pub fn has_seen_rows(&self) -> bool {
+        self.newest.is_some()
     }
 
     pub fn newest(&self) -> i64 {
         self.newest.unwrap_or(i64::MIN)
     }
 
-    pub fn timekeeper(&self, contract: &Contract, watermark: i64, now: i64) -> Timekeeper {
-        Timekeeper::live(contract, self.behind_rows(contract), watermark, self.newest(), now)
+    pub fn watermark_generator(&self, contract: &Contract, watermark: Watermark, now: i64) -> WatermarkGenerator {
+        WatermarkGenerator::live(contract, self.behind_rows(contract), watermark, self.newest(), now)
     }
 
     pub fn learn(&mut self, contract: &Contract, arrival: &Arrival) {
@@ -90,10 +94,11 @@ impl Timing {
             self.delay.add(in_order().map(|time| due_at.saturating_sub(time)), MOST_DELAY, received_at);
             self.last_delay = in_order().min().map_or(self.last_delay, |first| due_at.saturating_sub(first));
         }
+        let is_first = !self.has_seen_rows();
         self.newest = Some(earlier.max(latest));
-        if latest >= earlier && latest >= watermark {
-            let is_whole = arrival.is_fetched && (arrival.drained_at.is_some() || earlier == i64::MIN);
-            let first = in_order().filter(|time| is_whole && *time >= watermark).min();
+        if latest >= earlier && !watermark.has_passed(latest) {
+            let is_whole = arrival.is_fetched && (arrival.drained_at.is_some() || is_first);
+            let first = in_order().filter(|time| is_whole && !watermark.has_passed(*time)).min();
             let longest_delay = first.map(|first| due_at.saturating_sub(first)).filter(|delay| *delay <= MOST_LATENESS);
             let mut front = Front { time: latest, received_at, spread: 0 };
             front.spread = longest_delay.map_or(0, |delay| delay.saturating_sub(front.delay(step)).max(0));
@@ -116,7 +121,7 @@ impl Timing {
 
     /// The watermark of a feed whose source had nothing more at `as_of`, if the clock is to move it. One that has had no
     /// row on time follows the clock only if that `is_needed`.
-    pub fn watermark_at(&self, contract: &Contract, as_of: i64, is_needed: bool) -> Option<i64> {
+    pub fn watermark_at(&self, contract: &Contract, as_of: i64, is_needed: bool) -> Option<Watermark> {
         let follows = match (contract.progress, self.front) {
             (Progress::Data, _) => false,
             (Progress::Clock, _) => true,
@@ -126,7 +131,7 @@ impl Timing {
                     || (self.has_been_live && as_of.saturating_sub(front.received_at) >= BACKLOG_ENDS_AFTER)
             }
         };
-        follows.then(|| as_of.saturating_sub(self.behind_clock(contract)))
+        follows.then(|| Watermark::at(as_of.saturating_sub(self.behind_clock(contract))))
     }
 
     /// As stated, or else as learned from both disorder and delay.

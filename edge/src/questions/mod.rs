@@ -17,7 +17,7 @@ use citypro_model::question::{Ask, Content, Poll, Question, Refusal};
 use citypro_model::{name, time};
 use citypro_reports::Template;
 use citypro_runtime::blocking;
-use citypro_sql::Turns;
+use citypro_sql::QueryAdmission;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ pub struct Desk {
     admissions: Mutex<HashMap<String, Admissions>>,
     pub requests: Requests,
     journal: Journal,
-    turns: Turns,
+    admission: QueryAdmission,
 }
 
 impl Desk {
@@ -53,7 +53,7 @@ impl Desk {
             admissions: Mutex::default(),
             requests: Requests::in_folder(folder),
             journal: Journal::in_folder(folder),
-            turns: Turns::new(AT_ONCE),
+            admission: QueryAdmission::new(AT_ONCE),
         })
     }
 
@@ -120,7 +120,7 @@ impl Desk {
             datasets.iter().map(|dataset| dataset.settings.policy.time_limit).min().context("it reads nothing")?;
 
         let ((sender, pieces), desk, question) = (mpsc::channel(1), self.clone(), question.clone());
-        let making = self.turns.run(async move {
+        let making = self.admission.run(async move {
             match &question.ask {
                 Ask::Rows(selection) => rows::answer(&datasets[0], selection, &sender).await,
                 Ask::Report { name, parameters, timezone } => {

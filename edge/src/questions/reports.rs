@@ -10,7 +10,7 @@ use citypro_model::question::{Asker, Content, Refusal};
 use citypro_model::report::ReportQuery;
 use citypro_model::selection::Selection;
 use citypro_model::time::{self, instant};
-use citypro_reports::{Filled, FilledTable, MAX_TABLE_ROWS, Occasion};
+use citypro_reports::{Filled, FilledTable, MAX_TABLE_ROWS, ReportContext};
 use citypro_sql::federation::{self, DatasetReader, RemoteTable};
 use citypro_sql::{Arguments, pseudonyms};
 use datafusion::error::DataFusionError;
@@ -33,7 +33,8 @@ pub async fn fill(
     asker: &Asker,
 ) -> Result<Filled, Stop> {
     let template = desk.report(name)?;
-    let (arguments, mut tables) = (template.arguments(given, zone).map_err(Refusal::Invalid)?, Vec::new());
+    let arguments = template.arguments(given, zone).map_err(|cause| Refusal::Invalid(cause.to_string()))?;
+    let mut tables = Vec::new();
     for query in template.queries() {
         tables.push(run(desk, query, &arguments, zone).await.map_err(|error| match error.find_root() {
             DataFusionError::External(cause) if let Some(refusal) = cause.downcast_ref::<Refusal>() => {
@@ -50,9 +51,9 @@ pub async fn fill(
         })?);
     }
     let Asker { user, purpose, .. } = asker;
-    let occasion =
-        Occasion { user, purpose, filled_by: &desk.edge, at: instant(time::now()), zone, arguments: &arguments };
-    Ok(template.fill(tables, &occasion)?)
+    let context =
+        ReportContext { user, purpose, filled_by: &desk.edge, at: instant(time::now()), zone, arguments: &arguments };
+    Ok(template.fill(tables, &context)?)
 }
 
 async fn run(

@@ -11,7 +11,7 @@ use crate::datasets::{Batches, Dataset, Losses};
 pub fn admit(dataset: &Dataset, selection: &Selection) -> Result<(), Refusal> {
     let exposed: Vec<_> = dataset.offer.fields.iter().map(|field| field.name.as_str()).collect();
     policy::admit_selection(&dataset.settings.policy, &exposed, selection)?;
-    dataset.check(selection).map_err(Refusal::Invalid)
+    dataset.check(selection).map_err(|error| Refusal::Invalid(citypro_sql::cause_of(&error)))
 }
 
 /// It reads one row past the cap, to tell an answer that just fits from one that does not.

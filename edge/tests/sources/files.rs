@@ -4,6 +4,7 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use citypro_edge::{Trial, try_source};
+use citypro_model::time::Watermark;
 use citypro_testing::settles_at;
 use serde_json::Value;
 
@@ -96,7 +97,7 @@ async fn a_scan_that_is_killed_half_way_is_finished_with_each_row_once() {
     assert!((1..10_000).contains(&site.progress().tally.accepted));
     site.city.is_down.store(false, std::sync::atomic::Ordering::SeqCst);
     site.restart();
-    settles_at(Some(i64::MAX), async || site.progress().watermark).await;
+    settles_at(Some(Watermark::END), async || site.progress().watermark).await;
     site.city.gets_ids(0..10_000).await;
     assert_eq!(site.progress().tally.late, 0);
 }
@@ -176,7 +177,7 @@ async fn wide_rows_are_sorted_on_disk_when_they_outgrow_the_memory() {
     let row = |id: i64| format!("{id},2025-03-01T10:{:02}:{:02}Z,50,{}\n", id / 60, id % 60, "x".repeat(100_000));
     put(&site, "wide.csv", format!("{HEADER}{}", (0..1200).rev().map(row).collect::<String>()), Duration::ZERO);
     let site = site.started();
-    settles_at(Some(i64::MAX), async || site.progress().watermark).await;
+    settles_at(Some(Watermark::END), async || site.progress().watermark).await;
     assert_eq!((site.progress().tally.accepted, site.progress().tally.late), (1200, 0));
 }
 

@@ -14,6 +14,7 @@ use clap::Subcommand;
 use self::source::{Chosen, SourceOptions};
 use super::Failure;
 use super::input::require_file;
+use crate::flag_error::FlagError;
 
 #[derive(Subcommand)]
 pub enum ContractCommand {
@@ -90,10 +91,10 @@ pub fn infer(file: &Path, timezone: Option<Tz>, encoding: Option<&str>) -> Resul
     Ok(contract)
 }
 
-pub fn parse_timezone(text: &str) -> Result<Tz, String> {
+pub fn parse_timezone(text: &str) -> Result<Tz, FlagError> {
     text.parse().map_err(|_| {
         let hint = name::did_you_mean(text, TZ_VARIANTS.iter().map(|zone| zone.name()));
-        format!("this is not the name of a time zone, such as Europe/Madrid{hint}")
+        FlagError::UnknownZone { hint }
     })
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 use chrono::DateTime;
 use citypro_edge::{Credentials, HttpTransport};
+use citypro_model::link::LinkRoute;
 
 use super::{Check, Failure, Finding, Report, clock};
 
@@ -42,7 +43,7 @@ pub async fn examine(report: &mut Report, data: &Path) {
 
 async fn core(url: &str, authorities: Option<String>) -> Check {
     // Unsigned, it is refused, and that is answer enough.
-    let reply = HttpTransport::new(url, authorities)?.request("link/heartbeat").send().await;
+    let reply = HttpTransport::new(url, authorities)?.request(&format!("link/{}", LinkRoute::Heartbeat)).send().await;
     let reply = reply.map_err(|error| Failure::wrong(format!("{url}: {}", anyhow::Error::from(error).root_cause())))?;
     if reply.status() != reqwest::StatusCode::UNAUTHORIZED {
         return Err(Failure::wrong(format!("{url} answers {}, as no core would", reply.status())));

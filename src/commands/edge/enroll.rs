@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use citypro_edge::{Credentials, HttpTransport};
-use citypro_model::trust::{Welcome, split_enrolment_token};
+use citypro_model::trust::{EnrolmentReply, split_enrolment_token};
 use clap::Args;
 
 use super::Failure;
@@ -27,7 +27,7 @@ pub struct Enroll {
 }
 
 impl Enroll {
-    pub async fn enrol(&self, feed: Option<&str>) -> Result<Welcome, Failure> {
+    pub async fn enrol(&self, feed: Option<&str>) -> Result<EnrolmentReply, Failure> {
         split_enrolment_token(&self.token)
             .ok_or_else(|| Failure::wrong("that is not a whole enrolment token; copy it again"))?;
         let authorities =
@@ -56,7 +56,7 @@ impl Enroll {
     }
 }
 
-fn starter_file(Welcome { edge, agency, contracts }: &Welcome) -> String {
+fn starter_file(EnrolmentReply { edge, agency, contracts }: &EnrolmentReply) -> String {
     let feed = |feed: &String| {
         let source = format!("# source = {{ type = \"file\", path = \"{feed}/*.csv\" }}");
         format!("[[feeds]]\nagency = \"{agency}\"\nedge = \"{edge}\"\ncontract = \"{feed}.toml\"\n{source}\n")

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use citypro_crypto::keys::SigningKey;
 use citypro_model::name;
-use citypro_model::trust::Welcome;
+use citypro_model::trust::EnrolmentReply;
 use clap::{ArgGroup, Args};
 
 use super::Failure;
@@ -43,7 +43,7 @@ impl Join {
             eprintln!("Running {file} as it stands.");
             return Ok(file.into());
         }
-        let Welcome { edge, agency, contracts } = self.enroll.enrol(Some(feed)).await?;
+        let EnrolmentReply { edge, agency, contracts } = self.enroll.enrol(Some(feed)).await?;
         let text = contracts.get(feed).with_context(|| format!("the core gave no contract for `{feed}`"))?;
         write_new(&contract_file, text)?;
 

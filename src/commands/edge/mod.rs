@@ -139,6 +139,7 @@ pub fn open_edge(city: &LoadedCity, settings: EdgeSettings, data: &Path) -> Resu
         let is_of_the_machine = error.chain().any(|cause| {
             cause.is::<std::io::Error>()
                 || cause.is::<citypro_broker::BrokerError>()
+                || cause.is::<citypro_runtime::FolderError>()
                 || citypro_edge::is_database_error(cause)
         });
         if is_of_the_machine { error.into() } else { city.wrong(error) }

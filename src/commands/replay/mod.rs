@@ -45,8 +45,7 @@ pub struct Replay {
 impl Replay {
     pub fn run(self) -> Result<(), Failure> {
         let contracts = self.contracts()?;
-        let rules =
-            self.rules.compile(&contracts)?.into_iter().collect::<Result<Vec<_>, _>>().map_err(Failure::wrong)?;
+        let rules = self.rules.compile(&contracts)?.into_iter().collect::<Result<Vec<_>, _>>()?;
         let mut engine = Engine::with_state_budget(self.state_budget.saturating_mul(1 << 20));
         for (rule, plan) in &rules {
             if let Some(feed) = plan.feeds().iter().find(|feed| self.files_of(feed).is_empty()) {

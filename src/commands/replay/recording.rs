@@ -9,8 +9,9 @@ use arrow::datatypes::TimestampMicrosecondType;
 use citypro_engine::{Engine, Output, Rows, Timeliness};
 use citypro_formats::KeyFilter;
 use citypro_model::Contract;
+use citypro_model::lateness::WatermarkGenerator;
 use citypro_model::tally::Tally;
-use citypro_model::timekeeper::Timekeeper;
+use citypro_model::time::Watermark;
 
 use crate::commands::Failure;
 use crate::commands::input::{AcceptedRows, Account, RowOptions, require_file};
@@ -22,13 +23,13 @@ pub struct Recording {
     time_column: usize,
     files: Files,
     order: Order,
-    watermark: i64,
+    watermark: Watermark,
     tally: Tally,
 }
 
 enum Order {
     /// The files are read as they are played, so that none is ever held whole.
-    AsArrived(Timekeeper),
+    AsArrived(WatermarkGenerator),
     AlreadySorted(VecDeque<RecordBatch>),
     /// With the batch and row of each row to come, the last first. Sorting these leaves the rows themselves in place.
     Sorted(Vec<RecordBatch>, Vec<(u32, u32)>),
@@ -77,39 +78,40 @@ impl Recording {
         let (keys, unopened) = (KeyFilter::new(contract), paths.iter().copied().cloned().collect());
         let mut files = Files { contract: contract.clone(), keys, unopened, open: None, accounts: Vec::new() };
         let time_column = contract.time_index().unwrap_or_default();
-        let order = if as_arrived { Order::AsArrived(Timekeeper::new(contract)) } else { files.sort(time_column)? };
+        let order =
+            if as_arrived { Order::AsArrived(WatermarkGenerator::new(contract)) } else { files.sort(time_column)? };
         Ok(Self {
             feed: contract.feed.clone(),
             time_column,
             files,
             order,
-            watermark: i64::MIN,
+            watermark: Watermark::NONE,
             tally: Tally::default(),
         })
     }
 
-    pub fn watermark(&self) -> i64 {
+    pub fn watermark(&self) -> Watermark {
         self.watermark
     }
 
     pub fn has_ended(&self) -> bool {
-        self.watermark == i64::MAX
+        self.watermark.has_ended()
     }
 
     /// Plays the next batch, or else ends the feed.
     pub fn play(&mut self, engine: &mut Engine) -> Result<Vec<Output>, Failure> {
         let Some(batch) = self.next_batch()? else {
-            self.watermark = i64::MAX;
+            self.watermark = Watermark::END;
             return Ok(engine.advance(&self.feed, self.watermark));
         };
         let times = times(&batch, self.time_column);
         crate::progress::add_rows_replayed(times.len());
         let mut timeliness = None;
-        if let Order::AsArrived(timekeeper) = &mut self.order {
-            timeliness = judge(timekeeper, times);
-            self.watermark = timekeeper.watermark();
+        if let Order::AsArrived(generator) = &mut self.order {
+            timeliness = judge(generator, times);
+            self.watermark = generator.watermark();
         } else {
-            self.watermark = times.last().copied().unwrap_or(self.watermark);
+            self.watermark = times.last().copied().map_or(self.watermark, Watermark::at);
         }
         let marks = timeliness.as_deref();
         let mut outputs = engine.push(
@@ -155,13 +157,13 @@ impl Recording {
 }
 
 /// `None` says that all are on time, which is usual, and spares a mark for each.
-fn judge(timekeeper: &mut Timekeeper, times: &[i64]) -> Option<Vec<Timeliness>> {
-    let mut trial = *timekeeper;
+fn judge(generator: &mut WatermarkGenerator, times: &[i64]) -> Option<Vec<Timeliness>> {
+    let mut trial = *generator;
     if times.iter().all(|time| trial.observe(*time) == Timeliness::OnTime) {
-        *timekeeper = trial;
+        *generator = trial;
         return None;
     }
-    Some(times.iter().map(|time| timekeeper.observe(*time)).collect())
+    Some(times.iter().map(|time| generator.observe(*time)).collect())
 }
 
 fn times(batch: &RecordBatch, column: usize) -> &[i64] {

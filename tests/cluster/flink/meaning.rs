@@ -3,7 +3,7 @@
 
 use citypro_engine::{Catalog, Plan};
 use citypro_model::Contract;
-use citypro_model::time::{MICROS_PER_SECOND, instant};
+use citypro_model::time::{MICROS_PER_SECOND, Watermark, instant};
 use futures::StreamExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -80,7 +80,14 @@ fn arrivals() -> Vec<Arrival> {
                 round.cast_unsigned() * ROWS,
                 if edge == "south@1" { floor } else { floor + SECONDS * MICROS_PER_SECOND },
             );
-            arrivals.push(Arrival { feed: feed.into(), edge, first_sequence, batch, timeliness: None, watermark });
+            arrivals.push(Arrival {
+                feed: feed.into(),
+                edge,
+                first_sequence,
+                batch,
+                timeliness: None,
+                watermark: Watermark::at(watermark),
+            });
         }
     }
     arrivals

@@ -14,7 +14,7 @@ use chrono::DateTime;
 use citypro_engine::Catalog;
 use citypro_formats::{FileReader, KeyFilter};
 use citypro_model::Contract;
-use citypro_model::timekeeper::Timekeeper;
+use citypro_model::lateness::WatermarkGenerator;
 use futures::StreamExt;
 use serde_json::Value;
 
@@ -82,11 +82,11 @@ impl Case {
             order.sort_by_key(|row| times[*row as usize]);
             rows = take_record_batch(&rows, &UInt32Array::from(order))?;
         }
-        let mut timekeeper = Timekeeper::new(contract);
+        let mut generator = WatermarkGenerator::new(contract);
         let arrivals = (0..rows.num_rows()).step_by(BATCH_ROWS).map(|first| {
             let batch = rows.slice(first, BATCH_ROWS.min(rows.num_rows() - first));
-            let timeliness = Some(times(&batch).into_iter().map(|time| timekeeper.observe(time)).collect());
-            let (feed, watermark) = (contract.feed.clone(), timekeeper.watermark());
+            let timeliness = Some(times(&batch).into_iter().map(|time| generator.observe(time)).collect());
+            let (feed, watermark) = (contract.feed.clone(), generator.watermark());
             Arrival { feed, edge: "file@1", first_sequence: first as u64, batch, timeliness, watermark }
         });
         Ok(arrivals.collect())

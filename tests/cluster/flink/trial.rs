@@ -6,6 +6,7 @@ use anyhow::{anyhow, bail, ensure};
 use arrow::array::RecordBatch;
 use citypro_engine::portable::{PortablePlan, Row};
 use citypro_engine::{Engine, Plan, Rows, Timeliness};
+use citypro_model::time::Watermark;
 use citypro_runner::external::{EngineCommand, Event, Launcher, Session};
 use tempfile::TempDir;
 
@@ -22,7 +23,7 @@ pub struct Arrival {
     pub first_sequence: u64,
     pub batch: RecordBatch,
     pub timeliness: Option<Vec<Timeliness>>,
-    pub watermark: i64,
+    pub watermark: Watermark,
 }
 
 impl Arrival {
@@ -57,7 +58,7 @@ impl Flink {
     /// The rule in a portable form, if Flink accepts it.
     pub async fn accept(&self, plan: &Plan) -> Result<PortablePlan, String> {
         let portable = plan.portable().map_err(|cause| cause.to_string())?;
-        self.session.check(&portable).await.map(|()| portable)
+        self.session.check(&portable).await.map(|()| portable).map_err(|refusal| refusal.to_string())
     }
 
     pub async fn try_rule(&self, plan: &Plan, arrivals: &[Arrival]) -> anyhow::Result<Verdict> {
@@ -90,25 +91,25 @@ impl Flink {
     }
 
     async fn run(&self, plan: &PortablePlan, arrivals: &[Arrival]) -> anyhow::Result<Vec<Row>> {
-        let (mut run, mut results, mut given_until) = (self.session.start("trial", plan), Vec::new(), i64::MIN);
-        while given_until < i64::MAX {
+        let (mut run, mut results, mut given_until) = (self.session.start("trial", plan), Vec::new(), Watermark::NONE);
+        while !given_until.has_ended() {
             match run.next().await {
                 Event::Started => {
                     for arrival in arrivals {
                         let Some(feed) = plan.feeds.iter().find(|feed| feed.name == arrival.feed) else { continue };
                         run.feeder().send(
                             &feed.name,
-                            &feed.rows(arrival.rows(), i64::MIN)?,
+                            &feed.rows(arrival.rows(), Watermark::NONE)?,
                             feed.watermark(arrival.watermark),
                         );
                     }
                     for feed in &plan.feeds {
-                        run.feeder().send(&feed.name, &[], i64::MAX);
+                        run.feeder().send(&feed.name, &[], Watermark::END);
                     }
                 }
                 Event::Results { rows } => {
                     ensure!(
-                        rows.iter().all(|Row(time, ..)| *time >= given_until),
+                        rows.iter().all(|Row(time, ..)| *time >= given_until.micros()),
                         "a result came after its time had passed"
                     );
                     results.extend(rows);
@@ -129,6 +130,6 @@ fn natively(plan: &Plan, arrivals: &[Arrival]) -> Vec<Row> {
         outputs.extend(engine.push(&arrival.feed, arrival.rows()));
         outputs.extend(engine.advance(&arrival.feed, arrival.watermark));
     }
-    outputs.extend(plan.feeds().iter().flat_map(|feed| engine.advance(feed, i64::MAX)));
+    outputs.extend(plan.feeds().iter().flat_map(|feed| engine.advance(feed, Watermark::END)));
     outputs.iter().flat_map(|output| output.portable_rows()).collect()
 }

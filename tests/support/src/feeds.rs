@@ -3,8 +3,9 @@
 use citypro_broker::Envelope;
 use citypro_broker::envelope::{Change, Mark};
 use citypro_model::Contract;
+use citypro_model::lateness::Timeliness;
 use citypro_model::position::Stamp;
-use citypro_model::timekeeper::Timeliness;
+use citypro_model::time::Watermark;
 
 /// Its fields are `id`, and `at` in seconds.
 pub fn id_and_time_contract(feed: &str) -> String {
@@ -17,7 +18,8 @@ pub fn envelope(edge: &str, first_sequence: u64, rows: &[(i64, i64)], watermark_
     let csv: String = rows.iter().map(|(id, second)| format!("{id},{second}\n")).collect();
     let contract = Contract::parse(&id_and_time_contract("any")).unwrap();
     let mut chunks = citypro_formats::read_bytes("rows", format!("id,at\n{csv}").as_bytes(), &contract, None).unwrap();
-    let (watermark, clock) = (watermark_seconds * 1_000_000, citypro_model::time::now());
+    let watermark = Watermark::at(watermark_seconds * 1_000_000);
+    let clock = Watermark::at(citypro_model::time::now());
     let stamp = Stamp { edge: edge.into(), generation: 1, first_sequence, watermark, clock };
     let mark = |received_at| Mark { timeliness: Timeliness::OnTime, change: Change::Insert, received_at, load: 0 };
     let marks = rows.iter().map(|(_, second)| mark(second * 1_000_000)).collect();

@@ -1,6 +1,6 @@
 //! The alerts that one shift leaves to the next, laid out for paper.
 
-use citypro_model::api::{HandedOver, Handover, Step};
+use citypro_model::api::{AlertEvent, HandedOver, Handover};
 use leptos::prelude::*;
 
 use super::history::Entries;
@@ -45,7 +45,9 @@ pub fn HandoverPage() -> impl IntoView {
 #[component]
 fn Line(item: HandedOver) -> impl IntoView {
     let (city, HandedOver { alert, mut history }) = (expect_context::<City>(), item);
-    history.retain(|entry| entry.comment.is_some() || matches!(entry.step, Step::Assigned { .. } | Step::Accepted));
+    history.retain(|entry| {
+        entry.comment.is_some() || matches!(entry.step, AlertEvent::Assigned { .. } | AlertEvent::Accepted)
+    });
     let incident = alert.incident.map(|number| format!("Incident {number}"));
     let facts = alert.zones.iter().cloned().chain(incident).map(|fact| view! { " · "<bdi>{fact}</bdi> }).collect_view();
     let (time, standing, marks) = (alert.time, wording::standing(&alert), marks(&alert));

@@ -1,6 +1,6 @@
 //! What has happened to an alert, and what people have said of it.
 
-use citypro_model::api::{Alert, HistoryEntry, NewComment, Step};
+use citypro_model::api::{Alert, AlertEvent, HistoryEntry, NewComment};
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
@@ -47,24 +47,24 @@ pub fn Entries(entries: Vec<HistoryEntry>) -> impl IntoView {
     view! { <ol class="history">{entries.into_iter().map(item).collect_view()}</ol> }
 }
 
-fn describe(step: Step) -> String {
+fn describe(step: AlertEvent) -> String {
     match step {
-        Step::Raised => "Raised".into(),
-        Step::Worsened { severity } => format!("Rose to {}", severity.name()),
-        Step::Recurred => "Happened again".into(),
-        Step::Escalated => "Escalated, since nobody had taken it on".into(),
-        Step::Silenced { .. } => "Silenced".into(),
-        Step::Unsilenced => "Its silence was ended".into(),
-        Step::Acknowledged => "Acknowledged".into(),
-        Step::Assigned { to } => format!("Assigned to {to}"),
-        Step::Accepted => "Accepted".into(),
-        Step::Resolved { outcome } => format!("Resolved as {}", wording::outcome(outcome).to_lowercase()),
-        Step::Reopened => "Reopened".into(),
-        Step::Commented => "Note".into(),
-        Step::Gathered { incident } => format!("Gathered into incident {incident}"),
-        Step::Confirmed => "Confirmed, now that every feed has caught up".into(),
-        Step::Withdrawn => "Withdrawn: the rows that came later show that it did not happen".into(),
-        Step::Corrected => "Corrected: rows that came later changed its values".into(),
-        Step::Separated => "Taken out of its incident".into(),
+        AlertEvent::Raised => "Raised".into(),
+        AlertEvent::Worsened { severity } => format!("Rose to {}", severity.name()),
+        AlertEvent::Recurred => "Happened again".into(),
+        AlertEvent::Escalated => "Escalated, since nobody had taken it on".into(),
+        AlertEvent::Silenced { .. } => "Silenced".into(),
+        AlertEvent::Unsilenced => "Its silence was ended".into(),
+        AlertEvent::Acknowledged => "Acknowledged".into(),
+        AlertEvent::Assigned { to } => format!("Assigned to {to}"),
+        AlertEvent::Accepted => "Accepted".into(),
+        AlertEvent::Resolved { outcome } => format!("Resolved as {}", wording::outcome(outcome).to_lowercase()),
+        AlertEvent::Reopened => "Reopened".into(),
+        AlertEvent::Commented => "Note".into(),
+        AlertEvent::Gathered { incident } => format!("Gathered into incident {incident}"),
+        AlertEvent::Confirmed => "Confirmed, now that every feed has caught up".into(),
+        AlertEvent::Withdrawn => "Withdrawn: the rows that came later show that it did not happen".into(),
+        AlertEvent::Corrected => "Corrected: rows that came later changed its values".into(),
+        AlertEvent::Separated => "Taken out of its incident".into(),
     }
 }

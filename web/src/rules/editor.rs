@@ -7,7 +7,7 @@ use citypro_model::api::{
     Approval, CatalogTable, Mistake, Report, ReportLink, Rule, RuleCheck, RuleDraft, RuleEdit, RuleSettings, RuleStart,
     Severity, TableKind,
 };
-use citypro_model::time::Span;
+use citypro_model::time::{InvalidSpan, Span};
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos_router::hooks::{use_navigate, use_params_map};
@@ -57,7 +57,7 @@ impl Fields {
         self.reports.set(settings.reports.into_iter().map(|link| link.report).collect());
     }
 
-    fn settings(self) -> Result<RuleSettings, String> {
+    fn settings(self) -> Result<RuleSettings, InvalidSpan> {
         let stated = |text: RwSignal<String>| Some(text.get().trim().to_owned()).filter(|text| !text.is_empty());
         let (earlier_key, links) =
             self.loaded.get_value().map(|loaded| (loaded.key, loaded.reports)).unwrap_or_default();
@@ -198,7 +198,7 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
     let save = move |reset_state: bool| {
         let settings = match fields.settings() {
             Ok(settings) => settings,
-            Err(cause) => return task.problem.set(Some(wording::sentence(&cause))),
+            Err(cause) => return task.problem.set(Some(wording::sentence(&cause.to_string()))),
         };
         let putting = api::put::<Value>(api::with_query(&path(name.read().trim()), RuleEdit { reset_state }), settings);
         let putting = async move {

@@ -17,6 +17,7 @@ use super::scalar::{describe, explain};
 use super::{Binder, Result};
 use crate::RuleError;
 use crate::data::{ranking, storable};
+use crate::error::TypeMismatch;
 use crate::functions::{Aggregate, AggregateKind};
 use crate::plan::{Column, Scalar};
 
@@ -115,15 +116,12 @@ impl Binder<'_> {
 
     /// Pairs a value with what ranks it, and gives the value's type.
     fn ranked(&self, name: &str, value: &Expr, rank: &Expr) -> Result<(Scalar, DataType)> {
-        let held =
-            |given: &DataType| storable(given).ok_or_else(|| format!("a rule cannot hold values of type {given}"));
+        let held = |given: &DataType| storable(given).ok_or_else(|| TypeMismatch::NotStorable(given.clone()));
         let is_quantity = self.is_digits(rank);
         let value = self.scalar_as(value, held)?;
         let rank = self.scalar_as(rank, |given| match given {
             _ if is_quantity => Ok(DataType::Float64),
-            DataType::Struct(_) => {
-                Err(format!("`{}` ranks by values that have an order, and this is a place", name.to_uppercase()))
-            }
+            DataType::Struct(_) => Err(TypeMismatch::RanksByPlace { function: name.to_uppercase() }),
             _ => held(given),
         })?;
         let (pair, data_type) = ranking(name, [value.data_type.clone(), rank.data_type]);
@@ -181,9 +179,9 @@ impl Binder<'_> {
     }
 }
 
-fn argument_type(name: &str, kind: &AggregateKind, given: &DataType) -> std::result::Result<DataType, String> {
+fn argument_type(name: &str, kind: &AggregateKind, given: &DataType) -> std::result::Result<DataType, TypeMismatch> {
     use AggregateKind::*;
-    let refuse = |wanted| Err(format!("`{}` needs {wanted}, and this is {}", name.to_uppercase(), describe(given)));
+    let refuse = |wanted| Err(TypeMismatch::Argument { function: name.to_uppercase(), wanted, given: describe(given) });
     match kind {
         IntSum if given.is_numeric() || matches!(given, DataType::Duration(_)) => Ok(given.clone()),
         IntSum | Mean | Variance { .. } | Percentile { .. } if given.is_numeric() || given.is_null() => {

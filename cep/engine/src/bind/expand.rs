@@ -183,7 +183,7 @@ impl Binder<'_> {
                 *expr = self.nested(call.name.span(), |this| this.inline(function, call))?;
                 return Ok(());
             }
-            citypro_sql::standardise(expr).map_err(|cause| RuleError::at(expr.span(), cause))
+            citypro_sql::standardise(expr).map_err(|cause| RuleError::at(expr.span(), cause.to_string()))
         })?;
         self.charge(&expr).map(|()| expr)
     }

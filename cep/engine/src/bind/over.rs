@@ -16,6 +16,7 @@ use super::expand::{arguments, function_name, reference, rewrite};
 use super::relation::Relation;
 use super::{Binder, Result, names};
 use crate::RuleError;
+use crate::error::TypeMismatch;
 use crate::functions::{Outlook, Question};
 use crate::plan::{Clock, Column, Frame, Lead, LeadCall, Over, OverCall, OverFunction, SortKey, Step};
 
@@ -202,9 +203,8 @@ impl Binder<'_> {
             ("expected" | "surprise" | "forecast", [count, options @ ..]) => {
                 let function =
                     OverFunction::Outlook(self.outlook(&name, options, time).map_err(|error| error.within(span))?);
-                let as_number = |given: &DataType| {
-                    given.is_numeric().then_some(DataType::Float64).ok_or_else(|| "this must be a count".into())
-                };
+                let as_number =
+                    |given: &DataType| given.is_numeric().then_some(DataType::Float64).ok_or(TypeMismatch::NotACount);
                 let arguments = vec![self.materialise(relation, self.scalar_as(count, as_number)?, span)?];
                 Ok((OverCall { function, arguments }, DataType::Float64))
             }

@@ -23,7 +23,7 @@ use super::relation::Relation;
 use super::vet::{check_constants, vet};
 use super::{Binder, Result};
 use crate::RuleError;
-use crate::error::cause;
+use crate::error::{TypeMismatch, cause};
 use crate::plan::{Column, Scalar};
 
 static SESSION: LazyLock<SessionState> = LazyLock::new(citypro_sql::session_state);
@@ -37,7 +37,7 @@ impl Binder<'_> {
     pub(super) fn condition(&self, expr: &Expr) -> Result<Scalar> {
         self.scalar_as(expr, |data_type| match data_type {
             DataType::Boolean | DataType::Null => Ok(DataType::Boolean),
-            _ => Err(format!("a condition must be true or false, and this is {}", describe(data_type))),
+            _ => Err(TypeMismatch::NotACondition(describe(data_type))),
         })
     }
 
@@ -45,7 +45,7 @@ impl Binder<'_> {
     pub(super) fn scalar_as(
         &self,
         expr: &Expr,
-        wanted: impl Fn(&DataType) -> std::result::Result<DataType, String>,
+        wanted: impl Fn(&DataType) -> std::result::Result<DataType, TypeMismatch>,
     ) -> Result<Scalar> {
         let mut columns = BTreeSet::new();
         let refusal = search(expr, |node| {
@@ -73,7 +73,7 @@ impl Binder<'_> {
         };
         let (typed, data_type) = plan(expr).map_err(|error| blame(expr, &plan).unwrap_or_else(|| failure(error)))?;
         check_constants(&typed, &schema).map_err(failure)?;
-        let data_type = wanted(&data_type).map_err(|message| RuleError::at(expr.span(), message))?;
+        let data_type = wanted(&data_type).map_err(|mismatch| RuleError::at(expr.span(), mismatch.to_string()))?;
         let simplified =
             typed.cast_to(&data_type, &schema).and_then(|typed| simplifier.simplify(typed)).map_err(failure)?;
         check_can_succeed(&simplified, &schema).map_err(failure)?;

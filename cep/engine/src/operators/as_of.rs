@@ -90,7 +90,7 @@ impl Operator for AsOf {
             emit(context, left);
         }
         unread.for_each(|row| self.remember(right_keys.unless_null(row), reader.row(row)));
-        if watermark == i64::MAX {
+        if watermark.has_ended() {
             (self.latest, self.latest_bytes) = Default::default();
         }
         Ok(Progress::at(watermark))

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +98,11 @@ impl Operator for LeadWindow {
         });
         self.results.take().into_iter().for_each(|batch| emit(context, batch));
         let held = self.partitions.states().map(Partition::earliest);
-        Ok(Progress::at(if self.is_watched { held.fold(watermark, i64::min) } else { i64::MIN }))
+        Ok(Progress::at(if self.is_watched {
+            held.map(Watermark::at).fold(watermark, Watermark::min)
+        } else {
+            Watermark::NONE
+        }))
     }
 
     fn state_bytes(&self) -> usize {

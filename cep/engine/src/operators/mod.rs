@@ -27,6 +27,7 @@ use std::fmt::Display;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
+use citypro_model::time::Watermark;
 use datafusion::common::{Result, internal_datafusion_err};
 
 pub use self::evaluate::Expression;
@@ -51,7 +52,7 @@ trait Operator: Send {
 
     /// Gives whatever the inputs' progress has made final, and says how far its own output has come.
     fn advance(&mut self, inputs: &[Progress], _: &mut Context, _: Emit) -> Result<Progress> {
-        Ok(inputs.iter().copied().fold(Progress::at(i64::MAX), Progress::min))
+        Ok(inputs.iter().copied().fold(Progress::at(Watermark::END), Progress::min))
     }
 
     fn state_bytes(&self) -> usize {
@@ -81,14 +82,14 @@ trait Operator: Send {
 /// A promise about the rows still to come.
 #[derive(Debug, Clone, Copy)]
 pub struct Progress {
-    /// None has an earlier event time. `i64::MAX` means that none will come.
-    pub time: i64,
+    /// None has an earlier event time.
+    pub time: Watermark,
     /// None is made from a row that is earlier than this.
-    pub earliest: i64,
+    pub earliest: Watermark,
 }
 
 impl Progress {
-    pub fn at(time: i64) -> Self {
+    pub fn at(time: Watermark) -> Self {
         Self { time, earliest: time }
     }
 
@@ -97,18 +98,15 @@ impl Progress {
     }
 }
 
-/// Moves a watermark, unless it says "not begun" or "ended".
-pub fn shift(watermark: i64, by: i64) -> i64 {
-    match watermark {
-        i64::MIN | i64::MAX => watermark,
-        _ => watermark.saturating_add(by).min(i64::MAX - 1),
-    }
+/// Moves a row's time as a watermark at that time would move, so that the row stays on time.
+fn shift(time: i64, by: i64) -> i64 {
+    Watermark::at(time).shifted(by).micros()
 }
 
 /// What a rule's operators share while they handle one event.
 pub struct Context<'a> {
     pub event: Event<'a>,
-    pub watermarks: &'a BTreeMap<String, i64>,
+    pub watermarks: &'a BTreeMap<String, Watermark>,
     pub sources: &'a Sources,
     pub tables: &'a Tables<'a>,
     pub health: &'a mut Health,

@@ -3,6 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_model::schema::{UTC, timestamp_type};
+use citypro_model::time::Watermark;
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::{Arrival, Context, Emit, Event, Operator, Progress};
@@ -20,8 +21,8 @@ impl FeedScan {
         Self { feed: feed.into(), time_field: time_field.into(), fields: fields.to_vec() }
     }
 
-    fn watermark(&self, context: &Context) -> i64 {
-        context.watermarks.get(&self.feed).copied().unwrap_or(i64::MIN)
+    fn watermark(&self, context: &Context) -> Watermark {
+        context.watermarks.get(&self.feed).copied().unwrap_or(Watermark::NONE)
     }
 }
 
@@ -55,7 +56,7 @@ impl Operator for FeedScan {
                 Batch { columns, times, origins: origins.take(rows) }
             }
         };
-        let timely = self.watermark(context)..i64::MAX;
+        let timely = self.watermark(context).micros()..Watermark::END.micros();
         if times.null_count() == 0 && rows.times.iter().all(|time| timely.contains(time)) {
             emit(context, rows);
             return Ok(());

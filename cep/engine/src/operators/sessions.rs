@@ -1,10 +1,11 @@
 //! Session windows. A session's bounds are known only when it closes, so its rows wait until then.
 
 use arrow::datatypes::DataType;
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
-use super::keyed::{KeyState, Keyed};
+use super::keyed::{KeyState, Keyed, NEVER};
 use super::{Context, Emit, Eviction, Holding, Operator, Progress, positions, types};
 use crate::data::{Batch, Keys, Row, Value};
 use crate::plan::{Node, Sessions};
@@ -60,7 +61,7 @@ impl Operator for SessionWindows {
                 if !session.is_empty() && row.time > session.end {
                     self.closed.push(std::mem::take(session));
                 }
-                session.end = row.time.saturating_add(self.gap).min(i64::MAX - 1);
+                session.end = row.time.saturating_add(self.gap).min(NEVER - 1);
                 session.bytes += row.bytes();
                 session.rows.push(row);
             });
@@ -86,8 +87,11 @@ impl Operator for SessionWindows {
         if !rows.is_empty() {
             emit(context, Batch::from_rows(&self.types, rows));
         }
-        let starts = self.open.states().map(|session| session.rows[0].time);
-        Ok(Progress { time, earliest: if self.is_watched { starts.fold(time, i64::min) } else { i64::MIN } })
+        let starts = self.open.states().map(|session| Watermark::at(session.rows[0].time));
+        Ok(Progress {
+            time,
+            earliest: if self.is_watched { starts.fold(time, Watermark::min) } else { Watermark::NONE },
+        })
     }
 
     fn state_bytes(&self) -> usize {

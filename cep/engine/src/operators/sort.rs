@@ -9,6 +9,7 @@ use std::iter::from_fn;
 use std::mem;
 
 use arrow::datatypes::DataType;
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 use serde::{Serialize, Serializer};
 
@@ -61,18 +62,18 @@ impl Sort {
     }
 
     /// All the rows that are earlier than `watermark`, as one batch.
-    pub fn release(&mut self, watermark: i64, sources: &Sources) -> Result<Option<Batch>> {
+    pub fn release(&mut self, watermark: Watermark, sources: &Sources) -> Result<Option<Batch>> {
         let fronts = self.cut_fronts(watermark);
         if fronts.is_empty() { Ok(None) } else { self.merge(fronts, sources).map(Some) }
     }
 
     /// The part of each run that is earlier than `watermark`, in order of their first times.
-    fn cut_fronts(&mut self, watermark: i64) -> Vec<Batch> {
+    fn cut_fronts(&mut self, watermark: Watermark) -> Vec<Batch> {
         let mut fronts = Vec::new();
-        while let Some(due) = self.runs.first_entry().filter(|run| run.key().0 < watermark) {
+        while let Some(due) = self.runs.first_entry().filter(|run| watermark.has_passed(run.key().0)) {
             let (mut run, bytes) = due.remove();
             self.bytes -= bytes;
-            let cut = run.times.partition_point(|time| *time < watermark);
+            let cut = run.times.partition_point(|time| watermark.has_passed(*time));
             if cut < run.len() {
                 self.keep(run.split_off(cut));
             }

@@ -1,5 +1,6 @@
 //! An operator with its inputs.
 
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 
 use super::as_of::AsOf;
@@ -87,7 +88,7 @@ impl Stage {
             }));
         }
         let outcome = operator.advance(&progress, context, emit);
-        count_failure(outcome, context).unwrap_or(Progress::at(i64::MIN))
+        count_failure(outcome, context).unwrap_or(Progress::at(Watermark::NONE))
     }
 
     pub fn state_bytes(&self) -> usize {

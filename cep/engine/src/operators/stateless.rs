@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
 use citypro_model::schema::UTC;
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 
 use super::evaluate::{Conditions, Expression};
@@ -115,9 +116,9 @@ impl Operator for Retime {
     }
 
     fn advance(&mut self, inputs: &[Progress], _: &mut Context, _: Emit) -> Result<Progress> {
-        let by_time = self.clock.offsets.map(|(least, _)| shift(inputs[0].time, least));
-        let by_earliest = self.clock.after_earliest.map(|least| shift(inputs[0].earliest, least));
-        Ok(Progress::at(by_time.max(by_earliest).unwrap_or(i64::MIN)))
+        let by_time = self.clock.offsets.map(|(least, _)| inputs[0].time.shifted(least));
+        let by_earliest = self.clock.after_earliest.map(|least| inputs[0].earliest.shifted(least));
+        Ok(Progress::at(by_time.max(by_earliest).unwrap_or(Watermark::NONE)))
     }
 }
 

@@ -42,8 +42,8 @@ impl Operator for Ticks {
     fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
         let watermark = inputs[0].time;
         let Some(state) = &mut self.state else { return Ok(Progress::at(watermark)) };
-        let last =
-            if watermark == i64::MAX { state.latest_row } else { watermark.saturating_sub(1) }.div_euclid(self.period);
+        let last = if watermark.has_ended() { state.latest_row } else { watermark.micros().saturating_sub(1) }
+            .div_euclid(self.period);
         if last.saturating_sub(state.next) >= MAX_TICKS_AT_ONCE {
             context.health.degraded =
                 Some(format!("time jumped by over {MAX_TICKS_AT_ONCE} ticks, which were left out"));

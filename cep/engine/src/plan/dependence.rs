@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use citypro_model::time::Watermark;
 use serde::{Deserialize, Serialize};
 
 use super::{JoinKind, Navigation, Node, Plan, Reading, Recognize, Step};
@@ -31,8 +32,8 @@ impl Dependence {
 
     /// Once every feed has this watermark, each result from before this time has been given. Where nothing bounds
     /// [`Self::ahead`], a few may still wait for their partition's next row.
-    pub fn given_before(self, watermark: i64) -> i64 {
-        if watermark == i64::MAX { watermark } else { watermark.saturating_sub(self.ahead.unwrap_or(0)) }
+    pub fn given_before(self, watermark: Watermark) -> Watermark {
+        watermark.shifted(self.ahead.unwrap_or(0).saturating_neg())
     }
 
     fn plus(self, back: Option<i64>, ahead: Option<i64>) -> Self {

@@ -8,12 +8,12 @@ use std::fmt::Write;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::error::ArrowError;
 use citypro_model::schema::timestamp_type;
+use citypro_model::time::Watermark;
 use serde::{Deserialize, Serialize};
 
 use super::{Feed, PortablePlan, Type};
 use crate::data::{self, Batch, Cells, Origin, OriginRef, RowId, Sources, Value, conform};
 use crate::limits::MAX_EVIDENCE;
-use crate::operators::shift;
 use crate::{Output, Plan, Rows, Timeliness};
 
 /// A row's event time, its origin and its values.
@@ -70,12 +70,12 @@ impl Cell {
 
 impl Feed {
     /// What the rule is told when the feed's own watermark is this. One that takes late rows is told less.
-    pub fn watermark(&self, of_feed: i64) -> i64 {
-        shift(of_feed, self.late_horizon.unwrap_or(0).saturating_neg())
+    pub fn watermark(&self, of_feed: Watermark) -> Watermark {
+        of_feed.shifted(self.late_horizon.unwrap_or(0).saturating_neg())
     }
 
     /// Those of `rows` that the rule is to see, given the last watermark that it was told.
-    pub fn rows(&self, rows: Rows, told: i64) -> Result<Vec<Row>, ArrowError> {
+    pub fn rows(&self, rows: Rows, told: Watermark) -> Result<Vec<Row>, ArrowError> {
         let times = rows.batch.column_by_name(&self.time_field);
         let times = times.ok_or_else(|| ArrowError::SchemaError(format!("`{}` came without its time", self.name)))?;
         let times = Cells::new(&conform(times, &timestamp_type())?);
@@ -87,7 +87,8 @@ impl Feed {
             Some(Timeliness::OnTime) | None => true,
         };
         let seen = (0..rows.batch.num_rows()).filter(is_seen).filter_map(|row| {
-            let time = times.value(row).as_int().filter(|time| (told..i64::MAX).contains(time))?;
+            let time =
+                times.value(row).as_int().filter(|time| (told.micros()..Watermark::END.micros()).contains(time))?;
             let cited = (self.name.as_str(), rows.edge, rows.first_sequence.wrapping_add(row as u64));
             let values = fields.iter().map(|cells| cells.as_ref().map_or(Cell::Null, |cells| cells.value(row).into()));
             Some(Row(time, write_origin([cited].into_iter(), 0), values.collect()))

@@ -8,6 +8,7 @@ use arrow::datatypes::Float64Type;
 use arrow::util::display::array_value_to_string;
 use citypro_engine::{Catalog, Engine, Feed, Output, RowRef, Rows, compile};
 use citypro_model::schema::{UTC, point_fields};
+use citypro_model::time::Watermark;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -106,7 +107,7 @@ impl World {
                 let edges = self.edges.iter().zip(&sent).filter(|(edge, _)| edge.0 == *feed);
                 let watermarks =
                     edges.map(|(edge, sent)| edge.2[..*sent].iter().map(|event| event.ts - LATENESS).max());
-                outputs.extend(engine.advance(feed, watermarks.min().flatten().unwrap_or(i64::MIN)));
+                outputs.extend(engine.advance(feed, watermarks.min().flatten().map_or(Watermark::NONE, Watermark::at)));
             }
             if dice.random_bool(0.2) {
                 let saved = engine.save("rule").unwrap();
@@ -114,7 +115,7 @@ impl World {
                 engine.add_rule("rule", plan.clone(), Some(&saved)).unwrap();
             }
         }
-        outputs.extend(["a", "b"].into_iter().flat_map(|feed| engine.advance(feed, i64::MAX)));
+        outputs.extend(["a", "b"].into_iter().flat_map(|feed| engine.advance(feed, Watermark::END)));
         let status = engine.status("rule").unwrap();
         assert_eq!((status.state_bytes, status.degraded), (0, None), "{sql}");
 

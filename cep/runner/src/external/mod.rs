@@ -30,7 +30,7 @@ use self::offers::{Assessor, Verdicts};
 pub use self::process::{Connection, EngineCommand, Launcher};
 pub use self::protocol::{Event, Hello, PROTOCOL, Usage};
 use self::relay::{Relay, Report};
-pub use self::session::{Feeder, Run, Session};
+pub use self::session::{Feeder, RuleRefused, Run, Session};
 use crate::{Runner, Standing, TENDING_INTERVAL};
 
 /// A rule that the engine has failed is refused for this many times its patience, so that it can go elsewhere.
@@ -175,7 +175,7 @@ impl<'a> Host<'a> {
         let News { verdicts: Some(verdicts), reports, failures } = &*news else { return };
         let mut offer = Offer { slots: self.session.hello.slots, ..Offer::default() };
         for (rule, verdict) in verdicts {
-            match failures.get(rule).or(verdict.as_ref().err()) {
+            match failures.get(rule).or(verdict.as_ref().err().map(|RuleRefused(reason)| reason)) {
                 Some(reason) => offer.refused.push((rule.clone(), reason.clone())),
                 None => offer.accepted.push(rule.clone()),
             }

@@ -10,11 +10,11 @@ use citypro_model::link::{AssignedRule, Assignment, Definitions};
 use citypro_model::result::RuleVersion;
 use citypro_runtime::blocking;
 
-use super::session::Session;
+use super::session::{RuleRefused, Session};
 use crate::catalog;
 
 /// Each rule, with the reason if it is refused.
-pub type Verdicts = BTreeMap<RuleVersion, Result<(), String>>;
+pub type Verdicts = BTreeMap<RuleVersion, Result<(), RuleRefused>>;
 
 pub struct Ported {
     pub plan: Plan,
@@ -31,7 +31,7 @@ impl Ported {
 /// A version's plan never changes, so the engine is asked once about each.
 #[derive(Default)]
 pub struct Assessor {
-    of_plans: HashMap<RuleVersion, Result<(), String>>,
+    of_plans: HashMap<RuleVersion, Result<(), RuleRefused>>,
 }
 
 impl Assessor {
@@ -46,12 +46,13 @@ impl Assessor {
         for (ported, rule) in ported.await? {
             let verdict = match ported {
                 Ok(ported) => session.check(&ported.portable).await,
-                Err(error) => Err(format!("{error:#}")),
+                Err(error) => Err(RuleRefused(format!("{error:#}"))),
             };
             self.of_plans.insert(rule, verdict);
         }
         let verdicts = Verdicts::from_iter(all.rules.iter().map(|AssignedRule { rule, go_on_after, .. }| {
-            let waits = go_on_after.map_or(Ok(()), |_| Err("only the native engine has `go_on_after`".into()));
+            let waits =
+                go_on_after.map_or(Ok(()), |_| Err(RuleRefused("only the native engine has `go_on_after`".into())));
             (rule.clone(), self.of_plans[rule].clone().and(waits))
         }));
         self.of_plans.retain(|rule, _| verdicts.contains_key(rule));

@@ -2,6 +2,7 @@
 //! them for whoever writes an engine.
 
 use citypro_engine::portable::{PortablePlan, Row};
+use citypro_model::time::Watermark;
 use serde::{Deserialize, Serialize};
 
 /// Rises with any change to these messages, or to the portable plan, that an engine would have to know of.
@@ -16,7 +17,7 @@ pub const BATCHES_AHEAD: usize = 8;
 pub enum Request<'a> {
     Check { run: u64, plan: &'a PortablePlan },
     Start { run: u64, name: &'a str, plan: &'a PortablePlan },
-    Batch { run: u64, feed: &'a str, rows: &'a [Row], watermark: i64 },
+    Batch { run: u64, feed: &'a str, rows: &'a [Row], watermark: Watermark },
     Stop { run: u64 },
 }
 
@@ -49,7 +50,7 @@ pub enum Event {
     },
     /// Every result from before this event time has been given.
     Progress {
-        time: i64,
+        time: Watermark,
     },
     Usage(Usage),
     /// Ends a run, or answers a check.

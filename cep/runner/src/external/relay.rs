@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use citypro_engine::RuleStatus;
 use citypro_model::link::{AssignedRule, Assignment};
 use citypro_model::load::{FeedLoad, RuleLoad};
-use citypro_model::time::Span;
+use citypro_model::time::{Span, Watermark};
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
 use tokio::sync::watch;
@@ -35,13 +35,13 @@ pub struct Relay<'a> {
     outbox: Outbox,
     run: Run,
     /// The last watermark that was sent, for each of the plan's feeds.
-    told: Vec<i64>,
+    told: Vec<Watermark>,
     batches_ahead: usize,
     /// How often the engine has said that it is alive while this rule's batches lay untouched.
     pulses_waited: u64,
     /// The sizes of the batches that the engine must still be holding, by their newest rows.
     held_bytes: BTreeMap<i64, u64>,
-    given_until: i64,
+    given_until: Watermark,
     usage: Usage,
     report: Report,
 }
@@ -221,12 +221,12 @@ impl<'a> Relay<'a> {
 
     async fn tend(&mut self) -> Report {
         let Runner { settings, input, .. } = self.runner;
-        self.held_bytes = self.held_bytes.split_off(&self.given_until);
+        self.held_bytes = self.held_bytes.split_off(&self.given_until.micros());
         if self.rule.hold_back(self.held_bytes.values().sum(), settings.holding_bytes, &mut self.readers, input) {
             self.readers.keep_for([self.rule.reader_ids()].into_iter());
         }
         self.readers.catch_arrivals().await;
-        let reached = self.report.standing.reached.as_ref().map_or(i64::MIN, |(_, time)| *time);
+        let reached = self.report.standing.reached.as_ref().map_or(Watermark::NONE, |(_, time)| *time);
         let load = self.rule.load(self.usage.memory_bytes, &self.readers, settings.averaging);
         let feeds = self.readers.iter().map(|reader| (reader.feed().to_owned(), reader.load(settings.averaging)));
         let next = Report { standing: self.report.standing.clone(), ..Report::default() };

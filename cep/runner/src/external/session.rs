@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use citypro_engine::portable::{PortablePlan, Row};
-use citypro_model::time::Span;
+use citypro_model::time::{Span, Watermark};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use serde::de::DeserializeOwned;
@@ -54,6 +54,11 @@ pub struct Feeder {
     exchange: Arc<Exchange>,
 }
 
+/// Why another engine will not run a rule.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct RuleRefused(pub String);
+
 struct Replies(BufReader<Box<dyn AsyncRead + Send + Unpin>>);
 
 impl Session {
@@ -95,14 +100,13 @@ impl Session {
         self.ended.clone().await
     }
 
-    /// Gives the engine's reason if it will not run this plan.
-    pub async fn check(&self, plan: &PortablePlan) -> Result<(), String> {
+    pub async fn check(&self, plan: &PortablePlan) -> Result<(), RuleRefused> {
         let mut run = self.begin();
         self.exchange.send(&Request::Check { run: run.id, plan });
         loop {
             match run.next().await {
                 Event::Accepted => return Ok(()),
-                Event::Failed { cause } => return Err(cause),
+                Event::Failed { cause } => return Err(RuleRefused(cause)),
                 _ => {}
             }
         }
@@ -182,7 +186,7 @@ impl Drop for Run {
 
 impl Feeder {
     /// Gives the batch's size.
-    pub fn send(&self, feed: &str, rows: &[Row], watermark: i64) -> usize {
+    pub fn send(&self, feed: &str, rows: &[Row], watermark: Watermark) -> usize {
         self.exchange.send(&Request::Batch { run: self.run, feed, rows, watermark })
     }
 }

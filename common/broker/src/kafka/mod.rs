@@ -2,6 +2,7 @@
 //!
 //! Each topic is written and read at partition 0, which gives every consumer one order of a feed's edges.
 
+mod failure;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod timed_wait;
 mod topics;
@@ -24,6 +25,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
+pub use self::failure::{KafkaFailure, PropertyError};
 use self::topics::TopicAdmin;
 use crate::{Broker, BrokerError, Message, Publisher, Retention, Subscriber, Subscription, Topic};
 
@@ -113,8 +115,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn failure(servers: &str, cause: impl std::fmt::Display) -> BrokerError {
-    BrokerError::Remote(format!("Kafka at {servers}: {cause}"))
+fn failure(servers: &str, cause: impl Into<KafkaFailure>) -> BrokerError {
+    BrokerError::Kafka { servers: servers.into(), cause: cause.into() }
 }
 
 /// As a topic does for a moment after it is made, or after its broker has gone.
@@ -144,14 +146,14 @@ impl KafkaBroker {
         }
     }
 
-    /// `properties` are `NAME=VALUE` lines, as for any client that is built on librdkafka. An error never quotes a value.
-    pub fn with_properties(mut self, properties: &str) -> Result<Self, String> {
+    /// `properties` are `NAME=VALUE` lines, as for any client that is built on librdkafka.
+    pub fn with_properties(mut self, properties: &str) -> Result<Self, PropertyError> {
         let lines =
             properties.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
         for (line, number) in lines {
-            let (name, value) = line.split_once('=').ok_or_else(|| format!("line {number}: write NAME=VALUE"))?;
+            let (name, value) = line.split_once('=').ok_or(PropertyError::Malformed { line: number })?;
             if self.settings.set(name.trim(), value.trim()).create_native_config().is_err() {
-                return Err(format!("line {number}: librdkafka has no such setting, or takes no such value for it"));
+                return Err(PropertyError::Rejected { line: number });
             }
         }
         Ok(self)

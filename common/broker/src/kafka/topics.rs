@@ -11,7 +11,7 @@ use rdkafka::admin::{
 };
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::{ClosedAside, Quiet, REQUEST_TIMEOUT, partition_at};
+use super::{ClosedAside, KafkaFailure, Quiet, REQUEST_TIMEOUT, partition_at};
 use crate::Retention;
 
 /// Replicas, and how many must have a message before it is acknowledged. The first that the cluster has brokers for is
@@ -24,18 +24,6 @@ const BY_THE_BROKERS_CLOCK: (&str, &str) = ("message.timestamp.type", "LogAppend
 /// A change takes a moment to reach every broker.
 const LOOKS_AFTER_A_CHANGE: usize = 10;
 pub const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
-
-#[derive(Debug, thiserror::Error)]
-pub enum SettingsError {
-    #[error(transparent)]
-    Kafka(#[from] KafkaError),
-    #[error("the topic's settings cannot be read; it must exist, and this user needs DescribeConfigs on it")]
-    NotDescribed,
-    #[error(
-        "the topic's settings were not changed; this user needs AlterConfigs on it, and Kafka must allow the values"
-    )]
-    NotAltered,
-}
 
 pub struct TopicAdmin {
     client: ClosedAside<AdminClient<Quiet>>,
@@ -66,7 +54,7 @@ impl TopicAdmin {
         Err(KafkaError::AdminOp(RDKafkaErrorCode::InvalidReplicationFactor))
     }
 
-    pub async fn set_retention(&self, retention: Retention) -> Result<(), SettingsError> {
+    pub async fn set_retention(&self, retention: Retention) -> Result<(), KafkaFailure> {
         // If it may not be made, what follows says what matters.
         if let Ok(true) = self.create(&borrowed(&spans(retention.wanted, retention))).await {
             return Ok(());
@@ -90,7 +78,7 @@ impl TopicAdmin {
             }
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }
-        Err(SettingsError::NotAltered)
+        Err(KafkaFailure::NotAltered)
     }
 
     pub async fn delete_before(&self, offset: u64) -> Result<(), KafkaError> {
@@ -99,10 +87,10 @@ impl TopicAdmin {
         outcome.elements().iter().try_for_each(|partition| partition.error())
     }
 
-    async fn describe(&self) -> Result<Vec<ConfigEntry>, SettingsError> {
+    async fn describe(&self) -> Result<Vec<ConfigEntry>, KafkaFailure> {
         let mut found = self.client.describe_configs([&ResourceSpecifier::Topic(&self.name)], &self.options).await?;
         let entries = found.pop().transpose().map_err(KafkaError::AdminOp)?.map(|topic| topic.entries);
-        entries.filter(|entries| !entries.is_empty()).ok_or(SettingsError::NotDescribed)
+        entries.filter(|entries| !entries.is_empty()).ok_or(KafkaFailure::NotDescribed)
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Fault;
 use super::conventions::Votes;
 use super::number::parse_float;
-use crate::crs::{Conversion, Crs};
+use crate::crs::{Conversion, Crs, CrsError};
 use crate::record::Spelling;
 
 const NOT_A_POINT: &str = "is not a position such as (33.89, 35.50), POINT (35.50 33.89) or a GeoJSON Point";
@@ -19,7 +19,7 @@ pub(crate) struct PointReader {
 }
 
 impl PointReader {
-    pub fn new(crs: Option<&str>) -> Result<Self, String> {
+    pub fn new(crs: Option<&str>) -> Result<Self, CrsError> {
         let grid = crs.map(Crs::from_setting).transpose()?.flatten();
         Ok(Self { conversion: Conversion::between(grid, None)? })
     }

@@ -36,6 +36,13 @@ enum Format {
     },
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "format {0:?} is not day_first, month_first, epoch_s, epoch_ms, epoch_us, epoch_ns, excel, or a pattern such as \
+     \"%d/%m/%Y %H:%M\""
+)]
+pub(crate) struct UnknownTimeFormat(String);
+
 pub(crate) struct TimeReader {
     format: Format,
     calendar: Option<Calendar>,
@@ -54,7 +61,7 @@ impl TimeReader {
         Self { format: Format::Usual, calendar, zone }
     }
 
-    pub fn new(format: Option<&str>, calendar: Option<Calendar>, zone: Tz) -> Result<Self, String> {
+    pub fn new(format: Option<&str>, calendar: Option<Calendar>, zone: Tz) -> Result<Self, UnknownTimeFormat> {
         let format = match format {
             None => Format::Usual,
             Some("epoch_s") => Format::Epoch { places: 6 },
@@ -66,12 +73,7 @@ impl TimeReader {
             Some("excel") => Format::SpreadsheetDays,
             Some(pattern) => {
                 let items = StrftimeItems::new(pattern).parse_to_owned().ok().filter(|_| pattern.contains('%'));
-                let items = items.ok_or_else(|| {
-                    format!(
-                        "format {pattern:?} is not day_first, month_first, epoch_s, epoch_ms, epoch_us, epoch_ns, \
-                         excel, or a pattern such as \"%d/%m/%Y %H:%M\""
-                    )
-                })?;
+                let items = items.ok_or_else(|| UnknownTimeFormat(pattern.into()))?;
                 let clock_digits = match pattern.rsplit(' ').next() {
                     Some("%H%M") => 4,
                     Some("%H%M%S") => 6,

@@ -10,9 +10,10 @@ use crate::cell::conventions::{Conventions, Votes};
 use crate::cell::minute::Minute;
 use crate::cell::number::{parse_decimal, parse_float, parse_int};
 use crate::cell::point::{PointReader, Position, parse_one_cell};
-use crate::cell::time::{Instant, TimeReader};
+use crate::cell::time::{Instant, TimeReader, UnknownTimeFormat};
 use crate::cell::{Fault, is_null_word, parse_bool, with_ascii_digits};
-use crate::constraints::Constraints;
+use crate::constraints::{ConstraintError, Constraints};
+use crate::crs::CrsError;
 use crate::error::quoted;
 use crate::record::{Row, Spelling};
 use crate::source::Layout;
@@ -59,6 +60,26 @@ impl Parser {
     }
 }
 
+/// Why no row can be read by a field as the contract has it.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FieldSettingError {
+    #[error(transparent)]
+    TimeFormat(#[from] UnknownTimeFormat),
+    #[error(transparent)]
+    Crs(#[from] CrsError),
+    #[error(transparent)]
+    Constraint(#[from] ConstraintError),
+}
+
+/// Why one row must be refused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CellError {
+    #[error("{column} has no value, and is required")]
+    Missing { column: String },
+    #[error("{column} is {cell}, which {fault}")]
+    Invalid { column: String, cell: String, fault: Fault },
+}
+
 pub(crate) struct FieldReader {
     pub field: Field,
     required: bool,
@@ -77,7 +98,7 @@ pub(crate) struct FieldReader {
 }
 
 impl FieldReader {
-    pub fn new(field: &Field, required: bool, zone: Tz, first_column: usize) -> Result<Self, String> {
+    pub fn new(field: &Field, required: bool, zone: Tz, first_column: usize) -> Result<Self, FieldSettingError> {
         let parser = match field.kind {
             FieldType::Text => Parser::Text,
             FieldType::Int => Parser::Int,
@@ -114,8 +135,7 @@ impl FieldReader {
         self.previous_time = Some(time).filter(|_| self.is_in_order);
     }
 
-    /// The field's value, or why its row must be refused.
-    pub fn read(&mut self, record: &impl Row, conventions: &mut Conventions) -> Result<Value, String> {
+    pub fn read(&mut self, record: &impl Row, conventions: &mut Conventions) -> Result<Value, CellError> {
         let value = self.parse(record, conventions).and_then(|value| match &self.constraints {
             Some(constraints) if !matches!(value, Value::Null) => {
                 constraints.check(value, record.cell(self.cells[0])).map(|()| value)
@@ -123,12 +143,12 @@ impl FieldReader {
             _ => Ok(value),
         });
         match value {
-            Ok(Value::Null) if self.required => Err(format!("{} has no value, and is required", self.provider_name())),
+            Ok(Value::Null) if self.required => Err(CellError::Missing { column: self.provider_name() }),
             Ok(value) => Ok(value),
             Err(_) if self.field.on_error == OnError::Null && !self.required => Ok(Value::Null),
             Err(fault) => {
                 let cells: Vec<&str> = self.cells.iter().map(|&cell| record.cell(cell)).collect();
-                Err(format!("{} is {}, which {fault}", self.provider_name(), quoted(cells.join(" ").trim())))
+                Err(CellError::Invalid { column: self.provider_name(), cell: quoted(cells.join(" ").trim()), fault })
             }
         }
     }

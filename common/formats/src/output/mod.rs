@@ -31,16 +31,20 @@ pub enum OutputFormat {
     Count,
 }
 
-impl FromStr for OutputFormat {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("the formats are jsonl, csv, table and count")]
+pub struct UnknownOutputFormat;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+impl FromStr for OutputFormat {
+    type Err = UnknownOutputFormat;
+
+    fn from_str(name: &str) -> Result<Self, UnknownOutputFormat> {
         match name.to_ascii_lowercase().as_str() {
             "jsonl" => Ok(Self::Jsonl),
             "csv" => Ok(Self::Csv),
             "table" => Ok(Self::Table),
             "count" => Ok(Self::Count),
-            _ => Err("the formats are jsonl, csv, table and count".to_owned()),
+            _ => Err(UnknownOutputFormat),
         }
     }
 }

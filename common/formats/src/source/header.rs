@@ -172,7 +172,15 @@ impl Header {
     }
 }
 
-fn locate(column: &Column, names: &[String]) -> Result<Option<usize>, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("columns {first} and {second} are both named {column}; choose one by its position, as in `from = {first}`")]
+struct AmbiguousColumn {
+    column: Column,
+    first: usize,
+    second: usize,
+}
+
+fn locate(column: &Column, names: &[String]) -> Result<Option<usize>, AmbiguousColumn> {
     let name = match column {
         Column::Position(position) => return Ok(position.checked_sub(1).filter(|&cell| cell < names.len())),
         Column::Name(name) => name,
@@ -186,12 +194,7 @@ fn locate(column: &Column, names: &[String]) -> Result<Option<usize>, String> {
     match found[..] {
         [] => Ok(None),
         [cell] => Ok(Some(cell)),
-        [first, second, ..] => Err(format!(
-            "columns {} and {} are both named {column}; choose one by its position, as in `from = {}`",
-            first + 1,
-            second + 1,
-            first + 1
-        )),
+        [first, second, ..] => Err(AmbiguousColumn { column: column.clone(), first: first + 1, second: second + 1 }),
     }
 }
 

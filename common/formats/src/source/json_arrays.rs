@@ -21,6 +21,14 @@ struct Declared {
     parts: Vec<Option<String>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ArrayRowError {
+    #[error("the row is not a JSON array")]
+    NotAnArray,
+    #[error("the row has {values} values, and the table has {columns} columns")]
+    Width { values: usize, columns: usize },
+}
+
 impl DeclaredColumns {
     /// `opening` ends with the bracket that opens the rows.
     pub fn find(opening: &[u8], wanted: &Wanted) -> Option<Self> {
@@ -49,10 +57,10 @@ impl DeclaredColumns {
     }
 
     /// The row as an object, in which form it can also be read again by itself.
-    pub fn to_object(&self, row: &str) -> Result<String, String> {
-        let cells: Vec<&RawValue> = serde_json::from_str(row).map_err(|_| "the row is not a JSON array")?;
+    pub fn to_object(&self, row: &str) -> Result<String, ArrayRowError> {
+        let cells: Vec<&RawValue> = serde_json::from_str(row).map_err(|_| ArrayRowError::NotAnArray)?;
         if cells.len() != self.0.len() {
-            return Err(format!("the row has {} values, and the table has {} columns", cells.len(), self.0.len()));
+            return Err(ArrayRowError::Width { values: cells.len(), columns: self.0.len() });
         }
         Ok(object(self.0.iter().zip(cells).map(|(column, cell)| (&column.key, column.spell(cell)))))
     }

@@ -251,7 +251,7 @@ impl Decoder for TextDecoder {
                         match columns.as_ref().map(|columns| columns.to_object(json)) {
                             None => picker.pick(json, record),
                             Some(Ok(object)) => picker.pick_row(self.pending.line(), &object, record),
-                            Some(Err(damage)) => record.damage = Some(damage),
+                            Some(Err(damage)) => record.damage = Some(damage.to_string()),
                         }
                     }
                     self.pending.advance(length);

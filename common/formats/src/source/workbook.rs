@@ -21,7 +21,7 @@ struct Sheet {
 /// Opens the sheet whose header has most of the wanted columns. Among equals it is the first that holds a table.
 pub(super) fn open(bytes: Bytes, wanted: &Wanted) -> Result<Box<dyn Source>, FormatError> {
     if unpacks_beyond(&bytes, MAX_UNPACKED_PART_BYTES as u64) {
-        return Err(FormatError::new(too_large()));
+        return Err(FormatError::new(SheetError::TooLarge));
     }
     let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| {
         FormatError::new("this is a workbook or a ZIP archive that is damaged, cut short or locked, or another kind of document; save it again")
@@ -63,37 +63,47 @@ fn unpacks_beyond(archive: &[u8], mut allowance: u64) -> bool {
     false
 }
 
-fn too_large() -> String {
-    format!("it unpacks to more than the limit of {} MiB; save it as CSV", MAX_UNPACKED_PART_BYTES >> 20)
+#[derive(Debug, thiserror::Error)]
+enum SheetError {
+    #[error(transparent)]
+    Unreadable(Box<dyn std::error::Error>),
+    #[error("it unpacks to more than the limit of {} MiB; save it as CSV", MAX_UNPACKED_PART_BYTES >> 20)]
+    TooLarge,
+    #[error("it spans more than {MAX_SHEET_CELLS} cells; save it as CSV")]
+    TooManyCells,
 }
 
-fn load(workbook: &mut Sheets<Cursor<Bytes>>, name: &str) -> Result<Range<Data>, String> {
+fn unreadable(cause: impl Into<Box<dyn std::error::Error>>) -> SheetError {
+    SheetError::Unreadable(cause.into())
+}
+
+fn load(workbook: &mut Sheets<Cursor<Bytes>>, name: &str) -> Result<Range<Data>, SheetError> {
     let Sheets::Xlsx(workbook) = workbook else {
-        return workbook.worksheet_range(name).map_err(|error| error.to_string());
+        return workbook.worksheet_range(name).map_err(unreadable);
     };
     // The library's own loader fills the whole rectangle, which one stray cell far away can make enormous.
     let mut reader = match workbook.worksheet_cells_reader(name) {
         Err(calamine::XlsxError::NotAWorksheet(_)) => return Ok(Range::empty()),
-        other => other.map_err(|error| error.to_string())?,
+        other => other.map_err(unreadable)?,
     };
     let (mut cells, mut height, mut width, mut text_bytes) = (Vec::new(), 0, 0, 0);
-    while let Some(cell) = reader.next_cell().map_err(|error| error.to_string())? {
+    while let Some(cell) = reader.next_cell().map_err(unreadable)? {
         let (row, column) = cell.get_position();
         let value = Data::from(cell.get_value().clone());
         // Each cell has its own copy of a shared string.
         text_bytes += value.get_string().map_or(0, str::len);
         if text_bytes > MAX_UNPACKED_PART_BYTES {
-            return Err(too_large());
+            return Err(SheetError::TooLarge);
         }
         if value != Data::Empty {
             (height, width) = (height.max(row as usize + 1), width.max(column as usize + 1));
             cells.push(calamine::Cell::new((row, column), value));
         }
         if height.saturating_mul(width).max(cells.len()) > MAX_SHEET_CELLS {
-            return Err(format!("it spans more than {MAX_SHEET_CELLS} cells; save it as CSV"));
+            return Err(SheetError::TooManyCells);
         }
     }
-    Range::from_sparse(cells).map_err(|error| error.to_string())
+    Range::from_sparse(cells).map_err(unreadable)
 }
 
 impl Sheet {

@@ -16,7 +16,7 @@ pub struct AuditEntry {
     /// The feeds, datasets and tables that a look was at.
     pub feeds: Vec<String>,
     /// Absent unless it is a look at data.
-    pub outcome: Option<LookOutcome>,
+    pub outcome: Option<AccessOutcome>,
     /// How many rows, alerts or cells a look gave.
     pub rows: Option<u64>,
     /// An erasure has taken a value out of its text.
@@ -24,9 +24,9 @@ pub struct AuditEntry {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = LookOutcome))]
 #[serde(rename_all = "snake_case")]
-pub enum LookOutcome {
+pub enum AccessOutcome {
     Given,
     /// For want of a right, or by the agency.
     Refused,
@@ -35,7 +35,7 @@ pub enum LookOutcome {
     Cancelled,
 }
 
-impl LookOutcome {
+impl AccessOutcome {
     pub const ALL: [Self; 4] = [Self::Given, Self::Refused, Self::Failed, Self::Cancelled];
 
     pub fn name(self) -> &'static str {
@@ -61,7 +61,7 @@ pub struct AuditFilter {
     pub action: Option<String>,
     /// Only looks at this feed, at a dataset as `AGENCY.NAME`, or at a table as `public.NAME`.
     pub feed: Option<String>,
-    pub outcome: Option<LookOutcome>,
+    pub outcome: Option<AccessOutcome>,
     pub from: Option<DateTime<Utc>>,
     /// Only entries before this time.
     pub to: Option<DateTime<Utc>>,
@@ -102,7 +102,7 @@ pub struct Reading {
     /// As in the audit log, such as `query` or `view`.
     pub action: String,
     pub purpose: String,
-    pub outcome: LookOutcome,
+    pub outcome: AccessOutcome,
     pub times: u64,
     /// That those looks gave, of all their feeds together. Absent for entries that hold no count.
     pub rows: Option<u64>,

@@ -75,14 +75,14 @@ pub struct HistoryEntry {
     /// Absent when the platform did it.
     pub by: Option<String>,
     #[serde(flatten)]
-    pub step: Step,
+    pub step: AlertEvent,
     pub comment: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Step))]
 #[serde(tag = "step", rename_all = "snake_case")]
-pub enum Step {
+pub enum AlertEvent {
     Raised,
     Worsened {
         severity: Severity,

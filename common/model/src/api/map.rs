@@ -41,16 +41,20 @@ impl Bounds {
     pub const WORLD: Self = Self { west: -180.0, south: -90.0, east: 180.0, north: 90.0 };
 }
 
-impl TryFrom<String> for Bounds {
-    type Error = String;
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a box; write its west,south,east,north in degrees")]
+pub struct InvalidBounds(String);
 
-    fn try_from(text: String) -> Result<Self, String> {
+impl TryFrom<String> for Bounds {
+    type Error = InvalidBounds;
+
+    fn try_from(text: String) -> Result<Self, InvalidBounds> {
         let degrees = |part: &str| part.trim().parse().ok().filter(|degrees: &f64| degrees.abs() <= 360.0);
         match text.split(',').map(degrees).collect::<Option<Vec<_>>>().as_deref() {
             Some(&[west, south, east, north]) if west <= east && south <= north => {
                 Ok(Self { west, south, east, north })
             }
-            _ => Err(format!("{text:?} is not a box; write its west,south,east,north in degrees")),
+            _ => Err(InvalidBounds(text)),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Literal, is_default};
+use crate::settings::SettingsError;
 
 const DEFAULT_SCALE: u8 = 9;
 const MAX_SCALE: u8 = 30;
@@ -159,7 +160,7 @@ impl Field {
         self.scale.unwrap_or(DEFAULT_SCALE)
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(super) fn check(&self) -> Result<(), SettingsError> {
         let problem = match self.kind {
             _ if self.name.trim().is_empty() => "a field needs a name",
             _ if self.sql.is_some() && !self.from.is_empty() => "a field takes `sql` or `from`, not both",
@@ -182,7 +183,7 @@ impl Field {
             FieldType::Text | FieldType::Bool | FieldType::Point if self.min.is_some() || self.max.is_some() => {
                 "only a number or a timestamp takes `min` and `max`"
             }
-            _ if self.scale() > MAX_SCALE => return Err(format!("`scale` may be at most {MAX_SCALE}")),
+            _ if self.scale() > MAX_SCALE => return Err(format!("`scale` may be at most {MAX_SCALE}").into()),
             _ => return Ok(()),
         };
         Err(problem.into())

@@ -172,7 +172,7 @@ impl Contract {
     }
 
     /// Whether rows stored under `earlier` can still be read under this contract.
-    pub fn check_succeeds(&self, earlier: &Self) -> Result<(), String> {
+    pub fn check_succeeds(&self, earlier: &Self) -> Result<(), SettingsError> {
         if self.time != earlier.time {
             return Err("the event-time field cannot change".into());
         }
@@ -181,17 +181,19 @@ impl Contract {
         }
         for old in &earlier.fields {
             match self.fields.iter().find(|field| field.name == old.name) {
-                None => return Err(format!("field `{}` cannot be removed", old.name)),
+                None => return Err(format!("field `{}` cannot be removed", old.name).into()),
                 Some(new) if new.kind != old.kind || new.scale() != old.scale() => {
-                    return Err(format!("field `{}` cannot change its type", old.name));
+                    return Err(format!("field `{}` cannot change its type", old.name).into());
                 }
                 Some(new) if old.pseudonym.is_none() && new.pseudonym.is_some() => {
                     if earlier.identifies_rows(&old.name) {
-                        return Err(format!("field `{}` is in the `key`, and so cannot become a pseudonym", old.name));
+                        return Err(
+                            format!("field `{}` is in the `key`, and so cannot become a pseudonym", old.name).into()
+                        );
                     }
                 }
                 Some(new) if (&new.pseudonym, &new.phone_country) != (&old.pseudonym, &old.phone_country) => {
-                    return Err(format!("field `{}` cannot change its `pseudonym` or `phone_country`", old.name));
+                    return Err(format!("field `{}` cannot change its `pseudonym` or `phone_country`", old.name).into());
                 }
                 Some(_) => {}
             }
@@ -199,7 +201,7 @@ impl Contract {
         Ok(())
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), SettingsError> {
         if self.fields.is_empty() {
             return Err("a contract needs at least one [[fields]] entry".into());
         }
@@ -209,7 +211,7 @@ impl Contract {
                 .and_then(|()| field.check_privacy())
                 .map_err(|cause| format!("field `{}`: {cause}", field.name))?;
             if self.field_index(&field.name) != Some(index) {
-                return Err(format!("two fields are named `{}`", field.name));
+                return Err(format!("two fields are named `{}`", field.name).into());
             }
         }
         let references = (self.time.iter().map(|name| ("time", name)))
@@ -218,18 +220,18 @@ impl Contract {
         for (setting, wanted) in references {
             if self.field_index(wanted).is_none() {
                 let hint = name::did_you_mean(wanted, self.fields.iter().map(|field| field.name.as_str()));
-                return Err(format!("`{setting}` names `{wanted}`, which is not a field{hint}"));
+                return Err(format!("`{setting}` names `{wanted}`, which is not a field{hint}").into());
             }
         }
         match self.time_index().map(|index| &self.fields[index]) {
             Some(field) if field.kind != FieldType::Timestamp => {
-                Err(format!("`time` names `{}`, which needs type = \"timestamp\"", field.name))
+                Err(format!("`time` names `{}`, which needs type = \"timestamp\"", field.name).into())
             }
             _ => Ok(()),
         }
     }
 
-    pub fn check_runs(&self) -> Result<(), String> {
+    pub fn check_runs(&self) -> Result<(), SettingsError> {
         if self.feed.is_empty() {
             return Err("a feed needs a name: add feed = \"NAME\" at the top".into());
         }
@@ -250,7 +252,9 @@ impl Contract {
             return Err("on_repeat = \"update\" needs a `key`, to tell which row is revised".into());
         }
         match self.fields.iter().find(|field| field.name.starts_with('_')) {
-            Some(field) => Err(format!("field `{}`: names that start with `_` are kept for the platform", field.name)),
+            Some(field) => {
+                Err(format!("field `{}`: names that start with `_` are kept for the platform", field.name).into())
+            }
             None => Ok(()),
         }
     }

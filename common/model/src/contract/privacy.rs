@@ -2,6 +2,7 @@
 
 use super::{Contract, Field, FieldType};
 use crate::name;
+use crate::settings::SettingsError;
 use crate::time::Span;
 
 /// Parts a pseudonym's key name from its ciphertext.
@@ -39,7 +40,7 @@ impl Field {
         (self.pseudonym.is_some() && earlier.pseudonym.is_none()) || self.coarseness() > earlier.coarseness()
     }
 
-    pub(super) fn check_privacy(&self) -> Result<(), String> {
+    pub(super) fn check_privacy(&self) -> Result<(), SettingsError> {
         self.pseudonym.iter().try_for_each(|key| name::check("a key", key))?;
         let problem = if self.pseudonym.is_some() && self.kind != FieldType::Text {
             "only text takes `pseudonym`"

@@ -47,7 +47,7 @@ pub fn read_places(column: &ArrayRef) -> Result<Vec<Option<Place>>> {
         let Some(text) = text.filter(|_| column.is_valid(row)) else { return Ok(None) };
         let shape = match by_address.get(&std::ptr::from_ref(text)) {
             Some(shape) => shape.clone(),
-            None => Shape::shared(text).map_err(DataFusionError::Execution)?,
+            None => Shape::shared(text).map_err(|cause| DataFusionError::Execution(cause.to_string()))?,
         };
         by_address.insert(text, shape.clone());
         Ok(Some(Place::Shape(shape)))

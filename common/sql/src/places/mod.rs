@@ -14,7 +14,7 @@ use datafusion::logical_expr::ScalarUDF;
 use geo::{Distance, Haversine};
 
 pub use self::column::{Place, is_shape, read_places};
-pub use self::shape::Shape;
+pub use self::shape::{InvalidShape, Shape};
 use crate::function::Function;
 use crate::function::Parameter::{self, Number, Point, Text};
 

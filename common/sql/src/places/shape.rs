@@ -21,6 +21,12 @@ pub struct Shape {
     areas: Vec<IntervalTreeMultiPolygon<f64>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{opening} is not a GeoJSON geometry")]
+pub struct InvalidShape {
+    opening: String,
+}
+
 impl fmt::Debug for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.parts.fmt(f)
@@ -29,7 +35,7 @@ impl fmt::Debug for Shape {
 
 impl Shape {
     /// Parses each text once, however many batches and rules use it.
-    pub fn shared(geojson: &str) -> Result<Arc<Self>, String> {
+    pub fn shared(geojson: &str) -> Result<Arc<Self>, InvalidShape> {
         type ByText = BTreeMap<Box<str>, Arc<Shape>>;
         static CACHE: Mutex<(ByText, usize)> = Mutex::new((BTreeMap::new(), 0));
         let lock = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
@@ -47,9 +53,9 @@ impl Shape {
         Ok(shape)
     }
 
-    fn parse(geojson: &str) -> Result<Self, String> {
+    fn parse(geojson: &str) -> Result<Self, InvalidShape> {
         let parts = serde_json::from_str(geojson).ok().and_then(|geometry| parts(&geometry));
-        let parts = parts.ok_or_else(|| format!("{geojson:.60} is not a GeoJSON geometry"))?;
+        let parts = parts.ok_or_else(|| InvalidShape { opening: format!("{geojson:.60}") })?;
         let areas = parts.iter().filter_map(|part| match part {
             Geometry::Polygon(polygon) => Some(IntervalTreeMultiPolygon::new(&MultiPolygon(vec![polygon.clone()]))),
             _ => None,

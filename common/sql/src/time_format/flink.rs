@@ -2,11 +2,12 @@
 
 use chrono::{Datelike, Timelike};
 
+use super::error::PatternError;
 use super::part::{Case, Part};
 
-pub fn parse(pattern: &str) -> Result<Vec<Part>, String> {
+pub fn parse(pattern: &str) -> Result<Vec<Part>, PatternError> {
     if pattern.contains("HH24") || pattern.contains("HH12") {
-        return Err("the hour is `HH`, or `hh` on a 12-hour clock".into());
+        return Err(PatternError::OtherDialect("the hour is `HH`, or `hh` on a 12-hour clock"));
     }
     let (mut parts, mut signs, mut is_quoted) = (Vec::new(), pattern.chars().peekable(), false);
     while let Some(sign) = signs.next() {
@@ -19,10 +20,10 @@ pub fn parse(pattern: &str) -> Result<Vec<Part>, String> {
             _ => parts.push(code(sign, 1 + std::iter::from_fn(|| signs.next_if_eq(&sign)).count())?),
         }
     }
-    if is_quoted { Err("a quote is never closed".into()) } else { Ok(parts) }
+    if is_quoted { Err(PatternError::OpenQuote) } else { Ok(parts) }
 }
 
-fn code(letter: char, count: usize) -> Result<Part, String> {
+fn code(letter: char, count: usize) -> Result<Part, PatternError> {
     let number = |value| Part::Number(value, count);
     let word = |code| Part::Word(code, Case::Unchanged, 0);
     Ok(match (letter, count) {
@@ -51,11 +52,8 @@ fn code(letter: char, count: usize) -> Result<Part, String> {
             omits_zero_minutes: count == 1,
             writes_utc_as_z: letter == 'X',
         },
-        ('Y' | 'w' | 'W' | 'e', _) => return Err(format!("`{letter}` counts by weeks, which depend on a locale")),
-        ('D', 2) => return Err("the day of the month is `dd`, and of the year `DDD`".into()),
-        _ => {
-            let code = letter.to_string().repeat(count);
-            return Err(format!("`{code}` is no code that is known, and other letters need quotes"));
-        }
+        ('Y' | 'w' | 'W' | 'e', _) => return Err(PatternError::NeedsLocale(letter)),
+        ('D', 2) => return Err(PatternError::OtherDialect("the day of the month is `dd`, and of the year `DDD`")),
+        _ => return Err(PatternError::UnknownFlinkCode(letter.to_string().repeat(count))),
     })
 }

@@ -1,5 +1,6 @@
 //! `TO_CHAR` and `DATE_FORMAT`. DataFusion's take only `%` patterns, and give any other back as it is.
 
+mod error;
 mod flink;
 mod part;
 mod postgres;
@@ -13,6 +14,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 use datafusion::functions::datetime::to_char;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
+use self::error::PatternError;
 use self::part::{Part, Zone};
 
 pub fn functions() -> [ScalarUDF; 2] {
@@ -43,8 +45,7 @@ impl TimeFormat {
             Dialect::Flink => (flink::parse(pattern), "DATE_FORMAT takes Flink's patterns, like 'yyyy-MM-dd HH:mm:ss'"),
         };
         let has_a_field = |parts: &[Part]| parts.iter().any(|part| !matches!(part, Part::Literal(_)));
-        let parts = parts
-            .and_then(|parts| if has_a_field(&parts) { Ok(parts) } else { Err("it names no part of a time".into()) });
+        let parts = parts.and_then(|parts| if has_a_field(&parts) { Ok(parts) } else { Err(PatternError::NoField) });
         parts.map_err(|cause| exec_datafusion_err!("'{pattern}' is not a format of time: {cause}; {example}"))
     }
 

@@ -2,6 +2,7 @@
 
 use chrono::{Datelike, Timelike};
 
+use super::error::PatternError;
 use super::part::{Case, Part, Time};
 
 /// The longest name of a month or a day.
@@ -42,19 +43,18 @@ const WORDS: [(&str, &str, usize); 6] = [
 const FRACTIONS: [(&str, usize); 8] =
     [("MS", 3), ("US", 6), ("FF1", 1), ("FF2", 2), ("FF3", 3), ("FF4", 4), ("FF5", 5), ("FF6", 6)];
 
-pub fn parse(pattern: &str) -> Result<Vec<Part>, String> {
+pub fn parse(pattern: &str) -> Result<Vec<Part>, PatternError> {
     if ["HH:MM", "HH12:MM", "HH24:MM"].iter().any(|slip| pattern.to_uppercase().contains(slip)) {
-        return Err("`MM` is the month, and minutes are `MI`".into());
+        return Err(PatternError::OtherDialect("`MM` is the month, and minutes are `MI`"));
     }
     let (mut parts, mut rest) = (Vec::new(), pattern);
     while let Some(sign) = rest.chars().next() {
         if sign == '"' {
-            let (text, after) = rest[1..].split_once('"').ok_or("a double quote is never closed")?;
+            let (text, after) = rest[1..].split_once('"').ok_or(PatternError::OpenDoubleQuote)?;
             parts.extend(text.chars().map(Part::Literal));
             rest = after;
         } else if sign.is_ascii_alphabetic() {
-            let unknown =
-                format!("`{rest:.8}` starts with no code that is known, and other letters need double quotes");
+            let unknown = PatternError::UnknownPostgresCode(format!("{rest:.8}"));
             parts.push(take_code(&mut rest).ok_or(unknown)?);
         } else {
             parts.push(Part::Literal(sign));

@@ -14,7 +14,8 @@ use sqlx::AnyConnection;
 pub async fn policy(connection: &mut AnyConnection) -> sqlx::Result<Policy> {
     let query = sqlx::query_scalar::<_, String>("SELECT value FROM installation WHERE name = 'placement policy'");
     let chosen = query.fetch_optional(connection).await?;
-    chosen.map_or(Ok(Policy::default()), |name| name.parse().map_err(|cause: String| sqlx::Error::Decode(cause.into())))
+    chosen
+        .map_or(Ok(Policy::default()), |name| name.parse::<Policy>().map_err(|cause| sqlx::Error::Decode(cause.into())))
 }
 
 pub async fn set_policy(connection: &mut AnyConnection, policy: Policy) -> sqlx::Result<()> {

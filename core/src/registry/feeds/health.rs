@@ -7,7 +7,7 @@ use citypro_model::Contract;
 use citypro_model::api::{Feed, FeedField, FeedState};
 use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS};
 use citypro_model::tally::Tally;
-use citypro_model::time::{self, MICROS_PER_SECOND, instant};
+use citypro_model::time::{self, MICROS_PER_SECOND, Watermark, instant};
 use citypro_store::{Store, json};
 use sqlx::AnyConnection;
 
@@ -108,7 +108,7 @@ pub fn is_in_touch(heard_at: i64, now: i64) -> bool {
 
 fn state(edges: &[EdgeReport], faults: &[&Fault], now: i64) -> FeedState {
     let reports: Vec<_> = edges.iter().filter_map(|edge| edge.progress.as_ref()).collect();
-    let has_ended = |progress: &FeedProgress| progress.watermark == Some(i64::MAX) && progress.backlog == 0;
+    let has_ended = |progress: &FeedProgress| progress.watermark == Some(Watermark::END) && progress.backlog == 0;
     let has = |kind| faults.iter().any(|fault| fault.kind == kind);
     if has(FaultKind::StorageFailing) {
         FeedState::Failing

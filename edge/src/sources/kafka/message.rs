@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use citypro_formats::AvroRow;
+use citypro_formats::{AvroRow, FormatError};
 use citypro_model::Contract;
 use citypro_model::contract::{Column, Field, OnError};
 use citypro_model::source::Source;
@@ -15,6 +15,7 @@ use super::commits::Timing;
 use super::connect::{LogicalTypes, Members};
 use super::debezium::{Change, Operation};
 use super::framing::unframe;
+use super::protobuf::ProtobufError;
 use super::registry::{Registry, Schema, Schemas};
 use crate::delivery::{Delivery, MAX_KEPT_MESSAGE_BYTES, row_id};
 use crate::feed::{Feed, KeptRefusal, keeps_revisions};
@@ -23,6 +24,24 @@ use crate::sources::database::row::{only_key_required, read_lines};
 /// These stand for the header of a refusal whose bytes are a whole message, or the key of one that has no value.
 const WHOLE_MESSAGE: &str = "(Kafka message)";
 const TOMBSTONE: &str = "(Kafka tombstone)";
+
+/// Why a whole message is set aside.
+#[derive(Debug, thiserror::Error)]
+pub enum MessageError {
+    /// The registry has no usable schema of its id.
+    #[error("{0}")]
+    Schema(String),
+    #[error(transparent)]
+    Protobuf(#[from] ProtobufError),
+    #[error(transparent)]
+    Avro(#[from] FormatError),
+    #[error("{0}")]
+    AvroValue(String),
+    #[error("the change has no row in `after`")]
+    NoRowAfter,
+    #[error(transparent)]
+    Rows(anyhow::Error),
+}
 
 /// A message's value, or its key if it has none.
 #[derive(Clone, Copy)]
@@ -68,16 +87,18 @@ pub enum Wrapped {
 }
 
 impl<'a> Opened<'a> {
-    pub fn new(body: Body<'a>, schemas: &Schemas) -> Result<Self, String> {
+    pub fn new(body: Body<'a>, schemas: &Schemas) -> Result<Self, MessageError> {
         let (no_types, mut avro) = (LogicalTypes::default(), None);
         let schema = body.schema_id().and_then(|id| schemas.get(&id));
-        let schema = schema.map(|found| found.as_deref().map_err(|unusable| unusable.reason.clone())).transpose()?;
+        let schema = schema
+            .map(|found| found.as_deref().map_err(|unusable| MessageError::Schema(unusable.reason.clone())))
+            .transpose()?;
         let (document, types) = match schema.zip(unframe(body.bytes)) {
             None => (Cow::Borrowed(body.bytes), &no_types),
             Some((Schema::Json(types), (_, data))) => (Cow::Borrowed(data), types),
             Some((Schema::Protobuf(schema), (_, data))) => (schema.to_json(data)?.into_bytes().into(), &no_types),
             Some((Schema::Avro(datums, types), (_, data))) => {
-                let row = avro.insert(datums.decode(data).map_err(|cause| cause.to_string())?);
+                let row = avro.insert(datums.decode(data)?);
                 (std::mem::take(&mut row.json).into_bytes().into(), types)
             }
         };
@@ -147,8 +168,9 @@ impl<'a> MessageReader<'a> {
             return (Delivery::empty(contract), Timing::Unstated);
         }
         let read = Opened::new(body, self.schemas).and_then(|opened| self.read_opened(input, body, opened));
-        let (mut delivery, timing) =
-            read.unwrap_or_else(|reason| (Delivery::unreadable(contract, input, body.bytes, reason), Timing::Unstated));
+        let (mut delivery, timing) = read.unwrap_or_else(|reason| {
+            (Delivery::unreadable(contract, input, body.bytes, reason.to_string()), Timing::Unstated)
+        });
         // As a row, it would lose its frame or its envelope, and a delete would come back as an insert.
         let is_one = delivery.received() == 1 || timing != Timing::Unstated;
         let is_plain = body.schema_id().is_none() && timing == Timing::Unstated;
@@ -166,11 +188,13 @@ impl<'a> MessageReader<'a> {
         (delivery, timing)
     }
 
-    fn read_opened(&self, input: &str, body: Body, opened: Opened) -> Result<(Delivery, Timing), String> {
+    fn read_opened(&self, input: &str, body: Body, opened: Opened) -> Result<(Delivery, Timing), MessageError> {
         let Opened { document, wrapped, avro } = opened;
         let check = |columns: &[String], prefix: &str| {
             let paths = || Vec::from_iter(columns.iter().map(|column| format!("{prefix}{column}")));
-            avro.as_ref().and_then(|row| row.fault_in(&paths())).map_or(Ok(()), Err)
+            avro.as_ref()
+                .and_then(|row| row.fault_in(&paths()))
+                .map_or(Ok(()), |fault| Err(MessageError::AvroValue(fault)))
         };
         let nothing = || Ok((Delivery::empty(&self.in_utf8), Timing::Unstated));
         match wrapped {
@@ -204,12 +228,12 @@ impl<'a> MessageReader<'a> {
         &self,
         input: &str,
         Change { operation, before, after, about, .. }: Change,
-    ) -> Result<Delivery, String> {
+    ) -> Result<Delivery, MessageError> {
         if operation == Operation::Delete {
             // With no row, it is left to the tombstone that follows.
             return before.map_or(Ok(Delivery::empty(&self.in_utf8)), |before| self.read_row(input, &before, true));
         }
-        let mut row = after.ok_or("the change has no row in `after`")?;
+        let mut row = after.ok_or(MessageError::NoRowAfter)?;
         let has_other_key = |before: &Members| self.key_in(before).is_some_and(|key| Some(key) != self.key_in(&row));
         let ended = before.filter(has_other_key).map(|before| self.read_row(input, &before, true)).transpose()?;
         for (name, value) in about {
@@ -218,13 +242,13 @@ impl<'a> MessageReader<'a> {
             }
         }
         let parts = ended.into_iter().chain([self.read_row(input, &row, false)?]).collect();
-        Delivery::join(&self.in_utf8, parts).map_err(|cause| cause.to_string())
+        Delivery::join(&self.in_utf8, parts).map_err(|cause| MessageError::Rows(cause.into()))
     }
 
-    fn read_row(&self, input: &str, row: &Members, is_deleted: bool) -> Result<Delivery, String> {
+    fn read_row(&self, input: &str, row: &Members, is_deleted: bool) -> Result<Delivery, MessageError> {
         let contract = if is_deleted { &self.of_deleted } else { &self.in_utf8 };
         let read = read_lines(contract, input, &json_line(row), self.feed.previous_time());
-        let mut delivery = read.map_err(|cause| cause.to_string())?;
+        let mut delivery = read.map_err(MessageError::Rows)?;
         delivery.tags.iter_mut().for_each(|tag| tag.is_deleted = is_deleted);
         Ok(delivery)
     }

@@ -41,6 +41,20 @@ const BUILT_IN: [(&str, &str); 6] = [
     ),
 ];
 
+#[derive(Debug, thiserror::Error)]
+pub enum ProtobufError {
+    #[error("this Protobuf schema cannot be read: {0}")]
+    InvalidSchema(protox::Error),
+    #[error("this Protobuf schema is empty")]
+    EmptySchema,
+    #[error("it does not say which of its schema's messages it is")]
+    NoIndexes,
+    #[error("its schema has no message at {0:?}")]
+    UnknownMessage(Vec<usize>),
+    #[error("this Protobuf data is damaged: {0}")]
+    Damaged(protox::prost_reflect::prost::DecodeError),
+}
+
 pub struct ProtobufSchema(FileDescriptor);
 
 /// Text by the name that imports it. Nothing is ever looked for on the disk.
@@ -57,20 +71,16 @@ impl FileResolver for Files {
 }
 
 impl ProtobufSchema {
-    pub fn new(text: &str, mut imports: HashMap<String, String>) -> Result<Self, String> {
+    pub fn new(text: &str, mut imports: HashMap<String, String>) -> Result<Self, ProtobufError> {
         imports.insert(MAIN.into(), text.into());
         let mut compiler = Compiler::with_file_resolver(Files(imports));
-        compiler.open_file(MAIN).map_err(|error| format!("this Protobuf schema cannot be read: {error}"))?;
-        compiler
-            .descriptor_pool()
-            .get_file_by_name(MAIN)
-            .map(Self)
-            .ok_or_else(|| "this Protobuf schema is empty".into())
+        compiler.open_file(MAIN).map_err(ProtobufError::InvalidSchema)?;
+        compiler.descriptor_pool().get_file_by_name(MAIN).map(Self).ok_or(ProtobufError::EmptySchema)
     }
 
     /// `data` opens with the indexes of its type.
-    pub fn to_json(&self, data: &[u8]) -> Result<String, String> {
-        let (indexes, data) = message_indexes(data).ok_or("it does not say which of its schema's messages it is")?;
+    pub fn to_json(&self, data: &[u8]) -> Result<String, ProtobufError> {
+        let (indexes, data) = message_indexes(data).ok_or(ProtobufError::NoIndexes)?;
         let outermost = indexes.first().and_then(|index| self.0.messages().nth(*index));
         let kind = outermost.and_then(|outermost| {
             // The registry counts the messages that are written, and not those that stand for maps.
@@ -78,9 +88,8 @@ impl ProtobufSchema {
                 outer.child_messages().filter(|inner| !inner.is_map_entry()).nth(*index)
             })
         });
-        let kind = kind.ok_or_else(|| format!("its schema has no message at {indexes:?}"))?;
-        let message =
-            DynamicMessage::decode(kind, data).map_err(|error| format!("this Protobuf data is damaged: {error}"))?;
+        let kind = kind.ok_or(ProtobufError::UnknownMessage(indexes))?;
+        let message = DynamicMessage::decode(kind, data).map_err(ProtobufError::Damaged)?;
         Ok(fields(&message).to_string())
     }
 }

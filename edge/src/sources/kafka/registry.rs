@@ -157,7 +157,9 @@ impl Registry {
             "AVRO" => AvroDatums::new(&main.schema, &texts)
                 .map(|datums| Schema::Avro(Box::new(datums), types()))
                 .map_err(|cause| cause.to_string()),
-            "PROTOBUF" => ProtobufSchema::new(&main.schema, referenced.into_iter().collect()).map(Schema::Protobuf),
+            "PROTOBUF" => ProtobufSchema::new(&main.schema, referenced.into_iter().collect())
+                .map(Schema::Protobuf)
+                .map_err(|cause| cause.to_string()),
             "JSON" => Ok(Schema::Json(types())),
             other => Err(format!("it is of type {other}, and not AVRO, PROTOBUF or JSON")),
         };

@@ -5,10 +5,11 @@ mod window;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 
 use self::window::{SavedWindow, Window};
-use super::{Context, Emit, Eviction, Holding, Operator, Progress, position, positions, shift, types};
+use super::{Context, Emit, Eviction, Holding, Operator, Progress, position, positions, types};
 use crate::data::{Batch, BatchBuilder, Keys, Value, run_length};
 use crate::functions::Aggregate;
 use crate::limits::CHUNK_ROWS;
@@ -65,13 +66,14 @@ impl Grouping {
     }
 
     /// The next window to end before `watermark`, and its end.
-    fn close(&mut self, watermark: i64) -> Option<(i64, Window)> {
+    fn close(&mut self, watermark: Watermark) -> Option<(i64, Window)> {
         let earliest = self.windows.first_entry()?;
         let Some(slicing) = self.slicing else {
-            return (*earliest.key() < watermark).then(|| earliest.remove_entry());
+            return watermark.has_passed(*earliest.key()).then(|| earliest.remove_entry());
         };
         let Grid { size, slide, .. } = slicing.grid;
-        let end = Some(self.assembled.saturating_add(slide).max(*earliest.key())).filter(|end| *end < watermark)?;
+        let end =
+            Some(self.assembled.saturating_add(slide).max(*earliest.key())).filter(|end| watermark.has_passed(*end))?;
         let window = self.assemble(slicing, end);
         self.assembled = end;
         self.windows.remove(&end.saturating_sub(size).saturating_add(slide));
@@ -202,7 +204,7 @@ impl Operator for Grouping {
 
     fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
         let (offset, grid) = self.closes.as_ref().map_or((0, None), |(_, closing)| (closing.offset, closing.grid));
-        let watermark = shift(inputs[0].time, offset);
+        let watermark = inputs[0].time.shifted(offset);
         while let Some((time, window)) = self.close(watermark) {
             self.finish(time, &window, context);
             if self.results.times.len() >= CHUNK_ROWS {
@@ -211,9 +213,7 @@ impl Operator for Grouping {
         }
         self.results.take().into_iter().for_each(|batch| emit(context, batch));
         // Nothing can come before the next end of a window, which lets windows over these results close on time.
-        let time = grid
-            .filter(|_| ![i64::MIN, i64::MAX].contains(&watermark))
-            .map_or(watermark, |grid| grid.next_end(watermark));
+        let time = grid.zip(watermark.time()).map_or(watermark, |(grid, time)| Watermark::at(grid.next_end(time)));
         Ok(Progress { time, earliest: inputs[0].earliest.min(watermark) })
     }
 

@@ -6,6 +6,7 @@
 mod cubes;
 mod side;
 
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 
 use self::cubes::{Cubes, set_cube};
@@ -146,22 +147,24 @@ impl Operator for IntervalJoin {
     }
 
     fn advance(&mut self, inputs: &[Progress], context: &mut Context, emit: Emit) -> Result<Progress> {
-        let ((least, greatest), left, right) = (self.bounds, inputs[LEFT].time, inputs[RIGHT].time);
+        let (least, greatest) = self.bounds;
+        let left = inputs[LEFT].time;
+        let right = inputs[RIGHT].time;
         let (mut unmatched, is_mark) = (Vec::new(), matches!(self.pairing.kind, JoinKind::Mark(_)));
         // An absence happens at its deadline. A mark is a property of the left row, and keeps that row's time.
         let delay = if is_mark { 0 } else { greatest.max(0) };
-        self.sides[LEFT].expire(shift(right, greatest.saturating_neg()), |held| {
+        self.sides[LEFT].expire(right.shifted(greatest.saturating_neg()).micros(), |held| {
             if !held.has_matched && self.pairing.kind != JoinKind::Inner {
                 unmatched.push(Row { time: shift(held.row.time, delay), ..held.row });
             }
         });
-        self.sides[RIGHT].expire(shift(left, least), drop);
+        self.sides[RIGHT].expire(left.shifted(least).micros(), drop);
         if !unmatched.is_empty() {
             emit(context, self.pairing.unmatched(Batch::from_rows(&self.pairing.types[LEFT], unmatched)));
         }
         Ok(Progress::at(match self.pairing.kind {
             JoinKind::Inner | JoinKind::Left => left.min(right),
-            _ => shift(self.sides[LEFT].earliest().map_or(left, |(held, _)| held.min(left)), delay),
+            _ => self.sides[LEFT].earliest().map_or(left, |(held, _)| Watermark::at(held).min(left)).shifted(delay),
         }))
     }
 

@@ -8,6 +8,7 @@ use std::hint::black_box;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use citypro_model::time::Watermark;
 use foldhash::fast::RandomState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,9 @@ pub const KEY_OVERHEAD_BYTES: usize = 96;
 
 /// States are fetched from memory this many at a time, and then all stay in the nearest cache until their turns.
 const FETCHED_AT_ONCE: usize = 32;
+
+/// A time that no watermark passes.
+pub const NEVER: i64 = Watermark::END.micros();
 
 pub trait KeyState: Default {
     /// Must take constant time.
@@ -56,7 +60,7 @@ struct Slot<S> {
     hash: KeyHash,
     /// 0 while the slot is free.
     bytes: usize,
-    /// The time of the one of its timers that counts, or `i64::MAX`, which no watermark passes.
+    /// The time of the one of its timers that counts, or [`NEVER`].
     timer: i64,
     state: S,
 }
@@ -120,7 +124,7 @@ impl<S: KeyState> Keyed<S> {
 
     fn occupy(&mut self, key: &[u8], hash: KeyHash) -> usize {
         let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { key: SmallVec::new(), hash, bytes: 0, timer: i64::MAX, state: S::default() });
+            self.slots.push(Slot { key: SmallVec::new(), hash, bytes: 0, timer: NEVER, state: S::default() });
             self.slots.len() - 1
         });
         (self.slots[slot].key, self.slots[slot].hash) = (SmallVec::from_slice(key), hash);
@@ -136,7 +140,7 @@ impl<S: KeyState> Keyed<S> {
         if slot.state.is_empty() {
             slot.state = S::default();
             self.index.remove(slot.hash, number);
-            slot.timer = i64::MAX;
+            slot.timer = NEVER;
             return self.free.push(number);
         }
         slot.bytes = KEY_OVERHEAD_BYTES + slot.key.len() + size_of::<S>() + slot.state.bytes();
@@ -149,8 +153,8 @@ impl<S: KeyState> Keyed<S> {
 
     /// Visits each state whose deadline `watermark` has passed, or all of them once the input has ended. `expire` must
     /// leave no deadline that has passed.
-    pub fn expire(&mut self, watermark: i64, mut expire: impl FnMut(&mut S)) {
-        if watermark == i64::MAX {
+    pub fn expire(&mut self, watermark: Watermark, mut expire: impl FnMut(&mut S)) {
+        if watermark.has_ended() {
             let mut slots = std::mem::take(self).slots;
             let mut live: Vec<_> = slots.iter_mut().filter(|slot| slot.bytes > 0).collect();
             live.sort_unstable_by(|a, b| a.key.cmp(&b.key));
@@ -158,7 +162,7 @@ impl<S: KeyState> Keyed<S> {
         }
         let mut due = Vec::new();
         loop {
-            due.extend(std::iter::from_fn(|| self.timers.pop(watermark)).take(FETCHED_AT_ONCE));
+            due.extend(std::iter::from_fn(|| self.timers.pop(watermark.micros())).take(FETCHED_AT_ONCE));
             if due.is_empty() {
                 break;
             }
@@ -169,8 +173,8 @@ impl<S: KeyState> Keyed<S> {
             for (time, number) in due.drain(..) {
                 let slot = &mut self.slots[number as usize];
                 if slot.timer == time {
-                    slot.timer = i64::MAX;
-                    if slot.state.deadline().is_some_and(|deadline| deadline < watermark) {
+                    slot.timer = NEVER;
+                    if slot.state.deadline().is_some_and(|deadline| watermark.has_passed(deadline)) {
                         expire(&mut slot.state);
                     }
                     self.account_for(number as usize);
@@ -180,7 +184,7 @@ impl<S: KeyState> Keyed<S> {
         // Distant deadlines could otherwise pile up timers that no longer count.
         if is_oversized(self.timers.len(), self.slots.len()) {
             let timers = self.slots.iter().map(|slot| slot.timer).zip(0..);
-            self.timers = timers.filter(|(time, _)| *time < i64::MAX).collect();
+            self.timers = timers.filter(|(time, _)| *time < NEVER).collect();
         }
         if is_oversized(self.slots.len(), self.slots.len() - self.free.len()) {
             let live = std::mem::take(self).slots.into_iter().filter(|slot| slot.bytes > 0);

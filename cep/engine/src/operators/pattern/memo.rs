@@ -3,6 +3,7 @@
 //! If each of a pattern's conditions reads one row, a search depends only on which variables its rows fit. Most
 //! partitions hold a few rows, so the same searches come up again and again, and each is made once.
 
+use citypro_model::time::Watermark;
 use smallvec::SmallVec;
 
 use super::Matcher;
@@ -47,14 +48,14 @@ impl Memo {
 
     /// The search from the first row. `None` if it must be made the long way.
     #[inline]
-    pub fn search(&mut self, matcher: &Matcher, rows: Rows, watermark: i64) -> Option<Outcome<'_>> {
+    pub fn search(&mut self, matcher: &Matcher, rows: Rows, watermark: Watermark) -> Option<Outcome<'_>> {
         if self.0.is_empty() || rows.len() > MOST_ROWS {
             return None;
         }
         let (expiry, mut node, mut unread) = (matcher.expiry(rows), 0, rows.held.iter());
         while !self.0[node].attempt.is_decided() {
             match unread.next() {
-                None if watermark < expiry => return Some(Outcome::Open),
+                None if watermark.micros() < expiry => return Some(Outcome::Open),
                 Some(row) if row.time < expiry => {
                     node = match self.0[node].children.iter().find(|(fits, _)| *fits == row.fits) {
                         Some((_, child)) => *child,

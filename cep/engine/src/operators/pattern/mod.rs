@@ -12,6 +12,7 @@ mod navigation;
 mod partition;
 mod results;
 
+use citypro_model::time::Watermark;
 use datafusion::common::Result;
 
 use self::comparison::Comparison;
@@ -19,7 +20,7 @@ use self::held::{Held, Layout, Rows};
 use self::navigation::Navigator;
 use self::partition::{Partition, Workspace};
 use self::results::Results;
-use super::keyed::Keyed;
+use super::keyed::{Keyed, NEVER};
 use super::{Context, Emit, Eviction, Holding, Operator, Progress, position, positions, types};
 use crate::data::{Batch, BatchBuilder, Keys};
 use crate::plan::{Column, Navigation, Node, Program, Reading, Recognize, Variables};
@@ -33,7 +34,7 @@ pub struct Recognizer {
     partitions: Keyed<Partition>,
     workspace: Workspace,
     /// No row that it has had is later. It is unknown from a restore until the next watermark.
-    watermark: i64,
+    watermark: Watermark,
 }
 
 /// Everything about the pattern that is the same for every partition.
@@ -93,7 +94,15 @@ impl Recognizer {
             numbers_matches: recognize.numbers_matches(),
         };
         let (keys, workspace) = (positions(input, &recognize.keys)?, Workspace::new(results, &matcher));
-        Ok(Self { keys, layout, is_watched, matcher, partitions: Keyed::default(), workspace, watermark: i64::MAX })
+        Ok(Self {
+            keys,
+            layout,
+            is_watched,
+            matcher,
+            partitions: Keyed::default(),
+            workspace,
+            watermark: Watermark::END,
+        })
     }
 
     fn give(&mut self, context: &mut Context, emit: Emit) {
@@ -105,7 +114,7 @@ impl Matcher {
     /// No row of this time or later can join a match that starts at the first of `rows`.
     #[inline]
     fn expiry(&self, rows: Rows) -> i64 {
-        self.within.map_or(i64::MAX, |within| rows.held[0].time.saturating_add(within))
+        self.within.map_or(NEVER, |within| rows.held[0].time.saturating_add(within))
     }
 
     #[inline]
@@ -132,7 +141,7 @@ impl Operator for Recognizer {
             partition.rows.push(Held { time, fits: fits[row], origin }, cells.len(), |held, value| {
                 cells[held].read_into(row, value)
             });
-            partition.run(&self.matcher, time, &mut self.workspace, context.health);
+            partition.run(&self.matcher, Watermark::at(time), &mut self.workspace, context.health);
         });
         self.give(context, emit);
         Ok(())
@@ -147,7 +156,11 @@ impl Operator for Recognizer {
         self.give(context, emit);
         // A match may yet be found among the rows that are held.
         let held = self.partitions.states().filter_map(Partition::earliest);
-        Ok(Progress::at(if self.is_watched { held.fold(watermark, i64::min) } else { i64::MIN }))
+        Ok(Progress::at(if self.is_watched {
+            held.map(Watermark::at).fold(watermark, Watermark::min)
+        } else {
+            Watermark::NONE
+        }))
     }
 
     fn state_bytes(&self) -> usize {
@@ -159,7 +172,7 @@ impl Operator for Recognizer {
     }
 
     fn evict(&mut self, eviction: &mut Eviction) {
-        self.partitions.evict(eviction, |partition| partition.span(self.watermark));
+        self.partitions.evict(eviction, |partition| partition.span(self.watermark.micros()));
     }
 
     fn save(&self) -> postcard::Result<Vec<u8>> {

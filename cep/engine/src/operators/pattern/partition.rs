@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use citypro_model::time::Watermark;
 use serde::{Deserialize, Serialize};
 
 use super::Matcher;
@@ -12,7 +13,7 @@ use super::memo::{Memo, Outcome};
 use super::results::Results;
 use crate::data::Row;
 use crate::operators::Health;
-use crate::operators::keyed::KeyState;
+use crate::operators::keyed::{KeyState, NEVER};
 use crate::syntax::{RowsPerMatch, Skip};
 
 /// Over this many rows or fewer, it is quicker to search again from the start than to keep a search in memory.
@@ -87,7 +88,7 @@ impl Partition {
 
     /// Settles all that can be, given that no row will come before `watermark`.
     #[inline]
-    pub fn run(&mut self, matcher: &Matcher, watermark: i64, workspace: &mut Workspace, health: &mut Health) {
+    pub fn run(&mut self, matcher: &Matcher, watermark: Watermark, workspace: &mut Workspace, health: &mut Health) {
         self.deadline = None;
         while self.rows.len() > 0 {
             let (rows, memo) = (self.rows.view(), Some(&mut workspace.memo).filter(|_| self.search.is_none()));
@@ -103,7 +104,13 @@ impl Partition {
         }
     }
 
-    fn search_at_length(&mut self, matcher: &Matcher, watermark: i64, workspace: &mut Workspace, health: &mut Health) {
+    fn search_at_length(
+        &mut self,
+        matcher: &Matcher,
+        watermark: Watermark,
+        workspace: &mut Workspace,
+        health: &mut Health,
+    ) {
         let (is_own, faults) = (self.search.is_some(), health.faults);
         let mut search = self.search.take().or_else(|| workspace.search.take()).unwrap_or_default();
         while self.rows.len() > 0 && self.read_on(&mut search, matcher, watermark, &mut workspace.scratch, health) {
@@ -132,7 +139,7 @@ impl Partition {
         &mut self,
         search: &mut Search,
         matcher: &Matcher,
-        watermark: i64,
+        watermark: Watermark,
         scratch: &mut Scratch,
         health: &mut Health,
     ) -> bool {
@@ -145,13 +152,13 @@ impl Partition {
         }
         while !attempt.is_decided() {
             let next = rows.held.get(attempt.length);
-            if next.map_or(watermark, |row| row.time) >= expiry {
-                *has_timed_out = expiry < i64::MAX;
+            if next.map_or(watermark.micros(), |row| row.time) >= expiry {
+                *has_timed_out = expiry < NEVER;
                 attempt.stop();
             } else if next.is_none() {
                 self.deadline = matcher.deadline(rows);
                 return false;
-            } else if attempt.length + matcher.lookahead.0 >= rows.len() && watermark < i64::MAX {
+            } else if attempt.length + matcher.lookahead.0 >= rows.len() && !watermark.has_ended() {
                 return false;
             } else if let Some(note) = notes.get_mut(attempt.length) {
                 note.tried = attempt.step(matcher, rows, note.hopeless, scratch, health);
@@ -169,12 +176,12 @@ impl Partition {
         &mut self,
         found: Option<&[u16]>,
         matcher: &Matcher,
-        watermark: i64,
+        watermark: Watermark,
         results: &mut Results,
         health: &mut Health,
     ) -> Option<usize> {
         let settled = match found {
-            Some(states) if states.len() + matcher.lookahead.1 > self.rows.len() && watermark < i64::MAX => {
+            Some(states) if states.len() + matcher.lookahead.1 > self.rows.len() && !watermark.has_ended() => {
                 return None;
             }
             Some(states) => self.conclude(states, matcher, results, health),

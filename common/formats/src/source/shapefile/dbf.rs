@@ -9,9 +9,9 @@ use encoding_rs::Encoding;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::error::FeatureError;
 use crate::error::FormatError;
 use crate::geojson::GEOMETRY;
-use crate::source::NOT_TEXT;
 
 const HEADER_BYTES: usize = 32;
 const DESCRIPTOR_BYTES: usize = 32;
@@ -115,25 +115,22 @@ impl Dbf {
     }
 
     /// A record's values as JSON.
-    pub fn values(&self, index: usize, encoding: &'static Encoding) -> Result<Vec<String>, String> {
+    pub fn values(&self, index: usize, encoding: &'static Encoding) -> Result<Vec<String>, FeatureError> {
         let record = &self.records[index * self.record_bytes..];
         self.columns.iter().map(|column| spell(column.kind, &record[column.span.clone()], encoding)).collect()
     }
 }
 
-fn decode(bytes: &[u8], encoding: &'static Encoding) -> Result<String, String> {
-    let text = encoding.decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
-        format!("{NOT_TEXT} {} text; state the `encoding` that it has in the contract, or in a .cpg", encoding.name())
-    })?;
+fn decode(bytes: &[u8], encoding: &'static Encoding) -> Result<String, FeatureError> {
+    let text = encoding
+        .decode_without_bom_handling_and_without_replacement(bytes)
+        .ok_or(FeatureError::NotText { encoding: encoding.name() })?;
     Ok(text.trim_matches([' ', '\0']).to_owned())
 }
 
-fn spell(kind: u8, cell: &[u8], encoding: &'static Encoding) -> Result<String, String> {
+fn spell(kind: u8, cell: &[u8], encoding: &'static Encoding) -> Result<String, FeatureError> {
     if !matches!(kind, b'C' | b'N' | b'F' | b'D' | b'L') {
-        return Err(format!(
-            "its .dbf has a column of type {:?}, which Shapefiles lack; export it again",
-            kind as char
-        ));
+        return Err(FeatureError::UnknownColumnType(kind as char));
     }
     let text = decode(cell, encoding)?;
     Ok(match (kind, text.as_bytes()) {

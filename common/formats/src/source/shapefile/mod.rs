@@ -1,6 +1,7 @@
 //! Shapefiles. Each shape and its attributes are spelled as a JSON object, with the shape as `geometry`.
 
 mod dbf;
+mod error;
 mod shapes;
 
 use std::fs::{self, File};
@@ -11,6 +12,7 @@ use encoding_rs::{Encoding, UTF_8};
 use serde_json::Value;
 
 use self::dbf::Dbf;
+use self::error::FeatureError;
 use self::shapes::Shapes;
 use super::json::Picker;
 use super::{Layout, Origin, Source, Wanted, encoding};
@@ -161,27 +163,24 @@ struct Features {
 }
 
 impl Features {
-    fn geometry(&self, index: usize) -> Result<Value, String> {
+    fn geometry(&self, index: usize) -> Result<Value, FeatureError> {
         let mut geometry = self.shapes.geometry(index)?;
         // An outline of the whole world passes its edges by a rounding error.
         let in_degrees = |(x, y): (f64, f64)| is_on_earth((x * 0.999_999, y * 0.999_999)).then_some((x, y));
         match &self.coordinates {
             _ if geometry.is_null() => {}
             Coordinates::Unwanted | Coordinates::OnContractsGrid => {}
-            Coordinates::Degrees => geojson::map_positions(&mut geometry, &in_degrees).ok_or(
-                "its shape is not in degrees, and no .prj names its grid; add the .prj, or give a contract's point \
-                 field its `crs`",
-            )?,
+            Coordinates::Degrees => {
+                geojson::map_positions(&mut geometry, &in_degrees).ok_or(FeatureError::NotInDegrees)?
+            }
             Coordinates::Converted(conversion) => {
-                conversion
-                    .apply_to_geometry(&mut geometry)
-                    .ok_or("its shape is outside the grid that the .prj names")?;
+                conversion.apply_to_geometry(&mut geometry).ok_or(FeatureError::OutsideGrid)?;
             }
         }
         Ok(geometry)
     }
 
-    fn spell(&self, index: usize) -> Result<String, String> {
+    fn spell(&self, index: usize) -> Result<String, FeatureError> {
         let values = self.attributes.values(index, self.encoding)?;
         let members = String::from_iter(self.keys.iter().zip(values).map(|(key, value)| format!("{key}:{value},")));
         let geometry = match self.geometry(index) {
@@ -201,7 +200,7 @@ impl Source for Features {
         self.next = index + 1;
         match self.spell(index) {
             Ok(json) => self.picker.pick_row(self.next as u64, &json, record),
-            Err(damage) => record.start_damaged(self.next as u64, &[], damage),
+            Err(damage) => record.start_damaged(self.next as u64, &[], damage.to_string()),
         }
         Ok(true)
     }

@@ -10,6 +10,7 @@ use shapefile::record::traits::HasXY;
 use shapefile::{PolygonRing, ReadableShape, Shape};
 
 use super::MAGIC;
+use super::error::FeatureError;
 use crate::cell::point::Position;
 use crate::error::FormatError;
 use crate::geojson::geometry;
@@ -17,7 +18,6 @@ use crate::geojson::geometry;
 const HEADER_BYTES: usize = 100;
 const FILE_LENGTH_AT: usize = 24;
 const RECORD_HEADER_BYTES: usize = 8;
-const DAMAGED: &str = "its shape is damaged";
 
 pub(super) struct Shapes {
     bytes: Bytes,
@@ -37,10 +37,11 @@ impl Shapes {
         self.records.len()
     }
 
-    pub fn geometry(&self, index: usize) -> Result<Value, &'static str> {
+    pub fn geometry(&self, index: usize) -> Result<Value, FeatureError> {
         let record = &self.bytes[self.records[index].clone()];
-        let length = i32::try_from(record.len()).ok().filter(|_| has_sound_counts(record)).ok_or(DAMAGED)?;
-        Ok(match Shape::read_from(&mut Cursor::new(record), length).map_err(|_| DAMAGED)? {
+        let length =
+            i32::try_from(record.len()).ok().filter(|_| has_sound_counts(record)).ok_or(FeatureError::DamagedShape)?;
+        Ok(match Shape::read_from(&mut Cursor::new(record), length).map_err(|_| FeatureError::DamagedShape)? {
             Shape::NullShape => Value::Null,
             Shape::Point(point) => points(&[point]),
             Shape::PointM(point) => points(&[point]),
@@ -54,7 +55,7 @@ impl Shapes {
             Shape::Polygon(shape) => polygons(shape.rings()),
             Shape::PolygonM(shape) => polygons(shape.rings()),
             Shape::PolygonZ(shape) => polygons(shape.rings()),
-            Shape::Multipatch(_) => return Err("its shape is a solid in three dimensions; export its footprint"),
+            Shape::Multipatch(_) => return Err(FeatureError::Solid),
         })
     }
 }

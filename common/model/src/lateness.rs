@@ -1,6 +1,7 @@
 //! Keeps one feed's watermark, and judges each row against it once.
 
 use crate::Contract;
+use crate::time::Watermark;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -20,33 +21,32 @@ impl Timeliness {
 
 /// The watermark is the greatest time seen, less the lateness. It never goes back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Timekeeper {
+pub struct WatermarkGenerator {
     lateness: i64,
     late_horizon: i64,
-    watermark: i64,
+    watermark: Watermark,
     newest: i64,
     clock: i64,
 }
 
-impl Timekeeper {
+impl WatermarkGenerator {
     /// For a recording, which has no clock and learns nothing.
     pub fn new(contract: &Contract) -> Self {
         Self {
             lateness: contract.lateness().micros(),
             late_horizon: contract.late_horizon().micros(),
-            watermark: i64::MIN,
+            watermark: Watermark::NONE,
             newest: i64::MIN,
             clock: i64::MAX,
         }
     }
 
     /// For rows that an edge receives at `clock`. `newest` is the greatest event time that its rows have shown.
-    pub fn live(contract: &Contract, lateness: i64, watermark: i64, newest: i64, clock: i64) -> Self {
+    pub fn live(contract: &Contract, lateness: i64, watermark: Watermark, newest: i64, clock: i64) -> Self {
         Self { lateness, watermark, newest, clock, ..Self::new(contract) }
     }
 
-    /// No later on-time row is earlier than this. `i64::MIN` before any row, and `i64::MAX` once the feed has ended.
-    pub fn watermark(&self) -> i64 {
+    pub fn watermark(&self) -> Watermark {
         self.watermark
     }
 
@@ -56,12 +56,12 @@ impl Timekeeper {
         // A row that is ahead of the clock would make the right ones after it late.
         let reached = time.min(self.clock);
         self.newest = self.newest.max(reached);
-        if time >= self.watermark {
-            self.watermark = self.watermark.max(reached.saturating_sub(self.lateness));
+        if !self.watermark.has_passed(time) {
+            self.follow(reached);
             return Timeliness::OnTime;
         }
         // Only rows set the horizon, so that history is not back-fill because the clock moved the watermark past it.
-        let reached_by_rows = self.watermark.min(self.newest.saturating_sub(self.lateness));
+        let reached_by_rows = self.watermark.micros().min(self.newest.saturating_sub(self.lateness));
         let is_within = self.late_horizon > 0 && time >= reached_by_rows.saturating_sub(self.late_horizon);
         if is_within { Timeliness::WithinHorizon } else { Timeliness::Late }
     }
@@ -69,11 +69,11 @@ impl Timekeeper {
     /// Moves the watermark as a row at `time` would.
     #[inline]
     pub fn follow(&mut self, time: i64) {
-        self.watermark = self.watermark.max(time.saturating_sub(self.lateness));
+        self.watermark = self.watermark.max(Watermark::at(time.saturating_sub(self.lateness)));
     }
 
     /// Closes every window for good.
     pub fn end(&mut self) {
-        self.watermark = i64::MAX;
+        self.watermark = Watermark::END;
     }
 }

@@ -1,7 +1,7 @@
 //! Runs queries apart from a server's own threads, a few at a time.
 //!
 //! Planning never yields, and nor do some kernels, so a query on the server's runtime would stall every request. Each
-//! gets a runtime of its own instead, and keeps its turn until the last thread of that runtime has stopped. All that
+//! gets a runtime of its own instead, and keeps its permit until the last thread of that runtime has stopped. All that
 //! those threads allocate is charged to the query.
 
 use std::future::poll_fn;
@@ -22,27 +22,27 @@ tokio::task_local! {
     static SERVER: Handle;
 }
 
-pub struct Turns {
+pub struct QueryAdmission {
     free: Arc<Semaphore>,
     memory: Arc<Account>,
 }
 
-impl Turns {
+impl QueryAdmission {
     pub fn new(at_once: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(at_once)), memory: Account::new() }
     }
 
-    /// Waits for a turn, and runs `query` in it. Dropping this future stops the query when it next yields. A query that
+    /// Waits for a permit, and runs `query`. Dropping this future stops the query when it next yields. A query that
     /// panics gives an error.
     pub async fn run<T: Send + 'static>(&self, query: impl Future<Output = T> + Send + 'static) -> io::Result<T> {
-        let turn = self.free.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let permit = self.free.clone().acquire_owned().await.map_err(io::Error::other)?;
         let account = self.memory.new_member();
         let (query, (mut asker, answer)) = (Box::pin(SERVER.scope(Handle::current(), query)), oneshot::channel());
         std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES).spawn(move || {
             // Declared first, so that it is dropped after the runtime, which waits for its threads.
-            let _turn = turn;
+            let _permit = permit;
             let _membership = Membership(account.clone());
-            give_way();
+            lower_priority();
             let of_workers = account.clone();
             let runtime = Builder::new_multi_thread()
                 .thread_name(THREAD_NAME)
@@ -72,7 +72,7 @@ impl Turns {
 
 /// Lowers the priority of this thread and of those that it starts, so that a heavy query takes only the time that
 /// ingestion and alerts leave.
-fn give_way() {
+fn lower_priority() {
     // Elsewhere, this would lower the whole process.
     if cfg!(target_os = "linux") {
         rustix::process::nice(NICENESS).ok();

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use crate::signing::{self, BadSignature};
-use crate::{Broker, BrokerError, Envelope, Message, Subscriber, Subscription, Topic, WireError, results};
+use crate::{Broker, BrokerError, Cause, Envelope, Message, Subscriber, Subscription, Topic, WireError, results};
 
 /// The longest that a revocation goes unnoticed.
 const KEYRING_LIFE: Duration = Duration::from_millis(500);
@@ -52,7 +52,7 @@ impl Rejection {
 }
 
 /// The message inside a signed one that stands at `offset` of `topic`.
-pub fn judge(keyring: &Keyring, topic: &Topic, offset: u64, signed: &Bytes) -> Result<Bytes, Rejection> {
+pub fn verify(keyring: &Keyring, topic: &Topic, offset: u64, signed: &Bytes) -> Result<Bytes, Rejection> {
     let (key, message) = signing::open(&topic.to_string(), signed).map_err(|fault| match fault {
         BadSignature::Unsigned => Rejection::Unsigned,
         BadSignature::Altered => Rejection::Altered,
@@ -86,10 +86,10 @@ pub fn judge(keyring: &Keyring, topic: &Topic, offset: u64, signed: &Bytes) -> R
 }
 
 /// Given the revision that is held, it gives a newer keyring if there is one.
-type KeyringSource = Box<dyn Fn(Option<i64>) -> BoxFuture<'static, Result<Option<Keyring>, String>> + Send + Sync>;
+type KeyringSource = Box<dyn Fn(Option<i64>) -> BoxFuture<'static, Result<Option<Keyring>, Cause>> + Send + Sync>;
 
 #[derive(Clone)]
-pub struct Gate(Arc<Shared>);
+pub struct SignatureVerifier(Arc<Shared>);
 
 struct Shared {
     broker: Arc<dyn Broker>,
@@ -98,24 +98,22 @@ struct Shared {
     rejected: Mutex<BTreeMap<(String, Rejection), u64>>,
 }
 
-impl Gate {
+impl SignatureVerifier {
     pub fn new<F, E>(broker: Arc<dyn Broker>, changed_since: impl Fn(Option<i64>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<Keyring>, E>> + Send + 'static,
-        E: std::fmt::Display,
+        E: Into<Cause> + 'static,
     {
-        let source: KeyringSource = Box::new(move |known| {
-            changed_since(known).map_err(|cause| format!("the keyring cannot be read: {cause}")).boxed()
-        });
+        let source: KeyringSource = Box::new(move |known| changed_since(known).map_err(Into::into).boxed());
         Self(Arc::new(Shared { broker, source, keyring: Mutex::default(), rejected: Mutex::default() }))
     }
 
     /// The outer error is that it cannot be judged yet.
     async fn check(&self, topic: &Topic, offset: u64, signed: &Bytes) -> Result<Result<Bytes, Rejection>, BrokerError> {
-        let verdict = match judge(&*self.keyring(KEYRING_LIFE).await?, topic, offset, signed) {
+        let verdict = match verify(&*self.keyring(KEYRING_LIFE).await?, topic, offset, signed) {
             // The key, the feed or the rule may be newer than the keyring.
             Err(Rejection::UnknownKey | Rejection::NotTheOwner | Rejection::NewerFormat) => {
-                judge(&*self.keyring(Duration::ZERO).await?, topic, offset, signed)
+                verify(&*self.keyring(Duration::ZERO).await?, topic, offset, signed)
             }
             verdict => verdict,
         };
@@ -131,13 +129,16 @@ impl Gate {
     }
 
     async fn filter(&self, topic: &Topic, offset: u64, counts: bool) -> Result<Subscription, BrokerError> {
-        let (messages, gate, topic) = (self.0.broker.subscribe(topic, offset).await?, self.clone(), topic.clone());
+        let messages = self.0.broker.subscribe(topic, offset).await?;
+        let verifier = self.clone();
+        let topic = topic.clone();
         let passed = messages.try_filter_map(move |Message { offset, payload }| {
-            let (gate, topic) = (gate.clone(), topic.clone());
+            let verifier = verifier.clone();
+            let topic = topic.clone();
             async move {
-                let verdict = gate.check(&topic, offset, &payload).await?;
+                let verdict = verifier.check(&topic, offset, &payload).await?;
                 if counts && let Err(rejection) = verdict {
-                    gate.count(&topic, rejection);
+                    verifier.count(&topic, rejection);
                 }
                 Ok(verdict.ok().map(|payload| Message { offset, payload }))
             }
@@ -171,7 +172,7 @@ impl Gate {
         }
         let changed = (self.0.source)(known.as_ref().map(|(_, keyring)| keyring.revision)).await;
         let keyring = changed
-            .map_err(BrokerError::Remote)?
+            .map_err(BrokerError::Keyring)?
             .map(Arc::new)
             .or(known.map(|(_, keyring)| keyring))
             .unwrap_or_default();
@@ -181,7 +182,7 @@ impl Gate {
 }
 
 #[async_trait]
-impl Subscriber for Gate {
+impl Subscriber for SignatureVerifier {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
         self.filter(topic, offset, true).await
     }

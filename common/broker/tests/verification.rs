@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use citypro_broker::gate::Gate;
+use citypro_broker::verification::SignatureVerifier;
 use citypro_broker::{EmbeddedBroker, Publisher, Subscriber, Topic, results, signing};
 use citypro_crypto::keys::SigningKey;
 use citypro_model::RawJson;
@@ -56,11 +56,12 @@ async fn it_waits_at_a_later_format_only_from_a_signer_that_the_whole_topic_rest
         }
         broker.publish(&topic, signing::sign(own, &name, &message)).await.unwrap();
 
-        let gate = Gate::new(broker, move |_| std::future::ready(Ok::<_, String>(Some(keyring.clone()))));
-        let mut passed = gate.subscribe(&topic, 0).await.unwrap();
+        let verifier =
+            SignatureVerifier::new(broker, move |_| std::future::ready(Ok::<_, String>(Some(keyring.clone()))));
+        let mut passed = verifier.subscribe(&topic, 0).await.unwrap();
         assert_eq!(passed.next().await.unwrap().unwrap().offset, 2);
         let error = passed.next().await.unwrap().unwrap_err().to_string();
         assert_eq!(error, format!("message 3 of {topic} was written by a newer CityPro; upgrade this one"));
-        assert!(exposition(gate.metrics("test")).contains("reason=\"newer_format\"} 2"));
+        assert!(exposition(verifier.metrics("test")).contains("reason=\"newer_format\"} 2"));
     }
 }

@@ -1,16 +1,19 @@
 //! What an edge and the core say to each other, and what a rule's host is given to run.
 
+mod route;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+pub use self::route::{LinkRoute, UnknownRoute};
 use crate::dataset::Offers;
 use crate::position::FeedPosition;
 use crate::result::RuleVersion;
 use crate::tally::Tally;
-use crate::time::Span;
+use crate::time::{Span, Watermark};
 
 pub const LINK_FORMAT: u32 = 2;
 pub const HEARTBEAT_SECONDS: u64 = 2;
@@ -123,7 +126,8 @@ pub struct FeedProgress {
     /// By reason, since the edge started.
     #[serde(default)]
     pub refusals: BTreeMap<String, u64>,
-    pub watermark: Option<i64>,
+    /// Absent until it has begun.
+    pub watermark: Option<Watermark>,
     /// As the contract states it, or as the edge has learned it.
     #[serde(default)]
     pub lateness: Option<Span>,
