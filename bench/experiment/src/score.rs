@@ -1,6 +1,6 @@
 //! Scores a run, real or simulated, from what is seen of it each second. An event is one row given to one rule.
 
-use citypro_model::load::imbalance;
+use citypro_model::load::{Shares, imbalance};
 
 use crate::workload::{WARM_UP_SECONDS, Workload};
 
@@ -13,7 +13,7 @@ pub struct Observation {
     /// By rule. Work that is repeated after a move counts once.
     pub events_done: Vec<f64>,
     /// By node, the share of each resource that it needs.
-    pub shares: Vec<[f64; 3]>,
+    pub shares: Vec<Shares>,
     /// Of messages and of restored state.
     pub received_bytes: f64,
     pub moves: usize,
@@ -87,7 +87,7 @@ impl<'a> Scorer<'a> {
         }
         if is_scored {
             self.cpu_seconds_needed +=
-                seen.shares.iter().zip(&self.workload.nodes).map(|(shares, node)| shares[0] * node.cpu).sum::<f64>();
+                seen.shares.iter().zip(&self.workload.nodes).map(|(shares, node)| shares.cpu * node.cpu).sum::<f64>();
         }
         self.bytes_and_moves[usize::from(is_scored)] = (seen.received_bytes, seen.moves);
         let backlog_seconds = (self.offered - all_done).max(0.0) / self.offered * (second + 1) as f64;

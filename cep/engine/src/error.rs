@@ -18,21 +18,6 @@ pub struct RuleError {
     pub suggestion: Option<String>,
 }
 
-/// Why an expression's type will not do where it stands.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum TypeMismatch {
-    #[error("a condition must be true or false, and this is {0}")]
-    NotACondition(String),
-    #[error("this must be a count")]
-    NotACount,
-    #[error("a rule cannot hold values of type {0}")]
-    NotStorable(arrow::datatypes::DataType),
-    #[error("`{function}` ranks by values that have an order, and this is a place")]
-    RanksByPlace { function: String },
-    #[error("`{function}` needs {wanted}, and this is {given}")]
-    Argument { function: String, wanted: &'static str, given: String },
-}
-
 impl RuleError {
     pub(crate) fn at(span: Span, message: impl Into<String>) -> Self {
         Self { line: span.start.line, column: span.start.column, message: message.into(), suggestion: None }

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use citypro_model::load::Resources;
+use citypro_model::load::{Resource, Resources};
 
-use crate::ledger::{Ledger, least, peak};
+use crate::ledger::{Ledger, least};
 use crate::{Move, Strain};
 
 /// A gap between two nodes' shares of a resource that is worth closing.
@@ -24,17 +24,17 @@ const RESTART_SECONDS: f64 = 0.01;
 
 /// Keeps each feed's rules together, as far as a node's fair share allows.
 pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
-    let [fair_cpu, ..] = ledger.even_shares(rules.iter().map(|rule| ledger.costs[*rule]).sum());
+    let fair_cpu = ledger.even_shares(rules.iter().map(|rule| ledger.costs[*rule]).sum()).cpu;
     let feeds = |rule: &usize| &ledger.cluster.rules[*rule].feeds;
     rules.sort_by(|a, b| feeds(a).cmp(feeds(b)).then(ledger.costs[*b].cpu.total_cmp(&ledger.costs[*a].cpu)));
     ledger.place_each(rules, |ledger, rule| {
         let choices = Vec::from_iter(ledger.nodes_for(rule)).into_iter().map(|node| {
             let shares = ledger.shares_after(&[rule], node, 1);
-            let has_room = shares[0] <= fair_cpu * (1.0 + EVEN) && peak(shares) <= 1.0;
+            let has_room = shares.cpu <= fair_cpu * (1.0 + EVEN) && shares.peak() <= 1.0;
             let key = if has_room {
-                (unfitness(ledger, rule, node, fair_cpu), shares[0])
+                (unfitness(ledger, rule, node, fair_cpu), shares.cpu)
             } else {
-                (usize::MAX, if peak(shares) > 1.0 { peak(shares) } else { shares[0] })
+                (usize::MAX, if shares.peak() > 1.0 { shares.peak() } else { shares.cpu })
             };
             (key, node)
         });
@@ -49,23 +49,24 @@ fn unfitness(ledger: &Ledger, rule: usize, node: usize, even_cpu: f64) -> usize 
 }
 
 /// Between nodes that are all full there is none: moves would add work, and no node could do more.
-fn gap(ledger: &Ledger, resource: usize) -> f64 {
-    let shares = ledger.nodes().map(|node| ledger.shares(node)[resource].min(1.0));
+fn gap(ledger: &Ledger, resource: Resource) -> f64 {
+    let shares = ledger.nodes().map(|node| ledger.shares(node).of(resource).min(1.0));
     shares.clone().fold(0.0, f64::max) - shares.fold(f64::INFINITY, f64::min)
 }
 
 /// While a node falls behind, a smaller gap is worth closing too.
-fn is_uneven_in(ledger: &Ledger, resource: usize) -> bool {
-    let is_overloaded = ledger.nodes().any(|node| ledger.shares(node)[resource] > 1.0 + EVEN);
+fn is_uneven_in(ledger: &Ledger, resource: Resource) -> bool {
+    let is_overloaded = ledger.nodes().any(|node| ledger.shares(node).of(resource) > 1.0 + EVEN);
     gap(ledger, resource) > if is_overloaded { EVEN } else { UNEVEN }
 }
 
 pub fn is_uneven(ledger: &Ledger) -> bool {
-    (0..3).any(|resource| is_uneven_in(ledger, resource))
+    Resource::ALL.into_iter().any(|resource| is_uneven_in(ledger, resource))
 }
 
 pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
-    let (mut resources, mut moves) = ([0, 1, 2], Vec::new());
+    let mut resources = Resource::ALL;
+    let mut moves = Vec::new();
     resources.sort_by(|a, b| gap(ledger, *b).total_cmp(&gap(ledger, *a)));
     let measured = Vec::from_iter(ledger.nodes().map(|node| ledger.shares(node)));
     for (resource, may_swap_places) in resources.into_iter().flat_map(|resource| [(resource, false), (resource, true)])
@@ -75,11 +76,11 @@ pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
         }
         let evens = ledger.even_shares(Resources::default());
         let mut sources = Vec::from_iter(ledger.movable().into_iter().enumerate());
-        sources.sort_by(|a, b| ledger.shares(b.0)[resource].total_cmp(&ledger.shares(a.0)[resource]));
+        sources.sort_by(|a, b| ledger.shares(b.0).of(resource).total_cmp(&ledger.shares(a.0).of(resource)));
         for (from, rules) in sources {
-            let relief = Relief { from, resource, even: evens[resource], even_cpu: evens[0], may_swap_places };
+            let relief = Relief { from, resource, even: evens.of(resource), even_cpu: evens.cpu, may_swap_places };
             for (to, rule) in relief.shed(ledger, rules) {
-                let strain = Strain { resource, from: measured[from][resource], to: measured[to][resource] };
+                let strain = Strain { resource, from: measured[from].of(resource), to: measured[to].of(resource) };
                 moves.push(Move { rule, to, strain: Some(strain) });
             }
         }
@@ -90,7 +91,7 @@ pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
 /// Brings one node's share of one resource down towards the even share.
 struct Relief {
     from: usize,
-    resource: usize,
+    resource: Resource,
     even: f64,
     even_cpu: f64,
     /// A move may leave its target the busier of the two. Only coarse rules call for that, so it is tried last.
@@ -116,13 +117,12 @@ impl Relief {
     }
 
     fn is_done(&self, ledger: &Ledger) -> bool {
-        ledger.shares(self.from)[self.resource] <= self.even + if self.may_swap_places { EVEN } else { 0.0 }
+        ledger.shares(self.from).of(self.resource) <= self.even + if self.may_swap_places { EVEN } else { 0.0 }
     }
 
     /// What is worth moving, the most worthwhile first. A feed leaves a node's network only with its last reader, so
     /// for that resource the rules of a feed go together.
     fn parcels(&self, ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Vec<usize>> {
-        const NETWORK: usize = 2;
         let cluster = ledger.cluster;
         rules.retain(|rule| cluster.rules[*rule].cost.is_some());
         let mut parcels = BTreeMap::<_, Vec<usize>>::new();
@@ -130,12 +130,12 @@ impl Relief {
             let bytes = |feed: &usize| cluster.feeds[*feed].unwrap_or_default().cost.network;
             let heaviest = least(cluster.rules[rule].feeds.iter().map(|feed| (-bytes(feed), *feed)));
             let with_its_feed =
-                heaviest.filter(|feed| self.resource == NETWORK && bytes(feed) > ledger.costs[rule].network);
+                heaviest.filter(|feed| self.resource == Resource::Network && bytes(feed) > ledger.costs[rule].network);
             parcels.entry(with_its_feed.ok_or(rule)).or_default().push(rule);
         }
-        let before = ledger.shares(self.from)[self.resource];
+        let before = ledger.shares(self.from).of(self.resource);
         let worth = |parcel: Vec<usize>| {
-            let relief = before - ledger.shares_after(&parcel, self.from, -1)[self.resource];
+            let relief = before - ledger.shares_after(&parcel, self.from, -1).of(self.resource);
             let carrying =
                 |rule: &usize| RESTART_SECONDS + ledger.costs[*rule].memory / cluster.nodes[self.from].network;
             (relief * PAYBACK_SECONDS - parcel.iter().map(carrying).sum::<f64>(), parcel)
@@ -147,19 +147,19 @@ impl Relief {
 
     /// Prefers a node that stays near the even share, then one that reads the feeds already, then the idlest.
     fn target(&self, ledger: &mut Ledger, parcel: &[usize]) -> Option<usize> {
-        let before = ledger.shares(self.from)[self.resource];
-        let after = ledger.shares_after(parcel, self.from, -1)[self.resource];
+        let before = ledger.shares(self.from).of(self.resource);
+        let after = ledger.shares_after(parcel, self.from, -1).of(self.resource);
         let most = if self.may_swap_places { before - EVEN } else { after + EVEN / 2.0 };
         let choices = ledger.nodes().filter_map(|node| {
             let is_barred = parcel.iter().any(|rule| ledger.cluster.rules[*rule].barred.contains(&node));
-            if is_barred || ledger.shares(node)[self.resource] >= before.min(1.0) - EVEN {
+            if is_barred || ledger.shares(node).of(self.resource) >= before.min(1.0) - EVEN {
                 return None;
             }
             let shares = ledger.shares_after(parcel, node, 1);
-            let share = shares[self.resource];
+            let share = shares.of(self.resource);
             let unfitness: usize = parcel.iter().map(|rule| unfitness(ledger, *rule, node, self.even_cpu)).sum();
             let preference = if share <= self.even + EVEN / 2.0 { unfitness } else { usize::MAX };
-            (share <= most && peak(shares) < before).then_some(((preference, share), node))
+            (share <= most && shares.peak() < before).then_some(((preference, share), node))
         });
         least(choices)
     }

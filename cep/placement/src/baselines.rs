@@ -2,7 +2,9 @@
 //!
 //! They were described for equal nodes. Here counts and costs are taken for each core, so that they suit unequal ones.
 
-use crate::ledger::{Ledger, least, peak};
+use citypro_model::load::{Resource, Shares};
+
+use crate::ledger::{Ledger, least};
 use crate::{Move, Strain};
 
 /// How far above the least loaded node another may be, as a part of the mean, and still be chosen for its feeds.
@@ -47,19 +49,20 @@ fn sharing_most_feeds(ledger: &Ledger, rule: usize, nodes: Vec<usize>) -> Option
 }
 
 pub fn has_overloaded_node(ledger: &Ledger) -> bool {
-    ledger.nodes().any(|node| peak(ledger.shares(node)) > OVERLOADED)
+    ledger.nodes().any(|node| ledger.shares(node).peak() > OVERLOADED)
 }
 
 /// VISIRI measures nodes and not rules, so it takes a rule to use the part of its node that its estimate suggests.
 pub fn shed_overload(ledger: &mut Ledger) -> Vec<Move> {
     let (nodes, mut moves) = (&ledger.cluster.nodes, Vec::new());
     let measured = Vec::from_iter(ledger.nodes().map(|node| ledger.shares(node)));
-    let mut utilisation = Vec::from_iter(measured.iter().copied().map(peak));
+    let mut utilisation = Vec::from_iter(measured.iter().copied().map(Shares::peak));
     for (from, mut rules) in
-        ledger.movable().into_iter().enumerate().filter(|(node, _)| peak(measured[*node]) > OVERLOADED)
+        ledger.movable().into_iter().enumerate().filter(|(node, _)| measured[*node].peak() > OVERLOADED)
     {
-        let resource = least((0..3).map(|resource| (-measured[from][resource], resource))).unwrap_or_default();
-        let size = |node: usize| nodes[node].to_array()[resource];
+        let resource = least(Resource::ALL.into_iter().map(|resource| (-measured[from].of(resource), resource)))
+            .unwrap_or(Resource::Cpu);
+        let size = |node: usize| nodes[node].of(resource);
         let use_per_estimate = utilisation[from] * size(from) / ledger.accounts[from].estimate;
         rules.sort_by(|a, b| ledger.estimates[*b].total_cmp(&ledger.estimates[*a]));
         for rule in rules {
@@ -71,7 +74,7 @@ pub fn shed_overload(ledger: &mut Ledger) -> Vec<Move> {
             let Some(to) = least(others.map(|node| (utilisation[node] + share_on(node), node))) else { continue };
             let after = (utilisation[from] - share_on(from), utilisation[to] + share_on(to));
             if after.1 <= after.0.max(RELIEVED) {
-                let strain = Strain { resource, from: measured[from][resource], to: measured[to][resource] };
+                let strain = Strain { resource, from: measured[from].of(resource), to: measured[to].of(resource) };
                 (utilisation[from], utilisation[to]) = after;
                 moves.push(ledger.make_move(rule, to, Some(strain)));
             }

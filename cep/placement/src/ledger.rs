@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use citypro_model::load::Resources;
+use citypro_model::load::{Resources, Shares};
 
 use crate::{Cluster, Move, Strain};
 
@@ -77,13 +77,12 @@ impl<'a> Ledger<'a> {
         movable
     }
 
-    /// The share of each resource that the node needs. Over 1, it falls behind.
-    pub fn shares(&self, node: usize) -> [f64; 3] {
+    pub fn shares(&self, node: usize) -> Shares {
         self.accounts[node].demand.shares_of(self.cluster.nodes[node])
     }
 
     /// The shares that every node would need if all were even, with `extra` added to the cluster.
-    pub fn even_shares(&self, extra: Resources) -> [f64; 3] {
+    pub fn even_shares(&self, extra: Resources) -> Shares {
         let demand: Resources = self.accounts.iter().map(|account| account.demand).sum();
         (demand + extra).shares_of(self.cluster.nodes.iter().copied().sum())
     }
@@ -100,7 +99,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The node's shares if it gained these rules, or with a `sign` of -1 lost them.
-    pub fn shares_after(&mut self, rules: &[usize], node: usize, sign: i32) -> [f64; 3] {
+    pub fn shares_after(&mut self, rules: &[usize], node: usize, sign: i32) -> Shares {
         let Account { demand, estimate, .. } = self.accounts[node];
         rules.iter().for_each(|rule| self.book(*rule, node, sign));
         let shares = self.shares(node);
@@ -147,10 +146,6 @@ fn estimates(cluster: &Cluster) -> Vec<f64> {
     let usual = known.iter().sum::<f64>() / known.len().max(1) as f64;
     let rate = |feed: &usize| cluster.feeds[*feed].map_or(usual, |feed| feed.rows_per_second).max(1.0);
     cluster.rules.iter().map(|rule| rule.weight * rule.feeds.iter().map(rate).sum::<f64>()).collect()
-}
-
-pub fn peak(shares: [f64; 3]) -> f64 {
-    shares.into_iter().fold(0.0, f64::max)
 }
 
 /// The item whose key is least, or the first of those that tie.

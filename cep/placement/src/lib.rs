@@ -12,9 +12,9 @@ mod ledger;
 use std::fmt;
 
 use citypro_model::api::Policy;
-use citypro_model::load::{FeedLoad, Resources};
+use citypro_model::load::{FeedLoad, Resource, Resources};
 
-use crate::ledger::{Ledger, peak};
+use crate::ledger::Ledger;
 
 /// Strain must be seen in this many rounds running before it moves anything.
 pub const PATIENCE_ROUNDS: u32 = 2;
@@ -72,8 +72,8 @@ pub struct Move {
 /// The measurement that made a rule move.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Strain {
-    /// An index into [`Resources::NAMES`].
-    pub resource: usize,
+    /// The one that was short.
+    pub resource: Resource,
     /// The share of it that the rule's old node needed.
     pub from: f64,
     /// The same of its new node.
@@ -82,7 +82,9 @@ pub struct Strain {
 
 impl fmt::Display for Strain {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (resource, from, to) = (Resources::NAMES[self.resource], self.from * 100.0, self.to * 100.0);
+        let resource = self.resource.name();
+        let from = self.from * 100.0;
+        let to = self.to * 100.0;
         write!(out, "its worker needed {from:.0}% of its {resource}, and the new one {to:.0}%")
     }
 }
@@ -115,7 +117,7 @@ pub fn balance(policy: Policy, cluster: &Cluster, memory: Memory) -> (Vec<Move>,
     };
     let ledger = &mut Ledger::new(cluster);
     let strained_rounds = if is_strained(ledger) { memory.strained_rounds.saturating_add(1) } else { 0 };
-    let is_acute = ledger.nodes().any(|node| peak(ledger.shares(node)) > ACUTE);
+    let is_acute = ledger.nodes().any(|node| ledger.shares(node).peak() > ACUTE);
     let moves =
         if strained_rounds >= if is_acute { 1 } else { PATIENCE_ROUNDS } { relieve(ledger) } else { Vec::new() };
     (moves, Memory { strained_rounds, ..memory })

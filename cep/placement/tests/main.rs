@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use citypro_model::api::Policy;
-use citypro_model::load::{FeedLoad, Resources};
+use citypro_model::load::{FeedLoad, Resource, Resources};
 use citypro_placement::{Cluster, Memory, Move, PATIENCE_ROUNDS, Rule, balance, place};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -58,7 +58,8 @@ fn shares(cluster: &Cluster, node: usize) -> [f64; 3] {
     let rules = cluster.rules.iter().filter(|rule| rule.node == Some(node));
     let feeds = BTreeSet::from_iter(rules.clone().flat_map(|rule| &rule.feeds));
     let reading = feeds.into_iter().filter_map(|feed| Some(cluster.feeds[*feed]?.cost));
-    rules.filter_map(|rule| rule.cost).chain(reading).sum::<Resources>().shares_of(cluster.nodes[node])
+    let shares = rules.filter_map(|rule| rule.cost).chain(reading).sum::<Resources>().shares_of(cluster.nodes[node]);
+    Resource::ALL.map(|resource| shares.of(resource))
 }
 
 fn percents(cluster: &Cluster, resource: usize) -> Vec<u32> {

@@ -19,12 +19,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::crash_log::CrashLog;
+use crate::environment::Environment;
+use crate::gaps;
 use crate::meter::{Budget, cpu_seconds_of};
 use crate::outbox::Outbox;
 use crate::preparation::{Preparation, Prepared};
 use crate::readers::ReaderId;
 use crate::rule_set::RuleSet;
-use crate::{Runner, Settings, Standing, TENDING_INTERVAL, gaps, going_on};
+use crate::settings::{Settings, TENDING_INTERVAL};
+use crate::status::Standing;
 
 /// Checkpoints come less often if they would take more of the time than this. Large state must not starve its rules.
 const CHECKPOINTS_SHARE: f64 = 0.1;
@@ -35,7 +38,7 @@ type Task<T> = Option<AbortOnDropHandle<T>>;
 type Saved = anyhow::Result<Vec<(RuleVersion, Standing)>>;
 
 pub struct Driver<'a> {
-    runner: &'a Runner,
+    environment: &'a Environment,
     rules: RuleSet,
     crash_log: Arc<CrashLog>,
     /// `None` until the first has been taken up.
@@ -54,20 +57,20 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(runner: &'a Runner, crash_log: Arc<CrashLog>) -> Self {
+    pub fn new(environment: &'a Environment, crash_log: Arc<CrashLog>) -> Self {
         Self {
-            runner,
-            rules: RuleSet::new(runner.settings.lanes, &crash_log),
+            environment,
+            rules: RuleSet::new(environment.settings.lanes, &crash_log),
             crash_log,
             assignment: None,
-            outbox: Outbox::open(runner.output.clone()),
-            budget: Budget::new(runner.settings.cpu_budget),
+            outbox: Outbox::open(environment.output.clone()),
+            budget: Budget::new(environment.settings.cpu_budget),
             received_bytes: 0,
             preparing: None,
             saving: None,
             checkpoint_began: Instant::now(),
             checkpoint_took: Duration::ZERO,
-            checkpoint_due: Instant::now() + runner.settings.checkpoint_interval,
+            checkpoint_due: Instant::now() + environment.settings.checkpoint_interval,
             tending_due: Instant::now(),
             retry_due: None,
         }
@@ -106,14 +109,15 @@ impl<'a> Driver<'a> {
     }
 
     fn start_preparing(&mut self, next: Arc<Assignment>) {
-        let (checkpoints, current) = (self.runner.checkpoints.clone(), self.assignment.clone().unwrap_or_default());
+        let (checkpoints, current) =
+            (self.environment.checkpoints.clone(), self.assignment.clone().unwrap_or_default());
         let (crash_log, stopped) = (self.crash_log.clone(), self.rules.stopped.clone());
         self.preparing =
             spawn(Preparation { checkpoints, current, running: self.rules.plans(), next, crash_log, stopped }.run());
     }
 
     async fn take_up(&mut self, prepared: Prepared) {
-        let (assignment, log) = (prepared.assignment.clone(), self.runner.input.clone());
+        let (assignment, log) = (prepared.assignment.clone(), self.environment.input.clone());
         self.received_bytes += prepared.restored_bytes as u64;
         self.remove_stopped();
         // One that has stopped since this was prepared is still missing from it, though it may have been edited.
@@ -121,7 +125,7 @@ impl<'a> Driver<'a> {
         self.retry_due = is_worth_repeating.then(|| Instant::now() + RETRY_INTERVAL);
         let started = self.with_rules(move |rules| rules.take_up(prepared, &log)).await;
         let assigned = HashSet::<&RuleVersion>::from_iter(assignment.rules.iter().map(|assigned| &assigned.rule));
-        let mut board = self.runner.board();
+        let mut board = self.environment.board();
         let standings = board.standings.get_or_insert_default();
         standings.retain(|rule, _| assigned.contains(rule));
         for (rule, standing) in started {
@@ -146,7 +150,9 @@ impl<'a> Driver<'a> {
 
     /// Runs the rules on one message, with all the lanes at once.
     async fn step(&mut self, reader: ReaderId) {
-        let Some(taken) = self.rules.readers[reader].take(self.runner.settings.averaging).map(Arc::new) else { return };
+        let Some(taken) = self.rules.readers[reader].take(self.environment.settings.averaging).map(Arc::new) else {
+            return;
+        };
         self.received_bytes += taken.bytes as u64;
         self.budget.spend(taken.cpu_seconds);
         let lanes = mem::take(&mut self.rules.lanes).into_iter().map(|mut lane| {
@@ -166,7 +172,7 @@ impl<'a> Driver<'a> {
 
     fn remove_stopped(&mut self) {
         let stopped = self.rules.remove_stopped();
-        if let Some(standings) = &mut self.runner.board().standings {
+        if let Some(standings) = &mut self.environment.board().standings {
             standings.extend(stopped);
         }
     }
@@ -176,12 +182,12 @@ impl<'a> Driver<'a> {
         if self.preparing.is_none() && self.retry_due.take_if(|due| *due <= Instant::now()).is_some() {
             self.start_preparing(self.assignment.clone().unwrap_or_default());
         }
-        let (settings, log) = (self.runner.settings, self.runner.input.clone());
-        let heartbeats = self.runner.board().heartbeats.clone();
+        let (settings, log) = (self.environment.settings, self.environment.input.clone());
+        let heartbeats = self.environment.board().heartbeats.clone();
         let tending = move |rules: &mut RuleSet| {
             rules.hold_the_overgrown(settings.holding_bytes, &log);
             let lanes = rules.lanes.iter_mut();
-            let unconfirmed = Vec::from_iter(lanes.flat_map(|lane| going_on::tend(lane, &rules.readers, &heartbeats)));
+            let unconfirmed = Vec::from_iter(lanes.flat_map(|lane| lane.speculate(&rules.readers, &heartbeats)));
             let waits = rules.lanes.iter().flat_map(|lane| lane.waits(&rules.readers)).collect();
             (unconfirmed, waits, rules.load(settings.averaging))
         };
@@ -190,7 +196,7 @@ impl<'a> Driver<'a> {
         (load.cpu_seconds, load.received_bytes) = (self.budget.spent_seconds, self.received_bytes);
         load.checkpoint_seconds = self.checkpoint_took.as_secs_f64();
         {
-            let mut board = self.runner.board();
+            let mut board = self.environment.board();
             for rule in &mut load.rules {
                 let standing = board.standings.as_ref().and_then(|standings| standings.get(&rule.rule));
                 rule.reached =
@@ -216,13 +222,13 @@ impl<'a> Driver<'a> {
         let ((progress, taken), cpu_seconds) = self.with_rules(encoding).await;
         self.outbox.send_progress(progress).await;
         self.budget.spend(cpu_seconds);
-        let Settings { checkpoint_interval, cpu_budget, .. } = self.runner.settings;
+        let Settings { checkpoint_interval, cpu_budget, .. } = self.environment.settings;
         let affordable = cpu_seconds / cpu_budget.unwrap_or(1.0).min(1.0) / CHECKPOINTS_SHARE;
         self.checkpoint_due = Instant::now() + checkpoint_interval.max(Duration::from_secs_f64(affordable));
         if taken.is_empty() {
             return;
         }
-        let (flushed, checkpoints) = (self.outbox.flushed(), self.runner.checkpoints.clone());
+        let (flushed, checkpoints) = (self.outbox.flushed(), self.environment.checkpoints.clone());
         let (states, standings) =
             taken.into_iter().map(|(rule, state, standing)| ((rule.clone(), state), (rule, standing))).unzip();
         self.saving = spawn(async move {
@@ -243,7 +249,7 @@ impl<'a> Driver<'a> {
         match saved {
             Ok(saved) => {
                 self.checkpoint_took = self.checkpoint_began.elapsed();
-                let mut board = self.runner.board();
+                let mut board = self.environment.board();
                 for (rule, standing) in saved {
                     // It may have left, or stopped, meanwhile.
                     let earlier = board.standings.as_mut().and_then(|standings| standings.get_mut(&rule));

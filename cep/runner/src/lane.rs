@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use citypro_engine::{Engine, Output};
+use citypro_engine::{Engine, EngineError, Output};
 use citypro_model::link::Waiting;
 use citypro_model::result::{RuleProgress, RuleResult, RuleVersion};
 
@@ -13,9 +13,12 @@ use crate::meter::cpu_seconds_of;
 use crate::reader::Taken;
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
-use crate::{Standing, going_on};
+use crate::speculation::{self, RuleInstance, Speculation};
+use crate::status::Standing;
 
+// The crash log stores these.
 const SAVING: &str = "saving";
+const SPECULATING: &str = "going on";
 
 #[derive(Default)]
 pub struct Lane {
@@ -31,7 +34,7 @@ impl Lane {
         let uncounted = |rules: &HashMap<String, Running>| rules.values().map(|rule| rule.spent.cpu).sum::<f64>();
         let before = uncounted(&self.rules);
         let outputs = taken.delivery.give(&mut self.engine, &mut |name, work| {
-            let rule = self.rules.get_mut(going_on::original(name));
+            let rule = self.rules.get_mut(RuleInstance::from_engine_name(name).rule());
             if let Some(rule) = rule.filter(|rule| rule.inputs.iter().any(|input| input.reader == reader)) {
                 rule.spent.cpu += cpu_seconds_of(|| self.crash_log.watch(&rule.edition, &taken.name, work)).1;
             }
@@ -45,18 +48,42 @@ impl Lane {
         (results, charged)
     }
 
+    /// Starts, advances and drops its rules' speculative copies.
+    pub fn speculate(&mut self, readers: &Readers, heartbeats: &HashMap<String, i64>) -> Vec<RuleResult> {
+        let mut outputs = Vec::new();
+        for (name, rule) in &mut self.rules {
+            let streams = rule.plan.feeds().iter().zip(rule.streams(readers));
+            let wanted = rule.speculation_policy.as_ref().and_then(|policy| policy.assess(streams, heartbeats));
+            let is_stale = |copy: &mut Speculation| wanted.as_ref().is_none_or(|wanted| wanted.without != copy.without);
+            if rule.speculation.take_if(is_stale).is_some() {
+                self.engine.remove_rule(&RuleInstance::Speculative(name).engine_name());
+            }
+            let Some(wanted) = wanted else { continue };
+            let edition = rule.edition.clone();
+            match self.crash_log.watch(&edition, SPECULATING, || advance_copy(&mut self.engine, name, rule, wanted)) {
+                Ok(more) => outputs.extend(more),
+                Err(error) => tracing::warn!("rule `{name}` cannot go on without an unreachable agency: {error}"),
+            }
+        }
+        let results = self.results(&outputs, SPECULATING);
+        let is_speculating =
+            |edition: &str| self.rules.values().any(|rule| rule.speculation.is_some() && &*rule.edition == edition);
+        self.crash_log.clear(SPECULATING, is_speculating);
+        results
+    }
+
     /// `work` names the step that gave them, for the crash log.
-    pub fn results(&mut self, outputs: &[Output], work: &str) -> Vec<RuleResult> {
+    fn results(&mut self, outputs: &[Output], work: &str) -> Vec<RuleResult> {
         let mut all = Vec::new();
         for output in outputs {
-            let name = going_on::original(&output.rule);
-            let Some(rule) = self.rules.get_mut(name) else { continue };
+            let instance = RuleInstance::from_engine_name(&output.rule);
+            let Some(rule) = self.rules.get_mut(instance.rule()) else { continue };
             let unconfirmed_until =
-                rule.run_ahead.as_ref().filter(|_| name != &*output.rule).map(|copy| copy.assumed.micros());
+                rule.speculation.as_ref().filter(|_| instance.is_speculative()).map(|copy| copy.assumed.micros());
             let edition = rule.edition.clone();
             all.extend(self.crash_log.watch(&edition, work, || rule.results(output, unconfirmed_until)));
         }
-        going_on::drop_confirmed(&mut all);
+        speculation::drop_confirmed(&mut all);
         all
     }
 
@@ -98,7 +125,29 @@ impl Lane {
     }
 
     pub fn state_bytes(&self, name: &str) -> u64 {
-        let own = [name, &going_on::copy_of(name)].map(|name| self.engine.status(name));
+        let own = RuleInstance::both(name).map(|instance| self.engine.status(&instance.engine_name()));
         own.into_iter().flatten().map(|status| status.state_bytes).sum()
     }
+}
+
+/// Takes a rule out of its engine, with any speculative copy.
+pub fn remove_instances(engine: &mut Engine, name: &str) {
+    for instance in RuleInstance::both(name) {
+        engine.remove_rule(&instance.engine_name());
+    }
+}
+
+fn advance_copy(
+    engine: &mut Engine,
+    name: &str,
+    rule: &mut Running,
+    wanted: Speculation,
+) -> Result<Vec<Output>, EngineError> {
+    let copy = RuleInstance::Speculative(name).engine_name();
+    if rule.speculation.is_none() {
+        engine.add_rule(&copy, rule.plan.clone(), Some(&engine.save(name)?))?;
+    }
+    let assumed = rule.speculation.as_ref().map_or(wanted.assumed, |earlier| earlier.assumed.max(wanted.assumed));
+    rule.speculation = Some(Speculation { assumed, ..wanted });
+    Ok(rule.plan.feeds().iter().flat_map(|feed| engine.advance_rule(&copy, feed, assumed)).collect())
 }

@@ -13,10 +13,11 @@ use citypro_model::result::RuleVersion;
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
 
+use crate::catalog;
 use crate::checkpoint::{Checkpoint, Replay, warn_unusable};
+use crate::checkpoint_store::{Checkpoints, Unreachable};
 use crate::crash_log::{CRASHES_TO_BLAME, CrashLog};
 use crate::delivery::{self, Sources};
-use crate::{Checkpoints, Unreachable, catalog};
 
 const STARTING: &str = "starting";
 

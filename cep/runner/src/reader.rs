@@ -58,6 +58,18 @@ pub struct Taken {
     pub cpu_seconds: f64,
 }
 
+/// One of the tables that a plan reads: a feed's rows, or its revisions, which are timed by when they came.
+pub struct Stream<'a> {
+    pub reader: &'a Reader,
+    pub is_revisions: bool,
+}
+
+impl Stream<'_> {
+    pub fn watermark(&self) -> Watermark {
+        if self.is_revisions { self.reader.cursor.clock } else { self.reader.cursor.watermark }
+    }
+}
+
 impl Reader {
     pub fn open(log: Arc<dyn Subscriber>, source: Arc<Source>, cursor: Cursor) -> Self {
         let (sender, arrivals) = mpsc::channel(1);

@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use citypro_broker::Subscriber;
 use citypro_engine::{EngineError, Plan};
-use citypro_model::link::{AssignedRule, Assignment};
+use citypro_model::link::{AssignedRule, Assignment, Definitions, TableVersion};
 use citypro_model::load::Load;
 use citypro_model::result::RuleVersion;
 
-use crate::Standing;
 use crate::crash_log::CrashLog;
 use crate::delivery::Sources;
-use crate::going_on::{GoOnPolicy, copy_of, original};
-use crate::lane::Lane;
+use crate::lane::{Lane, remove_instances};
 use crate::preparation::{Edition, Newcomer, Prepared, Step, edition_of, set_aside};
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
-use crate::table_schedule;
+use crate::speculation::{RuleInstance, SpeculationPolicy};
+use crate::status::Standing;
+use crate::table_schedule::on_clock_of;
 
 #[derive(Default)]
 pub struct RuleSet {
@@ -75,10 +75,10 @@ impl RuleSet {
             for Lane { engine, rules, .. } in &mut self.lanes {
                 let Some(rule) = rules.get_mut(&assigned.name) else { continue };
                 rule.edition = edition_of(assigned, &assignment.definitions);
-                rule.go_on = GoOnPolicy::new(assigned.go_on_after, &rule.plan);
+                rule.speculation_policy = SpeculationPolicy::new(assigned.go_on_after, &rule.plan);
                 engine.set_state_budget(&assigned.name, assigned.state_budget);
                 if is_renewed {
-                    table_schedule::note_overtaken(rule, &earlier.definitions, &assignment.definitions, &self.readers);
+                    note_overtaken(rule, &earlier.definitions, &assignment.definitions, &self.readers);
                 }
             }
         }
@@ -102,11 +102,12 @@ impl RuleSet {
     pub fn remove_stopped(&mut self) -> Vec<(RuleVersion, Standing)> {
         let mut standings = Vec::new();
         for Lane { engine, rules, .. } in &mut self.lanes {
-            let stopped = engine.stopped().map(|(name, cause)| (original(name).to_owned(), set_aside(cause)));
+            let stopped = engine
+                .stopped()
+                .map(|(name, cause)| (RuleInstance::from_engine_name(name).rule().to_owned(), set_aside(cause)));
             for (name, health) in Vec::from_iter(stopped) {
                 let Some(rule) = rules.remove(&name) else { continue };
-                engine.remove_rule(&copy_of(&name));
-                engine.remove_rule(&name);
+                remove_instances(engine, &name);
                 tracing::error!("rule `{name}`: {health}");
                 self.stopped.insert(rule.edition, health.clone());
                 standings.push((rule.version, Standing::refused(health)));
@@ -129,8 +130,7 @@ impl RuleSet {
     fn keep_only(&mut self, staying: &HashSet<&RuleVersion>) {
         for Lane { engine, rules, .. } in &mut self.lanes {
             for (name, _) in rules.extract_if(|_, rule| !staying.contains(&rule.version)) {
-                engine.remove_rule(&copy_of(&name));
-                engine.remove_rule(&name);
+                remove_instances(engine, &name);
             }
         }
     }
@@ -139,8 +139,7 @@ impl RuleSet {
         for Lane { engine, rules, .. } in &mut self.lanes {
             let Some(mut rule) = rules.remove(name) else { continue };
             let state = engine.save(name);
-            engine.remove_rule(name);
-            engine.remove_rule(&copy_of(name));
+            remove_instances(engine, name);
             engine.add_rule(name, plan.clone(), Some(&state?))?;
             rule.renew(plan.clone());
             rules.insert(name.to_owned(), rule);
@@ -182,13 +181,14 @@ impl RuleSet {
         self.regroup();
     }
 
-    /// A rule that goes on, or is set to, is never held back, since its copy needs the rows.
+    /// A rule that speculates, or is set to, is never held back, since its copy needs the rows.
     pub fn hold_the_overgrown(&mut self, limit: u64, log: &Arc<dyn Subscriber>) {
         let mut has_held = false;
         for Lane { engine, rules, .. } in &mut self.lanes {
             for (name, rule) in rules.iter_mut().filter(|(_, rule)| rule.inputs.len() > 1) {
-                let goes_on = rule.run_ahead.is_some() || rule.go_on.as_ref().is_some_and(|policy| policy.is_stated);
-                let bytes = engine.status(name).filter(|_| !goes_on).unwrap_or_default().state_bytes;
+                let speculates = rule.speculation.is_some()
+                    || rule.speculation_policy.as_ref().is_some_and(|policy| policy.is_stated);
+                let bytes = engine.status(name).filter(|_| !speculates).unwrap_or_default().state_bytes;
                 has_held |= rule.hold_back(bytes, limit, &mut self.readers, log);
             }
         }
@@ -219,5 +219,31 @@ impl RuleSet {
             readers: self.readers.iter().count() as u64,
             ..Load::default()
         }
+    }
+}
+
+/// A host that hears of a replacement only after its time, as an edge that was cut off does, has judged rows by the
+/// table before it.
+fn note_overtaken(rule: &mut Running, earlier: &Definitions, now: &Definitions, readers: &Readers) {
+    let mut overtaken = Vec::new();
+    for table in rule.plan.tables() {
+        let known = earlier.tables.get(table).map_or(&[][..], Vec::as_slice);
+        let is_news = |version: &&TableVersion| {
+            known
+                .iter()
+                .all(|old| (old.applies_from, &old.clock_offsets) != (version.applies_from, &version.clock_offsets))
+        };
+        for version in now.tables.get(table).into_iter().flatten().skip(1).filter(is_news) {
+            for reader in rule.readers(readers) {
+                for (edge, position) in &reader.cursor.position.edges {
+                    let since = on_clock_of(edge, version.applies_from, &version.clock_offsets);
+                    overtaken.extend((since <= position.clock.micros()).then(|| (reader.feed().to_owned(), since)));
+                }
+            }
+        }
+    }
+    for (feed, since) in overtaken {
+        rule.gaps.note_received(&feed, since);
+        rule.is_unsaved = true;
     }
 }

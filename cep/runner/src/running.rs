@@ -16,13 +16,14 @@ use tokio::time::Instant;
 
 use crate::checkpoint::{Checkpoint, Cursor, Inputs, Replay, SavedInput};
 use crate::gaps::Gaps;
-use crate::going_on::{GoOnPolicy, RunAhead};
 use crate::meter::{Rate, cpu_seconds_of};
 use crate::preparation::Edition;
-use crate::reader::{Reader, Taken};
+use crate::reader::{Reader, Stream, Taken};
 use crate::readers::{ReaderId, Readers};
+use crate::results;
+use crate::speculation::{Speculation, SpeculationPolicy};
+use crate::status::Standing;
 use crate::trail::Trail;
-use crate::{Standing, results};
 
 /// A watermark that stands still for less than this is only between two batches.
 const SHORTEST_WAIT: i64 = 10 * MICROS_PER_SECOND;
@@ -40,8 +41,8 @@ pub struct Running {
     pub is_given_late_rows: bool,
     /// Since its last progress.
     pub gaps: Gaps,
-    pub go_on: Option<GoOnPolicy>,
-    pub run_ahead: Option<RunAhead>,
+    pub speculation_policy: Option<SpeculationPolicy>,
+    pub speculation: Option<Speculation>,
     /// It has read something since its last checkpoint.
     pub is_unsaved: bool,
     /// It had a checkpoint, which was of no use.
@@ -65,18 +66,6 @@ pub struct Input {
     newest: i64,
     cpu: Rate,
     result_bytes: Rate,
-}
-
-/// One of the tables that a plan reads: a feed's rows, or its revisions, which are timed by when they came.
-pub struct Stream<'a> {
-    pub reader: &'a Reader,
-    pub is_revisions: bool,
-}
-
-impl Stream<'_> {
-    pub fn watermark(&self) -> Watermark {
-        if self.is_revisions { self.reader.cursor.clock } else { self.reader.cursor.watermark }
-    }
 }
 
 impl Running {
@@ -115,7 +104,7 @@ impl Running {
             replay.unwrap_or(Replay { inputs: Inputs::new(), given_until: Watermark::NONE }),
         );
         let (inputs, started_at) = (inputs.into_iter().map(input).collect(), Instant::now());
-        let (go_on, run_ahead, is_unsaved, spent, lost_results) = Default::default();
+        let (speculation_policy, speculation, is_unsaved, spent, lost_results) = Default::default();
         Self {
             version: assigned.rule.clone(),
             edition: Edition::default(),
@@ -125,8 +114,8 @@ impl Running {
             gaps,
             plan,
             inputs,
-            go_on,
-            run_ahead,
+            speculation_policy,
+            speculation,
             is_unsaved,
             spent,
             results_given,
@@ -140,7 +129,7 @@ impl Running {
 
     /// The same plan over another contract may take rows that are later, and so reach further.
     pub fn renew(&mut self, plan: Plan) {
-        (self.trail.reach, self.plan, self.run_ahead) = (reach_of(&plan), plan, None);
+        (self.trail.reach, self.plan, self.speculation) = (reach_of(&plan), plan, None);
     }
 
     pub fn reader_ids(&self) -> Vec<ReaderId> {

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use citypro_model::link::{Definitions, TableVersion};
-
-use crate::readers::Readers;
-use crate::running::Running;
+use citypro_model::link::Definitions;
 
 /// When any table was replaced, by the core's clock, with how far each edge's clock was then ahead of that.
 pub struct TableSchedule(BTreeMap<i64, BTreeMap<String, i64>>);
@@ -45,32 +42,6 @@ impl TableSchedule {
     }
 }
 
-fn on_clock_of(edge: &str, time: i64, clock_offsets: &BTreeMap<String, i64>) -> i64 {
+pub(crate) fn on_clock_of(edge: &str, time: i64, clock_offsets: &BTreeMap<String, i64>) -> i64 {
     time.saturating_add(clock_offsets.get(edge).copied().unwrap_or(0))
-}
-
-/// A host that hears of a replacement only after its time, as an edge that was cut off does, has judged rows by the
-/// table before it.
-pub(crate) fn note_overtaken(rule: &mut Running, earlier: &Definitions, now: &Definitions, readers: &Readers) {
-    let mut overtaken = Vec::new();
-    for table in rule.plan.tables() {
-        let known = earlier.tables.get(table).map_or(&[][..], Vec::as_slice);
-        let is_news = |version: &&TableVersion| {
-            known
-                .iter()
-                .all(|old| (old.applies_from, &old.clock_offsets) != (version.applies_from, &version.clock_offsets))
-        };
-        for version in now.tables.get(table).into_iter().flatten().skip(1).filter(is_news) {
-            for reader in rule.readers(readers) {
-                for (edge, position) in &reader.cursor.position.edges {
-                    let since = on_clock_of(edge, version.applies_from, &version.clock_offsets);
-                    overtaken.extend((since <= position.clock.micros()).then(|| (reader.feed().to_owned(), since)));
-                }
-            }
-        }
-    }
-    for (feed, since) in overtaken {
-        rule.gaps.note_received(&feed, since);
-        rule.is_unsaved = true;
-    }
 }

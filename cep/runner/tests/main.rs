@@ -4,7 +4,7 @@
 
 mod bench;
 mod delivery;
-mod going_on;
 mod sessions;
 mod sharing;
+mod speculation;
 mod supervision;

@@ -23,18 +23,66 @@ pub struct Resources {
     pub network: f64,
 }
 
-impl Resources {
-    pub const NAMES: [&str; 3] = ["CPU", "memory", "network"];
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resource {
+    Cpu,
+    Memory,
+    Network,
+}
 
+/// The part of each resource that a node needs. Over 1, it falls behind.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shares {
+    pub cpu: f64,
+    pub memory: f64,
+    pub network: f64,
+}
+
+impl Resource {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Memory, Self::Network];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "CPU",
+            Self::Memory => "memory",
+            Self::Network => "network",
+        }
+    }
+}
+
+impl Shares {
     #[inline]
-    pub fn to_array(self) -> [f64; 3] {
-        [self.cpu, self.memory, self.network]
+    pub fn of(self, resource: Resource) -> f64 {
+        match resource {
+            Resource::Cpu => self.cpu,
+            Resource::Memory => self.memory,
+            Resource::Network => self.network,
+        }
     }
 
-    /// In the order of [`Self::NAMES`].
     #[inline]
-    pub fn shares_of(self, capacity: Self) -> [f64; 3] {
-        [self.cpu / capacity.cpu, self.memory / capacity.memory, self.network / capacity.network]
+    pub fn peak(self) -> f64 {
+        [self.cpu, self.memory, self.network].into_iter().fold(0.0, f64::max)
+    }
+}
+
+impl Resources {
+    #[inline]
+    pub fn of(self, resource: Resource) -> f64 {
+        match resource {
+            Resource::Cpu => self.cpu,
+            Resource::Memory => self.memory,
+            Resource::Network => self.network,
+        }
+    }
+
+    #[inline]
+    pub fn shares_of(self, capacity: Self) -> Shares {
+        Shares {
+            cpu: self.cpu / capacity.cpu,
+            memory: self.memory / capacity.memory,
+            network: self.network / capacity.network,
+        }
     }
 }
 
@@ -77,12 +125,12 @@ pub fn bytes_in_words(bytes: f64) -> String {
 }
 
 /// The gap between the nodes that use the greatest and the least share of a resource, where that gap is widest.
-pub fn imbalance(shares: &[[f64; 3]]) -> f64 {
-    let gap = |resource: usize| {
-        let used = shares.iter().map(|shares| shares[resource].min(1.0));
+pub fn imbalance(shares: &[Shares]) -> f64 {
+    let gap = |resource: Resource| {
+        let used = shares.iter().map(|shares| shares.of(resource).min(1.0));
         used.clone().fold(0.0, f64::max) - used.fold(1.0, f64::min)
     };
-    (0..3).map(gap).fold(0.0, f64::max)
+    Resource::ALL.into_iter().map(gap).fold(0.0, f64::max)
 }
 
 /// Costs are what it takes to keep up with the input, so they stay true while a host is overloaded or catching up.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use citypro_core::cluster_status;
 use citypro_model::api::{Cluster, ClusterFilter};
-use citypro_model::load::{bytes_in_words, cores_in_words};
+use citypro_model::load::{Shares, bytes_in_words, cores_in_words};
 use clap::{Args, ValueEnum};
 
 use super::{Failure, failure};
@@ -54,7 +54,8 @@ fn tables(cluster: &Cluster) -> String {
     let stuck = rules.iter().filter_map(|rule| Some(format!("Rule `{}`: {}", rule.name, rule.problem.as_ref()?)));
     let problems = Vec::from_iter(outages.chain(stuck)).join("\n");
     let workers = workers.iter().map(|worker| {
-        let ([cpu, memory, network], capacity) = (worker.demand.shares_of(worker.capacity), worker.capacity);
+        let Shares { cpu, memory, network } = worker.demand.shares_of(worker.capacity);
+        let capacity = worker.capacity;
         [
             worker.name.clone(),
             worker.engine.clone(),

@@ -1,7 +1,7 @@
 //! A card for each worker.
 
 use citypro_model::api::{Worker, WorkerState};
-use citypro_model::load::{Resources, bytes_in_words, cores_in_words};
+use citypro_model::load::{Resource, bytes_in_words, cores_in_words};
 use leptos::prelude::*;
 
 use super::{Status, lag, percent};
@@ -56,30 +56,31 @@ fn Figures(worker: Worker) -> impl IntoView {
         WorkerState::Drained => "plain",
         WorkerState::EngineDown | WorkerState::Gone => "critical",
     };
-    let shares = demand.shares_of(capacity);
+    let shares = Resource::ALL.map(|resource| demand.shares_of(capacity).of(resource));
     let sizes = [
         cores_in_words(capacity.cpu),
         bytes_in_words(capacity.memory),
         format!("{}/s", bytes_in_words(capacity.network)),
     ];
-    let meters = Resources::NAMES.into_iter().zip(shares).zip(sizes).map(|((resource, share), size)| {
-        let tone = if share > 1.0 {
-            "critical"
-        } else if share > 0.85 {
-            "warning"
-        } else {
-            "accent"
-        };
-        view! {
-            <div class="use" data-tone=tone>
-                <dt>{wording::capitalised(resource)}</dt>
-                <dd>
-                    <span><strong>{percent(share)}</strong>" of "{size}</span>
-                    <span class="bar" aria-hidden="true"><span style:width=percent(share.min(1.0)) /></span>
-                </dd>
-            </div>
-        }
-    });
+    let meters =
+        Resource::ALL.map(Resource::name).into_iter().zip(shares).zip(sizes).map(|((resource, share), size)| {
+            let tone = if share > 1.0 {
+                "critical"
+            } else if share > 0.85 {
+                "warning"
+            } else {
+                "accent"
+            };
+            view! {
+                <div class="use" data-tone=tone>
+                    <dt>{wording::capitalised(resource)}</dt>
+                    <dd>
+                        <span><strong>{percent(share)}</strong>" of "{size}</span>
+                        <span class="bar" aria-hidden="true"><span style:width=percent(share.min(1.0)) /></span>
+                    </dd>
+                </div>
+            }
+        });
     view! {
         <p class="badges">
             <Badge tone text=wording::name(&state.to_string()) />

@@ -11,31 +11,14 @@ use datafusion::sql::sqlparser::ast::{
     OrderBySort, Spanned, Value,
 };
 
-use super::expand::{arguments, function_name, search};
+use super::binder::Binder;
+use super::diagnostics::{Result, TypeMismatch, describe, explain};
+use super::expand::{arguments, function_name};
 use super::relation::Relation;
-use super::scalar::{describe, explain};
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::data::{ranking, storable};
-use crate::error::TypeMismatch;
 use crate::functions::{Aggregate, AggregateKind};
 use crate::plan::{Column, Scalar};
-
-#[rustfmt::skip]
-pub const AGGREGATES: &[&str] = &[
-    "count", "sum", "avg", "min", "max", "bool_and", "bool_or", "every", "first_value", "last_value", "any_value",
-    "stddev", "stddev_samp", "stddev_pop", "variance", "var", "var_samp", "var_pop", "listagg", "string_agg",
-    "median", "percentile_cont", "approx_median", "approx_percentile", "approx_percentile_cont",
-    "approx_distinct", "approx_count_distinct", "min_by", "max_by",
-];
-
-pub fn is_aggregate(function: &Function) -> bool {
-    function.over.is_none() && AGGREGATES.contains(&function_name(function).as_str())
-}
-
-pub fn has_aggregate(expr: &Expr) -> bool {
-    search(expr, |node| matches!(node, Expr::Function(function) if is_aggregate(function)).then_some(())).is_some()
-}
 
 pub fn ignores_nulls(function: &Function) -> bool {
     let inside = FunctionArgumentClause::IgnoreOrRespectNulls(NullTreatment::IgnoreNulls);

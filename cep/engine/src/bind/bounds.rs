@@ -1,22 +1,13 @@
 //! Arithmetic on times: which expressions are still times, and which conditions bound one time by another.
 
-use arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit};
+use arrow::datatypes::{DataType, TimeUnit};
 use citypro_model::schema::UTC;
 use citypro_sql::unit_micros;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::relation::Relation;
-use crate::plan::{Clock, Column, Scalar};
-
-/// A month has no fixed length.
-pub fn interval_micros(interval: IntervalMonthDayNano) -> Option<i64> {
-    let IntervalMonthDayNano { months: 0, days, nanoseconds } = interval else { return None };
-    i64::from(days)
-        .checked_mul(unit_micros("day")?)?
-        .checked_add(nanoseconds / 1_000)
-        .filter(|_| nanoseconds % 1_000 == 0)
-}
+use crate::plan::{Clock, Column, Scalar, interval_micros};
 
 /// A sum of columns, each added or taken away, and of a length of time.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use citypro_sql::pseudonyms::{Kind, kind_of};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, visit_expressions_mut};
 
-use super::Binder;
+use super::binder::Binder;
 use super::expand::{referenced, search};
 use crate::functions::AggregateKind;
 

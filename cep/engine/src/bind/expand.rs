@@ -8,8 +8,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::relation::Name;
-use super::{Binder, Result, names};
+use super::binder::Binder;
+use super::diagnostics::Result;
+use super::relation::{Name, names};
 use crate::RuleError;
 use crate::limits::{MAX_EXPRESSION_DEPTH, MAX_TERMS};
 use crate::plan::Column;

@@ -5,10 +5,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::binder::Binder;
+use super::diagnostics::Result;
 use super::expand::{conjuncts, find, reference, referenced, search};
 use super::relation::{Name, Relation};
 use super::subquery::has_subquery;
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::limits::MAX_RELATIONS;
 use crate::plan::{JoinKind, Scalar};

@@ -3,10 +3,11 @@
 use datafusion::sql::sqlparser::ast::{Expr, Function, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::aggregate::is_aggregate;
+use super::binder::Binder;
+use super::diagnostics::Result;
 use super::expand::{reference, referenced, rewrite};
+use super::function_names::is_aggregate;
 use super::relation::Relation;
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::functions::Aggregate;
 use crate::plan::{Clock, Closing, Column, Group, Step};

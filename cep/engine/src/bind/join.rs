@@ -7,9 +7,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::binder::Binder;
 use super::bounds::Difference;
+use super::diagnostics::Result;
 use super::relation::Relation;
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::data::storable;
 use crate::plan::{Clock, Column, Join, JoinKind, Matching, Near, Node, Scalar, Step};

@@ -10,11 +10,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::aggregate::AGGREGATES;
+use super::binder::Binder;
+use super::diagnostics::{Result, explain};
 use super::expand::{arguments, function_name, reference, referenced, resolve, rewrite, search};
+use super::function_names::AGGREGATES;
 use super::relation::Relation;
-use super::scalar::explain;
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::data::storable;
 use crate::plan::{Column, Computed, Navigation, Over, OverCall, OverFunction, Pick, Reading, Scalar, Step, Variables};

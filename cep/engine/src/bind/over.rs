@@ -11,17 +11,15 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::aggregate::{AGGREGATES, ignores_nulls};
+use super::aggregate::ignores_nulls;
+use super::binder::Binder;
+use super::diagnostics::{Result, TypeMismatch};
 use super::expand::{arguments, function_name, reference, rewrite};
-use super::relation::Relation;
-use super::{Binder, Result, names};
+use super::function_names::{AGGREGATES, WINDOW_FUNCTIONS};
+use super::relation::{Relation, names};
 use crate::RuleError;
-use crate::error::TypeMismatch;
 use crate::functions::{Outlook, Question};
 use crate::plan::{Clock, Column, Frame, Lead, LeadCall, Over, OverCall, OverFunction, SortKey, Step};
-
-pub const WINDOW_FUNCTIONS: &[&str] =
-    &["row_number", "rank", "dense_rank", "lag", "lead", "expected", "surprise", "forecast"];
 
 /// Writes `OVER w` out in full.
 pub fn inline_named_windows(expr: &Expr, definitions: &[NamedWindowDefinition]) -> Result<Expr> {

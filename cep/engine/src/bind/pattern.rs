@@ -4,10 +4,11 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Spanned};
 
+use super::binder::Binder;
+use super::diagnostics::Result;
 use super::expand::conjuncts;
 use super::navigation::{Navigating, VariableNames, canonical};
 use super::relation::{Name, Relation};
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::limits::{MAX_PATTERN_INSTRUCTIONS, MAX_PATTERN_VARIABLES};
 use crate::plan::{Clock, Column, Navigation, Pick, Program, Reading, Recognize, Scalar, SortKey, Step, Variable};

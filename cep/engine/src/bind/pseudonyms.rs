@@ -1,10 +1,11 @@
 //! Keeps track of which columns are pseudonyms, and under which key.
 
-use citypro_sql::pseudonyms::{Kind, Misuse, Scope};
+use citypro_sql::pseudonyms::{Kind, Scope};
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::{Binder, Result};
+use super::binder::Binder;
+use super::diagnostics::Result;
 use crate::RuleError;
 use crate::plan::{Column, Navigation, OverCall, OverFunction, Pick, Reading};
 
@@ -49,11 +50,5 @@ impl Navigation {
             (Reading::Computed(computed), _) => Some(&computed.column),
             _ => None,
         }
-    }
-}
-
-impl RuleError {
-    pub(super) fn of_misuse(span: Span, misuse: &Misuse) -> Self {
-        Self::at(span, &misuse.cause).suggest(misuse.mend)
     }
 }

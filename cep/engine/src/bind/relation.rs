@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use arrow::datatypes::DataType;
-use citypro_sql::pseudonyms::kind_of;
 use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::scalar::explain;
-use super::{Binder, Result, names};
+use super::diagnostics::Result;
 use crate::RuleError;
-use crate::data::storable;
-use crate::plan::{Clock, Column, Grid, JoinKind, Node, Scalar, SortKey, Step};
+use crate::plan::{Clock, Column, Grid, Node, SortKey, Step};
 
 #[derive(Clone)]
 pub struct Relation {
@@ -111,100 +107,7 @@ impl Relation {
     }
 }
 
-impl Binder<'_> {
-    /// A column of `relation` that holds `scalar`.
-    pub(super) fn materialise(&mut self, relation: &mut Relation, scalar: Scalar, span: Span) -> Result<Column> {
-        if let Some(column) = scalar.column(&scalar.expr) {
-            return Ok(column.clone());
-        }
-        let data_type = storable(&scalar.data_type).ok_or_else(|| {
-            RuleError::at(span, format!("a rule cannot hold values of type {}", scalar.data_type))
-                .suggest("CAST it to text")
-        })?;
-        let is_untyped = scalar.data_type == DataType::Null;
-        if let Step::Extend(scalars) = &relation.node.step
-            && let Some((column, _)) = scalars.iter().find(|(_, known)| known.expr == scalar.expr)
-        {
-            return Ok(column.clone());
-        }
-        let column = self.new_column(data_type.clone());
-        self.kinds.insert(column.id.clone(), kind_of(&scalar.expr, self).map_err(|error| explain(span, &error))?);
-        self.untyped.extend(is_untyped.then(|| column.clone()));
-        relation.clocks.extend(relation.clock_of(&scalar).map(|clock| (column.clone(), clock)));
-        let Node { step, inputs, columns } = &mut relation.node;
-        match step {
-            Step::Extend(scalars) if scalar.reads_only(&inputs[0].columns) => {
-                scalars.push((column.clone(), Scalar { data_type, ..scalar }));
-                columns.push(column.clone());
-            }
-            _ => relation.node.then(Step::Extend(vec![(column.clone(), Scalar { data_type, ..scalar })])),
-        }
-        Ok(column)
-    }
-
-    /// Makes `column`, which must have a clock, the rows' event time.
-    pub(super) fn retime(&self, relation: &mut Relation, column: &Column) {
-        let clock = relation.clocks[column];
-        if clock.offsets != Clock::EXACT.offsets {
-            relation.node.then(Step::Retime { column: column.clone(), clock });
-            self.rebase(relation, column);
-        }
-    }
-
-    /// As [`Self::retime`], leaving out the rows that have no such time.
-    pub(super) fn order_by_time(&self, relation: &mut Relation, column: &Column) {
-        let can_give_null_times = |node: &&Node| match &node.step {
-            Step::Join(join) => join.matching.kind == JoinKind::Left,
-            step => matches!(step, Step::Group(_) | Step::Recognize(_)),
-        };
-        if relation.node.walk().iter().any(can_give_null_times) {
-            let expr = column.expr().is_not_null();
-            relation.node.filter(Scalar { expr, data_type: DataType::Boolean, columns: vec![column.clone()] });
-        }
-        self.retime(relation, column);
-    }
-
-    /// Restates the clocks now that `column` is the event time.
-    pub(super) fn rebase(&self, relation: &mut Relation, column: &Column) {
-        let offsets = relation.clocks[column].offsets;
-        relation.hold();
-        match offsets {
-            Some((least, greatest)) => {
-                relation
-                    .clocks
-                    .values_mut()
-                    .for_each(|clock| *clock = clock.plus(greatest.saturating_neg(), least.saturating_neg()));
-            }
-            None => relation.clocks.clear(),
-        }
-        relation.clocks.insert(column.clone(), Clock::EXACT);
-        for WindowColumns { start, end, grid } in &self.windows {
-            match grid.map(|grid| grid.lengths()) {
-                Some((least, most)) if column == end => {
-                    relation.clocks.insert(start.clone(), Clock::between(-most, -least))
-                }
-                Some((least, most)) if column == start => {
-                    relation.clocks.insert(end.clone(), Clock::between(least, most))
-                }
-                _ => None,
-            };
-        }
-    }
-
-    /// The best of `keys` to wait on: one that, once passed, gets no more rows.
-    ///
-    /// A fixed window's start stands for its end, which is the later to pass and so the time of the result.
-    pub(super) fn closing_key(&self, relation: &Relation, keys: &[Column]) -> Option<Column> {
-        let ends = self.windows.iter().filter(|window| {
-            let is_implied = window.grid.is_some() && keys.contains(&window.start);
-            (is_implied || keys.contains(&window.end)) && relation.node.columns.contains(&window.end)
-        });
-        let candidates = ends.map(|window| &window.end).chain(keys).filter(|key| relation.clocks.contains_key(key));
-        candidates.min_by_key(|key| relation.clocks[key].offsets.is_none()).cloned()
-    }
-
-    /// The grid whose windows start or end at `column`.
-    pub(super) fn grid_of(&self, column: &Column) -> Option<Grid> {
-        self.windows.iter().find(|window| window.start == *column || window.end == *column)?.grid
-    }
+/// A name without quotes matches in any case.
+pub fn names(written: &Ident, name: &str) -> bool {
+    written.value == name || (written.quote_style.is_none() && written.value.to_lowercase() == name.to_lowercase())
 }

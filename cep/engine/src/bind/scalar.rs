@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
 use citypro_sql::pseudonyms::kind_of;
-use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self, ExprSchemable, Volatility};
@@ -14,17 +14,17 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, Expr, ExprWithAlias, Function, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::aggregate::{AGGREGATES, is_aggregate};
+use super::binder::Binder;
 use super::bounds::Linear;
+use super::diagnostics::{Result, TypeMismatch, describe, explain};
 use super::expand::{function_name, referenced, search};
-use super::over::WINDOW_FUNCTIONS;
+use super::function_names::{AGGREGATES, WINDOW_FUNCTIONS, is_aggregate};
 use super::probe::check_can_succeed;
 use super::relation::Relation;
 use super::vet::{check_constants, vet};
-use super::{Binder, Result};
 use crate::RuleError;
-use crate::error::{TypeMismatch, cause};
-use crate::plan::{Column, Scalar};
+use crate::data::storable;
+use crate::plan::{Column, Node, Scalar, Step};
 
 static SESSION: LazyLock<SessionState> = LazyLock::new(citypro_sql::session_state);
 
@@ -85,6 +85,36 @@ impl Binder<'_> {
     pub(super) fn column(&mut self, relation: &mut Relation, expr: &Expr) -> Result<Column> {
         let plain = self.without_subqueries(relation, expr)?;
         self.materialise(relation, self.scalar(&plain)?, expr.span())
+    }
+
+    /// A column of `relation` that holds `scalar`.
+    pub(super) fn materialise(&mut self, relation: &mut Relation, scalar: Scalar, span: Span) -> Result<Column> {
+        if let Some(column) = scalar.column(&scalar.expr) {
+            return Ok(column.clone());
+        }
+        let data_type = storable(&scalar.data_type).ok_or_else(|| {
+            RuleError::at(span, format!("a rule cannot hold values of type {}", scalar.data_type))
+                .suggest("CAST it to text")
+        })?;
+        let is_untyped = scalar.data_type == DataType::Null;
+        if let Step::Extend(scalars) = &relation.node.step
+            && let Some((column, _)) = scalars.iter().find(|(_, known)| known.expr == scalar.expr)
+        {
+            return Ok(column.clone());
+        }
+        let column = self.new_column(data_type.clone());
+        self.kinds.insert(column.id.clone(), kind_of(&scalar.expr, self).map_err(|error| explain(span, &error))?);
+        self.untyped.extend(is_untyped.then(|| column.clone()));
+        relation.clocks.extend(relation.clock_of(&scalar).map(|clock| (column.clone(), clock)));
+        let Node { step, inputs, columns } = &mut relation.node;
+        match step {
+            Step::Extend(scalars) if scalar.reads_only(&inputs[0].columns) => {
+                scalars.push((column.clone(), Scalar { data_type, ..scalar }));
+                columns.push(column.clone());
+            }
+            _ => relation.node.then(Step::Extend(vec![(column.clone(), Scalar { data_type, ..scalar })])),
+        }
+        Ok(column)
     }
 
     /// The columns for a list of expressions as written.
@@ -184,25 +214,4 @@ fn blame<T>(expr: &Expr, plan: &dyn Fn(&Expr) -> datafusion::common::Result<T>) 
         Err(error) => ControlFlow::Break(explain(part.span(), &error)),
     });
     culprit.break_value()
-}
-
-pub fn explain(span: Span, error: &DataFusionError) -> RuleError {
-    match error {
-        DataFusionError::External(inner) if let Some(misuse) = inner.downcast_ref() => {
-            RuleError::of_misuse(span, misuse)
-        }
-        _ => RuleError::at(span, cause(error)),
-    }
-}
-
-/// A type as a contract would name it.
-pub fn describe(data_type: &DataType) -> String {
-    match data_type {
-        DataType::Utf8 | DataType::Utf8View => "text".into(),
-        DataType::Boolean => "true or false".into(),
-        DataType::Timestamp(..) => "a timestamp".into(),
-        DataType::Struct(_) => "a place".into(),
-        _ if data_type.is_numeric() => "a number".into(),
-        _ => format!("of type {data_type}"),
-    }
 }

@@ -12,12 +12,12 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::aggregate::has_aggregate;
+use super::binder::Binder;
+use super::diagnostics::{Result, describe, start_of};
 use super::expand::{conjuncts, find, reference, resolve, rewrite, search};
+use super::function_names::has_aggregate;
 use super::over::inline_named_windows;
-use super::relation::{Name, Relation};
-use super::scalar::describe;
-use super::{Binder, Result, names, start_of};
+use super::relation::{Name, Relation, names};
 use crate::RuleError;
 use crate::data::storable;
 use crate::plan::{Clock, Column, Node, Scalar, Step};

@@ -6,13 +6,20 @@ use arrow::datatypes::{DataType, Schema};
 use citypro_sql::pseudonyms::Kinds;
 use datafusion::sql::sqlparser::ast::Ident;
 
-use super::relation::{Name, Relation};
-use super::{Binder, Result, names};
+use super::binder::Binder;
+use super::diagnostics::Result;
+use super::relation::{Name, Relation, names};
 use crate::data::storable;
 use crate::plan::{Clock, Column, Node, Step};
 use crate::{Feed, RuleError, syntax};
 
 impl Binder<'_> {
+    pub(super) fn script(&mut self) -> Result<Relation> {
+        let script = self.script.clone();
+        self.views = script.views.iter().cloned().map(Rc::new).collect();
+        self.query(&script.query)
+    }
+
     pub(super) fn source(&mut self, name: &Ident) -> Result<Relation> {
         let catalog = self.catalog;
         let mut relation = if let Some(index) = self.views.iter().rposition(|view| names(name, &view.name.value)) {

@@ -5,10 +5,11 @@ use datafusion::logical_expr::{self, lit, when};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SelectItem, SetExpr, Spanned, UnaryOperator};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::binder::Binder;
+use super::diagnostics::{Result, start_of};
 use super::expand::{reference, rewrite, search};
 use super::relation::Relation;
 use super::select::is_plain;
-use super::{Binder, Result, start_of};
 use crate::RuleError;
 use crate::error::cause;
 use crate::plan::{Column, JoinKind, Scalar};

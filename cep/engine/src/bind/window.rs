@@ -4,9 +4,10 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 use citypro_model::schema::timestamp_type;
 use datafusion::sql::sqlparser::ast::{Expr, Spanned};
 
+use super::binder::Binder;
+use super::diagnostics::Result;
 use super::expand::find;
 use super::relation::{Name, Relation, WindowColumns};
-use super::{Binder, Result};
 use crate::RuleError;
 use crate::limits::MAX_WINDOWS_PER_ROW;
 use crate::plan::{Clock, Column, Grid, Sessions, Step, Windows};

@@ -21,7 +21,7 @@ use super::{Health, positions};
 use crate::data::{Batch, ConditionSet, conform};
 use crate::error::cause;
 use crate::memory::{self, Excess};
-use crate::plan::{Column, Scalar};
+use crate::plan::{Column, Scalar, interval_micros};
 
 pub struct Expression {
     physical: Arc<dyn PhysicalExpr>,
@@ -188,7 +188,7 @@ fn lower(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             Operator::Plus | Operator::Minus,
             data_type,
             Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _),
-        ) if data_type == citypro_model::schema::timestamp_type() => match crate::bind::interval_micros(*interval) {
+        ) if data_type == citypro_model::schema::timestamp_type() => match interval_micros(*interval) {
             Some(micros) => {
                 let length = Box::new(lit(ScalarValue::DurationMicrosecond(Some(micros))));
                 Expr::BinaryExpr(BinaryExpr::new(left.clone(), *op, length))

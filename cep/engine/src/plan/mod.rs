@@ -28,7 +28,7 @@ pub use self::identity::{CitedRows, Identity};
 pub use self::lineage::{Descent, Lineage};
 pub(crate) use self::node::Node;
 pub(crate) use self::program::{Program, Successors};
-pub(crate) use self::scalar::{Column, Scalar};
+pub(crate) use self::scalar::{Column, Scalar, interval_micros};
 pub(crate) use self::step::*;
 use crate::Catalog;
 

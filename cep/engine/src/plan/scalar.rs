@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, Schema};
+use citypro_sql::unit_micros;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -78,4 +79,13 @@ impl fmt::Debug for Scalar {
         });
         write!(f, "{} {shape:?}", self.expr)
     }
+}
+
+/// A month has no fixed length.
+pub fn interval_micros(interval: IntervalMonthDayNano) -> Option<i64> {
+    let IntervalMonthDayNano { months: 0, days, nanoseconds } = interval else { return None };
+    i64::from(days)
+        .checked_mul(unit_micros("day")?)?
+        .checked_add(nanoseconds / 1_000)
+        .filter(|_| nanoseconds % 1_000 == 0)
 }

@@ -9,9 +9,8 @@ use datafusion::logical_expr::{self, BinaryExpr, Case, Expr, ExprSchemable, Like
 use serde::Serialize;
 
 use super::{Cell, Column, Result, Type, lacks};
-use crate::bind::interval_micros;
 use crate::data::{Cells, conform, storable};
-use crate::plan::{self, Scalar};
+use crate::plan::{self, Scalar, interval_micros};
 
 /// An operator over its arguments.
 #[derive(Debug, Clone, PartialEq, Serialize)]

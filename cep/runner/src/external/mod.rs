@@ -31,41 +31,45 @@ pub use self::process::{Connection, EngineCommand, Launcher};
 pub use self::protocol::{Event, Hello, PROTOCOL, Usage};
 use self::relay::{Relay, Report};
 pub use self::session::{Feeder, RuleRefused, Run, Session};
-use crate::{Runner, Standing, TENDING_INTERVAL};
+use crate::environment::Environment;
+use crate::settings::TENDING_INTERVAL;
+use crate::status::Standing;
 
 /// A rule that the engine has failed is refused for this many times its patience, so that it can go elsewhere.
 const REST_AFTER_FAILURE: u32 = 3;
 
-type Assignments = watch::Receiver<Option<Arc<Assignment>>>;
+pub(crate) type Assignments = watch::Receiver<Option<Arc<Assignment>>>;
 
-impl Runner {
-    /// As [`Self::run`], on another engine, and until it is dropped. [`Self::load`] says which of `candidates` the
-    /// engine can run, and whether it is down.
-    pub async fn run_on(&self, engine: &dyn Launcher, assignments: Assignments, candidates: Assignments) {
-        let mut backoff = Backoff::new("running the engine");
-        self.note_outage(STARTING);
-        loop {
-            let opened = async { Session::open(engine.launch()?, self.settings.engine_patience).await };
-            let cause = match opened.await {
-                Ok(session) => Host::new(self, session).serve(assignments.clone(), candidates.clone()).await,
-                Err(error) => format!("{error:#}"),
-            };
-            self.note_outage(&cause);
-            backoff.after(cause).await;
-        }
+/// Starts the engine again whenever it ends, until this is dropped.
+pub(crate) async fn run(
+    environment: &Environment,
+    engine: &dyn Launcher,
+    assignments: Assignments,
+    candidates: Assignments,
+) {
+    let mut backoff = Backoff::new("running the engine");
+    note_outage(environment, STARTING);
+    loop {
+        let opened = async { Session::open(engine.launch()?, environment.settings.engine_patience).await };
+        let cause = match opened.await {
+            Ok(session) => Host::new(environment, session).serve(assignments.clone(), candidates.clone()).await,
+            Err(error) => format!("{error:#}"),
+        };
+        note_outage(environment, &cause);
+        backoff.after(cause).await;
     }
+}
 
-    fn note_outage(&self, cause: &str) {
-        let mut board = self.board();
-        let Load { cpu_seconds, received_bytes, .. } = board.load;
-        board.load = Load { outage: Some(cause.into()), cpu_seconds, received_bytes, ..Load::default() };
-        board.standings = None;
-    }
+fn note_outage(environment: &Environment, cause: &str) {
+    let mut board = environment.board();
+    let Load { cpu_seconds, received_bytes, .. } = board.load;
+    board.load = Load { outage: Some(cause.into()), cpu_seconds, received_bytes, ..Load::default() };
+    board.standings = None;
 }
 
 /// One engine process, and the rules on it.
 struct Host<'a> {
-    runner: &'a Runner,
+    environment: &'a Environment,
     session: Session,
     news: Mutex<News>,
 }
@@ -79,9 +83,9 @@ struct News {
 }
 
 impl<'a> Host<'a> {
-    fn new(runner: &'a Runner, session: Session) -> Self {
+    fn new(environment: &'a Environment, session: Session) -> Self {
         tracing::info!("the engine is {}", session.hello.description);
-        Self { runner, session, news: Mutex::default() }
+        Self { environment, session, news: Mutex::default() }
     }
 
     /// Gives why the engine has ended.
@@ -136,7 +140,7 @@ impl<'a> Host<'a> {
         loop {
             let relaying = async {
                 let assignment = assignments.borrow().clone().unwrap_or_default();
-                let relay = Relay::start(self.runner, &self.session, &assigned, assignment).await?;
+                let relay = Relay::start(self.environment, &self.session, &assigned, assignment).await?;
                 relay.run(assignments.clone(), |report| self.note(rule, report)).await
             };
             // A rule that has left gets no further turn, in which it could post a report that nothing would remove.
@@ -151,13 +155,13 @@ impl<'a> Host<'a> {
             tracing::debug!("it failed with: {error:#}");
             self.news().reports.remove(rule);
             self.news().failures.insert(rule.clone(), format!("{error:#}"));
-            sleep(self.runner.settings.engine_patience * REST_AFTER_FAILURE).await;
+            sleep(self.environment.settings.engine_patience * REST_AFTER_FAILURE).await;
             self.news().failures.remove(rule);
         }
     }
 
     fn note(&self, rule: &RuleVersion, report: Report) {
-        let load = &mut self.runner.board().load;
+        let load = &mut self.environment.board().load;
         load.cpu_seconds += report.cpu_seconds;
         load.received_bytes += report.received_bytes;
         self.news().reports.insert(rule.clone(), report);
@@ -171,7 +175,7 @@ impl<'a> Host<'a> {
     }
 
     fn post(&self) {
-        let (mut board, news) = (self.runner.board(), self.news());
+        let (mut board, news) = (self.environment.board(), self.news());
         let News { verdicts: Some(verdicts), reports, failures } = &*news else { return };
         let mut offer = Offer { slots: self.session.hello.slots, ..Offer::default() };
         for (rule, verdict) in verdicts {

@@ -19,15 +19,19 @@ use super::offers::Ported;
 use super::protocol::{BATCHES_AHEAD, Event, Usage};
 use super::session::{Run, Session};
 use crate::checkpoint::{Checkpoint, Replay};
+use crate::checkpoint_store::Unreachable;
+use crate::environment::Environment;
 use crate::meter::cpu_seconds_of;
 use crate::outbox::Outbox;
 use crate::reader::Reader;
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
-use crate::{Runner, Standing, TENDING_INTERVAL, catalog, delivery};
+use crate::settings::TENDING_INTERVAL;
+use crate::status::Standing;
+use crate::{catalog, delivery};
 
 pub struct Relay<'a> {
-    runner: &'a Runner,
+    environment: &'a Environment,
     name: String,
     ported: Arc<Ported>,
     rule: Running,
@@ -60,7 +64,7 @@ pub struct Report {
 impl<'a> Relay<'a> {
     /// Returns once the engine is ready for rows.
     pub async fn start(
-        runner: &'a Runner,
+        environment: &'a Environment,
         session: &Session,
         assigned: &AssignedRule,
         assignment: Arc<Assignment>,
@@ -77,13 +81,13 @@ impl<'a> Relay<'a> {
             }
         }
 
-        let saved = saved_checkpoint(runner, assigned).await?;
+        let saved = saved_checkpoint(environment, assigned).await?;
         let (results_given, replay) = saved.map_or((0, None), |saved| (saved.results_given, saved.replay));
         let replay =
             replay.unwrap_or_else(|| Replay::from_start(assigned, catalog::source_feeds(&ported.plan, definitions)));
         let (sources, mut readers, given_until) =
             (delivery::sources(definitions)?, Readers::default(), replay.given_until);
-        let open = |feed: &str, cursor: &_| readers.at(&runner.input, &sources[feed], cursor);
+        let open = |feed: &str, cursor: &_| readers.at(&environment.input, &sources[feed], cursor);
         let mut rule = Running::new(assigned, ported.plan.clone(), Checkpoint { results_given, ..replay.into() }, open);
         rule.is_given_late_rows = false;
         readers.keep_for([rule.reader_ids()].into_iter());
@@ -93,10 +97,11 @@ impl<'a> Relay<'a> {
             told.push(feed.watermark(stream.watermark()));
             run.feeder().send(&feed.name, &[], feed.watermark(stream.watermark()));
         }
-        let (name, outbox, batches_ahead) = (assigned.name.clone(), Outbox::open(runner.output.clone()), told.len());
+        let (name, outbox, batches_ahead) =
+            (assigned.name.clone(), Outbox::open(environment.output.clone()), told.len());
         let (pulses_waited, held_bytes, usage, report) = Default::default();
         Ok(Self {
-            runner,
+            environment,
             name,
             ported,
             rule,
@@ -119,7 +124,7 @@ impl<'a> Relay<'a> {
         mut assignments: watch::Receiver<Option<Arc<Assignment>>>,
         report: impl Fn(Report),
     ) -> anyhow::Result<()> {
-        let interval = self.runner.settings.checkpoint_interval;
+        let interval = self.environment.settings.checkpoint_interval;
         let (mut checkpoint_due, mut tending_due) = (Instant::now() + interval, Instant::now());
         assignments.mark_changed();
         loop {
@@ -150,7 +155,7 @@ impl<'a> Relay<'a> {
 
     /// Sends the engine one message's rows.
     async fn step(&mut self, reader: ReaderId) -> anyhow::Result<()> {
-        let Some(taken) = self.readers[reader].take(self.runner.settings.averaging).map(Arc::new) else {
+        let Some(taken) = self.readers[reader].take(self.environment.settings.averaging).map(Arc::new) else {
             return Ok(());
         };
         let (ported, feeder, mut told, message) =
@@ -183,7 +188,7 @@ impl<'a> Relay<'a> {
     async fn hear(&mut self, event: Event) -> anyhow::Result<()> {
         match event {
             Event::Alive => {
-                let patience = self.runner.settings.engine_patience;
+                let patience = self.environment.settings.engine_patience;
                 self.pulses_waited = if self.batches_ahead > 0 { self.pulses_waited + 1 } else { 0 };
                 ensure!(
                     self.pulses_waited <= patience.as_secs(),
@@ -220,7 +225,7 @@ impl<'a> Relay<'a> {
     }
 
     async fn tend(&mut self) -> Report {
-        let Runner { settings, input, .. } = self.runner;
+        let Environment { settings, input, .. } = self.environment;
         self.held_bytes = self.held_bytes.split_off(&self.given_until.micros());
         if self.rule.hold_back(self.held_bytes.values().sum(), settings.holding_bytes, &mut self.readers, input) {
             self.readers.keep_for([self.rule.reader_ids()].into_iter());
@@ -249,7 +254,7 @@ impl<'a> Relay<'a> {
             let replay = self.rule.replay(&self.readers, self.given_until);
             let checkpoint = Checkpoint { results_given: self.rule.results_given, ..replay.into() };
             let flushed = self.outbox.flushed();
-            let (checkpoints, rule) = (&self.runner.checkpoints, self.rule.version.clone());
+            let (checkpoints, rule) = (&self.environment.checkpoints, self.rule.version.clone());
             let saving = async {
                 flushed.await?;
                 checkpoints.save(vec![(rule, checkpoint.encode()?)]).await
@@ -262,12 +267,12 @@ impl<'a> Relay<'a> {
     }
 }
 
-async fn saved_checkpoint(runner: &Runner, assigned: &AssignedRule) -> anyhow::Result<Option<Checkpoint>> {
+async fn saved_checkpoint(environment: &Environment, assigned: &AssignedRule) -> anyhow::Result<Option<Checkpoint>> {
     let mut backoff = Backoff::new("starting rules");
     let saved = loop {
-        match runner.checkpoints.load(&assigned.rule).await {
+        match environment.checkpoints.load(&assigned.rule).await {
             Ok(saved) => break saved,
-            Err(error) if error.is::<crate::Unreachable>() => return Err(error),
+            Err(error) if error.is::<Unreachable>() => return Err(error),
             Err(error) => backoff.after(format!("{error:#}")).await,
         }
     };
