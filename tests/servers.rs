@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use citypro_testing::{Api, eventually, settles_at};
+use citypro_testing::{AlertStream, Api, eventually, settles_at};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -75,6 +75,24 @@ async fn a_count_and_a_pending_deadline_survive_a_kill_after_a_checkpoint() {
     up.post_rows("dispatches", rows(&[2, 3, 4, 5], "10:01:00") + &rows(&[9], "11:00:00")).await;
     has_the_expected_alerts_and_rows(&up.api().await).await;
     assert_eq!(up.terminate(), Some(0));
+}
+
+#[tokio::test]
+async fn an_alert_is_timed_in_each_stage_from_the_socket_to_the_live_stream() {
+    let city = city();
+    let up = Server::start(city.path(), "up city.toml");
+    let untimed = async || {
+        let stages = ["intake", "batch_wait", "publish_rows", "rule_wait", "evaluate", "publish_results"];
+        let stages = stages.into_iter().chain(["result_wait", "raise", "live_stream", "store_rows"]);
+        let metrics = up.page("/metrics").await.1;
+        Vec::from_iter(stages.filter(|it| !metrics.contains(&format!("citypro_stage_seconds_count{{stage=\"{it}\"}}"))))
+    };
+    let mut stream = AlertStream::open(&up.api().await).await;
+    assert!(untimed().await.contains(&"live_stream"));
+    up.post_rows("calls", rows(&[1], "10:00:10") + &rows(&[6], "11:00:00")).await;
+    up.post_rows("dispatches", rows(&[1], "10:01:00") + &rows(&[9], "11:00:00")).await;
+    stream.next_alert().await;
+    settles_at(Vec::<&str>::new(), untimed).await;
 }
 
 #[tokio::test]

@@ -110,7 +110,7 @@ async fn from_stored_feeds(inquiry: Inquiry, template: Box<Template>, values: Va
         tables.push(FilledTable::new(query, &concat_batches(&answer.schema, &answer.batches)?, answer.notices));
     }
     let (user, purpose, at) = (&inquiry.user.name, &inquiry.asker.purpose, instant(time::now()));
-    let occasion = citypro_reports::Occasion {
+    let context = citypro_reports::ReportContext {
         user,
         purpose,
         filled_by: &city.name(),
@@ -118,7 +118,7 @@ async fn from_stored_feeds(inquiry: Inquiry, template: Box<Template>, values: Va
         zone: city.zone(),
         arguments: &arguments,
     };
-    Ok(template.fill(tables, &occasion)?)
+    Ok(template.fill(tables, &context)?)
 }
 
 /// Those that read only what is granted to the user.

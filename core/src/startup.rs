@@ -298,7 +298,7 @@ impl Core {
 
     pub async fn metrics(&self) -> Vec<Sample> {
         let mut samples = metrics::stored(&self.services.store).await.unwrap_or_default();
-        samples.extend(self.topics.gate.metrics("core"));
+        samples.extend(self.topics.verifier.metrics("core"));
         samples
     }
 }

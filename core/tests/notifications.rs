@@ -52,6 +52,17 @@ async fn a_webhook_is_signed_and_is_called_once_however_often_a_key_matches(post
     assert!(!core.api.get("audit").await.to_string().contains("secret-path"));
 }
 
+#[tokio::test]
+async fn a_notification_is_timed_in_the_outbox_and_at_its_receiver() {
+    let (core, rule, _receiver, _) = with_webhook(None).await;
+    core.report(&[news(&rule, 1, "smoke", "")]).await;
+    core.drained("all").await;
+    let latencies = citypro_telemetry::stage_latencies();
+    for stage in ["notify_wait", "notify"] {
+        assert!(latencies.contains(&format!("citypro_stage_seconds_count{{stage=\"{stage}\"}}")), "{latencies}");
+    }
+}
+
 async fn routes_choose_by_rule_severity_area_and_escalation_and_keep_to_grants(postgres: Option<String>) {
     let escalate_after = [(Severity::Critical, Span::seconds(0))].into();
     let (core, noted) =

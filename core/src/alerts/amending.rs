@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use citypro_model::api::{Confirmation, Step};
+use citypro_model::api::{AlertEvent, Confirmation};
 use citypro_model::result::RuleResult;
 use citypro_model::time::instant;
 
@@ -99,9 +99,9 @@ impl Raiser {
         let is_in_doubt =
             matches!(record.alert.confirmation, Some(Confirmation::Unconfirmed | Confirmation::Withdrawn));
         let steps = [
-            is_in_doubt.then_some(Step::Confirmed),
-            has_new_values.then_some(Step::Corrected),
-            (is_worse && !record.alert.historic).then_some(Step::Worsened { severity }),
+            is_in_doubt.then_some(AlertEvent::Confirmed),
+            has_new_values.then_some(AlertEvent::Corrected),
+            (is_worse && !record.alert.historic).then_some(AlertEvent::Worsened { severity }),
         ];
         transaction.save(&mut record).await?;
         for step in steps.into_iter().flatten() {
@@ -126,7 +126,7 @@ impl Raiser {
         record.alert.count = record.alert.count.saturating_sub(1);
         let Some(other) = db::results::latest_valid(transaction.connection(), &stored.alert).await? else {
             record.gathering = None;
-            return transaction.take(&mut record, Step::Withdrawn, None, None).await;
+            return transaction.take(&mut record, AlertEvent::Withdrawn, None, None).await;
         };
         record.alert.last_time = instant(other.time);
         if record.result != stored.id {
@@ -145,6 +145,6 @@ impl Raiser {
             record.alert.severity = record.alert.severity.min(finding.severity);
         }
         gathering::show(transaction, &mut record, finding);
-        transaction.take(&mut record, Step::Corrected, None, None).await
+        transaction.take(&mut record, AlertEvent::Corrected, None, None).await
     }
 }

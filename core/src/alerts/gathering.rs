@@ -1,6 +1,6 @@
 //! Gathers the results that share a rule's key into one alert.
 
-use citypro_model::api::{Confirmation, Step};
+use citypro_model::api::{AlertEvent, Confirmation};
 use citypro_model::time::instant;
 use sqlx::AnyConnection;
 
@@ -49,14 +49,14 @@ async fn join(
     repeat: Finding,
 ) -> sqlx::Result<AlertRecord> {
     if repeat.confirmation.is_none() && record.alert.confirmation == Some(Confirmation::Unconfirmed) {
-        transaction.take(&mut record, Step::Confirmed, None, None).await?;
+        transaction.take(&mut record, AlertEvent::Confirmed, None, None).await?;
     }
     record.alert.count += 1;
     record.alert.last_time = record.alert.last_time.max(instant(repeat.time));
     let is_worse = repeat.severity > record.alert.severity;
     let step = match (record.alert.historic, repeat.is_historic) {
-        (true, false) => Some(Step::Recurred),
-        (false, false) if is_worse => Some(Step::Worsened { severity: repeat.severity }),
+        (true, false) => Some(AlertEvent::Recurred),
+        (false, false) if is_worse => Some(AlertEvent::Worsened { severity: repeat.severity }),
         _ => None,
     };
     // The first news sets the severity even if history was worse, or a later rise to that would make no sound.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use citypro_model::api::{Incident, NewIncident, Step};
+use citypro_model::api::{AlertEvent, Incident, NewIncident};
 use citypro_store::Counter;
 
 use super::access::find;
@@ -39,7 +39,9 @@ pub async fn gather(alerts: &Alerts, user: &User, body: NewIncident) -> Result<I
     };
     members.retain(|_, incident| *incident != Some(number));
     for id in members.keys() {
-        AlertRequest::new("gather", Step::Gathered { incident: number }).make_in(&mut transaction, user, id).await?;
+        AlertRequest::new("gather", AlertEvent::Gathered { incident: number })
+            .make_in(&mut transaction, user, id)
+            .await?;
     }
     transaction.commit().await?;
     Ok(Incident { number })

@@ -7,8 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use citypro_model::link::LostResults;
+use citypro_model::ranges;
 use citypro_model::result::{Gap, RuleProgress, RuleResult, RuleVersion, messages_read};
-use citypro_model::{ranges, time};
+use citypro_model::time::{self, Watermark};
 use sqlx::AnyConnection;
 
 use crate::db;
@@ -112,10 +113,12 @@ async fn note_results_lost(
     let received_since = |feed: &String| {
         let position = version.positions.as_ref().and_then(|positions| positions.get(feed));
         let since = position.and_then(|position| position.edges.values().map(|edge| edge.clock).min());
-        Gap::Received { feed: feed.clone(), since: since.unwrap_or(i64::MIN) }
+        Gap::Received { feed: feed.clone(), since: since.unwrap_or(Watermark::NONE).micros() }
     };
     // A watermark gives results of rows that were received before.
-    let passed = version.watermark.map(|watermark| Gap::Lost { times: watermark..=watermark.max(progress.watermark) });
+    let passed = version
+        .watermark
+        .map(|watermark| Gap::Lost { times: watermark.micros()..=watermark.max(progress.watermark).micros() });
     let gaps = Vec::from_iter(version.feeds.iter().map(received_since).chain(passed));
     db::corrections::note_gaps(connection, std::slice::from_ref(&version.rule), &gaps, &progress.positions).await
 }

@@ -55,7 +55,8 @@ impl ReadAhead {
     pub async fn run(&self, alerts: &Alerts, topics: &Topics) -> anyhow::Result<Infallible> {
         loop {
             self.backlog.notified().await;
-            let messages = topics.gate.read_ahead(&Topic::Alerts, topics.stored_offset(&Topic::Alerts).await?).await?;
+            let messages =
+                topics.verifier.read_ahead(&Topic::Alerts, topics.stored_offset(&Topic::Alerts).await?).await?;
             let ahead = Arc::new(Mutex::default());
             let arrived = Arc::new(Notify::new());
             // A task of its own, so that decoding a storm never holds up a transaction.

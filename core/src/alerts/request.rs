@@ -1,6 +1,6 @@
 //! A step that a person asks for: its checks, and its entry in the audit log.
 
-use citypro_model::api::{Alert, LookOutcome, Role, Step};
+use citypro_model::api::{AccessOutcome, Alert, AlertEvent, Role};
 use citypro_store::json;
 use sqlx::AnyConnection;
 
@@ -16,13 +16,13 @@ const MAX_COMMENT_BYTES: usize = 4000;
 pub struct AlertRequest {
     /// For the audit log.
     pub action: &'static str,
-    pub step: Step,
+    pub step: AlertEvent,
     pub seen: Option<i64>,
     pub comment: Option<String>,
 }
 
 impl AlertRequest {
-    pub fn new(action: &'static str, step: Step) -> Self {
+    pub fn new(action: &'static str, step: AlertEvent) -> Self {
         Self { action, step, seen: None, comment: None }
     }
 
@@ -34,13 +34,13 @@ impl AlertRequest {
         let mut record = find(transaction.connection(), user, id).await?;
         life_cycle::check(&record.alert, &self.step, &user.name, self.seen)?;
         let detail = match &self.step {
-            Step::Commented if comment.is_none() => return Err(Error::invalid("`comment` is empty")),
-            Step::Assigned { to } if !assignees(transaction.connection(), &record.feeds).await?.contains(to) => {
+            AlertEvent::Commented if comment.is_none() => return Err(Error::invalid("`comment` is empty")),
+            AlertEvent::Assigned { to } if !assignees(transaction.connection(), &record.feeds).await?.contains(to) => {
                 return Err(Error::invalid(format!("{to:?} is not an operator who is granted this alert's feeds")));
             }
-            Step::Assigned { to } => format!(" to {to}"),
-            Step::Resolved { outcome } => format!(" as {}", json::to_word(outcome)?),
-            Step::Gathered { incident } => format!(" into incident {incident}"),
+            AlertEvent::Assigned { to } => format!(" to {to}"),
+            AlertEvent::Resolved { outcome } => format!(" as {}", json::to_word(outcome)?),
+            AlertEvent::Gathered { incident } => format!(" into incident {incident}"),
             _ => String::new(),
         };
         transaction.take(&mut record, self.step, Some(&user.name), comment).await?;
@@ -51,7 +51,7 @@ impl AlertRequest {
             .access_log
             .access(&user.name, self.action, &format!("alert {id}{detail}"), &purpose)
             .at(&record.feeds);
-        access.record_in(transaction.connection(), LookOutcome::Given, 1).await?;
+        access.record_in(transaction.connection(), AccessOutcome::Given, 1).await?;
         Ok(record.alert)
     }
 }

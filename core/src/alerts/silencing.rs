@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use citypro_crypto::random::random_hex;
-use citypro_model::api::{NewSilence, PLATFORM_RULES, Silence, Step};
+use citypro_model::api::{AlertEvent, NewSilence, PLATFORM_RULES, Silence};
 use citypro_model::time::{self, instant};
 use citypro_store::json;
 use sqlx::AnyConnection;
@@ -34,7 +34,7 @@ pub async fn end_expired(alerts: &Alerts) -> sqlx::Result<bool> {
 async fn release_batch(transaction: &mut AlertTransaction<'_>, id: &str, by: Option<&str>) -> sqlx::Result<bool> {
     let mut held = db::alerts::held_by(transaction.connection(), id, BATCH).await?;
     for record in &mut held {
-        transaction.take(record, Step::Unsilenced, by, None).await?;
+        transaction.take(record, AlertEvent::Unsilenced, by, None).await?;
     }
     if held.len() < BATCH {
         db::silences::delete(transaction.connection(), id).await?;
@@ -50,7 +50,9 @@ async fn hold_earlier(alerts: &Alerts, silence: &Silence) -> sqlx::Result<()> {
         for id in batch {
             let mut record = db::alerts::load(transaction.connection(), id).await?;
             if let Some(held_by) = transaction.silence_over(&record).await? {
-                transaction.take(&mut record, Step::Silenced { silence: held_by }, Some(&silence.by), None).await?;
+                transaction
+                    .take(&mut record, AlertEvent::Silenced { silence: held_by }, Some(&silence.by), None)
+                    .await?;
             }
         }
         transaction.commit().await?;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use citypro_broker::gate::Rejection;
+use citypro_broker::verification::Rejection;
 use citypro_broker::{Message, Subscriber, Topic, results};
 use citypro_runtime::retry::keep_trying;
 use citypro_telemetry::Stage;
@@ -34,10 +34,11 @@ async fn store(alerts: &Alerts, topics: &Topics, read_ahead: &ReadAhead) -> anyh
     let mut progress = db::topics::progress(&mut *alerts.store.reader().await?, &Topic::Alerts).await?;
     let mut numbers = ResultNumbers::load(&mut *alerts.store.reader().await?).await?;
     topics::prepare(topics, &Topic::Alerts).await?;
-    let mut messages = topics.gate.subscribe(&Topic::Alerts, progress.position.offset).await?;
+    let mut messages = topics.verifier.subscribe(&Topic::Alerts, progress.position.offset).await?;
     loop {
         // No alert is delayed to fill a batch. In a storm, those that came during the last commit share the next.
         let run = topics::next_run(&mut messages, Duration::ZERO, RUN_BYTES).await?;
+        run.iter().filter_map(Message::age).for_each(|age| Stage::ResultWait.observe(age));
         if run.iter().map(|message| message.payload.len()).sum::<usize>() >= RUN_BYTES {
             read_ahead.note_backlog();
         }
@@ -73,7 +74,7 @@ async fn store_run(
             numbers.take(&result);
             let is_expected = read_ahead.has_stored(&result.rule, message.offset);
             if !raiser.take(&mut transaction, result).await? && !is_expected {
-                topics.gate.count(&Topic::Alerts, Rejection::Replayed);
+                topics.verifier.count(&Topic::Alerts, Rejection::Replayed);
             }
         }
         for progress in results::decode_progress(&message.payload)? {

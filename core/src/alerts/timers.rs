@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use citypro_model::api::Step;
+use citypro_model::api::AlertEvent;
 use citypro_model::time;
 use citypro_runtime::retry::Backoff;
 
@@ -34,7 +34,7 @@ async fn escalate(alerts: &Alerts) -> sqlx::Result<bool> {
         let now = transaction.now;
         let mut overdue = db::alerts::to_escalate(transaction.connection(), &rule, now, BATCH).await?;
         for record in &mut overdue {
-            transaction.take(record, Step::Escalated, None, None).await?;
+            transaction.take(record, AlertEvent::Escalated, None, None).await?;
         }
         transaction.commit().await?;
         has_more |= overdue.len() == BATCH;

@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use citypro_model::api::{Alert, AlertStatus, HistoryEntry, Step};
+use citypro_model::api::{Alert, AlertEvent, AlertStatus, HistoryEntry};
 use citypro_model::time::{self, instant};
 use citypro_store::{Counter, Transaction};
 use sqlx::AnyConnection;
@@ -99,7 +99,7 @@ impl<'a> AlertTransaction<'a> {
             revision: 0,
         };
         let mut record = AlertRecord { alert, feeds, result, gathering, escalates_at: None, resolved_at: None };
-        self.take(&mut record, Step::Raised, None, None).await?;
+        self.take(&mut record, AlertEvent::Raised, None, None).await?;
         Ok(record)
     }
 
@@ -107,25 +107,25 @@ impl<'a> AlertTransaction<'a> {
     pub async fn take(
         &mut self,
         record: &mut AlertRecord,
-        step: Step,
+        step: AlertEvent,
         by: Option<&str>,
         comment: Option<&str>,
     ) -> sqlx::Result<()> {
         let call = life_cycle::take(&mut record.alert, &step, by);
         // Someone may have taken it out of a silence by assigning it, and is owed the news that nobody accepted it.
-        let silence = if step == Step::Escalated { None } else { self.silence_over(record).await? };
-        let silenced = silence.map(|silence| Step::Silenced { silence });
+        let silence = if step == AlertEvent::Escalated { None } else { self.silence_over(record).await? };
+        let silenced = silence.map(|silence| AlertEvent::Silenced { silence });
         if let Some(silenced) = &silenced {
             life_cycle::take(&mut record.alert, silenced, None);
         }
         let call = call.filter(|_| is_waiting_news(&record.alert));
-        self.set_timers(record, call.is_some() || step == Step::Reopened);
+        self.set_timers(record, call.is_some() || step == AlertEvent::Reopened);
         self.save(record).await?;
 
         let at = instant(self.now);
         let entry = HistoryEntry { at, by: by.map(str::to_owned), step, comment: comment.map(str::to_owned) };
         let silenced = silenced.map(|step| HistoryEntry { at, by: None, step, comment: None });
-        for entry in [entry].iter().filter(|entry| entry.step != Step::Raised).chain(&silenced) {
+        for entry in [entry].iter().filter(|entry| entry.step != AlertEvent::Raised).chain(&silenced) {
             db::alerts::add_to_history(&mut self.transaction, &record.alert.id, entry).await?;
         }
         match call {

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{FromRef, FromRequestParts, Path};
 use axum::http::request::Parts;
 use citypro_model::api::{
-    Alert, AlertAssignment, HistoryEntry, List, NewComment, Resolution, SeenVersion, StatedPurpose, Step,
+    Alert, AlertAssignment, AlertEvent, HistoryEntry, List, NewComment, Resolution, SeenVersion, StatedPurpose,
 };
 use utoipa_axum::routes;
 
@@ -98,7 +98,7 @@ async fn list_assignees(target: Target) -> Result<Json<List<String>>> {
     params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
 async fn acknowledge(target: Target, Body(body): Body<Option<SeenVersion>>) -> Result<Json<Alert>> {
     let seen = body.and_then(|body| body.version);
-    target.make(AlertRequest { seen, ..AlertRequest::new("acknowledge", Step::Acknowledged) }).await
+    target.make(AlertRequest { seen, ..AlertRequest::new("acknowledge", AlertEvent::Acknowledged) }).await
 }
 
 /// Hand an alert to an operator, who is told and must accept it
@@ -108,7 +108,9 @@ async fn assign(
     target: Target,
     Body(AlertAssignment { to, version, comment }): Body<AlertAssignment>,
 ) -> Result<Json<Alert>> {
-    target.make(AlertRequest { action: "assign", step: Step::Assigned { to }, seen: Some(version), comment }).await
+    target
+        .make(AlertRequest { action: "assign", step: AlertEvent::Assigned { to }, seen: Some(version), comment })
+        .await
 }
 
 /// Accept an alert that was assigned to you, so that it is not escalated
@@ -116,7 +118,7 @@ async fn assign(
     params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
 async fn accept(target: Target, Body(body): Body<Option<SeenVersion>>) -> Result<Json<Alert>> {
     let seen = body.and_then(|body| body.version);
-    target.make(AlertRequest { seen, ..AlertRequest::new("accept", Step::Accepted) }).await
+    target.make(AlertRequest { seen, ..AlertRequest::new("accept", AlertEvent::Accepted) }).await
 }
 
 /// Close an alert, and say what came of it. The next result with its key opens a new one
@@ -126,7 +128,9 @@ async fn resolve(
     target: Target,
     Body(Resolution { outcome, version, comment }): Body<Resolution>,
 ) -> Result<Json<Alert>> {
-    target.make(AlertRequest { action: "resolve", step: Step::Resolved { outcome }, seen: version, comment }).await
+    target
+        .make(AlertRequest { action: "resolve", step: AlertEvent::Resolved { outcome }, seen: version, comment })
+        .await
 }
 
 /// Put an alert back in the queue. One that was resolved gathers no more results
@@ -134,12 +138,14 @@ async fn resolve(
     params(("id" = String, Path)), request_body = Option<SeenVersion>, responses((status = OK, body = Alert)))]
 async fn reopen(target: Target, Body(body): Body<Option<SeenVersion>>) -> Result<Json<Alert>> {
     let seen = body.and_then(|body| body.version);
-    target.make(AlertRequest { seen, ..AlertRequest::new("reopen", Step::Reopened) }).await
+    target.make(AlertRequest { seen, ..AlertRequest::new("reopen", AlertEvent::Reopened) }).await
 }
 
 /// Add a comment to an alert's history
 #[utoipa::path(post, path = "/alerts/{id}/comments", tag = "alerts", security(("token" = ["operator"])),
     params(("id" = String, Path)), request_body = NewComment, responses((status = OK, body = Alert)))]
 async fn comment(target: Target, Body(body): Body<NewComment>) -> Result<Json<Alert>> {
-    target.make(AlertRequest { comment: Some(body.comment), ..AlertRequest::new("comment", Step::Commented) }).await
+    target
+        .make(AlertRequest { comment: Some(body.comment), ..AlertRequest::new("comment", AlertEvent::Commented) })
+        .await
 }

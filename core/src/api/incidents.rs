@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use citypro_model::api::{Alert, Incident, NewIncident, Step};
+use citypro_model::api::{Alert, AlertEvent, Incident, NewIncident};
 use utoipa_axum::routes;
 
 use super::alert_handling::Target;
@@ -33,5 +33,5 @@ async fn gather(
 #[utoipa::path(delete, path = "/alerts/{id}/incident", tag = "alerts", security(("token" = ["operator"])),
     params(("id" = String, Path)), responses((status = OK, body = Alert)))]
 async fn separate(target: Target) -> Result<Json<Alert>> {
-    target.make(AlertRequest::new("separate", Step::Separated)).await
+    target.make(AlertRequest::new("separate", AlertEvent::Separated)).await
 }

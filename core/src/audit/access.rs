@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use citypro_model::api::LookOutcome;
+use citypro_model::api::AccessOutcome;
 use citypro_store::Store;
 use sqlx::AnyConnection;
 
@@ -58,7 +58,7 @@ impl FeedsSeen {
 struct RecentViews(Arc<Mutex<HashMap<View, Logged>>>);
 
 /// Who looks, at what, why, and with what outcome.
-type View = (Credential, String, String, LookOutcome);
+type View = (Credential, String, String, AccessOutcome);
 
 struct Logged {
     since: Instant,
@@ -154,10 +154,10 @@ impl DataAccess {
         let mut unfinished = Unfinished(Some(self));
         let answer = answer.await;
         let (outcome, rows) = match &answer {
-            Ok((_, rows)) => (LookOutcome::Given, *rows),
-            Err(Error::Forbidden(_) | Error::TooOften(_)) => (LookOutcome::Refused, 0),
-            Err(_) if self.feeds.may_be_quoted.load(Ordering::Relaxed) => (LookOutcome::Given, 1),
-            Err(_) => (LookOutcome::Failed, 0),
+            Ok((_, rows)) => (AccessOutcome::Given, *rows),
+            Err(Error::Forbidden(_) | Error::TooOften(_)) => (AccessOutcome::Refused, 0),
+            Err(_) if self.feeds.may_be_quoted.load(Ordering::Relaxed) => (AccessOutcome::Given, 1),
+            Err(_) => (AccessOutcome::Failed, 0),
         };
         unfinished.0 = None;
         self.record(outcome, rows).await?;
@@ -166,26 +166,26 @@ impl DataAccess {
 
     /// As [`Self::disclose`], for rows that are at hand.
     pub async fn give<T>(&self, rows: usize, answer: T) -> Result<T> {
-        self.record(LookOutcome::Given, rows).await?;
+        self.record(AccessOutcome::Given, rows).await?;
         Ok(answer)
     }
 
     /// For a refusal that does not say that it is one, such as that there is no such alert.
     pub async fn refuse(&self, error: Error) -> Error {
-        self.record(LookOutcome::Refused, 0).await.map_or_else(Error::from, |()| error)
+        self.record(AccessOutcome::Refused, 0).await.map_or_else(Error::from, |()| error)
     }
 
     /// For a look that is part of a change. The data must not be given unless `transaction` commits.
     pub async fn record_in(
         &self,
         transaction: &mut AnyConnection,
-        outcome: LookOutcome,
+        outcome: AccessOutcome,
         rows: usize,
     ) -> sqlx::Result<()> {
         self.append(transaction, &Disclosure { feeds: self.feeds.to_vec(), outcome, rows }).await
     }
 
-    pub async fn record(&self, outcome: LookOutcome, rows: usize) -> sqlx::Result<()> {
+    pub async fn record(&self, outcome: AccessOutcome, rows: usize) -> sqlx::Result<()> {
         let shown = Disclosure { feeds: self.feeds.to_vec(), outcome, rows };
         let view = |credential: &Credential| (credential.clone(), self.subject.clone(), self.purpose.clone(), outcome);
         if self.screen.as_ref().is_some_and(|(recent, credential)| recent.covers(&view(credential), &shown)) {
@@ -212,7 +212,7 @@ impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         let access = self.0.filter(|access| access.screen.is_none()).cloned();
         if let Some((access, runtime)) = access.zip(tokio::runtime::Handle::try_current().ok()) {
-            runtime.spawn(async move { access.record(LookOutcome::Cancelled, 0).await });
+            runtime.spawn(async move { access.record(AccessOutcome::Cancelled, 0).await });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Adds entries to the log, and reads them back.
 
 use citypro_crypto::random::random_hex;
-use citypro_model::api::{AuditEntry, AuditFilter, LookOutcome};
+use citypro_model::api::{AccessOutcome, AuditEntry, AuditFilter};
 use citypro_model::time::{self, instant};
 use citypro_store::{Counter, Store, json};
 use sqlx::AnyConnection;
@@ -12,7 +12,7 @@ use crate::db::{self, storable};
 /// What an entry holds if it is a look at data.
 pub struct Disclosure {
     pub feeds: Vec<String>,
-    pub outcome: LookOutcome,
+    pub outcome: AccessOutcome,
     pub rows: usize,
 }
 

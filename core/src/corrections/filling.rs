@@ -8,6 +8,7 @@ use std::time::Duration;
 use citypro_engine::Output;
 use citypro_model::link::{Definitions, Fill};
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Watermark;
 use citypro_runner::catalog;
 use citypro_store::Counter;
 use futures::StreamExt;
@@ -99,11 +100,11 @@ async fn play(corrector: Arc<Corrector>, version: Version, definitions: Definiti
     let plan = version.compile(&definitions)?;
     let (dependence, own_times) = (plan.dependence(), version.own_times());
     let inputs = replay::inputs(&plan, &definitions, &version.start)?;
-    let watermark = inputs.iter().map(|input| input.watermark).min().unwrap_or(i64::MIN);
+    let watermark = inputs.iter().map(|input| input.watermark).min().unwrap_or(Watermark::NONE);
     // Under a stated horizon, a join keeps its rows for that much longer.
     let horizons = inputs.iter().filter(|_| dependence.is_monotonic).filter_map(|input| input.contract.late_horizon);
-    let watermark = watermark.saturating_sub(horizons.max().map_or(0, |horizon| horizon.micros()));
-    let first_result = dependence.given_before(watermark).min(*own_times.start());
+    let watermark = watermark.shifted(horizons.max().map_or(0, |horizon| -horizon.micros()));
+    let first_result = dependence.given_before(watermark).micros().min(*own_times.start());
     let replay =
         Replay { inputs, times: dependence.rows_of(&(first_result..=i64::MAX)), takes_backfill: false, keys: None };
 

@@ -10,6 +10,7 @@ use citypro_model::api::Evidence;
 use citypro_model::link::Definitions;
 use citypro_model::position::split_origin;
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Watermark;
 use citypro_runtime::blocking;
 
 use super::compare::{compare, keep_what_late_rows_explain};
@@ -25,9 +26,9 @@ use crate::registry::tables;
 use crate::replay::{self, Input, Replay};
 
 /// A job with the same mark as the last, and no new span, would find nothing new.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {
-    given_before: i64,
+    given_before: Watermark,
     rows_stored: Vec<u64>,
 }
 
@@ -45,7 +46,7 @@ struct Rule {
     definitions: Arc<Definitions>,
     inputs: Vec<Input>,
     /// The live pass has given every result from before this time, and the repository has all that they depend on.
-    given_before: i64,
+    given_before: Watermark,
     /// The latest event time of the rows that retention has removed.
     expired_until: Option<i64>,
     /// The times of rows that were given up with damaged files.
@@ -80,12 +81,12 @@ impl Job {
         for input in inputs.iter_mut().filter(|_| version.takes_over_at.is_none()) {
             input.after = version.start.get(&input.contract.feed).cloned().unwrap_or_default();
         }
-        let stored = inputs.iter().map(|input| input.watermark).min().unwrap_or(i64::MIN);
+        let stored = inputs.iter().map(|input| input.watermark).min().unwrap_or(Watermark::NONE);
         let watermark =
-            if version.ending.is_some() { stored } else { stored.min(version.watermark.unwrap_or(i64::MIN)) };
+            if version.ending.is_some() { stored } else { stored.min(version.watermark.unwrap_or(Watermark::NONE)) };
         let dependence = plan.dependence();
         // A rule with no state has nothing more to give for the rows that it has passed.
-        let given_before = if plan.is_stateless() { i64::MAX } else { dependence.given_before(watermark) };
+        let given_before = if plan.is_stateless() { Watermark::END } else { dependence.given_before(watermark) };
         let spans = span::coalesce(spans, dependence, &version.own_times());
         let is_history_altered = erasures.iter().any(|erasure| version.feeds.contains(&erasure.feed))
             || plan.tables().iter().any(|table| tables::may_have_lost_versions(&definitions.tables[table]))
@@ -97,10 +98,11 @@ impl Job {
     }
 
     pub fn mark(&self) -> Mark {
-        self.rule.as_ref().map_or_else(Mark::default, |Rule { inputs, given_before, .. }| {
-            let edges = inputs.iter().flat_map(|input| input.through.edges.values());
-            Mark { given_before: *given_before, rows_stored: edges.map(|edge| edge.next_sequence).collect() }
-        })
+        let Some(Rule { inputs, given_before, .. }) = &self.rule else {
+            return Mark { given_before: Watermark::NONE, rows_stored: Vec::new() };
+        };
+        let edges = inputs.iter().flat_map(|input| input.through.edges.values());
+        Mark { given_before: *given_before, rows_stored: edges.map(|edge| edge.next_sequence).collect() }
     }
 
     /// Whether no watermark is sure to take the live pass beyond its spans.
@@ -121,10 +123,10 @@ impl Job {
     fn due(&self, rule: &Rule, span: &CorrectionSpan) -> RangeInclusive<i64> {
         let results = span.results(rule.dependence, &self.version.own_times());
         // Such a rule's results are the same whoever gives them first.
-        if rule.dependence.is_monotonic || rule.given_before == i64::MAX {
+        if rule.dependence.is_monotonic || rule.given_before.has_ended() {
             return results;
         }
-        *results.start()..=rule.given_before.saturating_sub(1).min(*results.end())
+        *results.start()..=rule.given_before.micros().saturating_sub(1).min(*results.end())
     }
 
     pub async fn run(self, corrector: &Arc<Corrector>) -> anyhow::Result<Mark> {
@@ -234,11 +236,11 @@ impl Job {
         let last = *span.results(rule.dependence, &self.version.own_times()).end();
         // Where a result can wait for its partition's next row, one that was withdrawn may yet be given.
         let may_come_back = rule.dependence.ahead.is_none() && has_withdrawn;
-        let is_past = rule.given_before > last || rule.given_before == i64::MAX;
+        let is_past = rule.given_before.has_passed(last) || rule.given_before.has_ended();
         if (is_past || has_converged) && !may_come_back {
             return Ok(Ok(None));
         }
-        let corrected_before = if rule.dependence.ahead.is_some() { rule.given_before } else { i64::MIN };
+        let corrected_before = if rule.dependence.ahead.is_some() { rule.given_before.micros() } else { i64::MIN };
         Ok(Ok(Some(CorrectionSpan { corrected_before: corrected_before.max(span.corrected_before), ..span.clone() })))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use citypro_sql::Turns;
+use citypro_sql::QueryAdmission;
 use citypro_store::Store;
 use tokio::sync::watch;
 
@@ -17,8 +17,8 @@ pub struct Corrector {
     pub(super) alerts: Arc<Alerts>,
     pub(super) tombstones: Arc<Tombstones>,
     pub(super) registry_changed: watch::Sender<()>,
-    pub(super) for_corrections: Turns,
-    pub(super) for_filling: Turns,
+    pub(super) for_corrections: QueryAdmission,
+    pub(super) for_filling: QueryAdmission,
     /// The feeds whose watermarks a correction is waiting for, which are then stored without delay.
     awaited_feeds: Mutex<BTreeSet<String>>,
 }
@@ -37,8 +37,8 @@ impl Corrector {
             alerts,
             tombstones,
             registry_changed,
-            for_corrections: Turns::new(2),
-            for_filling: Turns::new(4),
+            for_corrections: QueryAdmission::new(2),
+            for_filling: QueryAdmission::new(4),
             awaited_feeds: Mutex::default(),
         }
     }

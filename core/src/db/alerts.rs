@@ -1,6 +1,6 @@
 //! `alerts` and `alert_history`.
 
-use citypro_model::api::{Alert, HistoryEntry, Place, Severity, Step};
+use citypro_model::api::{Alert, AlertEvent, HistoryEntry, Place, Severity};
 use citypro_model::time::instant;
 use citypro_store::{Store, json};
 use sqlx::any::AnyRow;
@@ -249,6 +249,6 @@ pub async fn history(connection: &mut AnyConnection, alert: &Alert) -> sqlx::Res
         })
     };
     let later = sqlx::query(sql).bind(&alert.id).try_map(entry).fetch_all(connection).await?;
-    let raised = HistoryEntry { at: alert.raised_at, by: None, step: Step::Raised, comment: None };
+    let raised = HistoryEntry { at: alert.raised_at, by: None, step: AlertEvent::Raised, comment: None };
     Ok(std::iter::once(raised).chain(later).collect())
 }

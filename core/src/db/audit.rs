@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use citypro_model::api::{AuditFilter, LookOutcome, Reading};
+use citypro_model::api::{AccessOutcome, AuditFilter, Reading};
 use citypro_model::time::instant;
 use citypro_store::{Store, json};
 use futures::stream::BoxStream;
@@ -144,7 +144,7 @@ pub async fn search(
     let query = sqlx::query_as(sql).bind(filter.before.unwrap_or(i64::MAX));
     let query = query.bind(filter.from.map_or(i64::MIN, |from| from.timestamp_micros()));
     let query = query.bind(filter.to.map_or(i64::MAX, |to| to.timestamp_micros())).bind(actor).bind(action);
-    let query = query.bind(filter.outcome.map_or("", LookOutcome::name)).bind(feed.unwrap_or_default());
+    let query = query.bind(filter.outcome.map_or("", AccessOutcome::name)).bind(feed.unwrap_or_default());
     query.bind(text.unwrap_or_default()).bind(limit as i64).fetch_all(connection).await
 }
 

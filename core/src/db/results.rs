@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use citypro_model::RawJson;
 use citypro_model::api::{Confirmation, Evidence, Place};
 use citypro_model::result::{RuleResult, RuleVersion};
+use citypro_model::time::Watermark;
 use citypro_store::{Store, json};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -177,19 +178,19 @@ pub async fn places(connection: &mut AnyConnection, alert: &str) -> sqlx::Result
 }
 
 /// The versions, as text, that have results which were to be confirmed by this watermark.
-pub async fn versions_with_overdue(connection: &mut AnyConnection, watermark: i64) -> sqlx::Result<Vec<String>> {
+pub async fn versions_with_overdue(connection: &mut AnyConnection, watermark: Watermark) -> sqlx::Result<Vec<String>> {
     let sql =
         "SELECT DISTINCT rule_version FROM results WHERE unconfirmed_until IS NOT NULL AND unconfirmed_until <= $1";
-    sqlx::query_scalar(sql).bind(watermark).fetch_all(connection).await
+    sqlx::query_scalar(sql).bind(watermark.micros()).fetch_all(connection).await
 }
 
 pub async fn overdue(
     connection: &mut AnyConnection,
     rule_version: &str,
-    watermark: i64,
+    watermark: Watermark,
 ) -> sqlx::Result<Vec<ResultRecord>> {
     let query = sqlx::query("SELECT * FROM results WHERE rule_version = $1 AND unconfirmed_until <= $2");
-    query.bind(rule_version).bind(watermark).try_map(record).fetch_all(connection).await
+    query.bind(rule_version).bind(watermark.micros()).try_map(record).fetch_all(connection).await
 }
 
 /// Whether any of the rule's still has its values.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use citypro_model::link::MissingRows;
-use citypro_model::time;
+use citypro_model::time::{self, Watermark};
 use citypro_store::bulk;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -15,7 +15,7 @@ use super::columns::Columns;
 pub struct Superseded {
     pub next_sequence: u64,
     /// By the edge's clock.
-    pub at: i64,
+    pub at: Watermark,
 }
 
 /// By edge and generation.
@@ -39,8 +39,10 @@ fn missing_range(row: &AnyRow) -> sqlx::Result<MissingRange> {
 
 pub async fn superseded(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<Generations> {
     let generation = |row: AnyRow| {
-        let superseded =
-            Superseded { next_sequence: row.unsigned("next_sequence")?, at: row.try_get("superseded_at")? };
+        let superseded = Superseded {
+            next_sequence: row.unsigned("next_sequence")?,
+            at: Watermark::at(row.try_get("superseded_at")?),
+        };
         Ok(((row.try_get("edge")?, row.unsigned("generation")?), superseded))
     };
     let query = sqlx::query("SELECT * FROM superseded_generations WHERE feed = $1").bind(feed);
@@ -63,7 +65,11 @@ pub async fn save_superseded(connection: &mut AnyConnection, feed: &str, changed
     let sql = "INSERT INTO superseded_generations (feed, edge, generation, next_sequence, superseded_at) VALUES {rows}
                ON CONFLICT (feed, edge, generation) DO UPDATE SET next_sequence = excluded.next_sequence";
     bulk::execute(connection, sql, 5, &Vec::from_iter(changed), |row, ((edge, generation), own)| {
-        row.bind(feed).bind(edge).bind(generation.cast_signed()).bind(own.next_sequence.cast_signed()).bind(own.at)
+        row.bind(feed)
+            .bind(edge)
+            .bind(generation.cast_signed())
+            .bind(own.next_sequence.cast_signed())
+            .bind(own.at.micros())
     })
     .await
 }

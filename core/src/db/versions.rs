@@ -9,7 +9,7 @@ use citypro_engine::Plan;
 use citypro_model::api::RuleSettings;
 use citypro_model::link::{Definitions, Fill, Incomplete, RuleHealth};
 use citypro_model::result::{RuleProgress, RuleVersion};
-use citypro_model::time::{self, MICROS_PER_SECOND};
+use citypro_model::time::{self, MICROS_PER_SECOND, Watermark};
 use citypro_runner::catalog;
 use citypro_store::{assignments, bulk, definitions, json};
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ pub struct Version {
     /// Its rule has not been deleted.
     pub is_live: bool,
     /// The furthest that any host has come.
-    pub watermark: Option<i64>,
+    pub watermark: Option<Watermark>,
     /// These two are as of its last progress.
     pub newest: Option<i64>,
     pub positions: Option<Positions>,
@@ -82,6 +82,11 @@ pub struct NewVersion<'a> {
 }
 
 impl Version {
+    /// It has given every result from before this, as far as the core has heard.
+    pub fn given_before(&self, outline: &Outline) -> Watermark {
+        outline.dependence.given_before(self.watermark.unwrap_or(Watermark::NONE))
+    }
+
     /// The event times of the results that are its to give.
     pub fn own_times(&self) -> RangeInclusive<i64> {
         let last = match self.ending {
@@ -111,7 +116,7 @@ fn version(row: AnyRow) -> sqlx::Result<Version> {
         takes_over_at: row.try_get("takes_over_at")?,
         ending: row.nullable_json("ending")?,
         is_live: row.try_get::<Option<String>, _>("live_name")?.is_some(),
-        watermark: row.try_get("watermark")?,
+        watermark: row.try_get::<Option<i64>, _>("watermark")?.map(Watermark::at),
         newest: row.try_get("newest")?,
         positions: row.nullable_json("positions")?,
     })
@@ -244,13 +249,13 @@ pub async fn complete_migrated(
     name: &str,
     definition: &BTreeMap<&String, &String>,
     outline: &Outline,
-    watermark: i64,
+    watermark: Watermark,
     positions: &Positions,
 ) -> sqlx::Result<()> {
     let sql = "UPDATE rule_versions SET definition = $2, outline = $3, watermark = $4, positions = $5
                WHERE outline IS NULL AND (rule, version) = (SELECT id, version FROM rules WHERE live_name = $1)";
     let update = sqlx::query(sql).bind(name).bind(json::to_text(definition)?).bind(json::to_text(outline)?);
-    update.bind(watermark).bind(json::to_text(positions)?).execute(connection).await.map(drop)
+    update.bind(watermark.micros()).bind(json::to_text(positions)?).execute(connection).await.map(drop)
 }
 
 /// Of this version, and of those of its rule before it.
@@ -277,7 +282,7 @@ pub async fn record_progress(connection: &mut AnyConnection, progress: &RuleProg
     bulk::execute(connection, &sql, 5, &progress.rules, |row, rule| {
         row.bind(storable(&rule.id))
             .bind(i64::from(rule.version))
-            .bind(progress.watermark)
+            .bind(progress.watermark.micros())
             .bind(progress.newest)
             .bind(&positions)
     })

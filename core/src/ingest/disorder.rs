@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use citypro_broker::Envelope;
 use citypro_model::position::{FeedPosition, Stamp};
 use citypro_model::result::{Gap, RuleVersion};
+use citypro_model::time::Watermark;
 use sqlx::AnyConnection;
 
 use super::sequences::{Admitted, Fork};
@@ -19,17 +20,17 @@ pub struct Disorder {
     passed_over_since: Option<i64>,
     /// The first row of each piece that came out of order.
     strays: Vec<Stamp>,
-    forked_at_watermark: Option<i64>,
+    forked_at_watermark: Option<Watermark>,
     /// From the earliest receipt of a row to the later time that its edge's clock had reached before it.
     backdated: Option<RangeInclusive<i64>>,
 }
 
 impl Disorder {
     /// `clock` is how far the edge's had come before this envelope.
-    pub fn note(&mut self, envelope: &Envelope, admitted: &Admitted, clock: i64) {
+    pub fn note(&mut self, envelope: &Envelope, admitted: &Admitted, clock: Watermark) {
         if let Some(Fork { since, watermark }) = admitted.fork {
             self.pass_over(since);
-            self.forked_at_watermark = self.forked_at_watermark.or(Some(watermark).filter(|own| *own != i64::MIN));
+            self.forked_at_watermark = self.forked_at_watermark.or(Some(watermark).filter(|own| own.has_begun()));
         }
         for new in &admitted.sequences {
             let place = |sequence: u64| (sequence - envelope.stamp.first_sequence) as usize;
@@ -39,7 +40,7 @@ impl Disorder {
                 self.pass_over(received);
                 self.strays.push(Stamp { first_sequence: new.start, ..envelope.stamp.clone() });
             }
-            if received < clock && clock != i64::MAX {
+            if let Some(clock) = clock.time().filter(|clock| received < *clock) {
                 let (first, last) = self.backdated.take().map_or((received, clock), RangeInclusive::into_inner);
                 self.backdated = Some(first.min(received)..=last.max(clock));
             }
@@ -60,7 +61,8 @@ impl Disorder {
             db::feeds::note_backdated(connection, feed, &backdated).await?;
         }
         let Some(since) = self.passed_over_since else { return Ok(()) };
-        let open_results = self.forked_at_watermark.map(|watermark| Gap::Lost { times: watermark..=watermark });
+        let open_results =
+            self.forked_at_watermark.map(|watermark| Gap::Lost { times: watermark.micros()..=watermark.micros() });
         let gaps = Vec::from_iter([Gap::Received { feed: feed.into(), since }].into_iter().chain(open_results));
         note_rows_passed_over(connection, feed, &gaps, &self.strays).await
     }

@@ -10,8 +10,9 @@ use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
 use base64::prelude::Engine as _;
 use citypro_broker::envelope::Change;
-use citypro_broker::gate::Rejection;
+use citypro_broker::verification::Rejection;
 use citypro_broker::{Envelope, Message, WireError, rows};
+use citypro_model::time::Watermark;
 use citypro_model::timekeeper::Timeliness;
 use citypro_model::{Contract, ranges};
 
@@ -58,7 +59,7 @@ impl DecodedRun {
                 }
                 other => other?,
             };
-            let clock = progress.position.edges.get(&envelope.stamp.edge).map_or(i64::MIN, |edge| edge.clock);
+            let clock = progress.position.edges.get(&envelope.stamp.edge).map_or(Watermark::NONE, |edge| edge.clock);
             let admitted = sequences.admit(&mut progress, &envelope);
             disorder.note(&envelope, &admitted, clock);
             let new_rows: u64 = admitted.sequences.iter().map(ranges::length).sum();

@@ -9,7 +9,8 @@ use std::ops::Range;
 use citypro_broker::{Envelope, Topic};
 use citypro_model::link::{Acknowledgement, MissingRows, SentUntil};
 use citypro_model::position::{EdgePosition, FIRST_GENERATION, FeedPosition, Stamp};
-use citypro_model::{ranges, time};
+use citypro_model::ranges;
+use citypro_model::time::{self, Watermark};
 use sqlx::AnyConnection;
 
 use crate::db;
@@ -40,7 +41,7 @@ pub struct Fork {
     /// They may differ in any row that was received from this time on.
     pub since: i64,
     /// Results that were still open at this watermark may lack earlier rows too.
-    pub watermark: i64,
+    pub watermark: Watermark,
 }
 
 impl Sequences {
@@ -102,7 +103,7 @@ impl Sequences {
         } else {
             return None;
         };
-        Some(Fork { since, watermark: latest.watermark })
+        Some(Fork { since: since.micros(), watermark: latest.watermark })
     }
 
     /// The superseded generation that ended where the stamp's begins.
@@ -128,7 +129,7 @@ impl Sequences {
         if self.predecessor(stamp).is_some() { *first_sequence } else { latest.next_sequence.min(*first_sequence) }
     }
 
-    fn supersede(&mut self, edge: &str, generation: u64, next_sequence: u64, clock: i64) {
+    fn supersede(&mut self, edge: &str, generation: u64, next_sequence: u64, clock: Watermark) {
         let key = (edge.to_owned(), generation);
         let own = Superseded { next_sequence, at: self.superseded.get(&key).map_or(clock, |known| known.at) };
         if self.superseded.insert(key.clone(), own) != Some(own) {

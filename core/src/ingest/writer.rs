@@ -32,7 +32,7 @@ pub async fn store_feed(ingest: &Ingest, feed: &str, compactor: &Compactor) -> a
     let mut committed = db::topics::progress(&mut *store.reader().await?, &topic).await?;
     let mut sequences = Sequences::load(&mut *store.reader().await?, feed).await?;
     topics::prepare(topics, &topic).await?;
-    let mut messages = topics.gate.subscribe(&topic, committed.position.offset).await?.peekable();
+    let mut messages = topics.verifier.subscribe(&topic, committed.position.offset).await?.peekable();
     let (mut progress, mut committed_at) = (committed.clone(), Instant::now());
     loop {
         // The last watermark of a feed that has gone quiet must be committed too.
@@ -50,7 +50,7 @@ pub async fn store_feed(ingest: &Ingest, feed: &str, compactor: &Compactor) -> a
         })
         .await;
         let DecodedRun { days, retracted, rejections, progress: moved, sequences: numbered, disorder } = taken?;
-        rejections.into_iter().for_each(|rejection| topics.gate.count(&topic, rejection));
+        rejections.into_iter().for_each(|rejection| topics.verifier.count(&topic, rejection));
         (progress, sequences) = (moved, numbered);
         let has_news = !days.is_empty()
             || filter.has_removed_rows()

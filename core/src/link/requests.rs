@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use citypro_broker::gate::{self, Rejection};
 use citypro_broker::signing::{self, BadSignature};
+use citypro_broker::verification::{self, Rejection};
 use citypro_broker::{Topic, answers};
 use citypro_crypto::keys::SigningKey;
-use citypro_model::link::LINK_FORMAT;
-use citypro_model::name;
+use citypro_model::link::{LINK_FORMAT, LinkRoute, UnknownRoute};
 use citypro_model::question::{Poll, PollReply};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_model::trust::{LinkReply, LinkRequest};
@@ -75,30 +74,30 @@ impl Link {
     }
 
     pub async fn answer(&self, route: &str, request: Bytes) -> Result<Bytes> {
-        if let Some(feed) = route.strip_prefix("feeds/").filter(|feed| name::check("a feed", feed).is_ok()) {
-            return self.pass_on(&Topic::Feed(feed.into()), request).await;
-        } else if route == "alerts" {
-            return self.pass_on(&Topic::Alerts, request).await;
+        match route.parse() {
+            Ok(LinkRoute::Feed(feed)) => return self.pass_on(&Topic::Feed(feed), request).await,
+            Ok(LinkRoute::Alerts) => return self.pass_on(&Topic::Alerts, request).await,
+            _ => {}
         }
         let (route, is_passed_on) = route.strip_prefix(PASSED_ON).map_or((route, false), |route| (route, true));
         let (key, body) = signing::open(route, &request).map_err(|fault| match fault {
             BadSignature::NewerFormat => newer_edge(),
             _ => Error::NotSignedIn("an edge's request must be signed"),
         })?;
-        let reply = match route {
-            "enroll" => {
+        let reply = match route.parse() {
+            Ok(LinkRoute::Enroll) => {
                 let enrolment = serde_json::from_slice(&body).map_err(Error::invalid)?;
                 serde_json::to_vec(&edges::enrol(&self.registry, &enrolment, &key).await?)?
             }
-            "identity" => serde_json::to_vec(&self.edge_with_key(&key).await?)?,
-            "approved" => {
+            Ok(LinkRoute::Identity) => serde_json::to_vec(&self.edge_with_key(&key).await?)?,
+            Ok(LinkRoute::Approved) => {
                 let edge = self.edge_with_key(&key).await?;
                 serde_json::to_vec(
                     &db::feed_edges::approved_contracts(&mut *self.store.reader().await?, &edge, false).await?,
                 )?
             }
-            "heartbeat" => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
-            "questions" => {
+            Ok(LinkRoute::Heartbeat) => serde_json::to_vec(&self.signed_heartbeat(&key, &body).await?)?,
+            Ok(LinkRoute::Questions) => {
                 let others = self.federation.peers.other_cores().await?;
                 tokio::select! {
                     own = self.questions_for(&key, &body, &others) => serde_json::to_vec(&own?)?,
@@ -107,7 +106,7 @@ impl Link {
                     () = self.federation.peers.cores_change(&others) => serde_json::to_vec(&PollReply::default())?,
                 }
             }
-            "answers" => {
+            Ok(LinkRoute::Answers) => {
                 let taken = match self.take_answer(&key, body).await? {
                     false if !is_passed_on => {
                         self.federation
@@ -119,13 +118,15 @@ impl Link {
                 };
                 return taken.ok_or_else(|| Error::NotFound("nobody waits for this answer".into()));
             }
-            _ => return Err(Error::NotFound(format!("the link has no route {route:?}"))),
+            Ok(LinkRoute::Feed(_) | LinkRoute::Alerts) | Err(_) => {
+                return Err(Error::NotFound(UnknownRoute(route.into()).to_string()));
+            }
         };
         Ok(signing::sign(&self.key, &signing::reply_to(&request), &reply))
     }
 
     async fn edge_with_key(&self, key: &str) -> Result<String> {
-        let keyring = self.topics.gate.keyring(Duration::ZERO).await?;
+        let keyring = self.topics.verifier.keyring(Duration::ZERO).await?;
         let signer = keyring.signers.get(key).filter(|signer| signer.cut_offs.is_none());
         signer.and_then(|signer| signer.edge.clone()).ok_or(REVOKED)
     }
@@ -149,7 +150,7 @@ impl Link {
     }
 
     async fn signed_heartbeat(&self, key: &str, body: &[u8]) -> Result<LinkReply> {
-        let keyring = self.topics.gate.keyring(Duration::ZERO).await?;
+        let keyring = self.topics.verifier.keyring(Duration::ZERO).await?;
         let edge = keyring.signers.get(key).and_then(|signer| signer.edge.as_ref()).ok_or(REVOKED)?;
         check_format(body)?;
         let LinkRequest { sent_at, next_key, heartbeat } = serde_json::from_slice(body).map_err(Error::invalid)?;
@@ -163,13 +164,13 @@ impl Link {
 
     /// Consumers judge each message again. Judging it here too tells its edge, which then keeps its rows.
     async fn pass_on(&self, topic: &Topic, signed: Bytes) -> Result<Bytes> {
-        let keyring = self.topics.gate.keyring(Duration::ZERO).await?;
+        let keyring = self.topics.verifier.keyring(Duration::ZERO).await?;
         // Anyone can name a topic here, so only those that exist are counted.
         let is_known = |topic: &&Topic| !matches!(topic, Topic::Feed(feed) if !keyring.feed_owners.contains_key(feed));
         let count = |rejection: &Rejection| {
-            Some(topic).filter(is_known).into_iter().for_each(|topic| self.topics.gate.count(topic, *rejection))
+            Some(topic).filter(is_known).into_iter().for_each(|topic| self.topics.verifier.count(topic, *rejection))
         };
-        match gate::judge(&keyring, topic, u64::MAX, &signed).inspect_err(count) {
+        match verification::verify(&keyring, topic, u64::MAX, &signed).inspect_err(count) {
             Ok(_) => {}
             Err(Rejection::NewerFormat | Rejection::AwaitsUpgrade) => return Err(newer_edge()),
             // Results that will never be taken are dropped, since refusing them would block those behind them.

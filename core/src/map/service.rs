@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use citypro_sql::Turns;
+use citypro_sql::QueryAdmission;
 use citypro_store::Store;
 
 use crate::audit::AccessLog;
@@ -13,11 +13,11 @@ pub struct EventMap {
     pub(super) repository: Arc<Repository>,
     pub(super) access_log: Arc<AccessLog>,
     /// Apart from that of analysts, so that slow queries cannot blank an operator's map.
-    pub(super) admission: Turns,
+    pub(super) admission: QueryAdmission,
 }
 
 impl EventMap {
     pub fn new(store: Store, repository: Arc<Repository>, access_log: Arc<AccessLog>) -> Self {
-        Self { store, repository, access_log, admission: Turns::new(8) }
+        Self { store, repository, access_log, admission: QueryAdmission::new(8) }
     }
 }

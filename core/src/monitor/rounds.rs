@@ -85,7 +85,7 @@ impl Monitor {
 
     fn judge_edges(&self, alerts: &Alerts, reports: &[ProgressReport], found: &mut PlatformAlerts) {
         let timeout = alerts.city.alerts.unreachable_after.micros();
-        for ProgressReport { edge, at, .. } in reports.iter().filter(|report| !has_ended(report)) {
+        for ProgressReport { edge, at, .. } in reports.iter().filter(|report| !report.progress.has_ended()) {
             let latest = reports.iter().filter(|other| other.edge == *edge).map(|other| other.at).fold(*at, i64::max);
             if (self.last_round - latest).abs() > timeout {
                 let problem = self.has_watched_for(timeout).then(|| PlatformAlert {
@@ -105,7 +105,9 @@ impl Monitor {
         let Some(latest) = reports.iter().filter_map(|report| report.progress.last_received).max() else { return };
         // Measured up to the last heartbeat, so that an edge which is cut off is not called quiet as well.
         let heard_at = reports.iter().map(|report| report.at).fold(self.last_round, i64::min);
-        if heard_at.saturating_sub(latest) > timeout.micros() && !reports.iter().all(has_ended) {
+        if heard_at.saturating_sub(latest) > timeout.micros()
+            && !reports.iter().all(|report| report.progress.has_ended())
+        {
             let problem = PlatformAlert {
                 title: format!("No rows from {feed} for {timeout}"),
                 severity: Severity::Warning,
@@ -136,8 +138,4 @@ impl Monitor {
             found.insert((ROWS_REFUSED.into(), feed.clone()), problem);
         }
     }
-}
-
-fn has_ended(report: &ProgressReport) -> bool {
-    report.progress.watermark == Some(i64::MAX) && report.progress.backlog == 0
 }

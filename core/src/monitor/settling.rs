@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use citypro_crypto::random::random_hex;
-use citypro_model::api::{AlertStatus, Outcome, Step};
+use citypro_model::api::{AlertEvent, AlertStatus, Outcome};
 
 use crate::alerts::{AlertTransaction, Alerts, Finding, PlatformAlert};
 use crate::db;
@@ -19,7 +19,7 @@ pub async fn settle(alerts: &Alerts, mut found: PlatformAlerts) -> anyhow::Resul
             let mut record = db::alerts::load(transaction.connection(), &alert).await?;
             if record.alert.status != AlertStatus::Resolved {
                 transaction
-                    .take(&mut record, Step::Resolved { outcome: Outcome::Real }, None, Some("It has cleared."))
+                    .take(&mut record, AlertEvent::Resolved { outcome: Outcome::Real }, None, Some("It has cleared."))
                     .await?;
             }
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_model::api::LookOutcome;
+use citypro_model::api::AccessOutcome;
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runtime::retry::keep_trying;
 use citypro_telemetry::Stage;
@@ -106,7 +106,7 @@ async fn try_once(
     let (subject, purpose) = (format!("alert {}", message.alert), format!("the notification route {}", route.name));
     let access = notifier.access_log.access(reader, "notify", &subject, &purpose).at(&feeds);
     if !is_granted {
-        access.record(LookOutcome::Refused, 0).await?;
+        access.record(AccessOutcome::Refused, 0).await?;
         return Ok((MessageState::Withheld, Some(format!("an alert was withheld, since {reader} may not see it"))));
     }
     audit_once(notifier, &access, message).await?;
@@ -117,7 +117,7 @@ async fn try_once(
             (MessageState::Waiting, Some(cause))
         }
         Err(failure) => {
-            access.record(LookOutcome::Failed, 0).await?;
+            access.record(AccessOutcome::Failed, 0).await?;
             (MessageState::Failed, Some(failure.cause().to_owned()))
         }
     })
@@ -127,7 +127,7 @@ async fn try_once(
 async fn audit_once(notifier: &Notifier, access: &DataAccess, message: &ClaimedMessage) -> sqlx::Result<()> {
     let mut transaction = notifier.store.write().await?;
     if db::notifications::note_audited(&mut transaction, &message.id).await? {
-        access.record_in(&mut transaction, LookOutcome::Given, 1).await?;
+        access.record_in(&mut transaction, AccessOutcome::Given, 1).await?;
     }
     transaction.commit().await
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_sql::Turns;
+use citypro_sql::QueryAdmission;
 use citypro_store::Store;
 use datafusion::prelude::SessionContext;
 
@@ -21,7 +21,7 @@ pub struct Queries {
     pub(super) repository: Arc<Repository>,
     pub(super) access_log: Arc<AccessLog>,
     pub(super) federation: Arc<Federation>,
-    admission: Turns,
+    admission: QueryAdmission,
 }
 
 impl Queries {
@@ -32,7 +32,7 @@ impl Queries {
         access_log: Arc<AccessLog>,
         federation: Arc<Federation>,
     ) -> Self {
-        Self { store, city, repository, access_log, federation, admission: Turns::new(4) }
+        Self { store, city, repository, access_log, federation, admission: QueryAdmission::new(4) }
     }
 
     /// In the city's zone.

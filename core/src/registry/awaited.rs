@@ -22,7 +22,9 @@ pub async fn awaited_feeds(connection: &mut AnyConnection, untimed: &[String]) -
     let (now, mut live) = (time::now(), BTreeSet::new());
     for ProgressReport { feed, progress, .. } in db::feed_edges::reports(connection).await? {
         let FeedProgress { tally, watermark, .. } = progress;
-        live.extend((tally.accepted > 0 && watermark.is_some_and(|own| feed_time(own, now) == now)).then_some(feed));
+        live.extend(
+            (tally.accepted > 0 && watermark.is_some_and(|own| feed_time(own.micros(), now) == now)).then_some(feed),
+        );
     }
     if live.is_empty() {
         return Ok(awaited);

@@ -4,7 +4,7 @@ use citypro_crypto::random::random_hex;
 use citypro_model::api::EnrolmentToken;
 use citypro_model::name::did_you_mean;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
-use citypro_model::trust::{Enrolment, Welcome, enrolment_token};
+use citypro_model::trust::{Enrolment, EnrolmentReply, enrolment_token};
 use citypro_store::keys;
 
 use super::agencies;
@@ -33,7 +33,11 @@ pub async fn invite_edge(registry: &Registry, actor: &str, edge: &str, agency: &
 }
 
 /// Spends the token, and makes `public_key` the edge's only key.
-pub async fn enrol(registry: &Registry, Enrolment { secret, feed }: &Enrolment, public_key: &str) -> Result<Welcome> {
+pub async fn enrol(
+    registry: &Registry,
+    Enrolment { secret, feed }: &Enrolment,
+    public_key: &str,
+) -> Result<EnrolmentReply> {
     let refusal =
         || Error::NotSignedIn("the token is wrong, used or expired; ask the agency's administrator for another");
     let hash = api_tokens::hash(secret);
@@ -58,7 +62,7 @@ pub async fn enrol(registry: &Registry, Enrolment { secret, feed }: &Enrolment, 
     }
     change.record("enrol edge", &edge).await?;
     change.commit().await?;
-    Ok(Welcome { edge, agency, contracts })
+    Ok(EnrolmentReply { edge, agency, contracts })
 }
 
 /// Takes an edge's next key, and cuts off those that `key` has replaced. Gives whether `key` is due for replacing.

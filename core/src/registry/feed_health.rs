@@ -92,13 +92,13 @@ pub fn is_in_touch(heard_at: i64, now: i64) -> bool {
 
 fn state(edges: &[FeedEdge], faults: &[&Fault], now: i64) -> FeedState {
     let reports: Vec<_> = edges.iter().filter_map(|edge| edge.progress.as_ref()).collect();
-    let has_ended = |progress: &FeedProgress| progress.watermark == Some(i64::MAX) && progress.backlog == 0;
+
     let has = |kind| faults.iter().any(|fault| fault.kind == kind);
     if has(FaultKind::StorageFailing) {
         FeedState::Failing
     } else if reports.is_empty() {
         FeedState::Waiting
-    } else if reports.len() == edges.len() && reports.iter().all(|(progress, _)| has_ended(progress)) {
+    } else if reports.len() == edges.len() && reports.iter().all(|(progress, _)| progress.has_ended()) {
         FeedState::Complete
     } else if reports.len() < edges.len() || reports.iter().any(|(_, at)| !is_in_touch(*at, now)) {
         FeedState::Unreachable

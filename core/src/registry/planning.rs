@@ -117,7 +117,7 @@ pub async fn replan(connection: &mut AnyConnection, touched: &[String], renewal:
                 Some(outline) => {
                     takeover::end(connection, old, outline, &planned.outline, &start, &definitions).await?
                 }
-                None => takeover::slowest_watermark(&start, &definitions),
+                None => takeover::slowest_watermark(&start, &definitions).micros(),
             };
             // Between two rules with no state, the rows themselves say which is whose.
             let had_state = old.outline.as_ref().is_some_and(|outline| !outline.is_stateless) && can_be_finished;

@@ -5,6 +5,7 @@
 
 use citypro_model::link::Definitions;
 use citypro_model::result::Gap;
+use citypro_model::time::Watermark;
 use sqlx::AnyConnection;
 
 use crate::db;
@@ -24,7 +25,7 @@ pub async fn end(
 ) -> sqlx::Result<i64> {
     let stored = db::topics::stored_positions(connection, &old.feeds).await?;
     let (ending, takes_over_at) = if old_outline.is_stateless {
-        (Ending::Rows(stored.clone()), slowest_watermark(new_start, definitions))
+        (Ending::Rows(stored.clone()), slowest_watermark(new_start, definitions).micros())
     } else {
         let end = end_time(connection, old, old_outline, slowest_watermark(&stored, definitions)).await?;
         // Under a shorter deadline, what the old version was still waiting for is overdue at once.
@@ -39,38 +40,39 @@ pub async fn end(
     let mut unread = Vec::new();
     for (feed, stored) in &stored {
         let read = read.get(feed).cloned().unwrap_or_default();
-        let clocks = read.edges_behind(stored).map(|edge| read.edges.get(edge).map_or(i64::MIN, |own| own.clock));
-        unread.extend(clocks.min().map(|since| Gap::Received { feed: feed.clone(), since }));
+        let clocks =
+            read.edges_behind(stored).map(|edge| read.edges.get(edge).map_or(Watermark::NONE, |own| own.clock));
+        unread.extend(clocks.min().map(|since| Gap::Received { feed: feed.clone(), since: since.micros() }));
     }
     db::corrections::note_gaps(connection, std::slice::from_ref(&old.rule), &unread, &stored).await?;
     if let Ending::Time(end) = ending {
-        let given_before = old.watermark.map_or(i64::MIN, |watermark| old_outline.dependence.given_before(watermark));
+        let given_before = old.given_before(old_outline).micros();
         db::corrections::ask(connection, &old.rule, &CorrectionSpan::of_results(given_before..=end)).await?;
     }
     Ok(takes_over_at)
 }
 
 /// No earlier than the old version has been seen to come, so that the new one does not judge the past again.
-async fn end_time(connection: &mut AnyConnection, old: &Version, outline: &Outline, stored: i64) -> sqlx::Result<i64> {
+async fn end_time(
+    connection: &mut AnyConnection,
+    old: &Version,
+    outline: &Outline,
+    stored: Watermark,
+) -> sqlx::Result<i64> {
     // A feed that has never moved its watermark must not have the next version go back past the rule's start.
     let first_time = || {
-        old.start
-            .values()
-            .flat_map(|feed| feed.edges.values())
-            .map(|edge| edge.watermark)
-            .filter(|time| *time != i64::MAX)
-            .max()
-            .unwrap_or(i64::MIN)
+        let watermarks = old.start.values().flat_map(|feed| feed.edges.values()).map(|edge| edge.watermark);
+        watermarks.filter(|own| !own.has_ended()).max().unwrap_or(Watermark::NONE).micros()
     };
-    let watermark = stored.max(old.watermark.unwrap_or(i64::MIN));
-    let end = outline.dependence.given_before(watermark).max(old.takes_over_at.unwrap_or_else(first_time));
+    let given_before = outline.dependence.given_before(stored).max(old.given_before(outline));
+    let end = given_before.micros().max(old.takes_over_at.unwrap_or_else(first_time));
     if outline.dependence.is_monotonic {
         return Ok(end);
     }
     Ok(db::results::latest_time(connection, old, end).await?.map_or(end, |latest| latest.saturating_add(1)))
 }
 
-pub fn slowest_watermark(positions: &Positions, definitions: &Definitions) -> i64 {
+pub fn slowest_watermark(positions: &Positions, definitions: &Definitions) -> Watermark {
     let edges = |feed: &String| definitions.feeds.get(feed).map_or(&[][..], |feed| &feed.edges);
-    positions.iter().map(|(feed, position)| position.watermark(edges(feed))).min().unwrap_or(i64::MIN)
+    positions.iter().map(|(feed, position)| position.watermark(edges(feed))).min().unwrap_or(Watermark::NONE)
 }

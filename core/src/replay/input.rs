@@ -8,6 +8,7 @@ use citypro_engine::Plan;
 use citypro_model::Contract;
 use citypro_model::link::Definitions;
 use citypro_model::position::FeedPosition;
+use citypro_model::time::Watermark;
 use citypro_runner::catalog;
 
 use crate::db::event_files::TimeKind;
@@ -21,7 +22,7 @@ pub struct Input {
     /// The columns that the plan reads, with its time.
     pub(super) fields: Vec<String>,
     /// How far time had come at `through`. No window past this would have closed.
-    pub watermark: i64,
+    pub watermark: Watermark,
     /// Rows before this are not read.
     pub after: FeedPosition,
     /// Nor are rows past this.

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use citypro_engine::{Engine, Output, Plan, Rows, Timeliness};
 use citypro_model::link::Definitions;
+use citypro_model::time::Watermark;
 use citypro_runner::catalog;
 use citypro_runner::table_schedule::TableSchedule;
 use datafusion::error::DataFusionError;
@@ -70,7 +71,7 @@ impl Player {
                 let upcoming = Vec::from_iter(upcoming.map(|time| time.unwrap_or(times.end().saturating_add(1))));
                 for (input, time) in replay.inputs.iter().zip(&upcoming) {
                     self.engine
-                        .advance(&input.table, input.watermark.min(*time))
+                        .advance(&input.table, input.watermark.min(Watermark::at(*time)))
                         .into_iter()
                         .try_for_each(&mut take)?;
                 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use citypro_broker::gate::Gate;
+use citypro_broker::verification::SignatureVerifier;
 use citypro_broker::{Broker, Topic};
 use citypro_store::{Store, keys};
 use tokio_util::sync::CancellationToken;
@@ -14,15 +14,15 @@ pub struct Topics {
     pub(super) store: Store,
     pub broker: Arc<dyn Broker>,
     /// What the broker carries is read only through this.
-    pub gate: Gate,
+    pub verifier: SignatureVerifier,
     pub stop: CancellationToken,
 }
 
 impl Topics {
     pub fn new(store: Store, broker: Arc<dyn Broker>, stop: CancellationToken) -> Self {
         let keyring = store.clone();
-        let gate = Gate::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
-        Self { store, broker, gate, stop }
+        let verifier = SignatureVerifier::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
+        Self { store, broker, verifier, stop }
     }
 
     /// The offset of the first message that the core has not stored.

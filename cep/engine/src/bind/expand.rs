@@ -8,8 +8,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::relation::Name;
-use super::{Binder, Result, names};
+use super::binder::Binder;
+use super::diagnostics::Result;
+use super::relation::{Name, names};
 use crate::RuleError;
 use crate::limits::{MAX_EXPRESSION_DEPTH, MAX_TERMS};
 use crate::plan::Column;
@@ -183,7 +184,7 @@ impl Binder<'_> {
                 *expr = self.nested(call.name.span(), |this| this.inline(function, call))?;
                 return Ok(());
             }
-            citypro_sql::standardise(expr).map_err(|cause| RuleError::at(expr.span(), cause))
+            citypro_sql::standardise(expr).map_err(|cause| RuleError::at(expr.span(), cause.to_string()))
         })?;
         self.charge(&expr).map(|()| expr)
     }

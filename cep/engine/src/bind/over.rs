@@ -11,16 +11,15 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::aggregate::{AGGREGATES, ignores_nulls};
+use super::aggregate::ignores_nulls;
+use super::binder::Binder;
+use super::diagnostics::{Result, TypeMismatch};
 use super::expand::{arguments, function_name, reference, rewrite};
-use super::relation::Relation;
-use super::{Binder, Result, names};
+use super::function_names::{AGGREGATES, WINDOW_FUNCTIONS};
+use super::relation::{Relation, names};
 use crate::RuleError;
 use crate::functions::{Outlook, Question};
 use crate::plan::{Clock, Column, Frame, Lead, LeadCall, Over, OverCall, OverFunction, SortKey, Step};
-
-pub const WINDOW_FUNCTIONS: &[&str] =
-    &["row_number", "rank", "dense_rank", "lag", "lead", "expected", "surprise", "forecast"];
 
 /// Writes `OVER w` out in full.
 pub fn inline_named_windows(expr: &Expr, definitions: &[NamedWindowDefinition]) -> Result<Expr> {
@@ -202,9 +201,8 @@ impl Binder<'_> {
             ("expected" | "surprise" | "forecast", [count, options @ ..]) => {
                 let function =
                     OverFunction::Outlook(self.outlook(&name, options, time).map_err(|error| error.within(span))?);
-                let as_number = |given: &DataType| {
-                    given.is_numeric().then_some(DataType::Float64).ok_or_else(|| "this must be a count".into())
-                };
+                let as_number =
+                    |given: &DataType| given.is_numeric().then_some(DataType::Float64).ok_or(TypeMismatch::NotACount);
                 let arguments = vec![self.materialise(relation, self.scalar_as(count, as_number)?, span)?];
                 Ok((OverCall { function, arguments }, DataType::Float64))
             }
