@@ -68,7 +68,7 @@ struct Edge {
     socket: Option<TcpStream>,
 }
 
-enum Delivery {
+enum SendOutcome {
     Done,
     FailedForNow(String),
 }
@@ -79,13 +79,13 @@ impl Edge {
             let delivery = if self.feed.is_sent_over_tcp() {
                 self.write(rows)
                     .await
-                    .map_or_else(|error| Delivery::FailedForNow(error.to_string()), |()| Delivery::Done)
+                    .map_or_else(|error| SendOutcome::FailedForNow(error.to_string()), |()| SendOutcome::Done)
             } else {
                 self.post(rows).await?
             };
             match delivery {
-                Delivery::Done => return Ok(()),
-                Delivery::FailedForNow(cause) => tracing::debug!(feed = self.feed.name(), cause, "will send again"),
+                SendOutcome::Done => return Ok(()),
+                SendOutcome::FailedForNow(cause) => tracing::debug!(feed = self.feed.name(), cause, "will send again"),
             }
             sleep(RETRY_AFTER).await;
         }
@@ -101,16 +101,16 @@ impl Edge {
         Ok(())
     }
 
-    async fn post(&self, rows: &[Row]) -> Result<Delivery> {
+    async fn post(&self, rows: &[Row]) -> Result<SendOutcome> {
         let request = self.client.post(format!("http://{}/", self.address)).body(self.feed.document(rows));
         let reply = match request.send().await {
             Ok(reply) => reply,
-            Err(error) => return Ok(Delivery::FailedForNow(error.to_string())),
+            Err(error) => return Ok(SendOutcome::FailedForNow(error.to_string())),
         };
         let (status, text) = (reply.status(), reply.text().await.unwrap_or_default());
         if status.is_client_error() {
             bail!("the edge refused simulated rows of {} with {status}: {text}", self.feed.name());
         }
-        Ok(if status.is_success() { Delivery::Done } else { Delivery::FailedForNow(text) })
+        Ok(if status.is_success() { SendOutcome::Done } else { SendOutcome::FailedForNow(text) })
     }
 }

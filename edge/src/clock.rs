@@ -43,12 +43,12 @@ struct State {
     settling_since: Option<i64>,
     /// The least offset that is believed while settling: no time has passed since the edge last ran.
     floor: i64,
-    step: Option<Step>,
+    step: Option<ClockStep>,
 }
 
 /// The system's clock has been set, and this one has not followed.
 #[derive(Clone, Copy)]
-struct Step {
+struct ClockStep {
     offset: i64,
     since: i64,
     has_witness: bool,
@@ -101,7 +101,7 @@ impl Clock {
         if distance(step.offset) < distance(own_offset).min(FURTHEST_WITNESS) {
             step.has_witness = true;
         } else if distance(own_offset) <= FURTHEST_WITNESS && !are_within(AGREEMENT, step.offset, own_offset) {
-            *step = Step { since: monotonic, has_witness: false, ..*step };
+            *step = ClockStep { since: monotonic, has_witness: false, ..*step };
         }
     }
 
@@ -124,8 +124,10 @@ impl State {
             return;
         }
         let known = self.step.filter(|step| are_within(LEAST_STEP, system_offset, step.offset));
-        let step =
-            Step { offset: system_offset, ..known.unwrap_or(Step { offset: 0, since: monotonic, has_witness: false }) };
+        let step = ClockStep {
+            offset: system_offset,
+            ..known.unwrap_or(ClockStep { offset: 0, since: monotonic, has_witness: false })
+        };
         let is_likely = step.has_witness || are_within(AGREEMENT, system_offset, self.offset);
         self.step = Some(step);
         if monotonic - step.since >= if is_likely { LIKELY_STEP_AFTER } else { ANY_STEP_AFTER } {

@@ -50,7 +50,7 @@ pub struct Tag {
     pub is_deleted: bool,
     /// When the source made this change, by the edge's clock. The row then counts as received at that time.
     pub committed_at: Option<i64>,
-    /// A sweep leaves it behind the rows that came before it, among those of one commit time.
+    /// An external sort leaves it behind the rows that came before it, among those of one commit time.
     pub keeps_its_place: bool,
 }
 

@@ -98,7 +98,7 @@ impl Forwarder<'_> {
             is_overdue = outcome.is_err();
             feed.set_problem(Problem::NotSent, is_overdue.then(|| "Its edge cannot reach the broker.".to_owned()));
             match outcome {
-                Ok(()) => feed.log().wait_for_offset(feed.account().sent_offset).await,
+                Ok(()) => feed.log().wait_for_offset(feed.state().sent_offset).await,
                 Err(error) => back_off(&mut backoff, error).await,
             }
         }
@@ -106,27 +106,27 @@ impl Forwarder<'_> {
 
     /// Sends all that the cache held when it was called.
     async fn send_batch(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
-        let account = feed.account();
-        if account.sent_offset >= account.applied {
+        let state = feed.state();
+        if state.sent_offset >= state.applied {
             return Ok(());
         }
-        self.edge.standing.wait_until_accepted(feed).await;
-        let (mut offset, mut sequence) = (account.sent_offset, account.sent_sequence);
+        self.edge.link_state.wait_until_accepted(feed).await;
+        let (mut offset, mut sequence) = (state.sent_offset, state.sent_sequence);
         let mut reader = feed.log().reader(offset);
-        while offset < account.applied {
+        while offset < state.applied {
             // Rows that waited in memory would outlast their retention.
             self.wait_for_alerts().await;
             let messages;
             (messages, reader) = read(reader).await?;
             let Some(last) = messages.last() else {
-                let lost = sequence.map(|first| first..account.next_sequence).filter(|lost| !lost.is_empty());
-                let sent = SentUntil { generation: account.generation, sequence: account.next_sequence };
-                return feed.note_sent(account.applied, sent, lost.into_iter().collect()).await;
+                let lost = sequence.map(|first| first..state.next_sequence).filter(|lost| !lost.is_empty());
+                let sent = SentUntil { generation: state.generation, sequence: state.next_sequence };
+                return feed.note_sent(state.applied, sent, lost.into_iter().collect()).await;
             };
             offset = last.offset + 1;
             // A sequence number that has left the edge must not be given again, even if the cache is then damaged.
             feed.sync().await?;
-            let (withheld_until, own) = (account.withheld_until, feed.clone());
+            let (withheld_until, own) = (state.withheld_until, feed.clone());
             let batch = blocking(move || Batch::pack(&own, &messages, sequence, withheld_until)).await?;
             for payload in batch.payloads {
                 self.wait_for_alerts().await;
@@ -155,7 +155,7 @@ impl Forwarder<'_> {
 
 pub async fn note_alerts_sent(edge: &Edge) -> anyhow::Result<u64> {
     let sent = *edge.alerts_sent.borrow();
-    edge.notebook.note(ALERTS_SENT, &sent).await.map(|()| sent)
+    edge.state_store.put(ALERTS_SENT, &sent).await.map(|()| sent)
 }
 
 pub async fn read(mut reader: LogReader) -> anyhow::Result<(Vec<Message>, LogReader)> {
@@ -213,8 +213,8 @@ pub async fn keep_journal(edge: &Edge) {
 
 /// Each entry takes up where the last left off, so a crash leaves nothing out.
 pub async fn journal_what_was_sent(edge: &Edge) -> anyhow::Result<()> {
-    let mut journalled: BTreeMap<String, u64> = edge.notebook.recall(JOURNALLED)?.unwrap_or_default();
-    let of_feeds = edge.feeds.iter().map(|feed| (feed.name(), "rows", feed.account().rows_sent));
+    let mut journalled: BTreeMap<String, u64> = edge.state_store.get(JOURNALLED)?.unwrap_or_default();
+    let of_feeds = edge.feeds.iter().map(|feed| (feed.name(), "rows", feed.state().rows_sent));
     let alerts_sent = *edge.alerts_sent.borrow();
     for (subject, unit, sent) in of_feeds.chain([("rules", "messages of alerts", alerts_sent)]).collect::<Vec<_>>() {
         let before = journalled.insert(format!("{unit} of {subject}"), sent).unwrap_or(0);
@@ -224,5 +224,5 @@ pub async fn journal_what_was_sent(edge: &Edge) -> anyhow::Result<()> {
             blocking(move || journal.record("send", &subject, &format!("{} {unit}{also}", sent - before))).await?;
         }
     }
-    edge.notebook.note(JOURNALLED, &journalled).await
+    edge.state_store.put(JOURNALLED, &journalled).await
 }

@@ -13,13 +13,13 @@ mod credentials;
 mod database;
 mod datasets;
 mod delivery;
+mod external_sort;
 mod feed;
 mod forward;
 mod journal;
 mod link;
 mod local_rules;
 mod machine;
-mod notebook;
 mod pause;
 mod privacy;
 mod questions;
@@ -31,9 +31,9 @@ mod send_ahead;
 mod settings;
 mod shape;
 mod sources;
+mod state_store;
 mod summary;
 mod supervision;
-mod sweep;
 mod transport;
 mod trial;
 mod uplink;
@@ -62,12 +62,11 @@ use crate::feed::{ConcealedCache, Feed};
 pub use crate::feed::{KeptRefusal, check_succession, forget_adopted, kept_refusals, running_contract};
 pub use crate::journal::{Journal, JournalEntry};
 pub use crate::link::CoreLink;
-use crate::link::Standing;
+use crate::link::LinkState;
 pub use crate::machine::{Machine, ThisMachine};
-use crate::notebook::Notebook;
 pub use crate::pause::Pause;
 pub use crate::privacy::{KeyError, PseudonymKeys, Pseudonyms, WeakSecret, check_secret};
-use crate::questions::Desk;
+use crate::questions::QuestionServer;
 pub use crate::questions::Requests;
 pub use crate::sample::{SourceSample, sample_source};
 pub use crate::settings::{DatasetSettings, EdgeSettings, FeedSettings, reveal};
@@ -75,6 +74,7 @@ pub use crate::shape::{ExpressionError, ShapeError, Shaped, Shaper};
 use crate::sources::Source;
 pub use crate::sources::pgoutput;
 pub use crate::sources::{file_pattern, finished_files};
+use crate::state_store::StateStore;
 use crate::summary::Summary;
 pub use crate::summary::summary_contract;
 pub use crate::transport::{HttpTransport, LinkError, Transport};
@@ -94,10 +94,10 @@ pub struct Edge {
     /// The first offset of `alerts` that the broker has not acknowledged.
     alerts_sent: watch::Sender<u64>,
     runner: Runner,
-    notebook: Arc<Notebook>,
-    standing: Standing,
+    state_store: Arc<StateStore>,
+    link_state: LinkState,
     journal: Journal,
-    desk: Arc<Desk>,
+    question_server: Arc<QuestionServer>,
 }
 
 impl Edge {
@@ -109,7 +109,7 @@ impl Edge {
             settings.feeds.iter().map(|feed| feed.cache_bytes / 8).fold(DEFAULT_SEGMENT_BYTES, u64::min);
         let cache = Arc::new(EmbeddedBroker::open(&folder.join("cache"), segment_bytes)?.encrypted(settings.cipher));
         database::check_cipher(folder, settings.cipher)?;
-        let notebook = Arc::new(Notebook::open(folder, &settings.name, settings.cipher)?);
+        let state_store = Arc::new(StateStore::open(folder, &settings.name, settings.cipher)?);
         let clock = Arc::new(Clock::new(machine));
         let open_feed = |feed: &FeedSettings| {
             let log = cache.log(&Topic::Feed(feed.contract.feed.clone()))?;
@@ -130,7 +130,7 @@ impl Edge {
                     &feed,
                     summarised.clone(),
                     &cache,
-                    &notebook,
+                    &state_store,
                     folder,
                 )?));
                 feeds.push(summarised);
@@ -138,12 +138,12 @@ impl Edge {
             sources.push((feed.clone(), source));
             feeds.push(feed);
         }
-        let (alerts, standing) = (cache.log(&Topic::Alerts)?, Standing::recall(&notebook)?);
-        let alerts_sent = watch::Sender::new(notebook.recall(forward::ALERTS_SENT)?.unwrap_or(0));
+        let (alerts, link_state) = (cache.log(&Topic::Alerts)?, LinkState::restore(&state_store)?);
+        let alerts_sent = watch::Sender::new(state_store.get(forward::ALERTS_SENT)?.unwrap_or(0));
         let input = Arc::new(ConcealedCache { cache: cache.clone(), feeds: feeds.clone() });
-        let runner = Runner::new(input, cache, notebook.clone()).with_crash_log(folder.join("rule"));
+        let runner = Runner::new(input, cache, state_store.clone()).with_crash_log(folder.join("rule"));
         Ok(Self {
-            desk: Arc::new(Desk::open(&settings, &feeds, folder)?),
+            question_server: Arc::new(QuestionServer::open(&settings, &feeds, folder)?),
             settings,
             feeds,
             sources,
@@ -151,8 +151,8 @@ impl Edge {
             alerts,
             alerts_sent,
             runner,
-            notebook,
-            standing,
+            state_store,
+            link_state,
             journal: Journal::in_folder(folder),
         })
     }
@@ -179,12 +179,12 @@ impl Edge {
         let upkeep = async {
             tokio::join!(
                 forward::everything(&self, &*broker),
-                link::keep_in_touch(&self, &*core, broker.is_kafka()),
-                sources::release_removed(&self.settings, &self.notebook),
+                link::keep_sending_heartbeats(&self, &*core, broker.is_kafka()),
+                sources::release_removed(&self.settings, &self.state_store),
                 restrictions::keep_following(&self),
                 self.free_space(),
                 forward::keep_journal(&self),
-                self.desk.clone().keep_answering(core.clone()),
+                self.question_server.clone().keep_answering(core.clone()),
             )
         };
         let summaries = futures::future::join_all(self.summaries.iter().map(|summary| summary.run(&stop)));
@@ -245,7 +245,7 @@ impl Edge {
         loop {
             for feed in &self.feeds {
                 let summaries = self.summaries.iter().map(|summary| summary.needs_from(feed.name()));
-                let needed_from = self.runner.needs_from(feed.name()).min(self.desk.needs_from(feed.name()));
+                let needed_from = self.runner.needs_from(feed.name()).min(self.question_server.needs_from(feed.name()));
                 if let Err(error) = feed.tidy(summaries.fold(needed_from, u64::min)).await {
                     backoff.after(error).await;
                 }

@@ -14,9 +14,9 @@ use tokio::sync::watch;
 
 use crate::Edge;
 use crate::feed::Feed;
-use crate::notebook::Notebook;
 use crate::resend::{Acknowledgements, SentBatch};
 use crate::restrictions::{self, Erasures, Orders};
+use crate::state_store::StateStore;
 
 const ASSIGNMENT: &str = "assignment";
 const ACCEPTED: &str = "accepted contracts";
@@ -33,7 +33,7 @@ pub trait CoreLink: Send + Sync {
 }
 
 /// What the core last said. It is remembered, so that the edge can start without the core.
-pub(crate) struct Standing {
+pub(crate) struct LinkState {
     pub assignment: watch::Sender<Option<Arc<Assignment>>>,
     /// The contract under which the core takes each feed.
     accepted: watch::Sender<BTreeMap<String, String>>,
@@ -45,22 +45,22 @@ pub(crate) struct Standing {
 }
 
 /// What carries over from one heartbeat to the next.
-struct Conversation {
+struct HeartbeatState {
     process: Process,
     refusals: BTreeMap<String, String>,
     /// By feed. A batch is asked about until the core has read it, since the latest may always be too new.
     unread: BTreeMap<String, SentBatch>,
 }
 
-impl Standing {
-    pub fn recall(notebook: &Notebook) -> anyhow::Result<Self> {
+impl LinkState {
+    pub fn restore(state_store: &StateStore) -> anyhow::Result<Self> {
         Ok(Self {
-            assignment: watch::Sender::new(notebook.recall(ASSIGNMENT)?),
-            accepted: watch::Sender::new(notebook.recall(ACCEPTED)?.unwrap_or_default()),
+            assignment: watch::Sender::new(state_store.get(ASSIGNMENT)?),
+            accepted: watch::Sender::new(state_store.get(ACCEPTED)?.unwrap_or_default()),
             offers_refused: watch::Sender::default(),
             acknowledgements: watch::Sender::default(),
             orders: watch::Sender::default(),
-            erasures: watch::Sender::new(Erasures::recall(notebook)?),
+            erasures: watch::Sender::new(Erasures::restore(state_store)?),
             process_id: format!("{:016x}", u64::from_le_bytes(random_bytes()?)),
         })
     }
@@ -72,10 +72,10 @@ impl Standing {
     }
 }
 
-pub(crate) async fn keep_in_touch(edge: &Edge, core: &dyn CoreLink, uses_kafka: bool) {
+pub(crate) async fn keep_sending_heartbeats(edge: &Edge, core: &dyn CoreLink, uses_kafka: bool) {
     let mut backoff = Backoff::new(format!("edge `{}` cannot reach the core", edge.name()));
-    let process = Process { id: edge.standing.process_id.clone(), is_new: true, has_duplicate: false };
-    let mut conversation = Conversation { process, refusals: BTreeMap::new(), unread: BTreeMap::new() };
+    let process = Process { id: edge.link_state.process_id.clone(), is_new: true, has_duplicate: false };
+    let mut conversation = HeartbeatState { process, refusals: BTreeMap::new(), unread: BTreeMap::new() };
     loop {
         match exchange(edge, core, uses_kafka, &mut conversation).await {
             Ok(()) => tokio::time::sleep(Duration::from_secs(HEARTBEAT_SECONDS)).await,
@@ -88,13 +88,13 @@ async fn exchange(
     edge: &Edge,
     core: &dyn CoreLink,
     uses_kafka: bool,
-    Conversation { process, refusals, unread }: &mut Conversation,
+    HeartbeatState { process, refusals, unread }: &mut HeartbeatState,
 ) -> anyhow::Result<()> {
-    let standing = &edge.standing;
+    let link_state = &edge.link_state;
     for feed in edge.feeds.iter().filter(|feed| !feed.is_withheld()) {
-        let account = feed.account();
-        if let Some(end) = account.sent_until() {
-            unread.entry(feed.name().to_owned()).or_insert(SentBatch { end_offset: account.sent_offset, end });
+        let state = feed.state();
+        if let Some(end) = state.sent_until() {
+            unread.entry(feed.name().to_owned()).or_insert(SentBatch { end_offset: state.sent_offset, end });
         }
     }
     let report = |feed: &Arc<Feed>| {
@@ -102,7 +102,7 @@ async fn exchange(
         report.progress.kept_for = edge.settings.kept_for(feed.name());
         report
     };
-    let (erasures_done, erased_rows) = standing.erasures.borrow().for_heartbeat();
+    let (erasures_done, erased_rows) = link_state.erasures.borrow().for_heartbeat();
     let tells_of_rows = erased_rows.is_some();
     let heartbeat = Heartbeat {
         format: LINK_FORMAT,
@@ -112,7 +112,7 @@ async fn exchange(
         rules: crate::local_rules::reports(edge),
         offers: edge.settings.offers(),
         dataset_keys: edge.settings.dataset_keys(),
-        revision: standing.assignment.borrow().as_ref().map(|assignment| assignment.revision),
+        revision: link_state.assignment.borrow().as_ref().map(|assignment| assignment.revision),
         process: Some(process.clone()),
         erasures_done,
         erased_rows,
@@ -123,31 +123,31 @@ async fn exchange(
         let batch = if acknowledgement.has_read { unread.remove(&feed) } else { unread.get(&feed).copied() };
         (feed, (batch, acknowledgement))
     });
-    standing
+    link_state
         .acknowledgements
         .send_replace(Acknowledgements { feeds: feeds.collect(), lost_results: reply.lost_results });
-    standing.orders.send_replace(Orders { contracts: reply.approved_contracts, erasures: reply.erasures });
+    link_state.orders.send_replace(Orders { contracts: reply.approved_contracts, erasures: reply.erasures });
 
     for (feed, reason) in reply.refused_feeds.iter().filter(|(feed, reason)| refusals.get(*feed) != Some(reason)) {
         tracing::error!("the core does not take `{feed}`, so its rows wait in the cache: {reason}");
     }
     *refusals = reply.refused_feeds;
     edge.feeds.iter().for_each(|feed| feed.set_awaited(reply.awaited_feeds.contains(feed.name())));
-    let earlier = standing.offers_refused.send_replace(reply.refused_offers.clone());
+    let earlier = link_state.offers_refused.send_replace(reply.refused_offers.clone());
     if let Some(reason) = reply.refused_offers.filter(|reason| earlier.as_ref() != Some(reason)) {
         tracing::error!("the core does not list the datasets and reports of edge `{}`: {reason}", edge.name());
     }
     if let Some(assignment) = reply.assignment {
         crate::local_rules::journal_changes(edge, &assignment).await?;
-        edge.notebook.note(ASSIGNMENT, &assignment).await?;
-        standing.assignment.send_replace(Some(Arc::new(assignment)));
+        edge.state_store.put(ASSIGNMENT, &assignment).await?;
+        link_state.assignment.send_replace(Some(Arc::new(assignment)));
     }
     let taken = edge.feeds.iter().filter(|feed| !refusals.contains_key(feed.name()));
     let accepted: BTreeMap<_, _> =
         taken.map(|feed| (feed.name().to_owned(), feed.settings().contract.to_toml())).collect();
-    if accepted != *standing.accepted.borrow() {
-        edge.notebook.note(ACCEPTED, &accepted).await?;
-        standing.accepted.send_replace(accepted);
+    if accepted != *link_state.accepted.borrow() {
+        edge.state_store.put(ACCEPTED, &accepted).await?;
+        link_state.accepted.send_replace(accepted);
     }
     if tells_of_rows { restrictions::note_told(edge).await } else { Ok(()) }
 }

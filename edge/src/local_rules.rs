@@ -13,14 +13,14 @@ use crate::{Edge, summary};
 pub async fn run(edge: &Edge, stop: &CancellationToken) {
     let (allow, allowed) = watch::channel(None);
     let follow_the_core = async {
-        let mut assignments = edge.standing.assignment.subscribe();
+        let mut assignments = edge.link_state.assignment.subscribe();
         loop {
             let assigned = assignments.borrow_and_update().clone();
             if let Some(assigned) = assigned {
                 let current: HashSet<_> = assigned.rules.iter().map(|assigned| assigned.rule.to_string()).collect();
                 let is_kept = move |rule: &str| current.contains(rule) || rule.starts_with(summary::RULE_PREFIX);
                 // The next assignment or start tries again.
-                edge.notebook.keep_checkpoints(is_kept).await.ok();
+                edge.state_store.keep_checkpoints(is_kept).await.ok();
                 allow.send_replace(Some(Arc::new(permitted(edge, &assigned))));
             }
             assignments.changed().await.ok();
@@ -34,7 +34,7 @@ pub async fn run(edge: &Edge, stop: &CancellationToken) {
 
 pub fn reports(edge: &Edge) -> Vec<RuleReport> {
     let mut reports = edge.runner.reports();
-    let Some(assignment) = edge.standing.assignment.borrow().clone() else { return reports };
+    let Some(assignment) = edge.link_state.assignment.borrow().clone() else { return reports };
     for assigned in &assignment.rules {
         if let Some(feed) = withheld_feed_read(edge, &assignment, assigned) {
             let degraded = format!(
@@ -49,7 +49,7 @@ pub fn reports(edge: &Edge) -> Vec<RuleReport> {
 
 /// Called before the assignment takes effect, so that no rule runs unrecorded.
 pub async fn journal_changes(edge: &Edge, new: &Assignment) -> anyhow::Result<()> {
-    let old = edge.standing.assignment.borrow().clone().unwrap_or_default();
+    let old = edge.link_state.assignment.borrow().clone().unwrap_or_default();
     let lacks =
         |assignment: &Assignment, rule: &AssignedRule| !assignment.rules.iter().any(|other| other.rule == rule.rule);
     let stopped =

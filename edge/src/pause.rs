@@ -6,10 +6,10 @@ use std::path::Path;
 
 const FILE: &str = "pause.lock";
 
-/// The edge's side. Each writer has its own, and passes it for each change.
-pub(crate) struct Gate(File);
+/// The edge's side. Each writer has its own, and holds it for each change.
+pub(crate) struct PauseLock(File);
 
-pub(crate) struct Passing<'a>(&'a File);
+pub(crate) struct WriteGuard<'a>(&'a File);
 
 /// The edge takes no rows until this is dropped, or its process ends.
 pub struct Pause {
@@ -28,19 +28,19 @@ impl Pause {
     }
 }
 
-impl Gate {
+impl PauseLock {
     pub fn open(edge_folder: &Path) -> io::Result<Self> {
         open(edge_folder).map(Self)
     }
 
-    pub fn pass(&self) -> Passing<'_> {
+    pub fn begin_write(&self) -> WriteGuard<'_> {
         // Where locks fail, nobody can take a pause either.
         self.0.lock_shared().ok();
-        Passing(&self.0)
+        WriteGuard(&self.0)
     }
 }
 
-impl Drop for Passing<'_> {
+impl Drop for WriteGuard<'_> {
     fn drop(&mut self) {
         self.0.unlock().ok();
     }

@@ -40,7 +40,7 @@ pub struct SentBatch {
 
 pub async fn keep_resending(edge: &Edge, broker: &dyn Publisher) {
     let mut backoff = Backoff::new(format!("edge `{}` cannot send again what the core lacks", edge.name()));
-    let mut replies = edge.standing.acknowledgements.subscribe();
+    let mut replies = edge.link_state.acknowledgements.subscribe();
     let mut resender = Resender { edge, broker, feeds: HashMap::new(), resent_results: HashSet::new() };
     while replies.changed().await.is_ok() {
         let reply = replies.borrow_and_update().clone();
@@ -87,8 +87,8 @@ impl Resender<'_> {
         batch: Option<SentBatch>,
         Acknowledgement { has_read, missing, latest_generation }: &Acknowledgement,
     ) -> anyhow::Result<()> {
-        let account = feed.account();
-        if *latest_generation > account.generation {
+        let state = feed.state();
+        if *latest_generation > state.generation {
             tracing::warn!("another machine has sent rows of `{}` under this edge's name", feed.name());
             feed.supersede(*latest_generation).await?;
         }
@@ -96,7 +96,7 @@ impl Resender<'_> {
         resends.resent_at.retain(|_, at| at.elapsed() < RESEND_INTERVAL);
         let mut is_whole = true;
         for gap in missing {
-            for sequences in account.own_among(gap) {
+            for sequences in state.own_among(gap) {
                 is_whole = false;
                 if let Entry::Vacant(resent_at) = resends.resent_at.entry(sequences.end) {
                     resend_rows(feed, self.broker, MissingRows { generation: gap.generation, sequences }).await?;
@@ -107,14 +107,14 @@ impl Resender<'_> {
 
         let Some(SentBatch { end_offset, end }) = batch else { return Ok(()) };
         resends.unread_replies = if *has_read { 0 } else { resends.unread_replies + 1 };
-        if *has_read && is_whole && end_offset > account.stored_offset {
+        if *has_read && is_whole && end_offset > state.stored_offset {
             feed.note_stored(end_offset).await?;
         } else if resends.unread_replies >= REPLIES_BEFORE_PROBE {
             resends.unread_replies = 0;
             // The core sees that the last rows were lost only by something that follows them.
             let (edge, generation, first_sequence) = (self.edge.name().to_owned(), end.generation, end.sequence);
             let stamp = Stamp { edge, generation, first_sequence, watermark: Watermark::NONE, clock: Watermark::NONE };
-            let probe = Envelope { withheld_until: account.withheld_until, ..Envelope::empty(stamp) };
+            let probe = Envelope { withheld_until: state.withheld_until, ..Envelope::empty(stamp) };
             self.broker.publish(&Topic::Feed(feed.name().to_owned()), probe.encode()?).await?;
         }
         Ok(())
@@ -145,7 +145,7 @@ impl Resender<'_> {
 
 /// Sends those that the cache holds, and gives up the rest.
 async fn resend_rows(feed: &Arc<Feed>, broker: &dyn Publisher, missing: MissingRows) -> anyhow::Result<()> {
-    let (mut reader, end) = (feed.log().reader(0), feed.account().sent_offset);
+    let (mut reader, end) = (feed.log().reader(0), feed.state().sent_offset);
     let mut found = Vec::new();
     loop {
         let (mut messages, payloads);

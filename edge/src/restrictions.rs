@@ -13,7 +13,7 @@ use citypro_sql::contracts::differences;
 
 use crate::Edge;
 use crate::feed::Problem;
-use crate::notebook::Notebook;
+use crate::state_store::StateStore;
 
 const ERASURES_DONE: &str = "erasures done";
 const ROWS_IN_A_HEARTBEAT: usize = 10_000;
@@ -35,8 +35,8 @@ pub struct Erasures {
 }
 
 impl Erasures {
-    pub fn recall(notebook: &Notebook) -> anyhow::Result<Self> {
-        Ok(Self { done: notebook.recall(ERASURES_DONE)?.unwrap_or_default(), untold: VecDeque::new() })
+    pub fn restore(state_store: &StateStore) -> anyhow::Result<Self> {
+        Ok(Self { done: state_store.get(ERASURES_DONE)?.unwrap_or_default(), untold: VecDeque::new() })
     }
 
     pub fn for_heartbeat(&self) -> (BTreeMap<String, BTreeSet<String>>, Option<ErasedRows>) {
@@ -47,18 +47,18 @@ impl Erasures {
 /// The core has taken a heartbeat that had some erased rows.
 pub async fn note_told(edge: &Edge) -> anyhow::Result<()> {
     let mut done = None;
-    edge.standing.erasures.send_modify(|erasures| {
+    edge.link_state.erasures.send_modify(|erasures| {
         erasures.untold.pop_front();
         done = erasures.untold.is_empty().then(|| erasures.done.clone());
     });
     let Some(done) = done else { return Ok(()) };
-    edge.notebook.note(ERASURES_DONE, &done).await
+    edge.state_store.put(ERASURES_DONE, &done).await
 }
 
 /// Apart from the heartbeats, since an erasure reads a whole cache.
 pub async fn keep_following(edge: &Edge) {
     let mut backoff = Backoff::new(format!("edge `{}` cannot carry out an erasure", edge.name()));
-    let mut replies = edge.standing.orders.subscribe();
+    let mut replies = edge.link_state.orders.subscribe();
     while replies.changed().await.is_ok() {
         let Orders { contracts, erasures } = replies.borrow_and_update().clone();
         for feed in &edge.feeds {
@@ -90,14 +90,15 @@ async fn adopt(edge: &Edge, approved: Contract) -> anyhow::Result<()> {
 }
 
 async fn erase(edge: &Edge, order: ErasureOrder) -> anyhow::Result<()> {
-    if edge.standing.erasures.borrow().done.get(&order.feed).is_some_and(|done| done.contains(&order.id)) {
+    if edge.link_state.erasures.borrow().done.get(&order.feed).is_some_and(|done| done.contains(&order.id)) {
         return Ok(());
     }
     let (feed, id) = (edge.feed(&order.feed)?, order.id.clone());
     let mut found = feed.erase(order.clone()).await?;
     // The core finds the others by itself, as they come.
     found.retain(|_| feed.is_withheld());
-    let (journal, requests, notebook) = (edge.journal.clone(), edge.desk.requests.clone(), edge.notebook.clone());
+    let (journal, requests, state_store) =
+        (edge.journal.clone(), edge.question_server.requests.clone(), edge.state_store.clone());
     blocking(move || {
         let ErasureOrder { id, feed, field, spellings, .. } = order;
         let spellings = Spellings(spellings);
@@ -109,12 +110,12 @@ async fn erase(edge: &Edge, order: ErasureOrder) -> anyhow::Result<()> {
             [&request.question, &request.purpose].iter().any(|text| without_subject(text) != **text)
         })?;
         let redacted = journal.redact(without_subject)?;
-        notebook.drop_old_pages()?;
+        state_store.compact()?;
         journal.record("erase", &feed, &format!("erasure {id}, which redacted {redacted} entries here"))
     })
     .await?;
     let piece = |rows: &[(u64, u64)]| ErasedRows { feed: feed.name().into(), erasure: id.clone(), rows: rows.to_vec() };
-    edge.standing.erasures.send_modify(|erasures| {
+    edge.link_state.erasures.send_modify(|erasures| {
         erasures.untold.extend(found.chunks(ROWS_IN_A_HEARTBEAT).chain(found.is_empty().then_some(&[][..])).map(piece));
         erasures.done.entry(feed.name().into()).or_default().insert(id.clone());
     });

@@ -24,8 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::delivery::{Delivery, row_id};
 use crate::feed::{Feed, Problem};
-use crate::notebook::Notebook;
 use crate::settings::FeedSettings;
+use crate::state_store::StateStore;
 
 pub const RULE_PREFIX: &str = "summary-";
 const TIME: &str = "window_end";
@@ -105,16 +105,16 @@ struct Version {
 }
 
 impl Version {
-    fn settle(query: &Query, summarised: &str, notebook: &Notebook) -> anyhow::Result<Self> {
-        let (page, fingerprint) = (format!("summary/{}", query.contract.feed), query.plan.fingerprint());
+    fn settle(query: &Query, summarised: &str, state_store: &StateStore) -> anyhow::Result<Self> {
+        let (key, fingerprint) = (format!("summary/{}", query.contract.feed), query.plan.fingerprint());
         let text_hash = blake3::hash(format!("{summarised}\0{}", query.sql).as_bytes()).to_string();
-        let id = match notebook.recall::<Self>(&page)? {
+        let id = match state_store.get::<Self>(&key)? {
             Some(earlier) if earlier.text_hash == text_hash || earlier.fingerprint == fingerprint => earlier.id,
             Some(_) => fingerprint.clone(),
             None => query.plan.first_fingerprint(),
         };
         let version = Self { id, text_hash, fingerprint };
-        notebook.write(&page, serde_json::to_vec(&version)?).map(|()| version)
+        state_store.write(&key, serde_json::to_vec(&version)?).map(|()| version)
     }
 }
 
@@ -132,11 +132,11 @@ impl Summary {
         from: &Feed,
         to: Arc<Feed>,
         cache: &Arc<EmbeddedBroker>,
-        notebook: &Arc<Notebook>,
+        state_store: &Arc<StateStore>,
         folder: &Path,
     ) -> anyhow::Result<Self> {
         let feed = FeedDefinition { contract: from.settings().contract.to_toml(), edges: vec![edge.to_owned()] };
-        let version = Version::settle(&query, &feed.contract, notebook)?;
+        let version = Version::settle(&query, &feed.contract, state_store)?;
         let (summarised, name) = (from.name().to_owned(), query.contract.feed);
         let definitions = Definitions {
             feeds: BTreeMap::from([(summarised.clone(), feed)]),
@@ -144,7 +144,7 @@ impl Summary {
             ..Definitions::default()
         };
         let rule = RuleVersion { id: format!("{RULE_PREFIX}{name}-{}", version.id), version: 1 };
-        let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to.clone())), notebook.clone());
+        let runner = Runner::new(cache.clone(), Arc::new(IntoFeed(to.clone())), state_store.clone());
         let runner = runner.with_crash_log(folder.join(format!("{RULE_PREFIX}{name}")));
         let rules = vec![AssignedRule::new(name, rule)];
         Ok(Self { feed: to, summarised, assignment: Arc::new(Assignment { revision: 0, definitions, rules }), runner })

@@ -32,8 +32,8 @@ pub enum Trial {
     },
 }
 
-/// Ends with the source's first rows, or when it has none, or after `patience`.
-pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::Result<Trial> {
+/// Ends with the source's first rows, or when it has none, or after `timeout`.
+pub async fn try_source(settings: &FeedSettings, timeout: Duration) -> anyhow::Result<Trial> {
     let source = sources::open(settings)?;
     if let Some(address) = source.address() {
         return Ok(Trial::CanListen(address));
@@ -43,12 +43,12 @@ pub async fn try_source(settings: &FeedSettings, patience: Duration) -> anyhow::
     let clock = Arc::new(Clock::new(Arc::new(ThisMachine)));
     let feed =
         Arc::new(Feed::open("trial", settings, folder.path(), Cipher::default(), log.clone(), clock)?.for_trial());
-    let (mut account, mut condition) = feed.watch();
+    let (mut state, mut condition) = feed.watch();
     tokio::select! {
         outcome = source.run(&feed) => outcome?,
-        true = async { account.wait_for(|account| account.tally.received > 0).await.is_ok() } => {}
+        true = async { state.wait_for(|state| state.tally.received > 0).await.is_ok() } => {}
         true = async { condition.wait_for(|condition| condition.has_caught_up).await.is_ok() } => {}
-        () = tokio::time::sleep(patience) => {}
+        () = tokio::time::sleep(timeout) => {}
     }
 
     let envelopes = log.reader(0).read()?.into_iter().map(|record| Envelope::decode(&record.payload));

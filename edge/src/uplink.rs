@@ -19,7 +19,7 @@ use crate::link::CoreLink;
 use crate::transport::{LinkError, Transport};
 
 /// Past this, a silent core holds nothing up, since alerts can reach the cluster without it.
-const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A broker would take a revoked edge's rows and every consumer would drop them, so they must stay in the cache.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +53,7 @@ impl Uplink {
     async fn is_refused(&self) -> bool {
         let mut trust = self.trust.subscribe();
         let answer = trust.wait_for(|trust| *trust != Trust::Unasked);
-        if tokio::time::timeout(FIRST_ANSWER_PATIENCE, answer).await.is_err() {
+        if tokio::time::timeout(FIRST_ANSWER_TIMEOUT, answer).await.is_err() {
             self.go_on_without_answer();
         }
         *self.trust.borrow() == Trust::Refused

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::harness::{HTTP, Site, copy_folder, lines, noise, segments};
 
-const LEDGER: &str = "feeds/calls/ledger.v1.redb";
+const INDEX: &str = "feeds/calls/ledger.v1.redb";
 const ROW_COUNT: &str = "feeds/calls/row-count.v1.txt";
 
 /// A killed edge whose cache holds rows 0 to 99, unsent, in a record each. Gives where each record ends.
@@ -24,7 +24,7 @@ async fn hundred_unsent_records() -> (Site, Vec<usize>) {
         ends.push(fs::metadata(&segments(&site.data())[0]).unwrap().len() as usize);
     }
     site.kill();
-    // A start and a stop sync the ledger, as the edge does by itself every second.
+    // A start and a stop sync the index, as the edge does by itself every second.
     drop(site.open().unwrap());
     site.city.is_down.store(false, SeqCst);
     (site, ends)
@@ -52,11 +52,11 @@ async fn rows_that_go_with_the_cache_are_counted_though_the_ledger_was_never_syn
     let mut site = Site::new("key = ['id']", HTTP);
     site.city.is_down.store(true, SeqCst);
     drop(site.open().unwrap());
-    let ledger = fs::read(site.data().join(LEDGER)).unwrap();
+    let index = fs::read(site.data().join(INDEX)).unwrap();
     site.start();
     site.post(&lines(0..4, "10:00:00")).await;
     site.kill();
-    fs::write(site.data().join(LEDGER), ledger).unwrap();
+    fs::write(site.data().join(INDEX), index).unwrap();
     segments(&site.data()).into_iter().for_each(|path| fs::remove_file(path).unwrap());
     site.city.is_down.store(false, SeqCst);
     site.start();
@@ -96,7 +96,7 @@ async fn a_missing_segment_that_was_delivered_is_no_loss() {
 #[tokio::test]
 async fn a_ruined_ledger_is_made_anew_from_the_cache() {
     let (site, _) = hundred_unsent_records().await;
-    for file in [LEDGER, "notebook.v1.redb"] {
+    for file in [INDEX, "notebook.v1.redb"] {
         fs::write(site.data().join(file), noise(1, 50_000)).unwrap();
     }
     let site = site.started();
@@ -178,8 +178,8 @@ async fn a_full_cache_holds_the_sender_back() {
     is_held_back_and_drains_unaided(Site::new("", &format!("{HTTP}\ncache_mib = 1")), "cache is full").await;
 }
 
-/// The model is a list of the distinct ids that were acknowledged. A delivery writes the cache and then the ledger, so a
-/// crash in it leaves any part of its record, and a ledger from before it.
+/// The model is a list of the distinct ids that were acknowledged. A delivery writes the cache and then the index, so a
+/// crash in it leaves any part of its record, and an index from before it.
 #[tokio::test]
 async fn after_a_crash_at_any_write_every_acknowledged_row_arrives_once_and_in_order() {
     for seed in 0..6 {
@@ -215,7 +215,7 @@ async fn after_a_crash_at_any_write_every_acknowledged_row_arrives_once_and_in_o
 /// `written` is the share of the delivery's record that reaches the disk. A fifth of the time, it all does.
 async fn crash_while_taking(site: &mut Site, ids: &[i64], written: f64) {
     site.kill();
-    let ledger = fs::read(site.data().join(LEDGER)).unwrap();
+    let index = fs::read(site.data().join(INDEX)).unwrap();
     let row_count = fs::read(site.data().join(ROW_COUNT)).unwrap_or_default();
     site.city.is_down.store(true, SeqCst);
     site.start();
@@ -225,7 +225,7 @@ async fn crash_while_taking(site: &mut Site, ids: &[i64], written: f64) {
     site.kill();
     let cut = before + (length(site) - before) * written * 1.25;
     damage(site, |bytes| bytes.truncate(cut as usize));
-    fs::write(site.data().join(LEDGER), ledger).unwrap();
+    fs::write(site.data().join(INDEX), index).unwrap();
     fs::write(site.data().join(ROW_COUNT), row_count).unwrap();
     site.city.is_down.store(false, SeqCst);
     site.start();
@@ -257,7 +257,7 @@ async fn rows_that_the_city_lost_and_the_cache_no_longer_has_can_be_given_again(
     site.city.gets_ids(1..=3).await;
     settles_at(0, async || site.progress().backlog).await;
     let generation = site.city.received("calls").position.edges["agency"].generation;
-    // The ledger is synced before the next row is sent.
+    // The index is synced before the next row is sent.
     site.post(&lines([4], "10:00:00")).await;
     site.city.gets_ids(1..=4).await;
     site.kill();

@@ -17,7 +17,7 @@ use super::Server;
 pub const STARTED_FILE: &str = "started.v1.json";
 const MARKER_FILE: &str = "restart";
 const POLL: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(5);
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 static IS_ASKED_FOR: AtomicBool = AtomicBool::new(false);
 
@@ -63,7 +63,7 @@ pub async fn ask(edge_folder: &Path) -> anyhow::Result<bool> {
             sleep(POLL).await;
         }
     };
-    Ok(timeout(PATIENCE, taken).await.is_ok())
+    Ok(timeout(TAKEOVER_TIMEOUT, taken).await.is_ok())
 }
 
 /// The process keeps its id, so a service manager sees no end. It returns only if that fails, or was not asked for.

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Backend, City, rows};
 use crate::process::start_named_edge;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The ids of the first `count` results on a stream.
 async fn hear(mut stream: AlertStream, count: usize) -> BTreeSet<i64> {
@@ -38,7 +38,7 @@ async fn every_stream_hears_the_alert_of_every_edge() {
     let started = Instant::now();
     let posting =
         join_all((0..).zip(&edges).map(|(id, edge)| edge.post_rows(&city.calls, rows([id], 1_740_823_200_000))));
-    let hearing = tokio::time::timeout(PATIENCE, join_all(streams.into_iter().map(|stream| hear(stream, count))));
+    let hearing = tokio::time::timeout(TIMEOUT, join_all(streams.into_iter().map(|stream| hear(stream, count))));
     let (_, heard) = tokio::join!(posting, hearing);
     assert!(heard.unwrap().iter().all(|ids| ids.iter().copied().eq(0..count as i64)));
     println!("{count} streams each heard the alerts of {count} edges, all within {:.1?}", started.elapsed());

@@ -7,7 +7,7 @@ use citypro_testing::Api;
 use serde_json::{Value, json};
 
 use super::table_types::upload;
-use super::{Town, standing};
+use super::{Town, current_alerts};
 
 const IN_FILE: &str = "SELECT id FROM calls WHERE zone IN (SELECT plate FROM stolen)";
 const EDITED: &str = "SELECT id FROM calls WHERE level > 5";
@@ -44,7 +44,7 @@ async fn in_force(api: &Api) -> Value {
 /// Each conflict's title, and what it overrode.
 async fn conflicts(api: &Api) -> Vec<(String, String)> {
     let mut conflicts = Vec::new();
-    for alert in standing(api, "platform.city_file_conflict").await {
+    for alert in current_alerts(api, "platform.city_file_conflict").await {
         let overridden = match alert["data"]["overridden"].as_str() {
             Some(route) => api.get(route.trim_start_matches("/api/v1/")).await["content"].as_str().unwrap().to_owned(),
             None => String::new(),

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::edits::{replace_list, sighting, town_with_a_list};
 use super::watermarks::EACH_SECOND;
-use super::{Town, now_millis, rows, standing, standing_ids};
+use super::{Town, current_alerts, now_millis, rows, standing_ids};
 use crate::process::{Server, citypro};
 
 /// How long the fault lasts. Nothing is being waited for.
@@ -78,10 +78,10 @@ async fn an_alert_is_news_while_the_clock_is_briefly_ahead_and_so_are_those_of_a
     api.succeed("PUT", "rules/all", json!({ "sql": "SELECT id FROM calls" })).await;
     for id in [1, 2] {
         up.post_rows("calls", rows([id], now_millis())).await;
-        settles_at(id as usize, async || standing(&api, "all").await.len()).await;
+        settles_at(id as usize, async || current_alerts(&api, "all").await.len()).await;
         set_clock(&town, "+0");
     }
-    assert!(standing(&api, "all").await.iter().all(|alert| alert["historic"] == false));
+    assert!(current_alerts(&api, "all").await.iter().all(|alert| alert["historic"] == false));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -5,7 +5,7 @@ use citypro_testing::{Api, eventually, settles_at};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{COUNT, Town, UNANSWERED, has_stored, now_millis, rows, standing, standing_ids};
+use super::{COUNT, Town, UNANSWERED, current_alerts, has_stored, now_millis, rows, standing_ids};
 use crate::process::{Server, start_edge};
 
 const WATCHED: &str = "SELECT id FROM calls WHERE zone IN (SELECT plate FROM watched)";
@@ -49,7 +49,7 @@ async fn an_edit_of_a_rule_from_the_city_file_raises_nothing_again() {
     up.post_rows("calls", rows(1..=12, now_millis())).await;
     settles_at(Vec::from_iter(1..=10), async || standing_ids(&api, "some").await).await;
     has_stored(&api, "calls", 12).await;
-    for alert in standing(&api, "some").await {
+    for alert in current_alerts(&api, "some").await {
         api.post(&format!("alerts/{}/resolve", alert["id"].as_str().unwrap()), json!({ "outcome": "real" })).await;
     }
     assert_eq!(up.terminate(), Some(0));
@@ -91,7 +91,8 @@ async fn an_edited_thirty_day_rule_forgets_nothing_and_keeps_its_open_alert() {
     let (up, api) = town.start().await;
     let earlier = [(0, 40), (1, 25), (2, 15), (3, 5)].map(|(id, days)| rows([id], now_millis() - days * DAY));
     up.post_rows("calls", earlier.concat() + &rows([4], now_millis())).await;
-    let counts = async || Vec::from_iter(standing(&api, "often").await.iter().map(|alert| alert["count"].clone()));
+    let counts =
+        async || Vec::from_iter(current_alerts(&api, "often").await.iter().map(|alert| alert["count"].clone()));
     settles_at([3], counts).await;
 
     edit(&api, "often", json!({ "sql": sql(5), "key": ["who"], "start": "earliest" })).await;
@@ -166,7 +167,7 @@ async fn a_match_that_is_open_at_an_edit_is_still_raised() {
     town.add_rule("count", COUNT, "");
     let (up, api) = town.start().await;
     up.post_rows("calls", rows([1], now_millis() - 1) + &rows([2], now_millis())).await;
-    eventually("time has passed them", async || !standing(&api, "count").await.is_empty()).await;
+    eventually("time has passed them", async || !current_alerts(&api, "count").await.is_empty()).await;
     edit(&api, "run", json!({ "sql": sql("id IN (2, 3)") })).await;
     up.post_rows("calls", rows([4], now_millis())).await;
     settles_at([2], async || standing_ids(&api, "run").await).await;

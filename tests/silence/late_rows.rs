@@ -3,7 +3,7 @@
 use citypro_testing::{Api, eventually, settles_at};
 use serde_json::{Value, json};
 
-use super::{COUNT, Town, UNANSWERED, has_stored, now_millis, rows, standing, standing_ids, window_before};
+use super::{COUNT, Town, UNANSWERED, current_alerts, has_stored, now_millis, rows, standing_ids, window_before};
 
 async fn steps(api: &Api, alert: &Value) -> Vec<String> {
     let history = api.items(&format!("alerts/{}/history", alert["id"].as_str().unwrap())).await;
@@ -11,7 +11,7 @@ async fn steps(api: &Api, alert: &Value) -> Vec<String> {
 }
 
 async fn counts(api: &Api, rule: &str) -> Vec<Value> {
-    standing(api, rule).await.into_iter().map(|mut alert| alert["data"]["n"].take()).collect()
+    current_alerts(api, rule).await.into_iter().map(|mut alert| alert["data"]["n"].take()).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -29,7 +29,7 @@ async fn a_windows_third_call_raises_its_alert_late_and_a_late_dispatch_withdraw
     up.post_rows("calls", rows([3], at)).await;
     up.post_rows("dispatches", rows([2, 3], at + 1_000)).await;
     settles_at([3], async || counts(&api, "three").await).await;
-    let raised = standing(&api, "three").await.remove(0);
+    let raised = current_alerts(&api, "three").await.remove(0);
     assert_eq!(json!([raised["late"], raised["historic"], raised["status"]]), json!([true, false, "open"]));
     settles_at([1], async || standing_ids(&api, "unanswered").await).await;
     let alerts = api.items("alerts?rule=unanswered").await;
@@ -46,7 +46,8 @@ async fn a_count_that_a_late_row_changes_is_one_alert_throughout_and_after_a_kil
     for (id, second) in [(1, 50), (2, 65), (3, 55), (4, 80)] {
         up.post_rows("calls", rows([id], minute + second * 1_000)).await;
     }
-    let of_the_minute = async |api: &Api| standing(api, "count").await.pop().filter(|alert| alert["data"]["n"] != 1);
+    let of_the_minute =
+        async |api: &Api| current_alerts(api, "count").await.pop().filter(|alert| alert["data"]["n"] != 1);
     eventually("the window has closed", async || of_the_minute(&api).await.is_some()).await;
     let first = of_the_minute(&api).await.unwrap();
     assert_eq!(first["title"], "2 calls");
@@ -122,7 +123,7 @@ async fn keys_that_are_evicted_for_the_budget_still_count() {
 
     up.post_rows("calls", rows([0, 1, KEYS - 1], hour + 60_000) + &rows([-1], hour + 3_700_000)).await;
     settles_at([0, 1, KEYS - 1], async || standing_ids(&api, "twice").await).await;
-    let late = standing(&api, "twice").await.into_iter().filter(|alert| alert["late"] == true);
+    let late = current_alerts(&api, "twice").await.into_iter().filter(|alert| alert["late"] == true);
     assert_eq!(late.count(), 2, "only the keys that were idle longest are evicted");
 }
 
@@ -140,7 +141,7 @@ async fn backfill_reaches_no_rule_and_says_so_and_a_trial_reads_it() {
     assert_eq!(standing_ids(&api, "all").await, [0]);
     settles_at([json!({ "feed": "calls", "rows": 954 })], async || {
         Vec::from_iter(
-            standing(&api, "platform.late_rows_unused").await.into_iter().map(|mut alert| alert["data"].take()),
+            current_alerts(&api, "platform.late_rows_unused").await.into_iter().map(|mut alert| alert["data"].take()),
         )
     })
     .await;
@@ -158,7 +159,7 @@ async fn history_that_comes_long_after_the_start_is_neither_late_nor_news() {
     up.post_rows("calls", rows([1, 2], at) + &rows([9], at + 60_000)).await;
     up.post_rows("dispatches", rows([2], at) + &rows([9], at + 60_000)).await;
     settles_at([1], async || standing_ids(&api, "unanswered").await).await;
-    let alert = standing(&api, "unanswered").await.remove(0);
+    let alert = current_alerts(&api, "unanswered").await.remove(0);
     assert_eq!(json!([alert["historic"], alert["late"]]), json!([true, false]));
     settles_at(json!([3, 0]), async || {
         let tally = api.feed("calls").await["tally"].take();
@@ -234,7 +235,7 @@ async fn an_alert_falls_back_to_its_worst_remaining_result_and_a_withdrawn_one_i
         up.post_rows(feed, rows([9], now_millis())).await;
     }
     let shown = async || {
-        let mut alerts = standing(&api, "unanswered").await;
+        let mut alerts = current_alerts(&api, "unanswered").await;
         alerts.sort_by_key(|alert| alert["data"]["id"].as_i64());
         json!(Vec::from_iter(alerts.iter().map(|alert| [&alert["data"]["id"], &alert["severity"]])))
     };

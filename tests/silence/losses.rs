@@ -7,7 +7,7 @@ use std::process::Command;
 use citypro_testing::{Api, any_file_holds, eventually, setting, settles_at};
 use serde_json::json;
 
-use super::{COUNT, Town, has_stored, now_millis, rows, standing, standing_ids, troubles};
+use super::{COUNT, Town, current_alerts, has_stored, now_millis, rows, standing_ids, troubles};
 use crate::process::{Server, citypro, outcome, start_edge};
 
 /// With a filter at the police's edge, and one in the cluster.
@@ -101,7 +101,8 @@ async fn a_window_at_the_edge_counts_the_rows_that_a_copy_took_in_its_place() {
 
     let original = Server::start(town.path(), "edge city.toml --name police");
     original.post_rows("calls", rows(8..10, at)).await;
-    let counts = async || Vec::from_iter(standing(&api, "count").await.iter().map(|own| own["data"]["n"].clone()));
+    let counts =
+        async || Vec::from_iter(current_alerts(&api, "count").await.iter().map(|own| own["data"]["n"].clone()));
     settles_at([10], counts).await;
 }
 

@@ -102,7 +102,7 @@ fn rows(ids: impl IntoIterator<Item = i64>, at_millis: i64) -> String {
 }
 
 /// A rule's alerts that have not been withdrawn.
-async fn standing(api: &Api, rule: &str) -> Vec<Value> {
+async fn current_alerts(api: &Api, rule: &str) -> Vec<Value> {
     let mut alerts = api.items(&format!("alerts?rule={rule}&limit=1000")).await;
     alerts.retain(|alert| alert["confirmation"] != "withdrawn");
     alerts
@@ -110,7 +110,8 @@ async fn standing(api: &Api, rule: &str) -> Vec<Value> {
 
 /// The `id` in each of those, in order.
 async fn standing_ids(api: &Api, rule: &str) -> Vec<i64> {
-    let mut ids = Vec::from_iter(standing(api, rule).await.iter().map(|alert| alert["data"]["id"].as_i64().unwrap()));
+    let mut ids =
+        Vec::from_iter(current_alerts(api, rule).await.iter().map(|alert| alert["data"]["id"].as_i64().unwrap()));
     ids.sort_unstable();
     ids
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use citypro_testing::{Api, eventually, settles_at};
 use serde_json::json;
 
-use super::{COUNT, Town, UNANSWERED, now_millis, rows, standing, standing_ids, window_before};
+use super::{COUNT, Town, UNANSWERED, current_alerts, now_millis, rows, standing_ids, window_before};
 use crate::process::{Server, start_edge};
 
 async fn titles(api: &Api, rule: &str) -> Vec<String> {
@@ -80,7 +80,9 @@ async fn without_an_agency_a_count_goes_on_after_two_minutes_and_an_absence_wait
 
     tokio::time::sleep(Duration::from_secs(100)).await;
     let marks = async || {
-        Vec::from_iter(standing(&api, "count").await.iter().map(|own| json!([own["data"]["n"], own["confirmation"]])))
+        Vec::from_iter(
+            current_alerts(&api, "count").await.iter().map(|own| json!([own["data"]["n"], own["confirmation"]])),
+        )
     };
     settles_at([json!([2, "unconfirmed"])], marks).await;
     assert!(cut_off_at.elapsed() > Duration::from_secs(115));

@@ -6,7 +6,7 @@ use citypro_testing::{Api, eventually, number_or, settles_at};
 use serde_json::json;
 
 use super::unheard::webhook;
-use super::{Town, now_millis, rows, standing};
+use super::{Town, current_alerts, now_millis, rows};
 
 async fn total(api: &Api, query: &str) -> i64 {
     api.get(&format!("alerts?{query}&limit=1")).await["total"].as_i64().unwrap()
@@ -28,10 +28,10 @@ async fn other_rules_alerts_and_sign_in_overtake_a_storm() {
     for (feed, rule) in [("dispatches", "other_agency"), ("calls", "same_edge")] {
         let sent_at = Instant::now();
         up.post_rows(feed, rows([-1], now_millis())).await;
-        settles_at(1, async || standing(&api, rule).await.len()).await;
+        settles_at(1, async || current_alerts(&api, rule).await.len()).await;
         println!("{rule} was stored after {:.1?}", sent_at.elapsed());
         // Each alert that is stored takes the next revision.
-        let stored_before = standing(&api, rule).await[0]["revision"].as_i64().unwrap();
+        let stored_before = current_alerts(&api, rule).await[0]["revision"].as_i64().unwrap();
         assert!(stored_before < size / 2, "{rule} waited for {stored_before} alerts");
 
         let position = async || heard.lock().unwrap().iter().position(|call| call.ends_with(rule));

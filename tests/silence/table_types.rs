@@ -3,7 +3,7 @@
 use citypro_testing::{Api, settles_at};
 use serde_json::{Value, json};
 
-use super::{Town, now_millis, standing};
+use super::{Town, current_alerts, now_millis};
 use crate::process::{citypro, outcome};
 
 /// The status and the reply.
@@ -29,7 +29,7 @@ async fn a_list_of_digits_gains_letters_and_fractions_and_its_rule_keeps_its_cou
         // A later row closes the frame, whatever the feed's lateness.
         up.post_rows("calls", call(0, "", 0)).await;
         let mut data =
-            Vec::from_iter(standing(&api, "counted").await.into_iter().map(|mut alert| alert["data"].take()));
+            Vec::from_iter(current_alerts(&api, "counted").await.into_iter().map(|mut alert| alert["data"].take()));
         data.sort_by_key(|row| row["seen"].as_i64());
         Value::from_iter(data.iter().map(|row| json!([row["id"], row["code"], row["seen"]])))
     };

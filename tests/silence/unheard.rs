@@ -7,7 +7,7 @@ use citypro_model::time::{instant, now};
 use citypro_testing::{Api, settles_at};
 use serde_json::{Value, json};
 
-use super::{Town, standing};
+use super::{Town, current_alerts};
 use crate::process::Server;
 
 const WEST: f64 = 35.46;
@@ -100,7 +100,7 @@ async fn an_alert_shows_the_result_that_made_it_worse_until_that_is_erased() {
 
     let erase = async |note: &str| {
         api.post("erasures", json!({ "feed": "calls", "field": "note", "value": note, "purpose": "a test" })).await;
-        let alert = standing(&api, "flagged").await.remove(0);
+        let alert = current_alerts(&api, "flagged").await.remove(0);
         json!([alert["title"], alert["data"]["note"], alert["zones"], alert["key"]])
     };
     assert_eq!(erase("Embers").await, json!(["Explosion", "Explosion", ["East Quay"], "E1"]));
@@ -115,7 +115,7 @@ async fn assign_to_night(up: &Server, api: &Api) -> (Api, String, Arc<Mutex<Vec<
     api.succeed("PUT", "feeds/calls/grants/night", Value::Null).await;
     let token = api.post("login", json!({ "username": "night", "password": password })).await["token"].take();
     call(up, api, "Explosion", "critical", EAST).await;
-    let route = format!("alerts/{}", standing(api, "flagged").await[0]["id"].as_str().unwrap());
+    let route = format!("alerts/{}", current_alerts(api, "flagged").await[0]["id"].as_str().unwrap());
     let version = api.post(&format!("{route}/acknowledge"), Value::Null).await["version"].take();
 
     let (url, heard) = webhook().await;

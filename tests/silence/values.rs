@@ -3,7 +3,7 @@
 use citypro_testing::{settles_at, web_client};
 use serde_json::{Value, json};
 
-use super::{Town, now_millis, standing, standing_ids};
+use super::{Town, current_alerts, now_millis, standing_ids};
 use crate::process::{Server, citypro, outcome};
 
 async fn offer(up: &Server, body: String) -> (u16, Value) {
@@ -27,7 +27,7 @@ async fn a_division_by_zero_costs_its_own_value_and_not_the_row() {
     town.add_rule("totals", totals, "");
     let (up, api) = town.start().await;
     up.post_rows("calls", calls("level", [(4, 2), (6, 0)])).await;
-    let data = async |rule| Vec::from_iter(standing(&api, rule).await.iter().map(|alert| alert["data"].clone()));
+    let data = async |rule| Vec::from_iter(current_alerts(&api, rule).await.iter().map(|alert| alert["data"].clone()));
     settles_at([json!({ "id": 6, "ratio": null })], async || data("shown").await).await;
     settles_at([json!({ "calls": 2, "total": 10, "mean": 2.0 })], async || data("totals").await).await;
 }
@@ -53,7 +53,7 @@ async fn a_renamed_column_is_told_in_the_reply_on_the_feed_and_as_an_alert_that_
         let (status, reply) = offer(&up, body("priority")).await;
         assert!(status == 200 && reply["warnings"][0].as_str().unwrap().contains("`priority`"), "{reply}");
         let alerts = async || {
-            let alerts = standing(&api, "platform.field_missing").await;
+            let alerts = current_alerts(&api, "platform.field_missing").await;
             Vec::from_iter(alerts.iter().map(|it| json!([it["data"]["likeliest_column"], it["status"] == "resolved"])))
         };
         settles_at([json!(["priority", false])], &alerts).await;

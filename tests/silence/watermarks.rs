@@ -5,7 +5,7 @@ use std::fs;
 use citypro_testing::{eventually, settles_at};
 use serde_json::json;
 
-use super::{Town, now_millis, rows, standing, standing_ids};
+use super::{Town, current_alerts, now_millis, rows, standing_ids};
 
 const EVERY_CALL: &str = "SELECT id FROM calls";
 pub(super) const NO_DISPATCH: &str = "SELECT id FROM calls c WHERE NOT EXISTS (SELECT 1 FROM dispatches d
@@ -23,7 +23,7 @@ async fn a_row_that_is_nine_minutes_ahead_hides_none_of_the_right_ones() {
     up.post_rows("calls", rows(1..=20, now_millis())).await;
     settles_at(Vec::from_iter(0..=20), async || standing_ids(&api, "every").await).await;
     settles_at([1], async || standing_ids(&api, "count").await).await;
-    assert_eq!(standing(&api, "count").await[0]["data"]["calls"], 20);
+    assert_eq!(current_alerts(&api, "count").await[0]["data"]["calls"], 20);
     assert_eq!(api.feed("calls").await["tally"]["late"], 0);
 }
 
@@ -53,7 +53,7 @@ async fn a_second_file_that_covers_the_same_hour_raises_its_alerts_too() {
     let start = now_millis() - 7_200_000;
     town.write("first.jsonl", &String::from_iter((0..60).map(|id| rows([id], start + id * 60_000))));
     let (_up, api) = town.start().await;
-    settles_at(60, async || standing(&api, "every").await.len()).await;
+    settles_at(60, async || current_alerts(&api, "every").await.len()).await;
     town.write("second.jsonl", &String::from_iter((0..50).map(|id| rows([60 + id], start + id * 60_000))));
     settles_at(Vec::from_iter(0..110), async || standing_ids(&api, "every").await).await;
 }

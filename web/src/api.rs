@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use wasm_bindgen::prelude::wasm_bindgen;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ApiError {
@@ -81,8 +81,8 @@ pub fn openid_url() -> String {
 }
 
 /// A cut cable fails no request: it only leaves them unanswered. This gives up on one.
-pub async fn patiently<T>(call: impl Future<Output = Reply<T>>) -> Reply<T> {
-    match future::select(std::pin::pin!(call), sleep(PATIENCE)).await {
+pub async fn with_timeout<T>(call: impl Future<Output = Reply<T>>) -> Reply<T> {
+    match future::select(std::pin::pin!(call), sleep(REPLY_TIMEOUT)).await {
         Either::Left((answer, _)) => answer,
         Either::Right(_) => Err(ApiError::Unreachable),
     }

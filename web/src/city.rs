@@ -40,7 +40,7 @@ impl City {
         let (revoked, mut readable) = (Trigger::new(), session.readable());
         spawn_local_scoped_with_cancellation(async move {
             loop {
-                match api::patiently(future::try_join3(api::city(), api::feeds(), api::session())).await {
+                match api::with_timeout(future::try_join3(api::city(), api::feeds(), api::session())).await {
                     Ok((city, mut listed, rights)) => {
                         if !std::mem::replace(&mut readable, rights.readable).is_subset(&readable) {
                             revoked.notify();

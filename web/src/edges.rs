@@ -60,11 +60,11 @@ pub fn Edges() -> impl IntoView {
                     .into_any()
             }
         });
-        let standing = match key.zip(key_since) {
+        let status_text = match key.zip(key_since) {
             Some((key, since)) => view! { <code title=key.clone()>{format!("{key:.16}")}</code><small>"Since "{city.date_and_time(since)}</small> }.into_any(),
             None => view! { <Badge tone="warning" text="Not enrolled" /> }.into_any(),
         };
-        view! { <tr><th scope="row">{name}</th><td>{wording::name(&agency)}</td><td class="wrap">{feeds}</td><td>{standing}</td><td><div class="row end">{actions}</div></td></tr> }
+        view! { <tr><th scope="row">{name}</th><td>{wording::name(&agency)}</td><td class="wrap">{feeds}</td><td>{status_text}</td><td><div class="row end">{actions}</div></td></tr> }
     };
     let list = move |all: Vec<Edge>| {
         match all.is_empty() {

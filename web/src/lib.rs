@@ -38,5 +38,5 @@ fn start() {
     if let Some(splash) = leptos::prelude::document().get_element_by_id("splash") {
         splash.remove();
     }
-    leptos::mount::mount_to_body(session::Gate);
+    leptos::mount::mount_to_body(session::RequireSession);
 }

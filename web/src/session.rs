@@ -44,7 +44,7 @@ impl CurrentSession {
 }
 
 #[component]
-pub fn Gate() -> impl IntoView {
+pub fn RequireSession() -> impl IntoView {
     let (session, problem) = (RwSignal::new(None::<Session>), RwSignal::new(None));
     provide_context(CurrentSession(session));
     spawn_local_scoped_with_cancellation(async move {

@@ -12,7 +12,7 @@ pub fn severity(severity: Severity) -> &'static str {
 }
 
 /// An alert's status, with whose it is.
-pub fn standing(alert: &Alert) -> String {
+pub fn status_text(alert: &Alert) -> String {
     let owner = alert.owner.as_deref().unwrap_or_default();
     match alert.status {
         AlertStatus::Open => "Open".to_owned(),

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use citypro_model::api::Policy;
 use citypro_model::load::{FeedLoad, Resources};
-use citypro_placement::{Cluster, Memory, Move, Rule, SETTLING_ROUNDS};
+use citypro_placement::{Cluster, Move, PolicyState, Rule, SETTLING_ROUNDS};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -46,7 +46,7 @@ struct Simulation<'a> {
 
 pub fn simulate(policy: Policy, workload: &Workload, costs: &Costs, seed: u64) -> Score {
     let (mut simulation, mut scorer) = (Simulation::new(workload, costs), Scorer::new(workload));
-    let (first, mut memory) = citypro_placement::place(policy, &simulation.cluster, Memory::default());
+    let (first, mut memory) = citypro_placement::place(policy, &simulation.cluster, PolicyState::default());
     first.iter().for_each(|placed| simulation.cluster.rules[placed.rule].node = Some(placed.to));
     let mut random = StdRng::seed_from_u64(seed);
     for second in workload.seconds() {

@@ -59,15 +59,15 @@ fn cost_of_messages(plans: &[Plan], rows: usize) -> anyhow::Result<Vec<Resources
         let envelope = opened.map_err(|fault| anyhow!("a message is {fault:?}"))??;
         reading = reading + Resources { cpu, memory: 0.0, network: signed.len() as f64 } * (0.5 / MESSAGES as f64);
 
-        let turn = &mut |name: &str, work: &mut dyn FnMut()| {
+        let dispatch = &mut |name: &str, work: &mut dyn FnMut()| {
             name.parse().into_iter().for_each(|kind: usize| spent[kind].cpu += cpu_seconds_of(&mut *work).1);
         };
-        engine.push_by_turns(
+        engine.push_with(
             &feed,
             Rows { edge: city::EDGE, first_sequence, batch: &envelope.rows, timeliness: None },
-            turn,
+            dispatch,
         );
-        engine.advance_by_turns(&feed, Watermark::at(now), turn);
+        engine.advance_with(&feed, Watermark::at(now), dispatch);
         for (kind, spent) in spent.iter_mut().enumerate().filter(|_| feed == city::feed_name(1)) {
             spent.memory += engine.status(&kind.to_string()).unwrap_or_default().state_bytes as f64;
             spent.cpu += cpu_seconds_of(|| engine.save(&kind.to_string())).1 / ROUND_SECONDS as f64;

@@ -19,7 +19,7 @@ use crate::target::Target;
 
 /// Prime, so that probes meet every part of whatever the platform does each second.
 const PROBE_EVERY: Duration = Duration::from_millis(61);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const ROW_A_MONTH_AHEAD: u64 = 30 * 86_400_000;
 const HEAVY_QUERY: &str = "SELECT COUNT(*) FROM trades a JOIN trades b ON a.symbol = b.symbol AND a.price < b.price";
 
@@ -136,7 +136,7 @@ async fn measure(setting: Setting, rate: f64, length: Duration) -> anyhow::Resul
 
     let (stream, schedule) = (AlertStream::open(&site.api).await, probing(rate, length));
     let sending = async { blocking(move || provider.keep_to(schedule)?.finish()).await };
-    let watching = async { tokio::time::timeout(length + PATIENCE, watch(stream, schedule)).await? };
+    let watching = async { tokio::time::timeout(length + TIMEOUT, watch(stream, schedule)).await? };
     let (sent, (latencies, last_steps), staleness) = tokio::select! {
         outcome = async { tokio::try_join!(sending, watching, staleness(&site, schedule, earlier)) } => outcome?,
         _ = join_all((0..4).map(|_| keep_querying(&site.api))), if setting == Setting::Queries => unreachable!(),

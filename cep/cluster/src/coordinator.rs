@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use citypro_placement::{Memory, SETTLING_ROUNDS};
+use citypro_placement::{PolicyState, SETTLING_ROUNDS};
 use citypro_runtime::retry::Backoff;
 use citypro_store::cluster;
 use citypro_store::cluster::fitness::Fitness;
@@ -23,7 +23,7 @@ use crate::{FencedCheckpoints, POLL, Timing};
 
 const TIDYING_INTERVAL: Duration = Duration::from_secs(600);
 /// A worker that has gone is shown for this long.
-const MOURNING: Duration = Duration::from_secs(3600);
+const GONE_WORKER_TTL: Duration = Duration::from_secs(3600);
 
 pub struct Coordinator {
     store: Store,
@@ -36,17 +36,17 @@ pub struct Coordinator {
 /// What a coordinator remembers while it holds the lease.
 struct Term {
     lease: Epoch,
-    memory: Memory,
+    memory: PolicyState,
     costs: Costs,
     /// The circumstances of its last round.
-    seen: Option<Circumstances>,
+    seen: Option<PlacementInputs>,
     renewal_due: Instant,
     balancing_due: Instant,
     tidying_due: Instant,
 }
 
 #[derive(PartialEq)]
-struct Circumstances {
+struct PlacementInputs {
     revision: i64,
     members: Vec<Member>,
     can_judge_others: bool,
@@ -100,7 +100,7 @@ impl Coordinator {
             return Ok(false);
         }
         let mut connection = self.store.pool().acquire().await?;
-        let circumstances = Circumstances {
+        let circumstances = PlacementInputs {
             can_judge_others: self.membership.can_judge_others(),
             revision: cluster::revision(&mut connection).await?,
             members: workers::list(&mut connection).await?,
@@ -120,7 +120,7 @@ impl Coordinator {
         }
         term.seen = Some(circumstances);
         if has_come(&mut term.tidying_due, TIDYING_INTERVAL) {
-            workers::forget_gone(&mut *self.store.writer().await?, MOURNING).await?;
+            workers::forget_gone(&mut *self.store.writer().await?, GONE_WORKER_TTL).await?;
             let now = clock::now(&mut *self.store.pool().acquire().await?).await?;
             // Rules must be placed even while the files cannot be reached.
             let swept = self.checkpoints.sweep(now).await;
@@ -129,8 +129,8 @@ impl Coordinator {
         Ok(true)
     }
 
-    async fn decide(&self, term: &mut Term, circumstances: &Circumstances, is_balancing: bool) -> sqlx::Result<bool> {
-        let Circumstances { members, can_judge_others, .. } = circumstances;
+    async fn decide(&self, term: &mut Term, circumstances: &PlacementInputs, is_balancing: bool) -> sqlx::Result<bool> {
+        let PlacementInputs { members, can_judge_others, .. } = circumstances;
         let mut connection = self.store.pool().acquire().await?;
         let (rules, loads) = (placements::rules(&mut connection).await?, workers::loads(&mut connection).await?);
         let (policy, now) = (cluster::policy(&mut connection).await?, clock::now(&mut connection).await?);

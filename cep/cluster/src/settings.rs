@@ -81,7 +81,7 @@ impl Settings {
             cpu_budget: self.cpu,
             checkpoint_interval: self.timing.checkpoint_interval,
             averaging: self.timing.balance_interval,
-            engine_patience: self.timing.lease,
+            engine_timeout: self.timing.lease,
             ..citypro_runner::Settings::default()
         }
     }

@@ -47,7 +47,7 @@ pub struct Rows<'a> {
 
 /// Is given the name of each rule that has work to do, and that work. It may time it, or leave it out for a rule that
 /// stands elsewhere in the feed.
-pub type Turn<'a> = &'a mut dyn FnMut(&str, &mut dyn FnMut());
+pub type Dispatch<'a> = &'a mut dyn FnMut(&str, &mut dyn FnMut());
 
 /// How a rule is doing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -127,16 +127,16 @@ impl Engine {
 
     /// Runs the rules on new rows. A row that is on time must not be earlier than its feed's watermark.
     pub fn push(&mut self, feed: &str, rows: Rows) -> Vec<Output> {
-        self.push_by_turns(feed, rows, &mut |_, work| work())
+        self.push_with(feed, rows, &mut |_, work| work())
     }
 
-    /// As [`Self::push`], for the rules whose work `turn` calls.
-    pub fn push_by_turns(&mut self, feed: &str, rows: Rows, turn: Turn) -> Vec<Output> {
+    /// As [`Self::push`], for the rules whose work `dispatch` calls.
+    pub fn push_with(&mut self, feed: &str, rows: Rows, dispatch: Dispatch) -> Vec<Output> {
         let timeliness = rows.timeliness.filter(|marks| marks.iter().any(|mark| *mark != Timeliness::OnTime));
         self.setting.input_bytes = rows.batch.get_array_memory_size();
         let Readers { index, families, .. } = readers(&mut self.readers, &self.rules, feed);
         let (rows, rules, setting) = (Rows { timeliness, ..rows }, &mut self.rules, &self.setting);
-        let mut round = Round { feed, rows, rules, setting, turn, outputs: Vec::new() };
+        let mut round = Round { feed, rows, rules, setting, dispatch, outputs: Vec::new() };
         index.select(rows.batch, |rule, selection| families.run(rule, selection, &mut round));
         families.finish(&mut round);
         round.outputs
@@ -155,15 +155,15 @@ impl Engine {
 
     /// Promises that no later on-time row of `feed` is earlier than `watermark`. [`Watermark::END`] ends the feed.
     pub fn advance(&mut self, feed: &str, watermark: Watermark) -> Vec<Output> {
-        self.advance_by_turns(feed, watermark, &mut |_, work| work())
+        self.advance_with(feed, watermark, &mut |_, work| work())
     }
 
-    /// As [`Self::advance`], for the rules whose work `turn` calls.
-    pub fn advance_by_turns(&mut self, feed: &str, watermark: Watermark, turn: Turn) -> Vec<Output> {
+    /// As [`Self::advance`], for the rules whose work `dispatch` calls.
+    pub fn advance_with(&mut self, feed: &str, watermark: Watermark, dispatch: Dispatch) -> Vec<Output> {
         let mut outputs = Vec::new();
         for rule in &readers(&mut self.readers, &self.rules, feed).stateful {
             let Some((name, rule)) = self.rules.get_index_mut(*rule) else { continue };
-            turn(name, &mut || rule.advance(feed, watermark, &self.setting, &mut outputs));
+            dispatch(name, &mut || rule.advance(feed, watermark, &self.setting, &mut outputs));
         }
         outputs
     }

@@ -13,7 +13,7 @@ use crate::index::ConditionIndex;
 use crate::limits::CHUNK_ROWS;
 use crate::plan::Step;
 use crate::rule::{Rule, Setting};
-use crate::{Output, Plan, Rows, Turn};
+use crate::{Dispatch, Output, Plan, Rows};
 
 #[derive(Default)]
 pub struct Families {
@@ -37,14 +37,14 @@ pub struct Round<'a> {
     pub rows: Rows<'a>,
     pub rules: &'a mut IndexMap<Arc<str>, Rule>,
     pub setting: &'a Setting,
-    pub turn: Turn<'a>,
+    pub dispatch: Dispatch<'a>,
     pub outputs: Vec<Output>,
 }
 
 impl Round<'_> {
     pub fn run_alone(&mut self, rule: usize, selection: Option<Selection>) {
         let Some((name, rule)) = self.rules.get_index_mut(rule) else { return };
-        (self.turn)(name, &mut || rule.push(self.feed, self.rows, selection, self.setting, &mut self.outputs));
+        (self.dispatch)(name, &mut || rule.push(self.feed, self.rows, selection, self.setting, &mut self.outputs));
     }
 }
 
@@ -101,7 +101,7 @@ impl Family {
                 let (start, sequence) = (given, |row: u32| round.rows.first_sequence.wrapping_add(row.into()));
                 own.iter().for_each(|row| given += usize::from(output.first_cited(given) == Some(sequence(*row))));
                 if given > start {
-                    (round.turn)(name, &mut || round.outputs.push(output.slice_for(name, start..given)));
+                    (round.dispatch)(name, &mut || round.outputs.push(output.slice_for(name, start..given)));
                 }
             }
         }

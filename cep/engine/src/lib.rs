@@ -44,7 +44,7 @@ pub use bind::compile;
 pub use catalog::{Catalog, Feed};
 pub use citypro_model::lateness::Timeliness;
 pub use citypro_model::time::Watermark;
-pub use engine::{Engine, Rows, RuleStatus, Turn};
+pub use engine::{Dispatch, Engine, Rows, RuleStatus};
 pub use error::{EngineError, RuleError};
 pub use output::{Output, RowRef};
 pub use plan::{CitedRows, Dependence, Descent, Identity, Lineage, Plan};

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::data::{Batch, Selection, Sources, conform};
 use crate::limits::{MAX_RESULTS_AT_ONCE, MAX_STEP_BYTES};
 use crate::memory::Excess;
-use crate::operators::{Arrival, Context, Event, Eviction, Health, Replacements, Stage, TableTimes, Tables};
+use crate::operators::{Arrival, Context, Event, Eviction, Health, OperatorTree, Replacements, TableTimes, Tables};
 use crate::plan::in_hex;
 use crate::{EngineError, Output, Plan, Rows, RuleStatus, Timeliness};
 
@@ -34,7 +34,7 @@ pub struct Rule {
     pub plan: Plan,
     /// In place of the engine's.
     pub state_budget: Option<u64>,
-    root: Stage,
+    root: OperatorTree,
     shared: Shared,
     /// The event times of the rows whose state was evicted.
     pub forgotten: Option<RangeInclusive<i64>>,
@@ -89,7 +89,7 @@ impl Rule {
     pub fn new(name: Arc<str>, plan: Plan) -> Result<Self, EngineError> {
         Ok(Self {
             name,
-            root: Stage::new(&plan.root)?,
+            root: OperatorTree::new(&plan.root)?,
             plan,
             state_budget: None,
             shared: Shared::default(),
@@ -176,7 +176,7 @@ impl Rule {
             None => "it met a bug in CityPro, which its host's log shows".into(),
         });
         // Its operators were left in the middle of their work.
-        if let Ok(empty) = Stage::new(&self.plan.root) {
+        if let Ok(empty) = OperatorTree::new(&self.plan.root) {
             self.root = empty;
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray};
-use citypro_engine::portable::{Cell, Pattern, Reach, Row, Step};
+use citypro_engine::portable::{Cell, Pattern, PortableStep, Reach, Row};
 use citypro_engine::{Catalog, Engine, Feed, Output, Plan, Rows, compile};
 use citypro_model::time::Watermark;
 use rand::rngs::StdRng;
@@ -132,7 +132,7 @@ fn a_sequence_is_read_back_with_its_repeats_and_what_each_term_excludes() {
     let sql = pattern(
         "PATTERN (A B* C{2,3}? D? E{2,} F) DEFINE A AS n IN (1, 2), B AS n > 2 AND n < 9, C AS n <> 2, D AS n >= 9 OR n = 0, F AS n = 2",
     );
-    let Step::Pattern(Pattern { terms, .. }) = plan(&sql).portable().unwrap().root.step else { panic!() };
+    let PortableStep::Pattern(Pattern { terms, .. }) = plan(&sql).portable().unwrap().root.step else { panic!() };
     let terms = Vec::from_iter(terms.iter().map(|term| json!([term.min, term.max, term.is_greedy, term.excludes])));
     let expected = json!([
         [1, 1, true, [1, 3]],

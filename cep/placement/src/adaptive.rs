@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use citypro_model::load::{Resource, Resources};
 
-use crate::ledger::{Ledger, least};
+use crate::allocation::{Allocation, least};
 use crate::{Move, Strain};
 
 /// A gap between two nodes' shares of a resource that is worth closing.
@@ -23,16 +23,16 @@ const PAYBACK_SECONDS: f64 = 60.0;
 const RESTART_SECONDS: f64 = 0.01;
 
 /// Keeps each feed's rules together, as far as a node's fair share allows.
-pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
-    let fair_cpu = ledger.even_shares(rules.iter().map(|rule| ledger.costs[*rule]).sum()).cpu;
-    let feeds = |rule: &usize| &ledger.cluster.rules[*rule].feeds;
-    rules.sort_by(|a, b| feeds(a).cmp(feeds(b)).then(ledger.costs[*b].cpu.total_cmp(&ledger.costs[*a].cpu)));
-    ledger.place_each(rules, |ledger, rule| {
-        let choices = Vec::from_iter(ledger.nodes_for(rule)).into_iter().map(|node| {
-            let shares = ledger.shares_after(&[rule], node, 1);
+pub fn place(allocation: &mut Allocation, mut rules: Vec<usize>) -> Vec<Move> {
+    let fair_cpu = allocation.even_shares(rules.iter().map(|rule| allocation.costs[*rule]).sum()).cpu;
+    let feeds = |rule: &usize| &allocation.cluster.rules[*rule].feeds;
+    rules.sort_by(|a, b| feeds(a).cmp(feeds(b)).then(allocation.costs[*b].cpu.total_cmp(&allocation.costs[*a].cpu)));
+    allocation.place_each(rules, |allocation, rule| {
+        let choices = Vec::from_iter(allocation.nodes_for(rule)).into_iter().map(|node| {
+            let shares = allocation.shares_after(&[rule], node, 1);
             let has_room = shares.cpu <= fair_cpu * (1.0 + EVEN) && shares.peak() <= 1.0;
             let key = if has_room {
-                (unfitness(ledger, rule, node, fair_cpu), shares.cpu)
+                (unfitness(allocation, rule, node, fair_cpu), shares.cpu)
             } else {
                 (usize::MAX, if shares.peak() > 1.0 { shares.peak() } else { shares.cpu })
             };
@@ -43,43 +43,43 @@ pub fn place(ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Move> {
 }
 
 /// The feeds that the node would have to start reading. It is worse still if the node leans too much on one already.
-fn unfitness(ledger: &Ledger, rule: usize, node: usize, even_cpu: f64) -> usize {
-    let is_exposed = ledger.exposure(rule, node) > MOST_EXPOSURE * even_cpu;
-    ledger.new_feeds(rule, node) + if is_exposed { ledger.cluster.rules[rule].feeds.len() + 1 } else { 0 }
+fn unfitness(allocation: &Allocation, rule: usize, node: usize, even_cpu: f64) -> usize {
+    let is_exposed = allocation.exposure(rule, node) > MOST_EXPOSURE * even_cpu;
+    allocation.new_feeds(rule, node) + if is_exposed { allocation.cluster.rules[rule].feeds.len() + 1 } else { 0 }
 }
 
 /// Between nodes that are all full there is none: moves would add work, and no node could do more.
-fn gap(ledger: &Ledger, resource: Resource) -> f64 {
-    let shares = ledger.nodes().map(|node| ledger.shares(node).of(resource).min(1.0));
+fn gap(allocation: &Allocation, resource: Resource) -> f64 {
+    let shares = allocation.nodes().map(|node| allocation.shares(node).of(resource).min(1.0));
     shares.clone().fold(0.0, f64::max) - shares.fold(f64::INFINITY, f64::min)
 }
 
 /// While a node falls behind, a smaller gap is worth closing too.
-fn is_uneven_in(ledger: &Ledger, resource: Resource) -> bool {
-    let is_overloaded = ledger.nodes().any(|node| ledger.shares(node).of(resource) > 1.0 + EVEN);
-    gap(ledger, resource) > if is_overloaded { EVEN } else { UNEVEN }
+fn is_uneven_in(allocation: &Allocation, resource: Resource) -> bool {
+    let is_overloaded = allocation.nodes().any(|node| allocation.shares(node).of(resource) > 1.0 + EVEN);
+    gap(allocation, resource) > if is_overloaded { EVEN } else { UNEVEN }
 }
 
-pub fn is_uneven(ledger: &Ledger) -> bool {
-    Resource::ALL.into_iter().any(|resource| is_uneven_in(ledger, resource))
+pub fn is_uneven(allocation: &Allocation) -> bool {
+    Resource::ALL.into_iter().any(|resource| is_uneven_in(allocation, resource))
 }
 
-pub fn even_out(ledger: &mut Ledger) -> Vec<Move> {
+pub fn even_out(allocation: &mut Allocation) -> Vec<Move> {
     let mut resources = Resource::ALL;
     let mut moves = Vec::new();
-    resources.sort_by(|a, b| gap(ledger, *b).total_cmp(&gap(ledger, *a)));
-    let measured = Vec::from_iter(ledger.nodes().map(|node| ledger.shares(node)));
+    resources.sort_by(|a, b| gap(allocation, *b).total_cmp(&gap(allocation, *a)));
+    let measured = Vec::from_iter(allocation.nodes().map(|node| allocation.shares(node)));
     for (resource, may_swap_places) in resources.into_iter().flat_map(|resource| [(resource, false), (resource, true)])
     {
-        if !is_uneven_in(ledger, resource) {
+        if !is_uneven_in(allocation, resource) {
             continue;
         }
-        let evens = ledger.even_shares(Resources::default());
-        let mut sources = Vec::from_iter(ledger.movable().into_iter().enumerate());
-        sources.sort_by(|a, b| ledger.shares(b.0).of(resource).total_cmp(&ledger.shares(a.0).of(resource)));
+        let evens = allocation.even_shares(Resources::default());
+        let mut sources = Vec::from_iter(allocation.movable().into_iter().enumerate());
+        sources.sort_by(|a, b| allocation.shares(b.0).of(resource).total_cmp(&allocation.shares(a.0).of(resource)));
         for (from, rules) in sources {
             let relief = Relief { from, resource, even: evens.of(resource), even_cpu: evens.cpu, may_swap_places };
-            for (to, rule) in relief.shed(ledger, rules) {
+            for (to, rule) in relief.shed(allocation, rules) {
                 let strain = Strain { resource, from: measured[from].of(resource), to: measured[to].of(resource) };
                 moves.push(Move { rule, to, strain: Some(strain) });
             }
@@ -100,15 +100,15 @@ struct Relief {
 
 impl Relief {
     /// Gives each rule that it has moved, after its new node.
-    fn shed(&self, ledger: &mut Ledger, rules: Vec<usize>) -> Vec<(usize, usize)> {
+    fn shed(&self, allocation: &mut Allocation, rules: Vec<usize>) -> Vec<(usize, usize)> {
         let mut moved = Vec::new();
-        if self.is_done(ledger) {
+        if self.is_done(allocation) {
             return moved;
         }
-        for parcel in self.parcels(ledger, rules) {
-            if let Some(to) = self.target(ledger, &parcel) {
-                moved.extend(parcel.iter().map(|rule| (to, ledger.make_move(*rule, to, None).rule)));
-                if self.is_done(ledger) {
+        for parcel in self.parcels(allocation, rules) {
+            if let Some(to) = self.target(allocation, &parcel) {
+                moved.extend(parcel.iter().map(|rule| (to, allocation.make_move(*rule, to, None).rule)));
+                if self.is_done(allocation) {
                     break;
                 }
             }
@@ -116,28 +116,28 @@ impl Relief {
         moved
     }
 
-    fn is_done(&self, ledger: &Ledger) -> bool {
-        ledger.shares(self.from).of(self.resource) <= self.even + if self.may_swap_places { EVEN } else { 0.0 }
+    fn is_done(&self, allocation: &Allocation) -> bool {
+        allocation.shares(self.from).of(self.resource) <= self.even + if self.may_swap_places { EVEN } else { 0.0 }
     }
 
     /// What is worth moving, the most worthwhile first. A feed leaves a node's network only with its last reader, so
     /// for that resource the rules of a feed go together.
-    fn parcels(&self, ledger: &mut Ledger, mut rules: Vec<usize>) -> Vec<Vec<usize>> {
-        let cluster = ledger.cluster;
+    fn parcels(&self, allocation: &mut Allocation, mut rules: Vec<usize>) -> Vec<Vec<usize>> {
+        let cluster = allocation.cluster;
         rules.retain(|rule| cluster.rules[*rule].cost.is_some());
         let mut parcels = BTreeMap::<_, Vec<usize>>::new();
         for rule in rules {
             let bytes = |feed: &usize| cluster.feeds[*feed].unwrap_or_default().cost.network;
             let heaviest = least(cluster.rules[rule].feeds.iter().map(|feed| (-bytes(feed), *feed)));
-            let with_its_feed =
-                heaviest.filter(|feed| self.resource == Resource::Network && bytes(feed) > ledger.costs[rule].network);
+            let with_its_feed = heaviest
+                .filter(|feed| self.resource == Resource::Network && bytes(feed) > allocation.costs[rule].network);
             parcels.entry(with_its_feed.ok_or(rule)).or_default().push(rule);
         }
-        let before = ledger.shares(self.from).of(self.resource);
+        let before = allocation.shares(self.from).of(self.resource);
         let worth = |parcel: Vec<usize>| {
-            let relief = before - ledger.shares_after(&parcel, self.from, -1).of(self.resource);
+            let relief = before - allocation.shares_after(&parcel, self.from, -1).of(self.resource);
             let carrying =
-                |rule: &usize| RESTART_SECONDS + ledger.costs[*rule].memory / cluster.nodes[self.from].network;
+                |rule: &usize| RESTART_SECONDS + allocation.costs[*rule].memory / cluster.nodes[self.from].network;
             (relief * PAYBACK_SECONDS - parcel.iter().map(carrying).sum::<f64>(), parcel)
         };
         let mut parcels = Vec::from_iter(parcels.into_values().map(worth).filter(|(worth, _)| *worth > 0.0));
@@ -146,18 +146,18 @@ impl Relief {
     }
 
     /// Prefers a node that stays near the even share, then one that reads the feeds already, then the idlest.
-    fn target(&self, ledger: &mut Ledger, parcel: &[usize]) -> Option<usize> {
-        let before = ledger.shares(self.from).of(self.resource);
-        let after = ledger.shares_after(parcel, self.from, -1).of(self.resource);
+    fn target(&self, allocation: &mut Allocation, parcel: &[usize]) -> Option<usize> {
+        let before = allocation.shares(self.from).of(self.resource);
+        let after = allocation.shares_after(parcel, self.from, -1).of(self.resource);
         let most = if self.may_swap_places { before - EVEN } else { after + EVEN / 2.0 };
-        let choices = ledger.nodes().filter_map(|node| {
-            let is_barred = parcel.iter().any(|rule| ledger.cluster.rules[*rule].barred.contains(&node));
-            if is_barred || ledger.shares(node).of(self.resource) >= before.min(1.0) - EVEN {
+        let choices = allocation.nodes().filter_map(|node| {
+            let is_barred = parcel.iter().any(|rule| allocation.cluster.rules[*rule].barred.contains(&node));
+            if is_barred || allocation.shares(node).of(self.resource) >= before.min(1.0) - EVEN {
                 return None;
             }
-            let shares = ledger.shares_after(parcel, node, 1);
+            let shares = allocation.shares_after(parcel, node, 1);
             let share = shares.of(self.resource);
-            let unfitness: usize = parcel.iter().map(|rule| unfitness(ledger, *rule, node, self.even_cpu)).sum();
+            let unfitness: usize = parcel.iter().map(|rule| unfitness(allocation, *rule, node, self.even_cpu)).sum();
             let preference = if share <= self.even + EVEN / 2.0 { unfitness } else { usize::MAX };
             (share <= most && shares.peak() < before).then_some(((preference, share), node))
         });

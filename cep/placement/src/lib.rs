@@ -6,18 +6,18 @@
 #![warn(missing_docs)]
 
 mod adaptive;
+mod allocation;
 mod baselines;
-mod ledger;
 
 use std::fmt;
 
 use citypro_model::api::Policy;
 use citypro_model::load::{FeedLoad, Resource, Resources};
 
-use crate::ledger::Ledger;
+use crate::allocation::Allocation;
 
 /// Strain must be seen in this many rounds running before it moves anything.
-pub const PATIENCE_ROUNDS: u32 = 2;
+pub const STRAINED_ROUNDS_TO_MOVE: u32 = 2;
 /// A node that needs this share of a resource is beyond what noise explains, and is not made to wait.
 const ACUTE: f64 = 1.5;
 /// A rule that has moved stays for this many rounds.
@@ -53,7 +53,7 @@ pub struct Rule {
 
 /// What a policy carries from one call to the next. Losing it only delays a move.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Memory {
+pub struct PolicyState {
     strained_rounds: u32,
     next_node: usize,
 }
@@ -90,35 +90,37 @@ impl fmt::Display for Strain {
 }
 
 /// Gives a node to each rule that has none, if there is one that can run it.
-pub fn place(policy: Policy, cluster: &Cluster, mut memory: Memory) -> (Vec<Move>, Memory) {
-    let homeless = Vec::from_iter((0..cluster.rules.len()).filter(|rule| cluster.rules[*rule].node.is_none()));
-    if homeless.is_empty() {
+pub fn place(policy: Policy, cluster: &Cluster, mut memory: PolicyState) -> (Vec<Move>, PolicyState) {
+    let unplaced = Vec::from_iter((0..cluster.rules.len()).filter(|rule| cluster.rules[*rule].node.is_none()));
+    if unplaced.is_empty() {
         return (Vec::new(), memory);
     }
-    let ledger = &mut Ledger::new(cluster);
+    let allocation = &mut Allocation::new(cluster);
     let moves = match policy {
-        Policy::Adaptive => adaptive::place(ledger, homeless),
-        Policy::RoundRobin => {
-            ledger.place_each(homeless, |ledger, rule| baselines::next_in_turn(ledger, rule, &mut memory.next_node))
-        }
-        Policy::Sctxpf => ledger.place_each(homeless, baselines::sctxpf),
-        Policy::Visiri => ledger.place_each(homeless, baselines::visiri),
+        Policy::Adaptive => adaptive::place(allocation, unplaced),
+        Policy::RoundRobin => allocation
+            .place_each(unplaced, |allocation, rule| baselines::next_in_turn(allocation, rule, &mut memory.next_node)),
+        Policy::Sctxpf => allocation.place_each(unplaced, baselines::sctxpf),
+        Policy::Visiri => allocation.place_each(unplaced, baselines::visiri),
     };
     (moves, memory)
 }
 
 /// One round of balancing, to be called at a steady interval.
-pub fn balance(policy: Policy, cluster: &Cluster, memory: Memory) -> (Vec<Move>, Memory) {
-    type Remedy = (fn(&Ledger) -> bool, fn(&mut Ledger) -> Vec<Move>);
+pub fn balance(policy: Policy, cluster: &Cluster, memory: PolicyState) -> (Vec<Move>, PolicyState) {
+    type Remedy = (fn(&Allocation) -> bool, fn(&mut Allocation) -> Vec<Move>);
     let (is_strained, relieve): Remedy = match policy {
         Policy::Adaptive => (adaptive::is_uneven, adaptive::even_out),
         Policy::Visiri => (baselines::has_overloaded_node, baselines::shed_overload),
         Policy::RoundRobin | Policy::Sctxpf => return (Vec::new(), memory),
     };
-    let ledger = &mut Ledger::new(cluster);
-    let strained_rounds = if is_strained(ledger) { memory.strained_rounds.saturating_add(1) } else { 0 };
-    let is_acute = ledger.nodes().any(|node| ledger.shares(node).peak() > ACUTE);
-    let moves =
-        if strained_rounds >= if is_acute { 1 } else { PATIENCE_ROUNDS } { relieve(ledger) } else { Vec::new() };
-    (moves, Memory { strained_rounds, ..memory })
+    let allocation = &mut Allocation::new(cluster);
+    let strained_rounds = if is_strained(allocation) { memory.strained_rounds.saturating_add(1) } else { 0 };
+    let is_acute = allocation.nodes().any(|node| allocation.shares(node).peak() > ACUTE);
+    let moves = if strained_rounds >= if is_acute { 1 } else { STRAINED_ROUNDS_TO_MOVE } {
+        relieve(allocation)
+    } else {
+        Vec::new()
+    };
+    (moves, PolicyState { strained_rounds, ..memory })
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use citypro_model::api::Policy;
 use citypro_model::load::{FeedLoad, Resource, Resources};
-use citypro_placement::{Cluster, Memory, Move, PATIENCE_ROUNDS, Rule, balance, place};
+use citypro_placement::{Cluster, Move, PolicyState, Rule, STRAINED_ROUNDS_TO_MOVE, balance, place};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -37,15 +37,15 @@ fn apply(cluster: &mut Cluster, moves: &[Move]) {
 }
 
 fn placed(policy: Policy, mut cluster: Cluster) -> Vec<usize> {
-    let (moves, _) = place(policy, &cluster, Memory::default());
+    let (moves, _) = place(policy, &cluster, PolicyState::default());
     apply(&mut cluster, &moves);
     cluster.rules.iter().map(|rule| rule.node.unwrap()).collect()
 }
 
 /// The moves of the first round that makes any.
 fn balanced(policy: Policy, cluster: &mut Cluster) -> Vec<Move> {
-    let (mut moves, mut memory) = (Vec::new(), Memory::default());
-    for _ in 0..PATIENCE_ROUNDS {
+    let (mut moves, mut memory) = (Vec::new(), PolicyState::default());
+    for _ in 0..STRAINED_ROUNDS_TO_MOVE {
         if moves.is_empty() {
             (moves, memory) = balance(policy, cluster, memory);
         }
@@ -69,7 +69,7 @@ fn percents(cluster: &Cluster, resource: usize) -> Vec<u32> {
 #[test]
 fn round_robin_takes_turns_across_calls_and_never_moves_a_rule() {
     let mut cluster = cluster(&[1.0; 3], vec![rule(None, 0, 0.9); 2]);
-    let (moves, memory) = place(Policy::RoundRobin, &cluster, Memory::default());
+    let (moves, memory) = place(Policy::RoundRobin, &cluster, PolicyState::default());
     apply(&mut cluster, &moves);
     cluster.rules.extend(vec![rule(None, 0, 0.9); 2]);
     let (more, _) = place(Policy::RoundRobin, &cluster, memory);
@@ -130,12 +130,12 @@ fn nothing_moves_between_nodes_that_are_all_overloaded() {
 fn a_spike_of_one_round_moves_nothing_unless_it_is_acute() {
     let [calm, spike, acute] =
         [0.04, 0.09, 0.2].map(|cpu| cluster(&[1.0; 2], (0..20).map(|n| rule(Some(n % 2), 0, [0.04, cpu][n % 2]))));
-    [&spike, &calm, &spike, &calm].into_iter().fold(Memory::default(), |memory, cluster| {
+    [&spike, &calm, &spike, &calm].into_iter().fold(PolicyState::default(), |memory, cluster| {
         let (moves, memory) = balance(Policy::Adaptive, cluster, memory);
         assert_eq!(moves, []);
         memory
     });
-    assert_ne!(balance(Policy::Adaptive, &acute, Memory::default()).0, []);
+    assert_ne!(balance(Policy::Adaptive, &acute, PolicyState::default()).0, []);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn random_cluster(random: &mut StdRng) -> Cluster {
 fn every_policy_places_each_rule_once_and_only_where_it_can_run() {
     for (seed, policy) in (0..200).flat_map(|seed| Policy::ALL.map(|policy| (seed, policy))) {
         let mut cluster = random_cluster(&mut StdRng::seed_from_u64(seed));
-        let (first, _) = place(policy, &cluster, Memory::default());
+        let (first, _) = place(policy, &cluster, PolicyState::default());
         assert!(first.iter().all(|decided| cluster.rules[decided.rule].node.is_none()), "seed {seed}");
         apply(&mut cluster, &first);
         let later = balanced(policy, &mut cluster);

@@ -38,12 +38,12 @@ struct Files {
 
 struct State {
     /// One for each time that a step was in hand at a crash, oldest first.
-    crashes: Vec<Step>,
+    crashes: Vec<RuleWork>,
     is_slot_taken: Vec<bool>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Step {
+struct RuleWork {
     edition: String,
     work: String,
 }
@@ -54,10 +54,10 @@ impl CrashLog {
         let [steps_path, crashes_path] =
             ["steps.v1.jsonl", "crashes.v1.json"].map(|name| PathBuf::from(format!("{}-{name}", stem.display())));
         let known = fs::read(&crashes_path).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let (mut crashes, left): (Vec<Step>, _) = (known.unwrap_or_default(), fs::read(&steps_path).ok());
+        let (mut crashes, left): (Vec<RuleWork>, _) = (known.unwrap_or_default(), fs::read(&steps_path).ok());
         let before = crashes.len();
         let slots = left.iter().flat_map(|slots| slots.chunks(SLOT_BYTES));
-        crashes.extend(slots.filter_map(|slot| serde_json::from_slice::<Step>(slot).ok()));
+        crashes.extend(slots.filter_map(|slot| serde_json::from_slice::<RuleWork>(slot).ok()));
         let has_news = crashes.len() > before;
         crashes.drain(..crashes.len().saturating_sub(MOST_CRASHES_KEPT));
         let files = Files {
@@ -83,7 +83,8 @@ impl CrashLog {
     pub fn blames(&self, edition: &str) -> bool {
         self.0.as_ref().is_some_and(|files| {
             let crashes = &files.state().crashes;
-            let is_repeated = |step: &Step| crashes.iter().filter(|other| *other == step).count() >= CRASHES_TO_BLAME;
+            let is_repeated =
+                |step: &RuleWork| crashes.iter().filter(|other| *other == step).count() >= CRASHES_TO_BLAME;
             crashes.iter().any(|step| step.edition == edition && is_repeated(step))
         })
     }
@@ -92,7 +93,7 @@ impl CrashLog {
     pub fn watch<T>(&self, edition: &str, work: &str, take: impl FnOnce() -> T) -> T {
         let is_watching = |files: &&Files| files.watch_until.is_some_and(|until| Instant::now() < until);
         let Some(files) = self.0.as_ref().filter(is_watching) else { return take() };
-        let step = Step { edition: edition.into(), work: work.into() };
+        let step = RuleWork { edition: edition.into(), work: work.into() };
         let is_suspect = files.state().crashes.contains(&step);
         let _alone = is_suspect.then(|| STEPS_IN_PROCESS.write().unwrap_or_else(PoisonError::into_inner));
         let _beside_others = (!is_suspect).then(|| STEPS_IN_PROCESS.read().unwrap_or_else(PoisonError::into_inner));
@@ -132,7 +133,7 @@ impl Files {
         self.steps.write_all_at(&line, (slot * SLOT_BYTES) as u64).ok();
     }
 
-    fn save(&self, crashes: &[Step]) {
+    fn save(&self, crashes: &[RuleWork]) {
         let saved =
             serde_json::to_vec(crashes).map_err(io::Error::from).and_then(|json| fs::write(&self.crashes_path, json));
         saved.unwrap_or_else(|error| tracing::warn!("writing {}: {error}", self.crashes_path.display()));

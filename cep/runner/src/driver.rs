@@ -27,7 +27,7 @@ use crate::preparation::{Preparation, Prepared};
 use crate::readers::ReaderId;
 use crate::rule_set::RuleSet;
 use crate::settings::{Settings, TENDING_INTERVAL};
-use crate::status::Standing;
+use crate::status::RuleSnapshot;
 
 /// Checkpoints come less often if they would take more of the time than this. Large state must not starve its rules.
 const CHECKPOINTS_SHARE: f64 = 0.1;
@@ -35,7 +35,7 @@ const CHECKPOINTS_SHARE: f64 = 0.1;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 type Task<T> = Option<AbortOnDropHandle<T>>;
-type Saved = anyhow::Result<Vec<(RuleVersion, Standing)>>;
+type Saved = anyhow::Result<Vec<(RuleVersion, RuleSnapshot)>>;
 
 pub struct Driver<'a> {
     environment: &'a Environment,
@@ -125,13 +125,13 @@ impl<'a> Driver<'a> {
         self.retry_due = is_worth_repeating.then(|| Instant::now() + RETRY_INTERVAL);
         let started = self.with_rules(move |rules| rules.take_up(prepared, &log)).await;
         let assigned = HashSet::<&RuleVersion>::from_iter(assignment.rules.iter().map(|assigned| &assigned.rule));
-        let mut board = self.environment.board();
-        let standings = board.standings.get_or_insert_default();
-        standings.retain(|rule, _| assigned.contains(rule));
-        for (rule, standing) in started {
+        let mut status = self.environment.status();
+        let snapshots = status.snapshots.get_or_insert_default();
+        snapshots.retain(|rule, _| assigned.contains(rule));
+        for (rule, snapshot) in started {
             let is_news =
-                standings.get(&rule).is_none_or(|earlier| earlier.health.degraded != standing.health.degraded);
-            if let Some(cause) = standing.health.degraded.as_ref().filter(|_| is_news && standing.health.is_stopped) {
+                snapshots.get(&rule).is_none_or(|earlier| earlier.health.degraded != snapshot.health.degraded);
+            if let Some(cause) = snapshot.health.degraded.as_ref().filter(|_| is_news && snapshot.health.is_stopped) {
                 let name = assignment
                     .rules
                     .iter()
@@ -139,7 +139,7 @@ impl<'a> Driver<'a> {
                     .map_or("", |assigned| &assigned.name);
                 tracing::error!("rule `{name}`: {cause}");
             }
-            standings.insert(rule, standing);
+            snapshots.insert(rule, snapshot);
         }
         (self.assignment, self.tending_due) = (Some(assignment), Instant::now());
         if self.rules.rules().any(|rule| !rule.gaps.is_empty()) {
@@ -172,8 +172,8 @@ impl<'a> Driver<'a> {
 
     fn remove_stopped(&mut self) {
         let stopped = self.rules.remove_stopped();
-        if let Some(standings) = &mut self.environment.board().standings {
-            standings.extend(stopped);
+        if let Some(snapshots) = &mut self.environment.status().snapshots {
+            snapshots.extend(stopped);
         }
     }
 
@@ -183,7 +183,7 @@ impl<'a> Driver<'a> {
             self.start_preparing(self.assignment.clone().unwrap_or_default());
         }
         let (settings, log) = (self.environment.settings, self.environment.input.clone());
-        let heartbeats = self.environment.board().heartbeats.clone();
+        let heartbeats = self.environment.status().heartbeats.clone();
         let tending = move |rules: &mut RuleSet| {
             rules.hold_the_overgrown(settings.holding_bytes, &log);
             let lanes = rules.lanes.iter_mut();
@@ -196,14 +196,14 @@ impl<'a> Driver<'a> {
         (load.cpu_seconds, load.received_bytes) = (self.budget.spent_seconds, self.received_bytes);
         load.checkpoint_seconds = self.checkpoint_took.as_secs_f64();
         {
-            let mut board = self.environment.board();
+            let mut status = self.environment.status();
             for rule in &mut load.rules {
-                let standing = board.standings.as_ref().and_then(|standings| standings.get(&rule.rule));
+                let snapshot = status.snapshots.as_ref().and_then(|snapshots| snapshots.get(&rule.rule));
                 rule.reached =
-                    standing.and_then(|standing| standing.reached.as_ref()).map_or(Watermark::NONE, |(_, time)| *time);
+                    snapshot.and_then(|snapshot| snapshot.reached.as_ref()).map_or(Watermark::NONE, |(_, time)| *time);
             }
-            board.load = load;
-            board.waits = waits;
+            status.load = load;
+            status.waits = waits;
         }
         self.outbox.send(unconfirmed).await;
         self.tending_due = Instant::now() + TENDING_INTERVAL;
@@ -229,12 +229,12 @@ impl<'a> Driver<'a> {
             return;
         }
         let (flushed, checkpoints) = (self.outbox.flushed(), self.environment.checkpoints.clone());
-        let (states, standings) =
-            taken.into_iter().map(|(rule, state, standing)| ((rule.clone(), state), (rule, standing))).unzip();
+        let (states, snapshots) =
+            taken.into_iter().map(|(rule, state, snapshot)| ((rule.clone(), state), (rule, snapshot))).unzip();
         self.saving = spawn(async move {
             // The host must not look healthy while no result leaves it.
             flushed.await.expect("the task that publishes results ends only by a panic");
-            checkpoints.save(states).await.map(|()| standings)
+            checkpoints.save(states).await.map(|()| snapshots)
         });
     }
 
@@ -249,12 +249,12 @@ impl<'a> Driver<'a> {
         match saved {
             Ok(saved) => {
                 self.checkpoint_took = self.checkpoint_began.elapsed();
-                let mut board = self.environment.board();
-                for (rule, standing) in saved {
+                let mut status = self.environment.status();
+                for (rule, snapshot) in saved {
                     // It may have left, or stopped, meanwhile.
-                    let earlier = board.standings.as_mut().and_then(|standings| standings.get_mut(&rule));
+                    let earlier = status.snapshots.as_mut().and_then(|snapshots| snapshots.get_mut(&rule));
                     if let Some(earlier) = earlier.filter(|earlier| !earlier.health.is_stopped) {
-                        *earlier = standing;
+                        *earlier = snapshot;
                     }
                 }
             }

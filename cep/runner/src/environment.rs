@@ -6,22 +6,22 @@ use citypro_broker::{Publisher, Subscriber};
 
 use crate::checkpoint_store::Checkpoints;
 use crate::settings::Settings;
-use crate::status::Board;
+use crate::status::SharedStatus;
 
 pub struct Environment {
     pub input: Arc<dyn Subscriber>,
     pub output: Arc<dyn Publisher>,
     pub checkpoints: Arc<dyn Checkpoints>,
     pub settings: Settings,
-    board: Mutex<Board>,
+    status: Mutex<SharedStatus>,
 }
 
 impl Environment {
     pub fn new(input: Arc<dyn Subscriber>, output: Arc<dyn Publisher>, checkpoints: Arc<dyn Checkpoints>) -> Self {
-        Self { input, output, checkpoints, settings: Settings::default(), board: Mutex::default() }
+        Self { input, output, checkpoints, settings: Settings::default(), status: Mutex::default() }
     }
 
-    pub fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn status(&self) -> MutexGuard<'_, SharedStatus> {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

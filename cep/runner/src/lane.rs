@@ -14,7 +14,7 @@ use crate::reader::Taken;
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
 use crate::speculation::{self, RuleInstance, Speculation};
-use crate::status::Standing;
+use crate::status::RuleSnapshot;
 
 // The crash log stores these.
 const SAVING: &str = "saving";
@@ -33,7 +33,7 @@ impl Lane {
     pub fn take(&mut self, reader: ReaderId, taken: &Taken) -> (Vec<RuleResult>, f64) {
         let uncounted = |rules: &HashMap<String, Running>| rules.values().map(|rule| rule.spent.cpu).sum::<f64>();
         let before = uncounted(&self.rules);
-        let outputs = taken.delivery.give(&mut self.engine, &mut |name, work| {
+        let outputs = taken.batch.give(&mut self.engine, &mut |name, work| {
             let rule = self.rules.get_mut(RuleInstance::from_engine_name(name).rule());
             if let Some(rule) = rule.filter(|rule| rule.inputs.iter().any(|input| input.reader == reader)) {
                 rule.spent.cpu += cpu_seconds_of(|| self.crash_log.watch(&rule.edition, &taken.name, work)).1;
@@ -105,7 +105,7 @@ impl Lane {
     }
 
     /// Of the rules that have read something since their last.
-    pub fn checkpoints(&mut self, readers: &Readers) -> Vec<(RuleVersion, Bytes, Standing)> {
+    pub fn checkpoints(&mut self, readers: &Readers) -> Vec<(RuleVersion, Bytes, RuleSnapshot)> {
         let mut checkpoints = Vec::new();
         for (name, rule) in self.rules.iter_mut().filter(|(_, rule)| rule.is_unsaved) {
             let edition = rule.edition.clone();
@@ -115,8 +115,8 @@ impl Lane {
             (rule.spent.cpu, rule.is_unsaved) = (rule.spent.cpu + cpu, encoded.is_err());
             match encoded {
                 Ok(bytes) => {
-                    let standing = rule.standing(name, self.engine.status(name).unwrap_or_default(), readers);
-                    checkpoints.push((rule.version.clone(), bytes, standing));
+                    let snapshot = rule.snapshot(name, self.engine.status(name).unwrap_or_default(), readers);
+                    checkpoints.push((rule.version.clone(), bytes, snapshot));
                 }
                 Err(error) => tracing::error!("rule `{name}` cannot be checkpointed: {error:#}"),
             }

@@ -1,9 +1,9 @@
 //! Drives the rule engine over a log, for edges and workers alike.
 //!
 //! ```text
-//! topic ─► reader ─► delivery ─► lanes, one a core ─► outbox ─► alerts topic
-//!          shared by the rules    an engine each        │
-//!          at its position                              └─► then the checkpoint
+//! topic ─► reader ─► input batch ─► lanes, one a core ─► outbox ─► alerts topic
+//!          shared by the rules       an engine each        │
+//!          at its position                                 └─► then the checkpoint
 //! ```
 //!
 //! A rule's results do not depend on how its feeds interleave, so each feed is read by itself. The rules that stand at
@@ -17,11 +17,11 @@ pub mod catalog;
 mod checkpoint;
 mod checkpoint_store;
 mod crash_log;
-mod delivery;
 mod driver;
 mod environment;
 pub mod external;
 mod gaps;
+mod input_batch;
 mod lane;
 mod meter;
 mod outbox;

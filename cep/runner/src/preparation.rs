@@ -17,7 +17,7 @@ use crate::catalog;
 use crate::checkpoint::{Checkpoint, Replay, warn_unusable};
 use crate::checkpoint_store::{Checkpoints, Unreachable};
 use crate::crash_log::{CRASHES_TO_BLAME, CrashLog};
-use crate::delivery::{self, Sources};
+use crate::input_batch::{self, Sources};
 
 const STARTING: &str = "starting";
 
@@ -53,26 +53,26 @@ pub struct Prepared {
     /// The replacements of each table that is new or has changed, by the time from which they apply.
     pub tables: BTreeMap<String, Vec<(i64, RecordBatch)>>,
     /// One for each of the assignment's rules.
-    pub steps: Vec<Step>,
+    pub actions: Vec<RuleAction>,
     pub restored_bytes: usize,
     /// Some rule's checkpoint could not be reached.
     pub is_worth_repeating: bool,
 }
 
-pub enum Step {
+pub enum RuleAction {
     Keep,
     /// The same plan, over a table or a contract that has changed. It keeps its state.
     Renew(Plan),
     /// Its first state is still being made.
     Wait,
-    Start(Box<Newcomer>),
+    Start(Box<StartingRule>),
     /// This host cannot run it, and another might.
     Refuse(String),
     /// It would do no better on another host.
     Stop(String),
 }
 
-pub struct Newcomer {
+pub struct StartingRule {
     /// It holds only this rule.
     pub engine: Engine,
     pub plan: Plan,
@@ -108,29 +108,31 @@ impl Preparation {
     fn plan_all(&self, saved: &HashMap<RuleVersion, Result<Bytes, Unreachable>>) -> anyhow::Result<Prepared> {
         let definitions = &self.next.definitions;
         let catalog = catalog::build(definitions)?;
-        let steps = self.next.rules.iter().map(|assigned| {
+        let actions = self.next.rules.iter().map(|assigned| {
             let edition = edition_of(assigned, definitions);
             if let Some(health) = self.stopped.get(&edition) {
-                return Step::Stop(health.clone());
+                return RuleAction::Stop(health.clone());
             }
             if self.crash_log.blames(&edition) {
-                return Step::Stop(set_aside(&format!(
+                return RuleAction::Stop(set_aside(&format!(
                     "its host went down {CRASHES_TO_BLAME} times at the same step of it"
                 )));
             }
             let saved = match saved.get(&assigned.rule).map(Result::as_ref).transpose() {
                 Ok(saved) => saved,
-                Err(Unreachable { cause, is_lasting: true }) => return Step::Refuse(format!("it cannot run: {cause}")),
-                Err(Unreachable { cause, .. }) => return Step::Stop(format!("it cannot run: {cause}")),
+                Err(Unreachable { cause, is_lasting: true }) => {
+                    return RuleAction::Refuse(format!("it cannot run: {cause}"));
+                }
+                Err(Unreachable { cause, .. }) => return RuleAction::Stop(format!("it cannot run: {cause}")),
             };
-            let step = || catch_unwind(AssertUnwindSafe(|| self.step(assigned, saved, &catalog)));
-            let step = self.crash_log.watch(&edition, STARTING, step);
+            let action = || catch_unwind(AssertUnwindSafe(|| self.action_for(assigned, saved, &catalog)));
+            let action = self.crash_log.watch(&edition, STARTING, action);
             self.crash_log.clear(STARTING, |other| other == &*edition);
-            let step =
-                step.unwrap_or_else(|_| Err(anyhow!("planning it met a bug in CityPro, which its host's log shows")));
-            step.unwrap_or_else(|error| Step::Refuse(format!("it cannot run: {error:#}")))
+            let action =
+                action.unwrap_or_else(|_| Err(anyhow!("planning it met a bug in CityPro, which its host's log shows")));
+            action.unwrap_or_else(|error| RuleAction::Refuse(format!("it cannot run: {error:#}")))
         });
-        let (sources, mut tables) = (delivery::sources(definitions)?, BTreeMap::new());
+        let (sources, mut tables) = (input_batch::sources(definitions)?, BTreeMap::new());
         for (name, versions) in definitions.tables.iter().filter(|(name, _)| self.has_table_changed(name)) {
             let later = versions.iter().skip(1).map(|later| Ok((later.applies_from, catalog::decode_table(later)?)));
             tables.insert(name.clone(), later.collect::<anyhow::Result<_>>()?);
@@ -143,26 +145,31 @@ impl Preparation {
             assignment,
             sources,
             tables,
-            steps: steps.collect(),
+            actions: actions.collect(),
             restored_bytes,
             is_worth_repeating,
         })
     }
 
-    fn step(&self, assigned: &AssignedRule, saved: Option<&Bytes>, catalog: &Catalog) -> anyhow::Result<Step> {
+    fn action_for(
+        &self,
+        assigned: &AssignedRule,
+        saved: Option<&Bytes>,
+        catalog: &Catalog,
+    ) -> anyhow::Result<RuleAction> {
         let (definitions, running) = (&self.next.definitions, self.running.get(&assigned.rule));
         if running.is_some_and(|plan| !self.is_outdated(&assigned.name, plan)) {
-            return Ok(Step::Keep);
+            return Ok(RuleAction::Keep);
         }
         if assigned.fill == Some(Fill::Pending) {
-            return Ok(Step::Wait);
+            return Ok(RuleAction::Wait);
         }
         let sql = definitions.rules.get(&assigned.name).context("its SQL was not sent")?;
         let plan = citypro_engine::compile(sql, catalog)?;
         if running.is_some_and(|running| running.fingerprint() == plan.fingerprint()) {
-            return Ok(Step::Renew(plan));
+            return Ok(RuleAction::Renew(plan));
         }
-        let start = |checkpoint| Newcomer::new(assigned, &plan, checkpoint, definitions);
+        let start = |checkpoint| StartingRule::new(assigned, &plan, checkpoint, definitions);
         let had_checkpoint = saved.is_some();
         let saved = saved.map(|saved| Checkpoint::read(&assigned.name, saved)).transpose()?.flatten();
         let restored = match saved.map(|saved| start(Some(saved))).transpose() {
@@ -172,8 +179,8 @@ impl Preparation {
             }
             restored => restored.inspect_err(|error| warn_unusable(&assigned.name, error)).ok().flatten(),
         };
-        let afresh = || start(None).map(|newcomer| Newcomer { starts_over: had_checkpoint, ..newcomer });
-        Ok(Step::Start(Box::new(restored.map_or_else(afresh, Ok)?)))
+        let afresh = || start(None).map(|newcomer| StartingRule { starts_over: had_checkpoint, ..newcomer });
+        Ok(RuleAction::Start(Box::new(restored.map_or_else(afresh, Ok)?)))
     }
 
     fn is_outdated(&self, name: &str, plan: &Plan) -> bool {
@@ -191,7 +198,7 @@ impl Preparation {
     }
 }
 
-impl Newcomer {
+impl StartingRule {
     fn new(
         assigned: &AssignedRule,
         plan: &Plan,

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::checkpoint::Cursor;
-use crate::delivery::{Delivery, Source};
+use crate::input_batch::{InputBatch, Source};
 use crate::meter::{Pace, Rate, cpu_seconds_of};
 
 pub struct Reader {
@@ -52,7 +52,7 @@ struct Arrival {
 pub struct Taken {
     /// Its feed and its offset.
     pub name: String,
-    pub delivery: Delivery,
+    pub batch: InputBatch,
     pub pace: Pace,
     pub bytes: usize,
     pub cpu_seconds: f64,
@@ -124,15 +124,15 @@ impl Reader {
         let (sent_before, mut rows) = (self.last_sent(), 0);
         let watermark_before = self.cursor.watermark;
         self.cursor.position.offset = offset + 1;
-        let (delivery, admitting) = cpu_seconds_of(|| {
+        let (batch, admitting) = cpu_seconds_of(|| {
             let envelope = envelope?;
             rows = envelope.len();
             self.heard.insert(envelope.stamp.edge.clone(), Instant::now());
-            Delivery::admit(&self.source, &mut self.cursor, envelope)
+            InputBatch::admit(&self.source, &mut self.cursor, envelope)
         });
-        let delivery = delivery.unwrap_or_else(|error| {
+        let batch = batch.unwrap_or_else(|error| {
             tracing::warn!("rules passed over message {offset} of `{}`: {error:#}", self.feed());
-            Delivery::default()
+            InputBatch::default()
         });
         if self.cursor.watermark > watermark_before {
             self.moved_at = time::now();
@@ -145,7 +145,7 @@ impl Reader {
         self.cpu.add(cpu_seconds, pace);
         self.bytes.add(bytes as f64, pace);
         self.rows.add(rows as f64, pace);
-        Some(Taken { name: format!("{} {offset}", self.feed()), delivery, pace, bytes, cpu_seconds })
+        Some(Taken { name: format!("{} {offset}", self.feed()), batch, pace, bytes, cpu_seconds })
     }
 
     /// Counts what the last message cost the lanes apart from any one rule, such as probing their index.

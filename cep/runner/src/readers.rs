@@ -10,11 +10,11 @@ use std::time::Duration;
 use citypro_broker::Subscriber;
 
 use crate::checkpoint::Cursor;
-use crate::delivery::{Source, Sources};
+use crate::input_batch::{Source, Sources};
 use crate::reader::Reader;
 
 /// No reader waits for its rules' slower feeds for longer than this.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A reader that lags in any case waits for one that is up to this many messages behind it. Otherwise the two would
 /// not merge while their host is overloaded, which is when reading twice hurts most.
 const CLOSE_BEHIND: u64 = 64;
@@ -142,7 +142,7 @@ impl Readers {
     fn gives_way(&self, entry: &Entry) -> bool {
         let is_trailing = |entry: &Entry| self.siblings(entry).any(|sibling| sibling.offset() > entry.offset());
         let mut slower = self.slower_partners(entry).filter(|partner| is_trailing(entry) || !is_trailing(partner));
-        entry.reader.ready_since().is_some_and(|since| since.elapsed() < PATIENCE)
+        entry.reader.ready_since().is_some_and(|since| since.elapsed() < LONGEST_WAIT)
             && slower.any(|other| self.is_ready(other))
     }
 
@@ -150,7 +150,7 @@ impl Readers {
         let is_close_behind =
             |sibling: &Entry| (1..=CLOSE_BEHIND).contains(&entry.offset().saturating_sub(sibling.offset()));
         self.siblings(entry).any(|sibling| is_close_behind(sibling) && self.is_ready(sibling))
-            && entry.reader.lag_seconds() > PATIENCE.as_secs_f64()
+            && entry.reader.lag_seconds() > LONGEST_WAIT.as_secs_f64()
     }
 
     fn siblings<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {

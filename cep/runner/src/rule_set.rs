@@ -12,13 +12,13 @@ use citypro_model::load::Load;
 use citypro_model::result::RuleVersion;
 
 use crate::crash_log::CrashLog;
-use crate::delivery::Sources;
+use crate::input_batch::Sources;
 use crate::lane::{Lane, remove_instances};
-use crate::preparation::{Edition, Newcomer, Prepared, Step, edition_of, set_aside};
+use crate::preparation::{Edition, Prepared, RuleAction, StartingRule, edition_of, set_aside};
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
 use crate::speculation::{RuleInstance, SpeculationPolicy};
-use crate::status::Standing;
+use crate::status::RuleSnapshot;
 use crate::table_schedule::on_clock_of;
 
 #[derive(Default)]
@@ -45,33 +45,38 @@ impl RuleSet {
         self.lanes.iter_mut().flat_map(|lane| lane.rules.values_mut())
     }
 
-    /// Gives the standing of each rule that it starts or refuses.
-    pub fn take_up(&mut self, prepared: Prepared, log: &Arc<dyn Subscriber>) -> Vec<(RuleVersion, Standing)> {
-        let Prepared { earlier, assignment, sources, tables, steps, .. } = prepared;
-        let staying =
-            assignment.rules.iter().zip(&steps).filter(|(_, step)| matches!(step, Step::Keep | Step::Renew(_)));
+    /// Gives the snapshot of each rule that it starts or refuses.
+    pub fn take_up(&mut self, prepared: Prepared, log: &Arc<dyn Subscriber>) -> Vec<(RuleVersion, RuleSnapshot)> {
+        let Prepared { earlier, assignment, sources, tables, actions, .. } = prepared;
+        let staying = assignment
+            .rules
+            .iter()
+            .zip(&actions)
+            .filter(|(_, action)| matches!(action, RuleAction::Keep | RuleAction::Renew(_)));
         self.keep_only(&staying.map(|(assigned, _)| &assigned.rule).collect());
         self.readers.follow(&sources);
 
-        let mut standings = Vec::new();
-        for (assigned, step) in assignment.rules.iter().zip(steps) {
-            let is_renewed = matches!(step, Step::Renew(_));
-            let outcome = match step {
-                Step::Keep => Ok(None),
-                Step::Wait => Ok(Some(Standing::reserving(assigned.start.keys()))),
-                Step::Renew(plan) => self.renew(&assigned.name, plan).map(|()| None).map_err(|error| error.to_string()),
-                Step::Start(rule) => {
+        let mut snapshots = Vec::new();
+        for (assigned, action) in assignment.rules.iter().zip(actions) {
+            let is_renewed = matches!(action, RuleAction::Renew(_));
+            let outcome = match action {
+                RuleAction::Keep => Ok(None),
+                RuleAction::Wait => Ok(Some(RuleSnapshot::reserving(assigned.start.keys()))),
+                RuleAction::Renew(plan) => {
+                    self.renew(&assigned.name, plan).map(|()| None).map_err(|error| error.to_string())
+                }
+                RuleAction::Start(rule) => {
                     self.start(assigned, *rule, &sources, log).map(Some).map_err(|error| error.to_string())
                 }
-                Step::Refuse(cause) => Err(cause),
-                Step::Stop(cause) => Ok(Some(Standing::refused(cause))),
+                RuleAction::Refuse(cause) => Err(cause),
+                RuleAction::Stop(cause) => Ok(Some(RuleSnapshot::refused(cause))),
             };
             self.declined.remove(&assigned.rule);
-            let standing = outcome.unwrap_or_else(|cause| {
+            let snapshot = outcome.unwrap_or_else(|cause| {
                 self.declined.insert(assigned.rule.clone());
-                Some(Standing::refused(cause))
+                Some(RuleSnapshot::refused(cause))
             });
-            standings.extend(standing.map(|standing| (assigned.rule.clone(), standing)));
+            snapshots.extend(snapshot.map(|snapshot| (assigned.rule.clone(), snapshot)));
             for Lane { engine, rules, .. } in &mut self.lanes {
                 let Some(rule) = rules.get_mut(&assigned.name) else { continue };
                 rule.edition = edition_of(assigned, &assignment.definitions);
@@ -95,12 +100,12 @@ impl RuleSet {
             }
         }
         self.regroup();
-        standings
+        snapshots
     }
 
-    /// Drops the rules that the engine has stopped, and gives their standings. Their last checkpoints stay as they are.
-    pub fn remove_stopped(&mut self) -> Vec<(RuleVersion, Standing)> {
-        let mut standings = Vec::new();
+    /// Drops the rules that the engine has stopped, and gives their snapshots. Their last checkpoints stay as they are.
+    pub fn remove_stopped(&mut self) -> Vec<(RuleVersion, RuleSnapshot)> {
+        let mut snapshots = Vec::new();
         for Lane { engine, rules, .. } in &mut self.lanes {
             let stopped = engine
                 .stopped()
@@ -110,13 +115,13 @@ impl RuleSet {
                 remove_instances(engine, &name);
                 tracing::error!("rule `{name}`: {health}");
                 self.stopped.insert(rule.edition, health.clone());
-                standings.push((rule.version, Standing::refused(health)));
+                snapshots.push((rule.version, RuleSnapshot::refused(health)));
             }
         }
-        if !standings.is_empty() {
+        if !snapshots.is_empty() {
             self.regroup();
         }
-        standings
+        snapshots
     }
 
     /// Forgets those that `assignment` no longer has as they were. Gives whether there were any.
@@ -150,10 +155,10 @@ impl RuleSet {
     fn start(
         &mut self,
         assigned: &AssignedRule,
-        Newcomer { engine, plan, checkpoint, starts_over }: Newcomer,
+        StartingRule { engine, plan, checkpoint, starts_over }: StartingRule,
         sources: &Sources,
         log: &Arc<dyn Subscriber>,
-    ) -> Result<Standing, EngineError> {
+    ) -> Result<RuleSnapshot, EngineError> {
         let name = &assigned.name;
         let lane = self.lanes.iter_mut().min_by_key(|lane| lane.rules.len()).expect("there is at least one lane");
         lane.engine.absorb(engine)?;
@@ -165,9 +170,9 @@ impl RuleSet {
         for (feed, stream) in running.plan.feeds().iter().zip(running.streams(&self.readers)).filter(|_| is_replaying) {
             lane.engine.advance_rule(name, feed, stream.watermark());
         }
-        let standing = running.standing(name, lane.engine.status(name).unwrap_or_default(), &self.readers);
+        let snapshot = running.snapshot(name, lane.engine.status(name).unwrap_or_default(), &self.readers);
         lane.rules.insert(name.clone(), running);
-        Ok(standing)
+        Ok(snapshot)
     }
 
     /// If this reader is now level with another, the older of the two takes over the rules of both.

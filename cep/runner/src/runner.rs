@@ -19,7 +19,7 @@ use crate::driver::Driver;
 use crate::environment::Environment;
 use crate::external::{self, Assignments, Launcher};
 use crate::settings::Settings;
-use crate::status::Standing;
+use crate::status::RuleSnapshot;
 
 /// How long a stopping runner may spend on its last checkpoint. Going without only repeats some work.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -45,41 +45,41 @@ impl Runner {
     }
 
     pub fn reports(&self) -> Vec<RuleReport> {
-        let board = self.environment.board();
-        let report = |(rule, Standing { health, .. }): (&RuleVersion, &Standing)| RuleReport {
+        let status = self.environment.status();
+        let report = |(rule, RuleSnapshot { health, .. }): (&RuleVersion, &RuleSnapshot)| RuleReport {
             rule: rule.clone(),
             health: RuleHealth {
-                waiting: board.waits.get(rule).or(health.waiting.as_ref()).cloned(),
+                waiting: status.waits.get(rule).or(health.waiting.as_ref()).cloned(),
                 ..health.clone()
             },
         };
-        board.standings.iter().flatten().map(report).collect()
+        status.snapshots.iter().flatten().map(report).collect()
     }
 
     /// How far in event time each running rule has come, by name.
     pub fn watermarks(&self) -> Vec<(String, Watermark)> {
         self.environment
-            .board()
-            .standings
+            .status()
+            .snapshots
             .iter()
             .flatten()
-            .filter_map(|(_, standing)| standing.reached.clone())
+            .filter_map(|(_, snapshot)| snapshot.reached.clone())
             .collect()
     }
 
     /// The earliest offset of `feed` that a restart could read again.
     pub fn needs_from(&self, feed: &str) -> u64 {
-        let Some(standings) = &self.environment.board().standings else { return 0 };
-        standings.values().filter_map(|standing| standing.offsets.get(feed).copied()).min().unwrap_or(u64::MAX)
+        let Some(snapshots) = &self.environment.status().snapshots else { return 0 };
+        snapshots.values().filter_map(|snapshot| snapshot.offsets.get(feed).copied()).min().unwrap_or(u64::MAX)
     }
 
     pub fn load(&self) -> Load {
-        self.environment.board().load.clone()
+        self.environment.status().load.clone()
     }
 
     /// When each edge last sent a heartbeat. A rule never goes on without an edge that is not listed.
     pub fn note_heartbeats(&self, heartbeats: HashMap<String, i64>) {
-        self.environment.board().heartbeats = heartbeats;
+        self.environment.status().heartbeats = heartbeats;
     }
 
     /// Runs whichever assignment is current, until `stop`. It rides out any failure of the log or of the checkpoints.

@@ -22,7 +22,7 @@ use crate::reader::{Reader, Stream, Taken};
 use crate::readers::{ReaderId, Readers};
 use crate::results;
 use crate::speculation::{Speculation, SpeculationPolicy};
-use crate::status::Standing;
+use crate::status::RuleSnapshot;
 use crate::trail::Trail;
 
 /// A watermark that stands still for less than this is only between two batches.
@@ -159,23 +159,19 @@ impl Running {
         let spent = std::mem::take(&mut self.spent);
         input.cpu.add(spent.cpu, taken.pace);
         input.result_bytes.add(spent.network, taken.pace);
-        if taken.delivery.missing_rows > 0 {
-            input.missing_rows += taken.delivery.missing_rows;
+        if taken.batch.missing_rows > 0 {
+            input.missing_rows += taken.batch.missing_rows;
             input.missed_at = Instant::now();
         } else if input.missing_rows > 0 && input.missed_at.elapsed() > MISSING_ROWS_SHOWN {
             input.missing_rows = 0;
         }
-        input.newest = input.newest.max(taken.delivery.newest(self.plan.feeds()));
+        input.newest = input.newest.max(taken.batch.newest(self.plan.feeds()));
         self.is_unsaved = true;
 
-        if !taken.delivery.gaps.is_empty() {
-            let takes_late_rows = self.is_given_late_rows && taken.delivery.reaches_when_late(&self.plan);
+        if !taken.batch.gaps.is_empty() {
+            let takes_late_rows = self.is_given_late_rows && taken.batch.reaches_when_late(&self.plan);
             // Results from before the floor are dropped, though a late row's has never been given.
-            self.gaps.add(
-                &taken.delivery.gaps,
-                if takes_late_rows { self.floor } else { Watermark::END },
-                input.newest,
-            );
+            self.gaps.add(&taken.batch.gaps, if takes_late_rows { self.floor } else { Watermark::END }, input.newest);
         }
     }
 
@@ -269,7 +265,7 @@ impl Running {
         self.readers(readers).map(|reader| (reader.feed().to_owned(), reader.cursor.position.offset)).collect()
     }
 
-    pub fn standing(&self, name: &str, status: RuleStatus, readers: &Readers) -> Standing {
+    pub fn snapshot(&self, name: &str, status: RuleStatus, readers: &Readers) -> RuleSnapshot {
         let gap = self.inputs.iter().find(|input| input.missing_rows > 0).map(|input| {
             let feed = readers[input.reader].feed();
             format!("{} rows of `{feed}` were lost or had expired before it read them", input.missing_rows)
@@ -278,7 +274,7 @@ impl Running {
         let start = (self.has_started_over && is_new)
             .then(|| "its checkpoint could not be used, so it has started over".into());
         let degraded = status.degraded.or(gap).or_else(|| self.lost_results.clone()).or(start);
-        Standing {
+        RuleSnapshot {
             health: RuleHealth {
                 state_bytes: status.state_bytes,
                 faults: status.faults,

@@ -19,7 +19,7 @@ pub struct Settings {
     /// A rule with more state than this stops reading the feeds that are ahead of its slowest.
     pub holding_bytes: u64,
     /// An engine in another process that is silent, or takes no rows, for this long has stalled.
-    pub engine_patience: Duration,
+    pub engine_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -30,7 +30,7 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(5),
             averaging: Duration::from_secs(10),
             holding_bytes: DEFAULT_STATE_BUDGET_BYTES / 4,
-            engine_patience: Duration::from_secs(10),
+            engine_timeout: Duration::from_secs(10),
         }
     }
 }

@@ -9,9 +9,9 @@ use citypro_model::time::Watermark;
 
 /// What a running runner and its host tell each other.
 #[derive(Default)]
-pub struct Board {
+pub struct SharedStatus {
     /// `None` until the first assignment has been loaded.
-    pub standings: Option<BTreeMap<RuleVersion, Standing>>,
+    pub snapshots: Option<BTreeMap<RuleVersion, RuleSnapshot>>,
     pub load: Load,
     pub heartbeats: HashMap<String, i64>,
     /// A rule that waits reads nothing, and so has no new checkpoint to say it with.
@@ -20,14 +20,14 @@ pub struct Board {
 
 /// A rule as of its last checkpoint.
 #[derive(Debug, Clone, Default)]
-pub struct Standing {
+pub struct RuleSnapshot {
     pub health: RuleHealth,
     pub offsets: BTreeMap<String, u64>,
     /// The rule's name, and the watermark of its slowest feed.
     pub reached: Option<(String, Watermark)>,
 }
 
-impl Standing {
+impl RuleSnapshot {
     pub fn refused(cause: String) -> Self {
         Self {
             health: RuleHealth { degraded: Some(cause), is_stopped: true, ..RuleHealth::default() },

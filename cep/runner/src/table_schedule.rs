@@ -37,8 +37,8 @@ impl TableSchedule {
 
     fn time_for(&self, edge: &str, received_at: i64) -> i64 {
         let mut latest_first = self.0.iter().rev();
-        let standing = latest_first.find(|(time, offsets)| on_clock_of(edge, **time, offsets) <= received_at);
-        standing.map_or(i64::MIN, |(time, _)| *time)
+        let current = latest_first.find(|(time, offsets)| on_clock_of(edge, **time, offsets) <= received_at);
+        current.map_or(i64::MIN, |(time, _)| *time)
     }
 }
 

@@ -12,7 +12,7 @@ use proptest::test_runner::{Config, RngSeed};
 const SEGMENT_BYTES: u64 = 150;
 
 #[derive(Debug, Clone)]
-enum Step {
+enum Operation {
     Append(Vec<u8>),
     /// The process dies with this share of the record written.
     CrashWhileAppending(Vec<u8>, f64),
@@ -23,15 +23,15 @@ enum Step {
     Reopen,
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step() -> impl Strategy<Value = Operation> {
     let payload = || prop::collection::vec(any::<u8>(), 0..80);
     prop_oneof![
-        5 => payload().prop_map(Step::Append),
-        2 => (payload(), 0.0..1.0).prop_map(|(payload, share)| Step::CrashWhileAppending(payload, share)),
-        1 => (payload(), 0.0..1.0).prop_map(|(payload, share)| Step::AppendThenDamage(payload, share)),
-        1 => (0..5_u64).prop_map(Step::Release),
-        1 => Just(Step::Seal),
-        1 => Just(Step::Reopen),
+        5 => payload().prop_map(Operation::Append),
+        2 => (payload(), 0.0..1.0).prop_map(|(payload, share)| Operation::CrashWhileAppending(payload, share)),
+        1 => (payload(), 0.0..1.0).prop_map(|(payload, share)| Operation::AppendThenDamage(payload, share)),
+        1 => (0..5_u64).prop_map(Operation::Release),
+        1 => Just(Operation::Seal),
+        1 => Just(Operation::Reopen),
     ]
 }
 
@@ -64,27 +64,27 @@ proptest! {
         let (mut log, mut model, mut released, mut acknowledged) = (open(), BTreeMap::new(), 0, None);
         for step in steps {
             match step {
-                Step::Append(payload) => {
+                Operation::Append(payload) => {
                     let offset = log.append(&payload).unwrap();
                     prop_assert!(acknowledged.replace(offset) < Some(offset));
                     model.insert(offset, payload);
                 }
-                Step::CrashWhileAppending(payload, share) => {
+                Operation::CrashWhileAppending(payload, share) => {
                     log.append(&payload).unwrap();
                     spoil(folder, &payload, share, |bytes, place| bytes.truncate(place));
                     log = open();
                 }
-                Step::AppendThenDamage(payload, share) => {
+                Operation::AppendThenDamage(payload, share) => {
                     acknowledged = Some(log.append(&payload).unwrap());
                     spoil(folder, &payload, share, |bytes, place| bytes[place] ^= 4);
                     log = open();
                 }
-                Step::Release(count) => {
+                Operation::Release(count) => {
                     released = log.end().min(released + count);
                     log.release(released).unwrap();
                 }
-                Step::Seal => log.seal().unwrap(),
-                Step::Reopen => log = open(),
+                Operation::Seal => log.seal().unwrap(),
+                Operation::Reopen => log = open(),
             }
             let expected: Vec<_> = model.range(released..).map(|(offset, payload)| (*offset, payload.clone())).collect();
             prop_assert_eq!(contents(&log, released), expected);

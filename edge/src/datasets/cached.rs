@@ -31,8 +31,8 @@ impl Cached {
 
     pub async fn fetch(&self, reading: &Reading<'_>) -> anyhow::Result<Fetched> {
         let (contract, end) = (reading.contract.clone(), self.feed.log().end());
-        let (horizon, account) = (self.feed.now().saturating_sub(self.keep.micros()), self.feed.account());
-        let counts = move |mark: &Mark| mark.received_at >= horizon && !account.retracted_loads.contains(&mark.load);
+        let (horizon, state) = (self.feed.now().saturating_sub(self.keep.micros()), self.feed.state());
+        let counts = move |mark: &Mark| mark.received_at >= horizon && !state.retracted_loads.contains(&mark.load);
         self.note_shortfall(reading, end, horizon).await?;
 
         let (mut latest, has_revisions) = (HashMap::new(), contract.on_repeat == OnRepeat::Update);

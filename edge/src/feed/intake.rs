@@ -23,16 +23,16 @@ use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 use citypro_model::{Contract, RawJson};
 use serde::{Deserialize, Serialize};
 
+use super::index::{Entry, FeedIndex, IntakeState, KnownKey};
 use super::judge::{Judge, event_times, revision_hashes, version_seen};
-use super::ledger::{Account, Entry, KnownKey, Ledger};
 use super::refused::RefusedRows;
 use super::timing::{Arrival, BACKLOG_GRACE, Timing};
 use crate::clock::{Clock, Reading};
 use crate::delivery::{Delivery, NotSaved, Receipt, SenderProgress};
 use crate::shape::Shaper;
 
-const LEDGER_FILE: &str = "ledger.v1.redb";
-/// How many rows have been taken. A kill undoes the ledger's last second, and a cache that is then cut would not show it.
+const INDEX_FILE: &str = "ledger.v1.redb";
+/// How many rows have been taken. A kill undoes the index's last second, and a cache that is then cut would not show it.
 const ROW_COUNT_FILE: &str = "row-count.v1.txt";
 /// Even a quiet feed's segment is closed after this long, so that rows which have been sent do not linger.
 const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
@@ -41,7 +41,7 @@ const RESERVE_BYTES: u64 = 64 << 20;
 /// Each move of an idle feed's time costs a synced record and a message, so it is made about once a second.
 const LEAST_CLOCK_MOVE: i64 = MICROS_PER_SECOND * 9 / 10;
 
-/// What a cache record holds for the ledger, beside its rows.
+/// What a cache record holds for the index, beside its rows.
 #[derive(Serialize, Deserialize)]
 struct Note {
     /// Of all rows so far, so that one damaged record does not falsify the rest.
@@ -78,32 +78,32 @@ pub struct Intake {
     pub refused: RefusedRows,
     pub refusals_expired_at: i64,
     /// Dropped after any failure, and then recovered as at a start.
-    pub books: Option<Books>,
+    pub store: Option<IntakeStore>,
 }
 
-pub struct Books {
-    ledger: Ledger,
-    pub account: Account,
+pub struct IntakeStore {
+    index: FeedIndex,
+    pub state: IntakeState,
 }
 
 impl Intake {
     pub fn take(&mut self, delivery: &Delivery) -> Result<Receipt, NotSaved> {
         let latest_time = arrow::compute::max(&self.shaper.event_times(&delivery.rows)?);
         latest_time.inspect(|time| self.clock.witness(*time));
-        let receipt = self.with_books(|intake, books| {
-            let reading = intake.read_clock(&mut books.account);
+        let receipt = self.with_store(|intake, store| {
+            let reading = intake.read_clock(&mut store.state);
             let now = reading.now;
-            let entry = books.ledger.begin()?;
+            let entry = store.index.begin()?;
             let judge = Judge {
                 contract: &intake.contract,
                 shaper: &intake.shaper,
-                account: &books.account,
+                state: &store.state,
                 now,
                 latest_clock: reading.latest,
             };
             let judgement = judge.judge(delivery, &mut entry.keys()?)?;
 
-            let mut tally = books.account.tally;
+            let mut tally = store.state.tally;
             tally += judgement.tally;
             let ids = judgement.ids.iter().map(|id| id.map(u128::from_le_bytes)).collect();
             let versions_seen =
@@ -121,7 +121,7 @@ impl Intake {
                 rows: judgement.rows,
                 marks: judgement.marks,
                 retraction: delivery.retracts.map(|load| Retraction { load }),
-                ..intake.envelope(&books.account, watermark, read_to, reading, &note)?
+                ..intake.envelope(&store.state, watermark, read_to, reading, &note)?
             };
             let record = envelope.encode()?;
             if let Err(full) = intake.check_room(record.len() as u64) {
@@ -130,45 +130,51 @@ impl Intake {
             intake.refused.keep(&judgement.refused, now)?;
             let offset = intake.log.append(&record)?;
             if delivery.received() > 0 {
-                books.account.last_received = Some(now);
+                store.state.last_received = Some(now);
             }
-            books.account.previous_time = judgement.inserted_times.last().copied().or(books.account.previous_time);
-            let sender = intake.learn_timing(&mut books.account, &judgement.inserted_times, latest_time, now);
+            store.state.previous_time = judgement.inserted_times.last().copied().or(store.state.previous_time);
+            let sender = intake.learn_timing(&mut store.state, &judgement.inserted_times, latest_time, now);
             let new_rows = judgement.tally.accepted + judgement.tally.filtered;
-            books.account.missing_fields.observe(&intake.contract, delivery, new_rows, now);
-            books.enter(entry, offset, &envelope, &note)?;
-            intake.note_row_count(books.account.next_sequence).ok();
+            store.state.missing_fields.observe(&intake.contract, delivery, new_rows, now);
+            store.enter(entry, offset, &envelope, &note)?;
+            intake.note_row_count(store.state.next_sequence).ok();
 
             let refused = judgement.refused.into_iter().map(|(_, refusal)| refusal).collect();
             Ok(Ok(Receipt {
                 tally: judgement.tally,
                 refused,
                 sender,
-                missing_fields: books.account.missing_fields.list(),
+                missing_fields: store.state.missing_fields.list(),
             }))
         })??;
         self.drained_at.take_if(|_| receipt.tally.accepted > 0);
         Ok(receipt)
     }
 
-    /// It only adds to what the cache and the ledger say, so it is not synced, and rows are taken without it.
+    /// It only adds to what the cache and the index say, so it is not synced, and rows are taken without it.
     fn note_row_count(&self, count: u64) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(self.folder.join(ROW_COUNT_FILE))?;
         file.write_all_at(format!("{count:020}").as_bytes(), 0)
     }
 
     /// The clock as it stamps this feed. What it stamped while it was ahead is brought back to the present.
-    fn read_clock(&self, account: &mut Account) -> Reading {
+    fn read_clock(&self, state: &mut IntakeState) -> Reading {
         let reading = self.clock.read();
-        let now = account.receipt_time(reading.now);
-        account.timing.hold_to(now);
-        account.last_received = account.last_received.map(|at| at.min(now));
+        let now = state.receipt_time(reading.now);
+        state.timing.hold_to(now);
+        state.last_received = state.last_received.map(|at| at.min(now));
         Reading { now, latest: reading.latest.max(now), ..reading }
     }
 
     /// `times` are those of a delivery's new rows, and `latest_time` is the greatest of all its rows'.
-    fn learn_timing(&self, account: &mut Account, times: &[i64], latest_time: Option<i64>, now: i64) -> SenderProgress {
-        let Account { timing, watermark, .. } = account;
+    fn learn_timing(
+        &self,
+        state: &mut IntakeState,
+        times: &[i64],
+        latest_time: Option<i64>,
+        now: i64,
+    ) -> SenderProgress {
+        let IntakeState { timing, watermark, .. } = state;
         let newest = timing.newest();
         let arrival = Arrival {
             times,
@@ -189,11 +195,11 @@ impl Intake {
     /// Moves time for a source that has given all that it had at `as_of`.
     pub fn follow_clock(&mut self, as_of: i64, is_awaited: bool) -> anyhow::Result<()> {
         self.drained_at = Some(as_of.min(self.clock.now()));
-        self.with_books(|intake, books| {
-            let reading = intake.read_clock(&mut books.account);
+        self.with_store(|intake, store| {
+            let reading = intake.read_clock(&mut store.state);
             // The clock may have been ahead when the source read it.
             let as_of = as_of.min(reading.now);
-            let Account { timing, watermark, clock, .. } = &books.account;
+            let IntakeState { timing, watermark, clock, .. } = &store.state;
             let open_for = intake.clock.machine().monotonic() - intake.opened_at;
             // Once the clock has moved it, history is late whatever it does.
             let is_needed = (is_awaited || watermark.has_begun()) && open_for >= BACKLOG_GRACE;
@@ -204,7 +210,7 @@ impl Intake {
             let has_moved =
                 reached.micros().saturating_sub(watermark.micros()) >= LEAST_CLOCK_MOVE || has_revisions_to_time;
             if reading.is_trusted && has_moved && intake.check_room(0).is_ok() {
-                intake.mark_time(books, reached, Watermark::at(as_of))
+                intake.mark_time(store, reached, Watermark::at(as_of))
             } else {
                 Ok(())
             }
@@ -213,62 +219,61 @@ impl Intake {
 
     /// Looks without reading rows, so it may be asked under a contract that could not read them.
     pub fn has_accepted_rows(&self) -> anyhow::Result<bool> {
-        let (_, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.cipher)?;
-        Ok(account.map_or(self.log.end() > 0, |account| account.next_sequence > 0 || account.applied < self.log.end()))
+        let (_, state) = FeedIndex::open(&self.folder.join(INDEX_FILE), self.cipher)?;
+        Ok(state.map_or(self.log.end() > 0, |state| state.next_sequence > 0 || state.applied < self.log.end()))
     }
 
     pub fn positions(&mut self) -> anyhow::Result<BTreeMap<String, String>> {
-        self.with_books(|_, books| books.ledger.positions())
+        self.with_store(|_, store| store.index.positions())
     }
 
     pub fn sync(&mut self) -> anyhow::Result<()> {
-        self.with_books(|_, books| books.ledger.sync())
+        self.with_store(|_, store| store.index.sync())
     }
 
     pub fn note_sent(&mut self, offset: u64, sent: SentUntil, lost: Vec<Range<u64>>) -> anyhow::Result<()> {
-        self.amend(|account| {
-            let passed = sent.sequence.saturating_sub(account.sent_sequence.unwrap_or(0));
-            account.rows_sent += passed.saturating_sub(lost.iter().map(|rows| rows.end - rows.start).sum());
-            (account.sent_offset, account.sent_sequence) = (offset, Some(sent.sequence));
-            account.sent_generation = Some(sent.generation);
-            account.lost.extend(lost);
+        self.amend(|state| {
+            let passed = sent.sequence.saturating_sub(state.sent_sequence.unwrap_or(0));
+            state.rows_sent += passed.saturating_sub(lost.iter().map(|rows| rows.end - rows.start).sum());
+            (state.sent_offset, state.sent_sequence) = (offset, Some(sent.sequence));
+            state.sent_generation = Some(sent.generation);
+            state.lost.extend(lost);
         })
     }
 
-    pub fn amend(&mut self, change: impl FnOnce(&mut Account)) -> anyhow::Result<()> {
-        self.with_books(|_, Books { ledger, account }| {
-            change(account);
-            ledger.commit(ledger.begin()?, account)
+    pub fn amend(&mut self, change: impl FnOnce(&mut IntakeState)) -> anyhow::Result<()> {
+        self.with_store(|_, IntakeStore { index, state }| {
+            change(state);
+            index.commit(index.begin()?, state)
         })
     }
 
     pub fn supersede(&mut self, generation: u64) -> anyhow::Result<()> {
-        self.with_books(|intake, books| intake.begin_generation(books, generation))
+        self.with_store(|intake, store| intake.begin_generation(store, generation))
     }
 
-    fn begin_generation(&self, books: &mut Books, after: u64) -> anyhow::Result<()> {
+    fn begin_generation(&self, store: &mut IntakeStore, after: u64) -> anyhow::Result<()> {
         // Two copies of one folder must not choose the same, whatever their clocks say.
         let step = 1 + u64::from(u16::from_le_bytes(random_bytes()?));
         let by_the_clock = FIRST_GENERATION + self.clock.now().max(0).cast_unsigned();
-        books.account.generation = by_the_clock.max(after).max(books.account.generation).saturating_add(step);
-        if (books.account.applied > 0 || books.account.next_sequence > 0) && self.check_room(0).is_ok() {
+        store.state.generation = by_the_clock.max(after).max(store.state.generation).saturating_add(step);
+        if (store.state.applied > 0 || store.state.next_sequence > 0) && self.check_room(0).is_ok() {
             // If the last rows were lost, this record's sequence number is what shows it.
-            let watermark = books.account.watermark;
-            self.mark_time(books, watermark, Watermark::NONE)?;
+            let watermark = store.state.watermark;
+            self.mark_time(store, watermark, Watermark::NONE)?;
         }
         Ok(())
     }
 
     /// Forgets old keys, and removes what the core has stored and lies before `needed_from`.
     pub fn tidy(&mut self, needed_from: u64) -> anyhow::Result<()> {
-        self.with_books(|intake, Books { ledger, account }| {
-            ledger.sweep_keys(&intake.contract, intake.trusted_time(account))?;
-            ledger.sync()?;
+        self.with_store(|intake, IntakeStore { index, state }| {
+            index.expire_keys(&intake.contract, intake.trusted_time(state))?;
+            index.sync()?;
             let free = intake.clock.machine().free_bytes(&intake.folder);
             // Short of room, the broker's word must do. Holding senders back would stop their alerts too.
             let has_room = intake.log.bytes() < intake.cache_bytes / 2 && free > 2 * RESERVE_BYTES;
-            let spent =
-                needed_from.min(account.sent_offset).min(if has_room { account.stored_offset } else { u64::MAX });
+            let spent = needed_from.min(state.sent_offset).min(if has_room { state.stored_offset } else { u64::MAX });
             if spent == intake.log.end() && free < RESERVE_BYTES {
                 intake.log.seal()?;
             }
@@ -298,15 +303,15 @@ impl Intake {
         if free < record_bytes + reserve { Err(NotSaved::DiskFull) } else { Ok(()) }
     }
 
-    fn trusted_time(&self, account: &Account) -> i64 {
+    fn trusted_time(&self, state: &IntakeState) -> i64 {
         let reading = self.clock.read();
-        if reading.is_trusted { reading.now } else { account.clock.micros() }
+        if reading.is_trusted { reading.now } else { state.clock.micros() }
     }
 
     /// `read_to` is the time up to which the source's changes have all been taken.
     fn envelope(
         &self,
-        account: &Account,
+        state: &IntakeState,
         watermark: Watermark,
         read_to: Watermark,
         reading: Reading,
@@ -314,71 +319,75 @@ impl Intake {
     ) -> anyhow::Result<Envelope> {
         let clock = match watermark {
             Watermark::END => Watermark::END,
-            _ if !reading.is_trusted => account.clock,
-            _ if self.is_timed_by_commits => read_to.max(account.clock).min(Watermark::at(reading.now)),
+            _ if !reading.is_trusted => state.clock,
+            _ if self.is_timed_by_commits => read_to.max(state.clock).min(Watermark::at(reading.now)),
             _ => Watermark::at(reading.now),
         };
-        let (edge, generation, first_sequence) = (self.edge.clone(), account.generation, account.next_sequence);
+        let (edge, generation, first_sequence) = (self.edge.clone(), state.generation, state.next_sequence);
         let note = Some(RawJson(serde_json::value::to_raw_value(note)?));
         Ok(Envelope { note, ..Envelope::empty(Stamp { edge, generation, first_sequence, watermark, clock }) })
     }
 
-    fn mark_time(&self, books: &mut Books, watermark: Watermark, read_to: Watermark) -> anyhow::Result<()> {
+    fn mark_time(&self, store: &mut IntakeStore, watermark: Watermark, read_to: Watermark) -> anyhow::Result<()> {
         let note = Note {
-            tally: books.account.tally,
+            tally: store.state.tally,
             is_withheld: self.is_withheld,
             positions: BTreeMap::new(),
             ids: Vec::new(),
             versions_seen: Vec::new(),
         };
-        let reading = self.read_clock(&mut books.account);
-        let envelope = self.envelope(&books.account, watermark, read_to, reading, &note)?;
+        let reading = self.read_clock(&mut store.state);
+        let envelope = self.envelope(&store.state, watermark, read_to, reading, &note)?;
         let offset = self.log.append(&envelope.encode()?)?;
-        books.enter(books.ledger.begin()?, offset, &envelope, &note)
+        store.enter(store.index.begin()?, offset, &envelope, &note)
     }
 
-    pub fn with_books<T>(&mut self, work: impl FnOnce(&Self, &mut Books) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let mut books = self.books.take().map_or_else(|| self.recover(), Ok)?;
-        let outcome = work(self, &mut books)?;
-        self.books = Some(books);
+    pub fn with_store<T>(
+        &mut self,
+        work: impl FnOnce(&Self, &mut IntakeStore) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let mut store = self.store.take().map_or_else(|| self.recover(), Ok)?;
+        let outcome = work(self, &mut store)?;
+        self.store = Some(store);
         Ok(outcome)
     }
 
-    fn recover(&self) -> anyhow::Result<Books> {
-        let (ledger, account) = Ledger::open(&self.folder.join(LEDGER_FILE), self.cipher)?;
+    fn recover(&self) -> anyhow::Result<IntakeStore> {
+        let (index, state) = FeedIndex::open(&self.folder.join(INDEX_FILE), self.cipher)?;
         let sent_sequence = (self.log.end() == 0).then_some(0);
-        let mut books = Books { ledger, account: account.unwrap_or(Account { sent_sequence, ..Account::new() }) };
-        let Account { timing, previous_time, watermark, last_received, .. } = &mut books.account;
+        let mut store =
+            IntakeStore { index, state: state.unwrap_or(IntakeState { sent_sequence, ..IntakeState::new() }) };
+        let IntakeState { timing, previous_time, watermark, last_received, .. } = &mut store.state;
         if !timing.has_seen_rows() {
             *timing = Timing::assumed(*previous_time, *watermark, *last_received);
         }
-        let mut reader = self.log.reader(books.account.applied);
+        let mut reader = self.log.reader(store.state.applied);
         loop {
             let messages = reader.read()?;
             if messages.is_empty() {
                 break;
             }
             for message in messages {
-                self.replay(&mut books, message.offset, &Envelope::decode(&message.payload)?)?;
+                self.replay(&mut store, message.offset, &Envelope::decode(&message.payload)?)?;
             }
         }
         let row_count = fs::read_to_string(self.folder.join(ROW_COUNT_FILE)).ok().and_then(|text| text.parse().ok());
-        books.account.next_sequence = books.account.next_sequence.max(row_count.unwrap_or(0));
-        self.log.skip_to(books.account.applied)?;
-        self.clock.resume_from(books.account.clock.micros());
-        if books.account.has_withheld_rows && !self.is_withheld {
+        store.state.next_sequence = store.state.next_sequence.max(row_count.unwrap_or(0));
+        self.log.skip_to(store.state.applied)?;
+        self.clock.resume_from(store.state.clock.micros());
+        if store.state.has_withheld_rows && !self.is_withheld {
             // Rules that the agency never approved are about to be let in, and must not find them.
-            books.ledger.sync()?;
+            store.index.sync()?;
             self.log.seal()?;
             self.log.release(self.log.end())?;
-            books.account.has_withheld_rows = false;
-            books.account.withheld_until = books.account.next_sequence;
+            store.state.has_withheld_rows = false;
+            store.state.withheld_until = store.state.next_sequence;
         }
-        self.begin_generation(&mut books, 0)?;
-        Ok(books)
+        self.begin_generation(&mut store, 0)?;
+        Ok(store)
     }
 
-    fn replay(&self, books: &mut Books, offset: u64, envelope: &Envelope) -> anyhow::Result<()> {
+    fn replay(&self, store: &mut IntakeStore, offset: u64, envelope: &Envelope) -> anyhow::Result<()> {
         let note: Note = serde_json::from_str(envelope.note.as_ref().context("a cache record lacks its note")?.text())?;
         let rows = citypro_broker::rows::conform(&envelope.rows, &self.contract.schema())?;
         let keys: Vec<_> = match citypro_formats::row_keys(&rows, &self.contract) {
@@ -386,7 +395,7 @@ impl Intake {
             None => note.ids.iter().map(|id| id.map(u128::to_le_bytes)).collect(),
         };
         let (values, times) = (revision_hashes(&rows, &self.contract), event_times(&rows, &self.contract).values());
-        let entry = books.ledger.begin()?;
+        let entry = store.index.begin()?;
         let mut table = entry.keys()?;
         for (row, (key, mark)) in keys.into_iter().zip(&envelope.marks).enumerate() {
             let Some(key) = key else { continue };
@@ -403,30 +412,30 @@ impl Intake {
         }
         drop(table);
         let inserts = times.iter().zip(&envelope.marks).filter(|(_, mark)| mark.change == Change::Insert);
-        self.learn_timing(&mut books.account, &Vec::from_iter(inserts.map(|(time, _)| *time)), None, received_at);
-        books.account.previous_time = times.last().copied().or(books.account.previous_time);
-        books.enter(entry, offset, envelope, &note)
+        self.learn_timing(&mut store.state, &Vec::from_iter(inserts.map(|(time, _)| *time)), None, received_at);
+        store.state.previous_time = times.last().copied().or(store.state.previous_time);
+        store.enter(entry, offset, envelope, &note)
     }
 }
 
-impl Books {
-    /// Brings the ledger level with a record that the cache holds.
+impl IntakeStore {
+    /// Brings the index level with a record that the cache holds.
     fn enter(&mut self, entry: Entry, offset: u64, envelope: &Envelope, note: &Note) -> anyhow::Result<()> {
         entry.move_positions(&note.positions)?;
-        let (account, stamp) = (&mut self.account, &envelope.stamp);
-        (account.applied, account.next_sequence) = (offset + 1, envelope.end_sequence());
-        (account.watermark, account.tally) = (stamp.watermark, note.tally);
+        let (state, stamp) = (&mut self.state, &envelope.stamp);
+        (state.applied, state.next_sequence) = (offset + 1, envelope.end_sequence());
+        (state.watermark, state.tally) = (stamp.watermark, note.tally);
         if !stamp.clock.has_ended() {
-            account.clock = stamp.clock;
+            state.clock = stamp.clock;
         }
-        account.last_marked = envelope.marks.last().map(|mark| mark.received_at).or(account.last_marked);
-        account.note_generation(stamp.generation, stamp.first_sequence);
+        state.last_marked = envelope.marks.last().map(|mark| mark.received_at).or(state.last_marked);
+        state.note_generation(stamp.generation, stamp.first_sequence);
         if note.is_withheld {
-            account.has_withheld_rows = true;
-            (account.sent_offset, account.sent_sequence) = (account.applied, Some(account.next_sequence));
-            (account.stored_offset, account.withheld_until) = (account.applied, account.next_sequence);
+            state.has_withheld_rows = true;
+            (state.sent_offset, state.sent_sequence) = (state.applied, Some(state.next_sequence));
+            (state.stored_offset, state.withheld_until) = (state.applied, state.next_sequence);
         }
-        account.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));
-        self.ledger.commit(entry, account)
+        state.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));
+        self.index.commit(entry, state)
     }
 }

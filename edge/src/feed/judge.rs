@@ -13,7 +13,7 @@ use citypro_model::schema::UTC;
 use citypro_model::tally::Tally;
 use citypro_model::time::{Watermark, instant};
 
-use super::ledger::{Account, Keys, KnownKey};
+use super::index::{IntakeState, Keys, KnownKey};
 use crate::delivery::{Delivery, RowId, Tag, value_hashes};
 use crate::shape::{Shaper, take_rows};
 
@@ -40,7 +40,7 @@ pub struct Judgement {
 pub struct Judge<'a> {
     pub contract: &'a Contract,
     pub shaper: &'a Shaper,
-    pub account: &'a Account,
+    pub state: &'a IntakeState,
     pub now: i64,
     /// The latest that the time may be, while the system's clock is ahead of the edge's.
     pub latest_clock: i64,
@@ -56,13 +56,13 @@ impl Judge<'_> {
         }
         let row_keys = citypro_formats::row_keys(&shaped.rows, self.contract);
         let (values, sizes) = (revision_hashes(&shaped.rows, self.contract), text_bytes(&shaped.rows));
-        let mut generator = self.account.timing.watermark_generator(self.contract, self.account.watermark, self.now);
+        let mut generator = self.state.timing.watermark_generator(self.contract, self.state.watermark, self.now);
         let mut tally = Tally { received: delivery.received(), filtered: shaped.filtered, ..Tally::default() };
         let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
             (vec![], vec![], vec![], vec![], vec![]);
         let mut versions_seen = Vec::new();
-        // Versions are ordered by their marks, and rules have been promised none before the account's clock.
-        let mut marked = self.account.clock.micros().max(self.account.last_marked.unwrap_or(i64::MIN));
+        // Versions are ordered by their marks, and rules have been promised none before the state's clock.
+        let mut marked = self.state.clock.micros().max(self.state.last_marked.unwrap_or(i64::MIN));
 
         for (row, time) in event_times(&shaped.rows, self.contract).iter().enumerate() {
             let tag = &delivery.tags[shaped.kept[row]];
@@ -76,7 +76,7 @@ impl Judge<'_> {
                     tally.repeated += 1;
                     continue;
                 }
-                keys.insert(id, version_seen(self.now, self.account.next_sequence, tag.load))?;
+                keys.insert(id, version_seen(self.now, self.state.next_sequence, tag.load))?;
                 versions_seen.push((id, tag.load));
             }
             let key = row_keys.as_ref().map(|keys| keys[row]).or(tag.id);
@@ -105,7 +105,7 @@ impl Judge<'_> {
                 inserted_times.push(time);
             }
             if let Some(key) = key {
-                let sequence = self.account.next_sequence + tally.accepted;
+                let sequence = self.state.next_sequence + tally.accepted;
                 keys.insert(key, KnownKey { received_at: self.now, values, sequence, time, load: tag.load })?;
             }
             tally.accepted += 1;
@@ -151,7 +151,7 @@ impl Judge<'_> {
     }
 
     fn still_counts(&self, known: &KnownKey) -> bool {
-        !known.has_expired(self.contract, self.now) && !self.account.has_voided(known)
+        !known.has_expired(self.contract, self.now) && !self.state.has_voided(known)
     }
 
     /// Nothing for a repeat.

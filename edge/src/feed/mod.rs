@@ -2,9 +2,9 @@
 
 mod erasing;
 mod histogram;
+mod index;
 mod intake;
 mod judge;
-mod ledger;
 mod missing_fields;
 mod narrowing;
 mod recent;
@@ -35,9 +35,9 @@ use citypro_runtime::retry::Backoff;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
+pub use self::index::IntakeState;
 use self::intake::Intake;
 pub use self::judge::{keeps_revisions, text_bytes};
-pub use self::ledger::Account;
 pub use self::narrowing::{ConcealedCache, forget_adopted, running_contract};
 use self::recent::Recent;
 use self::refused::RefusedRows;
@@ -46,7 +46,7 @@ pub use self::succession::check_succession;
 pub use self::timing::BACKLOG_GRACE;
 use crate::clock::Clock;
 use crate::delivery::{Delivery, NotSaved, Receipt};
-use crate::pause::Gate;
+use crate::pause::PauseLock;
 use crate::settings::{FeedSettings, fingerprints};
 use crate::shape::Shaper;
 
@@ -64,9 +64,9 @@ pub struct Feed {
     clock: Arc<Clock>,
     /// Held across a sync, so it is taken only away from the threads that serve sockets.
     intake: Mutex<Intake>,
-    gate: Gate,
+    pause_lock: PauseLock,
     /// A copy of the intake's, for those who cannot wait on a disk.
-    account: watch::Sender<Account>,
+    state: watch::Sender<IntakeState>,
     condition: watch::Sender<Condition>,
     recent: Mutex<Recent>,
     hurry: Notify,
@@ -135,7 +135,7 @@ impl Feed {
             cipher,
             refused: RefusedRows::new(folder.clone(), &running, &settings.keys, cipher),
             refusals_expired_at: i64::MIN,
-            books: None,
+            store: None,
         };
         let succession = check_succession(edge_folder, &running, &settings.keys);
         if succession.is_err() && intake.has_accepted_rows()? {
@@ -143,7 +143,7 @@ impl Feed {
         }
         narrowing::remember(&folder, &settings.contract, &running)?;
         succession::write_down(&mut intake, &settings.keys)?;
-        let account = watch::Sender::new(intake.with_books(|_, books| Ok(books.account.clone()))?);
+        let state = watch::Sender::new(intake.with_store(|_, store| Ok(store.state.clone()))?);
         let mut provided = settings.contract.provided();
         // A database's driver has decoded its text already.
         if matches!(settings.source, Source::Database(_) | Source::PostgresChanges(_)) {
@@ -160,8 +160,8 @@ impl Feed {
             log,
             clock,
             intake: Mutex::new(intake),
-            gate: Gate::open(edge_folder)?,
-            account,
+            pause_lock: PauseLock::open(edge_folder)?,
+            state,
             condition: watch::Sender::default(),
             recent: Mutex::default(),
             hurry: Notify::new(),
@@ -222,16 +222,16 @@ impl Feed {
         self.clock.machine().monotonic()
     }
 
-    pub fn account(&self) -> Account {
-        self.account.borrow().clone()
+    pub fn state(&self) -> IntakeState {
+        self.state.borrow().clone()
     }
 
     pub fn previous_time(&self) -> Option<i64> {
-        self.account.borrow().previous_time
+        self.state.borrow().previous_time
     }
 
-    pub fn watch(&self) -> (watch::Receiver<Account>, watch::Receiver<Condition>) {
-        (self.account.subscribe(), self.condition.subscribe())
+    pub fn watch(&self) -> (watch::Receiver<IntakeState>, watch::Receiver<Condition>) {
+        (self.state.subscribe(), self.condition.subscribe())
     }
 
     /// Saves the delivery now or not at all.
@@ -323,12 +323,12 @@ impl Feed {
     }
 
     pub async fn note_stored(self: &Arc<Self>, offset: u64) -> anyhow::Result<()> {
-        self.with_intake(move |intake| intake.amend(|account| account.stored_offset = offset)).await
+        self.with_intake(move |intake| intake.amend(|state| state.stored_offset = offset)).await
     }
 
     /// Their sender may then give them again.
     pub async fn note_lost_by_city(self: &Arc<Self>, rows: Vec<Range<u64>>) -> anyhow::Result<()> {
-        self.with_intake(move |intake| intake.amend(|account| account.lost_by_city.extend(rows))).await
+        self.with_intake(move |intake| intake.amend(|state| state.lost_by_city.extend(rows))).await
     }
 
     /// Begins a generation after this one.
@@ -377,26 +377,26 @@ impl Feed {
     }
 
     pub fn progress(&self) -> FeedProgress {
-        let (account, condition) = (self.account(), self.condition.borrow().clone());
+        let (state, condition) = (self.state(), self.condition.borrow().clone());
         let cause = if self.running().retention.is_some() { "damage or expiry" } else { "damage" };
-        let losses = account.lost.iter().map(|rows| match (rows.start, rows.end - 1) {
+        let losses = state.lost.iter().map(|rows| match (rows.start, rows.end - 1) {
             (first, last) if first == last => format!("Row {first} was lost to {cause} in the edge's cache."),
             (first, last) => format!("Rows {first} to {last} were lost to {cause} in the edge's cache."),
         });
-        let missing_fields = account.missing_fields.list();
-        let warnings = missing_fields.iter().map(ToString::to_string).chain(account.tally.advice());
+        let missing_fields = state.missing_fields.list();
+        let warnings = missing_fields.iter().map(ToString::to_string).chain(state.tally.advice());
         let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         FeedProgress {
             rows_last_minute: recent.rows_last_minute(self.now()),
             refusals: recent.refusals.clone(),
-            tally: account.tally,
-            accepted: Some(SentUntil { generation: account.generation, sequence: account.next_sequence }),
+            tally: state.tally,
+            accepted: Some(SentUntil { generation: state.generation, sequence: state.next_sequence }),
             kept_for: None,
-            backlog: account.next_sequence.saturating_sub(account.sent_sequence.unwrap_or(0)),
-            watermark: Some(account.watermark).filter(|watermark| watermark.has_begun()),
-            clock: Some(account.receipt_time(self.now())),
-            lateness: Some(account.timing.lateness(&self.settings.contract)),
-            last_received: account.last_received,
+            backlog: state.next_sequence.saturating_sub(state.sent_sequence.unwrap_or(0)),
+            watermark: Some(state.watermark).filter(|watermark| watermark.has_begun()),
+            clock: Some(state.receipt_time(self.now())),
+            lateness: Some(state.timing.lateness(&self.settings.contract)),
+            last_received: state.last_received,
             retained_bytes: condition.retained_bytes,
             source_failing_seconds: condition
                 .problems
@@ -414,10 +414,10 @@ impl Feed {
         let feed = self.clone();
         blocking(move || {
             let mut intake: MutexGuard<Intake> = feed.intake.lock().unwrap_or_else(PoisonError::into_inner);
-            let _passing = feed.gate.pass();
+            let _guard = feed.pause_lock.begin_write();
             let outcome = work(&mut intake);
-            if let Some(books) = &intake.books {
-                feed.account.send_replace(books.account.clone());
+            if let Some(store) = &intake.store {
+                feed.state.send_replace(store.state.clone());
             }
             outcome
         })

@@ -102,7 +102,7 @@ impl Feed {
 
     /// A record of the cache, with no more in it than the running contract lets out.
     pub fn concealed(&self, record: Envelope) -> anyhow::Result<Envelope> {
-        if record.is_empty() || record.stamp.first_sequence >= self.account.borrow().concealed_from {
+        if record.is_empty() || record.stamp.first_sequence >= self.state.borrow().concealed_from {
             return Ok(record);
         }
         let (contract, schema, mut columns) = (self.running(), record.rows.schema(), record.rows.columns().to_vec());
@@ -129,7 +129,7 @@ impl Subscriber for ConcealedCache {
         let is_its_feed = |feed: &&Arc<Feed>| matches!(topic, Topic::Feed(name) if name == feed.name());
         let Some(feed) = self.feeds.iter().find(is_its_feed).cloned() else { return Ok(records) };
         let conceal = move |record: Result<Message, BrokerError>| match record? {
-            record if record.offset >= feed.account.borrow().concealed_from_offset => Ok(record),
+            record if record.offset >= feed.state.borrow().concealed_from_offset => Ok(record),
             Message { offset, payload } => {
                 let concealed = || anyhow::Ok(feed.concealed(Envelope::decode(&payload)?)?.encode()?);
                 Ok(Message { offset, payload: concealed().map_err(|cause| BrokerError::Refused(cause.into()))? })

@@ -40,8 +40,8 @@ pub fn check_succession(edge_folder: &Path, contract: &Contract, keys: &Pseudony
 pub fn write_down(intake: &mut Intake, keys: &PseudonymKeys) -> anyhow::Result<()> {
     let earlier = earlier_contract(&intake.folder);
     if earlier.is_some_and(|earlier| intake.contract.concealed_since(&earlier).next().is_some()) {
-        intake.amend(|account| {
-            (account.concealed_from, account.concealed_from_offset) = (account.next_sequence, account.applied)
+        intake.amend(|state| {
+            (state.concealed_from, state.concealed_from_offset) = (state.next_sequence, state.applied)
         })?;
         intake.sync()?;
     }

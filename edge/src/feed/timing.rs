@@ -56,7 +56,7 @@ pub struct Arrival<'a> {
 }
 
 impl Timing {
-    /// For a ledger that was written before timing was kept.
+    /// For an index that was written before timing was kept.
     pub fn assumed(previous_time: Option<i64>, watermark: Watermark, last_received: Option<i64>) -> Self {
         let newest = previous_time.map(|time| time.max(watermark.micros().min(last_received.unwrap_or(time))));
         let front = newest.map(|time| Front { time, received_at: last_received.unwrap_or(i64::MAX), spread: 0 });

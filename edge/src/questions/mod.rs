@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use self::approvals::Requests;
-use self::policy::Admissions;
+use self::policy::RateLimiter;
 use self::reply::{Piece, Reply};
 use crate::datasets::Dataset;
 use crate::feed::Feed;
@@ -31,17 +31,17 @@ use crate::{CoreLink, EdgeSettings, Journal};
 
 const AT_ONCE: usize = 16;
 
-pub struct Desk {
+pub struct QuestionServer {
     edge: String,
     datasets: Vec<Arc<Dataset>>,
     reports: Vec<Template>,
-    admissions: Mutex<HashMap<String, Admissions>>,
+    rate_limiters: Mutex<HashMap<String, RateLimiter>>,
     pub requests: Requests,
     journal: Journal,
     admission: QueryAdmission,
 }
 
-impl Desk {
+impl QuestionServer {
     pub fn open(settings: &EdgeSettings, feeds: &[Arc<Feed>], folder: &Path) -> anyhow::Result<Self> {
         let datasets = settings.datasets.iter().map(|dataset| {
             Dataset::open(dataset, feeds).map(Arc::new).with_context(|| format!("dataset `{}`", dataset.contract.feed))
@@ -50,7 +50,7 @@ impl Desk {
             edge: settings.name.clone(),
             datasets: datasets.collect::<anyhow::Result<_>>()?,
             reports: settings.reports.clone(),
-            admissions: Mutex::default(),
+            rate_limiters: Mutex::default(),
             requests: Requests::in_folder(folder),
             journal: Journal::in_folder(folder),
             admission: QueryAdmission::new(AT_ONCE),
@@ -119,12 +119,12 @@ impl Desk {
         let time_limit =
             datasets.iter().map(|dataset| dataset.settings.policy.time_limit).min().context("it reads nothing")?;
 
-        let ((sender, pieces), desk, question) = (mpsc::channel(1), self.clone(), question.clone());
+        let ((sender, pieces), question_server, question) = (mpsc::channel(1), self.clone(), question.clone());
         let making = self.admission.run(async move {
             match &question.ask {
                 Ask::Rows(selection) => rows::answer(&datasets[0], selection, &sender).await,
                 Ask::Report { name, parameters, timezone } => {
-                    let filled = reports::fill(&desk, name, parameters, *timezone, &question.asker).await?;
+                    let filled = reports::fill(&question_server, name, parameters, *timezone, &question.asker).await?;
                     reports::send(filled, &sender).await.map(|()| Vec::new())
                 }
             }
@@ -148,8 +148,8 @@ impl Desk {
             if let Ask::Rows(selection) = &question.ask {
                 rows::admit(dataset, selection)?;
             }
-            let mut admissions = self.admissions.lock().unwrap_or_else(PoisonError::into_inner);
-            admissions
+            let mut rate_limiters = self.rate_limiters.lock().unwrap_or_else(PoisonError::into_inner);
+            rate_limiters
                 .entry(dataset.offer.name.clone())
                 .or_default()
                 .admit(dataset.settings.policy.rate, time::now())?;

@@ -42,9 +42,9 @@ pub fn admit_selection(policy: &Policy, exposed: &[&str], selection: &Selection)
 
 /// When each recent request was admitted.
 #[derive(Debug, Default)]
-pub struct Admissions(VecDeque<i64>);
+pub struct RateLimiter(VecDeque<i64>);
 
-impl Admissions {
+impl RateLimiter {
     pub fn admit(&mut self, Rate { requests, per }: Rate, now: i64) -> Result<(), Refusal> {
         // A clock that has been put back must not shut everyone out until it catches up.
         self.0.retain(|at| *at <= now && now.saturating_sub(*at) < per.micros());

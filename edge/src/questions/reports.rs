@@ -19,24 +19,24 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::reply::{Piece, Pieces, give};
-use super::{Desk, Stop, rows};
+use super::{QuestionServer, Stop, rows};
 use crate::datasets::{Dataset, Losses, MEMORY_BYTES};
 
 /// Fits a part even if JSON must escape every character.
 const PAGE_PIECE_BYTES: usize = 128 << 10;
 
 pub async fn fill(
-    desk: &Desk,
+    question_server: &QuestionServer,
     name: &str,
     given: &BTreeMap<String, String>,
     zone: Tz,
     asker: &Asker,
 ) -> Result<Filled, Stop> {
-    let template = desk.report(name)?;
+    let template = question_server.report(name)?;
     let arguments = template.arguments(given, zone).map_err(|cause| Refusal::Invalid(cause.to_string()))?;
     let mut tables = Vec::new();
     for query in template.queries() {
-        tables.push(run(desk, query, &arguments, zone).await.map_err(|error| match error.find_root() {
+        tables.push(run(question_server, query, &arguments, zone).await.map_err(|error| match error.find_root() {
             DataFusionError::External(cause) if let Some(refusal) = cause.downcast_ref::<Refusal>() => {
                 refusal.clone().into()
             }
@@ -51,20 +51,26 @@ pub async fn fill(
         })?);
     }
     let Asker { user, purpose, .. } = asker;
-    let context =
-        ReportContext { user, purpose, filled_by: &desk.edge, at: instant(time::now()), zone, arguments: &arguments };
+    let context = ReportContext {
+        user,
+        purpose,
+        filled_by: &question_server.edge,
+        at: instant(time::now()),
+        zone,
+        arguments: &arguments,
+    };
     Ok(template.fill(tables, &context)?)
 }
 
 async fn run(
-    desk: &Desk,
+    question_server: &QuestionServer,
     query: &ReportQuery,
     arguments: &Arguments,
     zone: Tz,
 ) -> Result<FilledTable, DataFusionError> {
     let context = citypro_sql::query_context(zone, MEMORY_BYTES)?;
     let (mut readers, mut kinds) = (Vec::new(), HashMap::new());
-    for dataset in &desk.datasets {
+    for dataset in &question_server.datasets {
         let (name, reader) = (dataset.offer.name.to_lowercase(), Arc::new(Reader(dataset.clone(), Losses::default())));
         context
             .register_table(name.as_str(), Arc::new(RemoteTable::new(&dataset.offer, zone, reader.clone(), true)))?;

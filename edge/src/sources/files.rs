@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Source;
 use crate::delivery::{Delivery, row_id};
+use crate::external_sort::ExternalSort;
 use crate::feed::{Feed, Problem};
-use crate::sweep::Sweep;
 
 const POSITION: &str = "file/";
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
@@ -86,9 +86,9 @@ impl Files {
             }
         }
 
-        let (mut sweep, mut closing) = (Sweep::new(feed), Delivery::empty(feed.contract()));
+        let (mut sort, mut closing) = (ExternalSort::new(feed), Delivery::empty(feed.contract()));
         for (path, version) in due {
-            match read(feed, &path, version, watch, &mut sweep).await? {
+            match read(feed, &path, version, watch, &mut sort).await? {
                 Ok(reading) if version_of(&path).is_ok_and(|now| now == version) => {
                     closing = closing.at(&format!("{POSITION}{path}"), &reading)?;
                     watch.readings.insert(path, reading);
@@ -100,7 +100,7 @@ impl Files {
                     watch.unreadable.insert(path.clone(), version);
                 }
             }
-            sweep.abandon(&path);
+            sort.abandon(&path);
         }
         // An empty listing may be a share that is not mounted.
         let horizon = if listing.is_empty() { Duration::MAX } else { feed.contract().key_horizon().0 };
@@ -109,7 +109,7 @@ impl Files {
         closing
             .positions
             .extend(watch.readings.extract_if(.., is_long_gone).map(|(path, _)| (format!("{POSITION}{path}"), None)));
-        sweep.finish(closing).await?;
+        sort.finish(closing).await?;
 
         let skipped = watch.unreadable.len();
         let problem = (skipped > 0).then(|| format!("Files that cannot be read: {skipped}. The edge's log says why."));
@@ -138,7 +138,7 @@ impl Source for Files {
             }
             if self.scan(feed, &mut watch).await? {
                 // Ending is for good, so a wrong contract must not bring it about.
-                if self.is_complete && watch.unreadable.is_empty() && feed.account().tally.accepted > 0 {
+                if self.is_complete && watch.unreadable.is_empty() && feed.state().tally.accepted > 0 {
                     feed.deliver(Delivery { is_last: true, ..Delivery::empty(feed.contract()) }).await;
                     return feed.caught_up(started).await;
                 }
@@ -149,20 +149,20 @@ impl Source for Files {
     }
 }
 
-/// Adds a file's new rows to the sweep. The inner error is the file's own, and stops no other.
+/// Adds a file's new rows to the sort. The inner error is the file's own, and stops no other.
 async fn read(
     feed: &Arc<Feed>,
     path: &str,
     version: Version,
     watch: &Watch,
-    sweep: &mut Sweep,
+    sort: &mut ExternalSort,
 ) -> anyhow::Result<anyhow::Result<Reading>> {
     let (owned, lengths) = (path.to_owned(), watch.readings.values().map(|known| known.version.bytes).collect());
     let starts = match blocking(move || starts_of(&owned, lengths, version.bytes)).await {
         Ok(starts) => starts,
         Err(cause) => return Ok(Err(anyhow::Error::from(cause).context(path.to_owned()))),
     };
-    let (mut reading, cut_load) = watch.plan(path, version, &starts, feed.account().retracted_loads.len());
+    let (mut reading, cut_load) = watch.plan(path, version, &starts, feed.state().retracted_loads.len());
     if reading.is_done {
         return Ok(Ok(reading));
     }
@@ -182,7 +182,7 @@ async fn read(
         Err(error) => return Ok(Err(error.into())),
     };
     let (mut line, mut place_on_line) = (0, 0_u64);
-    while !sweep.has_enough() {
+    while !sort.has_enough() {
         let next;
         (next, reader) = blocking(move || (reader.next(), reader)).await;
         let chunk = match next {
@@ -197,7 +197,7 @@ async fn read(
             (tag.load, tag.id) = (load, Some(row_id(&[&[load, line, place_on_line].map(u64::to_le_bytes).concat()])));
         }
         reading.lines_delivered = reading.lines_delivered.max(part.last_line());
-        sweep.add(part).await?;
+        sort.add(part).await?;
     }
     Ok(Ok(Reading { is_done: true, ..reading }))
 }

@@ -18,7 +18,7 @@ use super::kafka::Topic;
 use super::{row, serve};
 use crate::harness::Site;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn infer(site: &Site, wait: Duration) -> anyhow::Result<Contract> {
     let sample = sample_source(&site.settings.feeds[0].source, site.folder.path(), wait).await?;
@@ -46,15 +46,14 @@ async fn a_table_gives_its_own_types_and_key(mut database: Database, money: Fiel
         if !rows.is_empty() {
             database.run(&format!("INSERT INTO visits VALUES {rows}")).await;
         }
-        let contract = infer(&site, PATIENCE).await.unwrap();
+        let contract = infer(&site, TIMEOUT).await.unwrap();
         assert_eq!(fields(&contract), expected, "{rows}");
         assert_eq!((&*contract.feed, contract.time.as_deref()), ("visits", Some("seen")));
         assert_eq!(contract.key, ["unit", "id"]);
         assert!(money == Float || rows.is_empty() || contract.fields[3].scale() >= 8);
     }
-    let contract = infer(&database.polled("", "query = 'SELECT id, seen FROM visits', modified = 'seen'"), PATIENCE)
-        .await
-        .unwrap();
+    let contract =
+        infer(&database.polled("", "query = 'SELECT id, seen FROM visits', modified = 'seen'"), TIMEOUT).await.unwrap();
     assert_eq!((fields(&contract), contract.on_repeat), (vec![("id", Int), ("seen", Timestamp)], OnRepeat::Update));
 }
 
@@ -86,7 +85,7 @@ async fn change_capture_gives_only_published_columns_and_makes_no_slot() {
             "source = {{ type = 'postgres_changes', {publication} url = '{}', table = 'calls' }}",
             database.url
         );
-        let contract = infer(&Site::new("", &source), PATIENCE).await.unwrap();
+        let contract = infer(&Site::new("", &source), TIMEOUT).await.unwrap();
         assert_eq!((contract.fields.len(), &*contract.key[0], contract.on_repeat), (columns, "id", OnRepeat::Update));
     }
     assert_eq!(
@@ -105,10 +104,10 @@ async fn a_portal_gives_its_rows_and_not_its_wrapper_and_its_errors_are_errors()
         .route("/0/query", get(Json(json!({ "error": { "code": 499, "message": "Token Required" } }))));
     let url = serve(routes).await;
     let site = |path: &str| Site::new("", &format!("source = {{ type = 'url', url = '{url}{path}' }}"));
-    let contract = infer(&site("/api/3/action/datastore_search"), PATIENCE).await.unwrap();
+    let contract = infer(&site("/api/3/action/datastore_search"), TIMEOUT).await.unwrap();
     assert_eq!(fields(&contract), [("id", Int), ("at", Timestamp), ("speed", Int), ("note", Text)]);
     for (path, cause) in [("/0/query", "Token Required"), ("/absent", "404")] {
-        assert!(format!("{:#}", infer(&site(path), PATIENCE).await.unwrap_err()).contains(cause));
+        assert!(format!("{:#}", infer(&site(path), TIMEOUT).await.unwrap_err()).contains(cause));
     }
 }
 
@@ -126,12 +125,12 @@ async fn a_topic_gives_its_rows_in_any_format_and_is_left_with_no_group() {
         for (partition, message) in (0..).zip(&messages) {
             topic.send(partition, message.as_bytes()).await;
         }
-        let contract = infer(&site, PATIENCE).await.unwrap();
+        let contract = infer(&site, TIMEOUT).await.unwrap();
         assert_eq!(fields(&contract), [("id", Int), ("at", Timestamp), ("speed", Int), ("note", Text)], "{messages:?}");
     }
     let client: BaseConsumer =
         ClientConfig::new().set("bootstrap.servers", setting("CITYPRO_TEST_KAFKA")).create().unwrap();
-    assert!(client.fetch_group_list(None, PATIENCE).unwrap().groups().iter().all(|group| group.name() != "inferring"));
+    assert!(client.fetch_group_list(None, TIMEOUT).unwrap().groups().iter().all(|group| group.name() != "inferring"));
 }
 
 #[tokio::test]

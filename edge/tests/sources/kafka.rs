@@ -81,8 +81,8 @@ async fn a_transaction_on_a_quiet_partition_stalls_no_other() {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", setting("CITYPRO_TEST_KAFKA")).set("transactional.id", &topic.name);
     let transactional = Topic { name: topic.name.clone(), producer: config.create().unwrap() };
-    let patience = Duration::from_secs(60);
-    transactional.producer.init_transactions(patience).unwrap();
+    let timeout = Duration::from_secs(60);
+    transactional.producer.init_transactions(timeout).unwrap();
     let site = site.started();
     let ids = || Vec::from_iter(site.city.column("id").into_iter().filter(|id| id != 0));
 
@@ -95,8 +95,8 @@ async fn a_transaction_on_a_quiet_partition_stalls_no_other() {
         transactional.producer.begin_transaction().unwrap();
         transactional.send(1, row(id, "80").to_string().as_bytes()).await;
         match commits {
-            true => transactional.producer.commit_transaction(patience).unwrap(),
-            false => transactional.producer.abort_transaction(patience).unwrap(),
+            true => transactional.producer.commit_transaction(timeout).unwrap(),
+            false => transactional.producer.abort_transaction(timeout).unwrap(),
         }
         settles_at(expected, async || ids()).await;
         let so_far = site.progress().tally.accepted;

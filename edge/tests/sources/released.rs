@@ -9,12 +9,12 @@ use crate::harness::{HTTP, Site, at};
 
 pub fn with_bookmark(site: Site, column: &str, bookmark: &str) -> Site {
     drop(site.open().unwrap());
-    let ledger = redb::Database::open(site.data().join("feeds/calls/ledger.v1.redb")).unwrap();
-    let change = ledger.begin_write().unwrap();
+    let index = redb::Database::open(site.data().join("feeds/calls/ledger.v1.redb")).unwrap();
+    let change = index.begin_write().unwrap();
     let positions = TableDefinition::<&str, &str>::new("positions");
     change.open_table(positions).unwrap().insert(&*format!("database/{column}"), bookmark).unwrap();
     change.commit().unwrap();
-    drop(ledger);
+    drop(index);
     site.started()
 }
 

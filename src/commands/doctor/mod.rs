@@ -18,7 +18,7 @@ use super::Failure;
 use crate::server::backend::BackendOptions;
 use crate::server::{self, DEFAULT_DATA, Exposure, KafkaOptions};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 #[command(after_help = "Give it the settings of the server to check. It exits with 1 on a fault.")]
@@ -55,8 +55,8 @@ struct Report {
 
 impl Report {
     async fn add(&mut self, subject: &str, check: impl Future<Output = Check>) {
-        let silence = || Err(Failure::wrong(format!("it gave no answer in {} s", PATIENCE.as_secs())));
-        let (verdict, text) = match tokio::time::timeout(PATIENCE, check).await.unwrap_or_else(|_| silence()) {
+        let silence = || Err(Failure::wrong(format!("it gave no answer in {} s", TIMEOUT.as_secs())));
+        let (verdict, text) = match tokio::time::timeout(TIMEOUT, check).await.unwrap_or_else(|_| silence()) {
             Ok(Finding::Sound(text)) => ("ok", text),
             Ok(Finding::Doubtful(text)) => ("warning", text),
             Err(failure) => {

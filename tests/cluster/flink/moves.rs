@@ -13,7 +13,7 @@ use crate::cluster::faults::{Agencies, START, replayed, stored_alerts};
 use crate::cluster::{Backend, City, POLL, status};
 use crate::process::{Server, citypro, start_named_edge};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 /// These can move.
 const BOUNDED: [(&str, &str); 6] = [
     ("filter_high", "SELECT id, level FROM {calls} WHERE level > 90"),
@@ -70,7 +70,7 @@ fn signal_jvm(city: &City, signal: &str) {
 
 /// A JVM takes far longer to start, and to plan its jobs, than other tests ever wait.
 async fn until(api: &Api, what: &str, mut holds: impl AsyncFnMut(&Cluster) -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         tokio::time::sleep(POLL).await;
         let cluster = status(api).await;

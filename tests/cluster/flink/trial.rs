@@ -14,7 +14,7 @@ use super::ENGINE_SCRIPT;
 
 /// Planning is one job at a time, so more would only wait.
 pub const AT_ONCE: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Some rows of a feed, and its watermark after them.
 pub struct Arrival {
@@ -52,7 +52,7 @@ impl Flink {
     pub async fn start(arguments: &[&str]) -> Self {
         let (folder, arguments) = (tempfile::tempdir().unwrap(), arguments.iter().map(Into::into).collect());
         let command = EngineCommand { program: ENGINE_SCRIPT.into(), arguments, scratch: folder.path().join("engine") };
-        Self { session: Session::open(command.launch().unwrap(), PATIENCE).await.unwrap(), _folder: folder }
+        Self { session: Session::open(command.launch().unwrap(), TIMEOUT).await.unwrap(), _folder: folder }
     }
 
     /// The rule in a portable form, if Flink accepts it.
@@ -67,7 +67,7 @@ impl Flink {
             Err(reason) => return Ok(Verdict::Refused(reason)),
         };
         let given = tokio::select! {
-            given = tokio::time::timeout(PATIENCE, self.run(&portable, arrivals)) => given??,
+            given = tokio::time::timeout(TIMEOUT, self.run(&portable, arrivals)) => given??,
             cause = self.session.ended() => bail!(cause),
         };
         let theirs = portable.output(plan, "rule", given)?;

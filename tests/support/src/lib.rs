@@ -22,11 +22,11 @@ pub use crate::api::{Api, web_client};
 pub use crate::feeds::{envelope, id_and_time_contract, of_next_format};
 
 /// Long enough for a loaded machine. A test that passes never waits it out.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Waits until `observe` gives `expected`, and fails with what it gave last.
 pub async fn settles_at<T: PartialEq<E> + Debug, E: Debug>(expected: E, mut observe: impl AsyncFnMut() -> T) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let observed = observe().await;
         if observed == expected || Instant::now() > deadline {

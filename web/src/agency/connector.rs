@@ -19,7 +19,7 @@ use crate::ui::{
 use crate::wording;
 
 #[derive(Clone, PartialEq)]
-enum Step {
+enum WizardPage {
     Sample,
     Review(ChosenFile, Box<Contract>),
     Run { feed: String, token: String },
@@ -31,20 +31,20 @@ fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
 
 #[component]
 pub fn ConnectorPage() -> impl IntoView {
-    let (step, task) = (RwSignal::new(Step::Sample), Task::default());
+    let (step, task) = (RwSignal::new(WizardPage::Sample), Task::default());
     let infer = move |file: ChosenFile| {
         task.run(api::post("samples", sample(&file, None)), move |Preview { contract, problem, .. }| {
             match contract.and_then(|text| Contract::parse(&text).ok()) {
-                Some(contract) => step.set(Step::Review(file, contract.into())),
+                Some(contract) => step.set(WizardPage::Review(file, contract.into())),
                 None => task.problem.set(problem.as_deref().map(wording::sentence)),
             }
         });
     };
     let marks = move || {
         let current = step.with(|step| match step {
-            Step::Sample => 0,
-            Step::Review(..) => 1,
-            Step::Run { .. } => 2,
+            WizardPage::Sample => 0,
+            WizardPage::Review(..) => 1,
+            WizardPage::Run { .. } => 2,
         });
         let names = ["Give a sample", "Review the contract", "Run the edge"].into_iter().enumerate();
         names
@@ -53,32 +53,32 @@ pub fn ConnectorPage() -> impl IntoView {
     };
     let shown = move || {
         match step.get() {
-        Step::Sample => view! {
+        WizardPage::Sample => view! {
             <FileDrop label="Drop a sample file here, or choose one" hint="CSV, JSON, Excel, Parquet or Avro, as your system exports it." most_bytes=MAX_SAMPLE_BYTES on_file=infer />
             <Show when=move || task.is_busy.get()><Loading /></Show>
             <Problem text=task.problem />
             <p class="hint">"The city's server reads the sample, and keeps nothing of it. If its rows must not leave your agency even so, make some up."</p>
         }
         .into_any(),
-        Step::Review(file, contract) => view! { <Review file contract=*contract step /> }.into_any(),
-        Step::Run { feed, token } => view! { <Run feed token /> }.into_any(),
+        WizardPage::Review(file, contract) => view! { <Review file contract=*contract step /> }.into_any(),
+        WizardPage::Run { feed, token } => view! { <Run feed token /> }.into_any(),
     }
     };
     view! { <Page title="Connect a feed" hint="Only the fields in its contract will ever leave your agency."><ol class="steps">{marks}</ol>{shown}</Page> }
 }
 
-async fn register(agency: String, contract: String) -> Reply<Step> {
+async fn register(agency: String, contract: String) -> Reply<WizardPage> {
     let feed = Contract::parse_feed(&contract)
         .map_err(|cause| ApiError::Refused { status: 400, reason: cause.to_string() })?
         .feed;
     let IgnoredAny = api::post("feeds", NewFeed { agency: agency.clone(), contract }).await?;
     let name = format!("{agency}-{feed}").chars().take(64).collect();
     let EnrolmentToken { token, .. } = api::post("edges", NewEdge { name, agency }).await?;
-    Ok(Step::Run { feed, token })
+    Ok(WizardPage::Run { feed, token })
 }
 
 #[component]
-fn Review(file: ChosenFile, contract: Contract, step: RwSignal<Step>) -> impl IntoView {
+fn Review(file: ChosenFile, contract: Contract, step: RwSignal<WizardPage>) -> impl IntoView {
     let (city, agencies) = (expect_context::<City>(), Vec::from_iter(expect_context::<CurrentSession>().agencies()));
     let (agency, task) = (RwSignal::new(agencies.first().cloned().unwrap_or_default()), Task::default());
     let (text, loaded, is_cut) = (RwSignal::new(contract.to_toml()), RwSignal::new(contract), file.is_cut);

@@ -52,10 +52,10 @@ fn Detail(alert: Memo<Alert>) -> impl IntoView {
     provide_context(purpose);
     let heading = move || {
         let alert = alert.get();
-        let (tone, standing) = match (alert.status, alert.outcome) {
+        let (tone, status_text) = match (alert.status, alert.outcome) {
             (_, Some(outcome)) => ("good", format!("Resolved: {}", wording::outcome(outcome).to_lowercase())),
-            (AlertStatus::Open, _) => ("warning", wording::standing(&alert)),
-            _ => ("accent", wording::standing(&alert)),
+            (AlertStatus::Open, _) => ("warning", wording::status_text(&alert)),
+            _ => ("accent", wording::status_text(&alert)),
         };
         let matches = (alert.count > 1).then(|| format!("{} matches", wording::count(alert.count)));
         let facts =
@@ -63,7 +63,7 @@ fn Detail(alert: Memo<Alert>) -> impl IntoView {
         view! {
             <p class="badges">
                 <SeverityMark severity=alert.severity /><strong>{wording::severity(alert.severity)}</strong>
-                <Badge tone text=standing />{marks(&alert)}
+                <Badge tone text=status_text />{marks(&alert)}
             </p>
             <h2><bdi>{alert.title}</bdi></h2>
             <p class="hint">{city.date_and_time(alert.time)}{facts}</p>

@@ -20,7 +20,7 @@ use crate::{api, wording};
 const SETTLE: Duration = Duration::from_millis(200);
 /// An alert outruns its rows, which are then looked for again.
 const MISSING_RETRY: Duration = Duration::from_secs(2);
-const MISSING_PATIENCE: TimeDelta = TimeDelta::minutes(2);
+const MISSING_GRACE: TimeDelta = TimeDelta::minutes(2);
 
 /// `None` while the alert is resolved, and no purpose is stated.
 fn behind<T: DeserializeOwned + PartialEq + Send + Sync>(alert: Memo<Alert>, part: &'static str) -> Fetched<Option<T>> {
@@ -72,7 +72,7 @@ pub fn Evidence(alert: Memo<Alert>) -> impl IntoView {
     }
     let (city, evidence) = (expect_context::<City>(), behind::<EvidencePage>(alert, "evidence"));
     let is_incomplete = move || {
-        let is_young = city.now.get_untracked() - alert.read_untracked().raised_at < MISSING_PATIENCE;
+        let is_young = city.now.get_untracked() - alert.read_untracked().raised_at < MISSING_GRACE;
         is_young && evidence.value.read_untracked().iter().flatten().any(|page| page.missing > 0)
     };
     let retry = set_interval_with_handle(move || _ = is_incomplete().then(|| evidence.reload()), MISSING_RETRY);

@@ -50,7 +50,7 @@ fn Line(item: HandedOver) -> impl IntoView {
     });
     let incident = alert.incident.map(|number| format!("Incident {number}"));
     let facts = alert.zones.iter().cloned().chain(incident).map(|fact| view! { " · "<bdi>{fact}</bdi> }).collect_view();
-    let (time, standing, marks) = (alert.time, wording::standing(&alert), marks(&alert));
+    let (time, status_text, marks) = (alert.time, wording::status_text(&alert), marks(&alert));
     view! {
         <tr>
             <td>
@@ -60,7 +60,7 @@ fn Line(item: HandedOver) -> impl IntoView {
                 <a href=format!("/{}", path(&alert.id))><bdi>{alert.title}</bdi></a>
                 <small>{move || city.date_and_time(time)}{facts}</small>
             </th>
-            <td><span class="badges">{standing}{marks}</span></td>
+            <td><span class="badges">{status_text}{marks}</span></td>
             <td class="wrap"><Entries entries=history /></td>
         </tr>
     }

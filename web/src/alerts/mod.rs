@@ -84,7 +84,7 @@ impl Alerts {
     async fn keep_fresh(self) {
         loop {
             if self.is_stale.try_update_value(std::mem::take) == Some(true) {
-                let answer = api::patiently(api::get("alerts/summary", ())).await;
+                let answer = api::with_timeout(api::get("alerts/summary", ())).await;
                 self.problem.set(answer.as_ref().err().map(ToString::to_string));
                 if let Ok(summary) = answer {
                     self.summary.set(Some(summary));

@@ -30,7 +30,7 @@ use self::binder::Binder;
 use self::diagnostics::{Result, start_of};
 use crate::error::cause;
 use crate::limits::MAX_PLAN_DEPTH;
-use crate::operators::Stage;
+use crate::operators::OperatorTree;
 use crate::{Catalog, Plan, RuleError, syntax};
 
 /// Checks a rule against the catalogue, and plans it.
@@ -55,7 +55,7 @@ pub fn compile(sql: &str, catalog: &Catalog) -> Result<Plan> {
         if plan.root.depth() > MAX_PLAN_DEPTH {
             return Err(RuleError::at(span, format!("the rule takes more than {MAX_PLAN_DEPTH} steps")));
         }
-        Stage::new(&plan.root).map_err(|error| RuleError::at(span, cause(&error)))?;
+        OperatorTree::new(&plan.root).map_err(|error| RuleError::at(span, cause(&error)))?;
         Ok(plan)
     };
     stacker::grow(STACK_BYTES, || account.charge(plan))

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Stage;
+use super::OperatorTree;
 
 /// A part of an operator's state that is dropped whole, such as a key's, or a held row.
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +29,7 @@ impl Eviction {
     /// Evicts if the state is over `budget`, and widens `forgotten` to the event times of the rows whose state went.
     /// Gives the size of the state before that.
     #[inline]
-    pub fn keep_within(root: &mut Stage, budget: u64, forgotten: &mut Option<RangeInclusive<i64>>) -> usize {
+    pub fn keep_within(root: &mut OperatorTree, budget: u64, forgotten: &mut Option<RangeInclusive<i64>>) -> usize {
         let bytes = root.state_bytes();
         if bytes as u64 <= budget {
             return bytes;

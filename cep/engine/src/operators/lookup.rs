@@ -10,7 +10,7 @@ use rstar::{AABB, RTree};
 
 use super::keyed::KeyMap;
 use super::pairs::{LEFT, Pairing, RIGHT};
-use super::{Context, Emit, Event, Operator, Stage, Tables};
+use super::{Context, Emit, Event, Operator, OperatorTree, Tables};
 use crate::data::{Batch, Keys};
 use crate::limits::CHUNK_ROWS;
 use crate::memory;
@@ -42,7 +42,7 @@ enum Finder {
 impl Lookup {
     pub fn new(matching: &Matching, node: &Node) -> Result<Self> {
         let right = node.inputs[RIGHT].clone();
-        Stage::new(&right)?;
+        OperatorTree::new(&right)?;
         let table_name =
             |node: &Node| if let Step::Table { name, .. } = &node.step { Some(name.clone()) } else { None };
         let table_names = right.walk().into_iter().filter_map(table_name).collect();
@@ -76,7 +76,7 @@ impl Lookup {
         let context =
             &mut Context { event: Event::Tables { time }, watermarks, sources, tables, health: context.health };
         let mut batches = vec![Batch::from_rows(&self.pairing.types[RIGHT], Vec::new())];
-        let mut stage = Stage::new(&self.right)?;
+        let mut stage = OperatorTree::new(&self.right)?;
         stage.read(context, &mut |_, batch| batches.push(batch));
         stage.advance(context, &mut |_, batch| batches.push(batch));
         let rows = Batch::concat(batches)?;

@@ -17,10 +17,10 @@ mod pattern;
 mod scan;
 mod sessions;
 mod sort;
-mod stage;
 mod stateless;
 mod tables;
 mod ticks;
+mod tree;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -32,8 +32,8 @@ use datafusion::common::{Result, internal_datafusion_err};
 
 pub use self::evaluate::Expression;
 pub use self::eviction::{Eviction, Holding};
-pub use self::stage::Stage;
 pub use self::tables::{Replacements, TableTimes, Tables};
+pub use self::tree::OperatorTree;
 use crate::data::{Batch, Selection, Sources, Value};
 use crate::plan::Column;
 

@@ -2,8 +2,8 @@
 
 use super::expression::type_of;
 use super::{
-    Column, Definition, Expression, Feed, Function, JoinKind, Node, PortablePlan, Result, Shape, Step, Total, lacks,
-    pattern,
+    Column, Definition, Expression, Feed, Function, JoinKind, Node, PortablePlan, PortableStep, Result, Shape, Total,
+    lacks, pattern,
 };
 use crate::functions::{Aggregate, AggregateKind};
 use crate::{Plan, plan};
@@ -52,33 +52,33 @@ fn export(node: &plan::Node) -> Result<Node> {
         plan::Step::Group(group) => return window(group, &node.inputs[0]),
         plan::Step::Recognize(recognize) => {
             let input = ordered(&node.inputs[0])?;
-            return Ok(Node { step: Step::Pattern(pattern::export(recognize, &input)?), inputs: vec![input] });
+            return Ok(Node { step: PortableStep::Pattern(pattern::export(recognize, &input)?), inputs: vec![input] });
         }
         other => step(other, node.inputs.len())?,
     };
     Ok(Node { step, inputs: node.inputs.iter().map(export).collect::<Result<_>>()? })
 }
 
-fn step(own: &plan::Step, inputs: usize) -> Result<Step> {
+fn step(own: &plan::Step, inputs: usize) -> Result<PortableStep> {
     let define = |own: &plan::Column, value| Ok(Definition { name: column(own)?.name, value });
     Ok(match own {
         plan::Step::Scan { feed, fields, .. } => {
             let field = |(own, name): &(_, String)| define(own, Column { name: name.clone(), ..column(own)? }.into());
-            Step::Scan { feed: feed.clone(), columns: fields.iter().map(field).collect::<Result<_>>()? }
+            PortableStep::Scan { feed: feed.clone(), columns: fields.iter().map(field).collect::<Result<_>>()? }
         }
-        plan::Step::Filter(conditions) => Step::Filter { condition: Expression::all(conditions)? },
+        plan::Step::Filter(conditions) => PortableStep::Filter { condition: Expression::all(conditions)? },
         plan::Step::Extend(scalars) => {
             let columns = scalars.iter().map(|(own, scalar)| define(own, Expression::of(scalar)?));
-            Step::Extend { columns: columns.collect::<Result<_>>()? }
+            PortableStep::Extend { columns: columns.collect::<Result<_>>()? }
         }
         plan::Step::Union(united) => {
             let of_input = |input: usize| -> Result<_> {
                 united.iter().map(|(own, sources)| define(own, column(&sources[input])?.into())).collect()
             };
-            Step::Union { columns: (0..inputs).map(of_input).collect::<Result<_>>()? }
+            PortableStep::Union { columns: (0..inputs).map(of_input).collect::<Result<_>>()? }
         }
         plan::Step::Retime { column, clock: plan::Clock { offsets: Some((least, greatest)), .. } } => {
-            Step::Retime { column: column.id.to_string(), least: *least, greatest: *greatest }
+            PortableStep::Retime { column: column.id.to_string(), least: *least, greatest: *greatest }
         }
         plan::Step::Join(plan::Join { matching, bounds: (least, greatest) }) => {
             let kind = match matching.kind {
@@ -89,7 +89,7 @@ fn step(own: &plan::Step, inputs: usize) -> Result<Step> {
             };
             let keys = matching.keys.iter().map(|(left, right)| Ok([column(left)?, column(right)?]));
             let (keys, condition) = (keys.collect::<Result<_>>()?, Expression::all(&matching.conditions)?);
-            Step::Join { kind, keys, condition, least: *least, greatest: *greatest }
+            PortableStep::Join { kind, keys, condition, least: *least, greatest: *greatest }
         }
         plan::Step::Retime { .. } => return lacks("event times that may be any distance from their rows'"),
         plan::Step::Table { .. } | plan::Step::Lookup(_) => return lacks("reference tables"),
@@ -132,7 +132,7 @@ fn window(group: &plan::Group, input: &plan::Node) -> Result<Node> {
             let others = Vec::from_iter(group.keys.iter().filter(|key| *key != start && *key != end));
             if others.iter().any(|key| !keys.contains(key)) || keys.iter().any(|key| !others.contains(&key)) {
                 return lacks("sessions that are grouped by other keys than their own");
-            } else if between.iter().any(Step::can_drop_rows) {
+            } else if between.iter().any(PortableStep::can_drop_rows) {
                 return lacks("conditions and arithmetic between SESSION and GROUP BY");
             }
             (Shape::Session { gap: *gap }, start, end)
@@ -140,7 +140,7 @@ fn window(group: &plan::Group, input: &plan::Node) -> Result<Node> {
         _ => return lacks("groups that are not directly over a window"),
     };
     let is_bound = |name: &str| name == &*start.id || name == &*end.id;
-    let reads_bound = between.iter().flat_map(Step::expressions).any(|value| value.reads(&is_bound))
+    let reads_bound = between.iter().flat_map(PortableStep::expressions).any(|value| value.reads(&is_bound))
         || group.aggregates.iter().any(|(_, (_, argument))| is_bound(&argument.id));
     if reads_bound || closing.is_none_or(|closing| closing.key != *end) {
         return lacks("a window's bounds before GROUP BY");
@@ -152,7 +152,7 @@ fn window(group: &plan::Group, input: &plan::Node) -> Result<Node> {
     });
     let keys = columns(group.keys.iter().filter(|key| !is_bound(&key.id)))?;
     let (start, end, totals) = (start.id.to_string(), end.id.to_string(), totals.collect::<Result<_>>()?);
-    Ok(Node { step: Step::Window { shape, start, end, keys, totals }, inputs: vec![input] })
+    Ok(Node { step: PortableStep::Window { shape, start, end, keys, totals }, inputs: vec![input] })
 }
 
 fn check_aggregates(step: &plan::Step) -> Result<()> {
@@ -190,7 +190,7 @@ pub fn function(Aggregate { kind, is_distinct }: &Aggregate) -> Result<Function>
     })
 }
 
-impl Step {
+impl PortableStep {
     /// Those of a filter or an extension.
     fn expressions(&self) -> Vec<&Expression> {
         match self {

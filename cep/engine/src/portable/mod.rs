@@ -80,7 +80,7 @@ pub enum Type {
 #[allow(missing_docs)]
 pub struct Node {
     #[serde(flatten)]
-    pub step: Step,
+    pub step: PortableStep,
     pub inputs: Vec<Node>,
 }
 
@@ -88,7 +88,7 @@ pub struct Node {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 #[allow(missing_docs)]
-pub enum Step {
+pub enum PortableStep {
     /// Each column's expression is one of the feed's fields.
     Scan {
         feed: String,

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::exclusion::are_exclusive;
 use super::export::{column, columns, function};
-use super::{Column, Expression, Function, Node, Result, Step, lacks};
+use super::{Column, Expression, Function, Node, PortableStep, Result, lacks};
 use crate::plan::{self, Navigation, Program, Reading, Recognize, Variables};
 use crate::syntax::{self, RowsPerMatch};
 
@@ -118,7 +118,7 @@ pub fn export(recognize: &Recognize, input: &Node) -> Result<Pattern> {
 
 /// The expression that fills a column, if it is just beneath.
 fn meaning(flag: &Column, node: &Node) -> Expression {
-    let Step::Extend { columns } = &node.step else { return flag.clone().into() };
+    let PortableStep::Extend { columns } = &node.step else { return flag.clone().into() };
     let found = columns.iter().find(|column| column.name == flag.name);
     found.map_or_else(|| meaning(flag, &node.inputs[0]), |column| column.value.clone())
 }

@@ -1,6 +1,6 @@
 //! The span of event time that a rule's results can depend on.
 
-use super::{Node, PortablePlan, Shape, Step};
+use super::{Node, PortablePlan, PortableStep, Shape};
 
 /// In microseconds. A rule that is given again every row from `held + back` before its watermark gives again, exactly,
 /// every result that it had yet to give.
@@ -36,12 +36,15 @@ fn reach(node: &Node) -> Option<Reach> {
         reach(input).map(|own| Reach { held: own.held.max(widest.held), back: own.back.max(widest.back) })
     })?;
     Some(match &node.step {
-        Step::Scan { .. } | Step::Filter { .. } | Step::Extend { .. } | Step::Union { .. } => below,
-        Step::Retime { least, greatest, .. } => below.plus(least.saturating_neg(), *greatest),
-        Step::Window { shape: Shape::Fixed { size, .. }, .. } => below.plus(0, *size),
-        Step::Window { shape: Shape::Session { .. }, .. } => return None,
-        Step::Join { least, greatest, .. } => below.plus(0, *greatest).plus(0, least.saturating_neg()),
-        Step::Pattern(pattern) => {
+        PortableStep::Scan { .. }
+        | PortableStep::Filter { .. }
+        | PortableStep::Extend { .. }
+        | PortableStep::Union { .. } => below,
+        PortableStep::Retime { least, greatest, .. } => below.plus(least.saturating_neg(), *greatest),
+        PortableStep::Window { shape: Shape::Fixed { size, .. }, .. } => below.plus(0, *size),
+        PortableStep::Window { shape: Shape::Session { .. }, .. } => return None,
+        PortableStep::Join { least, greatest, .. } => below.plus(0, *greatest).plus(0, least.saturating_neg()),
+        PortableStep::Pattern(pattern) => {
             let within = pattern.within.filter(|_| pattern.has_independent_matches())?;
             below.plus(within, within)
         }

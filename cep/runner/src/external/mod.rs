@@ -33,9 +33,9 @@ use self::relay::{Relay, Report};
 pub use self::session::{Feeder, RuleRefused, Run, Session};
 use crate::environment::Environment;
 use crate::settings::TENDING_INTERVAL;
-use crate::status::Standing;
+use crate::status::RuleSnapshot;
 
-/// A rule that the engine has failed is refused for this many times its patience, so that it can go elsewhere.
+/// A rule that the engine has failed is refused for this many times its timeout, so that it can go elsewhere.
 const REST_AFTER_FAILURE: u32 = 3;
 
 pub(crate) type Assignments = watch::Receiver<Option<Arc<Assignment>>>;
@@ -50,7 +50,7 @@ pub(crate) async fn run(
     let mut backoff = Backoff::new("running the engine");
     note_outage(environment, STARTING);
     loop {
-        let opened = async { Session::open(engine.launch()?, environment.settings.engine_patience).await };
+        let opened = async { Session::open(engine.launch()?, environment.settings.engine_timeout).await };
         let cause = match opened.await {
             Ok(session) => Host::new(environment, session).serve(assignments.clone(), candidates.clone()).await,
             Err(error) => format!("{error:#}"),
@@ -61,10 +61,10 @@ pub(crate) async fn run(
 }
 
 fn note_outage(environment: &Environment, cause: &str) {
-    let mut board = environment.board();
-    let Load { cpu_seconds, received_bytes, .. } = board.load;
-    board.load = Load { outage: Some(cause.into()), cpu_seconds, received_bytes, ..Load::default() };
-    board.standings = None;
+    let mut status = environment.status();
+    let Load { cpu_seconds, received_bytes, .. } = status.load;
+    status.load = Load { outage: Some(cause.into()), cpu_seconds, received_bytes, ..Load::default() };
+    status.snapshots = None;
 }
 
 /// One engine process, and the rules on it.
@@ -155,13 +155,13 @@ impl<'a> Host<'a> {
             tracing::debug!("it failed with: {error:#}");
             self.news().reports.remove(rule);
             self.news().failures.insert(rule.clone(), format!("{error:#}"));
-            sleep(self.environment.settings.engine_patience * REST_AFTER_FAILURE).await;
+            sleep(self.environment.settings.engine_timeout * REST_AFTER_FAILURE).await;
             self.news().failures.remove(rule);
         }
     }
 
     fn note(&self, rule: &RuleVersion, report: Report) {
-        let load = &mut self.environment.board().load;
+        let load = &mut self.environment.status().load;
         load.cpu_seconds += report.cpu_seconds;
         load.received_bytes += report.received_bytes;
         self.news().reports.insert(rule.clone(), report);
@@ -175,7 +175,7 @@ impl<'a> Host<'a> {
     }
 
     fn post(&self) {
-        let (mut board, news) = (self.environment.board(), self.news());
+        let (mut status, news) = (self.environment.status(), self.news());
         let News { verdicts: Some(verdicts), reports, failures } = &*news else { return };
         let mut offer = Offer { slots: self.session.hello.slots, ..Offer::default() };
         for (rule, verdict) in verdicts {
@@ -184,17 +184,18 @@ impl<'a> Host<'a> {
                 None => offer.accepted.push(rule.clone()),
             }
         }
-        let running = reports.iter().map(|(rule, report)| (rule.clone(), report.standing.clone()));
-        let failed =
-            failures.iter().map(|(rule, cause)| (rule.clone(), Standing::refused(format!("it cannot run: {cause}"))));
-        board.standings = Some(running.chain(failed).collect());
-        board.load = Load {
+        let running = reports.iter().map(|(rule, report)| (rule.clone(), report.snapshot.clone()));
+        let failed = failures
+            .iter()
+            .map(|(rule, cause)| (rule.clone(), RuleSnapshot::refused(format!("it cannot run: {cause}"))));
+        status.snapshots = Some(running.chain(failed).collect());
+        status.load = Load {
             rules: reports.values().filter_map(|report| report.rule.clone()).collect(),
             feeds: reports.values().flat_map(|report| report.feeds.clone()).collect(),
             readers: reports.values().map(|report| report.feeds.len() as u64).sum(),
             offer: Some(offer),
             outage: None,
-            ..std::mem::take(&mut board.load)
+            ..std::mem::take(&mut status.load)
         };
     }
 

@@ -27,8 +27,8 @@ use crate::reader::Reader;
 use crate::readers::{ReaderId, Readers};
 use crate::running::Running;
 use crate::settings::TENDING_INTERVAL;
-use crate::status::Standing;
-use crate::{catalog, delivery};
+use crate::status::RuleSnapshot;
+use crate::{catalog, input_batch};
 
 pub struct Relay<'a> {
     environment: &'a Environment,
@@ -55,7 +55,7 @@ pub struct Relay<'a> {
 pub struct Report {
     pub rule: Option<RuleLoad>,
     pub feeds: BTreeMap<String, FeedLoad>,
-    pub standing: Standing,
+    pub snapshot: RuleSnapshot,
     /// These two are since the last report.
     pub cpu_seconds: f64,
     pub received_bytes: u64,
@@ -86,7 +86,7 @@ impl<'a> Relay<'a> {
         let replay =
             replay.unwrap_or_else(|| Replay::from_start(assigned, catalog::source_feeds(&ported.plan, definitions)));
         let (sources, mut readers, given_until) =
-            (delivery::sources(definitions)?, Readers::default(), replay.given_until);
+            (input_batch::sources(definitions)?, Readers::default(), replay.given_until);
         let open = |feed: &str, cursor: &_| readers.at(&environment.input, &sources[feed], cursor);
         let mut rule = Running::new(assigned, ported.plan.clone(), Checkpoint { results_given, ..replay.into() }, open);
         rule.is_given_late_rows = false;
@@ -132,7 +132,7 @@ impl<'a> Relay<'a> {
                 biased;
                 Ok(()) = assignments.changed() => {
                     let assignment = assignments.borrow_and_update().clone().unwrap_or_default();
-                    let sources = delivery::sources(&assignment.definitions)?;
+                    let sources = input_batch::sources(&assignment.definitions)?;
                     let is_outdated = |reader: &Reader| sources.get(reader.feed()).is_some_and(|new| new.contract != reader.source.contract);
                     if self.readers.iter().any(is_outdated) {
                         return Ok(());
@@ -162,7 +162,7 @@ impl<'a> Relay<'a> {
             (self.ported.clone(), self.run.feeder(), self.told.clone(), taken.clone());
         let sending = move || {
             let mut sizes = Vec::new();
-            for (name, rows, watermark) in message.delivery.parts() {
+            for (name, rows, watermark) in message.batch.parts() {
                 let mut feeds = ported.portable.feeds.iter().zip(&mut told);
                 let Some((feed, told)) = feeds.find(|(feed, _)| feed.name == name) else { continue };
                 let (rows, watermark) = (feed.rows(rows, *told)?, feed.watermark(watermark));
@@ -177,8 +177,7 @@ impl<'a> Relay<'a> {
         let sizes;
         (sizes, self.told) = sent?;
         self.batches_ahead += sizes.len();
-        *self.held_bytes.entry(taken.delivery.newest(self.ported.plan.feeds())).or_default() +=
-            sizes.iter().sum::<u64>();
+        *self.held_bytes.entry(taken.batch.newest(self.ported.plan.feeds())).or_default() += sizes.iter().sum::<u64>();
         self.spend(cpu_seconds + taken.cpu_seconds);
         self.report.received_bytes += taken.bytes as u64;
         self.rule.note_taken(reader, &taken);
@@ -188,12 +187,12 @@ impl<'a> Relay<'a> {
     async fn hear(&mut self, event: Event) -> anyhow::Result<()> {
         match event {
             Event::Alive => {
-                let patience = self.environment.settings.engine_patience;
+                let stall_timeout = self.environment.settings.engine_timeout;
                 self.pulses_waited = if self.batches_ahead > 0 { self.pulses_waited + 1 } else { 0 };
                 ensure!(
-                    self.pulses_waited <= patience.as_secs(),
+                    self.pulses_waited <= stall_timeout.as_secs(),
                     "it stalled, and took no rows for {}",
-                    Span(patience)
+                    Span(stall_timeout)
                 );
             }
             Event::Taken => (self.batches_ahead, self.pulses_waited) = (self.batches_ahead.saturating_sub(1), 0),
@@ -231,10 +230,10 @@ impl<'a> Relay<'a> {
             self.readers.keep_for([self.rule.reader_ids()].into_iter());
         }
         self.readers.catch_arrivals().await;
-        let reached = self.report.standing.reached.as_ref().map_or(Watermark::NONE, |(_, time)| *time);
+        let reached = self.report.snapshot.reached.as_ref().map_or(Watermark::NONE, |(_, time)| *time);
         let load = self.rule.load(self.usage.memory_bytes, &self.readers, settings.averaging);
         let feeds = self.readers.iter().map(|reader| (reader.feed().to_owned(), reader.load(settings.averaging)));
-        let next = Report { standing: self.report.standing.clone(), ..Report::default() };
+        let next = Report { snapshot: self.report.snapshot.clone(), ..Report::default() };
         Report {
             rule: Some(RuleLoad { reached, ..load }),
             feeds: feeds.collect(),
@@ -246,9 +245,9 @@ impl<'a> Relay<'a> {
     async fn checkpoint(&mut self) {
         let status =
             RuleStatus { state_bytes: self.usage.memory_bytes, faults: self.usage.faults, ..RuleStatus::default() };
-        let mut standing = self.rule.standing(&self.name, status, &self.readers);
-        standing.reached = Some((self.name.clone(), self.given_until));
-        standing.health.waiting = self.rule.waiting(|| self.held_bytes.values().sum(), &self.readers);
+        let mut snapshot = self.rule.snapshot(&self.name, status, &self.readers);
+        snapshot.reached = Some((self.name.clone(), self.given_until));
+        snapshot.health.waiting = self.rule.waiting(|| self.held_bytes.values().sum(), &self.readers);
         if self.rule.is_unsaved {
             self.outbox.send_progress(vec![self.rule.progress(&self.readers, Some(self.given_until))]).await;
             let replay = self.rule.replay(&self.readers, self.given_until);
@@ -263,7 +262,7 @@ impl<'a> Relay<'a> {
                 return tracing::warn!("saving where rule `{}` stands: {error:#}; it runs on", self.name);
             }
         }
-        (self.rule.is_unsaved, self.report.standing) = (false, standing);
+        (self.rule.is_unsaved, self.report.snapshot) = (false, snapshot);
     }
 }
 

@@ -62,8 +62,8 @@ pub struct RuleRefused(pub String);
 struct Replies(BufReader<Box<dyn AsyncRead + Send + Unpin>>);
 
 impl Session {
-    /// An engine that does not say that it is alive for as long as `patience` has stalled.
-    pub async fn open(connection: Connection, patience: Duration) -> anyhow::Result<Self> {
+    /// An engine that does not say that it is alive for as long as `stall_timeout` has stalled.
+    pub async fn open(connection: Connection, stall_timeout: Duration) -> anyhow::Result<Self> {
         let Connection { to_engine, from_engine, ending } = connection;
         let mut replies = Replies(BufReader::new(from_engine));
         let greeting = timeout(TIME_TO_START, replies.next::<serde_json::Value>()).await;
@@ -83,7 +83,7 @@ impl Session {
         let listener = exchange.clone();
         let talking = AbortOnDropHandle::new(tokio::spawn(async move {
             let outcome = tokio::select! {
-                heard = listener.listen(replies, patience) => heard,
+                heard = listener.listen(replies, stall_timeout) => heard,
                 () = keep_sending(unsent, to_engine) => Ok(()),
             };
             match outcome {
@@ -138,12 +138,12 @@ impl Exchange {
     }
 
     /// Only time spent waiting for the engine counts against it, and not time in which a run has held it up.
-    async fn listen(&self, mut replies: Replies, patience: Duration) -> anyhow::Result<()> {
+    async fn listen(&self, mut replies: Replies, stall_timeout: Duration) -> anyhow::Result<()> {
         let mut silence = Duration::ZERO;
         loop {
             let began = Instant::now();
-            let reply = timeout(patience.saturating_sub(silence), replies.next()).await;
-            let reply = reply.map_err(|_| anyhow!("it stalled, and was silent for {}", Span(patience)))??;
+            let reply = timeout(stall_timeout.saturating_sub(silence), replies.next()).await;
+            let reply = reply.map_err(|_| anyhow!("it stalled, and was silent for {}", Span(stall_timeout)))??;
             silence += began.elapsed();
             match reply {
                 None => return Ok(()),

@@ -30,9 +30,9 @@ pub use self::sample::sample;
 use self::witnesses::Witnesses;
 use super::{Source, poll_interval};
 use crate::delivery::RowId;
+use crate::external_sort::ExternalSort;
 use crate::feed::Feed;
 use crate::settings::reveal;
-use crate::sweep::Sweep;
 
 const PART_BYTES: usize = 1 << 20;
 
@@ -93,11 +93,11 @@ impl Source for PolledDatabase {
     }
 }
 
-/// Reads a query's rows into a sweep, a part at a time.
+/// Reads a query's rows into an external sort, a part at a time.
 pub(super) struct Gathering {
     feed: Arc<Feed>,
     input: String,
-    sweep: Sweep,
+    sort: ExternalSort,
     lines: String,
     tags: Vec<(Option<RowId>, bool)>,
 }
@@ -107,7 +107,7 @@ impl Gathering {
         Self {
             feed: feed.clone(),
             input: input.to_owned(),
-            sweep: Sweep::new(feed),
+            sort: ExternalSort::new(feed),
             lines: String::new(),
             tags: Vec::new(),
         }
@@ -120,14 +120,14 @@ impl Gathering {
         if self.lines.len() >= PART_BYTES {
             self.flush().await?;
         }
-        Ok(!self.sweep.has_enough())
+        Ok(!self.sort.has_enough())
     }
 
-    pub async fn finish(mut self) -> anyhow::Result<Sweep> {
+    pub async fn finish(mut self) -> anyhow::Result<ExternalSort> {
         if !self.tags.is_empty() {
             self.flush().await?;
         }
-        Ok(self.sweep)
+        Ok(self.sort)
     }
 
     async fn flush(&mut self) -> anyhow::Result<()> {
@@ -137,6 +137,6 @@ impl Gathering {
         for tag in &mut part.tags {
             (tag.id, tag.is_deleted) = *tags.get(tag.line as usize - 1).context("a row spans lines")?;
         }
-        self.sweep.add(part).await
+        self.sort.add(part).await
     }
 }

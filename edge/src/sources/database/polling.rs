@@ -19,8 +19,8 @@ use super::silence::answer;
 use super::witnesses::{Evidence, MAX_LATEST, Witness, Witnesses};
 use super::{Gathering, PolledDatabase};
 use crate::delivery::{Delivery, RowId, row_id};
+use crate::external_sort::ExternalSort;
 use crate::feed::{Feed, Problem};
-use crate::sweep::Sweep;
 
 /// Rows that a poll reads again are dropped here, up to this many. The feed drops any more, and counts them as repeats.
 const MAX_REMEMBERED_ROWS: usize = 200_000;
@@ -47,7 +47,7 @@ pub struct Polling<'a> {
 }
 
 struct Found {
-    sweep: Sweep,
+    sort: ExternalSort,
     moved: Bookmark,
     rows: HashSet<RowId>,
     /// By id: the last row that was read before is still there.
@@ -89,11 +89,11 @@ impl<'a> Polling<'a> {
                 local_now: now.naive_utc().max(now.with_timezone(&zone).naive_local()),
                 looks_back: count % polls_per_look_back == 0 || is_in_repeated_hour,
             };
-            let Found { sweep, moved, rows, has_gone_back, .. } = self.poll(bookmark.clone(), poll).await?;
+            let Found { sort, moved, rows, has_gone_back, .. } = self.poll(bookmark.clone(), poll).await?;
             self.remember(rows, poll);
             self.report(has_gone_back && !is_in_repeated_hour, poll);
             let closing = Delivery::empty(feed.contract());
-            sweep.finish(if moved == bookmark { closing } else { closing.at(&position, &moved)? }).await?;
+            sort.finish(if moved == bookmark { closing } else { closing.at(&position, &moved)? }).await?;
             bookmark = moved;
             feed.caught_up(poll.started).await?;
             tokio::time::sleep(source.interval).await;
@@ -167,7 +167,7 @@ impl<'a> Polling<'a> {
             }
         }
         moved.conclude(poll);
-        Ok(Found { sweep: gathering.finish().await?, moved, rows: read, is_anchored, has_gone_back })
+        Ok(Found { sort: gathering.finish().await?, moved, rows: read, is_anchored, has_gone_back })
     }
 
     fn selecting(&self, condition: &str) -> String {

@@ -84,8 +84,8 @@ impl Witnesses {
         }
         let read_to = match self.latest.iter().rfind(|known| stands(known)) {
             _ if self.was_emptied && has_new_start => None,
-            Some(standing) if self.latest.iter().any(|known| known.id > standing.id && is_replaced(known)) => {
-                Some(standing.id)
+            Some(link_state) if self.latest.iter().any(|known| known.id > link_state.id && is_replaced(known)) => {
+                Some(link_state.id)
             }
             None if has_new_start || has_new_end => None,
             _ => rows.iter().map(|row| row.id).max(),

@@ -33,9 +33,9 @@ use self::message::{Body, MessageReader};
 use self::registry::Registry;
 use super::Source;
 use crate::delivery::Delivery;
+use crate::external_sort::ExternalSort;
 use crate::feed::{Feed, Problem};
 use crate::settings::reveal;
-use crate::sweep::Sweep;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(200);
@@ -102,8 +102,8 @@ impl Kafka {
 
             let ends: Offsets = extents.into_iter().map(|(partition, (_, end))| (partition, end)).collect();
             if is_behind(&offsets, &ends) {
-                let sweep = self.read_round(feed, &consumer, &ends, &mut offsets).await?;
-                sweep.finish(Delivery::empty(feed.contract()).at(&position, &offsets)?).await?;
+                let sort = self.read_round(feed, &consumer, &ends, &mut offsets).await?;
+                sort.finish(Delivery::empty(feed.contract()).at(&position, &offsets)?).await?;
             }
             feed.caught_up(started).await?;
             tokio::time::sleep(POLL).await;
@@ -116,9 +116,9 @@ impl Kafka {
         consumer: &StreamConsumer<Quiet>,
         ends: &Offsets,
         offsets: &mut Offsets,
-    ) -> anyhow::Result<Sweep> {
-        let (mut sweep, mut order) = (Sweep::with_changes(feed), CommitOrder::default());
-        while is_behind(offsets, ends) && !sweep.has_enough() {
+    ) -> anyhow::Result<ExternalSort> {
+        let (mut sort, mut order) = (ExternalSort::with_changes(feed), CommitOrder::default());
+        while is_behind(offsets, ends) && !sort.has_enough() {
             let mut heard_at = Instant::now();
             let (mut messages, mut bytes, mut look_at) = (Vec::new(), 0, Instant::now() + BETWEEN_LOOKS);
             while bytes < PART_BYTES && is_behind(offsets, ends) {
@@ -150,9 +150,9 @@ impl Kafka {
                 (parts.collect(), order)
             })
             .await;
-            sweep.add(Delivery::join(feed.contract(), parts)?).await?;
+            sort.add(Delivery::join(feed.contract(), parts)?).await?;
         }
-        Ok(sweep)
+        Ok(sort)
     }
 
     fn name(&self) -> String {

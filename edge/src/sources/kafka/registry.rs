@@ -25,7 +25,7 @@ use crate::sources::web::{read_body, web_client, with_certificate_remedy};
 const SECOND_TRY_AFTER: Duration = Duration::from_secs(1);
 /// So many messages of one schema at once are no stray, and would soon be more refusals than are kept.
 const MANY_MESSAGES: usize = 100;
-const PATIENCE_FOR_MANY: Duration = Duration::from_secs(600);
+const TIMEOUT_FOR_MANY: Duration = Duration::from_secs(600);
 const MAX_REFERENCES: usize = 200;
 const MAX_MISSES_REMEMBERED: usize = 10_000;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -100,7 +100,7 @@ impl Registry {
             let waited = memory.first_missed.entry(*id).or_insert_with(Instant::now).elapsed();
             ensure!(is_proven || !is_doubtful, "{reason}; check that `schema_registry` is the registry's own URL");
             let count = bodies.iter().filter(|body| body.schema_id() == Some(*id)).count();
-            ensure!(count < MANY_MESSAGES || waited > PATIENCE_FOR_MANY, "{reason}, and {count} messages wait for it");
+            ensure!(count < MANY_MESSAGES || waited > TIMEOUT_FOR_MANY, "{reason}, and {count} messages wait for it");
         }
         Ok(schemas)
     }

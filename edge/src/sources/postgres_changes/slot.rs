@@ -11,10 +11,10 @@ use citypro_runtime::retry::Backoff;
 use serde::{Deserialize, Serialize};
 
 use super::table::{Published, with_family};
-use crate::notebook::Notebook;
 use crate::settings::{EdgeSettings, FeedSettings, reveal};
 use crate::sources::database::connection::Dialect;
 use crate::sources::database::postgres::{Postgres, literal};
+use crate::state_store::StateStore;
 
 const CAPTURES: &str = "captures";
 
@@ -176,25 +176,25 @@ async fn drop_publication(connection: &mut Postgres, name: &str) -> anyhow::Resu
     connection.write(&format!("DROP PUBLICATION IF EXISTS {name}")).await
 }
 
-pub async fn release_removed(edge: &EdgeSettings, notebook: &Notebook) {
+pub async fn release_removed(edge: &EdgeSettings, state_store: &StateStore) {
     let captures = edge.feeds.iter().filter_map(|feed| match &feed.source {
         Source::PostgresChanges(settings) => Some(Capture::new(feed, settings)),
         _ => None,
     });
     let current: Vec<_> = captures.collect();
     let mut backoff = Backoff::new("dropping the replication slot of a source that was removed");
-    while let Err(error) = release_all_but(&current, notebook).await {
+    while let Err(error) = release_all_but(&current, state_store).await {
         backoff.after(error).await;
     }
 }
 
-async fn release_all_but(current: &[Capture], notebook: &Notebook) -> anyhow::Result<()> {
-    let mut removed: Vec<Capture> = notebook.recall(CAPTURES)?.unwrap_or_default();
+async fn release_all_but(current: &[Capture], state_store: &StateStore) -> anyhow::Result<()> {
+    let mut removed: Vec<Capture> = state_store.get(CAPTURES)?.unwrap_or_default();
     removed.retain(|old| {
         !current.iter().any(|kept| (&kept.feed, &kept.settings.table) == (&old.feed, &old.settings.table))
     });
     loop {
-        notebook.note(CAPTURES, &[current, &removed].concat()).await?;
+        state_store.put(CAPTURES, &[current, &removed].concat()).await?;
         let Some(capture) = removed.pop() else { return Ok(()) };
         capture.release().await.with_context(|| format!("table {}", capture.settings.table))?;
     }

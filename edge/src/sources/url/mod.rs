@@ -25,10 +25,10 @@ use self::portal::Listing;
 use super::web::{read_body, web_client, with_certificate_remedy};
 use super::{Source, poll_interval};
 use crate::delivery::Delivery;
+use crate::external_sort::ExternalSort;
 use crate::feed::{Feed, Problem};
 use crate::sample::Sampled;
 use crate::settings::reveal;
-use crate::sweep::Sweep;
 
 const POSITION: &str = "url";
 const MAX_PAGES: usize = 100_000;
@@ -99,12 +99,12 @@ impl PolledUrl {
     /// Gives whether the list was whole. The rows of one that was cut short are delivered all the same.
     async fn poll(&self, feed: &Arc<Feed>) -> anyhow::Result<bool> {
         let known: Validators = feed.position(POSITION).await?.unwrap_or_default();
-        let (mut sweep, mut seen, mut pages) = (Sweep::new(feed), HashMap::new(), HashSet::new());
+        let (mut sort, mut seen, mut pages) = (ExternalSort::new(feed), HashMap::new(), HashSet::new());
         let mut pager = Pager::new(self.settings.paging.as_ref());
         let (mut next, mut validators) = (Next::Page(pager.first(&self.url)), Validators::default());
         let (began, mut requests) = (Instant::now(), 0);
         while let Next::Page(url) | Next::Restart(url) = &next {
-            if pages.len() >= 2 && sweep.has_enough() && began.elapsed() > TRIAL_PAGING {
+            if pages.len() >= 2 && sort.has_enough() && began.elapsed() > TRIAL_PAGING {
                 break;
             }
             ensure!(
@@ -154,7 +154,7 @@ impl PolledUrl {
             if feed.contract().key.is_empty() {
                 rows.identify_by_values(feed.contract(), &[], &mut seen);
             }
-            sweep.add(rows).await?;
+            sort.add(rows).await?;
             // A first page that is unchanged says nothing of the others, or of any rest of itself that was cut off.
             if requests == 1 && states_its_end && matches!(next, Next::End) {
                 let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
@@ -164,7 +164,7 @@ impl PolledUrl {
         let is_whole = !matches!(next, Next::CutShort);
         ensure!(is_whole || !feed.is_trial(), CUT_SHORT);
         let closing = Delivery::empty(feed.contract());
-        sweep.finish(if validators == known { closing } else { closing.at(POSITION, &validators)? }).await?;
+        sort.finish(if validators == known { closing } else { closing.at(POSITION, &validators)? }).await?;
         Ok(is_whole)
     }
 

@@ -1,7 +1,7 @@
-//! A feed's index: its account, its source's positions, and the keys that it has seen.
+//! A feed's index: its state, its source's positions, and the keys that it has seen.
 //!
-//! The cache is the truth, and the ledger follows it. Each cache record holds all that the ledger takes from it, so a
-//! ledger that is behind, as after a crash, catches up by reading the cache from `Account::applied`. It is synced
+//! The cache is the truth, and the index follows it. Each cache record holds all that the index takes from it, so a
+//! index that is behind, as after a crash, catches up by reading the cache from `IntakeState::applied`. It is synced
 //! before a segment is released and before rows are sent, and not for each delivery.
 
 use std::collections::BTreeMap;
@@ -25,19 +25,19 @@ use crate::delivery::RowId;
 
 type KeyFields = (i64, u64, u64, i64, u64);
 
-const ACCOUNT: TableDefinition<(), &str> = TableDefinition::new("account");
+const STATE: TableDefinition<(), &str> = TableDefinition::new("account");
 const POSITIONS: TableDefinition<&str, &str> = TableDefinition::new("positions");
 const KEYS: TableDefinition<RowId, KeyFields> = TableDefinition::new("keys");
 
 /// Bounds how long expiry keeps deliveries waiting.
-const KEYS_PER_SWEEP: usize = 2000;
+const KEYS_PER_EXPIRY: usize = 2000;
 const GENERATIONS_REMEMBERED: usize = 32;
 const LONGEST_CLOCK_HOLD: i64 = 600 * MICROS_PER_SECOND;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Account {
+pub struct IntakeState {
     pub generation: u64,
-    /// The first cache offset that the ledger does not reflect.
+    /// The first cache offset that the index does not reflect.
     pub applied: u64,
     pub next_sequence: u64,
     pub watermark: Watermark,
@@ -51,7 +51,7 @@ pub struct Account {
     pub previous_time: Option<i64>,
     /// The first cache offset that the broker has not acknowledged.
     pub sent_offset: u64,
-    /// The sequence number that belongs there. Unknown in a ledger that was made anew from the cache.
+    /// The sequence number that belongs there. Unknown in an index that was made anew from the cache.
     pub sent_sequence: Option<u64>,
     /// Of the last record that was sent.
     #[serde(default)]
@@ -87,7 +87,7 @@ pub struct Account {
     pub missing_fields: MissingFields,
 }
 
-impl Account {
+impl IntakeState {
     pub fn new() -> Self {
         Self {
             generation: 0,
@@ -195,25 +195,25 @@ impl Keys<'_> {
     }
 }
 
-pub struct Ledger {
+pub struct FeedIndex {
     database: Database,
     cipher: Cipher,
     is_synced: bool,
-    swept_to: Bound<RowId>,
+    expired_to: Bound<RowId>,
 }
 
 /// Changes that take effect together, or not at all if it is dropped.
 pub struct Entry(WriteTransaction, Cipher);
 
-impl Ledger {
-    pub fn open(path: &Path, cipher: Cipher) -> anyhow::Result<(Self, Option<Account>)> {
-        let ledger = Self { database: database::open(path)?, cipher, is_synced: false, swept_to: Bound::Unbounded };
-        let Entry(transaction, _) = ledger.begin()?;
+impl FeedIndex {
+    pub fn open(path: &Path, cipher: Cipher) -> anyhow::Result<(Self, Option<IntakeState>)> {
+        let index = Self { database: database::open(path)?, cipher, is_synced: false, expired_to: Bound::Unbounded };
+        let Entry(transaction, _) = index.begin()?;
         transaction.open_table(POSITIONS)?;
-        let account =
-            transaction.open_table(ACCOUNT)?.get(())?.map(|json| serde_json::from_str(json.value())).transpose()?;
+        let state =
+            transaction.open_table(STATE)?.get(())?.map(|json| serde_json::from_str(json.value())).transpose()?;
         transaction.commit()?;
-        Ok((ledger, account))
+        Ok((index, state))
     }
 
     pub fn begin(&self) -> anyhow::Result<Entry> {
@@ -222,8 +222,8 @@ impl Ledger {
         Ok(Entry(transaction, self.cipher))
     }
 
-    pub fn commit(&mut self, Entry(transaction, _): Entry, account: &Account) -> anyhow::Result<()> {
-        transaction.open_table(ACCOUNT)?.insert((), &*serde_json::to_string(account)?)?;
+    pub fn commit(&mut self, Entry(transaction, _): Entry, state: &IntakeState) -> anyhow::Result<()> {
+        transaction.open_table(STATE)?.insert((), &*serde_json::to_string(state)?)?;
         self.is_synced = false;
         Ok(transaction.commit()?)
     }
@@ -243,16 +243,16 @@ impl Ledger {
     }
 
     /// Looks at the next few keys, and forgets those that have expired.
-    pub fn sweep_keys(&mut self, contract: &Contract, now: i64) -> anyhow::Result<()> {
+    pub fn expire_keys(&mut self, contract: &Contract, now: i64) -> anyhow::Result<()> {
         let entry = self.begin()?;
         let mut keys = entry.keys()?;
         let (mut expired, mut last) = (Vec::new(), None);
-        for found in keys.0.range((self.swept_to, Bound::Unbounded))?.take(KEYS_PER_SWEEP) {
+        for found in keys.0.range((self.expired_to, Bound::Unbounded))?.take(KEYS_PER_EXPIRY) {
             let (key, fields) = found?;
             last = Some(key.value());
             expired.extend(last.filter(|_| KnownKey::from(fields.value()).has_expired(contract, now)));
         }
-        self.swept_to = last.map_or(Bound::Unbounded, Bound::Excluded);
+        self.expired_to = last.map_or(Bound::Unbounded, Bound::Excluded);
         if expired.is_empty() {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use citypro_broker::envelope::Change;
 use citypro_broker::{Envelope, rows};
-use citypro_engine::{Engine, Output, Plan, Rows, Turn};
+use citypro_engine::{Dispatch, Engine, Output, Plan, Rows};
 use citypro_model::Contract;
 use citypro_model::contract::OnRepeat;
 use citypro_model::lateness::Timeliness;
@@ -43,7 +43,7 @@ pub fn sources(definitions: &Definitions) -> anyhow::Result<Sources> {
 }
 
 #[derive(Default)]
-pub struct Delivery {
+pub struct InputBatch {
     origin: String,
     first_sequence: u64,
     /// One for the feed, and one for its revisions if it has them.
@@ -81,7 +81,7 @@ impl Part {
     }
 }
 
-impl Delivery {
+impl InputBatch {
     /// Moves `cursor` past the envelope.
     pub fn admit(source: &Source, cursor: &mut Cursor, envelope: Envelope) -> anyhow::Result<Self> {
         let Source { contract, edges, tables } = source;
@@ -132,16 +132,16 @@ impl Delivery {
         self.parts.iter().all(|part| !plan.feeds().contains(&part.feed) || plan.takes_late_rows(&part.feed))
     }
 
-    pub fn give(&self, engine: &mut Engine, turn: Turn) -> Vec<Output> {
+    pub fn give(&self, engine: &mut Engine, dispatch: Dispatch) -> Vec<Output> {
         let mut outputs = Vec::new();
         for (feed, rows, watermark) in self.parts() {
             for (sequences, time) in &self.table_times {
                 engine.set_table_time(feed, rows.edge, sequences.clone(), *time);
             }
             if rows.timeliness.into_iter().flatten().any(|timeliness| *timeliness != Timeliness::Late) {
-                outputs.extend(engine.push_by_turns(feed, rows, turn));
+                outputs.extend(engine.push_with(feed, rows, dispatch));
             }
-            outputs.extend(engine.advance_by_turns(feed, watermark, turn));
+            outputs.extend(engine.advance_with(feed, watermark, dispatch));
         }
         outputs
     }

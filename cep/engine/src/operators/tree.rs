@@ -21,19 +21,19 @@ use crate::error::cause;
 use crate::memory;
 use crate::plan::{Node, Step};
 
-pub struct Stage {
+pub struct OperatorTree {
     operator: Box<dyn Operator>,
-    inputs: Vec<Stage>,
+    inputs: Vec<OperatorTree>,
     /// The operator's columns that are handed on. It gives either all of its columns, or just these.
     kept: Vec<usize>,
 }
 
-impl Stage {
+impl OperatorTree {
     pub fn new(root: &Node) -> Result<Self> {
         Self::build(root, false)
     }
 
-    /// `is_watched` says that something downstream uses this stage's progress, which some find costly to tell.
+    /// `is_watched` says that something downstream uses this operator's progress, which some find costly to tell.
     fn build(node: &Node, is_watched: bool) -> Result<Self> {
         let input = node.inputs.first().map_or(&[][..], |input| &input.columns);
         let operator: Box<dyn Operator> = match &node.step {

@@ -9,20 +9,20 @@ use crate::{Cluster, Move, Strain};
 /// In cores for each unit of weight. Without it, rules that are idle now would all pile onto one node.
 const LEAST_CPU: f64 = 1e-6;
 
-pub struct Ledger<'a> {
+pub struct Allocation<'a> {
     pub cluster: &'a Cluster,
     /// By rule: as measured, or else guessed from the estimate.
     pub costs: Vec<Resources>,
     /// By rule: its weight times the rows that its feeds bring.
     pub estimates: Vec<f64>,
     /// By node.
-    pub accounts: Vec<Account>,
+    pub loads: Vec<NodeLoad>,
     /// By rule.
     has_moved: Vec<bool>,
 }
 
 #[derive(Clone)]
-pub struct Account {
+pub struct NodeLoad {
     pub demand: Resources,
     pub rules: usize,
     pub estimate: f64,
@@ -32,7 +32,7 @@ pub struct Account {
     readers_cpu: Vec<f64>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Allocation<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         let estimates = estimates(cluster);
         let measured =
@@ -43,23 +43,23 @@ impl<'a> Ledger<'a> {
             let cost = rule.cost.unwrap_or(Resources { cpu: estimate * cpu / estimated, ..Resources::default() });
             Resources { cpu: cost.cpu.max(LEAST_CPU * rule.weight), ..cost }
         });
-        let empty = Account {
+        let empty = NodeLoad {
             demand: Resources::default(),
             rules: 0,
             estimate: 0.0,
             readers: vec![0; cluster.feeds.len()],
             readers_cpu: vec![0.0; cluster.feeds.len()],
         };
-        let (accounts, has_moved) = (vec![empty; cluster.nodes.len()], vec![false; cluster.rules.len()]);
-        let mut ledger = Self { cluster, costs: costs.collect(), estimates, accounts, has_moved };
+        let (loads, has_moved) = (vec![empty; cluster.nodes.len()], vec![false; cluster.rules.len()]);
+        let mut allocation = Self { cluster, costs: costs.collect(), estimates, loads, has_moved };
         for (index, rule) in cluster.rules.iter().enumerate() {
-            rule.node.inspect(|node| ledger.book(index, *node, 1));
+            rule.node.inspect(|node| allocation.charge(index, *node, 1));
         }
-        ledger
+        allocation
     }
 
     pub fn nodes(&self) -> Range<usize> {
-        0..self.accounts.len()
+        0..self.loads.len()
     }
 
     pub fn nodes_for(&self, rule: usize) -> impl Iterator<Item = usize> + Clone {
@@ -68,7 +68,7 @@ impl<'a> Ledger<'a> {
 
     /// By node, the rules that balancing may take from it.
     pub fn movable(&self) -> Vec<Vec<usize>> {
-        let mut movable = vec![Vec::new(); self.accounts.len()];
+        let mut movable = vec![Vec::new(); self.loads.len()];
         for (index, rule) in self.cluster.rules.iter().enumerate() {
             if let Some(node) = rule.node.filter(|_| !rule.is_settling && !self.has_moved[index]) {
                 movable[node].push(index);
@@ -78,40 +78,40 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn shares(&self, node: usize) -> Shares {
-        self.accounts[node].demand.shares_of(self.cluster.nodes[node])
+        self.loads[node].demand.shares_of(self.cluster.nodes[node])
     }
 
     /// The shares that every node would need if all were even, with `extra` added to the cluster.
     pub fn even_shares(&self, extra: Resources) -> Shares {
-        let demand: Resources = self.accounts.iter().map(|account| account.demand).sum();
+        let demand: Resources = self.loads.iter().map(|load| load.demand).sum();
         (demand + extra).shares_of(self.cluster.nodes.iter().copied().sum())
     }
 
     /// How many of the rule's feeds the node does not read yet.
     pub fn new_feeds(&self, rule: usize, node: usize) -> usize {
-        self.cluster.rules[rule].feeds.iter().filter(|feed| self.accounts[node].readers[**feed] == 0).count()
+        self.cluster.rules[rule].feeds.iter().filter(|feed| self.loads[node].readers[**feed] == 0).count()
     }
 
     /// The greatest share of the node's CPU that hangs on one of the rule's feeds.
     pub fn exposure(&self, rule: usize, node: usize) -> f64 {
-        let cpu = self.cluster.rules[rule].feeds.iter().map(|feed| self.accounts[node].readers_cpu[*feed]);
+        let cpu = self.cluster.rules[rule].feeds.iter().map(|feed| self.loads[node].readers_cpu[*feed]);
         cpu.fold(0.0, f64::max) / self.cluster.nodes[node].cpu
     }
 
     /// The node's shares if it gained these rules, or with a `sign` of -1 lost them.
     pub fn shares_after(&mut self, rules: &[usize], node: usize, sign: i32) -> Shares {
-        let Account { demand, estimate, .. } = self.accounts[node];
-        rules.iter().for_each(|rule| self.book(*rule, node, sign));
+        let NodeLoad { demand, estimate, .. } = self.loads[node];
+        rules.iter().for_each(|rule| self.charge(*rule, node, sign));
         let shares = self.shares(node);
-        rules.iter().for_each(|rule| self.book(*rule, node, -sign));
+        rules.iter().for_each(|rule| self.charge(*rule, node, -sign));
         // Rounding must not build up over many trials.
-        (self.accounts[node].demand, self.accounts[node].estimate) = (demand, estimate);
+        (self.loads[node].demand, self.loads[node].estimate) = (demand, estimate);
         shares
     }
 
     pub fn make_move(&mut self, rule: usize, to: usize, strain: Option<Strain>) -> Move {
-        self.cluster.rules[rule].node.inspect(|from| self.book(rule, *from, -1));
-        self.book(rule, to, 1);
+        self.cluster.rules[rule].node.inspect(|from| self.charge(rule, *from, -1));
+        self.charge(rule, to, 1);
         self.has_moved[rule] = true;
         Move { rule, to, strain }
     }
@@ -124,19 +124,19 @@ impl<'a> Ledger<'a> {
         rules.into_iter().filter_map(|rule| choose(self, rule).map(|node| self.make_move(rule, node, None))).collect()
     }
 
-    fn book(&mut self, rule: usize, node: usize, sign: i32) {
-        let (account, mut change) = (&mut self.accounts[node], self.costs[rule]);
+    fn charge(&mut self, rule: usize, node: usize, sign: i32) {
+        let (load, mut change) = (&mut self.loads[node], self.costs[rule]);
         for feed in &self.cluster.rules[rule].feeds {
-            let (before, readers) = (account.readers[*feed], &mut account.readers[*feed]);
+            let (before, readers) = (load.readers[*feed], &mut load.readers[*feed]);
             *readers = before.saturating_add_signed(sign);
-            account.readers_cpu[*feed] += self.costs[rule].cpu * f64::from(sign);
+            load.readers_cpu[*feed] += self.costs[rule].cpu * f64::from(sign);
             if before == 0 || *readers == 0 {
                 change = change + self.cluster.feeds[*feed].unwrap_or_default().cost;
             }
         }
-        account.demand = account.demand + change * f64::from(sign);
-        account.estimate += self.estimates[rule] * f64::from(sign);
-        account.rules = account.rules.saturating_add_signed(sign as isize);
+        load.demand = load.demand + change * f64::from(sign);
+        load.estimate += self.estimates[rule] * f64::from(sign);
+        load.rules = load.rules.saturating_add_signed(sign as isize);
     }
 }
 

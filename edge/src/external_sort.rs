@@ -34,12 +34,12 @@ const KEPT_REFUSAL_BYTES: usize = 8 << 20;
 const TAGS: [&str; 9] =
     ["_time", "_order", "_input", "_line", "_id", "_load", "_is_deleted", "_committed_at", "_place"];
 
-pub struct Sweep {
+pub struct ExternalSort {
     feed: Arc<Feed>,
     /// Made by the first rows, if they must not spill as they are.
     seal: Option<RowSeal>,
     /// Started by the first rows, since most polls find none.
-    sort: Option<Sort>,
+    sort: Option<RunningSort>,
     rows_added: u64,
     has_changes: bool,
     /// Gathers the refusals, which go with the last delivery.
@@ -48,13 +48,13 @@ pub struct Sweep {
     abandoned: HashSet<Arc<str>>,
 }
 
-struct Sort {
+struct RunningSort {
     unsorted: mpsc::Sender<RecordBatch>,
     /// Gives the first sorted batch, which comes only when the input has ended, and the rest of them.
     sorting: AbortOnDropHandle<anyhow::Result<(Option<RecordBatch>, SendableRecordBatchStream)>>,
 }
 
-impl Sweep {
+impl ExternalSort {
     pub fn new(feed: &Arc<Feed>) -> Self {
         let closing = Delivery::empty(feed.contract());
         Self {
@@ -114,7 +114,7 @@ impl Sweep {
     pub async fn finish(self, closing: Delivery) -> anyhow::Result<()> {
         let contract = self.feed.contract();
         let (mut held, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        if let Some(Sort { unsorted, sorting }) = self.sort {
+        if let Some(RunningSort { unsorted, sorting }) = self.sort {
             drop(unsorted);
             let (mut next, mut rest) = sorting.await?.context("the rows cannot be sorted")?;
             while let Some(tagged) = next {
@@ -168,7 +168,7 @@ impl Sweep {
         Ok(RecordBatch::try_from_iter_with_nullable(named)?)
     }
 
-    fn start_sort(&self, schema: SchemaRef) -> anyhow::Result<Sort> {
+    fn start_sort(&self, schema: SchemaRef) -> anyhow::Result<RunningSort> {
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(SORT_MEMORY_BYTES, 1.0);
         let runtime = runtime.with_temp_file_path(self.feed.scratch_folder()).with_max_temp_directory_size(u64::MAX);
         let batch_rows = (BATCH_BYTES / (self.feed.widest_row.load(Ordering::Relaxed) + 1)).clamp(1, DELIVERY_ROWS);
@@ -184,7 +184,7 @@ impl Sweep {
             let mut batches = sorted.execute_stream().await?;
             Ok((batches.next().await.transpose()?, batches))
         });
-        Ok(Sort { unsorted, sorting: AbortOnDropHandle::new(sorting) })
+        Ok(RunningSort { unsorted, sorting: AbortOnDropHandle::new(sorting) })
     }
 }
 
