@@ -13,6 +13,7 @@ use citypro_broker::{Envelope, MAX_MESSAGE_BYTES, Message, Publisher, Topic, bac
 use citypro_model::link::SentUntil;
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
+use citypro_telemetry::Stage;
 use futures::future::join_all;
 use tokio::time::timeout;
 
@@ -68,6 +69,10 @@ impl Forwarder<'_> {
             }
             for message in &messages {
                 self.broker.publish(&Topic::Alerts, message.payload.clone()).await?;
+                // From the edge's own log, since the wait behind earlier results is most of a long delay.
+                if let Some(age) = message.age() {
+                    Stage::PublishResults.observe(age);
+                }
                 self.edge.alerts_sent.send_replace(message.offset + 1);
             }
         }
@@ -124,13 +129,16 @@ impl Forwarder<'_> {
                 return feed.note_sent(state.applied, sent, lost.into_iter().collect()).await;
             };
             offset = last.offset + 1;
+            if let Some(age) = messages.first().and_then(Message::age) {
+                Stage::BatchWait.observe(age);
+            }
             // A sequence number that has left the edge must not be given again, even if the cache is then damaged.
             feed.sync().await?;
             let (withheld_until, own) = (state.withheld_until, feed.clone());
             let batch = blocking(move || Batch::pack(&own, &messages, sequence, withheld_until)).await?;
             for payload in batch.payloads {
                 self.wait_for_alerts().await;
-                self.broker.publish(&Topic::Feed(feed.name().to_owned()), payload).await?;
+                Stage::PublishRows.measure(self.broker.publish(&Topic::Feed(feed.name().to_owned()), payload)).await?;
             }
             for rows in &batch.lost {
                 tracing::error!(

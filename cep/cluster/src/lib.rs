@@ -38,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 pub use crate::checkpoints::FencedCheckpoints;
 use crate::coordinator::Coordinator;
 use crate::membership::Membership;
+use crate::metrics::MeasuredPublisher;
 pub use crate::settings::{OtherEngine, Settings, Timing};
 
 /// How soon a change to the registry or to placement is noticed.
@@ -74,8 +75,11 @@ impl Worker {
         let verifier = SignatureVerifier::new(broker.clone(), move |known| keys::changed_since(keyring.clone(), known));
         let membership = Arc::new(Membership::new(store.clone(), settings.identity(key.public()), timing));
         let checkpoints = Arc::new(FencedCheckpoints::new(store.clone(), files));
-        let runner =
-            Runner::new(Arc::new(verifier.clone()), Arc::new(SigningPublisher { key, broker }), checkpoints.clone());
+        let runner = Runner::new(
+            Arc::new(verifier.clone()),
+            Arc::new(MeasuredPublisher(SigningPublisher { key, broker })),
+            checkpoints.clone(),
+        );
         let coordinator = Coordinator::new(store.clone(), membership.clone(), checkpoints.clone(), timing);
         Ok(Self {
             store,

@@ -1,10 +1,23 @@
 //! What a worker offers at `/metrics`.
 
+use async_trait::async_trait;
+use bytes::Bytes;
+use citypro_broker::{BrokerError, Publisher, Topic};
 use citypro_model::link::RuleReport;
 use citypro_model::time;
-use citypro_telemetry::Sample;
+use citypro_telemetry::{Sample, Stage};
 
 use crate::Worker;
+
+/// Times each message of a worker's results until the broker has taken it.
+pub(crate) struct MeasuredPublisher<P>(pub P);
+
+#[async_trait]
+impl<P: Publisher> Publisher for MeasuredPublisher<P> {
+    async fn publish(&self, topic: &Topic, payload: Bytes) -> Result<(), BrokerError> {
+        Stage::PublishResults.measure(self.0.publish(topic, payload)).await
+    }
+}
 
 impl Worker {
     pub fn metrics(&self) -> Vec<Sample> {

@@ -12,6 +12,7 @@ use citypro_model::link::Assignment;
 use citypro_model::result::RuleVersion;
 use citypro_model::time::Watermark;
 use citypro_runtime::blocking;
+use citypro_telemetry::Stage;
 use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -160,7 +161,7 @@ impl<'a> Driver<'a> {
             blocking(move || (cpu_seconds_of(|| lane.take(reader, &taken)), lane))
         });
         let mut results = Vec::new();
-        for (((of_lane, of_rules), cpu_seconds), lane) in join_all(lanes).await {
+        for (((of_lane, of_rules), cpu_seconds), lane) in Stage::Evaluate.measure(join_all(lanes)).await {
             self.rules.lanes.push(lane);
             self.budget.spend(cpu_seconds);
             self.rules.readers[reader].charge(cpu_seconds - of_rules, taken.pace);

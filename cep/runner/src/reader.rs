@@ -12,6 +12,7 @@ use citypro_model::load::{FeedLoad, Resources};
 use citypro_model::time::{self, MICROS_PER_SECOND, Watermark};
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
+use citypro_telemetry::Stage;
 use futures::future::Fuse;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
@@ -46,6 +47,8 @@ struct Arrival {
     envelope: Result<Envelope, WireError>,
     bytes: usize,
     cpu_seconds: f64,
+    /// How long the message had been in the log, and when that was.
+    age: Option<(Duration, Instant)>,
 }
 
 /// One message, with what it cost to read.
@@ -120,7 +123,10 @@ impl Reader {
 
     /// A message that is malformed is passed over.
     pub fn take(&mut self, averaging: Duration) -> Option<Taken> {
-        let (Arrival { offset, envelope, bytes, cpu_seconds }, _) = self.next.take()?;
+        let (Arrival { offset, envelope, bytes, cpu_seconds, age }, _) = self.next.take()?;
+        if let Some((age, fetched_at)) = age {
+            Stage::RuleWait.observe(age.saturating_add(fetched_at.elapsed()));
+        }
         let (sent_before, mut rows) = (self.last_sent(), 0);
         let watermark_before = self.cursor.watermark;
         self.cursor.position.offset = offset + 1;
@@ -211,7 +217,9 @@ async fn fetch(
             receiving += seconds;
             polled
         });
-        let Message { offset, payload } = next.await.context("the broker stopped sending")??;
+        let message = next.await.context("the broker stopped sending")??;
+        let age = message.age().map(|age| (age, Instant::now()));
+        let Message { offset, payload, .. } = message;
         let bytes = payload.len();
         let (envelope, decoding) = blocking(move || cpu_seconds_of(|| Envelope::decode(&payload))).await;
         if let Err(newer @ WireError::NewerFormat(_)) = envelope {
@@ -219,7 +227,7 @@ async fn fetch(
             return Err(newer.into());
         }
         *next_offset = offset + 1;
-        room.send(Arrival { offset, envelope, bytes, cpu_seconds: receiving + decoding });
+        room.send(Arrival { offset, envelope, bytes, cpu_seconds: receiving + decoding, age });
     }
     Ok(())
 }

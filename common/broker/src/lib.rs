@@ -16,7 +16,7 @@ pub mod signing;
 pub mod verification;
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -52,6 +52,15 @@ pub struct Message {
     /// Offsets rise, but may skip.
     pub offset: u64,
     pub payload: Bytes,
+    /// By Kafka's clock. The embedded log knows it only of the latest messages that this process has appended.
+    pub published_at: Option<SystemTime>,
+}
+
+impl Message {
+    /// How long ago it was published. It is zero if the broker's clock is ahead of this machine's.
+    pub fn age(&self) -> Option<Duration> {
+        self.published_at.map(|published_at| published_at.elapsed().unwrap_or_default())
+    }
 }
 
 /// How long Kafka keeps a topic's messages by itself, whether or not they have been read.

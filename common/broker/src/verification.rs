@@ -132,15 +132,15 @@ impl SignatureVerifier {
         let messages = self.0.broker.subscribe(topic, offset).await?;
         let verifier = self.clone();
         let topic = topic.clone();
-        let passed = messages.try_filter_map(move |Message { offset, payload }| {
+        let passed = messages.try_filter_map(move |message| {
             let verifier = verifier.clone();
             let topic = topic.clone();
             async move {
-                let verdict = verifier.check(&topic, offset, &payload).await?;
+                let verdict = verifier.check(&topic, message.offset, &message.payload).await?;
                 if counts && let Err(rejection) = verdict {
                     verifier.count(&topic, rejection);
                 }
-                Ok(verdict.ok().map(|payload| Message { offset, payload }))
+                Ok(verdict.ok().map(|payload| Message { payload, ..message }))
             }
         });
         Ok(passed.boxed())

@@ -1,12 +1,14 @@
 //! One suite, run against the embedded log and against Apache Kafka.
 
+use std::time::{Duration, SystemTime};
+
 use bytes::Bytes;
-use citypro_broker::{Broker, EmbeddedBroker, KafkaBroker, MAX_MESSAGE_BYTES, Publisher, Topic};
+use citypro_broker::{Broker, EmbeddedBroker, KafkaBroker, MAX_MESSAGE_BYTES, Message, Publisher, Topic};
 use citypro_testing::{eventually, setting, unique_name};
 use futures::{StreamExt, TryStreamExt};
 use rdkafka::mocking::MockCluster;
 
-async fn read(broker: &dyn Broker, topic: &Topic, offset: u64, count: usize) -> Vec<citypro_broker::Message> {
+async fn read(broker: &dyn Broker, topic: &Topic, offset: u64, count: usize) -> Vec<Message> {
     broker.subscribe(topic, offset).await.unwrap().take(count).try_collect().await.unwrap()
 }
 
@@ -34,6 +36,23 @@ async fn keeps_order_and_resumes_from_any_offset(broker: &dyn Broker) {
 async fn the_embedded_log_keeps_order_and_resumes_from_any_offset() {
     let folder = tempfile::tempdir().unwrap();
     keeps_order_and_resumes_from_any_offset(&EmbeddedBroker::open(folder.path(), 200).unwrap()).await;
+}
+
+#[tokio::test]
+async fn the_embedded_log_knows_the_age_only_of_what_this_process_appended() {
+    let folder = tempfile::tempdir().unwrap();
+    EmbeddedBroker::open(folder.path(), 200).unwrap().publish(&Topic::Alerts, "old".into()).await.unwrap();
+    let broker = EmbeddedBroker::open(folder.path(), 200).unwrap();
+    broker.publish(&Topic::Alerts, "new".into()).await.unwrap();
+    let messages = read(&broker, &Topic::Alerts, 0, 2).await;
+    assert_eq!(messages[0].age(), None);
+    assert!(messages[1].age().is_some());
+}
+
+#[test]
+fn a_message_from_a_clock_that_is_ahead_has_an_age_of_zero() {
+    let published_at = Some(SystemTime::now() + Duration::from_secs(3600));
+    assert_eq!(Message { offset: 0, payload: Bytes::new(), published_at }.age(), Some(Duration::ZERO));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -32,6 +32,7 @@ use citypro_model::tally::Tally;
 use citypro_model::time::instant;
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
+use citypro_telemetry::Stage;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
@@ -237,7 +238,7 @@ impl Feed {
     /// Saves the delivery now or not at all.
     pub async fn offer(self: &Arc<Self>, delivery: Arc<Delivery>) -> Result<Receipt, NotSaved> {
         let is_last = delivery.is_last;
-        let outcome = self.with_intake(move |intake| intake.take(&delivery)).await;
+        let outcome = Stage::Intake.measure(self.with_intake(move |intake| intake.take(&delivery))).await;
         if let Ok(receipt) = &outcome {
             self.recent.lock().unwrap_or_else(PoisonError::into_inner).add(receipt, self.now());
         }

@@ -130,9 +130,13 @@ impl Subscriber for ConcealedCache {
         let Some(feed) = self.feeds.iter().find(is_its_feed).cloned() else { return Ok(records) };
         let conceal = move |record: Result<Message, BrokerError>| match record? {
             record if record.offset >= feed.state.borrow().concealed_from_offset => Ok(record),
-            Message { offset, payload } => {
+            Message { offset, payload, published_at } => {
                 let concealed = || anyhow::Ok(feed.concealed(Envelope::decode(&payload)?)?.encode()?);
-                Ok(Message { offset, payload: concealed().map_err(|cause| BrokerError::Refused(cause.into()))? })
+                Ok(Message {
+                    offset,
+                    published_at,
+                    payload: concealed().map_err(|cause| BrokerError::Refused(cause.into()))?,
+                })
             }
         };
         Ok(records.map(conceal).boxed())

@@ -20,7 +20,8 @@ use citypro_runtime::{FolderError, blocking, file_formats};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
-use super::record;
+use super::append_times::AppendTimes;
+use super::record::{self, Record};
 use crate::{BrokerError, Message, Subscription};
 
 const SUFFIX: &str = ".v1.log";
@@ -33,6 +34,7 @@ pub struct Log {
     /// Held across a sync, so readers never take it.
     writer: Mutex<Writer>,
     extent: watch::Sender<Extent>,
+    append_times: Mutex<AppendTimes>,
 }
 
 #[derive(Debug)]
@@ -60,7 +62,14 @@ impl Log {
         let writer = recover(folder, base).map_err(FolderError::at(segment_path(folder, base)))?;
         segments.insert(writer.base, writer.length);
         let extent = watch::Sender::new(Extent { segments, end: writer.next_offset });
-        Ok(Self { folder: folder.into(), segment_bytes, cipher: Cipher::default(), writer: Mutex::new(writer), extent })
+        Ok(Self {
+            folder: folder.into(),
+            segment_bytes,
+            cipher: Cipher::default(),
+            writer: Mutex::new(writer),
+            extent,
+            append_times: Mutex::default(),
+        })
     }
 
     pub(super) fn encrypted(self, cipher: Cipher) -> Self {
@@ -83,6 +92,7 @@ impl Log {
         }
         writer.length += record.len() as u64;
         writer.next_offset += 1;
+        self.append_times().note(offset);
         self.announce(&writer);
         Ok(offset)
     }
@@ -192,6 +202,16 @@ impl Log {
         });
     }
 
+    fn messages(&self, records: Vec<Record>) -> Vec<Message> {
+        let times = self.append_times();
+        let message = |Record { offset, payload }| Message { offset, payload, published_at: times.of(offset) };
+        records.into_iter().map(message).collect()
+    }
+
+    fn append_times(&self) -> MutexGuard<'_, AppendTimes> {
+        self.append_times.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn writer(&self) -> MutexGuard<'_, Writer> {
         self.writer.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -231,7 +251,7 @@ fn recover(folder: &Path, base: u64) -> io::Result<Writer> {
     let writer = open_segment(folder, base)?;
     let path = segment_path(folder, base);
     let scan = record::scan(&fs::read(&path)?.into());
-    let next_offset = scan.messages.last().map_or(base, |message| message.offset + 1);
+    let next_offset = scan.records.last().map_or(base, |record| record.offset + 1);
     if scan.broken_tail == 0 {
         return Ok(Writer { next_offset, ..writer });
     }
@@ -265,7 +285,7 @@ impl LogReader {
                 other => other.map_err(FolderError::at(&path))?,
             }
             self.position = length;
-            let mut messages = record::scan(&Bytes::from(bytes)).messages;
+            let mut messages = self.log.messages(record::scan(&Bytes::from(bytes)).records);
             messages.retain(|message| message.offset >= self.offset);
             if self.log.cipher.is_on() {
                 // One that does not decrypt has been tampered with, and is passed over like any other damage.

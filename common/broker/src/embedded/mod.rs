@@ -1,5 +1,6 @@
 //! The broker for one machine: a folder with a durable log for each topic. An edge's cache is one too.
 
+mod append_times;
 mod log;
 mod record;
 

@@ -10,8 +10,6 @@
 
 use bytes::{BufMut, Bytes};
 
-use crate::Message;
-
 const MARK: [u8; 4] = [0xC1, 0x7E, 0x10, 0x9F];
 pub const HEADER_BYTES: usize = 24;
 
@@ -27,9 +25,15 @@ pub fn encode(offset: u64, payload: &[u8]) -> Vec<u8> {
     record
 }
 
+#[derive(Debug)]
+pub struct Record {
+    pub offset: u64,
+    pub payload: Bytes,
+}
+
 #[derive(Debug, Default)]
 pub struct Scan {
-    pub messages: Vec<Message>,
+    pub records: Vec<Record>,
     /// Bytes after the last intact record.
     pub broken_tail: usize,
 }
@@ -41,7 +45,7 @@ pub fn scan(bytes: &Bytes) -> Scan {
     while start < bytes.len() {
         match parse(&bytes[start..]) {
             Some((offset, payload)) => {
-                scan.messages.push(Message { offset, payload: bytes.slice_ref(payload) });
+                scan.records.push(Record { offset, payload: bytes.slice_ref(payload) });
                 scan.broken_tail = 0;
                 start += HEADER_BYTES + payload.len();
             }

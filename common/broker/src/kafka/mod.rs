@@ -128,6 +128,11 @@ fn awaits_a_leader(error: &KafkaError) -> bool {
     )
 }
 
+fn published_at(message: &BorrowedMessage) -> Option<SystemTime> {
+    let millis = u64::try_from(message.timestamp().to_millis()?).ok()?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
+}
+
 fn partition_at(topic: &str, offset: u64) -> Result<TopicPartitionList, KafkaError> {
     let mut partitions = TopicPartitionList::new();
     partitions.add_partition_offset(topic, PARTITION, Offset::Offset(offset.cast_signed()))?;
@@ -289,6 +294,7 @@ impl Subscriber for KafkaBroker {
             let received = receive(&consumer).await.map(|message| Message {
                 offset: message.offset().cast_unsigned(),
                 payload: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
+                published_at: published_at(&message),
             });
             let message = received.map_err(|error| failure(&servers, error))?;
             Ok(Some((message, (consumer, servers))))
