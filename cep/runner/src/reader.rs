@@ -12,6 +12,7 @@ use citypro_model::load::{FeedLoad, Resources};
 use citypro_model::time::{self, MICROS_PER_SECOND, Watermark};
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
+use citypro_telemetry::Stage;
 use futures::future::Fuse;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
@@ -19,7 +20,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::checkpoint::Cursor;
-use crate::delivery::{Delivery, Source};
+use crate::input_batch::{InputBatch, Source};
 use crate::meter::{Pace, Rate, cpu_seconds_of};
 
 pub struct Reader {
@@ -46,13 +47,15 @@ struct Arrival {
     envelope: Result<Envelope, WireError>,
     bytes: usize,
     cpu_seconds: f64,
+    /// How long the message had been in the log, and when that was.
+    age: Option<(Duration, Instant)>,
 }
 
 /// One message, with what it cost to read.
 pub struct Taken {
     /// Its feed and its offset.
     pub name: String,
-    pub delivery: Delivery,
+    pub batch: InputBatch,
     pub pace: Pace,
     pub bytes: usize,
     pub cpu_seconds: f64,
@@ -120,19 +123,22 @@ impl Reader {
 
     /// A message that is malformed is passed over.
     pub fn take(&mut self, averaging: Duration) -> Option<Taken> {
-        let (Arrival { offset, envelope, bytes, cpu_seconds }, _) = self.next.take()?;
+        let (Arrival { offset, envelope, bytes, cpu_seconds, age }, _) = self.next.take()?;
+        if let Some((age, fetched_at)) = age {
+            Stage::RuleWait.observe(age.saturating_add(fetched_at.elapsed()));
+        }
         let (sent_before, mut rows) = (self.last_sent(), 0);
         let watermark_before = self.cursor.watermark;
         self.cursor.position.offset = offset + 1;
-        let (delivery, admitting) = cpu_seconds_of(|| {
+        let (batch, admitting) = cpu_seconds_of(|| {
             let envelope = envelope?;
             rows = envelope.len();
             self.heard.insert(envelope.stamp.edge.clone(), Instant::now());
-            Delivery::admit(&self.source, &mut self.cursor, envelope)
+            InputBatch::admit(&self.source, &mut self.cursor, envelope)
         });
-        let delivery = delivery.unwrap_or_else(|error| {
+        let batch = batch.unwrap_or_else(|error| {
             tracing::warn!("rules passed over message {offset} of `{}`: {error:#}", self.feed());
-            Delivery::default()
+            InputBatch::default()
         });
         if self.cursor.watermark > watermark_before {
             self.moved_at = time::now();
@@ -145,7 +151,7 @@ impl Reader {
         self.cpu.add(cpu_seconds, pace);
         self.bytes.add(bytes as f64, pace);
         self.rows.add(rows as f64, pace);
-        Some(Taken { name: format!("{} {offset}", self.feed()), delivery, pace, bytes, cpu_seconds })
+        Some(Taken { name: format!("{} {offset}", self.feed()), batch, pace, bytes, cpu_seconds })
     }
 
     /// Counts what the last message cost the lanes apart from any one rule, such as probing their index.
@@ -211,7 +217,9 @@ async fn fetch(
             receiving += seconds;
             polled
         });
-        let Message { offset, payload } = next.await.context("the broker stopped sending")??;
+        let message = next.await.context("the broker stopped sending")??;
+        let age = message.age().map(|age| (age, Instant::now()));
+        let Message { offset, payload, .. } = message;
         let bytes = payload.len();
         let (envelope, decoding) = blocking(move || cpu_seconds_of(|| Envelope::decode(&payload))).await;
         if let Err(newer @ WireError::NewerFormat(_)) = envelope {
@@ -219,7 +227,7 @@ async fn fetch(
             return Err(newer.into());
         }
         *next_offset = offset + 1;
-        room.send(Arrival { offset, envelope, bytes, cpu_seconds: receiving + decoding });
+        room.send(Arrival { offset, envelope, bytes, cpu_seconds: receiving + decoding, age });
     }
     Ok(())
 }
