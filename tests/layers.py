@@ -101,7 +101,9 @@ def cycles(crate: Crate, scope: Module) -> Iterator[str]:
 
 
 def faults_of_core(core: Crate) -> Iterator[str]:
-    naming = ["::".join(module) or "lib" for module, code in core.code.items() if re.search(r"\b(Core|Services)\b", code)]
+    naming = [
+        "::".join(module) or "lib" for module, code in core.code.items() if re.search(r"\b(Core|Services)\b", code)
+    ]
     if len(naming) > MAX_FILES_THAT_NAME_CORE:
         yield f"only start-up may name `Core` or `Services`, and {len(naming)} files do: {', '.join(naming)}"
     for module, code in core.code.items():
@@ -110,9 +112,8 @@ def faults_of_core(core: Crate) -> Iterator[str]:
 
 
 def main() -> int:
-    faults = [
-        f"{folder}: {cycle}" for folder, scope in ACYCLIC for cycle in cycles(Crate(ROOT / folder), scope)
-    ] + [f"core/src: {fault}" for fault in faults_of_core(Crate(ROOT / "core/src"))]
+    faults = [f"{folder}: {cycle}" for folder, scope in ACYCLIC for cycle in cycles(Crate(ROOT / folder), scope)]
+    faults += [f"core/src: {fault}" for fault in faults_of_core(Crate(ROOT / "core/src"))]
     for fault in faults:
         print(f"error: {fault}", file=sys.stderr)
     return 1 if faults else 0
