@@ -12,8 +12,8 @@ use base64::prelude::Engine as _;
 use citypro_broker::envelope::Change;
 use citypro_broker::verification::Rejection;
 use citypro_broker::{Envelope, Message, WireError, rows};
+use citypro_model::lateness::Timeliness;
 use citypro_model::time::Watermark;
-use citypro_model::timekeeper::Timeliness;
 use citypro_model::{Contract, ranges};
 
 use super::disorder::Disorder;

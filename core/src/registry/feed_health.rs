@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use citypro_broker::Topic;
 use citypro_model::Contract;
 use citypro_model::api::{Feed, FeedField, FeedState};
-use citypro_model::link::{FeedProgress, HEARTBEAT_SECONDS};
+use citypro_model::link::HEARTBEAT_SECONDS;
 use citypro_model::tally::Tally;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_store::Store;
