@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use base64::prelude::Engine as _;
 use citypro_model::api::{SecondFactorChange, SecondFactorCode, SecondFactorSecret, SignInPolicy};
 use citypro_store::Store;
 use data_encoding::BASE32_NOPAD;

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
-use base64::prelude::Engine as _;
 use citypro_broker::envelope::Change;
 use citypro_broker::verification::Rejection;
 use citypro_broker::{Envelope, Message, WireError, rows};

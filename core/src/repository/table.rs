@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use base64::prelude::Engine as _;
 use chrono_tz::Tz;
 use citypro_model::Contract;
 use citypro_sql::pseudonyms::{Kinds, kinds_of_feed};
