@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use crate::city::City;
 use crate::session::CurrentSession;
 use crate::ui::{
-    Badge, ConfirmButton, CopyBox, Dialog, Empty, Fetched, Form, Loaded, Notice, Problem, SelectField, Table, Task,
-    TextField,
+    Badge, ConfirmButton, CopyBox, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Notice, Problem, SelectField,
+    Table, Task, TextField,
 };
 use crate::{api, wording};
 
@@ -19,8 +19,11 @@ pub fn Edges() -> impl IntoView {
     let (city, own, task) =
         (expect_context::<City>(), StoredValue::new(expect_context::<CurrentSession>().agencies()), Task::default());
     let edges = Fetched::<Vec<Edge>>::new(|| api::list("edges", ())).every(Duration::from_secs(5));
-    let (command, is_adding, name) =
-        (RwSignal::new(None::<String>), RwSignal::new(false), RwSignal::new(String::new()));
+    let (command, is_adding, name) = (
+        FormDraft::stored("enrol").field("command", None::<String>),
+        RwSignal::new(false),
+        RwSignal::new(String::new()),
+    );
     let agency = RwSignal::new(own.read_value().first().cloned().unwrap_or_default());
     let invite = move |edge: NewEdge| {
         task.run(api::post("edges", edge), move |EnrolmentToken { token, .. }| {
@@ -76,7 +79,7 @@ pub fn Edges() -> impl IntoView {
         move || Vec::from_iter(own.get_value().into_iter().map(|agency| (agency.clone(), wording::name(&agency))));
     view! {
         <Problem text=task.problem />
-        {move || command.get().map(|text| view! { <Notice tone="accent"><div class="stack"><p>"Run this on the edge's machine. The token works once."</p><CopyBox text /></div></Notice> })}
+        {move || command.get().map(|text| view! { <Notice tone="accent"><div class="stack"><p>"Run this on the edge's machine. The token works once."</p><CopyBox text /><p><button class="link" on:click=move |_| command.set(None)>"Hide the command"</button></p></div></Notice> })}
         <Loaded from=edges children=list />
         <div class="row end" hidden=own.read_value().is_empty()><button class="button" on:click=move |_| is_adding.set(true)>"Add an edge"</button></div>
         <Dialog title="Add an edge" is_open=is_adding>

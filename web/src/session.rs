@@ -11,7 +11,7 @@ use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
 use crate::api::ApiError;
 use crate::second_factor::SetUpSecondFactor;
 use crate::shell::Shell;
-use crate::ui::{Badge, Icon, Problem, Task};
+use crate::ui::{Badge, Icon, Problem, Task, clear_stored_drafts};
 use crate::{api, wording};
 
 /// `None` until the server has said who is signed in.
@@ -86,6 +86,7 @@ fn FirstSetUp() -> impl IntoView {
 #[component]
 fn SignIn(city: String, simulated: bool, offers_openid: bool, refusal: Option<String>) -> impl IntoView {
     let CurrentSession(session) = expect_context();
+    clear_stored_drafts();
     let (username, password) = (RwSignal::new(String::new()), RwSignal::new(String::new()));
     let (is_waiting, problem) = (RwSignal::new(false), RwSignal::new(refusal.as_deref().map(wording::sentence)));
     let (code, needs_code) = (RwSignal::new(String::new()), RwSignal::new(false));

@@ -23,7 +23,7 @@ use crate::reports::ReportsPage;
 use crate::room::{ControlRoom, NearbyPanel, SearchPanel};
 use crate::rules::{RulePage, RulesPage, ZonesPage};
 use crate::session::CurrentSession;
-use crate::ui::{Badge, Empty, Icon};
+use crate::ui::{Badge, Empty, Icon, claim_drafts, clear_drafts};
 use crate::{api, browser};
 
 /// The navigation: each page's address, its label, and the roles that it is for. People start on their first.
@@ -47,6 +47,7 @@ fn pages_for(session: CurrentSession) -> impl Iterator<Item = (&'static str, &'s
 #[component]
 pub fn Shell() -> impl IntoView {
     let session = expect_context::<CurrentSession>();
+    claim_drafts(&untrack(|| session.username()).unwrap_or_default());
     let (city, alerts) = (City::start(session), Alerts::start(session));
     provide_context(city);
     provide_context(alerts);
@@ -162,7 +163,10 @@ fn TopBar() -> impl IntoView {
         spawn_local(async move {
             match api::sign_out().await {
                 Err(error) if !error.is_signed_out() => city.outage.set(Some(error)),
-                _ => session.forget(),
+                _ => {
+                    clear_drafts();
+                    session.forget();
+                }
             }
         });
     };

@@ -7,14 +7,15 @@ use citypro_model::{Contract, RawJson};
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use super::contract::ContractForm;
 use crate::api::{self, ApiError, Reply};
 use crate::city::City;
 use crate::session::CurrentSession;
 use crate::ui::{
-    ChosenFile, CopyBox, Dialog, Fetched, FileDrop, Form, Loading, Notice, Page, Problem, RowTable, Section,
-    SelectField, Task, TextField, cells,
+    ChosenFile, CopyBox, Dialog, Fetched, FileDrop, Form, FormDraft, Loading, Message, Notice, Page, Problem, RowTable,
+    Section, SelectField, Task, TextField, cells,
 };
 use crate::wording;
 
@@ -22,7 +23,14 @@ use crate::wording;
 enum WizardPage {
     Sample,
     Review(ChosenFile, Box<Contract>),
-    Run { feed: String, token: String },
+    Run(Invitation),
+}
+
+/// What the edge's command is made of. The core shows the token only once.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Invitation {
+    feed: String,
+    token: String,
 }
 
 fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
@@ -31,7 +39,19 @@ fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
 
 #[component]
 pub fn ConnectorPage() -> impl IntoView {
-    let (step, task) = (RwSignal::new(WizardPage::Sample), Task::default());
+    let draft = FormDraft::stored("connect");
+    let invitation = draft.field("invitation", None::<Invitation>);
+    let (step, task) =
+        (RwSignal::new(invitation.get_untracked().map_or(WizardPage::Sample, WizardPage::Run)), Task::default());
+    Effect::new(move || {
+        if let WizardPage::Run(made) = &*step.read() {
+            invitation.set(Some(made.clone()));
+        }
+    });
+    let start_again = move |_| {
+        draft.discard();
+        step.set(WizardPage::Sample);
+    };
     let infer = move |file: ChosenFile| {
         task.run(api::post("samples", sample(&file, None)), move |Preview { contract, problem, .. }| {
             match contract.and_then(|text| Contract::parse(&text).ok()) {
@@ -44,7 +64,7 @@ pub fn ConnectorPage() -> impl IntoView {
         let current = step.with(|step| match step {
             WizardPage::Sample => 0,
             WizardPage::Review(..) => 1,
-            WizardPage::Run { .. } => 2,
+            WizardPage::Run(_) => 2,
         });
         let names = ["Give a sample", "Review the contract", "Run the edge"].into_iter().enumerate();
         names
@@ -61,7 +81,11 @@ pub fn ConnectorPage() -> impl IntoView {
         }
         .into_any(),
         WizardPage::Review(file, contract) => view! { <Review file contract=*contract step /> }.into_any(),
-        WizardPage::Run { feed, token } => view! { <Run feed token /> }.into_any(),
+        WizardPage::Run(Invitation { feed, token }) => view! {
+            <Run feed token draft />
+            <p><button class="link" on:click=start_again>"Connect another feed"</button></p>
+        }
+        .into_any(),
     }
     };
     view! { <Page title="Connect a feed" hint="Only the fields in its contract will ever leave your agency."><ol class="steps">{marks}</ol>{shown}</Page> }
@@ -74,7 +98,7 @@ async fn register(agency: String, contract: String) -> Reply<WizardPage> {
     let IgnoredAny = api::post("feeds", NewFeed { agency: agency.clone(), contract }).await?;
     let name = format!("{agency}-{feed}").chars().take(64).collect();
     let EnrolmentToken { token, .. } = api::post("edges", NewEdge { name, agency }).await?;
-    Ok(WizardPage::Run { feed, token })
+    Ok(WizardPage::Run(Invitation { feed, token }))
 }
 
 #[component]
@@ -161,7 +185,7 @@ fn Rows(preview: Preview, is_cut: bool) -> impl IntoView {
     view! {
         <Problem text=problem.as_deref().map(wording::sentence) />
         {(accepted + refused > 0).then(|| view! {
-            <Notice tone><p>{counts}</p>{refusals.into_iter().map(|reason| view! { <p dir="auto">{reason}</p> }).collect_view()}</Notice>
+            <Notice tone><p>{counts}</p>{refusals.into_iter().map(|reason| view! { <p dir="auto"><Message text=reason /></p> }).collect_view()}</Notice>
             <RowTable reply=first />
         })}
     }
@@ -173,9 +197,10 @@ fn in_quotes(text: &str) -> String {
 }
 
 #[component]
-fn Run(feed: String, token: String) -> impl IntoView {
-    let (city, is_posted) = (expect_context::<City>(), RwSignal::new(false));
-    let (folder, address) = (RwSignal::new("exports".to_owned()), RwSignal::new("127.0.0.1:7401".to_owned()));
+fn Run(feed: String, token: String, draft: FormDraft) -> impl IntoView {
+    let (city, is_posted) = (expect_context::<City>(), draft.field("is_posted", false));
+    let (folder, address) =
+        (draft.field("folder", "exports".to_owned()), draft.field("address", "127.0.0.1:7401".to_owned()));
     let start = format!("citypro edge join {} {token} --feed {feed}", window().location().origin().unwrap_or_default());
     let text = Signal::derive(move || match is_posted.get() {
         true => format!("{start} --http {}", in_quotes(address.read().trim())),
@@ -184,6 +209,8 @@ fn Run(feed: String, token: String) -> impl IntoView {
     let progress = Memo::new(move |_| {
         city.feeds.read().iter().find(|own| own.name == feed && own.state != FeedState::Waiting).cloned()
     });
+    // Once the edge has called in, the token is spent.
+    Effect::new(move || progress.read().iter().for_each(|_| draft.forget()));
     let state = move || match progress.get() {
         None => view! { <Notice tone="plain">"Waiting for the edge to call in…"</Notice> }.into_any(),
         Some(Feed { state, tally, stored, problems, .. }) => {

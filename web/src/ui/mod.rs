@@ -6,6 +6,7 @@
 mod calls;
 mod chart;
 mod dialog;
+mod drafts;
 mod editor;
 mod files;
 mod forms;
@@ -17,6 +18,7 @@ mod values;
 pub use self::calls::{Fetched, Loaded, Task};
 pub use self::chart::{Chart, Drawing};
 pub use self::dialog::{ConfirmButton, Dialog};
+pub use self::drafts::{DraftNotice, FormDraft, claim_drafts, clear_drafts, clear_stored_drafts};
 pub use self::editor::SqlEditor;
 pub use self::files::{ChosenFile, FileDrop};
 pub use self::forms::{CheckField, ChoicesField, Form, SelectField, Switch, TextField};
