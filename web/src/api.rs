@@ -13,6 +13,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use wasm_bindgen::prelude::wasm_bindgen;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
+/// Long enough for a search through all time. The browser then frees the connection, of which it has few.
+const READ_TIMEOUT_MS: u32 = 60_000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ApiError {
@@ -29,6 +31,11 @@ pub type Reply<T> = Result<T, ApiError>;
 impl ApiError {
     pub fn is_signed_out(&self) -> bool {
         matches!(self, Self::Refused { status: 401, .. })
+    }
+
+    /// The same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable | Self::Refused { status: 429 | 500.., .. })
     }
 
     /// It is not there, or not for this user.
@@ -107,7 +114,8 @@ pub fn with_query(path: &str, parameters: impl Serialize) -> String {
 }
 
 pub async fn get<T: DeserializeOwned>(path: impl AsRef<str>, parameters: impl Serialize) -> Reply<T> {
-    parsed(Request::get(&url(&with_query(path.as_ref(), parameters))).send().await?).await
+    let request = Request::get(&url(&with_query(path.as_ref(), parameters)));
+    parsed(request.abort_signal(Some(&AbortSignal::timeout_with_u32(READ_TIMEOUT_MS))).send().await?).await
 }
 
 /// The items of a route that gives a [`List`].

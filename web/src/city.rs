@@ -111,6 +111,6 @@ impl City {
     }
 }
 
-fn browser_time() -> DateTime<Utc> {
+pub fn browser_time() -> DateTime<Utc> {
     DateTime::from_timestamp_millis(js_sys::Date::now() as i64).unwrap_or_default()
 }

@@ -7,15 +7,21 @@ use leptos::prelude::*;
 use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
 
 use super::{Loading, Problem};
-use crate::api::{ApiError, Reply};
+use crate::api::{self, ApiError, Reply};
 use crate::city::City;
 
-/// Something that a page reads. The last answer stays while the next is awaited, and through an outage.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// Something that a page reads. The last answer stays while the next is awaited, and through an outage. A read that
+/// fails for now is tried again.
 pub struct Fetched<T: 'static> {
     /// `None` until the first answer.
     pub value: RwSignal<Option<T>>,
     pub problem: RwSignal<Option<String>>,
-    is_reading: StoredValue<bool>,
+    pub is_reading: RwSignal<bool>,
+    /// It is kept up to date, so one unanswered read must not hold up the next for long.
+    is_live: StoredValue<bool>,
     /// Something changed during the read that is under way.
     is_stale: StoredValue<bool>,
     again: Trigger,
@@ -32,25 +38,32 @@ impl<T> Clone for Fetched<T> {
 impl<T: PartialEq + Send + Sync> Fetched<T> {
     /// Reads now, and again whenever a signal changes that `read` used before it gave its future.
     pub fn new<F: Future<Output = Reply<T>> + 'static>(read: impl Fn() -> F + 'static) -> Self {
-        let (value, problem, is_reading, is_stale) = Default::default();
-        let fetched = Self { value, problem, is_reading, is_stale, again: Trigger::new() };
+        let (value, problem, is_reading, is_live, is_stale) = Default::default();
+        let fetched = Self { value, problem, is_reading, is_live, is_stale, again: Trigger::new() };
+        let retry_after = StoredValue::new(FIRST_RETRY);
         let revoked = use_context::<City>().map(|city| city.revoked);
         Effect::new(move || {
             fetched.again.track();
             revoked.inspect(Trigger::track);
             let reading = read();
-            is_reading.set_value(true);
+            is_reading.set(true);
             is_stale.set_value(false);
             spawn_local_scoped_with_cancellation(async move {
-                let answer = reading.await;
-                is_reading.set_value(false);
+                let answer = if is_live.get_value() { api::with_timeout(reading).await } else { reading.await };
+                is_reading.set(false);
+                let is_transient = answer.as_ref().is_err_and(ApiError::is_transient);
                 problem.set(answer.as_ref().err().map(ToString::to_string));
                 // An answer that says nothing new must not redraw what someone is using.
                 let is_settled = answer.as_ref().map_or_else(ApiError::is_out_of_bounds, |_| true);
                 if is_settled && answer.as_ref().ok() != value.read_untracked().as_ref() {
                     value.set(answer.ok());
                 }
+                let wait = retry_after.get_value();
+                retry_after.set_value(if is_transient { LONGEST_RETRY.min(2 * wait) } else { FIRST_RETRY });
                 if is_stale.get_value() {
+                    fetched.reload();
+                } else if is_transient {
+                    sleep(wait).await;
                     fetched.reload();
                 }
             });
@@ -60,10 +73,11 @@ impl<T: PartialEq + Send + Sync> Fetched<T> {
 
     /// Also reads at this interval.
     pub fn every(self, interval: Duration) -> Self {
+        self.is_live.set_value(true);
         spawn_local_scoped_with_cancellation(async move {
             loop {
                 sleep(interval).await;
-                if !self.is_reading.get_value() {
+                if !self.is_reading.get_untracked() {
                     self.reload();
                 }
             }
@@ -73,7 +87,8 @@ impl<T: PartialEq + Send + Sync> Fetched<T> {
 
     /// Also reads when `changes` fires. A read that is under way is finished first, so a flood cannot starve it.
     pub fn following(self, changes: Trigger) -> Self {
-        let on_change = move |_: &(), _: Option<&()>, _: Option<()>| match self.is_reading.get_value() {
+        self.is_live.set_value(true);
+        let on_change = move |_: &(), _: Option<&()>, _: Option<()>| match self.is_reading.get_untracked() {
             true => self.is_stale.set_value(true),
             false => self.reload(),
         };
