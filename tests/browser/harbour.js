@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 
-import { Server } from "./stack.js";
+import { PASSWORD, Server } from "./stack.js";
 
 export class Harbour extends Server {
   #lastId = 0;
@@ -25,5 +25,19 @@ export class Harbour extends Server {
     };
     const reply = await fetch(this.sources.calls, { method: "POST", body: calls.map(line).join("") });
     assert.ok(reply.ok, await reply.text());
+  }
+
+  /** Sends one call that raises an alert, and gives the alert. @param {string} note Its title, which no other has. */
+  async raise(note, call = {}) {
+    const route = `alerts?text=${encodeURIComponent(note)}`;
+    await this.send([{ note, level: "warning", ...call }]);
+    await this.until(route, ({ total }) => total === 1);
+    return (await this.call("GET", route)).items[0];
+  }
+
+  /** Someone who may read the calls. @param {string} username @param {string[]} [roles] */
+  async addColleague(username, roles = ["operator"]) {
+    await this.call("PUT", `users/${username}`, { roles, password: PASSWORD });
+    await this.call("PUT", `feeds/calls/grants/${username}`);
   }
 }

@@ -79,6 +79,7 @@ test("an alert is taken, noted, handed over and resolved, and a colleague who co
   await dialog.waitFor({ state: "detached" });
   await page.keyboard.press("r");
   await dialog.getByRole("button", { name: "Real" }).waitFor();
+  await page.keyboard.press("Tab");
   await page.keyboard.press("Enter");
   await panel.getByText("Resolved: real").waitFor();
   assert.deepEqual(
@@ -173,6 +174,7 @@ test("alerts are gathered into an incident, filtered, and silenced", async (cont
   await panel.getByRole("link", { name: /Flames.*Incident 1/ }).waitFor();
   await panel.getByRole("button", { name: "Resolve" }).click();
   await dialog.getByLabel("And the rest of incident 1").check();
+  await dialog.getByLabel("Flames").waitFor();
   await dialog.getByRole("button", { name: "Real" }).click();
   await queue.getByRole("button", { name: "Resolved 2" }).waitFor();
 

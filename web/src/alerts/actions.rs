@@ -1,19 +1,17 @@
 //! What an operator can do with an alert. Each action names the version on the screen, so none undoes another unseen.
 
-use citypro_model::api::{
-    Alert, AlertAssignment, AlertFilter, AlertPage, AlertStatus, Outcome, Resolution, SeenVersion,
-};
+use citypro_model::api::{Alert, AlertAssignment, AlertStatus, SeenVersion};
 use leptos::prelude::*;
-use serde::de::IgnoredAny;
 
+use super::conflict::{Changes, ShownVersion};
 use super::incident::GatherForm;
+use super::resolve::ResolveForm;
 use super::silences::SilenceForm;
-use super::{Alerts, path};
-use crate::api::{self, Reply};
+use super::{Alerts, act, path};
+use crate::api;
 use crate::room::on_key;
 use crate::session::CurrentSession;
-use crate::ui::{CheckField, Dialog, Fetched, Form, Loaded, Problem, SelectField, Task, TextField};
-use crate::wording;
+use crate::ui::{Dialog, Fetched, Form, FormDraft, Problem, SelectField, Task, TextField};
 
 #[component]
 pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
@@ -26,13 +24,13 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
     let is_offered = move || alert.with(|alert| alert.awaits_acceptance && alert.owner == session.username());
     let act = move |action: &str| {
         let Alert { id, version, .. } = alert.get_untracked();
-        let call = api::post(format!("{}/{action}", path(&id)), SeenVersion { version: Some(version) });
-        task.run(call, move |IgnoredAny| alerts.refresh());
+        task.run(act(&id, action, SeenVersion { version: Some(version) }), move |()| alerts.refresh());
     };
     on_key(&["a", "r"], move |key| match key {
         "a" if is_open() && !task.is_busy.get() => act("acknowledge"),
         "a" if is_offered() && !task.is_busy.get() => act("accept"),
-        "r" if !is_resolved() => is_resolving.set(true),
+        // Even if a colleague has just resolved it, or the note that follows would be taken for shortcuts.
+        "r" => is_resolving.set(true),
         _ => {}
     });
     let done = move |dialog: RwSignal<bool>| {
@@ -60,10 +58,10 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
             </a>
         </div>
         <Dialog title="Assign this alert" is_open=is_assigning>
-            <AssignForm alert=alert.get_untracked() on_done=done(is_assigning) />
+            <AssignForm alert on_done=done(is_assigning) />
         </Dialog>
         <Dialog title="What came of it?" is_open=is_resolving>
-            <ResolveForm alert=alert.get_untracked() on_done=done(is_resolving) />
+            <ResolveForm alert on_done=done(is_resolving) />
         </Dialog>
         <Dialog title="Gather into one incident" is_open=is_gathering>
             <GatherForm alert=alert.get_untracked() on_done=done(is_gathering) />
@@ -75,65 +73,29 @@ pub fn Actions(alert: Memo<Alert>) -> impl IntoView {
 }
 
 #[component]
-fn AssignForm(alert: Alert, on_done: UnsyncCallback<()>) -> impl IntoView {
-    let (route, task, version) = (StoredValue::new(path(&alert.id)), Task::default(), alert.version);
-    let operators = Fetched::<Vec<String>>::new(move || api::list(format!("{}/assignees", route.read_value()), ()));
-    let form = move |names: Vec<String>| {
-        let (to, note) = (RwSignal::new(names.first().cloned().unwrap_or_default()), RwSignal::new(String::new()));
-        let submit = move || {
-            let assignment = AlertAssignment { to: to.get(), version, comment: Some(note.get()) };
-            task.run(api::post(format!("{}/assign", route.read_value()), assignment), move |IgnoredAny| {
-                on_done.run(())
-            });
-        };
-        view! {
-            <Form task submit="Assign" on_submit=submit>
-                <SelectField label="Operator" value=to
-                    options=Vec::from_iter(names.into_iter().map(|name| (name.clone(), name))) />
-                <TextField label="Note" value=note rows=2 />
-            </Form>
-        }
-    };
-    view! { <Loaded from=operators children=form /> }
-}
-
-#[component]
-fn ResolveForm(alert: Alert, on_done: UnsyncCallback<()>) -> impl IntoView {
-    let (task, note, is_whole_incident) = (Task::default(), RwSignal::new(String::new()), RwSignal::new(false));
-    let whole = alert.incident.map(
-        |number| view! { <CheckField label=format!("And the rest of incident {number}") value=is_whole_incident /> },
-    );
-    let alert = StoredValue::new(alert);
-    let button = move |outcome| {
-        let press = move |_| {
-            task.run(resolve(alert.get_value(), outcome, note.get(), is_whole_incident.get()), move |()| {
-                on_done.run(())
-            })
-        };
-        view! {
-            <button class="button" autofocus=outcome == Outcome::Real disabled=task.is_busy on:click=press>
-                {wording::outcome(outcome)}
-            </button>
-        }
+fn AssignForm(alert: Memo<Alert>, on_done: UnsyncCallback<()>) -> impl IntoView {
+    let (id, task) = (StoredValue::new(alert.read_untracked().id.clone()), Task::default());
+    let draft = FormDraft::new(format!("assign/{}", id.read_value()));
+    let (to, note) = (draft.field("to", None::<String>), draft.field("note", String::new()));
+    let version = ShownVersion::of(alert);
+    let operators = Fetched::<Vec<String>>::new(move || api::list(format!("{}/assignees", path(&id.read_value())), ()));
+    let options = Signal::derive(move || {
+        Vec::from_iter(operators.value.get().into_iter().flatten().map(|name| (Some(name.clone()), name)))
+    });
+    let submit = move || {
+        let names = operators.value.get().unwrap_or_default();
+        // With no choice made, the field shows the first.
+        let Some(to) = to.get().filter(|to| names.contains(to)).or(names.first().cloned()) else { return };
+        let assignment = AlertAssignment { to, version: version.get(), comment: Some(note.get()) };
+        let call = version.send(act(&id.read_value(), "assign", assignment));
+        task.run(draft.sending(call), move |()| on_done.run(()));
     };
     view! {
-        <TextField label="Note" value=note rows=2 />
-        {whole}
-        <Problem text=task.problem />
-        <div class="actions">{[Outcome::Real, Outcome::False, Outcome::Duplicate].map(button)}</div>
+        <Form task submit="Assign" on_submit=submit>
+            <SelectField label="Operator" value=to options />
+            <Problem text=operators.problem />
+            <TextField label="Note" value=note rows=2 />
+            <Changes alert />
+        </Form>
     }
-}
-
-async fn resolve(alert: Alert, outcome: Outcome, note: String, is_whole_incident: bool) -> Reply<()> {
-    let mut alerts = vec![alert.clone()];
-    if is_whole_incident {
-        let filter = AlertFilter { incident: alert.incident, limit: Some(1000), ..Default::default() };
-        let members = api::get::<AlertPage>("alerts", filter).await?.items.into_iter();
-        alerts.extend(members.filter(|other| other.id != alert.id && other.status != AlertStatus::Resolved));
-    }
-    for Alert { id, version, .. } in alerts {
-        let resolution = Resolution { outcome, version: Some(version), comment: Some(note.clone()) };
-        api::post::<IgnoredAny>(format!("{}/resolve", path(&id)), resolution).await?;
-    }
-    Ok(())
 }

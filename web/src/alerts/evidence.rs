@@ -18,16 +18,24 @@ use crate::{api, wording};
 
 /// Someone who is stepping through the queue has not yet looked at this alert's rows.
 const SETTLE: Duration = Duration::from_millis(200);
-/// An alert outruns its rows, which are then looked for again.
-const MISSING_RETRY: Duration = Duration::from_secs(2);
+/// Each read is audited, so a flood of matches causes no more of them than this.
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// An alert outruns its rows, which are looked for again for this long.
 const MISSING_GRACE: TimeDelta = TimeDelta::minutes(2);
 
-/// `None` while the alert is resolved, and no purpose is stated.
-fn behind<T: DeserializeOwned + PartialEq + Send + Sync>(alert: Memo<Alert>, part: &'static str) -> Fetched<Option<T>> {
+/// `None` while the alert is resolved, and no purpose is stated. It is read again when the alert gains a match, and
+/// while the answer `is_incomplete`.
+fn behind<T: DeserializeOwned + PartialEq + Send + Sync>(
+    alert: Memo<Alert>,
+    part: &'static str,
+    is_incomplete: impl Fn(&T) -> bool + 'static,
+) -> Fetched<Option<T>> {
     let (stated, route) = (expect_context::<Purpose>(), format!("{}/{part}", path(&alert.read_untracked().id)));
     let is_resolved = Memo::new(move |_| alert.read().status == AlertStatus::Resolved);
-    Fetched::new(move || {
+    let (matches_read, outdated) = (StoredValue::new(0), Trigger::new());
+    let fetched = Fetched::new(move || {
         let (route, purpose) = (route.clone(), is_resolved.get().then(|| stated.get()));
+        matches_read.set_value(alert.read_untracked().count);
         async move {
             if purpose == Some(None) {
                 return Ok(None);
@@ -36,6 +44,16 @@ fn behind<T: DeserializeOwned + PartialEq + Send + Sync>(alert: Memo<Alert>, par
             api::get(route, StatedPurpose { purpose: purpose.flatten() }).await
         }
     })
+    .following(outdated);
+    let check = move || {
+        let has_grown = alert.read_untracked().count != matches_read.get_value();
+        if has_grown || fetched.value.read_untracked().iter().flatten().any(&is_incomplete) {
+            outdated.notify();
+        }
+    };
+    let timer = set_interval_with_handle(check, CHECK_EVERY);
+    on_cleanup(move || timer.iter().for_each(IntervalHandle::clear));
+    fetched
 }
 
 /// The events in their feeds' colours. With `alert`, that has a pin and they have none.
@@ -70,13 +88,11 @@ pub fn Evidence(alert: Memo<Alert>) -> impl IntoView {
     if PLATFORM_RULES.contains(&alert.read_untracked().rule.as_str()) {
         return None;
     }
-    let (city, evidence) = (expect_context::<City>(), behind::<EvidencePage>(alert, "evidence"));
-    let is_incomplete = move || {
-        let is_young = city.now.get_untracked() - alert.read_untracked().raised_at < MISSING_GRACE;
-        is_young && evidence.value.read_untracked().iter().flatten().any(|page| page.missing > 0)
-    };
-    let retry = set_interval_with_handle(move || _ = is_incomplete().then(|| evidence.reload()), MISSING_RETRY);
-    on_cleanup(move || retry.iter().for_each(IntervalHandle::clear));
+    let city = expect_context::<City>();
+    let evidence = behind(alert, "evidence", move |page: &EvidencePage| {
+        let Alert { raised_at, last_time, .. } = alert.get_untracked();
+        page.missing > 0 && city.now.get_untracked() - raised_at.max(last_time) < MISSING_GRACE
+    });
 
     let show = move |page: Option<EvidencePage>| {
         let Some(EvidencePage { items, missing, truncated }) = page else {
@@ -144,7 +160,7 @@ pub fn Surroundings(alert: Memo<Alert>) -> impl IntoView {
     view! {
         <section class="evidence">
             <h3>"Within 300 m and half an hour"</h3>
-            <Loaded from=behind(alert, "nearby") children=show />
+            <Loaded from=behind(alert, "nearby", |_| false) children=show />
             <p class="row more-actions"><button on:click=rewind>"Show the city as it was then"</button></p>
         </section>
     }

@@ -2,23 +2,25 @@
 
 use citypro_model::api::{Alert, AlertEvent, HistoryEntry, NewComment};
 use leptos::prelude::*;
-use serde::de::IgnoredAny;
 
-use super::{Alerts, path};
+use super::{Alerts, act, path};
 use crate::city::City;
-use crate::ui::{Fetched, Form, Loaded, Task, TextField};
+use crate::ui::{Fetched, Form, FormDraft, Loaded, Task, TextField};
 use crate::{api, wording};
 
 #[component]
 pub fn History(alert: Memo<Alert>) -> impl IntoView {
-    let (route, task, note) =
-        (StoredValue::new(path(&alert.read_untracked().id)), Task::default(), RwSignal::new(String::new()));
-    let entries = Fetched::new(move || api::list(format!("{}/history", route.read_value()), ()));
+    let (id, task) = (StoredValue::new(alert.read_untracked().id.clone()), Task::default());
+    let draft = FormDraft::new(format!("note/{}", id.read_value()));
+    let note = draft.field("note", String::new());
+    let entries = Fetched::new(move || api::list(format!("{}/history", path(&id.read_value())), ()));
     let entries = entries.following(expect_context::<Alerts>().changed);
     let submit = move || {
-        let call = api::post(format!("{}/comments", route.read_value()), NewComment { comment: note.get() });
-        task.run(call, move |IgnoredAny| {
-            note.set(String::new());
+        let sent = note.get();
+        let call = act(&id.read_value(), "comments", NewComment { comment: sent.clone() });
+        task.run(draft.sending(call), move |()| {
+            // What was typed while it was on its way stays.
+            note.update(|note| *note = note.strip_prefix(&sent).unwrap_or(note).to_owned());
             entries.reload();
         });
     };

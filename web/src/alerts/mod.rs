@@ -5,6 +5,7 @@
 
 mod actions;
 mod choices;
+mod conflict;
 mod detail;
 mod evidence;
 mod filters;
@@ -13,6 +14,7 @@ mod history;
 mod incident;
 mod queue;
 mod reports;
+mod resolve;
 mod rows;
 mod silences;
 mod urgent;
@@ -26,6 +28,8 @@ use gloo_net::eventsource::futures::EventSource;
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::spawn_local_scoped_with_cancellation;
+use serde::Serialize;
+use serde::de::IgnoredAny;
 
 pub use self::choices::Choices;
 pub use self::detail::AlertPanel;
@@ -34,7 +38,7 @@ pub use self::queue::Queue;
 pub use self::rows::AlertLinks;
 pub use self::silences::SilencesPage;
 pub use self::urgent::UrgentBanner;
-use crate::api;
+use crate::api::{self, Reply};
 use crate::room::View;
 use crate::session::CurrentSession;
 
@@ -129,6 +133,12 @@ pub fn is_new(alert: &Alert, now: DateTime<Utc>) -> bool {
 /// Both its page and its route in the API.
 fn path(id: &str) -> String {
     format!("alerts/{}", api::segment(id))
+}
+
+/// One step in an alert's life. It gives up on silence, so that no button stays disabled for ever.
+fn act<B: Serialize>(id: &str, step: &str, body: B) -> impl Future<Output = Reply<()>> + use<B> {
+    let call = api::post(format!("{}/{step}", path(id)), body);
+    async move { api::with_timeout(call).await.map(|IgnoredAny| ()) }
 }
 
 pub fn href(view: View, alert: &Alert) -> String {

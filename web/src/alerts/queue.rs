@@ -13,7 +13,7 @@ use super::filters::{Filters, QueueTabs};
 use super::rows::AlertLine;
 use super::urgent::SoundSwitch;
 use super::{Alerts, href, is_new, path};
-use crate::city::City;
+use crate::city::{City, browser_time};
 use crate::room::{KeyHelp, View, on_key};
 
 use crate::api;
@@ -21,6 +21,8 @@ use crate::ui::{Empty, Fetched, Icon, Loading, Problem};
 
 const PAGE: usize = 50;
 const HOLD_AFTER_KEY: TimeDelta = TimeDelta::seconds(8);
+/// Even a quiet queue is read more often than this.
+const STALE_AFTER: TimeDelta = TimeDelta::seconds(15);
 
 #[derive(Clone, PartialEq)]
 struct Row {
@@ -41,6 +43,14 @@ fn held(rows: &[Row], page: &[Alert]) -> Vec<Row> {
     rows.iter().map(updated).collect()
 }
 
+/// How many alerts on `page` have come since `rows` were shown.
+fn count_arrivals(rows: &[Row], page: &[Alert]) -> usize {
+    // Below a full page, an alert has only moved up from the next one.
+    let floor = rows.iter().map(|row| row.alert.called_at).min().filter(|_| rows.len() == PAGE);
+    let is_shown = |alert: &Alert| rows.iter().any(|row| row.alert.id == alert.id);
+    page.iter().filter(|alert| !is_shown(alert) && floor.is_none_or(|floor| alert.called_at > floor)).count()
+}
+
 #[component]
 pub fn Queue() -> impl IntoView {
     let (alerts, city, view) = (expect_context::<Alerts>(), expect_context::<City>(), expect_context::<View>());
@@ -53,9 +63,15 @@ pub fn Queue() -> impl IntoView {
     let cursors = RwSignal::new(Vec::<String>::new());
     let cursor = Memo::new(move |_| cursors.read().last().cloned());
     Effect::new(move || asked.with(|_| cursors.write().clear()));
+    // By the browser's clock, since the city's jumps when it is first set.
+    let read_at = RwSignal::new(browser_time());
     let fetched = Fetched::new(move || {
         let filter = AlertFilter { cursor: cursor.get(), ..asked.get() };
-        async move { Ok((api::get::<AlertPage>("alerts", &filter).await?, filter)) }
+        async move {
+            let page = api::get::<AlertPage>("alerts", &filter).await?;
+            read_at.set(browser_time());
+            Ok((page, filter))
+        }
     })
     .following(alerts.changed);
 
@@ -77,9 +93,7 @@ pub fn Queue() -> impl IntoView {
         let (page, filter) = answer.as_ref()?;
         if is_held && shown.flatten().as_ref() == Some(filter) && !rows.read_untracked().is_empty() {
             rows.update(|rows| *rows = held(rows, &page.items));
-            let (rows, mut items) = (rows.read_untracked(), page.items.iter());
-            let first_known = items.position(|alert| rows.iter().any(|row| row.alert.id == alert.id));
-            arrivals.set(first_known.unwrap_or(page.items.len()));
+            arrivals.set(count_arrivals(&rows.read_untracked(), &page.items));
         } else {
             catch_up(page);
         }
@@ -90,8 +104,15 @@ pub fn Queue() -> impl IntoView {
         step(view, &rows.get(), matches!(key, "j" | "ArrowDown"));
     });
 
-    let problem =
-        Signal::derive(move || fetched.problem.get().or(alerts.problem.get()).filter(|_| city.outage.read().is_none()));
+    let problem = Memo::new(move |_| {
+        let (now, age) = (city.now.get(), browser_time() - read_at.get());
+        let failure = fetched.problem.get().or(alerts.problem.get());
+        if city.outage.read().is_some() || (failure.is_none() && age < STALE_AFTER) {
+            return None;
+        }
+        let as_of = city.format(now - age, "%H:%M");
+        Some(format!("This queue may be out of date. It was last read at {as_of}. {}", failure.unwrap_or_default()))
+    });
     let total = Memo::new(move |_| fetched.value.read().as_ref().map(|(page, _)| page.total));
     let next = Memo::new(move |_| fetched.value.read().as_ref().and_then(|(page, _)| page.next.clone()));
     let show_arrivals = move |_| fetched.value.read().iter().for_each(|(page, _)| catch_up(page));
@@ -105,7 +126,6 @@ pub fn Queue() -> impl IntoView {
             </div>
             <div class="queue-scroll" on:pointerleave=move |_| is_hovered.set(false)
                 on:pointerenter=move |_| is_hovered.set(true)>
-                <Problem text=problem />
                 <ol><For each=move || rows.get() key=|row| row.alert.id.clone() let:first><Item first rows /></For></ol>
                 {move || match total.get() {
                     None => view! { <Loading /> }.into_any(),
@@ -113,6 +133,7 @@ pub fn Queue() -> impl IntoView {
                     Some(_) => ().into_any(),
                 }}
             </div>
+            <Problem text=problem />
             <footer>
                 <a href="/silences">"Silences"</a><a href="/handover">"Handover"</a>
                 <span class="pages" hidden=move || next.read().is_none() && cursor.read().is_none()>

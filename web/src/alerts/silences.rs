@@ -9,7 +9,9 @@ use serde::de::IgnoredAny;
 
 use super::Choices;
 use crate::city::City;
-use crate::ui::{CheckField, Dialog, Empty, Fetched, Form, Loaded, Page, Problem, SelectField, Table, Task, TextField};
+use crate::ui::{
+    CheckField, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Page, Problem, SelectField, Table, Task, TextField,
+};
 use crate::{api, wording};
 
 const LENGTHS: [(i64, &str); 6] =
@@ -19,25 +21,14 @@ const AROUND_METRES: f64 = 500.0;
 #[component]
 pub fn SilencesPage() -> impl IntoView {
     provide_context(Choices::load());
-    let (city, task, is_adding) = (expect_context::<City>(), Task::default(), RwSignal::new(false));
+    let (task, is_adding) = (Task::default(), RwSignal::new(false));
     let silences = Fetched::<Vec<Silence>>::new(|| api::list("silences", ())).every(Duration::from_secs(5));
-    let row = move |Silence { id, by, terms }| {
-        let end =
-            move |_| task.run(api::delete(format!("silences/{}", api::segment(&id))), move |()| silences.reload());
-        let narrowing = terms.key.iter().map(|key| format!("Key {key}")).chain(terms.area.as_ref().map(wording::area));
-        let narrowing = Vec::from_iter(narrowing).join(" · ");
+    let row = move |silence: Silence| {
+        let route = format!("silences/{}", api::segment(&silence.id));
+        let end = move |_| task.run(api::delete(route.clone()), move |()| silences.reload());
         view! {
             <tr>
-                <th scope="row" class="wrap">
-                    {terms.rule.map_or("Any rule".to_owned(), |rule| wording::rule(&rule))}
-                    <small><bdi>{narrowing}</bdi></small>
-                </th>
-                <td class="wrap"><bdi>{terms.reason}</bdi></td>
-                <td><bdi>{by}</bdi></td>
-                <td>
-                    {move || city.format(terms.until, "%-d %b, %H:%M")}
-                    <small>"in "{move || wording::length(terms.until - city.now.get())}</small>
-                </td>
+                <SilenceCells silence />
                 <td class="number"><button class="button small" on:click=end>"End now"</button></td>
             </tr>
         }
@@ -72,14 +63,39 @@ pub fn SilencesPage() -> impl IntoView {
     }
 }
 
+/// What it holds, why, who made it, and when it ends.
+#[component]
+pub fn SilenceCells(silence: Silence) -> impl IntoView {
+    let (city, Silence { by, terms, .. }) = (expect_context::<City>(), silence);
+    let narrowing = terms.key.iter().map(|key| format!("Key {key}")).chain(terms.area.as_ref().map(wording::area));
+    let narrowing = Vec::from_iter(narrowing).join(" · ");
+    view! {
+        <th scope="row" class="wrap">
+            {terms.rule.map_or("Any rule".to_owned(), |rule| wording::rule(&rule))}
+            <small><bdi>{narrowing}</bdi></small>
+        </th>
+        <td class="wrap"><bdi>{terms.reason}</bdi></td>
+        <td><bdi>{by}</bdi></td>
+        <td>
+            {move || city.format(terms.until, "%-d %b, %H:%M")}
+            <small>"in "{move || wording::length(terms.until - city.now.get())}</small>
+        </td>
+    }
+}
+
 /// With `like`, it starts from that alert's rule and key, and offers the area around it.
 #[component]
 pub fn SilenceForm(#[prop(optional)] like: Option<Alert>, on_done: UnsyncCallback<()>) -> impl IntoView {
     let (city, choices, task) = (expect_context::<City>(), expect_context::<Choices>(), Task::default());
+    let draft = FormDraft::new(format!("silence/{}", like.as_ref().map_or("", |alert| &alert.id)));
     let (own_rule, key, centre) = like.map(|alert| (Some(alert.rule), alert.key, alert.place)).unwrap_or_default();
-    let (rule, area) = (RwSignal::new(own_rule.clone()), RwSignal::new(None));
+    let (rule, area) = (draft.field("rule", own_rule.clone()), draft.field("area", None::<Area>));
     let key = Memo::new(move |_| key.clone().filter(|_| *rule.read() == own_rule));
-    let (is_by_key, minutes, reason) = (RwSignal::new(true), RwSignal::new(60), RwSignal::new(String::new()));
+    let (is_by_key, minutes, reason) =
+        (draft.field("is_by_key", true), draft.field("minutes", 60), draft.field("reason", String::new()));
+    // Whoever picks an area means all that is in it. Without one, the key again keeps the silence narrow.
+    let has_area = Memo::new(move |_| area.read().is_some());
+    Effect::watch(move || has_area.get(), move |has_area, _, _| is_by_key.set(!has_area), false);
     let zones = choices.zone_options();
     let areas = Signal::derive(move || {
         let around = centre.map(|centre| {
@@ -90,7 +106,7 @@ pub fn SilenceForm(#[prop(optional)] like: Option<Alert>, on_done: UnsyncCallbac
     let submit = move || {
         let (key, until) = (key.get().filter(|_| is_by_key.get()), city.now.get() + TimeDelta::minutes(minutes.get()));
         let silence = NewSilence { rule: rule.get(), key, area: area.get(), until, reason: reason.get() };
-        task.run(api::post("silences", silence), move |IgnoredAny| on_done.run(()));
+        task.run(draft.sending(api::with_timeout(api::post("silences", silence))), move |IgnoredAny| on_done.run(()));
     };
     view! {
         <Form task submit="Silence" on_submit=submit>

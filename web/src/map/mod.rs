@@ -52,6 +52,7 @@ pub fn MapPane() -> impl IntoView {
 
     let problem =
         Signal::derive(move || events.problem.get().or(alert_problem.get()).filter(|_| city.outage.read().is_none()));
+    let is_stale = Signal::derive(move || city.outage.read().is_some() || problem.read().is_some());
     view! {
         <section class="map-pane" class:replay=move || period.chosen_end.read().is_some() aria-label="Map"
             aria-busy=move || events.is_loading.get().to_string()>
@@ -65,7 +66,7 @@ pub fn MapPane() -> impl IntoView {
                 <Show when=move || period.needs_purpose.get()>
                     <div class="card"><PurposeForm purpose=period.stated shows="events over a day old" /></div>
                 </Show>
-                <PeriodControl is_loading=events.is_loading.into() />
+                <PeriodControl is_loading=events.is_loading.into() is_stale />
             </div>
             <p class="attribution" dir="auto">
                 {move || city.info.read().as_ref().and_then(|info| info.attribution.clone())}

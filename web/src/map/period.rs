@@ -126,7 +126,7 @@ fn replay(period: Period, is_loading: Signal<bool>) -> RwSignal<bool> {
 }
 
 #[component]
-pub fn PeriodControl(is_loading: Signal<bool>) -> impl IntoView {
+pub fn PeriodControl(is_loading: Signal<bool>, is_stale: Signal<bool>) -> impl IntoView {
     let period = expect_context::<Period>();
     let (city, is_playing) = (period.city, replay(period, is_loading));
     // Where the slider is while it is being dragged.
@@ -169,11 +169,12 @@ pub fn PeriodControl(is_loading: Signal<bool>) -> impl IntoView {
                     period.end_at(slid_to(event));
                     dragged.set(None);
                 } />
-            <button class="follow" class:live=move || period.fixed_end().is_none()
+            <button class="follow" class:live=move || period.fixed_end().is_none() && !is_stale.get()
                 aria-pressed=move || is_following().to_string()
                 on:click=move |_| period.view.change(|settings| settings.until = None)>
                 {move || match (period.history_end.read().is_some(), is_following()) {
                     (true, _) => "Latest",
+                    (false, true) if is_stale.get() => "Out of date",
                     (false, true) => "Live",
                     (false, false) => "Back to live",
                 }}

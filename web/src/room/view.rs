@@ -50,6 +50,18 @@ pub enum AlertTab {
 }
 
 impl Settings {
+    /// Leaves out each value that is wrong or repeated, and keeps the others.
+    fn parse(query: &str) -> Self {
+        let (mut settings, mut kept) = (Self::default(), String::new());
+        for pair in query.split('&') {
+            let longer = format!("{kept}&{pair}");
+            if let Ok(parsed) = serde_urlencoded::from_str(&longer) {
+                (settings, kept) = (parsed, longer);
+            }
+        }
+        settings
+    }
+
     /// What both the queue and the map keep to.
     pub fn filter(&self) -> AlertFilter {
         let Self { severity, rule, zone, owner, incident, text, .. } = self.clone();
@@ -87,9 +99,7 @@ pub struct View {
 impl View {
     pub fn new() -> Self {
         let location = use_location();
-        let settings = Memo::new(move |_| {
-            serde_urlencoded::from_str(location.search.read().trim_start_matches('?')).unwrap_or_default()
-        });
+        let settings = Memo::new(move |_| Settings::parse(location.search.read().trim_start_matches('?')));
         Self { settings, path: location.pathname, navigate: StoredValue::new_local(Box::new(use_navigate())) }
     }
 
