@@ -3,6 +3,9 @@
 import { token } from "./map/ground.js";
 
 const HEIGHT = 260;
+/** The least room for a name that is set at a slant, and for one bar. */
+const [NAME_WIDTH, BAR_WIDTH] = [20, 6];
+const LONGEST_NAME = 32;
 const DAY = 86400;
 /** Grey is left for last. */
 const COLOURS = [2, 4, 1, 3, 5, 0];
@@ -18,13 +21,47 @@ const WHOLE_STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((step
  * @property {boolean} bars
  */
 
-/** @param {any} uPlot @param {Drawing} drawing @param {number} width */
-function options(uPlot, { label, x, zone, names, series, bars }, width) {
+const ruler = document.createElement("canvas").getContext("2d");
+const font = () => `12px ${token("font")}`;
+
+/** @param {string[]} texts */
+function widest(texts) {
+  ruler.font = font();
+  return Math.ceil(Math.max(0, ...texts.map((text) => ruler.measureText(text ?? "").width)));
+}
+
+/** Names that start alike often differ at the end, so the middle goes. @param {string} text */
+function shortened(text) {
+  const letters = [...text];
+  const half = LONGEST_NAME / 2;
+  return letters.length > LONGEST_NAME ? [...letters.slice(0, half), "…", ...letters.slice(1 - half)].join("") : text;
+}
+
+/** Every name is shown: at a slant if need be, on a chart that is as wide as they take. */
+function namedLayout(names, seriesCount, room) {
+  const labels = names.map(shortened);
+  const longest = widest(labels);
+  const isSlanted = (longest + 12) * names.length > room - 120;
+  const reach = isSlanted ? Math.ceil(longest * Math.SQRT1_2) : 0;
+  const left = Math.max(0, reach - 40);
+  return {
+    width: Math.max(room, 120 + left + names.length * Math.max(NAME_WIDTH, seriesCount * BAR_WIDTH)),
+    height: HEIGHT + reach,
+    padding: [null, null, null, left],
+    axis: { splits: () => [...names.keys()], values: () => labels, rotate: isSlanted ? 45 : 0, size: 40 + reach },
+  };
+}
+
+/** @param {any} uPlot @param {Drawing} drawing @param {number} room */
+function options(uPlot, { label, x, zone, names, series, bars }, room) {
+  const { axis: byName, ...size } = names ? namedLayout(names, series.length, room) : { width: room, height: HEIGHT };
   const line = { stroke: token("line"), width: 1 };
-  const axis = { stroke: token("text-soft"), font: `12px ${token("font")}`, grid: line, ticks: line };
+  const axis = { stroke: token("text-soft"), font: font(), grid: line, ticks: line };
   const name = (place) => names[place] ?? "";
-  const clipped = (text) => (text.length > 18 ? `${text.slice(0, 17)}…` : text);
-  const byName = { incrs: [1, 2, 5, 10, 20, 50], space: 110, values: (_, at) => at.map(name).map(clipped) };
+  const byNumber = {
+    space: 24 + widest([x[0], x.at(-1)].map((at) => at.toLocaleString())),
+    ...(x.every(Number.isInteger) && { incrs: WHOLE_STEPS }),
+  };
   const isDaily = zone === "UTC" && x.every((seconds) => seconds % DAY === 0);
   const byTime = {
     ...(isDaily && { incrs: [1, 2, 3, 7, 15, 30, 60, 90, 180, 365, 3650].map((days) => days * DAY) }),
@@ -39,9 +76,12 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
   const margin = Number.isFinite(step) ? step * (bars ? 0.6 : 0) : isDaily ? 3 * DAY : zone ? 3600 : 1;
   const isWhole = series.every(([, values]) => values.every((value) => Number.isInteger(value ?? 0)));
   const share = 0.8 / series.length;
-  const drawn = ([label], index) => {
+  const drawn = ([label, values], index) => {
     const colour = token(`feed-${COLOURS[index % COLOURS.length]}`);
-    if (!bars) return { label, stroke: colour, width: 2 };
+    const isSecondRound = index >= COLOURS.length;
+    // A value between two gaps has no line to show it.
+    const points = values.includes(null) ? { show: true, size: 4, fill: colour } : {};
+    if (!bars) return { label, stroke: colour, width: 2, dash: isSecondRound ? [6, 4] : undefined, points };
     // Each series takes its share of a step, side by side.
     const width = Math.min(Number.isFinite(step) ? step : margin, (x.at(-1) - x[0] + 2 * margin) / 8) * share;
     const starts = x.map((at) => at + (index - series.length / 2) * width);
@@ -49,8 +89,8 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
     return {
       label,
       stroke: colour,
-      fill: colour,
-      width: 0,
+      fill: isSecondRound ? token("surface") : colour,
+      width: isSecondRound ? 2 : 0,
       points: { show: false },
       paths: uPlot.paths.bars({ disp }),
     };
@@ -58,17 +98,17 @@ function options(uPlot, { label, x, zone, names, series, bars }, width) {
   const moment = isDaily ? "{D} {MMM} {YYYY}" : "{D} {MMM} {YYYY}, {HH}:{mm}";
   const shown = names ? (_, at) => (at === null ? "–" : name(at)) : zone ? moment : undefined;
   return {
-    width,
-    height: HEIGHT,
+    ...size,
     tzDate: zone ? (seconds) => uPlot.tzDate(new Date(seconds * 1000), zone) : undefined,
+    legend: { markers: { dash: (plot, index) => (plot.series[index].dash ? "dashed" : "solid") } },
     cursor: { drag: { x: false }, y: false },
     scales: {
       x: { time: Boolean(zone), range: () => [x[0] - margin, x.at(-1) + margin] },
       y: { range: (_, least, most) => uPlot.rangeNum(Math.min(0, least), Math.max(0, most), 0.1, true) },
     },
     axes: [
-      { ...axis, grid: { show: false }, ...(names ? byName : zone ? byTime : {}) },
-      { ...axis, size: 64, ...(isWhole && { incrs: WHOLE_STEPS }) },
+      { ...axis, grid: { show: false }, ...(names ? byName : zone ? byTime : byNumber) },
+      { ...axis, size: (_, labels) => 24 + widest(labels ?? []), ...(isWhole && { incrs: WHOLE_STEPS }) },
     ],
     series: [{ label, value: shown }, ...series.map(drawn)],
   };

@@ -1,19 +1,14 @@
 //! A query's answer, as a table, a chart or a map.
 
-use chrono::{DateTime, NaiveDate};
 use citypro_model::api::{Explanation, QueryFormat, QueryReply, QueryRequest, Read};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
+use super::charting::drawing;
 use crate::city::City;
-use crate::ui::{
-    Chart, Drawing, Empty, Notice, Problem, RowTable, Section, ShapeMap, Shortfalls, Table, Tabs, Task, cells,
-    is_number,
-};
+use crate::ui::{Chart, Empty, Notice, Problem, RowTable, Section, ShapeMap, Shortfalls, Table, Tabs, Task, cells};
 use crate::{api, wording};
 
-const MOST_BARS: usize = 60;
-const MOST_SERIES: usize = 6;
 const MOST_SHAPES: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,12 +43,12 @@ pub fn AnswerView(request: QueryRequest, reply: QueryReply, seconds: f64) -> imp
     let shown = move || {
         match form.get() {
         Form::Table => view! { <RowTable reply=reply.clone() /> }.into_any(),
-        Form::Chart => match drawing(&reply, city) {
-            Some(drawing) => {
-                let cut = (drawing.names.is_some() && rows > MOST_BARS).then(|| only(MOST_BARS, "drawn"));
-                view! { {cut}<div class="card section"><Chart label="The answer, as a chart" drawing /></div> }.into_any()
+        Form::Chart => match drawing(&reply, city.zone_name()) {
+            Ok((drawing, omissions)) => {
+                let omissions = omissions.into_iter().map(|text| view! { <Notice tone="warning">{text}</Notice> }).collect_view();
+                view! { {omissions}<div class="card section"><Chart label="The answer, as a chart" drawing /></div> }.into_any()
             }
-            None => instead("Nothing to chart", "Put a time or a name first, and one or more numbers after it."),
+            Err(hint) => instead("Nothing to chart", hint),
         },
         Form::Map => match shapes(&reply) {
             Some(geojson) => view! { {(rows > MOST_SHAPES).then(|| only(MOST_SHAPES, "on the map"))}<ShapeMap label="The answer, on a map" geojson /> }.into_any(),
@@ -89,41 +84,6 @@ fn shapes(reply: &QueryReply) -> Option<Value> {
         .filter(Value::is_object)
         .map(|geometry| json!({ "type": "Feature", "geometry": geometry, "properties": {} }));
     Some(json!({ "type": "FeatureCollection", "features": Value::from_iter(features) }))
-}
-
-/// The first column is the horizontal axis, and each later one that holds numbers is a series.
-fn drawing(reply: &QueryReply, city: City) -> Option<Drawing> {
-    let first = reply.columns.first()?;
-    let drawn = Vec::from_iter(
-        (1..reply.columns.len()).filter(|column| is_number(&reply.columns[*column].kind)).take(MOST_SERIES),
-    );
-    let position = |text: String| match first.kind.as_str() {
-        "timestamp" => Some(DateTime::parse_from_rfc3339(&text).ok()?.timestamp_millis() as f64 / 1000.0),
-        "date" => Some(f64::from(text.parse::<NaiveDate>().ok()?.to_epoch_days()) * 86_400.0),
-        _ => text.parse().ok(),
-    };
-    let zone = match first.kind.as_str() {
-        "timestamp" => Some(city.zone_name()),
-        "date" => Some("UTC".to_owned()),
-        _ => None,
-    };
-    let is_named = zone.is_none() && !is_number(&first.kind);
-    let rows = reply.rows.iter().map(cells).take(if is_named { MOST_BARS } else { usize::MAX }).enumerate();
-    let mut rows = Vec::from_iter(rows.filter_map(|(place, row)| {
-        Some((if is_named { place as f64 } else { position(row.first()?.display())? }, row))
-    }));
-    rows.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let series = drawn.iter().map(|&column| {
-        (reply.columns[column].name.clone(), rows.iter().map(|(_, row)| row.get(column)?.text().parse().ok()).collect())
-    });
-    (!drawn.is_empty() && !rows.is_empty()).then(|| Drawing {
-        label: first.name.clone(),
-        x: rows.iter().map(|(x, _)| *x).collect(),
-        names: is_named.then(|| rows.iter().map(|(_, row)| row[0].display()).collect()),
-        series: series.collect(),
-        bars: rows.len() * drawn.len() <= MOST_BARS || is_named,
-        zone,
-    })
 }
 
 #[component]

@@ -7,7 +7,7 @@ use leptos_router::hooks::use_params_map;
 use super::tables::{KINDS, quoted_table};
 use super::{Draft, QueryTabs, readable_tables};
 use crate::city::City;
-use crate::ui::{Chart, Drawing, Empty, Fetched, Loaded, Notice, Page, Section, Table};
+use crate::ui::{Chart, Drawing, Empty, Fetched, Loaded, Message, Notice, Page, Section, Table};
 use crate::{api, wording};
 
 #[component]
@@ -102,7 +102,7 @@ fn Completeness(coverage: Coverage) -> impl IntoView {
         ];
     view! {
         {chart}
-        {warnings.into_iter().map(|warning| view! { <Notice tone="warning">{warning}</Notice> }).collect_view()}
+        {warnings.into_iter().map(|warning| view! { <Notice tone="warning"><Message text=warning /></Notice> }).collect_view()}
         <p class="hint">{Vec::from_iter(facts.into_iter().flatten()).join(" ")}</p>
     }
 }

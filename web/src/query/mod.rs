@@ -2,6 +2,8 @@
 
 mod answer;
 mod catalog;
+mod charting;
+mod opened;
 mod saving;
 mod tables;
 
@@ -11,18 +13,21 @@ use leptos_router::hooks::use_params_map;
 
 use self::answer::{AnswerView, ExplanationView};
 pub use self::catalog::{CatalogPage, TablePage};
+use self::opened::OpenedQuery;
 use self::saving::SaveButton;
 use self::tables::TableList;
 pub use self::tables::quoted;
 use crate::api::{self, Cancellation};
 use crate::city::City;
-use crate::ui::{CheckField, Empty, Fetched, LinkTabs, Page, Problem, SqlEditor, Task, TextField};
+use crate::ui::{CheckField, Empty, Fetched, LinkTabs, Notice, Page, Problem, SqlEditor, Task, TextField};
 
 /// What is being written. It outlasts a visit to another page, and is never stored, since it may be about a person.
 #[derive(Clone, Copy, Default)]
 pub struct Draft {
     pub sql: RwSignal<String>,
     pub purpose: RwSignal<String>,
+    /// The name and SQL of the saved query that it is an edit of.
+    source: StoredValue<Option<(String, String)>>,
 }
 
 impl Draft {
@@ -32,6 +37,16 @@ impl Draft {
             self.purpose.set(String::new());
         }
         self.sql.set(sql);
+        self.source.set_value(None);
+    }
+
+    /// Coming back to the query that is being edited keeps the edits.
+    fn open(self, query: SavedQuery) {
+        let source = Some((query.name, query.sql.clone()));
+        if *self.source.read_value() != source {
+            self.begin(query.sql);
+            self.source.set_value(source);
+        }
     }
 }
 
@@ -57,20 +72,40 @@ pub fn QueryTabs() -> impl IntoView {
 
 #[component]
 pub fn QueryPage() -> impl IntoView {
-    let (draft @ Draft { sql, purpose }, parameters) = (expect_context(), use_params_map());
+    let (draft @ Draft { sql, purpose, source }, parameters) = (expect_context(), use_params_map());
     let ((catalog, tables), saved) = (readable_tables(), Fetched::<Vec<SavedQuery>>::new(|| api::list("queries", ())));
     let opened = Memo::new(move |_| {
         let name = parameters.read().get("name")?;
         saved.value.read().iter().flatten().find(|query| query.name == name).cloned()
     });
-    Effect::new(move |_| opened.get().map(|query| draft.begin(query.sql)));
+    Effect::new(move |_| opened.get().map(|query| draft.open(query)));
 
     let (task, outcome, typing, is_emergency) =
         (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
     expect_context::<City>().on_revocation(move || outcome.set(None));
     let cancellation = StoredValue::new_local(Cancellation::new());
     on_cleanup(move || cancellation.with_value(Cancellation::cancel));
+    let name = Memo::new(move |_| parameters.read().get("name"));
+    let asked = RwSignal::new(String::new());
+    // An answer never stands under the name of another query. Saving the one that gave it keeps it.
+    Effect::new(move || {
+        let is_other = match &*opened.read() {
+            Some(query) => query.sql != *asked.read_untracked(),
+            None => !saved.is_reading.get_untracked(),
+        };
+        if name.read().is_none() {
+            source.set_value(None);
+        } else if is_other {
+            cancellation.with_value(Cancellation::cancel);
+            outcome.set(None);
+            task.problem.set(None);
+        }
+    });
+    let is_outdated = move || {
+        matches!(*outcome.read(), Some(Outcome::Rows { .. } | Outcome::Plan(_))) && *asked.read() != *sql.read()
+    };
     let request = move || {
+        asked.set(sql.get_untracked());
         let grounds =
             Grounds { purpose: Some(purpose.get_untracked()), alert: None, emergency: is_emergency.get_untracked() };
         QueryRequest {
@@ -117,6 +152,7 @@ pub fn QueryPage() -> impl IntoView {
             <QueryTabs />
             <div class="workbench">
                 <div class="stack">
+                    <OpenedQuery name opened saved sql />
                     <SqlEditor label="SQL" hint="SELECT … FROM …" text=sql tables typing on_run=run />
                     <div class="row bottom">
                         <div class="grows"><TextField label="Purpose" value=purpose placeholder="Why you need this, for the audit log" /></div>
@@ -130,6 +166,7 @@ pub fn QueryPage() -> impl IntoView {
                     <Show when=waits_for_approval>
                         <CheckField label="This is an emergency, and cannot wait for approval" value=is_emergency />
                     </Show>
+                    <Show when=is_outdated><Notice tone="warning">"The SQL has changed since this was run."</Notice></Show>
                     {shown}
                 </div>
                 <TableList catalog typing />

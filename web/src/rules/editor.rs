@@ -20,8 +20,8 @@ use super::{Outcomes, outcomes, path};
 use crate::api::{self, ApiError};
 use crate::query::readable_tables;
 use crate::ui::{
-    CheckField, ChoicesField, ConfirmButton, Dialog, Fetched, Loaded, Message, Notice, Page, Problem, Section,
-    SelectField, SqlEditor, Task, TextField,
+    CheckField, ChoicesField, ConfirmButton, Dialog, DraftNotice, Fetched, FormDraft, Loaded, Message, Notice, Page,
+    Problem, Section, SelectField, SqlEditor, Task, TextField,
 };
 use crate::wording;
 
@@ -55,6 +55,18 @@ impl Fields {
         self.from_earliest.set(settings.start == RuleStart::Earliest);
         self.go_on_after.set(settings.go_on_after.map(String::from).unwrap_or_default());
         self.reports.set(settings.reports.into_iter().map(|link| link.report).collect());
+    }
+
+    fn keep_in(self, draft: FormDraft) {
+        draft.keep("sql", self.sql);
+        draft.keep("title", self.title);
+        draft.keep("description", self.description);
+        draft.keep("severity", self.severity);
+        draft.keep("severity_column", self.severity_column);
+        draft.keep("key", self.key);
+        draft.keep("from_earliest", self.from_earliest);
+        draft.keep("go_on_after", self.go_on_after);
+        draft.keep("reports", self.reports);
     }
 
     fn settings(self) -> Result<RuleSettings, InvalidSpan> {
@@ -111,6 +123,9 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
     let (fields, existing) = (Fields::default(), rule.as_ref().map(|rule| rule.name.clone()));
     rule.into_iter().for_each(|rule| fields.load(rule.settings));
     let (_, tables) = readable_tables();
+    let draft = FormDraft::stored(format!("rule/{}", existing.as_deref().unwrap_or_default()));
+    fields.keep_in(draft);
+    provide_context(draft);
     let tables = Signal::derive(move || {
         Vec::from_iter(
             tables.get().into_iter().filter(|table| matches!(table.kind, TableKind::Feed | TableKind::Table)),
@@ -142,7 +157,7 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
         RuleCheck { feeds, .. } if feeds.is_empty() => None,
         RuleCheck { warnings, .. } if !warnings.is_empty() => {
             let text = format!("It is valid, but {}.", warnings.join("; and "));
-            Some(view! { <Notice tone="warning">{text}</Notice> }.into_any())
+            Some(view! { <Notice tone="warning"><Message text /></Notice> }.into_any())
         }
         RuleCheck { feeds, keeps, .. } => {
             let text = format!(
@@ -150,7 +165,7 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
                 feeds.join(" and "),
                 keeps.unwrap_or("no state".into())
             );
-            Some(view! { <Notice tone="good">{text}</Notice> }.into_any())
+            Some(view! { <Notice tone="good"><Message text /></Notice> }.into_any())
         }
     };
     let tried = Trigger::new();
@@ -158,6 +173,7 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
     view! {
         <div class="workbench wide">
             <div class="stack">
+                <DraftNotice draft />
                 {existing.is_none().then(|| view! { <Templates tables fields /> })}
                 <SqlEditor label="The rule's SQL" hint="Choose a template, or write SELECT … FROM a feed" text=fields.sql tables mistake on_run=move || tried.notify() />
                 <Problem text=check.problem />
@@ -175,17 +191,33 @@ fn Templates(tables: Signal<Vec<CatalogTable>>, fields: Fields) -> impl IntoView
     let feeds =
         Memo::new(move |_| Vec::from_iter(tables.get().into_iter().filter(|table| table.kind == TableKind::Feed)));
     let (feed, template) = (RwSignal::new(0), RwSignal::new(None::<&'static str>));
-    Effect::new(move |_| {
+    let filled = Memo::new(move |_| {
         let zones =
             tables.get_untracked().into_iter().find(|table| table.fields.iter().any(|field| field.kind == "shape"));
-        let sql = templates::fill(template.get()?, feeds.read().get(feed.get())?, zones.as_ref());
-        fields.sql.try_set(sql)
+        Some(templates::fill(template.get()?, feeds.read().get(feed.get())?, zones.as_ref()))
     });
+    // A template replaces only its own text unasked.
+    let (applied, offered) = (StoredValue::new(String::new()), RwSignal::new(None::<String>));
+    let apply = move |sql: String| {
+        applied.set_value(sql.clone());
+        fields.sql.set(sql);
+        offered.set(None);
+    };
+    Effect::new(move || {
+        let is_typed = fields.sql.with_untracked(|sql| !sql.trim().is_empty() && *sql != *applied.read_value());
+        match filled.get() {
+            Some(sql) if !is_typed => apply(sql),
+            other => offered.set(other),
+        }
+    });
+    let offer = move |sql: String| {
+        view! { <Notice tone="plain">"Your SQL is kept. "<button class="link" on:click=move |_| apply(sql.clone())>"Replace it with the template"</button></Notice> }
+    };
     let kinds = [(None, "A blank page".to_owned())]
         .into_iter()
         .chain(TEMPLATES.map(|(name, sql)| (Some(sql), name.to_owned())));
     let names = Signal::derive(move || feeds.get().into_iter().map(|feed| feed.name).enumerate().collect::<Vec<_>>());
-    view! { <div class="columns"><SelectField label="Start from" value=template options=Vec::from_iter(kinds) /><SelectField label="On the feed" value=feed options=names /></div> }
+    view! { <div class="columns"><SelectField label="Start from" value=template options=Vec::from_iter(kinds) /><SelectField label="On the feed" value=feed options=names /></div>{move || offered.get().map(offer)} }
 }
 
 #[component]
@@ -194,7 +226,13 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
         (RwSignal::new(existing.clone().unwrap_or_default()), Task::default(), StoredValue::new_local(use_navigate()));
     let (waiting, loss, is_confirming) =
         (RwSignal::new(None::<Approval>), RwSignal::new(String::new()), RwSignal::new(false));
-    let leave = move || navigate.read_value()("/rules", Default::default());
+    let draft = expect_context::<FormDraft>();
+    draft.keep("name", name);
+    Effect::new(move || waiting.read().iter().for_each(|_| draft.forget()));
+    let leave = move || {
+        draft.forget();
+        navigate.read_value()("/rules", Default::default());
+    };
     let save = move |reset_state: bool| {
         let settings = match fields.settings() {
             Ok(settings) => settings,
@@ -279,7 +317,7 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
             </form>
             {of_existing}
             <Dialog title="This resets its state" is_open=is_confirming>
-                <p>{loss}</p>
+                <p><Message text=loss.get_untracked() /></p>
                 <div class="row end">
                     <button class="button" on:click=move |_| is_confirming.set(false)>"Cancel"</button>
                     <button class="button danger" on:click=move |_| save(true)>"Save and reset"</button>

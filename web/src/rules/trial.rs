@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::editor::Fields;
 use crate::city::City;
-use crate::ui::{self, Chart, Drawing, Notice, Problem, Section, SelectField, ShapeMap, Table, Task, TextField};
+use crate::ui::{
+    self, Chart, Drawing, Message, Notice, Problem, Section, SelectField, ShapeMap, Table, Task, TextField,
+};
 use crate::{api, wording};
 
 const ALERTS_LISTED: usize = 10;
@@ -17,8 +19,14 @@ const ALERTS_LISTED: usize = 10;
 pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
     let (city, purpose) = (expect_context::<City>(), RwSignal::new(String::new()));
     let (task, days, trial) = (Task::default(), RwSignal::new(Some(7)), RwSignal::new(None::<Trial>));
+    let inputs = move || (fields.sql.get(), fields.key.get(), days.get());
+    let tried_with = RwSignal::new(None);
+    let is_current = Memo::new(move |_| *tried_with.read() == Some(inputs()));
     city.on_revocation(move || trial.set(None));
     let run = move || {
+        if task.is_busy.get_untracked() {
+            return;
+        }
         let request = untrack(|| TrialRequest {
             sql: fields.sql.get(),
             key: fields.key.get().into_iter().collect(),
@@ -28,6 +36,7 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
             purpose: Some(purpose.get()),
         });
         trial.set(None);
+        tried_with.set(Some(untrack(inputs)));
         task.run(api::post("trials", request), move |outcome| trial.set(Some(outcome)));
     };
     Effect::watch(move || tried.track(), move |(), _, _| run(), false);
@@ -50,7 +59,10 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
             </form>
             <Problem text=task.problem />
             <Show when=move || task.is_busy.get()><p class="loading" role="status">"Running…"</p></Show>
-            {move || trial.get().map(|trial| view! { <Findings trial /> })}
+            {move || trial.get().map(|trial| match is_current.get() {
+                true => view! { <Findings trial /> }.into_any(),
+                false => view! { <p class="hint" role="status">"The rule or the period has changed since the trial. Try it again."</p> }.into_any(),
+            })}
         </Section>
     }
 }
@@ -93,7 +105,7 @@ fn Findings(trial: Trial) -> impl IntoView {
     view! {
         <p role="status">"It would have raised "<strong>{alerts}</strong>{format!(", from {results} in {rows}.")}</p>
         {tables.into_iter().map(describe).collect_view()}
-        {notices.into_iter().map(|notice| view! { <Notice tone="warning">{notice}</Notice> }).collect_view()}
+        {notices.into_iter().map(|text| view! { <Notice tone="warning"><Message text /></Notice> }).collect_view()}
         <div class="columns halves">{when}{places}</div>
         {listed}
     }

@@ -52,5 +52,5 @@ pub fn Chart(#[prop(into)] label: String, drawing: Drawing) -> impl IntoView {
         let plot = StoredValue::new_local(Plot::new(&container, &serde_json::json!(drawing).to_string()));
         on_cleanup(move || plot.with_value(Plot::remove));
     });
-    view! { <div class="chart" role="img" aria-label=label node_ref=container></div> }
+    view! { <div class="chart" role="img" tabindex="0" aria-label=label node_ref=container></div> }
 }

@@ -4,7 +4,7 @@ use citypro_model::RawJson;
 use citypro_model::api::QueryReply;
 use leptos::prelude::*;
 
-use super::{Icon, Notice, Table, Value};
+use super::{Icon, Message, Notice, Table, Value};
 use crate::wording;
 
 const PAGE_ROWS: usize = 100;
@@ -22,7 +22,7 @@ pub fn is_number(kind: &str) -> bool {
 pub fn Shortfalls(notices: Vec<String>) -> impl IntoView {
     notices
         .into_iter()
-        .map(|notice| view! { <Notice tone="warning"><strong>"Incomplete. "</strong>{notice}</Notice> })
+        .map(|notice| view! { <Notice tone="warning"><strong>"Incomplete. "</strong><Message text=notice /></Notice> })
         .collect_view()
 }
 
