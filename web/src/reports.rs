@@ -8,8 +8,8 @@ use leptos::prelude::*;
 use crate::city::City;
 use crate::query::QueryTabs;
 use crate::ui::{
-    CheckField, Dialog, Empty, Fetched, Form, Loaded, Notice, Page, Problem, RowTable, Shortfalls, Table, Task,
-    TextField, Value,
+    CheckField, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Notice, Page, Problem, RowTable, Shortfalls, Table,
+    Task, TextField, Value,
 };
 use crate::{api, browser, wording};
 
@@ -54,10 +54,11 @@ pub fn ReportButton(report: Report, alert: Option<String>) -> impl IntoView {
     view! {
         <button class="button small wraps" on:click=open><bdi>{label}</bdi></button>
         <Dialog title is_open>
-            {move || match filled.get() {
-                Some(answer) => view! { <Answer answer filled /> }.into_any(),
-                None => view! { <RequestForm report=report.get_value() alert=alert.get_value() filled /> }.into_any(),
-            }}
+            // The form stays behind its answer, so that asking again starts from what was asked.
+            <div hidden=move || filled.read().is_some()>
+                <RequestForm report=report.get_value() alert=alert.get_value() filled />
+            </div>
+            {move || filled.get().map(|answer| view! { <Answer answer parameters=report.get_value().parameters filled /> })}
         </Dialog>
     }
 }
@@ -65,7 +66,8 @@ pub fn ReportButton(report: Report, alert: Option<String>) -> impl IntoView {
 #[component]
 fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Filled>>) -> impl IntoView {
     let Report { name, description, parameters, terms, .. } = report;
-    let (task, purpose, is_emergency) = (Task::default(), RwSignal::new(String::new()), RwSignal::new(false));
+    let draft = FormDraft::new(format!("report/{name}/{}", alert.as_deref().unwrap_or_default()));
+    let (task, purpose, is_emergency) = (Task::default(), draft.field("purpose", String::new()), RwSignal::new(false));
     // Nobody would retype an alert's place or pseudonym.
     let is_fixed = |parameter: &ReportParameter| {
         alert.is_some()
@@ -75,17 +77,17 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
                 .is_some_and(|value| parameter.kind == FieldType::Point || pseudonym_key(value).is_some())
     };
     let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(is_fixed);
-    let label = |parameter: &ReportParameter| parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name));
     let given = given.iter().map(|parameter| {
         let text = parameter.default.clone().unwrap_or_default();
-        let as_point = RawJson::parse(text.clone()).ok().filter(|_| parameter.kind == FieldType::Point);
+        let as_point = point_as_json(&text).filter(|_| parameter.kind == FieldType::Point);
         let value = as_point.or_else(|| text_as_json(&text)).map(|value| view! { <Value value /> });
         view! { <div><dt>{label(parameter)}</dt><dd>{value}</dd></div> }
     });
     let given = given.collect_view();
-    let asked = Vec::from_iter(
-        asked.into_iter().map(|parameter| (RwSignal::new(parameter.default.clone().unwrap_or_default()), parameter)),
-    );
+    let asked = Vec::from_iter(asked.into_iter().map(|parameter| {
+        let initial = parameter.default.clone().unwrap_or_default();
+        (draft.field(&format!("${}", parameter.name), initial), parameter)
+    }));
     let fields = asked.iter().map(|(value, parameter)| {
         let placeholder = match parameter.kind {
             FieldType::Timestamp => "2025-03-01, or 2025-03-01 18:30",
@@ -96,6 +98,13 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
     });
     let fields = fields.collect_view();
     let submit = move || {
+        // An empty value is NULL to the report's SQL, which then matches nothing.
+        for (value, parameter) in asked.iter().filter(|(value, _)| value.read().trim().is_empty()) {
+            match parameter.default.clone() {
+                Some(default) => value.set(default),
+                None => return task.problem.set(Some(format!("Fill in “{}”.", label(parameter)))),
+            }
+        }
         let parameters = asked
             .iter()
             .filter_map(|(value, parameter)| Some((parameter.name.clone(), text_as_json(&value.read())?)))
@@ -108,7 +117,10 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
             format: ReportFormat::Json,
         };
         let path = format!("reports/{}", api::segment(&name));
-        task.run(api::post(path.clone(), request.clone()), move |answer| filled.set(Some((path, request, answer))));
+        task.run(draft.sending(api::post(path.clone(), request.clone())), move |answer| {
+            is_emergency.set(false);
+            filled.set(Some((path, request, answer)));
+        });
     };
     let may_override = terms.iter().any(|term| term.contains("declared emergency"));
     let terms = (!terms.is_empty()).then(|| view! {
@@ -126,12 +138,23 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
     }
 }
 
+fn label(parameter: &ReportParameter) -> String {
+    parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name))
+}
+
+/// The core gives an alert's place as `POINT (lon lat)`, and people read latitude first.
+fn point_as_json(text: &str) -> Option<RawJson> {
+    let Some(pair) = text.strip_prefix("POINT (") else { return RawJson::parse(text.to_owned()).ok() };
+    let (lon, lat) = pair.strip_suffix(')')?.split_once(' ')?;
+    RawJson::parse(format!(r#"{{"type":"Point","coordinates":[{lon},{lat}]}}"#)).ok()
+}
+
 fn text_as_json(text: &str) -> Option<RawJson> {
     serde_json::value::to_raw_value(text).ok().map(RawJson)
 }
 
 #[component]
-fn Answer(answer: Filled, filled: RwSignal<Option<Filled>>) -> impl IntoView {
+fn Answer(answer: Filled, parameters: Vec<ReportParameter>, filled: RwSignal<Option<Filled>>) -> impl IntoView {
     let ((path, request, FilledReport { title, filled_at, tables, html }), task) = (answer, Task::default());
     let table = |ReportTable { title, data, .. }| {
         view! { <h3><bdi>{title}</bdi></h3><Shortfalls notices=data.notices.clone() /><RowTable reply=data heading=wording::name /> }
@@ -140,7 +163,13 @@ fn Answer(answer: Filled, filled: RwSignal<Option<Filled>>) -> impl IntoView {
         let (path, request) = (path.clone(), ReportRequest { format, ..request.clone() });
         view! { <button class="button" disabled=task.is_busy on:click=move |_| task.run(api::download(path.clone(), request.clone()), drop)>{label}</button> }
     });
+    let asked = parameters.iter().filter_map(|parameter| {
+        let value = request.parameters.get(&parameter.name)?.display();
+        (!value.is_empty()).then(|| format!("{}: {value}", label(parameter)))
+    });
+    let asked = Vec::from_iter(asked).join(" · ");
     view! {
+        <p class="hint" dir="auto" hidden=asked.is_empty()>{asked.clone()}</p>
         {tables.into_iter().map(table).collect_view()}
         <Problem text=task.problem />
         <div class="heading">
