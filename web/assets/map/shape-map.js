@@ -22,6 +22,13 @@ function layers(font) {
   return [
     layer("shown-areas", "fill", IS_AREA, { "fill-color": colour, "fill-opacity": 0.15 }),
     layer("shown-lines", "line", ["!", IS_POINT], { "line-color": colour, "line-width": 2 }),
+    layer(
+      "shown-names",
+      "symbol",
+      ["all", IS_AREA, ["has", "name"]],
+      { "text-color": token("text"), "text-halo-color": token("surface"), "text-halo-width": 1.5 },
+      { ...text, "text-allow-overlap": false, "text-field": ["to-string", ["get", "name"]] },
+    ),
     layer("shown-points", "circle", IS_POINT, circle(4.5, 1)),
     layer("shown-pins", "circle", IS_PIN, circle(10, 2)),
     layer(
