@@ -22,6 +22,7 @@ const WHOLE_STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((step
  */
 
 const ruler = document.createElement("canvas").getContext("2d");
+const colourOf = (index) => token(`feed-${COLOURS[index % COLOURS.length]}`);
 const font = () => `12px ${token("font")}`;
 
 /** @param {string[]} texts */
@@ -77,7 +78,7 @@ function options(uPlot, { label, x, zone, names, series, bars }, room) {
   const isWhole = series.every(([, values]) => values.every((value) => Number.isInteger(value ?? 0)));
   const share = 0.8 / series.length;
   const drawn = ([label, values], index) => {
-    const colour = token(`feed-${COLOURS[index % COLOURS.length]}`);
+    const colour = colourOf(index);
     const isSecondRound = index >= COLOURS.length;
     // A value between two gaps has no line to show it.
     const points = values.includes(null) ? { show: true, size: 4, fill: colour } : {};
@@ -100,7 +101,8 @@ function options(uPlot, { label, x, zone, names, series, bars }, room) {
   return {
     ...size,
     tzDate: zone ? (seconds) => uPlot.tzDate(new Date(seconds * 1000), zone) : undefined,
-    legend: { markers: { dash: (plot, index) => (plot.series[index].dash ? "dashed" : "solid") } },
+    // A colour's second series has a hollow marker. The horizontal axis is series 0.
+    legend: { markers: { width: 2, fill: (_, at) => (at <= COLOURS.length ? colourOf(at - 1) : null) } },
     cursor: { drag: { x: false }, y: false },
     scales: {
       x: { time: Boolean(zone), range: () => [x[0] - margin, x.at(-1) + margin] },
