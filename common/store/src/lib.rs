@@ -114,7 +114,8 @@ impl Store {
         &self.pool
     }
 
-    /// For reads that need not see one moment. It is one of a few, so it must not be held across other work.
+    /// For reads that need not see one moment, and the odd short statement that need not wait its turn to write.
+    /// It is one of a few, so it must not be held across other work.
     pub async fn reader(&self) -> sqlx::Result<PoolConnection<Any>> {
         self.pool.acquire().await
     }

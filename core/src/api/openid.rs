@@ -60,7 +60,8 @@ fn for_a_person(outcome: Result<impl IntoResponse>, authenticator: &Authenticato
 }
 
 fn provider_failed(cause: anyhow::Error) -> Error {
-    tracing::warn!("a sign-in through the OpenID provider failed: {cause:#}");
+    // The provider's words are in it, and must not pass for lines of the log.
+    tracing::warn!("a sign-in through the OpenID provider failed: {:?}", format!("{cause:#}"));
     Error::Unavailable("the sign-in through the OpenID provider failed; the core's log says why".into())
 }
 

@@ -4,7 +4,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use chrono::TimeDelta;
 use citypro_model::time::{self, instant};
 use futures::future::BoxFuture;
@@ -15,7 +15,7 @@ use openidconnect::core::{
 use openidconnect::{
     AdditionalClaims, AsyncHttpClient, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet,
     EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, IdToken, IssuerUrl, Nonce, PkceCodeChallenge,
-    PkceCodeVerifier, RedirectUrl, TokenResponse,
+    PkceCodeVerifier, RedirectUrl, RequestTokenError, TokenResponse,
 };
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -114,7 +114,12 @@ impl OpenIdProvider {
         );
         let client = self.client(metadata);
         let exchange = client.exchange_code(AuthorizationCode::new(code))?.set_pkce_verifier(attempt.verifier);
-        let tokens = exchange.request_async(&self.http).await.context("trading the code")?;
+        let tokens = exchange.request_async(&self.http).await.map_err(|error| match error {
+            // Its description may echo the code.
+            RequestTokenError::ServerResponse(refusal) => anyhow!("it answered {:.64}", refusal.error().as_ref()),
+            other => other.into(),
+        });
+        let tokens = tokens.context("trading the code")?;
         let token: TokenWithGroups = tokens.id_token().context("it gave no ID token")?.to_string().parse()?;
 
         let verifier = verifier
@@ -155,8 +160,8 @@ impl<'c> AsyncHttpClient<'c> for PrivateClient {
             private_url(&request.uri().to_string())?;
             let mut response = self.0.execute(request.try_into()?).await?;
             let mut reply = HttpResponse::default();
+            // Without its headers, since some providers give their JSON another content type.
             *reply.status_mut() = response.status();
-            *reply.headers_mut() = response.headers().clone();
             while let Some(chunk) = response.chunk().await? {
                 reply.body_mut().extend(chunk);
                 ensure!(reply.body().len() <= MAX_REPLY_BYTES, "the reply is over {MAX_REPLY_BYTES} bytes");

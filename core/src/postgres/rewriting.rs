@@ -1,4 +1,4 @@
-//! QueryAdmission a client's question about PostgreSQL's catalogue into SQL that DataFusion can answer from [`catalog`].
+//! Turns a client's question about PostgreSQL's catalogue into SQL that DataFusion can answer from [`catalog`].
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;

@@ -55,7 +55,7 @@ impl Inquiry {
             .await
     }
 
-    /// It must be in a turn, and part of a [data access](Self::begin_access).
+    /// It must run under `Queries::run`, as part of a [data access](Self::begin_access).
     pub async fn answer(&self, sql: &Sql, limit: AnswerLimit) -> Result<Answer> {
         let run = on_server(run_of(&self.queries.store, &self.asker, &sql.for_the_log())).await?;
         let client = self.agency_client(run.clone());
@@ -87,7 +87,7 @@ impl Inquiry {
         Ok(answer)
     }
 
-    /// Gives the plan's columns, and the feeds and datasets that it reads. It must be in a turn.
+    /// Gives the plan's columns, and the feeds and datasets that it reads. It must run under `Queries::run`.
     pub async fn describe(&self, sql: &Sql) -> Result<(SchemaRef, Vec<String>)> {
         let mut tables = Tables::new(self, self.agency_client(QueryRun::default()))?;
         let (state, plan) = tables.plan(sql).await?;
