@@ -1,7 +1,9 @@
 //! Storage, a source or a route that fails says so, and takes it back when it works again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -34,13 +36,18 @@ async fn storage_that_cannot_be_written_shows_everywhere_and_loses_nothing() {
     town.break_storage(true);
     up.post_rows("calls", rows(0..10, now_millis())).await;
 
-    settles_at(["Rows of calls cannot be stored"], async || troubles(&api, "storage_failing").await).await;
+    // The feed that has no rows is found out a little later, by a probe.
+    let titles = async || BTreeSet::from_iter(troubles(&api, "storage_failing").await);
+    settles_at(["calls", "dispatches"].map(|feed| format!("Rows of {feed} cannot be stored")), async || {
+        Vec::from_iter(titles().await)
+    })
+    .await;
     let feed = api.feed("calls").await;
     assert!(feed["state"] == "failing" && feed["problems"].to_string().contains("wait in the broker"), "{feed}");
     let count = json!({ "sql": "SELECT COUNT(*) FROM calls", "purpose": "a test" });
     assert!(api.fail(503, "POST", "query", count).await.contains("have not been stored since"));
     settles_at(503, async || up.page("/readyz").await.0).await;
-    assert!(up.page("/metrics").await.1.contains("citypro_core_faults{kind=\"storage_failing\"} 1"));
+    assert!(up.page("/metrics").await.1.contains("citypro_core_faults{kind=\"storage_failing\"} 2"));
 
     town.break_storage(false);
     has_stored(&api, "calls", 10).await;
