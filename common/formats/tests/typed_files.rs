@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float32Array, Int64Array, RecordBatch, TimestampSecondArray};
-use citypro_formats::read_bytes;
+use arrow::array::{ArrayRef, Float32Array, Int64Array, RecordBatch, TimestampMillisecondArray, TimestampSecondArray};
+use citypro_formats::{WorkbookWriter, read_bytes};
 use citypro_model::Contract;
 use parquet::arrow::ArrowWriter;
 
@@ -49,6 +49,20 @@ fn a_workbook_is_read_from_the_sheet_that_has_the_columns_as_its_cells_are_shown
     ];
     assert_eq!(outcome.rows, expected);
     assert_eq!(outcome.refused_lines(), [7]);
+}
+
+#[test]
+fn an_exported_workbook_keeps_a_times_milliseconds() {
+    let times = TimestampMillisecondArray::from(vec![1_710_417_600_250, 1_710_417_659_999, 1_710_417_660_000]);
+    let batch = RecordBatch::try_from_iter([("at", Arc::new(times.with_timezone("Asia/Beirut")) as ArrayRef)]).unwrap();
+    let mut writer = WorkbookWriter::default();
+    writer.add_sheet("times", batch.schema_ref(), &[]).unwrap();
+    writer.write(&batch).unwrap();
+    let read_back = read(&contract("{ name = 'at', type = 'timestamp' }"), writer.finish().unwrap()).rows;
+    assert_eq!(
+        read_back,
+        ["00:00.250", "00:59.999", "01:00"].map(|time| format!(r#"{{"at":"2024-03-14T12:{time}Z"}}"#))
+    );
 }
 
 #[test]

@@ -45,15 +45,16 @@ impl WorkbookWriter {
     /// Adds rows to the latest sheet.
     pub fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let sheet = self.sheets.last_mut().ok_or_else(|| io::Error::other("the workbook has no sheet"))?;
-        let formats = ["yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|pattern| Format::new().set_num_format(pattern));
+        let formats = ["yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss", "yyyy-mm-dd hh:mm:ss.000"]
+            .map(|pattern| Format::new().set_num_format(pattern));
         for cells in plain_rows(batch)? {
             for ((column, cell), field) in (0..).zip(cells).zip(batch.schema_ref().fields()) {
                 let (Some(text), row) = (cell, self.next_row) else { continue };
                 let written = match typed(&text, field.data_type()) {
                     Some(Typed::Number(number)) => sheet.write_number(row, column, number),
                     Some(Typed::Truth(truth)) => sheet.write_boolean(row, column, truth),
-                    Some(Typed::Time(time, has_clock)) => {
-                        sheet.write_datetime_with_format(row, column, time, &formats[usize::from(has_clock)])
+                    Some(Typed::Time(time, precision)) => {
+                        sheet.write_datetime_with_format(row, column, time, &formats[precision as usize])
                     }
                     None => sheet.write_string(row, column, text),
                 };
@@ -74,16 +75,27 @@ impl WorkbookWriter {
 enum Typed {
     Number(f64),
     Truth(bool),
-    Time(ExcelDateTime, bool),
+    Time(ExcelDateTime, Precision),
+}
+
+/// A spreadsheet shows nothing finer than milliseconds.
+enum Precision {
+    Day,
+    Second,
+    Millisecond,
 }
 
 /// Nothing for what only text keeps whole.
 fn typed(text: &str, kind: &DataType) -> Option<Typed> {
     match kind {
         DataType::Boolean => text.parse().ok().map(Typed::Truth),
-        DataType::Date32 => Some(Typed::Time(ExcelDateTime::parse_from_str(text).ok()?, false)),
+        DataType::Date32 => Some(Typed::Time(ExcelDateTime::parse_from_str(text).ok()?, Precision::Day)),
         // A spreadsheet has no zones, so it gets what the city's clocks showed.
-        DataType::Timestamp(..) => Some(Typed::Time(ExcelDateTime::parse_from_str(text.get(..19)?).ok()?, true)),
+        DataType::Timestamp(..) => {
+            let has_fraction = text.get(19..20) == Some(".");
+            let (end, precision) = if has_fraction { (23, Precision::Millisecond) } else { (19, Precision::Second) };
+            Some(Typed::Time(ExcelDateTime::parse_from_str(text.get(..end)?).ok()?, precision))
+        }
         kind if kind.is_floating()
             || (kind.is_numeric() && text.bytes().filter(u8::is_ascii_digit).count() <= MOST_DIGITS) =>
         {
