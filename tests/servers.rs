@@ -135,6 +135,21 @@ async fn the_first_password_is_printed_once_and_can_be_reset() {
     assert!(status == 1 && message.contains("holds positions in the embedded broker"), "{message}");
 }
 
+#[tokio::test]
+async fn the_demo_keeps_its_password_and_its_sessions_when_it_starts_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let start =
+        || Server::from_command(citypro(folder.path(), "demo --data data").env_remove("CITYPRO_ADMIN_PASSWORD"));
+    let mut first = start();
+    let password = first.next_line().rsplit(' ').next().unwrap().to_owned();
+    let session = Api::sign_in(first.url(), &password).await;
+    drop(first);
+    let mut second = start();
+    assert!(second.next_line().contains("the same password as before"));
+    Api { url: second.url().into(), ..session }.get("feeds").await;
+    Api::sign_in(second.url(), &password).await;
+}
+
 #[test]
 fn a_wrong_city_file_is_status_2_with_its_place_and_cause() {
     for (file, from, to, cause) in [

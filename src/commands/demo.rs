@@ -29,6 +29,9 @@ pub struct Demo {
     backend: BackendOptions,
     #[command(flatten)]
     exposure: Exposure,
+    /// Give `admin` every role again, and the password in $CITYPRO_ADMIN_PASSWORD or else a new one
+    #[arg(long)]
+    reset_admin: bool,
     /// Decides the city's map and what happens in it
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -38,7 +41,8 @@ impl Demo {
     pub fn run(self) -> Result<(), Failure> {
         let temporary = tempfile::Builder::new().prefix("citypro-demo-").tempdir()?;
         let data = self.data.as_deref().unwrap_or(temporary.path());
-        if data.join("core").exists() && !data.join("demo").exists() {
+        let is_new = !data.join("core").exists();
+        if !is_new && !data.join("demo").exists() {
             return Err(Failure::wrong(format!(
                 "{} holds a real city's data; give the demo another --data",
                 data.display()
@@ -59,9 +63,11 @@ impl Demo {
             let sources = platform.host_edges(&city, data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());
             platform.server.spawn(demo.run(sources, resume_from, stop));
-            let password = platform.core.reset_first_user(given_password()).await?;
-            let password = given_password()
-                .map_or(format!("password {password}"), |_| format!("the password in ${PASSWORD_VARIABLE}"));
+            let password = match (platform.admit_admin(self.reset_admin).await?, given_password()) {
+                (Some(invented), _) => format!("password {invented}"),
+                (None, Some(_)) if is_new || self.reset_admin => format!("the password in ${PASSWORD_VARIABLE}"),
+                (None, _) => "the same password as before, or start again with --reset-admin".into(),
+            };
             platform.serve(Some(format!("The city is simulated. Sign in as admin with {password}"))).await
         })
     }

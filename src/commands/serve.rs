@@ -11,7 +11,7 @@ use crate::city::LoadedCity;
 use crate::server::backend::BackendOptions;
 use crate::server::mail::MailOptions;
 use crate::server::openid::OpenIdOptions;
-use crate::server::platform::{DEFAULT_LISTEN, Platform, given_password};
+use crate::server::platform::{DEFAULT_LISTEN, Platform};
 use crate::server::{self, DEFAULT_DATA, Exposure};
 
 #[derive(Args)]
@@ -78,12 +78,7 @@ impl CoreOptions {
                     platform.server.restart_when_asked(&folder, city.path(), &url)?;
                 }
             }
-            let invented = match self.reset_admin {
-                true => {
-                    Some(platform.core.reset_first_user(given_password()).await?).filter(|_| given_password().is_none())
-                }
-                false => platform.core.create_first_user(given_password()).await?,
-            };
+            let invented = platform.admit_admin(self.reset_admin).await?;
             platform
                 .serve(
                     invented

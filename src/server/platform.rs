@@ -131,6 +131,14 @@ impl Platform {
         Ok(addresses)
     }
 
+    /// `admin` keeps the password that it has, unless `resets`. Gives the password if one had to be invented.
+    pub async fn admit_admin(&self, resets: bool) -> anyhow::Result<Option<String>> {
+        if !resets {
+            return self.core.create_first_user(given_password()).await;
+        }
+        Ok(Some(self.core.reset_first_user(given_password()).await?).filter(|_| given_password().is_none()))
+    }
+
     /// `sign_in` is printed after the address.
     pub async fn serve(self, sign_in: Option<String>) -> Result<(), Failure> {
         announce(format_args!("Dashboard: {}", self.server.url()?));
