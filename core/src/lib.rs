@@ -32,6 +32,7 @@ mod outbound;
 mod paging;
 mod peers;
 mod postgres;
+mod precondition;
 mod query;
 mod registry;
 mod replay;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use citypro_model::api::HISTORY_DAYS;
 use citypro_model::time;
 use citypro_runtime::retry::Backoff;
 use tokio::sync::watch;
@@ -61,6 +62,9 @@ impl RetentionEnforcer {
             stored = stored.and(repository::expire(&self.repository, feed, received_before, retention / 10).await);
             stored = stored.and(scrubbing::expire(&self.alerts, &feed.feed, received_before).await.map_err(Into::into));
         }
+        let replaced_before = time::now() - HISTORY_DAYS * 86_400 * time::MICROS_PER_SECOND;
+        stored =
+            stored.and(db::history::forget_before(&self.repository.store, replaced_before).await.map_err(Into::into));
         stored = stored.and(erasure::finish_pending(&self.eraser).await);
         stored = stored.and(self.restrictions.write_copies().await);
         stored.and(topics.enforce(&self.topics, &feeds).await)?;

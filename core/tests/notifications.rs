@@ -20,6 +20,8 @@ citypro_testing::on_both_databases!(
     routes_choose_by_rule_severity_area_and_escalation_and_keep_to_grants,
     a_message_outlives_a_restart_and_is_tried_until_it_is_taken,
     two_cores_share_the_outbox_and_send_nothing_twice,
+    a_route_that_could_never_send_is_refused,
+    a_message_that_failed_is_listed_and_sent_again,
 );
 
 async fn with_webhook(postgres: Option<String>) -> (TestCore, RuleVersion, Receiver, Value) {
@@ -68,7 +70,7 @@ async fn routes_choose_by_rule_severity_area_and_escalation_and_keep_to_grants(p
     let (core, noted) =
         TestCore::in_harbour_city(postgres, AlertSettings { escalate_after, ..Default::default() }).await;
     let other = core.set_rule("other", &[]).await;
-    core.user("ungranted", &[Role::Operator], &[], &[]).await;
+    core.user("ungranted", &[Role::Operator], &[], &["calls"]).await;
     let mut routes = Vec::new();
     for (name, value, expected) in [
         ("rules", json!(["other"]), &["raised other"][..]),
@@ -83,6 +85,7 @@ async fn routes_choose_by_rule_severity_area_and_escalation_and_keep_to_grants(p
         core.api.succeed("PUT", &format!("notification-routes/{name}"), settings).await;
         routes.push((name, receiver, expected));
     }
+    core.api.succeed("DELETE", "feeds/calls/grants/ungranted", Value::Null).await;
     let inland = RuleResult { place: Some(INLAND), ..news(&noted, 3, "inland", "critical") };
     core.report(&[news(&noted, 1, "minor", "info"), news(&other, 2, "other", "warning"), inland]).await;
     settles_at(true, async || core.alert(3).await["escalated"].clone()).await;
@@ -122,6 +125,45 @@ async fn a_message_outlives_a_restart_and_is_tried_until_it_is_taken(postgres: O
     core.report(&[news(&rule, 2, "flood", "")]).await;
     assert_eq!(core.drained("all").await["failed"], 1);
     assert!(core.api.fail(503, "POST", "notification-routes/all/test", Value::Null).await.contains("410"));
+}
+
+async fn a_route_that_could_never_send_is_refused(postgres: Option<String>) {
+    let (core, _) = TestCore::in_harbour_city(postgres, AlertSettings::default()).await;
+    core.user("ungranted", &[Role::Operator], &[], &[]).await;
+    core.user("auditor", &[Role::Auditor], &[], &[]).await;
+    let route = |reader, rules| json!({ "to": { "webhook": "https://pager.test" }, "reader": reader, "rules": rules });
+    for (reader, rules, complaint) in [
+        ("admin", json!(["Noted"]), "did you mean `noted`"),
+        ("ungranted", json!([]), "is granted no feed"),
+        ("ungranted", json!(["noted"]), "is not granted `calls`"),
+        ("ungranted", json!(["platform.feed_quiet"]), "is granted no feed"),
+        ("auditor", json!([]), "neither an operator nor an analyst"),
+    ] {
+        let error = core.api.fail(400, "PUT", "notification-routes/pager", route(reader, rules)).await;
+        assert!(error.contains(complaint), "{error}");
+    }
+    core.api.succeed("PUT", "notification-routes/pager", route("ungranted", json!(["platform.storage_failing"]))).await;
+}
+
+async fn a_message_that_failed_is_listed_and_sent_again(postgres: Option<String>) {
+    let (core, rule, receiver, mut route) = with_webhook(postgres).await;
+    // Or the alert that the route is failing would go by it too.
+    route["settings"]["rules"] = json!(["noted"]);
+    core.api.succeed("PUT", "notification-routes/all", route["settings"].take()).await;
+    *receiver.status.lock().unwrap() = StatusCode::GONE;
+    core.report(&[news(&rule, 1, "smoke", ""), news(&rule, 2, "flood", "")]).await;
+    assert_eq!(core.drained("all").await["failed"], 2);
+    let failed = core.api.items("notification-routes/all/undelivered").await;
+    assert!(failed.len() == 2 && failed[0]["problem"].to_string().contains("410"), "{failed:?}");
+
+    *receiver.status.lock().unwrap() = StatusCode::OK;
+    let one = json!({ "message": failed[0]["id"] });
+    core.api.post("notification-routes/all/resend", one.clone()).await;
+    assert_eq!(core.drained("all").await["delivered"], 1);
+    core.api.fail(404, "POST", "notification-routes/all/resend", one).await;
+    core.api.post("notification-routes/all/resend", Value::Null).await;
+    let route = core.drained("all").await;
+    assert_eq!(json!([route["delivered"], route["failed"], receiver.calls.lock().unwrap().len()]), json!([2, 0, 4]));
 }
 
 async fn two_cores_share_the_outbox_and_send_nothing_twice(postgres: Option<String>) {

@@ -17,6 +17,7 @@ pub mod report;
 pub mod result;
 #[cfg(feature = "arrow")]
 pub mod schema;
+pub mod search;
 pub mod selection;
 pub mod settings;
 pub mod source;

@@ -61,6 +61,8 @@ pub enum Counter {
     Takeovers,
     /// Raised whenever what a restore must not undo has changed.
     Restrictions,
+    /// Only its lock is used: a user, group, token or saved query does not change between its version's check and its edit.
+    Edits,
 }
 
 impl Store {
@@ -168,6 +170,7 @@ impl Counter {
             Self::Placement => "placement",
             Self::Takeovers => "takeovers",
             Self::Restrictions => "restrictions",
+            Self::Edits => "edits",
         }
     }
 

@@ -14,6 +14,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("acknowledgements", include_str!("../../../migrations/0006_acknowledgements.sql")),
     ("damaged files", include_str!("../../../migrations/0007_damaged_files.sql")),
     ("accountability", include_str!("../../../migrations/0008_accountability.sql")),
+    ("history", include_str!("../../../migrations/0009_history.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

@@ -7,6 +7,7 @@ use citypro_model::time::instant;
 use citypro_store::{Counter, Transaction};
 
 use super::access::access_behind;
+use super::search;
 use super::service::Alerts;
 use super::visibility::{self, feeds_of, visible_to};
 use crate::audit::{self, DataAccess};
@@ -39,6 +40,7 @@ async fn begin(
     let access = alerts.access_log.view(user, &(subject_of("alerts", filter.rule.as_deref()) + &sought), &purpose);
     let mut snapshot = alerts.store.snapshot().await?;
     let visible = AlertSelection::of_alerts(&visible_to(&mut snapshot, user).await?);
+    let visible = search::widen(&mut snapshot, visible, filter).await?;
     if filter.text.is_some() {
         // Even how many alerts hold a text tells of their feeds.
         access.feeds.add(visible.clone().matching(filter)?.feeds(&mut snapshot).await?);

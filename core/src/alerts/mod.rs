@@ -20,6 +20,7 @@ mod raising;
 mod read_ahead;
 mod request;
 pub mod scrubbing;
+pub mod search;
 mod service;
 mod silences;
 pub mod silencing;

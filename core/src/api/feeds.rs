@@ -14,6 +14,7 @@ use utoipa_axum::routes;
 use super::extractors::{Body, Parameters};
 use super::services::Routes;
 use crate::error::Result;
+use crate::precondition::Precondition;
 use crate::registry::{Consent, Registry, approvals, feed_health, feeds};
 use crate::user::User;
 
@@ -45,7 +46,8 @@ async fn put_feed(
 ) -> Result<Response> {
     let consent = Consent { resets_state: true, destroys: confirmed.destroy };
     if let Some(waiting) =
-        approvals::request(&registry, &user, RequestedChange::Contract(feed.clone()), consent).await?
+        approvals::request(&registry, &user, RequestedChange::Contract(feed.clone()), consent, &Precondition::default())
+            .await?
     {
         return Ok((StatusCode::ACCEPTED, Json(waiting)).into_response());
     }

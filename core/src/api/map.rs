@@ -101,13 +101,13 @@ async fn list_events(
 
 /// Events of every feed that is granted to you, by a text in them or by a place near them
 #[utoipa::path(get, path = "/events", tag = "map", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    params(EventSearch), responses((status = OK, body = List<Event>)))]
+    params(EventSearch), responses((status = OK, body = EventPage)))]
 async fn find_events(
     State(event_map): State<Arc<EventMap>>,
     user: User,
     Parameters(wanted): Parameters<EventSearch>,
-) -> Result<Json<List<Event>>> {
-    Ok(Json(List { items: map::find_events(&event_map, &user, wanted).await? }))
+) -> Result<Json<EventPage>> {
+    map::find_events(&event_map, &user, wanted).await.map(Json)
 }
 
 /// The rows that made an alert's latest results

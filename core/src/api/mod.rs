@@ -32,6 +32,7 @@ mod reports;
 mod repository;
 mod router;
 mod rules;
+mod saved_queries;
 mod second_factor;
 mod services;
 mod sessions;

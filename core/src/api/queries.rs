@@ -1,24 +1,20 @@
-//! Analysts' SQL: queries, saved queries, what there is to query, and trials of rules.
+//! Analysts' SQL: queries, what there is to query, and trials of rules.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use citypro_model::api::{
-    CatalogTable, Coverage, Explanation, List, NewSavedQuery, QueryFormat, QueryReply, QueryRequest, SavedQuery, Trial,
-    TrialRequest,
+    CatalogTable, Coverage, Explanation, List, QueryFormat, QueryReply, QueryRequest, Trial, TrialRequest,
 };
-use citypro_store::Store;
 use utoipa_axum::routes;
 
 use super::extractors::Body;
 use super::services::Routes;
 use crate::error::{Error, Result};
-use crate::query::{self, Answer, AnswerLimit, Inquiry, Queries, Sql, export, reply_of, saved};
+use crate::query::{self, Answer, AnswerLimit, Inquiry, Queries, Sql, export, reply_of};
 use crate::user::User;
-use crate::{audit, db};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -26,8 +22,6 @@ pub fn routes() -> Routes {
         .routes(routes!(explain_query))
         .routes(routes!(get_catalog))
         .routes(routes!(get_coverage))
-        .routes(routes!(list_queries))
-        .routes(routes!(save_query, delete_query))
         .routes(routes!(try_rule))
 }
 
@@ -87,38 +81,6 @@ async fn get_coverage(
     Path(name): Path<String>,
 ) -> Result<Json<Coverage>> {
     query::coverage(&queries, &user, name).await.map(Json)
-}
-
-/// Your saved queries, and the shared ones that read only what is granted to you
-#[utoipa::path(get, path = "/queries", tag = "query", security(("token" = ["operator"]), ("token" = ["analyst"])),
-    responses((status = OK, body = List<SavedQuery>)))]
-async fn list_queries(State(store): State<Store>, user: User) -> Result<Json<List<SavedQuery>>> {
-    Ok(Json(List { items: saved::visible_to(&store, &user).await?.into_iter().map(|saved| saved.query).collect() }))
-}
-
-/// Save a query, which SQL can then read as `views.NAME`
-#[utoipa::path(put, path = "/queries/{name}", tag = "query", security(("token" = ["analyst"])), params(("name" = String, Path)),
-    request_body = NewSavedQuery, responses((status = OK, body = SavedQuery)))]
-async fn save_query(
-    State(queries): State<Arc<Queries>>,
-    user: User,
-    Path(name): Path<String>,
-    Body(new): Body<NewSavedQuery>,
-) -> Result<Json<SavedQuery>> {
-    query::save(&queries, user, name, new).await.map(Json)
-}
-
-/// Delete a query of your own
-#[utoipa::path(delete, path = "/queries/{name}", tag = "query", security(("token" = ["analyst"])), params(("name" = String, Path)),
-    responses((status = NO_CONTENT)))]
-async fn delete_query(State(store): State<Store>, user: User, Path(name): Path<String>) -> Result<StatusCode> {
-    let mut transaction = store.write().await?;
-    if !db::saved_queries::delete(&mut transaction, &user.name, &name).await? {
-        return Err(Error::NotFound(format!("you have saved no query {name:?}")));
-    }
-    audit::record(&mut transaction, &user.name, "delete query", &name, None).await?;
-    transaction.commit().await?;
-    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Run a rule over stored history: how many alerts it would have raised, when and where

@@ -18,7 +18,7 @@ use super::services::{Routes, Services};
 use super::{
     agencies, alert_exports, alert_handling, alert_stream, alerts, api_tokens, approvals, audit, authoring, city_file,
     cluster, data_requests, edges, erasures, feeds, grants, groups, incidents, link, map, notifications, openid,
-    queries, reports, repository, rules, second_factor, sessions, silences, tables, tiles, users,
+    queries, reports, repository, rules, saved_queries, second_factor, sessions, silences, tables, tiles, users,
 };
 use crate::error::{Error, Result};
 use crate::restrictions::RestrictionKeeper;
@@ -67,6 +67,7 @@ pub fn router(services: Services, assets: &'static [Asset]) -> Router {
         reports::routes(),
         repository::routes(),
         rules::routes(),
+        saved_queries::routes(),
         second_factor::routes(),
         sessions::routes(),
         silences::routes(),

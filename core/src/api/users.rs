@@ -5,15 +5,16 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use citypro_model::api::{Account, AccountChange, List, PasswordChange};
+use citypro_model::api::{Account, AccountChange, List, PasswordChange, Tagged};
 use citypro_store::Store;
 use utoipa_axum::routes;
 
-use super::extractors::Body;
+use super::extractors::{Body, Conditions};
 use super::services::Routes;
 use crate::db;
 use crate::error::{Error, Result};
 use crate::identity::{self, AccountEditor, Authenticator, Origin, passwords};
+use crate::precondition::{Precondition, tagged};
 use crate::user::User;
 
 pub fn routes() -> Routes {
@@ -22,21 +23,22 @@ pub fn routes() -> Routes {
 
 /// Every user, with their rights
 #[utoipa::path(get, path = "/users", tag = "people", security(("token" = ["administrator"]), ("token" = ["auditor"])),
-    responses((status = OK, body = List<Account>)))]
-async fn list_users(State(store): State<Store>, _: User) -> Result<Json<List<Account>>> {
-    Ok(Json(List { items: db::users::all(&mut *store.snapshot().await?).await? }))
+    responses((status = OK, body = List<Tagged<Account>>)))]
+async fn list_users(State(store): State<Store>, _: User) -> Result<Json<List<Tagged<Account>>>> {
+    Ok(Json(List { items: db::users::all(&mut *store.snapshot().await?).await?.into_iter().map(tagged).collect() }))
 }
 
 /// Add or change a user. Feeds are not given here, but by their agencies
 #[utoipa::path(put, path = "/users/{name}", tag = "people", security(("token" = ["administrator"])),
-    params(("name" = String, Path)), request_body = AccountChange, responses((status = OK, body = Account)))]
+    params(("name" = String, Path), Conditions), request_body = AccountChange, responses((status = OK, body = Tagged<Account>)))]
 async fn put_user(
     State(authenticator): State<Arc<Authenticator>>,
     user: User,
+    expected: Precondition,
     Path(name): Path<String>,
     Body(change): Body<AccountChange>,
-) -> Result<Json<Option<Account>>> {
-    identity::change_account(&authenticator, &user, name, change).await.map(Json)
+) -> Result<Json<Option<Tagged<Account>>>> {
+    Ok(Json(identity::change_account(&authenticator, &user, name, change, &expected).await?.map(tagged)))
 }
 
 /// Change your own password, and end your API tokens and your other sessions

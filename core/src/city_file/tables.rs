@@ -11,7 +11,7 @@ use crate::city::CityTable;
 use crate::db;
 use crate::db::city_file::Conflict;
 use crate::error::{Error, Result};
-use crate::registry::{RegistryChange, table_types, tables};
+use crate::registry::{RegistryChange, table_owners, table_types, tables};
 
 const KIND: &str = "table";
 
@@ -28,10 +28,15 @@ pub async fn apply(change: &mut RegistryChange<'_>, table: &CityTable) -> Result
     let name = &table.name;
     let file = hash_of_file(table).await?;
     let last: Option<Applied> = json::from_nullable(db::city_file::last(change.connection(), KIND, name).await?)?;
+    let current = table_types::current_rows(change.connection(), name).await?;
+    // A table that has been deleted comes back, since the file's rules may need it.
+    let last = last.filter(|_| current.is_some());
     if last.as_ref().is_some_and(|last| last.file == file) {
         return Ok(());
     }
-    let current = table_types::current_rows(change.connection(), name).await?;
+    if current.is_none() {
+        table_owners::reclaim(change.connection(), ACTOR, name).await?;
+    }
     let in_file = table_types::read_file(table.file.clone(), current.as_ref(), table.types.clone()).await?;
     let applied = Applied { file, rows: hash_of_rows(&in_file)? };
     if last.as_ref().is_none_or(|last| last.rows != applied.rows) {

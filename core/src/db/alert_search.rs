@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use citypro_model::api::{AlertCluster, AlertFilter, AlertQueue, Place, RuleOutcomes, Severity};
+use citypro_model::RawJson;
+use citypro_model::api::{AlertCluster, AlertFilter, AlertQueue, Evidence, Place, RuleOutcomes, Severity};
 use citypro_store::{Store, json};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -101,6 +102,34 @@ pub struct AlertSelection {
     order: &'static str,
     conditions: Vec<String>,
     texts: Vec<String>,
+    /// Of the alerts that hold the filter's text in a way that SQL cannot find.
+    revisions_with_text: Vec<i64>,
+}
+
+/// What a search looks through.
+pub struct AlertWords {
+    pub revision: i64,
+    /// With its key.
+    pub title: String,
+    pub data: RawJson,
+}
+
+const TITLE_AND_KEY: &str = "title || ' ' || COALESCE(key_values, '')";
+
+/// REPLACE finds a text in both databases, and gives no character in it a meaning.
+fn contains(column: &str, part: &str) -> String {
+    format!("REPLACE({column}, {part}, '') <> {column}")
+}
+
+fn has_text(column: &str) -> String {
+    contains(&format!("LOWER({column})"), "LOWER(?)")
+}
+
+fn is_among(column: &str, numbers: &[i64]) -> String {
+    match numbers {
+        [] => "1 = 0".into(),
+        _ => format!("{column} IN ({})", Vec::from_iter(numbers.iter().map(i64::to_string)).join(", ")),
+    }
 }
 
 fn in_queue(queue: AlertQueue) -> &'static str {
@@ -114,7 +143,13 @@ fn in_queue(queue: AlertQueue) -> &'static str {
 
 impl AlertSelection {
     pub fn of_alerts(visible: &Visible) -> Self {
-        Self { table: "alerts", order: "time", conditions: vec![visible.0.clone()], texts: Vec::new() }
+        Self {
+            table: "alerts",
+            order: "time",
+            conditions: vec![visible.0.clone()],
+            texts: Vec::new(),
+            revisions_with_text: Vec::new(),
+        }
     }
 
     pub fn of_results(visible: &Visible) -> Self {
@@ -152,17 +187,52 @@ impl AlertSelection {
         if filter.queue.is_some() {
             self.order = "called_at";
         }
-        // REPLACE finds a text in both databases, and gives no character in it a meaning.
-        let words = "LOWER(title || ' ' || COALESCE(key_values, ''))";
+        let with_text = format!("{} OR {}", has_text(TITLE_AND_KEY), is_among("revision", &self.revisions_with_text));
+        // An id is hexadecimal, so what is left out matches none, and nothing else reaches the statement.
+        let ids = filter.ids.as_ref().map(|ids| {
+            let ids = ids.split(',').map(str::trim).filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+            format!("id IN ('{}')", Vec::from_iter(ids).join("', '"))
+        });
         Ok(numeric
             .into_iter()
+            .chain([ids])
             .flatten()
             .fold(self, Self::and)
             .and_text("rule_name = ?", filter.rule.as_deref())
             .and_text("status = ?", filter.status.as_ref().map(json::to_word).transpose()?.as_deref())
             .and_text("owner = ?", filter.owner.as_deref())
             .and_text("REPLACE(zones, ?, '') <> zones", filter.zone.as_ref().map(json::to_text).transpose()?.as_deref())
-            .and_text(&format!("REPLACE({words}, LOWER(?), '') <> {words}"), filter.text.as_deref()))
+            .and_text(&with_text, filter.text.as_deref()))
+    }
+
+    /// Those that may hold `folded` in a value, or under accents, neither of which SQL can tell.
+    pub async fn may_hold(self, connection: &mut AnyConnection, folded: &str) -> sqlx::Result<Vec<AlertWords>> {
+        let all = format!("({TITLE_AND_KEY} || data)");
+        let is_not_plain = format!("OCTET_LENGTH({all}) <> LENGTH({all}) OR {}", contains("data", r"'\'"));
+        let candidates = self.and_text(&format!("{} OR {is_not_plain}", has_text("data")), Some(folded));
+        let words = |row: AnyRow| {
+            Ok(AlertWords { revision: row.try_get("revision")?, title: row.try_get("words")?, data: row.json("data")? })
+        };
+        let columns = format!("revision, {TITLE_AND_KEY} AS words, data");
+        candidates.fetch(connection, &columns, "").await?.into_iter().map(words).collect()
+    }
+
+    pub fn with_text_at(self, revisions_with_text: Vec<i64>) -> Self {
+        Self { revisions_with_text, ..self }
+    }
+
+    /// The results that may cite a row with one of these sequence numbers: each one's alert, and its evidence.
+    pub async fn may_cite(
+        self,
+        connection: &mut AnyConnection,
+        sequences: &[u64],
+        times: RangeInclusive<i64>,
+    ) -> sqlx::Result<Vec<(String, Vec<Evidence>)>> {
+        let cites = sequences.iter().map(|sequence| format!(r#"evidence LIKE '%"sequence":{sequence}}}%'"#));
+        let citing = self.and(format!("time BETWEEN {} AND {}", times.start(), times.end()));
+        let citing = citing.and(cites.fold("1 = 0".to_owned(), |any, one| format!("{any} OR {one}")));
+        let rows = citing.fetch(connection, "alert, evidence", "").await?;
+        rows.iter().map(|row| Ok((row.try_get("alert")?, row.json("evidence")?))).collect()
     }
 
     pub fn of_rule(self, rule: Option<&str>) -> Self {
@@ -187,18 +257,11 @@ impl AlertSelection {
     }
 
     pub fn in_incidents(self, numbers: &[i64]) -> Self {
-        self.among("incident", numbers)
+        self.and(is_among("incident", numbers))
     }
 
     pub fn at_revisions(self, revisions: &[i64]) -> Self {
-        self.among("revision", revisions)
-    }
-
-    fn among(self, column: &str, numbers: &[i64]) -> Self {
-        if numbers.is_empty() {
-            return self.and("1 = 0");
-        }
-        self.and(format!("{column} IN ({})", Vec::from_iter(numbers.iter().map(i64::to_string)).join(", ")))
+        self.and(is_among("revision", revisions))
     }
 
     /// News that waits and is critical or escalated, and whatever waits for this user to accept it.

@@ -30,9 +30,9 @@ pub async fn find(store: &Store, hash: &str) -> sqlx::Result<Option<OwnedToken>>
     query.try_map(token).fetch_optional(store.pool()).await
 }
 
-pub async fn of_user(store: &Store, username: &str) -> sqlx::Result<Vec<ApiToken>> {
+pub async fn of_user(connection: &mut AnyConnection, username: &str) -> sqlx::Result<Vec<ApiToken>> {
     let query = sqlx::query("SELECT * FROM api_tokens WHERE username = $1 ORDER BY name").bind(username);
-    query.try_map(|row| scope(&row)).fetch_all(store.pool()).await
+    query.try_map(|row| scope(&row)).fetch_all(connection).await
 }
 
 /// It replaces any of the user's with that name.

@@ -21,6 +21,7 @@ pub mod feeds;
 pub mod grants;
 pub mod groups;
 pub mod guesses;
+pub mod history;
 pub mod lost_results;
 pub mod names;
 pub mod notifications;

@@ -9,11 +9,13 @@ pub struct NameHolder {
     pub name: String,
 }
 
-/// Whatever has the name in any case, unless it is of this kind and spelt just so.
+/// Whatever has the name in any case, unless it is of this kind and spelt just so. A deleted table has it while it can
+/// be rolled back.
 pub async fn other_holder(connection: &mut AnyConnection, kind: &str, name: &str) -> sqlx::Result<Option<NameHolder>> {
     let sql = "SELECT kind, name FROM (
                    SELECT 'a feed' AS kind, name FROM feeds
                    UNION ALL SELECT 'a table', name FROM reference_tables
+                   UNION ALL SELECT 'a table', name FROM table_history
                    UNION ALL SELECT 'a rule', name FROM rules WHERE LOWER(live_name) = LOWER($1)) AS names
                WHERE LOWER(name) = LOWER($1) AND (kind <> $2 OR name <> $1)";
     let holder = |row: AnyRow| Ok(NameHolder { kind: row.try_get("kind")?, name: row.try_get("name")? });

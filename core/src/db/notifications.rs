@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use citypro_model::api::{Alert, CallReason, RouteSettings};
+use citypro_model::api::{Alert, CallReason, RouteSettings, UndeliveredMessage};
 use citypro_model::time;
 use citypro_store::{Store, json};
 use serde::{Deserialize, Serialize};
@@ -53,9 +53,9 @@ pub async fn routes(connection: &mut AnyConnection) -> sqlx::Result<Vec<StoredRo
     sqlx::query("SELECT * FROM notification_routes ORDER BY name").try_map(route).fetch_all(connection).await
 }
 
-pub async fn find_route(store: &Store, name: &str) -> sqlx::Result<Option<StoredRoute>> {
+pub async fn find_route(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<StoredRoute>> {
     let query = sqlx::query("SELECT * FROM notification_routes WHERE name = $1").bind(storable(name));
-    query.try_map(route).fetch_optional(store.pool()).await
+    query.try_map(route).fetch_optional(connection).await
 }
 
 /// A route that is there keeps its salt.
@@ -157,10 +157,36 @@ pub async fn settle(
     message: &ClaimedMessage,
     state: MessageState,
     due_at: i64,
+    problem: Option<&str>,
 ) -> sqlx::Result<()> {
-    let update = sqlx::query("UPDATE outbox SET state = $2, due_at = $3, delivered_to = $4 WHERE id = $1");
+    let update =
+        sqlx::query("UPDATE outbox SET state = $2, due_at = $3, delivered_to = $4, problem = $5 WHERE id = $1");
     let update = update.bind(&message.id).bind(json::to_word(&state)?).bind(due_at);
-    update.bind(json::to_text(&message.delivered_to)?).execute(connection).await.map(drop)
+    update.bind(json::to_text(&message.delivered_to)?).bind(problem.map(storable)).execute(connection).await.map(drop)
+}
+
+pub async fn undelivered(store: &Store, route: &str) -> sqlx::Result<Vec<UndeliveredMessage>> {
+    let sql = "SELECT * FROM outbox WHERE state IN ('failed', 'withheld') AND route = $1
+               ORDER BY created_at DESC, id LIMIT 100";
+    let message = |row: AnyRow| {
+        Ok(UndeliveredMessage {
+            id: row.try_get("id")?,
+            alert: row.try_get("alert")?,
+            rule: row.try_get("rule_name")?,
+            reason: row.word("reason")?,
+            queued_at: time::instant(row.try_get("created_at")?),
+            problem: row.try_get("problem")?,
+        })
+    };
+    sqlx::query(sql).bind(route).try_map(message).fetch_all(store.pool()).await
+}
+
+/// That undelivered message, or all of them. Each is tried for as long as a new one, and audited as one. Gives how many.
+pub async fn requeue(connection: &mut AnyConnection, route: &str, id: Option<&str>) -> sqlx::Result<u64> {
+    let sql = "UPDATE outbox SET state = 'waiting', attempts = 0, is_audited = 0, created_at = $2, due_at = $2
+               WHERE state IN ('failed', 'withheld') AND route = $1 AND id = COALESCE($3, id)";
+    let update = sqlx::query(sql).bind(route).bind(time::now()).bind(id.map(storable));
+    Ok(update.execute(connection).await?.rows_affected())
 }
 
 pub async fn note_audited(connection: &mut AnyConnection, id: &str) -> sqlx::Result<bool> {

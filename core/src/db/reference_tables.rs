@@ -34,6 +34,16 @@ pub async fn latest(connection: &mut AnyConnection, name: &str) -> sqlx::Result<
     query.bind(storable(name)).try_map(version).fetch_optional(connection).await
 }
 
+/// When the latest version of each applies from, by name.
+pub async fn latest_times(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, i64>> {
+    let query = sqlx::query_as("SELECT name, MAX(applies_from) FROM reference_tables GROUP BY name");
+    query.fetch_all(connection).await.map(BTreeMap::from_iter)
+}
+
+pub async fn delete(connection: &mut AnyConnection, name: &str) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM reference_tables WHERE name = $1").bind(name).execute(connection).await.map(drop)
+}
+
 pub async fn versions(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Vec<TableVersion>> {
     sqlx::query("SELECT * FROM reference_tables WHERE name = $1")
         .bind(name)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 
-use super::columns::{Columns, has_changed, storable};
+use super::columns::{Columns, storable};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredQuery {
@@ -21,6 +21,17 @@ pub struct StoredQuery {
 pub async fn own_and_shared(store: &Store, username: &str) -> sqlx::Result<Vec<StoredQuery>> {
     let sql = "SELECT saved FROM saved_queries WHERE owner = $1 OR shared_name IS NOT NULL ORDER BY owner <> $1, name";
     sqlx::query(sql).bind(username).try_map(|row: AnyRow| row.json("saved")).fetch_all(store.pool()).await
+}
+
+pub async fn all(store: &Store) -> sqlx::Result<Vec<StoredQuery>> {
+    let query = sqlx::query("SELECT saved FROM saved_queries ORDER BY name, owner");
+    query.try_map(|row: AnyRow| row.json("saved")).fetch_all(store.pool()).await
+}
+
+pub async fn own(connection: &mut AnyConnection, owner: &str, name: &str) -> sqlx::Result<Option<SavedQuery>> {
+    let query = sqlx::query_scalar("SELECT saved FROM saved_queries WHERE owner = $1 AND name = $2");
+    let text = query.bind(owner).bind(storable(&name.to_lowercase())).fetch_optional(connection).await?;
+    Ok(json::from_nullable::<StoredQuery>(text)?.map(|saved| saved.query))
 }
 
 /// The author's own, or else the one that is shared.
@@ -40,7 +51,7 @@ pub async fn put(connection: &mut AnyConnection, stored: &StoredQuery) -> sqlx::
     upsert.execute(connection).await.map(drop)
 }
 
-pub async fn delete(connection: &mut AnyConnection, owner: &str, name: &str) -> sqlx::Result<bool> {
+pub async fn delete(connection: &mut AnyConnection, owner: &str, name: &str) -> sqlx::Result<()> {
     let delete = sqlx::query("DELETE FROM saved_queries WHERE owner = $1 AND name = $2");
-    delete.bind(owner).bind(storable(&name.to_lowercase())).execute(connection).await.map(has_changed)
+    delete.bind(owner).bind(storable(&name.to_lowercase())).execute(connection).await.map(drop)
 }

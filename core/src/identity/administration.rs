@@ -1,12 +1,13 @@
 //! An administrator's changes to a user.
 
-use citypro_model::api::{Account, AccountChange, Role};
+use citypro_model::api::{Account, AccountChange, Editable, Role};
 
 use super::accounts::AccountEditor;
 use super::authenticator::Authenticator;
 use super::passwords;
 use crate::db;
 use crate::error::{Error, Result};
+use crate::precondition::{Precondition, begin_edit};
 use crate::user::User;
 
 const MAX_USERNAME_BYTES: usize = 128;
@@ -31,6 +32,7 @@ pub async fn change_account(
     user: &User,
     name: String,
     change: AccountChange,
+    expected: &Precondition,
 ) -> Result<Option<Account>> {
     check_username(&name)?;
     let is_demotion = change.roles.as_ref().is_some_and(|roles| !roles.contains(&Role::Administrator));
@@ -41,7 +43,12 @@ pub async fn change_account(
         Some(password) => Some(passwords::vet_and_hash(password).await?),
         None => None,
     };
-    let mut transaction = authenticator.store.write().await?;
+    let mut transaction = begin_edit(&authenticator.store).await?;
+    expected.require(
+        "user",
+        &name,
+        db::users::find(&mut transaction, &name).await?.as_ref().map(Editable::settings),
+    )?;
     let mut editor = AccountEditor { connection: &mut transaction, actor: &user.name, username: &name };
     editor.add().await?;
     if let Some(roles) = &change.roles {

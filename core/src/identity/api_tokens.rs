@@ -1,12 +1,13 @@
 //! Long-lived tokens for programs. Each has some of its owner's rights, and loses any that its owner loses.
 
 use citypro_crypto::random::random_hex;
-use citypro_model::api::{ApiToken, NewApiToken, Token};
+use citypro_model::api::{ApiToken, Editable, NewApiToken, Token};
 use citypro_model::name;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
-use citypro_store::{Store, json};
+use citypro_store::{Store, Transaction, json};
 
 use crate::error::{Error, Result};
+use crate::precondition::{Precondition, begin_edit};
 use crate::user::User;
 use crate::{audit, db};
 
@@ -19,7 +20,20 @@ pub fn hash(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_string()
 }
 
-pub async fn issue(store: &Store, user: &User, name: String, scope: NewApiToken) -> Result<Token> {
+async fn begin_change(store: &Store, user: &User, name: &str, expected: &Precondition) -> Result<Transaction> {
+    let mut transaction = begin_edit(store).await?;
+    let own = db::api_tokens::of_user(&mut transaction, &user.name).await?;
+    expected.require("token", name, own.iter().find(|token| token.name == name).map(Editable::settings))?;
+    Ok(transaction)
+}
+
+pub async fn issue(
+    store: &Store,
+    user: &User,
+    name: String,
+    scope: NewApiToken,
+    expected: &Precondition,
+) -> Result<Token> {
     user.require_session()?;
     name::check("a token", &name).map_err(Error::invalid)?;
     if !(1..=MOST_DAYS).contains(&scope.days) {
@@ -31,7 +45,7 @@ pub async fn issue(store: &Store, user: &User, name: String, scope: NewApiToken)
     let token = format!("{PREFIX}{}", random_hex(32)?);
     let (roles, feeds) = (json::to_text(&scope.roles)?, json::to_text(&scope.feeds)?);
     let expires_at = time::now() + i64::from(scope.days) * 86_400 * MICROS_PER_SECOND;
-    let mut transaction = store.write().await?;
+    let mut transaction = begin_change(store, user, &name, expected).await?;
     let stored =
         ApiToken { name: name.clone(), roles: scope.roles, feeds: scope.feeds, expires_at: instant(expires_at) };
     db::api_tokens::put(&mut transaction, &user.name, &hash(&token), &stored).await?;
@@ -39,4 +53,14 @@ pub async fn issue(store: &Store, user: &User, name: String, scope: NewApiToken)
     audit::record(&mut transaction, &user.name, "issue API token", &subject, None).await?;
     transaction.commit().await?;
     Ok(Token { token })
+}
+
+pub async fn end(store: &Store, user: &User, name: String, expected: &Precondition) -> Result<()> {
+    user.require_session()?;
+    let mut transaction = begin_change(store, user, &name, expected).await?;
+    if !db::api_tokens::delete(&mut transaction, &user.name, &name).await? {
+        return Err(Error::NotFound(format!("you have no token {name:?}")));
+    }
+    audit::record(&mut transaction, &user.name, "end API token", &name, None).await?;
+    Ok(transaction.commit().await?)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use citypro_model::api::{Group, GroupSettings};
+use citypro_model::api::{Editable, Group, GroupSettings};
 use citypro_model::name;
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_store::Store;
@@ -14,6 +14,7 @@ use crate::db::grants::HolderKind;
 use crate::db::groups::Membership;
 use crate::db::{self, storable};
 use crate::error::{Error, Result};
+use crate::precondition::{Precondition, begin_edit};
 use crate::user::User;
 
 /// As long as a session. Someone who leaves the provider's group and never signs in again must not stay in this one.
@@ -73,10 +74,21 @@ async fn set_members(
     Ok(())
 }
 
-pub async fn put(store: &Store, user: &User, name: String, settings: GroupSettings) -> Result<Group> {
+pub async fn put(
+    store: &Store,
+    user: &User,
+    name: String,
+    settings: GroupSettings,
+    expected: &Precondition,
+) -> Result<Group> {
     name::check("a group", &name).map_err(Error::invalid)?;
     let claim = settings.openid_group.as_deref().map(str::trim).filter(|claim| !claim.is_empty()).map(storable);
-    let mut transaction = store.write().await?;
+    let mut transaction = begin_edit(store).await?;
+    expected.require(
+        "group",
+        &name,
+        db::groups::find(&mut transaction, &name).await?.as_ref().map(Editable::settings),
+    )?;
     if db::groups::add(&mut transaction, &name).await? {
         audit::record(&mut transaction, &user.name, "add group", &name, None).await?;
     }
@@ -99,9 +111,9 @@ pub async fn put(store: &Store, user: &User, name: String, settings: GroupSettin
 }
 
 /// Every grant to it goes too.
-pub async fn delete(store: &Store, user: &User, name: String) -> Result<()> {
-    let mut transaction = store.write().await?;
-    require(&mut transaction, &name).await?;
+pub async fn delete(store: &Store, user: &User, name: String, expected: &Precondition) -> Result<()> {
+    let mut transaction = begin_edit(store).await?;
+    expected.require("group", &name, Some(require(&mut transaction, &name).await?.settings()))?;
     for feed in db::grants::feeds_of_group(&mut transaction, &name).await? {
         grants::revoke(&mut transaction, &user.name, HolderKind::Group, [&feed, &name]).await?;
     }

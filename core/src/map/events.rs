@@ -28,6 +28,8 @@ use crate::user::User;
 
 /// How many rows are read for each event that is asked for, in a feed with incidents.
 const ROWS_PER_INCIDENT: usize = 4;
+/// A cited row is looked for this far from its alert's times.
+pub const EVIDENCE_REACH: i64 = 31 * 86_400 * time::MICROS_PER_SECOND;
 const NONE_STATED: &str = "none was stated";
 
 #[derive(Clone, Copy)]
@@ -37,6 +39,11 @@ pub struct Period {
 }
 
 impl Period {
+    pub fn span(self) -> RangeInclusive<i64> {
+        self.from.map_or(i64::MIN, |from| from.timestamp_micros())
+            ..=self.to.map_or(i64::MAX, |to| to.timestamp_micros())
+    }
+
     /// Watching the last day is an operator's job. Any other look is audited with its days and a stated purpose.
     pub fn access(self, map: &EventMap, user: &User, of: &str, stated: Option<&str>) -> Result<DataAccess> {
         let is_live = self.from.is_some_and(|from| instant(time::now()) - from <= LIVE_MAP_REACH);
@@ -75,9 +82,8 @@ impl Rows {
     pub async fn of_feed(map: &EventMap, user: &User, feed: &str, period: Period) -> Result<Self> {
         let contract = feeds::require_contract(&mut *map.store.reader().await?, feed).await?;
         user.require_feed(feed)?;
-        let from = period.from.map_or(i64::MIN, |from| from.timestamp_micros());
-        let to = period.to.map_or(i64::MAX, |to| to.timestamp_micros());
-        let span = from..=to;
+        let span = period.span();
+        let (from, to) = span.clone().into_inner();
         let context = map.repository.query_context(Tz::UTC)?;
         let frame = StoredFeed::new(map.store.clone(), contract.clone(), span).latest(&context)?;
         let time = ident(contract.time.as_deref().unwrap_or_default());
@@ -136,7 +142,7 @@ pub async fn cited_rows(
     events(&map.admission.run(rows.collect()).await??, &Contract { incident: None, ..contract })
 }
 
-fn events(batches: &[RecordBatch], contract: &Contract) -> anyhow::Result<Vec<Event>> {
+pub fn events(batches: &[RecordBatch], contract: &Contract) -> anyhow::Result<Vec<Event>> {
     let (mut events, mut incidents) = (Vec::<Event>::new(), HashMap::new());
     let incident = contract.incident.as_ref().and_then(|name| contract.field_index(name));
     let Some(time) = contract.time_index() else { return Ok(events) };
@@ -157,7 +163,7 @@ fn events(batches: &[RecordBatch], contract: &Contract) -> anyhow::Result<Vec<Ev
                 Place { lon, lat }
             });
             let (feed, time) = (contract.feed.clone(), instant(times.value(row)));
-            events.push(Event { feed, time, place, rows: 1, data: RawJson(data) });
+            events.push(Event { feed, time, place, rows: 1, data: RawJson(data), alerts: Vec::new() });
         }
     }
     Ok(events)

@@ -1,6 +1,7 @@
 //! Stored rows, as events on the city's map.
 
 mod cells;
+mod citing;
 mod events;
 mod search;
 mod service;

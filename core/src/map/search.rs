@@ -1,10 +1,17 @@
 //! Finding events across feeds, by what they say or by where they are.
 
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray};
+use arrow::datatypes::DataType;
 use citypro_model::Contract;
-use citypro_model::api::{Bounds, Event, EventSearch, METRES_PER_DEGREE, Place};
+use citypro_model::api::{Bounds, Event, EventPage, EventSearch, METRES_PER_DEGREE, Place};
 use citypro_model::contract::{Field, FieldType};
+use citypro_model::search::fold;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use datafusion::prelude::{Expr, ident, lit};
 
+use super::citing;
 use super::events::{Period, Rows};
 use super::service::EventMap;
 use crate::audit::{DataAccess, FeedsSeen};
@@ -38,18 +45,20 @@ fn describe(wanted: &EventSearch) -> Result<String> {
 }
 
 /// It is a look at every feed that is searched, since finding nothing tells something too.
-pub async fn search(map: &EventMap, user: &User, wanted: &EventSearch, access: DataAccess) -> Result<Vec<Event>> {
+pub async fn search(map: &EventMap, user: &User, wanted: &EventSearch, access: DataAccess) -> Result<EventPage> {
     access.disclose(find(map, user, wanted, &access.feeds)).await
 }
 
-async fn find(map: &EventMap, user: &User, wanted: &EventSearch, seen: &FeedsSeen) -> Result<(Vec<Event>, usize)> {
+async fn find(map: &EventMap, user: &User, wanted: &EventSearch, seen: &FeedsSeen) -> Result<(EventPage, usize)> {
     let (limit, period) = (page_size(wanted.limit, 10, 100)?, Period { from: wanted.from, to: wanted.to });
     let centre = wanted.lon.zip(wanted.lat).map(|(lon, lat)| Place { lon, lat });
-    let mut found = Vec::new();
+    let (mut found, mut truncated) = (Vec::new(), false);
     for feed in user.readable_feeds() {
         let (mut rows, mut rank) = (Rows::of_feed(map, user, feed, period).await?, None);
-        if let Some(text) = &wanted.text {
-            rows.frame = rows.frame.filter(mentions(&rows.contract, text.trim()))?;
+        let contract = rows.contract.clone();
+        let matches = wanted.text.as_ref().map(|text| mentions(&contract, text.trim()));
+        if let Some(matches) = matches.clone() {
+            rows.frame = rows.frame.filter(matches)?;
         }
         if let Some(centre) = centre {
             let Some(place) = rows.place.clone() else { continue };
@@ -59,24 +68,39 @@ async fn find(map: &EventMap, user: &User, wanted: &EventSearch, seen: &FeedsSee
             rank = Some(distance);
         }
         seen.add([feed]);
-        found.extend(rows.first(map, rank, limit).await?.items);
+        let mut page = rows.first(map, rank, limit).await?;
+        if let Some(matches) = matches {
+            citing::link(map, user, &contract, matches, period, &mut page.items).await?;
+        }
+        truncated |= page.truncated;
+        found.extend(page.items);
     }
     let metres = |event: &Event| centre.zip(event.place).map_or(0.0, |(centre, place)| centre.metres_to(place));
     found.sort_by(|a, b| metres(a).total_cmp(&metres(b)).then(b.time.cmp(&a.time)));
     let rows = found.len();
-    Ok((found, rows))
+    Ok((EventPage { items: found, truncated }, rows))
 }
 
 /// Part of a pseudonym means nothing, so only the whole of one matches.
 fn mentions(contract: &Contract, text: &str) -> Expr {
-    let pattern = format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
+    let holds = holds(fold(text));
     let in_field = |field: &Field| match field.kind {
         FieldType::Text if field.pseudonym.is_some() => Some(ident(&field.name).eq(lit(text))),
-        FieldType::Text => Some(ident(&field.name).ilike(lit(&pattern))),
+        FieldType::Text => Some(holds.call(vec![ident(&field.name)])),
         FieldType::Int => Some(ident(&field.name).eq(lit(text.parse::<i64>().ok()?))),
         _ => None,
     };
     contract.fields.iter().filter_map(in_field).fold(lit(false), Expr::or)
+}
+
+/// Whether a text holds `sought`, whatever its case and accents.
+fn holds(sought: String) -> ScalarUDF {
+    let look = move |arguments: &[ColumnarValue]| {
+        let texts = ColumnarValue::values_to_arrays(arguments)?;
+        let found = BooleanArray::from_unary(texts[0].as_string_view(), |text| fold(text).contains(&sought));
+        Ok(ColumnarValue::Array(Arc::new(found)))
+    };
+    create_udf("holds", vec![DataType::Utf8View], DataType::Boolean, Volatility::Immutable, Arc::new(look))
 }
 
 fn metres_per_degree_east(place: Place) -> f64 {
@@ -95,7 +119,7 @@ fn around(centre: Place, metres: f64) -> Bounds {
     Bounds { west: centre.lon - wide, south: centre.lat - high, east: centre.lon + wide, north: centre.lat + high }
 }
 
-pub async fn find_events(map: &EventMap, user: &User, wanted: EventSearch) -> Result<Vec<Event>> {
+pub async fn find_events(map: &EventMap, user: &User, wanted: EventSearch) -> Result<EventPage> {
     let subject = describe(&wanted)?;
     let access = Period { from: wanted.from, to: wanted.to }.access(map, user, &subject, wanted.purpose.as_deref())?;
     search(map, user, &wanted, access).await

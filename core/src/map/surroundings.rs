@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 use citypro_model::api::{Alert, Event, EventSearch, Evidence, EvidencePage};
-use citypro_model::time::{MICROS_PER_SECOND, instant};
+use citypro_model::time::instant;
 
-use super::events::cited_rows;
+use super::events::{EVIDENCE_REACH, cited_rows};
 use super::search::search;
 use super::service::EventMap;
 use crate::audit::DataAccess;
@@ -16,8 +16,7 @@ use crate::user::User;
 
 const MOST_RESULTS: usize = 20;
 const MOST_ROWS: usize = 100;
-/// A cited row is looked for this far from its alert's times.
-const EVIDENCE_REACH: i64 = 31 * 86_400 * MICROS_PER_SECOND;
+
 const NEARBY_TIME: TimeDelta = TimeDelta::minutes(30);
 
 /// With how many rows that is.
@@ -56,5 +55,5 @@ pub async fn nearby(map: &EventMap, user: &User, alert: &Alert, access: DataAcce
         limit: Some(5),
         ..EventSearch::default()
     };
-    search(map, user, &wanted, access).await
+    Ok(search(map, user, &wanted, access).await?.items)
 }

@@ -6,6 +6,7 @@
 mod failure;
 mod mail;
 mod outbox;
+mod reach;
 mod routes;
 mod routing;
 mod service;
@@ -13,6 +14,6 @@ mod webhook;
 
 pub use self::mail::Mailer;
 pub use self::outbox::keep_notifying;
-pub use self::routes::{delete_route, list_routes, put_route, test_route};
+pub use self::routes::{delete_route, list_routes, put_route, resend, test_route, undelivered};
 pub use self::routing::Routing;
 pub use self::service::{Channels, Notifier};

@@ -77,11 +77,12 @@ async fn drain(notifier: &Notifier, name: &str) -> sqlx::Result<()> {
             Stage::NotifyWait
                 .observe(Duration::from_micros(time::now().saturating_sub(message.created_at).max(0).cast_unsigned()));
         }
-        let Some(route) = db::notifications::find_route(&notifier.store, name).await? else { break };
+        let route = db::notifications::find_route(&mut *notifier.store.reader().await?, name).await?;
+        let Some(route) = route else { break };
         let (state, problem) = try_once(notifier, &route, &mut message).await?;
         let pause = (MICROS_PER_SECOND << (message.attempts - 1).min(20)).min(LONGEST_PAUSE);
         let mut transaction = notifier.store.write().await?;
-        db::notifications::settle(&mut transaction, &message, state, time::now() + pause).await?;
+        db::notifications::settle(&mut transaction, &message, state, time::now() + pause, problem.as_deref()).await?;
         db::notifications::set_problem(&mut transaction, name, problem.as_deref()).await?;
         transaction.commit().await?;
         last_rule = Some(message.rule);

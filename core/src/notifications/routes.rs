@@ -1,15 +1,17 @@
 //! Adds, changes, tests and deletes routes.
 
 use citypro_crypto::random::random_hex;
-use citypro_model::api::{CallReason, Destination, NotificationRoute, RouteSettings};
+use citypro_model::api::{CallReason, Destination, NotificationRoute, Resending, RouteSettings, UndeliveredMessage};
 use citypro_model::name;
 use citypro_store::{Counter, Store, Transaction};
+use serde_json::json;
 
 use super::service::Notifier;
-use super::{mail, webhook};
+use super::{mail, reach, webhook};
 use crate::db::notifications::{MessageState, StoredRoute};
 use crate::error::{Error, Result};
 use crate::outbound::private_url;
+use crate::precondition::Precondition;
 use crate::user::User;
 use crate::{audit, db};
 
@@ -36,10 +38,16 @@ fn check_destination(notifier: &Notifier, to: &Destination) -> anyhow::Result<St
 }
 
 /// Holds off changes to alerts, so that no message is queued for a route as it goes.
-async fn begin_change(notifier: &Notifier) -> sqlx::Result<Transaction> {
+async fn begin_change(notifier: &Notifier, name: &str, expected: &Precondition) -> Result<Transaction> {
     let mut transaction = notifier.store.write().await?;
     Counter::Alerts.raise(&mut transaction, 0).await?;
+    let current = db::notifications::find_route(&mut transaction, name).await?;
+    expected.require("notification route", name, current.map(|route| json!(route.settings)))?;
     Ok(transaction)
+}
+
+async fn require_route(store: &Store, name: &str) -> Result<StoredRoute> {
+    db::notifications::find_route(&mut *store.reader().await?, name).await?.ok_or_else(|| no_such_route(name))
 }
 
 async fn describe(store: &Store, route: StoredRoute, secret: Option<String>) -> sqlx::Result<NotificationRoute> {
@@ -71,27 +79,29 @@ pub async fn put_route(
     user: &User,
     name: String,
     settings: RouteSettings,
+    expected: &Precondition,
 ) -> Result<NotificationRoute> {
     name::check("a route", &name).map_err(Error::invalid)?;
     let destination =
         check_destination(notifier, &settings.to).map_err(|cause| Error::invalid(format!("`to`: {cause}")))?;
     settings.area.iter().try_for_each(|area| notifier.atlas.check(area))?;
-    let mut transaction = begin_change(notifier).await?;
-    if db::users::find(&mut transaction, &settings.reader).await?.is_none() {
-        return Err(Error::invalid(format!("`reader`: there is no user {:?}", settings.reader)));
+    let mut transaction = begin_change(notifier, &name, expected).await?;
+    // Saving a route as it is gives its secret again, which must not depend on what has changed around it.
+    if db::notifications::find_route(&mut transaction, &name).await?.is_none_or(|route| route.settings != settings) {
+        reach::check(&mut transaction, &settings).await?;
     }
     db::notifications::put_route(&mut transaction, &name, &settings, &random_hex(16)?).await?;
     let subject = format!("{name}: to {destination}, for {}", settings.reader);
     audit::record(&mut transaction, &user.name, "set notification route", &subject, None).await?;
     transaction.commit().await?;
-    let route = db::notifications::find_route(&notifier.store, &name).await?.ok_or_else(|| no_such_route(&name))?;
+    let route = require_route(&notifier.store, &name).await?;
     let secret =
         matches!(settings.to, Destination::Webhook(_)).then(|| webhook::spell_secret(&notifier.secret(&route)));
     Ok(describe(&notifier.store, route, secret).await?)
 }
 
-pub async fn delete_route(notifier: &Notifier, user: &User, name: String) -> Result<()> {
-    let mut transaction = begin_change(notifier).await?;
+pub async fn delete_route(notifier: &Notifier, user: &User, name: String, expected: &Precondition) -> Result<()> {
+    let mut transaction = begin_change(notifier, &name, expected).await?;
     if !db::notifications::delete_route(&mut transaction, &name).await? {
         return Err(no_such_route(&name));
     }
@@ -101,10 +111,26 @@ pub async fn delete_route(notifier: &Notifier, user: &User, name: String) -> Res
 }
 
 pub async fn test_route(notifier: &Notifier, user: &User, name: String) -> Result<()> {
-    let route = db::notifications::find_route(&notifier.store, &name).await?.ok_or_else(|| no_such_route(&name))?;
+    let route = require_route(&notifier.store, &name).await?;
     audit::record_alone(&notifier.store, &user.name, "test notification route", &name).await?;
     match notifier.send(&route, &random_hex(16)?, CallReason::Test, None, &mut Vec::new()).await {
         Ok(()) => Ok(()),
         Err(failure) => Err(Error::Unavailable(format!("the test did not arrive: {}", failure.cause()))),
     }
+}
+
+pub async fn undelivered(store: &Store, name: &str) -> Result<Vec<UndeliveredMessage>> {
+    require_route(store, name).await?;
+    Ok(db::notifications::undelivered(store, name).await?)
+}
+
+pub async fn resend(store: &Store, user: &User, name: &str, Resending { message }: Resending) -> Result<()> {
+    require_route(store, name).await?;
+    let mut transaction = store.write().await?;
+    let count = db::notifications::requeue(&mut transaction, name, message.as_deref()).await?;
+    if let Some(id) = message.filter(|_| count == 0) {
+        return Err(Error::NotFound(format!("the route `{name}` has no undelivered message {id:?}")));
+    }
+    audit::record(&mut transaction, &user.name, "resend notifications", &format!("{name}: {count}"), None).await?;
+    Ok(transaction.commit().await?)
 }

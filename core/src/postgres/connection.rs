@@ -88,7 +88,7 @@ fn to_client(failure: Error) -> PgWireError {
         Error::Invalid(_) => ("ERROR", "42000"),
         Error::Forbidden(_) => ("ERROR", "42501"),
         Error::NotFound(_) => ("ERROR", "42704"),
-        Error::Conflict(_) => ("ERROR", "55000"),
+        Error::Conflict(_) | Error::PreconditionFailed(_) => ("ERROR", "55000"),
         Error::TooLarge(_) | Error::TooOften(_) => ("ERROR", "53400"),
         Error::Unavailable(_) => ("ERROR", "HV00N"),
         Error::Internal(_) => {

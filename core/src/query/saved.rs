@@ -5,6 +5,7 @@ use citypro_store::Store;
 
 use crate::db;
 use crate::db::saved_queries::StoredQuery;
+use crate::error::Error;
 use crate::user::User;
 
 /// The user's own come first.
@@ -20,4 +21,8 @@ pub async fn find(store: &Store, user: &User, name: &str) -> sqlx::Result<Option
         .into_iter()
         .map(|saved| saved.query)
         .find(|query| query.name.eq_ignore_ascii_case(name)))
+}
+
+pub fn no_such_query(name: &str) -> Error {
+    Error::NotFound(format!("you have saved no query {name:?}"))
 }

@@ -12,9 +12,10 @@ use sqlx::AnyConnection;
 
 use super::assessment::{self, Assessment};
 use super::service::Registry;
-use super::{feeds, requests};
+use super::{feeds, requests, rules};
 use crate::error::{Error, Result};
 use crate::identity::accounts;
+use crate::precondition::Precondition;
 use crate::user::User;
 use crate::{audit, db};
 
@@ -42,10 +43,17 @@ pub async fn request(
     user: &User,
     request: RequestedChange,
     consent: Consent,
+    expected: &Precondition,
 ) -> Result<Option<Approval>> {
     let mut change = registry.begin(&user.name).await?;
+    let replaced = match &request {
+        RequestedChange::Rule { name, .. } => Some((name, rules::settings(&mut change, name).await?)),
+        RequestedChange::Contract(_) => None,
+    };
     change.begin_trial().await?;
     let assessed = assessment::apply(&mut change, &request, user).await?;
+    // Only once the user's rights are known, so that nobody learns the version of a rule that they may not see.
+    replaced.map_or(Ok(()), |(name, settings)| expected.require("rule", name, settings))?;
     if !consent.resets_state && !assessed.resets.is_empty() {
         let losses = Vec::from_iter(assessed.resets.iter().map(|(rule, kept)| format!("`{rule}` would lose {kept}")));
         let advice = "To go ahead, ask again with `?reset_state=true`";

@@ -26,7 +26,11 @@ pub async fn require_feeds_reached(change: &mut RegistryChange<'_>, user: &User,
 pub async fn require_grantor(connection: &mut AnyConnection, user: &User, feed: &str) -> Result<()> {
     if let Some(table) = feed.strip_prefix(&table_grant("")) {
         user.require(Role::Analyst)?;
-        return table_owners::require_say(connection, user, table).await;
+        table_owners::require_say(connection, user, table).await?;
+        return match db::reference_tables::latest_times(connection).await?.contains_key(table) {
+            true => Ok(()),
+            false => Err(Error::NotFound(format!("the table `{table}` has been deleted"))),
+        };
     }
 
     let dataset = offers::dataset(connection, feed).await?.filter(|dataset| dataset.name() == feed);

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use citypro_crypto::random::random_hex;
-use citypro_model::api::{Rule, RuleRevision, RuleSettings};
+use citypro_model::api::{Editable, Rule, RuleRevision, RuleSettings};
 use citypro_model::name::mentioned_in;
 use citypro_store::{Store, definitions};
+use serde_json::Value;
 
 use super::change::RegistryChange;
 use super::requests::{self, Subject};
@@ -30,6 +31,11 @@ pub async fn put(
     } else {
         Ok(())
     }
+}
+
+/// What the rule's version is of.
+pub async fn settings(change: &mut RegistryChange<'_>, name: &str) -> sqlx::Result<Option<Value>> {
+    Ok(db::rules::live(change.connection(), Some(name)).await?.first().map(Editable::settings))
 }
 
 pub async fn delete(change: &mut RegistryChange<'_>, name: &str) -> Result<()> {

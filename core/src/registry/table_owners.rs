@@ -48,6 +48,15 @@ async fn set_owner(connection: &mut AnyConnection, actor: &str, table: &str, own
     audit::record(connection, actor, "set table's owner", &format!("{table}: {owner}"), None).await
 }
 
+/// For the city file's table under a deleted one's name. Whoever had that name is given none of the city's rows.
+pub async fn reclaim(connection: &mut AnyConnection, actor: &str, table: &str) -> sqlx::Result<()> {
+    if db::reference_tables::owner(connection, table).await?.is_some_and(|owner| owner != FIRST_USER) {
+        db::history::forget_table(connection, table).await?;
+        set_owner(connection, actor, table, FIRST_USER).await?;
+    }
+    Ok(())
+}
+
 /// For the city file's new tables, and for those of a database from before tables had owners.
 ///
 /// Whoever first uploaded a table owns it, or else `admin`. The analysts who wrote the rules that use it may read it.

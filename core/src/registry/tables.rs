@@ -2,31 +2,24 @@
 //! the same answers.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
 use citypro_broker::rows;
-use citypro_model::api::TableEdit;
 use citypro_model::link::{HEARTBEAT_SECONDS, TableVersion};
 use citypro_model::time::{self, MICROS_PER_SECOND};
 use citypro_runner::catalog::{decode_table, encode_table};
-use citypro_store::definitions;
 use sqlx::AnyConnection;
 
-use super::authority::require_feeds_reached;
 use super::change::RegistryChange;
 use super::service::Registry;
-use super::{table_owners, table_types};
 use crate::db;
 use crate::db::reference_tables::VersionTiming;
-use crate::error::{Error, Result};
-use crate::user::User;
+use crate::error::Result;
 
 /// As long as the broker keeps rows that a rule could read again.
 const OLD_VERSIONS_KEPT: i64 = 7 * 86_400 * MICROS_PER_SECOND;
 /// A replacement is given this long to reach its rules' hosts before it applies. One that hears later is corrected.
-const LEAD: i64 = (HEARTBEAT_SECONDS as i64 + 1) * MICROS_PER_SECOND;
+pub(super) const LEAD: i64 = (HEARTBEAT_SECONDS as i64 + 1) * MICROS_PER_SECOND;
 /// More than that lead, with the time that a heartbeat can take.
 const FAR_OFF: i64 = 30 * MICROS_PER_SECOND;
 
@@ -34,13 +27,15 @@ pub async fn put(change: &mut RegistryChange<'_>, name: &str, rows: &RecordBatch
     put_from(change, name, rows, time::now()).await
 }
 
-async fn put_from(change: &mut RegistryChange<'_>, name: &str, rows: &RecordBatch, due: i64) -> Result<()> {
+pub(super) async fn put_from(change: &mut RegistryChange<'_>, name: &str, rows: &RecordBatch, due: i64) -> Result<()> {
     change.claim_name("a table", name).await?;
     if let Some(current) = db::reference_tables::latest(change.connection(), name).await? {
         let current_rows = decode_table(&current)?;
         if current_rows == *rows {
             return Ok(());
         }
+        let actor = change.actor;
+        db::history::add_table(change.connection(), name, actor, current_rows.num_rows(), &current.rows).await?;
         if current_rows.schema() != rows.schema() {
             give_columns_of(change.connection(), name, rows).await?;
         }
@@ -103,28 +98,4 @@ async fn give_columns_of(connection: &mut AnyConnection, name: &str, newest: &Re
 async fn clock_offsets(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, i64>> {
     let reports = db::feed_edges::reports(connection).await?.into_iter();
     Ok(reports.filter_map(|report| Some((report.edge, report.progress.clock?.saturating_sub(report.at)))).collect())
-}
-
-/// It returns once every row that arrives will see these rows.
-pub async fn upload(registry: &Registry, user: &User, name: String, edit: TableEdit, body: Bytes) -> Result<()> {
-    // Before its body is read, since an error there would tell of the table's columns.
-    match table_owners::require_owner(&mut *registry.store.reader().await?, user, &name).await {
-        Err(Error::NotFound(_)) => {}
-        other => other?,
-    }
-    let rows = table_types::read_body(&registry.store, &name, body, &edit).await?;
-    let mut change = registry.begin(&user.name).await?;
-    table_owners::claim(change.connection(), user, &name).await?;
-    require_feeds_reached(&mut change, user, &name).await?;
-    let is_in_use = !definitions::rules_reached(change.connection(), std::slice::from_ref(&name)).await?.is_empty();
-    put_from(&mut change, &name, &rows, time::now() + if is_in_use { LEAD } else { 0 }).await?;
-    let applies_from = db::reference_tables::latest(change.connection(), &name)
-        .await?
-        .map_or(i64::MIN, |version| version.applies_from);
-    table_types::check_keeps_state(&mut change, &edit).await?;
-    change.commit().await?;
-
-    let lead = applies_from.saturating_sub(time::now()).clamp(0, LEAD);
-    tokio::time::sleep(Duration::from_micros(lead.cast_unsigned())).await;
-    Ok(())
 }

@@ -149,7 +149,7 @@ async fn set_up_people(api: &Api) -> Vec<Exchange> {
     api.fail(409, "POST", "query", json!({ "sql": "SELECT * FROM fire.crews", "purpose": "a roster" })).await;
 
     // `flood` never has a result, so nothing is ever sent.
-    let route = json!({ "to": { "webhook": "https://pager.example.org" }, "reader": "omar", "rules": ["flood"] });
+    let route = json!({ "to": { "webhook": "https://pager.example.org" }, "reader": "admin", "rules": ["flood"] });
     let secret = put("notification-routes/duty", route.clone()).await["secret"].take();
     vec![
         exchange("POST", "login", login, json!({})),

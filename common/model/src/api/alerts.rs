@@ -147,8 +147,10 @@ pub struct AlertFilter {
     pub zone: Option<String>,
     pub owner: Option<String>,
     pub incident: Option<i64>,
-    /// Found anywhere in the title or the key.
+    /// Found in the title, the key or a value of the latest result, whatever its case and accents.
     pub text: Option<String>,
+    /// Only the alerts with these ids, with commas between.
+    pub ids: Option<String>,
     /// Only alerts about a time before this, and not resolved by then.
     pub standing_at: Option<DateTime<Utc>>,
     /// `west,south,east,north`, in degrees.

@@ -131,12 +131,12 @@ pub struct EventFilter {
     pub purpose: Option<String>,
 }
 
-/// A feed's rows that have a position, latest first. Rows of one incident are one event.
+/// A feed's rows that have a position, latest first, or those that a search has found. Rows of one incident are one event.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct EventPage {
     pub items: Vec<Event>,
-    /// Earlier events in the span were left out.
+    /// Earlier or farther events were left out.
     pub truncated: bool,
 }
 
@@ -149,6 +149,9 @@ pub struct Event {
     /// Rows that share its incident.
     pub rows: u32,
     pub data: RawJson,
+    /// The ids of the alerts that cite it. Only a search by text gives them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alerts: Vec<String>,
 }
 
 /// The query of `GET /feeds/{name}/cells`.
@@ -181,7 +184,7 @@ pub struct CellPage {
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]
 pub struct EventSearch {
-    /// Found in any text field, whatever its case, or equal to an integer field. The latest come first.
+    /// Found in any text field, whatever its case and accents, or equal to an integer field. The latest come first.
     pub text: Option<String>,
     /// With `lat`, a place to look around. The nearest come first.
     pub lon: Option<f64>,

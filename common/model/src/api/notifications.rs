@@ -111,3 +111,24 @@ pub enum CallReason {
     Assigned,
     Test,
 }
+
+/// An item of `GET /notification-routes/{name}/undelivered`, latest first: a message that failed or was withheld.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct UndeliveredMessage {
+    pub id: String,
+    pub alert: String,
+    pub rule: String,
+    pub reason: CallReason,
+    pub queued_at: DateTime<Utc>,
+    pub problem: Option<String>,
+}
+
+/// `POST /notification-routes/{name}/resend`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Resending {
+    /// One message's id. The default is every message that failed or was withheld.
+    pub message: Option<String>,
+}

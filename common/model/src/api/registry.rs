@@ -137,6 +137,9 @@ pub struct ReferenceTable {
     pub owner: String,
     /// Whether whoever asked may read it.
     pub readable: bool,
+    /// Its owner can still roll it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
 }
 
 /// `PUT /tables/{name}/owner`.

@@ -1,0 +1,51 @@
+//! What would stop working if a table or a saved query were deleted.
+
+use citypro_model::api::{Dependents, table_grant};
+use citypro_model::name::mentioned_in;
+use citypro_store::Store;
+
+use super::saved;
+use crate::db;
+use crate::db::saved_queries::StoredQuery;
+use crate::error::Result;
+use crate::registry::{rules, rules_using_table, table_owners};
+use crate::schemas::VIEWS;
+use crate::user::User;
+
+fn add_query(dependents: &mut Dependents, user: &User, StoredQuery { query, reads, .. }: StoredQuery) {
+    if query.owner == user.name || (query.shared && user.may_read_all(&reads)) {
+        dependents.queries.push(query.name);
+    } else {
+        dependents.others += 1;
+    }
+}
+
+pub async fn of_table(store: &Store, user: &User, name: &str) -> Result<Dependents> {
+    table_owners::require_owner(&mut *store.reader().await?, user, name).await?;
+    let using = rules_using_table(&mut *store.reader().await?, name).await?;
+    let visible = rules::visible_to(user, store, None).await?.into_iter().map(|rule| rule.name);
+    let rules = Vec::from_iter(visible.filter(|rule| using.contains(rule)));
+    let mut dependents = Dependents { others: (using.len() - rules.len()) as u64, rules, queries: Vec::new() };
+    for saved in db::saved_queries::all(store).await? {
+        // One from before tables were granted does not list them.
+        if saved.reads.contains(&table_grant(name)) || mentioned_in(&saved.query.sql).contains(&name.to_lowercase()) {
+            add_query(&mut dependents, user, saved);
+        }
+    }
+    Ok(dependents)
+}
+
+pub async fn of_query(store: &Store, user: &User, name: &str) -> Result<Dependents> {
+    let own = db::saved_queries::own(&mut *store.reader().await?, &user.name, name).await?;
+    let (own, mut dependents) = (own.ok_or_else(|| saved::no_such_query(name))?, Dependents::default());
+    for saved in db::saved_queries::all(store).await? {
+        let words = mentioned_in(&saved.query.sql);
+        if saved.query != own && words.contains(VIEWS) && words.contains(&own.name) {
+            let meant = db::saved_queries::as_named_by(store, &saved.query.owner, &own.name).await?;
+            if meant.is_some_and(|meant| meant.owner == own.owner) {
+                add_query(&mut dependents, user, saved);
+            }
+        }
+    }
+    Ok(dependents)
+}
