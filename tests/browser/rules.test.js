@@ -127,6 +127,7 @@ test("a zone is drawn on the map, and a list is uploaded, for SQL to read", asyn
   await page
     .getByLabel("Upload GeoJSON or CSV")
     .setInputFiles({ name: "Crews.csv", mimeType: "text/csv", buffer: Buffer.from("unit,base\nE1,المرفأ\n") });
+  await page.getByRole("button", { name: "Add the table" }).click();
   await page.getByText("The table crews is saved.").waitFor();
 
   await page.reload();

@@ -9,8 +9,8 @@ use crate::city::City;
 use crate::second_factor::SecondFactor;
 use crate::session::CurrentSession;
 use crate::ui::{
-    ChoicesField, ConfirmButton, CopyBox, Fetched, Form, Loaded, Notice, Page, Section, SelectField, Table, Task,
-    TextField,
+    ChoicesField, ConfirmButton, ConflictNotice, CopyBox, Edit, Fetched, Form, Loaded, Notice, Page, Section,
+    SelectField, Table, Task, TextField,
 };
 use crate::{api, wording};
 
@@ -53,14 +53,13 @@ fn Tokens(tokens: Fetched<Vec<ApiToken>>) -> impl IntoView {
         RwSignal::new(30),
     );
     let path = |name: &str| format!("tokens/{}", api::segment(name.trim()));
+    let edit = Edit::new::<ApiToken>("token", "tokens", None);
     let make = move || {
-        task.run(
-            api::put(path(&name.read()), NewApiToken { roles: roles.get(), feeds: feeds.get(), days: days.get() }),
-            move |Token { token }| {
-                made.set(Some(token));
-                tokens.reload();
-            },
-        );
+        let scope = NewApiToken { roles: roles.get(), feeds: feeds.get(), days: days.get() };
+        task.run(edit.put::<ApiToken, Token>(name.read().trim().to_owned(), (), scope), move |token| {
+            made.set(token.map(|Token { token }| token).or(made.get()));
+            tokens.reload();
+        });
     };
     let row = move |ApiToken { name, roles, feeds, expires_at }| {
         let (own_path, question) = (path(&name), format!("Whatever uses {name} will stop working at once."));
@@ -93,6 +92,7 @@ fn Tokens(tokens: Fetched<Vec<ApiToken>>) -> impl IntoView {
                 </div>
                 <ChoicesField label="Its roles" value=roles options=held />
                 <ChoicesField label="It may read" value=feeds options=granted />
+                <ConflictNotice edit save=make />
             </Form>
         </Section>
     }

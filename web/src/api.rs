@@ -33,6 +33,11 @@ impl ApiError {
         matches!(self, Self::Refused { status: 401, .. })
     }
 
+    /// It would have replaced something that the user has not seen.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self, Self::Refused { status: 412, .. })
+    }
+
     /// The same request may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable | Self::Refused { status: 429 | 500.., .. })
@@ -136,8 +141,28 @@ pub async fn delete(path: impl AsRef<str>) -> Reply<()> {
     accepted(change(Method::DELETE, path.as_ref()).send().await?).await.map(drop)
 }
 
-pub async fn put_file(path: String, bytes: Vec<u8>) -> Reply<()> {
-    parsed(change(Method::PUT, &path).body(js_sys::Uint8Array::from(&bytes[..]))?.send().await?).await
+/// A change to the version with this `etag`, or else to nothing. It is a 412 if it would replace anything else.
+pub fn change_from(etag: Option<&str>, method: Method, path: &str) -> RequestBuilder {
+    let (header, value) = etag.map_or(("if-none-match", "*"), |etag| ("if-match", etag));
+    change(method, path).header(header, value)
+}
+
+/// As [`change_from`], for a call with no body, such as a deletion, from a page that does not follow others' changes.
+pub async fn act_on(etag: Option<String>, method: Method, path: String) -> Reply<()> {
+    match parsed(change_from(etag.as_deref(), method, &path).send().await?).await {
+        Err(ApiError::Refused { status: status @ 412, reason }) => {
+            Err(ApiError::Refused { status, reason: format!("{reason}; reload the page to see it as it is now") })
+        }
+        other => other,
+    }
+}
+
+pub async fn delete_version(path: String, etag: String) -> Reply<()> {
+    act_on(Some(etag), Method::DELETE, path).await
+}
+
+pub async fn send_file<T: DeserializeOwned>(request: RequestBuilder, bytes: &[u8]) -> Reply<T> {
+    parsed(request.body(js_sys::Uint8Array::from(bytes))?.send().await?).await
 }
 
 /// Posts, and offers the reply as a file under the name that the server gives it.

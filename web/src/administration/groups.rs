@@ -1,10 +1,13 @@
 //! Groups of users, to which agencies can grant.
 
-use citypro_model::api::{Account, Group, GroupSettings};
+use citypro_model::api::{Account, Group, GroupSettings, Tagged};
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
-use crate::ui::{ChoicesField, ConfirmButton, Dialog, Empty, Fetched, Form, Loaded, Problem, Table, Task, TextField};
+use crate::ui::{
+    ChoicesField, ConfirmButton, ConflictNotice, Dialog, Edit, Empty, Fetched, Form, Loaded, Problem, Table, Task,
+    TextField,
+};
 use crate::{api, wording};
 
 fn path(group: &str) -> String {
@@ -13,17 +16,18 @@ fn path(group: &str) -> String {
 
 #[component]
 pub fn Groups() -> impl IntoView {
-    let (groups, task) = (Fetched::<Vec<Group>>::new(|| api::list("groups", ())), Task::default());
+    let (groups, task) = (Fetched::<Vec<Tagged<Group>>>::new(|| api::list("groups", ())), Task::default());
     let (is_editing, edited) = (RwSignal::new(false), RwSignal::new(None));
     let edit = move |group| {
         edited.set(group);
         is_editing.set(true);
     };
-    let row = move |group: Group| {
-        let Group { name, members, openid_group, openid_members } = group.clone();
+    let row = move |group: Tagged<Group>| {
+        let Group { name, members, openid_group, openid_members } = group.item.clone();
         let (label, own_path) = (format!("Edit {name}"), path(&name));
         let question = format!("The members of {name} will lose all that is granted to it.");
-        let delete = move || task.run(api::delete(own_path.clone()), move |()| groups.reload());
+        let etag = group.etag.clone();
+        let delete = move || task.run(api::delete_version(own_path.clone(), etag.clone()), move |()| groups.reload());
         view! {
             <tr>
                 <th scope="row">{name}</th>
@@ -36,7 +40,7 @@ pub fn Groups() -> impl IntoView {
             </tr>
         }
     };
-    let list = move |all: Vec<Group>| {
+    let list = move |all: Vec<Tagged<Group>>| {
         match all.is_empty() {
         true => view! { <div class="card"><Empty title="No groups yet" hint="An agency can grant a feed to a whole group at once." /></div> }.into_any(),
         false => view! { <Table headings=["Group", "Members", "Through OpenID", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table> }.into_any(),
@@ -51,7 +55,12 @@ pub fn Groups() -> impl IntoView {
 }
 
 #[component]
-fn GroupForm(group: Option<Group>, groups: Fetched<Vec<Group>>, is_editing: RwSignal<bool>) -> impl IntoView {
+fn GroupForm(
+    group: Option<Tagged<Group>>,
+    groups: Fetched<Vec<Tagged<Group>>>,
+    is_editing: RwSignal<bool>,
+) -> impl IntoView {
+    let (edit, group) = (Edit::new("group", "groups", group.as_ref()), group.map(|tagged| tagged.item));
     let (is_new, task, users) =
         (group.is_none(), Task::default(), Fetched::<Vec<Account>>::new(|| api::list("users", ())));
     let (name, members, claim) =
@@ -61,12 +70,13 @@ fn GroupForm(group: Option<Group>, groups: Fetched<Vec<Group>>, is_editing: RwSi
         Vec::from_iter(users.value.get().into_iter().flatten().map(|user| (user.username.clone(), user.username)))
     });
     let save = move || {
-        if is_new && groups.value.read().iter().flatten().any(|group| group.name == name.read().trim()) {
+        if is_new && groups.value.read().iter().flatten().any(|group| group.item.name == name.read().trim()) {
             return task.problem.set(Some("There is a group of that name already.".into()));
         }
-        let settings = GroupSettings { members: members.get(), openid_group: Some(claim.get()) };
-        task.run(api::put(path(&name.read()), settings), move |IgnoredAny| {
-            is_editing.set(false);
+        let settings =
+            GroupSettings { members: members.get(), openid_group: Some(claim.get()).filter(|claim| !claim.is_empty()) };
+        task.run(edit.put::<Group, IgnoredAny>(name.read().trim().to_owned(), (), settings), move |saved| {
+            is_editing.set(saved.is_none());
             groups.reload();
         });
     };
@@ -75,6 +85,7 @@ fn GroupForm(group: Option<Group>, groups: Fetched<Vec<Group>>, is_editing: RwSi
             {if is_new { view! { <TextField label="Name" value=name required=true placeholder="night_shift" /> }.into_any() } else { view! { <p><strong>{name}</strong></p> }.into_any() }}
             <ChoicesField label="Members" value=members options />
             <TextField label="OpenID group" value=claim hint="Whoever signs in with this among their provider's groups is a member too." />
+            <ConflictNotice edit save />
         </Form>
     }
 }

@@ -2,22 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use citypro_model::api::{Account, AccountChange, Agency, Role, SignInPolicy};
+use citypro_model::api::{Account, AccountChange, Agency, Role, SignInPolicy, Tagged};
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
-use crate::ui::{Badge, CheckField, ChoicesField, Dialog, Fetched, Form, Loaded, Switch, Table, Task, TextField};
+use crate::ui::{
+    Badge, CheckField, ChoicesField, ConflictNotice, Dialog, Edit, Fetched, Form, Loaded, Switch, Table, Task,
+    TextField,
+};
 use crate::{api, wording};
 
 #[component]
 pub fn Users() -> impl IntoView {
     let (users, is_editing, edited) =
-        (Fetched::<Vec<Account>>::new(|| api::list("users", ())), RwSignal::new(false), RwSignal::new(None));
+        (Fetched::<Vec<Tagged<Account>>>::new(|| api::list("users", ())), RwSignal::new(false), RwSignal::new(None));
     let edit = move |account| {
         edited.set(account);
         is_editing.set(true);
     };
-    let row = move |account: Account| {
+    let row = move |tagged: Tagged<Account>| {
+        let account = tagged.item.clone();
         let Account { username, roles, agencies, feeds, disabled, has_second_factor, .. } = account.clone();
         let feeds = Vec::from_iter(feeds.into_iter().filter(|feed| account.can_read(feed)));
         let roles =
@@ -29,7 +33,7 @@ pub fn Users() -> impl IntoView {
                 <td><div class="badges">{roles}</div></td>
                 <td class="wrap">{wording::list(agencies)}</td>
                 <td class="wrap">{wording::list(feeds)}</td>
-                <td class="number"><button class="button small" aria-label=label on:click=move |_| edit(Some(account.clone()))>"Edit"</button></td>
+                <td class="number"><button class="button small" aria-label=label on:click=move |_| edit(Some(tagged.clone()))>"Edit"</button></td>
             </tr>
         }
     };
@@ -51,7 +55,12 @@ fn Policy() -> impl IntoView {
 }
 
 #[component]
-fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: RwSignal<bool>) -> impl IntoView {
+fn UserForm(
+    account: Option<Tagged<Account>>,
+    users: Fetched<Vec<Tagged<Account>>>,
+    is_editing: RwSignal<bool>,
+) -> impl IntoView {
+    let (edit, account) = (Edit::new("user", "users", account.as_ref()), account.map(|tagged| tagged.item));
     let (is_new, task, password) = (account.is_none(), Task::default(), RwSignal::new(String::new()));
     let (has_factor, needs_factor) =
         account.as_ref().map(|own| (own.has_second_factor, own.require_second_factor)).unwrap_or_default();
@@ -69,7 +78,7 @@ fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: 
     });
     let save = move || {
         let name = name.get().trim().to_owned();
-        if is_new && users.value.read().iter().flatten().any(|user| user.username == name) {
+        if is_new && users.value.read().iter().flatten().any(|user| user.item.username == name) {
             return task.problem.set(Some("There is a user of that name already.".into()));
         }
         let change = AccountChange {
@@ -81,8 +90,8 @@ fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: 
             require_second_factor: Some(needs_factor.get()),
             remove_second_factor: Some(removes_factor.get()),
         };
-        task.run(api::put(format!("users/{}", api::segment(&name)), change), move |IgnoredAny| {
-            is_editing.set(false);
+        task.run(edit.put::<Account, IgnoredAny>(name, (), change), move |saved| {
+            is_editing.set(saved.is_none());
             users.reload();
         });
     };
@@ -96,6 +105,7 @@ fn UserForm(account: Option<Account>, users: Fetched<Vec<Account>>, is_editing: 
             <CheckField label="Require a second factor" value=needs_factor />
             {has_factor.then(|| view! { <CheckField label="Remove their second factor, which they have lost" value=removes_factor /> })}
             <CheckField label="Disabled" value=disabled />
+            <ConflictNotice edit save />
         </Form>
     }
 }

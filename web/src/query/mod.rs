@@ -7,7 +7,9 @@ mod opened;
 mod saving;
 mod tables;
 
-use citypro_model::api::{CatalogTable, Explanation, Grounds, QueryFormat, QueryReply, QueryRequest, SavedQuery};
+use citypro_model::api::{
+    CatalogTable, Explanation, Grounds, QueryFormat, QueryReply, QueryRequest, SavedQuery, Tagged,
+};
 use leptos::prelude::*;
 use leptos_router::hooks::use_params_map;
 
@@ -73,12 +75,13 @@ pub fn QueryTabs() -> impl IntoView {
 #[component]
 pub fn QueryPage() -> impl IntoView {
     let (draft @ Draft { sql, purpose, source }, parameters) = (expect_context(), use_params_map());
-    let ((catalog, tables), saved) = (readable_tables(), Fetched::<Vec<SavedQuery>>::new(|| api::list("queries", ())));
+    let ((catalog, tables), saved) =
+        (readable_tables(), Fetched::<Vec<Tagged<SavedQuery>>>::new(|| api::list("queries", ())));
     let opened = Memo::new(move |_| {
         let name = parameters.read().get("name")?;
-        saved.value.read().iter().flatten().find(|query| query.name == name).cloned()
+        saved.value.read().iter().flatten().find(|query| query.item.name == name).cloned()
     });
-    Effect::new(move |_| opened.get().map(|query| draft.open(query)));
+    Effect::new(move |_| opened.get().map(|query| draft.open(query.item)));
 
     let (task, outcome, typing, is_emergency) =
         (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
@@ -90,7 +93,7 @@ pub fn QueryPage() -> impl IntoView {
     // An answer never stands under the name of another query. Saving the one that gave it keeps it.
     Effect::new(move || {
         let is_other = match &*opened.read() {
-            Some(query) => query.sql != *asked.read_untracked(),
+            Some(query) => query.item.sql != *asked.read_untracked(),
             None => !saved.is_reading.get_untracked(),
         };
         if name.read().is_none() {

@@ -1,6 +1,6 @@
 //! Which saved query is in the editor.
 
-use citypro_model::api::SavedQuery;
+use citypro_model::api::{SavedQuery, Tagged};
 use leptos::prelude::*;
 
 use crate::ui::{Badge, Fetched, Problem};
@@ -9,8 +9,8 @@ use crate::ui::{Badge, Fetched, Problem};
 #[component]
 pub fn OpenedQuery(
     name: Memo<Option<String>>,
-    opened: Memo<Option<SavedQuery>>,
-    saved: Fetched<Vec<SavedQuery>>,
+    opened: Memo<Option<Tagged<SavedQuery>>>,
+    saved: Fetched<Vec<Tagged<SavedQuery>>>,
     sql: RwSignal<String>,
 ) -> impl IntoView {
     let problem = Signal::derive(move || {
@@ -32,5 +32,5 @@ pub fn OpenedQuery(
             </div>
         }
     };
-    view! { <Problem text=problem />{move || opened.get().map(heading)} }
+    view! { <Problem text=problem />{move || opened.get().map(|query| heading(query.item))} }
 }

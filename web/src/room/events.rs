@@ -39,6 +39,13 @@ pub fn EventList(
             };
             view! { <a class="link" href=href>"What is nearby"</a> }
         });
+        let is_one = event.alerts.len() == 1;
+        let alert = move |(place, id): (usize, &String)| {
+            let (path, text) =
+                (format!("/alerts/{id}"), if is_one { "Its alert".into() } else { format!("Alert {}", place + 1) });
+            view! { <a class="link" href=move || view.href(&path, |_| ())>{text}</a> }
+        };
+        let alerts = event.alerts.iter().enumerate().map(alert).collect_view();
         view! {
             <li>
                 <details open=opened == Some(index)>
@@ -51,7 +58,7 @@ pub fn EventList(
                         <span class="gist">{move || city.moment(time)}{rows}{gist(&event)}</span>
                     </summary>
                     <Fields row=event.data />
-                    {nearby}
+                    <p class="row">{nearby}{alerts}</p>
                 </details>
             </li>
         }

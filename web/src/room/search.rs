@@ -1,17 +1,23 @@
 //! One box that finds zones, alerts, and whatever the feeds say: incident numbers, units and addresses.
 
+use std::collections::BTreeSet;
+
 use chrono::TimeDelta;
-use citypro_model::api::{AlertFilter, AlertPage, Event, EventSearch, Zone};
+use citypro_model::api::{Alert, AlertFilter, AlertPage, EventPage, EventSearch, Zone};
+use citypro_model::search::fold;
 use leptos::html::Input;
 use leptos::prelude::*;
 
 use super::{EventList, Panel, View, on_key};
 use crate::alerts::{AlertLinks, Choices};
 use crate::city::City;
-use crate::ui::{Fetched, Icon, Loaded, Purpose, PurposeForm};
+use crate::ui::{Fetched, Icon, Loaded, Problem, Purpose, PurposeForm};
 use crate::{api, wording};
 
 const MOST_ALERTS: u32 = 5;
+const MOST_CITING: usize = 100;
+/// Of each feed.
+const MOST_EVENTS: u32 = 100;
 
 #[component]
 pub fn SearchBox() -> impl IntoView {
@@ -44,17 +50,28 @@ pub fn SearchPanel() -> impl IntoView {
 fn Results(text: String) -> impl IntoView {
     let (view, city, purpose) = (expect_context::<View>(), expect_context::<City>(), Purpose::default());
     let (text, choices) = (StoredValue::new(text), expect_context::<Choices>());
+    let most_events = RwSignal::new(None);
     let alerts = Fetched::<AlertPage>::new(move || {
         api::get("alerts", AlertFilter { text: Some(text.get_value()), limit: Some(MOST_ALERTS), ..Default::default() })
     });
-    let events = Fetched::<Vec<Event>>::new(move || {
+    let events = Fetched::<EventPage>::new(move || {
         let purpose = purpose.get();
         let from = purpose.is_none().then(|| city.now.get_untracked() - TimeDelta::days(1));
-        api::list("events", EventSearch { text: Some(text.get_value()), from, purpose, ..Default::default() })
+        api::get(
+            "events",
+            EventSearch { text: Some(text.get_value()), from, purpose, limit: most_events.get(), ..Default::default() },
+        )
+    });
+    // An alert need not repeat what its rows say, such as their address.
+    let citing = Fetched::<Vec<Alert>>::new(move || {
+        let found = events.value.get().into_iter().flat_map(|page| page.items).flat_map(|event| event.alerts);
+        let ids = Vec::from_iter(BTreeSet::from_iter(found).into_iter().take(MOST_CITING)).join(",");
+        let filter = AlertFilter { ids: Some(ids.clone()), ..Default::default() };
+        async move { if ids.is_empty() { Ok(Vec::new()) } else { api::list("alerts", filter).await } }
     });
     let zones = move || {
         let mut zones = choices.zones.value.get()?;
-        zones.retain(|zone| zone.name.to_lowercase().contains(&text.read_value().to_lowercase()));
+        zones.retain(|zone| fold(&zone.name).contains(&fold(&text.read_value())));
         let link = move |Zone { name, .. }| {
             let chosen = name.clone();
             view! {
@@ -74,13 +91,32 @@ fn Results(text: String) -> impl IntoView {
         let more = page
             .next
             .map(|_| view! { <a class="link" href=all>"Filter the queue to all "{wording::count(page.total)}</a> });
-        view! {
-            {(page.total == 0).then(|| view! { <p class="hint">"None."</p> })}<AlertLinks alerts=page.items />{more}
-        }
+        let shown = move || {
+            let mut alerts = page.items.clone();
+            alerts.extend(
+                citing
+                    .value
+                    .get()
+                    .into_iter()
+                    .flatten()
+                    .filter(|alert| page.items.iter().all(|own| own.id != alert.id)),
+            );
+            let is_settled =
+                events.value.read().as_ref().is_some_and(|page| page.items.iter().all(|event| event.alerts.is_empty()));
+            view! { {(alerts.is_empty() && is_settled).then(|| view! { <p class="hint">"None."</p> })}<AlertLinks alerts /> }
+        };
+        view! { {shown}<Problem text=citing.problem />{more} }
     };
-    let show_events = move |events: Vec<Event>| {
+    let show_events = move |EventPage { items: events, truncated }| {
         let opened = (events.len() == 1).then_some(0);
-        view! { {events.is_empty().then(|| view! { <p class="hint">"None."</p> })}<EventList events opened /> }
+        let more = truncated.then(|| match most_events.get_untracked() {
+            None => view! {
+                <p class="hint">"These are only the latest of each feed. "<button class="link" on:click=move |_| most_events.set(Some(MOST_EVENTS))>"Show more"</button></p>
+            }
+            .into_any(),
+            Some(most) => view! { <p class="hint">{format!("A feed has more than these {most}. Narrow the search.")}</p> }.into_any(),
+        });
+        view! { {events.is_empty().then(|| view! { <p class="hint">"None."</p> })}<EventList events opened />{more} }
     };
     view! {
         <header><h2>"“"<bdi>{text.get_value()}</bdi>"”"</h2></header>

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use citypro_model::api::{
     Approval, CatalogTable, Mistake, Report, ReportLink, Rule, RuleCheck, RuleDraft, RuleEdit, RuleSettings, RuleStart,
-    Severity, TableKind,
+    Severity, TableKind, Tagged,
 };
 use citypro_model::time::{InvalidSpan, Span};
 use gloo_timers::future::sleep;
@@ -20,8 +20,8 @@ use super::{Outcomes, outcomes, path};
 use crate::api::{self, ApiError};
 use crate::query::readable_tables;
 use crate::ui::{
-    CheckField, ChoicesField, ConfirmButton, Dialog, DraftNotice, Fetched, FormDraft, Loaded, Message, Notice, Page,
-    Problem, Section, SelectField, SqlEditor, Task, TextField,
+    CheckField, ChoicesField, ConfirmButton, ConflictNotice, Dialog, DraftNotice, Edit, Fetched, FormDraft, Loaded,
+    Message, Notice, Page, Problem, Section, SelectField, SqlEditor, Task, TextField,
 };
 use crate::wording;
 
@@ -106,7 +106,7 @@ pub fn RulePage() -> impl IntoView {
         None => view! { <Page title="New rule" hint="Each row of its result raises an alert."><RuleEditor rule=None /></Page> }.into_any(),
         Some(name) => {
             let own_path = path(&name);
-            let rule = Fetched::<Rule>::new(move || api::get(own_path.clone(), ()));
+            let rule = Fetched::<Tagged<Rule>>::new(move || api::get(own_path.clone(), ()));
             view! {
                 <Page title=wording::name(&name) hint="Each row of its result raises an alert.">
                     <Loaded from=rule let:rule><RuleEditor rule=Some(rule) /></Loaded>
@@ -119,7 +119,8 @@ pub fn RulePage() -> impl IntoView {
 }
 
 #[component]
-fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
+fn RuleEditor(rule: Option<Tagged<Rule>>) -> impl IntoView {
+    let (edit, rule) = (Edit::new("rule", "rules", rule.as_ref()), rule.map(|tagged| tagged.item));
     let (fields, existing) = (Fields::default(), rule.as_ref().map(|rule| rule.name.clone()));
     rule.into_iter().for_each(|rule| fields.load(rule.settings));
     let (_, tables) = readable_tables();
@@ -181,7 +182,7 @@ fn RuleEditor(rule: Option<Rule>) -> impl IntoView {
                 <TrialSection fields tried />
                 {past}
             </div>
-            <Settings fields existing columns />
+            <Settings fields existing columns edit />
         </div>
     }
 }
@@ -221,7 +222,7 @@ fn Templates(tables: Signal<Vec<CatalogTable>>, fields: Fields) -> impl IntoView
 }
 
 #[component]
-fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>) -> impl IntoView {
+fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>, edit: Edit) -> impl IntoView {
     let (name, task, navigate) =
         (RwSignal::new(existing.clone().unwrap_or_default()), Task::default(), StoredValue::new_local(use_navigate()));
     let (waiting, loss, is_confirming) =
@@ -238,7 +239,7 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
             Ok(settings) => settings,
             Err(cause) => return task.problem.set(Some(wording::sentence(&cause.to_string()))),
         };
-        let putting = api::put::<Value>(api::with_query(&path(name.read().trim()), RuleEdit { reset_state }), settings);
+        let putting = edit.put::<Rule, Value>(name.read().trim().to_owned(), RuleEdit { reset_state }, settings);
         let putting = async move {
             match putting.await {
                 Err(ApiError::Refused { status: 409, reason }) if reason.contains("reset_state") => Ok(Err(reason)),
@@ -246,9 +247,10 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
             }
         };
         is_confirming.set(false);
-        task.run(putting, move |reply| match reply.map(serde_json::from_value::<Approval>) {
-            Ok(Ok(approval)) => waiting.set(Some(approval)),
-            Ok(Err(_)) => leave(),
+        task.run(putting, move |reply| match reply.map(|saved| saved.map(serde_json::from_value::<Approval>)) {
+            Ok(Some(Ok(approval))) => waiting.set(Some(approval)),
+            Ok(Some(Err(_))) => leave(),
+            Ok(None) => {}
             Err(reason) => {
                 loss.set(wording::sentence(reason.rsplit_once(". ").map_or(&reason, |(loss, _)| loss)));
                 is_confirming.set(true);
@@ -282,8 +284,8 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
     });
     let severities = Vec::from(Severity::ALL.map(|severity| (severity, wording::severity(severity).to_owned())));
     let of_existing = existing.map(|rule| {
-        let (question, own_path) = (format!("{rule} will stop, and lose its state and its history. Its alerts stay."), path(&rule));
-        let delete = move || task.run(api::delete(own_path.clone()), move |()| leave());
+        let question = format!("{rule} will stop, and lose its state and its history. Its alerts stay.");
+        let delete = move || task.run(edit.delete(), move |()| leave());
         view! { <div class="heading"><Outcomes rule among=outcomes() /><ConfirmButton label="Delete" question on_confirm=delete /></div> }
     });
     view! {
@@ -307,6 +309,7 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
                     <CheckField label="Start from the earliest row that is held" value=fields.from_earliest />
                 </Show>
                 <Problem text=task.problem />
+                <ConflictNotice edit save=move || save(false) />
                 {move || waiting.get().map(|Approval { awaited, reason, .. }| view! {
                     <Notice tone="accent">
                         <Message text=format!("It waits for the approval of {}, since {reason}. ", wording::list(awaited)) />

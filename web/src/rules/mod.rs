@@ -4,8 +4,10 @@ mod editor;
 mod history;
 mod requests;
 mod sharing;
+mod tables;
 mod templates;
 mod trial;
+mod upload;
 mod zones;
 
 use std::time::Duration;

@@ -1,24 +1,19 @@
 //! Whose each reference table is, and who may read one's own.
 
-use citypro_model::api::{ReferenceTable, table_grant};
+use citypro_model::api::{ReferenceTable, Tagged, table_grant};
 use leptos::prelude::*;
 
 use crate::grants::{GrantRow, group_names};
 use crate::session::CurrentSession;
 use crate::ui::{Fetched, Loaded, Table};
-use crate::{api, wording};
+use crate::wording;
 
-/// `saved` changes when a table has been saved.
 #[component]
-pub fn Sharing(saved: RwSignal<Option<String>>) -> impl IntoView {
+pub fn Sharing(tables: Fetched<Vec<Tagged<ReferenceTable>>>) -> impl IntoView {
     let (username, groups) = (untrack(|| expect_context::<CurrentSession>().username()), group_names());
-    let tables = Fetched::<Vec<ReferenceTable>>::new(move || {
-        saved.track();
-        api::list("tables", ())
-    });
-    let list = move |all: Vec<ReferenceTable>| {
-        let (own, others): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|table| Some(&table.owner) == username.as_ref());
+    let list = move |all: Vec<Tagged<ReferenceTable>>| {
+        let all = all.into_iter().map(|table| table.item).filter(|table| !table.deleted);
+        let (own, others): (Vec<_>, Vec<_>) = all.partition(|table| Some(&table.owner) == username.as_ref());
         let row =
             move |ReferenceTable { name, .. }| view! { <GrantRow name=table_grant(&name) groups>{name}</GrantRow> };
         let closed = Vec::from_iter(

@@ -5,6 +5,8 @@
 
 mod calls;
 mod chart;
+mod conflicts;
+mod deleting;
 mod dialog;
 mod drafts;
 mod editor;
@@ -17,6 +19,8 @@ mod values;
 
 pub use self::calls::{Fetched, Loaded, Task};
 pub use self::chart::{Chart, Drawing};
+pub use self::conflicts::{ConflictNotice, Edit};
+pub use self::deleting::DeleteButton;
 pub use self::dialog::{ConfirmButton, Dialog};
 pub use self::drafts::{DraftNotice, FormDraft, claim_drafts, clear_drafts, clear_stored_drafts};
 pub use self::editor::SqlEditor;
