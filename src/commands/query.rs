@@ -78,7 +78,7 @@ impl Client {
     async fn post(&self, route: &str, body: &impl Serialize) -> Result<Response, Failure> {
         let response = self.core.request(route).bearer_auth(&self.token).json(body).send().await;
         let response = response.map_err(|error| {
-            anyhow!("cannot reach the core: {}; give its address with --core", anyhow!(error).root_cause())
+            anyhow!("cannot reach the core: {}; start it, or give its address with --core", anyhow!(error).root_cause())
         })?;
         let status = response.status();
         if status.is_success() {
