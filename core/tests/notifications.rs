@@ -27,7 +27,10 @@ citypro_testing::on_both_databases!(
 async fn with_webhook(postgres: Option<String>) -> (TestCore, RuleVersion, Receiver, Value) {
     let ((core, rule), receiver) =
         (TestCore::in_harbour_city(postgres, AlertSettings::default()).await, Receiver::start().await);
-    let route = core.api.succeed("PUT", "notification-routes/all", webhook_route(&receiver)).await;
+    let mut settings = webhook_route(&receiver);
+    // Or the alert that the route is failing would go by it too, at a time of its own.
+    settings["rules"] = json!(["noted"]);
+    let route = core.api.succeed("PUT", "notification-routes/all", settings).await;
     (core, rule, receiver, route)
 }
 
@@ -146,10 +149,7 @@ async fn a_route_that_could_never_send_is_refused(postgres: Option<String>) {
 }
 
 async fn a_message_that_failed_is_listed_and_sent_again(postgres: Option<String>) {
-    let (core, rule, receiver, mut route) = with_webhook(postgres).await;
-    // Or the alert that the route is failing would go by it too.
-    route["settings"]["rules"] = json!(["noted"]);
-    core.api.succeed("PUT", "notification-routes/all", route["settings"].take()).await;
+    let (core, rule, receiver, _) = with_webhook(postgres).await;
     *receiver.status.lock().unwrap() = StatusCode::GONE;
     core.report(&[news(&rule, 1, "smoke", ""), news(&rule, 2, "flood", "")]).await;
     assert_eq!(core.drained("all").await["failed"], 2);
