@@ -28,8 +28,8 @@ async fn each_stage_has_its_own_histogram() {
     assert_eq!(Stage::Evaluate.measure_blocking(|| 8), 8);
     let text = stage_latencies();
     for line in [
-        "citypro_stage_seconds_bucket{le=\"0.002\",stage=\"raise\"} 0",
-        "citypro_stage_seconds_bucket{le=\"0.004\",stage=\"raise\"} 1",
+        "citypro_stage_seconds_bucket{stage=\"raise\",le=\"0.002\"} 0",
+        "citypro_stage_seconds_bucket{stage=\"raise\",le=\"0.004\"} 1",
         "citypro_stage_seconds_count{stage=\"raise\"} 2",
         "citypro_stage_seconds_count{stage=\"notify\"} 1",
         "citypro_stage_seconds_count{stage=\"evaluate\"} 1",
