@@ -9,6 +9,7 @@ mod decoding;
 mod demo_rules;
 mod federation;
 mod kafka_access;
+mod loads;
 mod operations;
 mod public_data;
 mod reading;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use citypro_broker::envelope::Change::Insert;
 use citypro_broker::{KafkaBroker, Topic, results, signing};
 use citypro_crypto::keys::SigningKey;
+use citypro_model::city::AlertSettings;
 use citypro_model::result::RuleVersion;
+use citypro_model::time::Span;
 use citypro_testing::{of_next_format, setting, settles_at};
 use serde_json::{Value, json};
 
@@ -17,6 +19,7 @@ citypro_testing::on_both_databases!(
     over_the_link_an_edge_speaks_only_for_itself_and_its_agency,
     a_key_is_replaced_on_request_and_the_old_one_is_then_cut_off,
     an_edge_of_a_later_release_is_told_so_and_keeps_its_rows,
+    a_revoked_edge_is_not_called_unreachable_and_its_feed_is_not_called_healthy,
     what_was_taken_before_a_revocation_stays_valid_for_a_consumer_that_reads_it_later,
 );
 
@@ -231,4 +234,16 @@ async fn on_the_embedded_log_each_wrongful_message_is_refused_and_counted_and_bl
 async fn on_kafka_each_wrongful_message_is_refused_and_counted_and_blocks_nothing() {
     let kafka = Arc::new(KafkaBroker::new(&setting("CITYPRO_TEST_KAFKA")));
     each_wrongful_message_is_refused_and_counted_and_blocks_nothing(TestCore::start_on(None, Some(kafka)).await).await;
+}
+
+async fn a_revoked_edge_is_not_called_unreachable_and_its_feed_is_not_called_healthy(postgres: Option<String>) {
+    let settings = AlertSettings { unreachable_after: Span::seconds(3), ..Default::default() };
+    let (core, _) = TestCore::in_harbour_city(postgres, settings).await;
+    core.fire.beat(heartbeat("fire", &[CALLS])).await;
+    core.api.post("edges/fire/revoke", Value::Null).await;
+    let feed = core.api.feed("calls").await;
+    assert!(feed["state"] == "failing" && feed["problems"][0].as_str().unwrap().contains("has been revoked"), "{feed}");
+    // This one falls silent later, so its alert shows that the first has been judged.
+    core.edge("bank", "bank").await.beat(heartbeat("bank", &[&CALLS.replace("'calls'", "'alarms'")])).await;
+    settles_at(["The bank edge is unreachable"], async || core.titles("severity=critical").await).await;
 }

@@ -61,7 +61,7 @@ async fn small_files_are_merged_and_a_retracted_load_is_removed(postgres: Option
     let files = || sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM event_files WHERE retired_at IS NULL");
     settles_at(4, async || files().fetch_one(core.store.pool()).await.unwrap()).await;
 
-    core.publish(Envelope { retraction: Some(Retraction { load: 1 }), ..rows(22..22) }).await;
+    core.publish(Envelope { retraction: Some(Retraction::of_all(1)), ..rows(22..22) }).await;
     core.has_stored(12).await;
     assert_eq!(core.api.query("SELECT COUNT(*), SUM(id / 2 % 2) FROM calls").await, json!([[12, 0]]));
 
@@ -81,7 +81,7 @@ async fn a_load_that_is_retracted_while_its_file_is_damaged_is_gone_when_the_fil
     let good = std::fs::read(&file).unwrap();
     std::fs::write(&file, &good[..100]).unwrap();
 
-    core.publish(Envelope { retraction: Some(Retraction { load: 1 }), ..rows(4..4) }).await;
+    core.publish(Envelope { retraction: Some(Retraction::of_all(1)), ..rows(4..4) }).await;
     core.has_stored(3).await;
     core.publish(rows(4..6)).await;
     core.has_stored(5).await;

@@ -91,6 +91,11 @@ impl Credentials {
         ask(core, LinkRoute::Approved, &nonce, &SigningKey::from_secret(&self.key)?, &self.core_key).await
     }
 
+    /// Those that are now in their place, if they have another key.
+    pub(crate) fn enrolled_since(&self) -> anyhow::Result<Option<Self>> {
+        Ok(self.path.parent().map_or(Ok(None), Self::load)?.filter(|saved| saved.key != self.key))
+    }
+
     pub(crate) fn save(&self) -> anyhow::Result<()> {
         citypro_runtime::folder::write_private(&self.path, &serde_json::to_vec_pretty(self)?)
             .with_context(|| self.path.display().to_string())

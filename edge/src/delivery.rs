@@ -6,12 +6,15 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::error::ArrowError;
+use citypro_broker::envelope::Retraction;
 use citypro_formats::limits::MAX_RAW_BYTES;
 use citypro_formats::{Chunk, ColumnReport, Refusal};
 use citypro_model::Contract;
 use citypro_model::link::MissingField;
 use citypro_model::tally::Tally;
 use serde::Serialize;
+
+use crate::shape::take_rows;
 
 /// Of a refused message, this much is kept whole. It is four times what Kafka takes by default.
 pub const MAX_KEPT_MESSAGE_BYTES: usize = 4 << 20;
@@ -31,10 +34,23 @@ pub struct Delivery {
     pub columns: ColumnReport,
     /// Changes to where the source stands, as JSON. They are saved with the rows, and `None` removes one.
     pub positions: BTreeMap<String, Option<String>>,
-    /// A load whose rows are taken back. Such a delivery has no rows.
-    pub retracts: Option<u64>,
+    /// By input, the load that its refused rows belong to.
+    pub loads: BTreeMap<Arc<str>, u64>,
+    /// Takes rows from a load. Such a delivery has no rows.
+    pub retracts: Option<Retraction>,
+    /// The keys of the rows that the retraction passes to another load.
+    pub transferred_keys: Vec<RowId>,
+    /// Its rows come from a load's copy, so they are in the whole contract's schema, and have passed it.
+    pub restores: Option<Restoring>,
     /// No rows will ever follow.
     pub is_last: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Restoring {
+    /// Whatever row has the key is about to be removed.
+    AsNew,
+    AsRevision,
 }
 
 /// What a source knows of a row beside its values.
@@ -52,6 +68,12 @@ pub struct Tag {
     pub committed_at: Option<i64>,
     /// An external sort leaves it behind the rows that came before it, among those of one commit time.
     pub keeps_its_place: bool,
+}
+
+impl Tag {
+    pub fn new(input: Arc<str>, line: u64) -> Self {
+        Self { input, line, id: None, load: 0, is_deleted: false, committed_at: None, keeps_its_place: false }
+    }
 }
 
 /// What became of a delivery that was saved.
@@ -97,22 +119,17 @@ impl Delivery {
             more_refused: 0,
             columns: ColumnReport::default(),
             positions: BTreeMap::new(),
+            loads: BTreeMap::new(),
             retracts: None,
+            transferred_keys: Vec::new(),
+            restores: None,
             is_last: false,
         }
     }
 
     pub fn from_chunk(contract: &Contract, input: &str, chunk: Chunk) -> Self {
         let input: Arc<str> = input.into();
-        let tag = |line| Tag {
-            input: input.clone(),
-            line,
-            id: None,
-            load: 0,
-            is_deleted: false,
-            committed_at: None,
-            keeps_its_place: false,
-        };
+        let tag = |line| Tag::new(input.clone(), line);
         Self {
             rows: chunk.rows,
             columns: chunk.columns,
@@ -151,6 +168,7 @@ impl Delivery {
             whole.more_refused += part.more_refused;
             whole.columns.merge(part.columns);
             whole.positions.extend(part.positions);
+            whole.loads.extend(part.loads);
         }
         Ok(whole)
     }
@@ -168,6 +186,21 @@ impl Delivery {
         self
     }
 
+    /// Without the rows after `line`.
+    pub fn until_line(mut self, line: u64) -> Self {
+        self.tags.truncate(self.tags.partition_point(|tag| tag.line <= line));
+        self.rows = self.rows.slice(0, self.tags.len());
+        self.refused.retain(|(_, refusal)| refusal.line <= line);
+        self
+    }
+
+    /// Without the rows at these places, which are in order.
+    pub fn without(self, places: &[usize]) -> Result<Self, ArrowError> {
+        let rest = Vec::from_iter((0..self.tags.len()).filter(|row| places.binary_search(row).is_err()));
+        let tags = rest.iter().map(|row| self.tags[*row].clone()).collect();
+        Ok(Self { rows: take_rows(&self.rows, &rest)?, tags, ..self })
+    }
+
     pub fn last_line(&self) -> u64 {
         self.tags.last().map_or(0, |tag| tag.line).max(self.refused.last().map_or(0, |(_, refusal)| refusal.line))
     }
@@ -179,13 +212,20 @@ impl Delivery {
 
     /// Knows each row by `scope`, its values, and how many equal rows `seen` has met before it. So when a list is
     /// sent again with more rows, only the new ones pass, even if two of its rows are equal.
-    pub fn identify_by_values(&mut self, contract: &Contract, scope: &[u8], seen: &mut HashMap<RowId, u32>) {
-        for (tag, values) in self.tags.iter_mut().zip(value_hashes(&self.rows, contract)) {
-            let occurrence = seen.entry(values).or_default();
-            *occurrence += 1;
-            tag.id = Some(row_id(&[&values, &occurrence.to_le_bytes(), scope]));
+    pub fn identify_by_values(&mut self, values: Vec<RowId>, scope: &[u8], seen: &mut HashMap<RowId, u32>) {
+        for (tag, id) in self.tags.iter_mut().zip(ids_by_values(values, scope, seen)) {
+            tag.id = Some(id);
         }
     }
+}
+
+pub fn ids_by_values(values: Vec<RowId>, scope: &[u8], seen: &mut HashMap<RowId, u32>) -> Vec<RowId> {
+    let id = |values: RowId| {
+        let occurrence = seen.entry(values).or_default();
+        *occurrence += 1;
+        row_id(&[&values, &occurrence.to_le_bytes(), scope])
+    };
+    values.into_iter().map(id).collect()
 }
 
 pub fn row_id(parts: &[&[u8]]) -> RowId {

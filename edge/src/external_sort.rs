@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::Context;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array};
 use arrow::datatypes::{Int64Type, SchemaRef, UInt64Type};
+use citypro_model::Contract;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -21,8 +22,8 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::delivery::{Delivery, Tag};
-use crate::feed::{Feed, text_bytes};
+use crate::delivery::{Delivery, Restoring, Tag};
+use crate::feed::{Feed, event_times, text_bytes};
 use crate::sealed_rows::RowSeal;
 use crate::shape::take_rows;
 
@@ -36,6 +37,8 @@ const TAGS: [&str; 9] =
 
 pub struct ExternalSort {
     feed: Arc<Feed>,
+    /// For rows of loads' copies, with the contract that they are in.
+    restores: Option<(Restoring, Arc<Contract>)>,
     /// Made by the first rows, if they must not spill as they are.
     seal: Option<RowSeal>,
     /// Started by the first rows, since most polls find none.
@@ -59,6 +62,7 @@ impl ExternalSort {
         let closing = Delivery::empty(feed.contract());
         Self {
             feed: feed.clone(),
+            restores: None,
             seal: None,
             sort: None,
             rows_added: 0,
@@ -74,6 +78,16 @@ impl ExternalSort {
         Self { has_changes: true, ..Self::new(feed) }
     }
 
+    pub fn restoring(feed: &Arc<Feed>, how: Restoring) -> Self {
+        let contract = feed.running();
+        Self { closing: Delivery::empty(&contract), restores: Some((how, contract)), ..Self::new(feed) }
+    }
+
+    pub async fn finish_restoring(self) -> anyhow::Result<()> {
+        let closing = self.closing.clone();
+        self.finish(closing).await
+    }
+
     /// A trial wants a few rows soon, not all of them.
     pub fn has_enough(&self) -> bool {
         self.feed.is_trial() && self.rows_added + self.closing.received() > 0
@@ -81,6 +95,7 @@ impl ExternalSort {
 
     pub async fn add(&mut self, part: Delivery) -> anyhow::Result<()> {
         self.closing.columns.merge(part.columns);
+        self.closing.loads.extend(part.loads);
         for (input, refusal) in part.refused {
             self.refusal_bytes +=
                 refusal.raw.len() + refusal.undecoded.as_ref().map_or(0, |bytes| bytes.len()) + refusal.reason.len();
@@ -112,7 +127,8 @@ impl ExternalSort {
 
     /// Delivers the rows, and then `closing`, which holds the source's new position.
     pub async fn finish(self, closing: Delivery) -> anyhow::Result<()> {
-        let contract = self.feed.contract();
+        let contract = self.restores.as_ref().map_or(self.feed.contract(), |(_, contract)| contract);
+        let restores = self.restores.as_ref().map(|(how, _)| *how);
         let (mut held, mut rows, mut bytes) = (Vec::new(), 0, 0);
         if let Some(RunningSort { unsorted, sorting }) = self.sort {
             drop(unsorted);
@@ -120,7 +136,8 @@ impl ExternalSort {
             while let Some(tagged) = next {
                 if rows >= DELIVERY_ROWS || bytes >= BATCH_BYTES {
                     let part = Delivery::join(contract, std::mem::take(&mut held))?;
-                    self.feed.deliver(Delivery { columns: self.closing.columns.clone(), ..part }).await;
+                    let (columns, loads) = (self.closing.columns.clone(), self.closing.loads.clone());
+                    self.feed.deliver(Delivery { columns, loads, restores, ..part }).await;
                     (rows, bytes) = (0, 0);
                 }
                 let part = untagged(&tagged, self.seal.as_ref(), &self.abandoned, Delivery::empty(contract))?;
@@ -132,6 +149,7 @@ impl ExternalSort {
         let is_last = closing.is_last;
         let last = Delivery {
             is_last,
+            restores,
             ..Delivery::join(contract, held.into_iter().chain([self.closing, closing]).collect())?
         };
         if last.received() > 0 || !last.positions.is_empty() || is_last {
@@ -146,8 +164,12 @@ impl ExternalSort {
         }
         let order = self.rows_added..self.rows_added + tags.len() as u64;
         self.rows_added = order.end;
+        let times = match &self.restores {
+            Some((_, contract)) => event_times(rows, contract).clone(),
+            None => self.feed.event_times(rows)?,
+        };
         let columns: [ArrayRef; TAGS.len()] = [
-            Arc::new(self.feed.event_times(rows)?.reinterpret_cast::<Int64Type>()),
+            Arc::new(times.reinterpret_cast::<Int64Type>()),
             Arc::new(UInt64Array::from_iter_values(order.clone())),
             Arc::new(StringArray::from_iter_values(tags.iter().map(|tag| &*tag.input))),
             Arc::new(UInt64Array::from_iter_values(tags.iter().map(|tag| tag.line))),

@@ -16,7 +16,8 @@ use citypro_runtime::folder::write_private;
 use serde::{Deserialize, Serialize};
 
 /// They are the agency's check on the core, which orders erasures. So is who asked each question.
-const NEVER_REDACTED: [&str; 6] = ["send", "erase", "narrow contract", "accept contract", "run rule", "decline rule"];
+const NEVER_REDACTED: [&str; 7] =
+    ["send", "erase", "resend refused rows", "narrow contract", "accept contract", "run rule", "decline rule"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JournalEntry {

@@ -20,6 +20,8 @@ mod journal;
 mod link;
 mod local_rules;
 mod machine;
+mod opening;
+mod orders;
 mod pause;
 mod privacy;
 mod questions;
@@ -37,6 +39,7 @@ mod supervision;
 mod transport;
 mod trial;
 mod uplink;
+mod wording;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -44,10 +47,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use citypro_broker::embedded::{DEFAULT_SEGMENT_BYTES, Log};
-use citypro_broker::{EmbeddedBroker, Publisher, Topic};
+use citypro_broker::embedded::Log;
+use citypro_broker::{Publisher, Topic};
+use citypro_model::api::FileLoad;
 use citypro_model::link::FeedProgress;
-use citypro_model::source::Sending;
 use citypro_runner::Runner;
 use citypro_runtime::file_formats;
 use citypro_telemetry::Sample;
@@ -57,13 +60,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 pub use crate::credentials::Credentials;
-pub use crate::database::is_database_error;
+pub use crate::feed::loads::{Declined, Target};
 use crate::feed::{ConcealedCache, Feed};
-pub use crate::feed::{KeptRefusal, check_succession, forget_adopted, kept_refusals, running_contract};
+pub use crate::feed::{KeptRefusal, check_succession, forget_adopted, kept_refusals, last_contract, running_contract};
 pub use crate::journal::{Journal, JournalEntry};
 pub use crate::link::CoreLink;
 use crate::link::LinkState;
 pub use crate::machine::{Machine, ThisMachine};
+use crate::opening::{Opened, Opener};
+pub use crate::opening::{is_of_the_machine, is_running};
+use crate::orders::LoadWorker;
+pub use crate::orders::{Order, OrderQueue, Request};
 pub use crate::pause::Pause;
 pub use crate::privacy::{KeyError, PseudonymKeys, Pseudonyms, WeakSecret, check_secret};
 use crate::questions::QuestionServer;
@@ -90,6 +97,12 @@ pub struct Edge {
     feeds: Vec<Arc<Feed>>,
     sources: Vec<(Arc<Feed>, Arc<dyn Source>)>,
     summaries: Vec<Arc<Summary>>,
+    /// One for each feed.
+    workers: Vec<LoadWorker>,
+    /// Those that do not run, with what the core is told.
+    failed_feeds: BTreeMap<String, String>,
+    failures: Vec<anyhow::Error>,
+    has_working_source: bool,
     alerts: Arc<Log>,
     /// The first offset of `alerts` that the broker has not acknowledged.
     alerts_sent: watch::Sender<u64>,
@@ -102,48 +115,26 @@ pub struct Edge {
 
 impl Edge {
     /// Recovers the cache in `folder`, and binds the sources that listen. It connects to nothing.
+    ///
+    /// A feed whose contract or source is wrong is reported as failing, and the others run.
     pub fn open(settings: EdgeSettings, folder: &Path, machine: Arc<dyn Machine>) -> anyhow::Result<Self> {
         file_formats::check(folder)?;
-        // Space is freed a segment at a time, so a small cache needs small segments.
-        let segment_bytes =
-            settings.feeds.iter().map(|feed| feed.cache_bytes / 8).fold(DEFAULT_SEGMENT_BYTES, u64::min);
-        let cache = Arc::new(EmbeddedBroker::open(&folder.join("cache"), segment_bytes)?.encrypted(settings.cipher));
+        let cache = opening::open_cache(&settings, folder)?;
         database::check_cipher(folder, settings.cipher)?;
-        let state_store = Arc::new(StateStore::open(folder, &settings.name, settings.cipher)?);
+        let state_store = Arc::new(StateStore::open(folder, &settings.name, settings.cipher, cache.clone())?);
         let clock = Arc::new(Clock::new(machine));
-        let open_feed = |feed: &FeedSettings| {
-            let log = cache.log(&Topic::Feed(feed.contract.feed.clone()))?;
-            let opened = Feed::open(&settings.name, feed, folder, settings.cipher, log, clock.clone());
-            opened.map(Arc::new).with_context(|| format!("feed `{}`", feed.contract.feed))
-        };
-
-        let (mut feeds, mut sources, mut summaries) = (Vec::new(), Vec::new(), Vec::new());
-        for feed_settings in &settings.feeds {
-            let feed = open_feed(feed_settings)?;
-            let source = sources::open(feed_settings).with_context(|| format!("feed `{}`", feed.name()))?;
-            if let Sending::Summary(file) = &feed_settings.send {
-                let query = summary::Query::load(&feed_settings.folder.join(file), &feed_settings.contract)?;
-                let summarised = open_feed(&query.feed_settings(feed_settings))?;
-                summaries.push(Arc::new(Summary::new(
-                    &settings.name,
-                    query,
-                    &feed,
-                    summarised.clone(),
-                    &cache,
-                    &state_store,
-                    folder,
-                )?));
-                feeds.push(summarised);
-            }
-            sources.push((feed.clone(), source));
-            feeds.push(feed);
-        }
+        let Opened { feeds, sources, summaries, failed_feeds, failures, has_working_source } =
+            Opener { settings: &settings, folder, cache: &cache, state_store: &state_store, clock }.open_feeds()?;
         let (alerts, link_state) = (cache.log(&Topic::Alerts)?, LinkState::restore(&state_store)?);
         let alerts_sent = watch::Sender::new(state_store.get(forward::ALERTS_SENT)?.unwrap_or(0));
         let input = Arc::new(ConcealedCache { cache: cache.clone(), feeds: feeds.clone() });
         let runner = Runner::new(input, cache, state_store.clone()).with_crash_log(folder.join("rule"));
         Ok(Self {
-            question_server: Arc::new(QuestionServer::open(&settings, &feeds, folder)?),
+            question_server: Arc::new(QuestionServer::open(&settings, &feeds, &failed_feeds, folder)?),
+            workers: feeds.iter().map(|feed| LoadWorker::new(feed, folder)).collect(),
+            failed_feeds,
+            failures,
+            has_working_source,
             settings,
             feeds,
             sources,
@@ -155,6 +146,12 @@ impl Edge {
             link_state,
             journal: Journal::in_folder(folder),
         })
+    }
+
+    /// Fails with the first feed's cause, if no source or dataset at all could be opened.
+    pub fn unless_nothing_runs(mut self) -> anyhow::Result<Self> {
+        let has_work = self.has_working_source || self.question_server.has_datasets();
+        if has_work || self.failures.is_empty() { Ok(self) } else { Err(self.failures.remove(0)) }
     }
 
     pub fn name(&self) -> &str {
@@ -172,7 +169,15 @@ impl Edge {
 
     /// Runs until `stop`, through any outage of the core, the broker or a source.
     pub async fn run(self: Arc<Self>, core: Arc<dyn CoreLink>, broker: Arc<dyn Publisher>, stop: CancellationToken) {
+        for failure in &self.failures {
+            tracing::error!("edge `{}` goes on without one of its feeds: {failure:#}", self.name());
+        }
         let mut tasks = JoinSet::new();
+        for place in 0..self.workers.len() {
+            let edge = self.clone();
+            let working = async move { edge.workers[place].run(&edge.link_state.hurry).await };
+            tasks.spawn(stop.clone().run_until_cancelled_owned(working));
+        }
         for (feed, source) in &self.sources {
             tasks.spawn(stop.clone().run_until_cancelled_owned(sources::keep_running(source.clone(), feed.clone())));
         }
@@ -198,14 +203,25 @@ impl Edge {
         }
     }
 
-    /// Takes back the rows that came from `file`, so that the next scan reads it afresh.
-    pub async fn reload(&self, feed: &str, file: &Path) -> anyhow::Result<()> {
-        sources::forget_file(self.feed(feed)?, file).await
+    /// For an edge that is not running, which sends the result when it starts. A running one takes its orders from
+    /// each feed's [`OrderQueue`]. Gives what was done.
+    pub async fn carry_out(&self, feed: &str, order: &Order) -> anyhow::Result<String> {
+        let feed = self.feed(feed)?;
+        let worker = self.workers.iter().find(|worker| Arc::ptr_eq(&worker.feed, feed)).context("it has no worker")?;
+        let begun = worker.begin(order).await?;
+        feed.sync().await.map(|()| begun.describe(None))
     }
 
     /// Offers the feed its kept refusals again, and gives what became of them.
     pub async fn resend_refused(&self, feed: &str) -> anyhow::Result<citypro_model::tally::Tally> {
-        self.feed(feed)?.resend_refused().await
+        self.feed(feed)?.resend_refused(false).await
+    }
+
+    /// Oldest first, each with its whole path. It waits for a scan that is under way.
+    pub async fn loads(&self, feed: &str) -> anyhow::Result<Vec<FileLoad>> {
+        let feed = self.feed(feed)?;
+        feed.lock_catalog().await?.release();
+        Ok(feed.loads.listing.borrow().loads.clone())
     }
 
     pub fn metrics(&self) -> Vec<Sample> {
@@ -233,6 +249,9 @@ impl Edge {
     }
 
     fn feed(&self, name: &str) -> anyhow::Result<&Arc<Feed>> {
+        if let Some(cause) = self.failed_feeds.get(name) {
+            return Err(Declined(format!("feed `{name}` cannot run: {cause}")).into());
+        }
         self.feeds.iter().find(|feed| feed.name() == name).with_context(|| {
             let hint = citypro_model::name::did_you_mean(name, self.feeds.iter().map(|feed| feed.name()));
             format!("edge `{}` has no feed `{name}`{hint}", self.name())

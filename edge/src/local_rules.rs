@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use citypro_model::Contract;
+use citypro_model::contract::FieldType;
 use citypro_model::link::{AssignedRule, Assignment, RuleHealth, RuleReport};
 use citypro_model::name::changes_feed;
 use tokio::sync::watch;
@@ -68,7 +70,22 @@ pub async fn journal_changes(edge: &Edge, new: &Assignment) -> anyhow::Result<()
 fn permitted(edge: &Edge, assignment: &Assignment) -> Assignment {
     let mut permitted = assignment.clone();
     permitted.rules.retain(|assigned| withheld_feed_read(edge, assignment, assigned).is_none());
+    for feed in &edge.feeds {
+        if let Some(definition) = permitted.definitions.feeds.get_mut(feed.name()) {
+            widen(&mut definition.contract, &feed.running());
+        }
+    }
     permitted
+}
+
+/// Until the core has heard that a field is widened, its rules would pass over every row that has the new type.
+fn widen(assigned: &mut String, running: &Contract) {
+    let Ok(mut contract) = Contract::parse(assigned) else { return };
+    let is_float = |name: &str| running.fields.iter().any(|field| field.name == name && field.kind == FieldType::Float);
+    let behind = contract.fields.iter_mut().filter(|field| field.kind == FieldType::Int && is_float(&field.name));
+    if behind.map(|field| field.kind = FieldType::Float).count() > 0 {
+        *assigned = contract.to_toml();
+    }
 }
 
 /// A rule such as `SELECT * FROM calls` would send every row as an alert, so the core's word is not enough.

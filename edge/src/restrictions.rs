@@ -67,9 +67,9 @@ pub async fn keep_following(edge: &Edge) {
                 Some(approved) => adopt(edge, approved).await,
                 None => Ok(()),
             };
-            let problem = outcome
-                .err()
-                .map(|cause| format!("Its edge cannot take the contract that was approved: {}.", cause.root_cause()));
+            let problem = outcome.err().map(|cause| {
+                format!("Its edge cannot take the contract that was approved: {}.", crate::wording::of_settings(&cause))
+            });
             feed.set_problem(Problem::NotAdopted, problem);
         }
         for order in erasures {

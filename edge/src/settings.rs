@@ -23,6 +23,8 @@ pub struct EdgeSettings {
     /// SQL by name, of the only rules that may read a feed whose rows stay at the agency.
     pub approved_rules: BTreeMap<String, String>,
     pub cipher: Cipher,
+    /// Why each contract that its file names, and that is not among `feeds`, cannot be read.
+    pub unreadable: Vec<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -144,6 +144,12 @@ impl Shaper {
         Ok(Shaped { rows: self.mask(rows)?, kept, refused, filtered })
     }
 
+    /// For rows that have been shaped before, perhaps under a contract that hid less.
+    pub fn apply_again(&self, shaped: &RecordBatch) -> anyhow::Result<Shaped> {
+        let rows = self.mask(citypro_broker::rows::conform(shaped, &self.schema)?)?;
+        Ok(Shaped { kept: (0..rows.num_rows()).collect(), rows, refused: Vec::new(), filtered: 0 })
+    }
+
     /// Each row's event time before any coarsening. A computed one is null in a row that [`Self::apply`] will refuse.
     pub fn event_times(&self, provided: &RecordBatch) -> anyhow::Result<TimestampMicrosecondArray> {
         let time = self.time.as_deref().unwrap_or_default();

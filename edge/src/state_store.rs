@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
+use citypro_broker::EmbeddedBroker;
 use citypro_crypto::cipher::Cipher;
 use citypro_model::result::RuleVersion;
 use citypro_runner::Checkpoints;
@@ -33,10 +34,12 @@ pub struct StateStore {
     pause_lock: Arc<PauseLock>,
     /// Which rule versions' state is wanted, once that is known. One that is stopping may still try to save its own.
     is_kept: Arc<Mutex<Option<IsKept>>>,
+    /// Last, so that the edge's folder stays locked until the database is closed.
+    _cache: Arc<EmbeddedBroker>,
 }
 
 impl StateStore {
-    pub fn open(folder: &Path, edge: &str, cipher: Cipher) -> anyhow::Result<Self> {
+    pub fn open(folder: &Path, edge: &str, cipher: Cipher, cache: Arc<EmbeddedBroker>) -> anyhow::Result<Self> {
         // The folder holds rows that the agency has not let out.
         fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).with_context(|| folder.display().to_string())?;
         let pause_lock = Arc::new(PauseLock::open(folder)?);
@@ -46,6 +49,7 @@ impl StateStore {
             database: Arc::default(),
             pause_lock,
             is_kept: Arc::default(),
+            _cache: cache,
         };
         let owner = state_store.get::<String>("name")?.unwrap_or_else(|| edge.to_owned());
         ensure!(

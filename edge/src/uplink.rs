@@ -71,6 +71,15 @@ impl Uplink {
         self.held.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// An edge is enrolled again by another process, which leaves the new key in its folder.
+    async fn take_new_enrolment(&self) -> anyhow::Result<bool> {
+        let (held, _) = self.held();
+        let Some(new) = blocking(move || held.enrolled_since()).await? else { return Ok(false) };
+        let key = SigningKey::from_secret(&new.key)?;
+        *self.held.lock().unwrap_or_else(PoisonError::into_inner) = (new, key);
+        Ok(true)
+    }
+
     async fn hold(&self, credentials: Credentials) -> anyhow::Result<()> {
         let key = SigningKey::from_secret(&credentials.key)?;
         let saved = blocking(move || credentials.save().map(|()| credentials)).await?;
@@ -82,6 +91,9 @@ impl Uplink {
 #[async_trait]
 impl CoreLink for Uplink {
     async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
+        if *self.trust.borrow() == Trust::Refused && self.take_new_enrolment().await? {
+            tracing::info!("the edge has been enrolled again, and goes on with its new key");
+        }
         let (mut credentials, key) = self.held();
         let next_key = credentials.next_key.as_deref().map(SigningKey::from_secret).transpose()?;
         let request = LinkRequest { sent_at: time::now(), next_key: next_key.map(|key| key.public()), heartbeat };

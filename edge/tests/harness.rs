@@ -16,9 +16,10 @@ use citypro_broker::envelope::Mark;
 use citypro_broker::{BrokerError, Envelope, Publisher, Topic, answers, results};
 use citypro_edge::{CoreLink, Edge, EdgeSettings, FeedSettings, Machine};
 use citypro_model::Contract;
+use citypro_model::api::{EdgeLoads, LoadOrder, OrderOutcome};
 use citypro_model::city::CityFile;
 use citypro_model::link::{
-    Acknowledgement, AssignedRule, Assignment, FeedDefinition, FeedProgress, Heartbeat, HeartbeatReply,
+    Acknowledgement, AssignedRule, Assignment, ErasureOrder, FeedDefinition, FeedProgress, Heartbeat, HeartbeatReply,
 };
 use citypro_model::position::FeedPosition;
 use citypro_model::question::{Part, Poll, PollReply, Question};
@@ -108,6 +109,8 @@ pub fn segments(edge_folder: &Path) -> Vec<PathBuf> {
 #[derive(Default)]
 pub struct TestCity {
     pub is_down: AtomicBool,
+    /// The broker goes on.
+    pub is_core_down: AtomicBool,
     /// It keeps each message, and tells the edge that it did not.
     pub loses_acknowledgements: AtomicBool,
     /// While it is set, a long message stays on its way, as on a slow line.
@@ -120,6 +123,13 @@ pub struct TestCity {
     pub acknowledgement: Mutex<Option<Acknowledgement>>,
     pub awaited_feeds: Mutex<BTreeSet<String>>,
     pub approved_contracts: Mutex<BTreeMap<String, String>>,
+    /// Of feeds that the core knows, and the edge does not report.
+    pub other_contracts: Mutex<Vec<Contract>>,
+    pub erasures: Mutex<Vec<ErasureOrder>>,
+    /// For `calls`. Each leaves for `order_outcomes` when the edge reports on it.
+    pub load_orders: Mutex<Vec<LoadOrder>>,
+    pub order_outcomes: Mutex<BTreeMap<String, OrderOutcome>>,
+    pub loads: Mutex<BTreeMap<String, EdgeLoads>>,
     pub questions: watch::Sender<Vec<Question>>,
     pub answers: Mutex<Vec<(Part, Option<RecordBatch>)>>,
 }
@@ -127,11 +137,15 @@ pub struct TestCity {
 #[async_trait]
 impl CoreLink for TestCity {
     async fn heartbeat(&self, heartbeat: Heartbeat) -> anyhow::Result<HeartbeatReply> {
-        anyhow::ensure!(!self.is_down.load(SeqCst), "the core is down");
+        anyhow::ensure!(!self.is_down.load(SeqCst) && !self.is_core_down.load(SeqCst), "the core is down");
         let mut assignment = Assignment::default();
         for report in &heartbeat.feeds {
             let definition = FeedDefinition { contract: report.contract.clone(), edges: vec![heartbeat.edge.clone()] };
             assignment.definitions.feeds.insert(Contract::parse(&report.contract)?.feed, definition);
+        }
+        for contract in self.other_contracts.lock().unwrap().iter() {
+            let definition = FeedDefinition { contract: contract.to_toml(), edges: vec![heartbeat.edge.clone()] };
+            assignment.definitions.feeds.insert(contract.feed.clone(), definition);
         }
         assignment.definitions.rules = self.rules.lock().unwrap().clone();
         for name in assignment.definitions.rules.keys() {
@@ -144,6 +158,11 @@ impl CoreLink for TestCity {
             acknowledgements.insert(Contract::parse(&report.contract)?.feed, acknowledgement);
         }
         acknowledgements.extend(self.acknowledgement.lock().unwrap().clone().map(|own| ("calls".to_owned(), own)));
+        let mut erasures = self.erasures.lock().unwrap().clone();
+        erasures.retain(|order| !heartbeat.erasures_done.get(&order.feed).is_some_and(|done| done.contains(&order.id)));
+        self.loads.lock().unwrap().extend(heartbeat.loads.clone());
+        self.order_outcomes.lock().unwrap().extend(heartbeat.order_outcomes.clone());
+        self.load_orders.lock().unwrap().retain(|order| !heartbeat.order_outcomes.contains_key(&order.id));
         *self.last_heartbeat.lock().unwrap() = Some(heartbeat);
         let refused_feeds = self.refused_feeds.lock().unwrap().clone();
         let awaited_feeds = self.awaited_feeds.lock().unwrap().clone();
@@ -152,6 +171,8 @@ impl CoreLink for TestCity {
             refused_feeds,
             awaited_feeds,
             acknowledgements,
+            erasures,
+            load_orders: [("calls".into(), self.load_orders.lock().unwrap().clone())].into(),
             approved_contracts: self.approved_contracts.lock().unwrap().clone(),
             ..Default::default()
         })
@@ -198,13 +219,20 @@ pub struct Received {
 impl TestCity {
     /// What a consumer makes of a feed's topic.
     pub fn received(&self, feed: &str) -> Received {
-        let mut received = Received::default();
+        let (mut received, mut sequences) = (Received::default(), Vec::new());
         for (_, message) in self.messages.lock().unwrap().iter().filter(|(topic, _)| *topic == Topic::Feed(feed.into()))
         {
             let envelope = Envelope::decode(message).unwrap();
             let admission = received.position.admit(&envelope.stamp, envelope.len());
             received.missing += admission.missing;
-            received.rows.retain(|(_, mark)| envelope.retraction.is_none_or(|retraction| retraction.load != mark.load));
+            if let Some(retraction) = &envelope.retraction {
+                let rows = std::mem::take(&mut received.rows).into_iter().zip(std::mem::take(&mut sequences));
+                let after = |((row, mark), sequence): ((Value, Mark), u64)| {
+                    Some(((row, Mark { load: retraction.load_after(mark.load, sequence)?, ..mark }), sequence))
+                };
+                (received.rows, sequences) = rows.filter_map(after).unzip();
+            }
+            sequences.extend((envelope.stamp.first_sequence..envelope.end_sequence()).skip(admission.repeated));
             let rows =
                 citypro_formats::json_rows(&envelope.rows).unwrap().into_iter().map(|row| row.get().parse().unwrap());
             received.rows.extend(rows.zip(envelope.marks).skip(admission.repeated));
@@ -275,6 +303,7 @@ impl Site {
             feeds: vec![feed],
             approved_rules: BTreeMap::new(),
             cipher: Default::default(),
+            unreadable: Vec::new(),
         };
         Self { folder, machine, city: Arc::default(), settings, starts: 0, running: None }
     }
@@ -303,11 +332,11 @@ impl Site {
     }
 
     pub fn open(&self) -> anyhow::Result<Edge> {
-        Edge::open(self.settings.clone(), &self.data(), self.machine.clone())
+        Edge::open(self.settings.clone(), &self.data(), self.machine.clone())?.unless_nothing_runs()
     }
 
     pub fn start(&mut self) {
-        let edge = Arc::new(self.open().unwrap());
+        let edge = Arc::new(Edge::open(self.settings.clone(), &self.data(), self.machine.clone()).unwrap());
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .thread_stack_size(32 << 20)

@@ -1,5 +1,6 @@
 //! Messages on a feed's topic: a run of one edge's rows, and the watermark that follows them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray, UInt8Array, UInt64Array};
@@ -42,10 +43,37 @@ pub struct Mark {
     pub load: u64,
 }
 
-/// Every row of one reading of a file, which is being read again under a mended contract.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Takes rows from a load. Retractions take effect in their order, and may be repeated.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retraction {
     pub load: u64,
+    /// With none, every row that the load still has is removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Transfer>,
+}
+
+/// Rows that stay as they are, and belong to another load from now on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub to: u64,
+    /// In order.
+    pub sequences: Vec<Range<u64>>,
+}
+
+impl Retraction {
+    pub fn of_all(load: u64) -> Self {
+        Self { load, transfer: None }
+    }
+
+    /// The load that a row of `load` belongs to afterwards, unless it is removed.
+    pub fn load_after(&self, load: u64, sequence: u64) -> Option<u64> {
+        if load != self.load {
+            return Some(load);
+        }
+        let Transfer { to, sequences } = self.transfer.as_ref()?;
+        let next = sequences.get(sequences.partition_point(|run| run.end <= sequence));
+        Some(if next.is_some_and(|run| run.contains(&sequence)) { *to } else { load })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,7 +154,7 @@ impl Envelope {
             stamp,
             rows: self.rows.slice(start, length),
             marks: self.marks[start..start + length].to_vec(),
-            retraction: self.retraction,
+            retraction: self.retraction.clone(),
             withheld_until: self.withheld_until,
             note: None,
         }
@@ -150,7 +178,7 @@ impl Envelope {
                 stamp: Stamp { first_sequence: first.stamp.first_sequence, ..run[run.len() - 1].stamp.clone() },
                 rows: concat_batches(&schema, batches).map_err(WireError::malformed)?,
                 marks: run.iter().flat_map(|envelope| &envelope.marks).copied().collect(),
-                retraction: first.retraction,
+                retraction: first.retraction.clone(),
                 withheld_until: first.withheld_until,
                 note: None,
             });
@@ -161,7 +189,7 @@ impl Envelope {
 
     pub fn encode(&self) -> Result<Bytes, WireError> {
         let body = if self.is_empty() { Vec::new() } else { rows::encode(&self.marked_rows()?)? };
-        let Self { retraction, withheld_until, .. } = *self;
+        let (retraction, withheld_until) = (self.retraction.clone(), self.withheld_until);
         let header = Header { stamp: self.stamp.clone(), retraction, withheld_until, note: self.note.clone() };
         frame::encode(KIND, &header, &body)
     }

@@ -3,8 +3,8 @@
 use std::panic;
 
 use arrow::array::{RecordBatch, new_null_array};
-use arrow::compute::concat_batches;
-use arrow::datatypes::SchemaRef;
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
@@ -42,10 +42,13 @@ pub fn decode(bytes: &[u8]) -> Result<RecordBatch, WireError> {
     panic::catch_unwind(read).map_err(|_| WireError::malformed("its rows are not Arrow"))?.map_err(WireError::malformed)
 }
 
-/// `rows` under another version of their contract: columns are matched by name, and those that they lack are null.
+/// `rows` under another version of their contract: columns are matched by name, those that they lack are null, and
+/// integers are widened where the contract now has floats.
 pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
-    let columns = schema.fields().iter().map(|field| {
-        rows.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()))
+    let columns = schema.fields().iter().map(|field| match (rows.column_by_name(field.name()), field.data_type()) {
+        (Some(column), DataType::Float64) if *column.data_type() == DataType::Int64 => cast(column, &DataType::Float64),
+        (Some(column), _) => Ok(column.clone()),
+        (None, kind) => Ok(new_null_array(kind, rows.num_rows())),
     });
-    RecordBatch::try_new(schema.clone(), columns.collect())
+    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
 }

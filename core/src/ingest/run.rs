@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
 use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::TimestampMicrosecondType;
-use citypro_broker::envelope::Change;
+use citypro_broker::envelope::{Change, Retraction};
 use citypro_broker::verification::Rejection;
 use citypro_broker::{Envelope, Message, WireError, rows};
 use citypro_model::lateness::Timeliness;
@@ -22,7 +22,8 @@ use crate::error::Result;
 use crate::repository::{DAY, Edit, FileWriter, Removal, RetractedLoad, rewriting, stored_schema};
 
 pub struct DecodedRun {
-    pub days: BTreeMap<i64, FileWriter>,
+    /// As they are to be stored, but for what `retracted` does to them.
+    pub rows: Vec<RecordBatch>,
     pub retracted: Vec<RetractedLoad>,
     pub rejections: Vec<Rejection>,
     pub progress: TopicProgress,
@@ -68,18 +69,28 @@ impl DecodedRun {
                     ((new.start - envelope.stamp.first_sequence) as usize, ranges::length(new) as usize);
                 batches.push(rows.slice(first, count));
             }
-            if let Some(retraction) = envelope.retraction {
-                retracted.push(RetractedLoad { edge: envelope.stamp.edge.clone(), load: retraction.load });
+            if let Some(Retraction { load, transfer }) = envelope.retraction {
+                retracted.push(RetractedLoad { edge: envelope.stamp.edge, load, transfer });
             }
         }
-        let removals = Vec::from_iter(retracted.iter().map(RetractedLoad::removal));
-        let mut taken = Self { days: BTreeMap::new(), retracted, rejections, progress, sequences, disorder };
-        for rows in batches {
-            let kept =
-                removals.iter().chain(expired).try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?;
-            taken.write(&erasing(kept)?, contract)?;
+        let kept = |rows| erasing(expired.iter().try_fold(rows, |rows, removal| rewriting::remove(&rows, removal))?);
+        let mut rows = batches.into_iter().map(kept).collect::<anyhow::Result<Vec<_>>>()?;
+        rows.retain(|rows| rows.num_rows() > 0);
+        Ok(Self { rows, retracted, rejections, progress, sequences, disorder })
+    }
+}
+
+/// A file for each day of event time.
+#[derive(Default)]
+pub struct DayFiles(pub BTreeMap<i64, FileWriter>);
+
+impl DayFiles {
+    pub fn of(rows: Vec<RecordBatch>, contract: &Contract, retracting: Option<Edit>) -> anyhow::Result<Self> {
+        let mut days = Self::default();
+        for rows in rows {
+            days.write(&retracting.iter().try_fold(rows, |rows, edit| edit(rows))?, contract)?;
         }
-        Ok(taken)
+        Ok(days)
     }
 
     fn write(&mut self, rows: &RecordBatch, contract: &Contract) -> anyhow::Result<()> {
@@ -99,7 +110,7 @@ impl DecodedRun {
     }
 
     fn writer(&mut self, day: i64, contract: &Contract) -> anyhow::Result<&mut FileWriter> {
-        Ok(match self.days.entry(day) {
+        Ok(match self.0.entry(day) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(FileWriter::new(contract, day, 0)?),
         })

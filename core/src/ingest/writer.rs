@@ -11,7 +11,7 @@ use citypro_telemetry::Stage;
 use futures::StreamExt;
 use tokio::time::timeout;
 
-use super::run::DecodedRun;
+use super::run::{DayFiles, DecodedRun};
 use super::sequences::Sequences;
 use super::service::Ingest;
 use crate::erasure::ErasureFilter;
@@ -49,10 +49,10 @@ pub async fn store_feed(ingest: &Ingest, feed: &str, compactor: &Compactor) -> a
             (DecodedRun::from_run(&run, &contract, progress, sequences, &expired, &erasing), contract)
         })
         .await;
-        let DecodedRun { days, retracted, rejections, progress: moved, sequences: numbered, disorder } = taken?;
+        let DecodedRun { rows, retracted, rejections, progress: moved, sequences: numbered, disorder } = taken?;
         rejections.into_iter().for_each(|rejection| topics.verifier.count(&topic, rejection));
         (progress, sequences) = (moved, numbered);
-        let has_news = !days.is_empty()
+        let has_news = !rows.is_empty()
             || filter.has_removed_rows()
             || !retracted.is_empty()
             || !sequences.is_saved()
@@ -63,20 +63,25 @@ pub async fn store_feed(ingest: &Ingest, feed: &str, compactor: &Compactor) -> a
         }
 
         let began = Instant::now();
-        let touched_days: Vec<i64> = days.keys().copied().collect();
         let writing = async {
             repository.require_writable().await?;
-            let (mut added, replaced) = retracting::retract(repository, &contract, &retracted).await?;
+            let (mut added, mut replaced, mut retracting) = (Vec::new(), Vec::new(), None);
+            if !retracted.is_empty() {
+                let planned = retracting.insert(retracting::plan(repository, &contract, &retracted, &rows).await?);
+                (added, replaced) = retracting::retract(repository, &contract, &retracted, planned.clone()).await?;
+            }
+            let DayFiles(days) = blocking(move || DayFiles::of(rows, &contract, retracting)).await?;
+            let touched_days: Vec<i64> = days.keys().copied().collect();
             for writer in days.into_values() {
                 added.extend(writer.save(repository).await?);
             }
-            anyhow::Ok((added, replaced))
+            anyhow::Ok((added, replaced, touched_days))
         };
         let written = writing.await;
         if written.is_err() {
             writability::note_failure(repository, feed).await?;
         }
-        let (added, replaced) = written?;
+        let (added, replaced, touched_days) = written?;
         let mut transaction = store.write().await?;
         if !filter.commit(tombstones, &mut transaction).await? {
             drop(transaction);

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use citypro_model::link::{ErasureOrder, FeedReport, Heartbeat, HeartbeatReply};
+use citypro_model::api::Kind;
+use citypro_model::link::{ErasureOrder, FeedProgress, FeedReport, Heartbeat, HeartbeatReply};
 use citypro_model::{Contract, name, time};
 use citypro_store::{Store, assignments};
 
@@ -11,9 +12,9 @@ use crate::db::edges::AgencyEdge;
 use crate::db::feed_edges::{FeedEdge, FeedOffer};
 use crate::erasure::{self, Eraser};
 use crate::error::{Error, Result};
-use crate::registry::{Registry, awaited, duplicates, feeds, offers, tables};
+use crate::registry::{Registry, awaited, duplicates, feeds, offers, removals, tables};
 use crate::topics::Topics;
-use crate::{alerts, db, ingest};
+use crate::{alerts, db, ingest, loads, trends};
 
 pub struct Heartbeats {
     store: Store,
@@ -48,6 +49,7 @@ impl Heartbeats {
                     && own.is_withheld == report.is_withheld
             });
             let offering = async {
+                removals::require_present(&mut *self.store.reader().await?, Kind::Feed, &contract.feed).await?;
                 self.check_keys(&report.keys).await?;
                 if is_unchanged { Ok(()) } else { self.offer_feed(edge, &contract, report).await }
             };
@@ -59,6 +61,7 @@ impl Heartbeats {
                 Err(other) => return Err(other),
             }
         }
+        let failed = Vec::from_iter(known.extract_if(.., |own| heartbeat.failed_feeds.contains_key(&own.feed)));
         for FeedEdge { feed, .. } in known.iter().filter(|own| own.progress.is_some()) {
             let mut change = self.registry.begin(edge).await?;
             feeds::withdraw(&mut change, edge, feed).await?;
@@ -96,9 +99,24 @@ impl Heartbeats {
         }
 
         let mut transaction = self.store.write().await?;
-        for (feed, FeedReport { progress, .. }) in taken {
-            db::feed_edges::set_progress(&mut transaction, &feed, edge, progress).await?;
+        for (feed, FeedReport { progress, .. }) in &taken {
+            db::feed_edges::set_progress(&mut transaction, feed, edge, progress).await?;
+            // Two processes under one name have a tally each, and the difference between those means nothing.
+            if !heartbeat.process.as_ref().is_some_and(|process| process.has_duplicate) {
+                trends::record(&mut transaction, feed, edge, progress).await?;
+            }
         }
+        for FeedEdge { feed, progress, .. } in failed {
+            match removals::require_present(&mut transaction, Kind::Feed, &feed).await {
+                Err(Error::Conflict(_)) => continue,
+                present => present?,
+            }
+            let last = progress.map(|(progress, _)| progress).unwrap_or_default();
+            let progress = failing(last, &heartbeat.failed_feeds[&feed]);
+            db::feed_edges::set_progress(&mut transaction, &feed, edge, &progress).await?;
+        }
+        let taken = Vec::from_iter(taken.into_iter().map(|(feed, _)| feed));
+        let load_orders = loads::take_report(&mut transaction, &heartbeat, &taken).await?;
         assignments::record_health(&mut transaction, Some(edge), &heartbeat.rules).await?;
         let has_duplicate = match &heartbeat.process {
             Some(process) => duplicates::check_in(&mut transaction, edge, process, self.started_at).await?,
@@ -115,6 +133,7 @@ impl Heartbeats {
             has_duplicate,
             approved_contracts,
             erasures,
+            load_orders,
         })
     }
 
@@ -159,5 +178,17 @@ impl Heartbeats {
         )
         .await?;
         change.commit().await
+    }
+}
+
+/// A feed that its edge cannot run keeps its last counts. It will not mend by itself, so it is failing at once.
+fn failing(last: FeedProgress, cause: &str) -> FeedProgress {
+    FeedProgress {
+        rows_last_minute: 0,
+        watermark: last.watermark.filter(|watermark| !watermark.has_ended()),
+        clock: None,
+        source_failing_seconds: Some(u32::MAX.into()),
+        problems: vec![format!("Its edge cannot run it: {cause}.")],
+        ..last
     }
 }

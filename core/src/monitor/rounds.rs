@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use citypro_model::api::{PLATFORM_RULES, Severity};
+use citypro_model::api::{Edge, PLATFORM_RULES, Severity};
 use citypro_model::tally::Tally;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_runtime::retry::Backoff;
@@ -59,14 +59,14 @@ impl Monitor {
         let known = db::platform_alerts::active(&mut connection).await?;
         let faults = all_faults(&mut connection).await?;
         drop(connection);
-        let can_blame = self.has_watched_for(alerts.city.alerts.unreachable_after.micros());
+        let can_blame = self.has_watched_for(alerts.city.current().alerts.unreachable_after.micros());
         let mut found = rules::judge(alerts, &reports, can_blame).await?;
         for Fault { kind, subject, title, feeds, facts, .. } in faults {
             let problem = PlatformAlert { title, severity: kind.severity(), feeds, facts };
             found.insert((kind.rule().into(), subject), Some(problem));
         }
         damaged_files::judge(&alerts.store, &mut found).await?;
-        self.judge_edges(alerts, &reports, &mut found);
+        self.judge_edges(alerts, &db::edges::all(&alerts.store).await?, &reports, &mut found);
         for reports in reports.chunk_by(|a, b| a.feed == b.feed) {
             self.judge_quiet(alerts, reports, &mut found);
             self.judge_refusals(reports, &mut found);
@@ -83,12 +83,17 @@ impl Monitor {
         self.last_round - self.watching_since >= micros
     }
 
-    fn judge_edges(&self, alerts: &Alerts, reports: &[ProgressReport], found: &mut PlatformAlerts) {
-        let timeout = alerts.city.alerts.unreachable_after.micros();
+    fn judge_edges(&self, alerts: &Alerts, edges: &[Edge], reports: &[ProgressReport], found: &mut PlatformAlerts) {
+        let timeout = alerts.city.current().alerts.unreachable_after.micros();
         for ProgressReport { edge, at, .. } in reports.iter().filter(|report| !report.progress.has_ended()) {
             let latest = reports.iter().filter(|other| other.edge == *edge).map(|other| other.at).fold(*at, i64::max);
+            // One that is revoked is meant to be silent, and its feeds say so.
+            let Some(key_since) = edges.iter().find(|own| own.name == *edge).and_then(|own| own.key_since) else {
+                continue;
+            };
             if (self.last_round - latest).abs() > timeout {
-                let problem = self.has_watched_for(timeout).then(|| PlatformAlert {
+                let has_just_enrolled = (self.last_round - key_since.timestamp_micros()).abs() <= timeout;
+                let problem = (self.has_watched_for(timeout) && !has_just_enrolled).then(|| PlatformAlert {
                     title: format!("The {edge} edge is unreachable"),
                     severity: Severity::Critical,
                     feeds: Vec::new(),
@@ -100,7 +105,8 @@ impl Monitor {
     }
 
     fn judge_quiet(&self, alerts: &Alerts, reports: &[ProgressReport], found: &mut PlatformAlerts) {
-        let (feed, settings) = (&reports[0].feed, &alerts.city.alerts);
+        let city = alerts.city.current();
+        let (feed, settings) = (&reports[0].feed, &city.alerts);
         let timeout = settings.quiet_after_by_feed.get(feed).unwrap_or(&settings.quiet_after);
         let Some(latest) = reports.iter().filter_map(|report| report.progress.last_received).max() else { return };
         // Measured up to the last heartbeat, so that an edge which is cut off is not called quiet as well.

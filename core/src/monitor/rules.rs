@@ -80,7 +80,7 @@ pub async fn judge(alerts: &Alerts, reports: &[ProgressReport], can_blame: bool)
 
 /// Rules that read the same feeds and wait for the same thing share one alert.
 fn judge_waits(alerts: &Alerts, rules: &[RuleCondition], can_blame: bool, found: &mut PlatformAlerts) {
-    let timeout = alerts.city.alerts.waiting_after;
+    let timeout = alerts.city.current().alerts.waiting_after;
     let long_since = time::instant(time::now().saturating_sub(timeout.micros()));
     let mut waits = BTreeMap::<(&Awaited, &Vec<String>), Vec<_>>::new();
     for RuleCondition { name, feeds, health, .. } in rules {

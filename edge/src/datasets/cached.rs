@@ -1,12 +1,13 @@
 //! A dataset of the rows that a feed has received, read from the edge's cache.
 
 use std::collections::HashMap;
+use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use citypro_broker::embedded::LogReader;
-use citypro_broker::envelope::{Change, Mark};
+use citypro_broker::envelope::{Change, Mark, Retraction};
 use citypro_broker::{Envelope, rows};
 use citypro_formats::row_keys;
 use citypro_model::contract::OnRepeat;
@@ -31,15 +32,15 @@ impl Cached {
 
     pub async fn fetch(&self, reading: &Reading<'_>) -> anyhow::Result<Fetched> {
         let (contract, end) = (reading.contract.clone(), self.feed.log().end());
-        let (horizon, state) = (self.feed.now().saturating_sub(self.keep.micros()), self.feed.state());
-        let counts = move |mark: &Mark| mark.received_at >= horizon && !state.retracted_loads.contains(&mark.load);
+        let (horizon, stays) = (self.feed.now().saturating_sub(self.keep.micros()), self.unretracted(end).await?);
         self.note_shortfall(reading, end, horizon).await?;
 
         let (mut latest, has_revisions) = (HashMap::new(), contract.on_repeat == OnRepeat::Update);
         let mut envelopes = self.envelopes(if has_revisions { end } else { 0 });
         while let Some(envelope) = envelopes.try_next().await? {
             let keys = row_keys(&rows::conform(&envelope.rows, &contract.schema())?, &contract).into_iter().flatten();
-            latest.extend(keys.zip(envelope.stamp.first_sequence..));
+            let versions = keys.zip(envelope.stamp.first_sequence..).zip(&envelope.marks);
+            latest.extend(versions.filter(|((_, sequence), mark)| stays(mark, *sequence)).map(|(version, _)| version));
         }
         let (feed, erased, filter) = (self.feed.clone(), self.feed.erased_rows()?, self.feed.adopted_filter()?);
         let rows = self.envelopes(end).map(move |envelope| {
@@ -49,12 +50,26 @@ impl Cached {
             let is_current = |(row, mark): (usize, &Mark)| {
                 let sequence = stamp.first_sequence + row as u64;
                 let is_latest = keys.as_ref().is_none_or(|keys| latest.get(&keys[row]) == Some(&sequence));
-                Some(is_latest && counts(mark) && mark.change != Change::Delete && !erased.contains(&sequence))
+                let counts = mark.received_at >= horizon && stays(mark, sequence);
+                Some(is_latest && counts && mark.change != Change::Delete && !erased.contains(&sequence))
             };
             let rows = filter_record_batch(&rows, &marks.iter().enumerate().map(is_current).collect::<BooleanArray>())?;
             filter.as_ref().map_or(Ok(rows.clone()), |filter| Ok(filter.apply(&rows, |_| false)?.rows))
         });
         Ok(Fetched::Shaped(rows.boxed()))
+    }
+
+    /// Tells whether a row stays, by its mark and its sequence number. Its retractions follow it in the cache.
+    async fn unretracted(&self, end: u64) -> anyhow::Result<impl Fn(&Mark, u64) -> bool + Send + Sync + use<>> {
+        let retracted = self.feed.state().retracted_loads;
+        let records = self.records(if retracted.is_empty() { 0 } else { end });
+        let transfers =
+            records.try_filter_map(|record| ready(Ok(record.retraction.filter(|own| own.transfer.is_some()))));
+        let transfers: Vec<Retraction> = transfers.try_collect().await?;
+        Ok(move |mark: &Mark, sequence| {
+            let load = transfers.iter().try_fold(mark.load, |load, transfer| transfer.load_after(load, sequence));
+            load.is_some_and(|load| !retracted.contains(&load))
+        })
     }
 
     async fn note_shortfall(&self, reading: &Reading<'_>, end: u64, horizon: i64) -> anyhow::Result<()> {
@@ -72,6 +87,10 @@ impl Cached {
 
     /// Those before `end` that have rows.
     fn envelopes(&self, end: u64) -> BoxStream<'static, anyhow::Result<Envelope>> {
+        self.records(end).try_filter(|envelope| ready(!envelope.is_empty())).boxed()
+    }
+
+    fn records(&self, end: u64) -> BoxStream<'static, anyhow::Result<Envelope>> {
         let next = move |mut reader: LogReader| {
             blocking(move || {
                 let messages = if end == 0 { Vec::new() } else { reader.read()? };
@@ -80,7 +99,6 @@ impl Cached {
                 anyhow::Ok((!envelopes.is_empty()).then(|| (stream::iter(envelopes), reader)))
             })
         };
-        let envelopes = stream::try_unfold(self.feed.log().reader(0), next).try_flatten();
-        envelopes.try_filter(|envelope| std::future::ready(!envelope.is_empty())).boxed()
+        stream::try_unfold(self.feed.log().reader(0), next).try_flatten().boxed()
     }
 }

@@ -1,6 +1,6 @@
 //! A dataset in files, which are read through for each question.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use citypro_formats::FileReader;
@@ -11,18 +11,21 @@ use super::{Fetched, Reading};
 use crate::sources::{file_pattern, finished_files};
 
 pub struct Files {
-    pattern: String,
+    path: String,
+    folder: PathBuf,
 }
 
 impl Files {
     pub fn open(path: &str, folder: &Path) -> anyhow::Result<Self> {
-        Ok(Self { pattern: file_pattern(path, folder)? })
+        file_pattern(path, folder).map(|_| Self { path: path.into(), folder: folder.into() })
     }
 
     pub fn fetch(&self, reading: &Reading) -> anyhow::Result<Fetched> {
-        let paths = finished_files(&self.pattern)?;
+        // Anew each time, since a folder is told from a file only once it is there.
+        let pattern = file_pattern(&self.path, &self.folder)?;
+        let paths = finished_files(&pattern)?;
         // No files would otherwise read as no rows.
-        ensure!(!paths.is_empty(), "no file matches {}", self.pattern);
+        ensure!(!paths.is_empty(), "no file matches {pattern}");
         let (contract, losses) = (reading.contract.provided(), reading.losses.clone());
         let chunks = stream::iter(paths).map(move |path| {
             let next = async |mut reader: FileReader| {

@@ -1,9 +1,10 @@
-//! What an erasure does to one feed at the edge: refused rows go, and its datasets no longer show cached ones.
+//! What an erasure does to one feed at the edge: refused rows and those of loads' copies go, and its datasets no longer show cached ones.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fs, io};
 
+use arrow::array::ArrayRef;
 use citypro_broker::Envelope;
 use citypro_crypto::spellings::Spellings;
 use citypro_formats::cell_texts;
@@ -12,6 +13,8 @@ use citypro_model::contract::Field;
 use citypro_model::link::ErasureOrder;
 use citypro_runtime::folder::write_private;
 
+use super::index::DoneErasure;
+use super::loads::Catalog;
 use super::{Feed, KeptRefusal};
 use crate::privacy::{Mask, Pseudonyms};
 
@@ -22,6 +25,12 @@ const CELL_ENDS: [char; 11] = [',', ';', '\t', '|', '"', '\'', '{', '}', '<', '>
 impl Feed {
     /// Gives the generation and the sequence number of each of the subject's rows in the cache.
     pub async fn erase(self: &Arc<Self>, order: ErasureOrder) -> anyhow::Result<Vec<(u64, u64)>> {
+        let catalog = Catalog::read(self).await?;
+        if !catalog.loads().is_empty() {
+            self.erase_from_copies(&catalog, std::slice::from_ref(&order)).await?;
+            let (id, done) = (order.id.clone(), DoneErasure { at: self.now(), field: order.field.clone() });
+            self.with_intake(move |intake| intake.amend(|state| _ = state.erasures.entry(id).or_insert(done))).await?;
+        }
         let (feed, subject) = (self.clone(), Subject::new(self, &order)?);
         let last_received = order.cut.received_by.unwrap_or(i64::MAX);
         let found = citypro_runtime::blocking(move || feed.note_erased_rows(&order)).await?;
@@ -50,7 +59,8 @@ impl Feed {
                     (record.stamp.first_sequence..).zip(&record.marks).zip(&cell_texts(column)?)
                 {
                     let is_covered = order.cut.covers(record.stamp.generation, sequence, mark.received_at);
-                    let is_the_subjects = is_covered && value.is_some_and(|value| spellings.is(value));
+                    let is_the_subjects =
+                        is_covered && value.is_some_and(|value| is_erased_value(&spellings, column, value));
                     found.extend(is_the_subjects.then_some((record.stamp.generation, sequence)));
                     erased.extend((is_the_subjects || earlier.contains(&sequence)).then_some(sequence));
                 }
@@ -63,8 +73,14 @@ impl Feed {
     }
 }
 
+/// `text` is that of a cell of `column`, which may have been widened to floats since the erasure.
+pub(super) fn is_erased_value(spellings: &Spellings, column: &ArrayRef, text: &str) -> bool {
+    let whole = text.strip_suffix(".0").filter(|_| column.data_type().is_floating());
+    spellings.is(text) || whole.is_some_and(|whole| spellings.is(whole))
+}
+
 /// Knows the erased value in a row that was never read whole.
-struct Subject {
+pub(super) struct Subject {
     spellings: Spellings,
     /// Reads the one field, and refuses nothing on account of the others.
     field_alone: Option<Contract>,
@@ -72,7 +88,7 @@ struct Subject {
 }
 
 impl Subject {
-    fn new(feed: &Feed, order: &ErasureOrder) -> anyhow::Result<Self> {
+    pub(super) fn new(feed: &Feed, order: &ErasureOrder) -> anyhow::Result<Self> {
         let running = feed.running();
         let field = running.fields.iter().find(|field| field.name == order.field);
         let mask = field.map_or(Ok(None), |field| Mask::of(field, &feed.settings.keys))?;
@@ -84,11 +100,11 @@ impl Subject {
         Ok(Self { spellings: Spellings(order.spellings.clone()), field_alone, mask })
     }
 
-    fn is_in(&self, kept: &KeptRefusal) -> bool {
+    pub(super) fn is_in(&self, kept: &KeptRefusal) -> bool {
         let own_value = self.field_alone.as_ref().and_then(|contract| {
             let column = kept.read_again(contract).rows.column(0).clone();
             let texts = cell_texts(&self.mask.as_ref().map_or(column.clone(), |mask| mask.apply(&column))).ok()?;
-            texts.iter().flatten().map(|text| self.spellings.is(text)).max()
+            texts.iter().flatten().map(|text| is_erased_value(&self.spellings, &column, text)).max()
         });
         let is_a_cell = |pseudonyms: &Pseudonyms| {
             let cells = kept.row.split(|character: char| CELL_ENDS.contains(&character) || character.is_control());

@@ -85,6 +85,15 @@ pub struct IntakeState {
     /// It is not in the cache, so a crash forgets the last moments of it.
     #[serde(default)]
     pub missing_fields: MissingFields,
+    /// By id, in a feed that has loads.
+    #[serde(default)]
+    pub erasures: BTreeMap<String, DoneErasure>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DoneErasure {
+    pub at: i64,
+    pub field: String,
 }
 
 impl IntakeState {
@@ -114,6 +123,7 @@ impl IntakeState {
             has_withheld_rows: false,
             timing: Timing::default(),
             missing_fields: MissingFields::default(),
+            erasures: BTreeMap::new(),
         }
     }
 
@@ -153,6 +163,9 @@ impl IntakeState {
         ranges::subtract(missing.sequences.start.max(self.withheld_until)..missing.sequences.end.min(end), self.gone())
     }
 }
+
+/// The load of a row that was erased. It is never withdrawn, so the row stays a repeat in any file that holds it.
+pub const ERASED: u64 = 2;
 
 /// The latest version of a row.
 #[derive(Debug, Clone, Copy)]

@@ -23,12 +23,13 @@ use citypro_model::time::{MICROS_PER_SECOND, Watermark};
 use citypro_model::{Contract, RawJson};
 use serde::{Deserialize, Serialize};
 
-use super::index::{Entry, FeedIndex, IntakeState, KnownKey};
+use super::earlier_fields::EarlierFields;
+use super::index::{ERASED, Entry, FeedIndex, IntakeState, KnownKey};
 use super::judge::{Judge, event_times, revision_hashes, version_seen};
 use super::refused::RefusedRows;
 use super::timing::{Arrival, BACKLOG_GRACE, Timing};
 use crate::clock::{Clock, Reading};
-use crate::delivery::{Delivery, NotSaved, Receipt, SenderProgress};
+use crate::delivery::{Delivery, NotSaved, Receipt, RowId, SenderProgress};
 use crate::shape::Shaper;
 
 const INDEX_FILE: &str = "ledger.v1.redb";
@@ -37,7 +38,7 @@ const ROW_COUNT_FILE: &str = "row-count.v1.txt";
 /// Even a quiet feed's segment is closed after this long, so that rows which have been sent do not linger.
 const SEGMENT_LIFE: Duration = Duration::from_secs(86_400);
 /// Rows leave this much of the disk to alerts and rule state, or half of it if there is less.
-const RESERVE_BYTES: u64 = 64 << 20;
+pub const RESERVE_BYTES: u64 = 64 << 20;
 /// Each move of an idle feed's time costs a synced record and a message, so it is made about once a second.
 const LEAST_CLOCK_MOVE: i64 = MICROS_PER_SECOND * 9 / 10;
 
@@ -55,12 +56,15 @@ struct Note {
     ids: Vec<Option<u128>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     versions_seen: Vec<(u128, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    transferred_keys: Vec<u128>,
 }
 
 pub struct Intake {
     pub edge: String,
     pub contract: Contract,
     pub shaper: Arc<Shaper>,
+    pub earlier_fields: Arc<EarlierFields>,
     pub log: Arc<Log>,
     pub folder: PathBuf,
     pub cache_bytes: u64,
@@ -88,7 +92,8 @@ pub struct IntakeStore {
 
 impl Intake {
     pub fn take(&mut self, delivery: &Delivery) -> Result<Receipt, NotSaved> {
-        let latest_time = arrow::compute::max(&self.shaper.event_times(&delivery.rows)?);
+        let is_read = delivery.restores.is_none();
+        let latest_time = if is_read { arrow::compute::max(&self.shaper.event_times(&delivery.rows)?) } else { None };
         latest_time.inspect(|time| self.clock.witness(*time));
         let receipt = self.with_store(|intake, store| {
             let reading = intake.read_clock(&mut store.state);
@@ -97,6 +102,7 @@ impl Intake {
             let judge = Judge {
                 contract: &intake.contract,
                 shaper: &intake.shaper,
+                earlier_fields: &intake.earlier_fields,
                 state: &store.state,
                 now,
                 latest_clock: reading.latest,
@@ -114,20 +120,21 @@ impl Intake {
                 positions: delivery.positions.clone(),
                 ids,
                 versions_seen,
+                transferred_keys: delivery.transferred_keys.iter().copied().map(u128::from_le_bytes).collect(),
             };
             let watermark = if delivery.is_last { Watermark::END } else { judgement.watermark };
             let read_to = judgement.marks.last().map_or(Watermark::NONE, |mark| Watermark::at(mark.received_at));
             let envelope = Envelope {
                 rows: judgement.rows,
                 marks: judgement.marks,
-                retraction: delivery.retracts.map(|load| Retraction { load }),
+                retraction: delivery.retracts.clone(),
                 ..intake.envelope(&store.state, watermark, read_to, reading, &note)?
             };
             let record = envelope.encode()?;
             if let Err(full) = intake.check_room(record.len() as u64) {
                 return Ok(Err(full));
             }
-            intake.refused.keep(&judgement.refused, now)?;
+            intake.refused.keep(&judgement.refused, now, &delivery.loads, intake.is_withheld)?;
             let offset = intake.log.append(&record)?;
             if delivery.received() > 0 {
                 store.state.last_received = Some(now);
@@ -135,7 +142,9 @@ impl Intake {
             store.state.previous_time = judgement.inserted_times.last().copied().or(store.state.previous_time);
             let sender = intake.learn_timing(&mut store.state, &judgement.inserted_times, latest_time, now);
             let new_rows = judgement.tally.accepted + judgement.tally.filtered;
-            store.state.missing_fields.observe(&intake.contract, delivery, new_rows, now);
+            if is_read {
+                store.state.missing_fields.observe(&intake.contract, delivery, new_rows, now);
+            }
             store.enter(entry, offset, &envelope, &note)?;
             intake.note_row_count(store.state.next_sequence).ok();
 
@@ -225,6 +234,46 @@ impl Intake {
 
     pub fn positions(&mut self) -> anyhow::Result<BTreeMap<String, String>> {
         self.with_store(|_, store| store.index.positions())
+    }
+
+    /// Nothing for a key that is unknown, or whose row the city lacks.
+    pub fn known_keys(&mut self, wanted: &[RowId]) -> anyhow::Result<Vec<Option<KnownKey>>> {
+        self.with_store(|_, IntakeStore { index, state }| {
+            let entry = index.begin()?;
+            let keys = entry.keys()?;
+            wanted.iter().map(|key| Ok(keys.get(*key)?.filter(|known| !state.has_voided(known)))).collect()
+        })
+    }
+
+    /// Each is a key, and the hash of the values that were erased.
+    pub fn note_erased(&mut self, versions: &[(RowId, u64)]) -> anyhow::Result<()> {
+        self.with_store(|_, IntakeStore { index, state }| {
+            let entry = index.begin()?;
+            let mut keys = entry.keys()?;
+            for &(key, values) in versions {
+                if let Some(known) = keys.get(key)?.filter(|known| known.values == values && !state.has_voided(known)) {
+                    keys.insert(key, KnownKey { load: ERASED, ..known })?;
+                }
+            }
+            drop(keys);
+            index.commit(entry, state)?;
+            index.sync()
+        })
+    }
+
+    /// Has each row that is known by the first id of a pair be known by the second too.
+    pub fn rename_ids(&mut self, pairs: &[(RowId, RowId)]) -> anyhow::Result<()> {
+        self.with_store(|_, IntakeStore { index, state }| {
+            let entry = index.begin()?;
+            let mut keys = entry.keys()?;
+            for &(earlier, id) in pairs {
+                if let (Some(known), None) = (keys.get(earlier)?, keys.get(id)?) {
+                    keys.insert(id, known)?;
+                }
+            }
+            drop(keys);
+            index.commit(entry, state)
+        })
     }
 
     pub fn sync(&mut self) -> anyhow::Result<()> {
@@ -335,6 +384,7 @@ impl Intake {
             positions: BTreeMap::new(),
             ids: Vec::new(),
             versions_seen: Vec::new(),
+            transferred_keys: Vec::new(),
         };
         let reading = self.read_clock(&mut store.state);
         let envelope = self.envelope(&store.state, watermark, read_to, reading, &note)?;
@@ -390,11 +440,12 @@ impl Intake {
     fn replay(&self, store: &mut IntakeStore, offset: u64, envelope: &Envelope) -> anyhow::Result<()> {
         let note: Note = serde_json::from_str(envelope.note.as_ref().context("a cache record lacks its note")?.text())?;
         let rows = citypro_broker::rows::conform(&envelope.rows, &self.contract.schema())?;
-        let keys: Vec<_> = match citypro_formats::row_keys(&rows, &self.contract) {
+        let hashed = self.earlier_fields.as_first_typed(&rows)?;
+        let keys: Vec<_> = match citypro_formats::row_keys(&hashed, &self.contract) {
             Some(keys) => keys.into_iter().map(Some).collect(),
             None => note.ids.iter().map(|id| id.map(u128::to_le_bytes)).collect(),
         };
-        let (values, times) = (revision_hashes(&rows, &self.contract), event_times(&rows, &self.contract).values());
+        let (values, times) = (revision_hashes(&hashed, &self.contract), event_times(&rows, &self.contract).values());
         let entry = store.index.begin()?;
         let mut table = entry.keys()?;
         for (row, (key, mark)) in keys.into_iter().zip(&envelope.marks).enumerate() {
@@ -435,7 +486,18 @@ impl IntakeStore {
             (state.sent_offset, state.sent_sequence) = (state.applied, Some(state.next_sequence));
             (state.stored_offset, state.withheld_until) = (state.applied, state.next_sequence);
         }
-        state.retracted_loads.extend(envelope.retraction.map(|retraction| retraction.load));
+        match &envelope.retraction {
+            Some(Retraction { load, transfer: None }) => state.retracted_loads.push(*load),
+            Some(Retraction { load, transfer: Some(transfer) }) => {
+                let mut keys = entry.keys()?;
+                for key in note.transferred_keys.iter().map(|key| key.to_le_bytes()) {
+                    if let Some(known) = keys.get(key)?.filter(|known| known.load == *load) {
+                        keys.insert(key, KnownKey { load: transfer.to, ..known })?;
+                    }
+                }
+            }
+            None => {}
+        }
         self.index.commit(entry, state)
     }
 }

@@ -13,8 +13,9 @@ use citypro_model::schema::UTC;
 use citypro_model::tally::Tally;
 use citypro_model::time::{Watermark, instant};
 
+use super::earlier_fields::EarlierFields;
 use super::index::{IntakeState, Keys, KnownKey};
-use crate::delivery::{Delivery, RowId, Tag, value_hashes};
+use crate::delivery::{Delivery, Restoring, RowId, Tag, value_hashes};
 use crate::shape::{Shaper, take_rows};
 
 /// Leaves a row that does not compress room to cross a broker that takes 1 MB messages.
@@ -40,6 +41,7 @@ pub struct Judgement {
 pub struct Judge<'a> {
     pub contract: &'a Contract,
     pub shaper: &'a Shaper,
+    pub earlier_fields: &'a EarlierFields,
     pub state: &'a IntakeState,
     pub now: i64,
     /// The latest that the time may be, while the system's clock is ahead of the edge's.
@@ -49,13 +51,19 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// Enters each accepted row in `keys`.
     pub fn judge(&self, delivery: &Delivery, keys: &mut Keys) -> anyhow::Result<Judgement> {
-        let shaped = self.shaper.apply(&delivery.rows, |row| delivery.tags[row].is_deleted)?;
+        let shaped = match delivery.restores {
+            Some(_) => self.shaper.apply_again(&delivery.rows)?,
+            None => self.shaper.apply(&delivery.rows, |row| delivery.tags[row].is_deleted)?,
+        };
         let mut refused = delivery.refused.clone();
         for (row, field, reason) in shaped.refused {
             refused.push(refusal(delivery, row, field, reason)?);
         }
-        let row_keys = citypro_formats::row_keys(&shaped.rows, self.contract);
-        let (values, sizes) = (revision_hashes(&shaped.rows, self.contract), text_bytes(&shaped.rows));
+        let hashed = self.earlier_fields.as_first_typed(&shaped.rows)?;
+        let row_keys = citypro_formats::row_keys(&hashed, self.contract);
+        let is_read = delivery.restores.is_none();
+        let takes_its_key = delivery.restores == Some(Restoring::AsNew) && row_keys.is_some();
+        let (values, sizes) = (revision_hashes(&hashed, self.contract), text_bytes(&shaped.rows));
         let mut generator = self.state.timing.watermark_generator(self.contract, self.state.watermark, self.now);
         let mut tally = Tally { received: delivery.received(), filtered: shaped.filtered, ..Tally::default() };
         let (mut accepted, mut times, mut marks, mut ids, mut inserted_times) =
@@ -66,12 +74,14 @@ impl Judge<'_> {
 
         for (row, time) in event_times(&shaped.rows, self.contract).iter().enumerate() {
             let tag = &delivery.tags[shaped.kept[row]];
-            if let Some((field, reason)) = self.objection(time, sizes[row]) {
+            if is_read
+                && let Some((field, reason)) = objection(self.contract, self.now, self.latest_clock, time, sizes[row])
+            {
                 refused.push(refusal(delivery, shaped.kept[row], field, reason)?);
                 continue;
             }
             // By its key alone, an old version that is read again would count as a revision of the new one.
-            if let Some(id) = tag.id.filter(|_| keeps_revisions(self.contract)) {
+            if let Some(id) = tag.id.filter(|_| is_read && keeps_revisions(self.contract)) {
                 if keys.get(id)?.is_some_and(|seen| self.still_counts(&seen)) {
                     tally.repeated += 1;
                     continue;
@@ -80,7 +90,8 @@ impl Judge<'_> {
                 versions_seen.push((id, tag.load));
             }
             let key = row_keys.as_ref().map(|keys| keys[row]).or(tag.id);
-            let known = key.map(|key| keys.get(key)).transpose()?.flatten().filter(|known| self.still_counts(known));
+            let known = key.filter(|_| !takes_its_key).map(|key| keys.get(key)).transpose()?.flatten();
+            let known = known.filter(|known| self.still_counts(known));
             let values = if tag.is_deleted { 0 } else { values[row] };
             if self.contract.on_repeat == OnRepeat::Refuse
                 && !tag.is_deleted
@@ -135,21 +146,6 @@ impl Judge<'_> {
         })
     }
 
-    fn objection(&self, time: Option<i64>, bytes: usize) -> Option<(Option<String>, String)> {
-        if bytes > MAX_ROW_BYTES {
-            return Some((None, format!("the row has {bytes} bytes, and the limit is {MAX_ROW_BYTES}")));
-        }
-        let skew = self.contract.clock_skew();
-        let time = time.filter(|time| *time > self.latest_clock.saturating_add(skew.micros()))?;
-        let reason = format!(
-            "it is stamped {}, more than {skew} ahead of the edge's clock ({}); check the sender's clock and the \
-             contract's `timezone`, or raise `clock_skew`",
-            instant(time).format("%F %T UTC"),
-            instant(self.now).format("%F %T UTC"),
-        );
-        Some((self.contract.time.clone(), reason))
-    }
-
     fn still_counts(&self, known: &KnownKey) -> bool {
         !known.has_expired(self.contract, self.now) && !self.state.has_voided(known)
     }
@@ -173,6 +169,28 @@ impl Judge<'_> {
     }
 }
 
+/// The field and the reason, for a row that has passed its contract and must be refused all the same.
+pub fn objection(
+    contract: &Contract,
+    now: i64,
+    latest_clock: i64,
+    time: Option<i64>,
+    bytes: usize,
+) -> Option<(Option<String>, String)> {
+    if bytes > MAX_ROW_BYTES {
+        return Some((None, format!("the row has {bytes} bytes, and the limit is {MAX_ROW_BYTES}")));
+    }
+    let skew = contract.clock_skew();
+    let time = time.filter(|time| *time > latest_clock.saturating_add(skew.micros()))?;
+    let reason = format!(
+        "it is stamped {}, more than {skew} ahead of the edge's clock ({}); check the sender's clock and the \
+         contract's `timezone`, or raise `clock_skew`",
+        instant(time).format("%F %T UTC"),
+        instant(now).format("%F %T UTC"),
+    );
+    Some((contract.time.clone(), reason))
+}
+
 /// `sequence` is the first of its record, so that it is forgotten if that record is lost.
 pub fn version_seen(received_at: i64, sequence: u64, load: u64) -> KnownKey {
     KnownKey { received_at, values: NO_DIGEST, sequence, time: 0, load }
@@ -184,6 +202,12 @@ pub fn keeps_revisions(contract: &Contract) -> bool {
 
 /// What tells one version of a row from another. It is never 0, which stands for a deleted row.
 pub fn revision_hashes(rows: &RecordBatch, contract: &Contract) -> Vec<u64> {
+    if contract.on_repeat == OnRepeat::Drop && !contract.key.is_empty() {
+        // They pass for digests of other fields, so that a later change to `refuse` still finds no row to differ.
+        const OF_OTHER_FIELDS: u64 = 4;
+        let digests = value_digests(rows, &Contract { on_repeat: OnRepeat::Refuse, ..contract.clone() });
+        return digests.into_iter().map(|digest| digest ^ OF_OTHER_FIELDS).collect();
+    }
     if !keeps_revisions(contract) {
         return value_digests(rows, contract);
     }

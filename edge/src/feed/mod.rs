@@ -1,14 +1,17 @@
 //! One feed at the edge, as its source and its forwarder see it.
 
+mod earlier_fields;
 mod erasing;
 mod histogram;
 mod index;
 mod intake;
 mod judge;
+pub mod loads;
 mod missing_fields;
 mod narrowing;
 mod recent;
 mod refused;
+mod resending;
 mod succession;
 mod timing;
 
@@ -22,28 +25,29 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use arrow::array::{RecordBatch, TimestampMicrosecondArray};
+use citypro_broker::EmbeddedBroker;
 use citypro_broker::embedded::Log;
 use citypro_crypto::cipher::Cipher;
 use citypro_model::Contract;
 use citypro_model::contract::Field;
 use citypro_model::link::{FeedProgress, FeedReport, SentUntil};
 use citypro_model::source::{Sending, Source};
-use citypro_model::tally::Tally;
-use citypro_model::time::instant;
 use citypro_runtime::blocking;
 use citypro_runtime::retry::Backoff;
 use citypro_telemetry::Stage;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
+use self::earlier_fields::EarlierFields;
 pub use self::index::IntakeState;
 use self::intake::Intake;
-pub use self::judge::{keeps_revisions, text_bytes};
+pub use self::judge::{event_times, keeps_revisions, text_bytes};
+use self::loads::Loads;
 pub use self::narrowing::{ConcealedCache, forget_adopted, running_contract};
 use self::recent::Recent;
 use self::refused::RefusedRows;
-pub use self::refused::{KeptRefusal, kept_refusals};
-pub use self::succession::check_succession;
+pub use self::refused::{Fingerprint, KeptRefusal, kept_refusals};
+pub use self::succession::{check_succession, last_contract};
 pub use self::timing::BACKLOG_GRACE;
 use crate::clock::Clock;
 use crate::delivery::{Delivery, NotSaved, Receipt};
@@ -77,6 +81,10 @@ pub struct Feed {
     cipher: Cipher,
     /// Outlives a sort that ran out of memory, so that the next takes fewer rows at a time.
     pub widest_row: AtomicUsize,
+    pub loads: Loads,
+    earlier_fields: Arc<EarlierFields>,
+    /// Last, so that the edge's folder stays locked until the feed's files are closed.
+    _cache: Option<Arc<EmbeddedBroker>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -90,14 +98,16 @@ pub struct Condition {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
     SourceFailed,
+    NothingToRead,
     InputSkipped,
     CursorWentBack,
     HeldBack,
     NotSent,
     NotAdopted,
+    NotSettled,
 }
 
-fn folder(edge_folder: &Path, feed: &str) -> PathBuf {
+pub fn folder(edge_folder: &Path, feed: &str) -> PathBuf {
     edge_folder.join("feeds").join(feed)
 }
 
@@ -121,6 +131,7 @@ impl Feed {
             edge: edge.to_owned(),
             contract: running.clone(),
             shaper: shaper.clone(),
+            earlier_fields: Arc::default(),
             log: log.clone(),
             folder: folder.clone(),
             cache_bytes: settings.cache_bytes,
@@ -142,6 +153,7 @@ impl Feed {
         if succession.is_err() && intake.has_accepted_rows()? {
             succession?;
         }
+        succession::note_changed_fields(&mut intake)?;
         narrowing::remember(&folder, &settings.contract, &running)?;
         succession::write_down(&mut intake, &settings.keys)?;
         let state = watch::Sender::new(intake.with_store(|_, store| Ok(store.state.clone()))?);
@@ -153,6 +165,9 @@ impl Feed {
         Ok(Self {
             cipher,
             widest_row: AtomicUsize::new(0),
+            loads: Loads::default(),
+            earlier_fields: intake.earlier_fields.clone(),
+            _cache: None,
             running: watch::Sender::new(Arc::new(running)),
             provided,
             shaper,
@@ -169,6 +184,10 @@ impl Feed {
             is_awaited: AtomicBool::new(false),
             is_trial: false,
         })
+    }
+
+    pub fn in_cache(self, cache: Arc<EmbeddedBroker>) -> Self {
+        Self { _cache: Some(cache), ..self }
     }
 
     pub fn for_trial(self) -> Self {
@@ -341,27 +360,7 @@ impl Feed {
         self.with_intake(move |intake| intake.tidy(needed_from)).await
     }
 
-    pub async fn resend_refused(self: &Arc<Self>) -> anyhow::Result<Tally> {
-        let store = self.refused_rows();
-        let (kept, started) = (store.list()?, instant(self.now()));
-        let mut tally = Tally::default();
-        for run in kept.chunks(1000) {
-            let mut messages = crate::sources::read_kept_messages(self, run).await?.into_iter();
-            let read =
-                |kept: &KeptRefusal| messages.next().flatten().unwrap_or_else(|| kept.read_again(self.contract()));
-            let parts = run.iter().map(read).collect();
-            tally += self.offer(Arc::new(Delivery::join(self.contract(), parts)?)).await?.tally;
-        }
-        store.retain(|kept| kept.received_at >= started)?;
-        self.sync().await?;
-        Ok(tally)
-    }
-
-    pub fn forget_refusals_of(&self, input: &str) -> anyhow::Result<()> {
-        self.refused_rows().retain(|kept| kept.input != input)
-    }
-
-    fn refused_rows(&self) -> RefusedRows {
+    pub fn refused_rows(&self) -> RefusedRows {
         RefusedRows::new(self.folder.clone(), &self.running(), &self.settings.keys, self.cipher)
     }
 
@@ -398,6 +397,7 @@ impl Feed {
             clock: Some(state.receipt_time(self.now())),
             lateness: Some(state.timing.lateness(&self.settings.contract)),
             last_received: state.last_received,
+            latest_delay: state.timing.latest_delay,
             retained_bytes: condition.retained_bytes,
             source_failing_seconds: condition
                 .problems

@@ -14,7 +14,7 @@ use citypro_model::Contract;
 use citypro_model::contract::Field;
 use citypro_runtime::folder::write_private;
 use citypro_sql::contracts::{added_conditions, narrow_alike, only_narrows};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Feed;
@@ -112,7 +112,9 @@ impl Feed {
                 columns[index] = mask.apply(&columns[index]);
             }
         }
-        Ok(Envelope { rows: RecordBatch::try_new(schema, columns)?, ..record })
+        let kept = (0..columns.len()).filter(|index| contract.field_index(schema.field(*index).name()).is_some());
+        let kept = Vec::from_iter(kept);
+        Ok(Envelope { rows: RecordBatch::try_new(schema, columns)?.project(&kept)?, ..record })
     }
 }
 
@@ -125,9 +127,10 @@ pub struct ConcealedCache {
 #[async_trait]
 impl Subscriber for ConcealedCache {
     async fn subscribe(&self, topic: &Topic, offset: u64) -> Result<Subscription, BrokerError> {
-        let records = self.cache.subscribe(topic, offset).await?;
         let is_its_feed = |feed: &&Arc<Feed>| matches!(topic, Topic::Feed(name) if name == feed.name());
-        let Some(feed) = self.feeds.iter().find(is_its_feed).cloned() else { return Ok(records) };
+        // A feed that is not running cannot say what its rules may see.
+        let Some(feed) = self.feeds.iter().find(is_its_feed).cloned() else { return Ok(stream::pending().boxed()) };
+        let records = self.cache.subscribe(topic, offset).await?;
         let conceal = move |record: Result<Message, BrokerError>| match record? {
             record if record.offset >= feed.state.borrow().concealed_from_offset => Ok(record),
             Message { offset, payload, published_at } => {

@@ -3,10 +3,12 @@
 //! There are two files. When the newer is full it replaces the older, so the oldest refusals go first. A refused row has
 //! had nothing hidden, so each line of a feed with private fields is sealed, and written in base 64.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -45,6 +47,16 @@ pub struct KeptRefusal {
     /// In base 64, where `row` is not exactly what came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<String>,
+    /// The id of the load that it was read from, or 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub load: u64,
+    /// It came while the feed's rows stayed at the agency.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_withheld: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A feed's kept refusals, oldest first. `edge_folder` may be in use.
@@ -53,6 +65,9 @@ pub fn kept_refusals(edge_folder: &Path, feed: &FeedSettings, cipher: Cipher) ->
     citypro_runtime::file_formats::check(&folder)?;
     RefusedRows::new(folder, &feed.contract, &feed.keys, cipher).list()
 }
+
+/// Changes whenever the kept rows do.
+pub type Fingerprint = Vec<Option<(u64, SystemTime)>>;
 
 pub struct RefusedRows {
     folder: PathBuf,
@@ -75,7 +90,13 @@ impl RefusedRows {
         if is_of_first_format || is_unsealed { self.retain(|_| true) } else { Ok(()) }
     }
 
-    pub fn keep(&self, refused: &[(Arc<str>, Refusal)], now: i64) -> anyhow::Result<()> {
+    pub fn keep(
+        &self,
+        refused: &[(Arc<str>, Refusal)],
+        now: i64,
+        loads: &BTreeMap<Arc<str>, u64>,
+        was_withheld: bool,
+    ) -> anyhow::Result<()> {
         let mut lines = Vec::new();
         for (input, Refusal { line, field, reason, raw, undecoded, header }) in refused.iter().cloned() {
             let kept = KeptRefusal {
@@ -87,6 +108,8 @@ impl RefusedRows {
                 header,
                 row: raw,
                 bytes: undecoded.map(|bytes| BASE64_STANDARD.encode(bytes)),
+                load: loads.get(&input).copied().unwrap_or(0),
+                was_withheld,
             };
             lines.extend(self.line(&kept)?);
             if lines.len() as u64 > FILE_BYTES {
@@ -135,7 +158,17 @@ impl RefusedRows {
         Ok(self.lines()?.iter().filter_map(|line| self.parse(line)).collect())
     }
 
-    pub fn retain(&self, is_kept: impl Fn(&KeptRefusal) -> bool) -> anyhow::Result<()> {
+    pub fn fingerprint(&self) -> Fingerprint {
+        let described =
+            |name: &&str| fs::metadata(self.folder.join(name)).and_then(|file| Ok((file.len(), file.modified()?)));
+        FILES.iter().map(|name| described(name).ok()).collect()
+    }
+
+    pub fn count(&self) -> anyhow::Result<u64> {
+        Ok(self.lines()?.iter().filter(|line| !line.is_empty()).count() as u64)
+    }
+
+    pub fn retain(&self, mut is_kept: impl FnMut(&KeptRefusal) -> bool) -> anyhow::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(self.folder.join(super::SCRATCH))?;
         for kept in self.list()?.iter().filter(|kept| is_kept(kept)) {
             file.write_all(&self.line(kept)?)?;

@@ -33,6 +33,9 @@ pub struct Timing {
     /// The longest in the last delivery that was counted there.
     #[serde(default)]
     last_delay: i64,
+    /// Of the newest row of the last delivery. Only reports use it.
+    #[serde(skip)]
+    pub latest_delay: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -79,6 +82,7 @@ impl Timing {
         let Arrival { received_at, watermark, .. } = *arrival;
         let times = || arrival.times.iter().map(|time| received_at.min(*time));
         let (Some(latest), earlier) = (times().max(), self.newest()) else { return };
+        self.latest_delay = Some(received_at.saturating_sub(latest));
         let in_order_from = earlier.saturating_sub(self.behind_rows(contract));
         let in_order = || times().filter(move |time| *time >= in_order_from);
         let step = coarseness(contract);

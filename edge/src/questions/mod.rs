@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
+use citypro_model::dataset::DatasetSource;
 use citypro_model::question::{Ask, Content, Poll, Question, Refusal};
 use citypro_model::{name, time};
 use citypro_reports::Template;
@@ -27,7 +28,7 @@ use self::policy::RateLimiter;
 use self::reply::{Piece, Reply};
 use crate::datasets::Dataset;
 use crate::feed::Feed;
-use crate::{CoreLink, EdgeSettings, Journal};
+use crate::{CoreLink, DatasetSettings, EdgeSettings, Journal};
 
 const AT_ONCE: usize = 16;
 
@@ -42,8 +43,16 @@ pub struct QuestionServer {
 }
 
 impl QuestionServer {
-    pub fn open(settings: &EdgeSettings, feeds: &[Arc<Feed>], folder: &Path) -> anyhow::Result<Self> {
-        let datasets = settings.datasets.iter().map(|dataset| {
+    pub fn open(
+        settings: &EdgeSettings,
+        feeds: &[Arc<Feed>],
+        failed_feeds: &BTreeMap<String, String>,
+        folder: &Path,
+    ) -> anyhow::Result<Self> {
+        let has_failed = |dataset: &&DatasetSettings| {
+            matches!(dataset.source, DatasetSource::Feed { .. }) && failed_feeds.contains_key(&dataset.contract.feed)
+        };
+        let datasets = settings.datasets.iter().filter(|dataset| !has_failed(dataset)).map(|dataset| {
             Dataset::open(dataset, feeds).map(Arc::new).with_context(|| format!("dataset `{}`", dataset.contract.feed))
         });
         Ok(Self {
@@ -55,6 +64,10 @@ impl QuestionServer {
             journal: Journal::in_folder(folder),
             admission: QueryAdmission::new(AT_ONCE),
         })
+    }
+
+    pub fn has_datasets(&self) -> bool {
+        !self.datasets.is_empty()
     }
 
     pub fn needs_from(&self, feed: &str) -> u64 {

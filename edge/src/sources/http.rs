@@ -85,7 +85,7 @@ impl Http {
                 "the body is one line, taken for a header, so it has no rows; with curl, use --data-binary"
             );
             if let Some(key) = request_key {
-                delivery.identify_by_values(contract, key.as_bytes(), &mut HashMap::new());
+                delivery.identify_by_values(reading.value_hashes(&delivery.rows)?, key.as_bytes(), &mut HashMap::new());
             }
             anyhow::Ok(delivery)
         });

@@ -16,7 +16,7 @@ pub mod web;
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -27,13 +27,14 @@ use citypro_runtime::retry::Backoff;
 
 pub use self::database::connection::{Connection, Dialect, widened};
 pub use self::database::row::{Cell, Row};
-pub use self::files::{file_pattern, finished_files, forget_file};
+pub use self::files::{file_pattern, finished_files};
 pub use self::kafka::read_kept_messages;
 pub use self::postgres_changes::{pgoutput, release_removed};
 use crate::feed::{Feed, Problem};
 use crate::sample::Sampled;
 use crate::settings::FeedSettings;
 use crate::supervision::caught;
+use crate::wording;
 
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -67,6 +68,34 @@ pub fn open(feed: &FeedSettings) -> anyhow::Result<Arc<dyn Source>> {
     })
 }
 
+/// Stands for a source that could not be opened, and tries again: its port may come free, or its secret's file be made.
+#[derive(Default)]
+pub struct Unopened(OnceLock<Arc<dyn Source>>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct NotOpened(anyhow::Error);
+
+#[async_trait]
+impl Source for Unopened {
+    async fn run(&self, feed: &Arc<Feed>) -> anyhow::Result<()> {
+        if let Some(source) = self.0.get() {
+            return source.run(feed).await;
+        }
+        let source = open(feed.settings()).map_err(NotOpened)?;
+        feed.set_problem(Problem::SourceFailed, None);
+        self.0.get_or_init(|| source).run(feed).await
+    }
+
+    fn address(&self) -> Option<SocketAddr> {
+        self.0.get()?.address()
+    }
+
+    fn rest(&self) -> Duration {
+        self.0.get().map_or(Duration::ZERO, |source| source.rest())
+    }
+}
+
 /// Takes some rows with no contract, and leaves no trace on the server.
 pub async fn sample(source: &Settings, folder: &Path, wait: Duration) -> anyhow::Result<Sampled> {
     match source {
@@ -85,7 +114,11 @@ pub async fn sample(source: &Settings, folder: &Path, wait: Duration) -> anyhow:
 pub async fn keep_running(source: Arc<dyn Source>, feed: Arc<Feed>) {
     let mut backoff = Backoff::new(format!("the source of `{}`", feed.name()));
     while let Err(error) = caught(source.run(&feed)).await {
-        feed.set_problem(Problem::SourceFailed, Some("Its source is failing. The edge's log says why.".into()));
+        let problem = match error.downcast_ref() {
+            Some(NotOpened(cause)) => format!("Its source cannot be opened: {}.", wording::of_settings(cause)),
+            None => wording::with_plain_cause("Its source is failing", &error),
+        };
+        feed.set_problem(Problem::SourceFailed, Some(problem));
         tokio::join!(backoff.after(error), tokio::time::sleep(source.rest()));
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use citypro_edge::{Trial, try_source};
+use citypro_edge::{Order, Request, Target, Trial, try_source};
 use citypro_model::time::Watermark;
 use citypro_testing::settles_at;
 use serde_json::Value;
@@ -112,7 +112,8 @@ async fn a_file_that_was_read_under_a_wrong_contract_is_reloaded_in_its_place() 
     site.city.gets_ids([1, 2]).await;
     site.kill();
     site.settings.feeds[0].contract = contract("key = ['id']\ntimezone = 'Asia/Beirut'");
-    site.open().unwrap().reload("calls", &site.path("in/local.csv")).await.unwrap();
+    let reload = Order::local(Request::Reload(Target::File(site.path("in/local.csv"))), "a clerk").unwrap();
+    site.open().unwrap().carry_out("calls", &reload).await.unwrap();
     site.start();
     settles_at(["2025-03-01T10:00:00Z", "2025-03-01T08:00:00Z"], async || site.city.column("at")).await;
     assert_eq!(site.city.column("id"), [2, 1]);

@@ -41,7 +41,7 @@ impl OneEdge {
     }
 
     fn find_with(&self, feed: Option<&str>) -> Result<Found, Failure> {
-        let city = LoadedCity::load(&self.file)?;
+        let city = LoadedCity::load_sound_feeds(&self.file)?;
         let edge = choose_edge(&city, self.name.as_deref(), feed)?;
         let folder = edge_folder(&self.data, &edge);
         if !folder.exists() {
@@ -87,7 +87,11 @@ pub fn choose_edge(city: &LoadedCity, name: Option<&str>, feed: Option<&str>) ->
         }
     }
     if let Some(feed) = feed {
+        let unreadable = edges.iter().find_map(|edge| edge.unreadable.first().cloned());
         edges.retain(|edge| edge.feeds.iter().any(|settings| settings.contract.feed == feed));
+        if let Some(cause) = unreadable.filter(|_| edges.is_empty()) {
+            return Err(Failure::wrong(cause));
+        }
         if edges.is_empty() && !all.is_empty() {
             return Err(city.wrong(format!("no feed `{feed}` was found; it has {all}")));
         }

@@ -2,20 +2,21 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use citypro_edge::{Credentials, HttpTransport};
+use citypro_edge::{Credentials, HttpTransport, is_running};
 use citypro_model::trust::{EnrolmentReply, split_enrolment_token};
 use clap::Args;
 
 use super::Failure;
 use crate::server::DEFAULT_DATA;
+use crate::server::restart::Started;
 
 #[derive(Args)]
 pub struct Enroll {
     /// The core's address, such as https://citypro.example.org
-    url: String,
+    pub url: String,
     /// The one-time token from the agency's administrator
     token: String,
     /// Trust these PEM certificates for the core, in place of the system's authorities
@@ -45,14 +46,38 @@ impl Enroll {
 
     pub async fn run(&self) -> Result<(), Failure> {
         let welcome = self.enrol(None).await?;
+        if self.is_taken_up_by_running_edge(&welcome) {
+            return Ok(());
+        }
+        let data = if self.data == Path::new(DEFAULT_DATA) {
+            String::new()
+        } else {
+            format!(" --data {}", self.data.display())
+        };
+        if let Some(Started { file, .. }) = Started::load(&self.folder_of(&welcome)) {
+            eprintln!("Start it as before, with the rows that it has kept: citypro edge {}{data}", file.display());
+            return Ok(());
+        }
         if !welcome.contracts.is_empty() && write_new("edge.toml", &starter_file(&welcome))? {
             for (feed, contract) in &welcome.contracts {
                 write_new(&format!("{feed}.toml"), contract)?;
             }
             eprintln!("Read each contract, and name its source in edge.toml.");
         }
-        eprintln!("Start it with: citypro edge edge.toml");
+        eprintln!("Start it with: citypro edge edge.toml{data}");
         Ok(())
+    }
+
+    pub fn is_taken_up_by_running_edge(&self, welcome: &EnrolmentReply) -> bool {
+        let is_running = is_running(&self.folder_of(welcome));
+        if is_running {
+            eprintln!("The edge is running, and goes on with its new key by itself.");
+        }
+        is_running
+    }
+
+    fn folder_of(&self, welcome: &EnrolmentReply) -> PathBuf {
+        self.data.join("edges").join(&welcome.edge)
     }
 }
 

@@ -3,16 +3,22 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use citypro_crypto::keys::SigningKey;
+use citypro_edge::{Credentials, HttpTransport, LinkError};
 use citypro_model::name;
 use citypro_model::trust::EnrolmentReply;
 use clap::{ArgGroup, Args};
 
-use super::Failure;
+use super::choosing::choose_edge;
 use super::enroll::{Enroll, write_new};
+use super::{Failure, edge_folder};
+use crate::city::LoadedCity;
 use crate::commands::load_contract;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").required(true))]
@@ -34,14 +40,20 @@ pub struct Join {
 }
 
 impl Join {
-    /// Gives the edge's file. If that is there already, the token has been spent, and nothing is done.
-    pub async fn prepare(&self) -> Result<PathBuf, Failure> {
+    /// Gives the edge's file, unless the edge is running. If that file is there already, it is kept as it is.
+    pub async fn prepare(&self) -> Result<Option<PathBuf>, Failure> {
         let feed = &self.feed;
         name::check("a feed", feed).map_err(Failure::wrong)?;
         let (file, contract_file) = (format!("{feed}.edge.toml"), format!("{feed}.toml"));
         if Path::new(&file).exists() {
+            if self.needs_a_key(file.as_ref()).await? {
+                let welcome = self.enroll.enrol(Some(feed)).await?;
+                if self.enroll.is_taken_up_by_running_edge(&welcome) {
+                    return Ok(None);
+                }
+            }
             eprintln!("Running {file} as it stands.");
-            return Ok(file.into());
+            return Ok(Some(file.into()));
         }
         let EnrolmentReply { edge, agency, contracts } = self.enroll.enrol(Some(feed)).await?;
         let text = contracts.get(feed).with_context(|| format!("the core gave no contract for `{feed}`"))?;
@@ -65,6 +77,16 @@ impl Join {
         );
         write_new(&file, &(String::from_iter(keys) + &entry))?;
         eprintln!("From now on, start it with: citypro edge {file}");
-        Ok(file.into())
+        Ok(Some(file.into()))
+    }
+
+    /// The command may be given again with its spent token, to start the edge, or with a new one after a revocation.
+    async fn needs_a_key(&self, file: &Path) -> Result<bool, Failure> {
+        let edge = choose_edge(&LoadedCity::load_sound_feeds(file)?, None, Some(&self.feed))?;
+        let Some(credentials) = Credentials::load(&edge_folder(&self.enroll.data, &edge))? else { return Ok(true) };
+        let core = HttpTransport::new(&self.enroll.url, credentials.authorities.clone()).map_err(Failure::wrong)?;
+        // An edge starts while its core is down.
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, credentials.identity_at(&core)).await;
+        Ok(matches!(answer, Ok(Err(error)) if matches!(error.downcast_ref(), Some(LinkError::NotTrusted(_)))))
     }
 }

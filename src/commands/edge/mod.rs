@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use citypro_broker::Publisher;
-use citypro_edge::{Credentials, Edge, EdgeSettings, HttpTransport, ThisMachine, Uplink};
+use citypro_edge::{Credentials, Edge, EdgeSettings, HttpTransport, Request, ThisMachine, Uplink};
 use clap::{Args, Subcommand};
 
 use super::Failure;
@@ -62,10 +62,14 @@ enum Tool {
     Test(test::Test),
     /// Print a feed's refused rows, with the reason for each
     Refused(mending::Refused),
-    /// Offer a feed its refused rows again, once the contract is mended; stop the edge first
+    /// Offer a feed its refused rows again, once the contract is mended
     Resend(mending::Resend),
-    /// Take back a file's rows, so that it is read again under a mended contract; stop the edge first
-    Reload(mending::Reload),
+    /// List the files that a feed has read
+    Loads(mending::Loads),
+    /// Take a file back, which leaves the feed as if it had never come
+    Withdraw(mending::OneLoad),
+    /// Read a file again in its place, under a mended contract or after a withdrawal
+    Reload(mending::OneLoad),
     /// Turn a list of values into a field's pseudonyms, or back, and log it
     Pseudonyms(privacy::Convert),
     /// Print and check the edge's own log of what it was asked and what it gave
@@ -79,7 +83,8 @@ impl EdgeCommand {
         match &self.tool {
             Some(Tool::Enroll(tool)) => server::run(tool.run()),
             Some(Tool::Join(tool)) => server::run(async {
-                let (file, listen, data) = (Some(tool.prepare().await?), tool.listen, tool.enroll.data.clone());
+                let Some(file) = tool.prepare().await? else { return Ok(()) };
+                let (file, listen, data) = (Some(file), tool.listen, tool.enroll.data.clone());
                 let (kafka, exposure) = Default::default();
                 Self { tool: None, core: None, name: None, file, listen, data, kafka, exposure }.serve().await
             }),
@@ -87,7 +92,9 @@ impl EdgeCommand {
             Some(Tool::Test(tool)) => server::run(tool.run()),
             Some(Tool::Refused(tool)) => tool.run(),
             Some(Tool::Resend(tool)) => server::run(tool.run()),
-            Some(Tool::Reload(tool)) => server::run(tool.run()),
+            Some(Tool::Loads(tool)) => server::run(tool.run()),
+            Some(Tool::Withdraw(tool)) => server::run(tool.run(Request::Withdraw)),
+            Some(Tool::Reload(tool)) => server::run(tool.run(Request::Reload)),
             Some(Tool::Pseudonyms(tool)) => tool.run(),
             Some(Tool::Log(tool)) => tool.run(),
             Some(Tool::Requests(tool)) => tool.run(),
@@ -100,7 +107,7 @@ impl EdgeCommand {
 
     async fn serve(&self) -> Result<(), Failure> {
         server::unfinished_restore::refuse(&self.data)?;
-        let city = LoadedCity::load(self.file.as_deref().unwrap_or(Path::new("")))?;
+        let city = LoadedCity::load_sound_feeds(self.file.as_deref().unwrap_or(Path::new("")))?;
         let settings = choosing::choose_edge(&city, self.name.as_deref(), None)?;
         let folder = edge_folder(&self.data, &settings);
         let not_enrolled = || {
@@ -118,7 +125,8 @@ impl EdgeCommand {
         let core = Arc::new(HttpTransport::new(&url, credentials.authorities.clone()).map_err(Failure::wrong)?);
         let kafka = self.kafka.connect()?.map(|kafka| Arc::new(kafka) as Arc<dyn Publisher>);
         let uplink = Arc::new(Uplink::new(credentials, core, kafka)?);
-        let edge = Arc::new(open_edge(&city, settings, &self.data)?);
+        let edge = open_edge(&city, settings, &self.data)?.unless_nothing_runs();
+        let edge = Arc::new(edge.map_err(|error| failure_to_open(&city, error))?);
         let mut server = Server::bind(self.listen, &self.exposure).await?;
         server.restart_when_asked(&folder, city.path(), &url)?;
         announce_sources(&edge);
@@ -134,14 +142,10 @@ fn edge_folder(data: &Path, edge: &EdgeSettings) -> PathBuf {
 
 pub fn open_edge(city: &LoadedCity, settings: EdgeSettings, data: &Path) -> Result<Edge, Failure> {
     let folder = edge_folder(data, &settings);
-    Edge::open(settings, &folder, Arc::new(ThisMachine)).map_err(|error| {
-        // A service manager restarts the edge after these, such as a full disk, but not after a wrong file.
-        let is_of_the_machine = error.chain().any(|cause| {
-            cause.is::<std::io::Error>()
-                || cause.is::<citypro_broker::BrokerError>()
-                || cause.is::<citypro_runtime::FolderError>()
-                || citypro_edge::is_database_error(cause)
-        });
-        if is_of_the_machine { error.into() } else { city.wrong(error) }
-    })
+    Edge::open(settings, &folder, Arc::new(ThisMachine)).map_err(|error| failure_to_open(city, error))
+}
+
+/// A service manager restarts the edge after a failure of its machine, but not after a wrong file.
+fn failure_to_open(city: &LoadedCity, error: anyhow::Error) -> Failure {
+    if citypro_edge::is_of_the_machine(&error) { error.into() } else { city.wrong(error) }
 }

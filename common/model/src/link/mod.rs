@@ -9,13 +9,14 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub use self::route::{LinkRoute, UnknownRoute};
+use crate::api::{EdgeLoads, LoadOrder, OrderOutcome};
 use crate::dataset::Offers;
 use crate::position::FeedPosition;
 use crate::result::RuleVersion;
 use crate::tally::Tally;
 use crate::time::{Span, Watermark};
 
-pub const LINK_FORMAT: u32 = 2;
+pub const LINK_FORMAT: u32 = 3;
 pub const HEARTBEAT_SECONDS: u64 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,15 @@ pub struct Heartbeat {
     pub erasures_done: BTreeMap<String, BTreeSet<String>>,
     #[serde(default)]
     pub erased_rows: Option<ErasedRows>,
+    /// Feeds that the edge still has but cannot run, with the reason.
+    #[serde(default)]
+    pub failed_feeds: BTreeMap<String, String>,
+    /// By feed, where they have changed since the core was last told.
+    #[serde(default)]
+    pub loads: BTreeMap<String, EdgeLoads>,
+    /// By the order's id.
+    #[serde(default)]
+    pub order_outcomes: BTreeMap<String, OrderOutcome>,
 }
 
 /// Some of the rows that an erasure has found in the cache of a feed whose rows stay at the agency.
@@ -138,6 +148,9 @@ pub struct FeedProgress {
     pub clock: Option<i64>,
     /// When the edge last received a row, by its own clock.
     pub last_received: Option<i64>,
+    /// How long the newest row of the last delivery took from its event to the edge, in microseconds.
+    #[serde(default)]
+    pub latest_delay: Option<i64>,
     /// What the source's own server is keeping for the edge, such as the log behind a replication slot.
     pub retained_bytes: Option<u64>,
     /// How long its source has been failing.
@@ -272,6 +285,9 @@ pub struct HeartbeatReply {
     /// Those of its feeds that it has yet to carry out.
     #[serde(default)]
     pub erasures: Vec<ErasureOrder>,
+    /// By feed, those whose outcomes the core has yet to hear, oldest first.
+    #[serde(default)]
+    pub load_orders: BTreeMap<String, Vec<LoadOrder>>,
 }
 
 /// It holds hashes of the value, and never the value.
@@ -329,6 +345,9 @@ pub struct Definitions {
     pub tables: BTreeMap<String, Vec<TableVersion>>,
     /// SQL by rule name.
     pub rules: BTreeMap<String, String>,
+    /// By each name that a feed or a table has been given since, its first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub aliases: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

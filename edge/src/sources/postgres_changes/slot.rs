@@ -183,19 +183,20 @@ pub async fn release_removed(edge: &EdgeSettings, state_store: &StateStore) {
     });
     let current: Vec<_> = captures.collect();
     let mut backoff = Backoff::new("dropping the replication slot of a source that was removed");
-    while let Err(error) = release_all_but(&current, state_store).await {
+    while let Err(error) = release_all_but(&current, edge.unreadable.is_empty(), state_store).await {
         backoff.after(error).await;
     }
 }
 
-async fn release_all_but(current: &[Capture], state_store: &StateStore) -> anyhow::Result<()> {
+/// Unless the edge `knows_its_feeds`, a source that seems to have been removed may be one whose contract has a typo.
+async fn release_all_but(current: &[Capture], knows_its_feeds: bool, state_store: &StateStore) -> anyhow::Result<()> {
     let mut removed: Vec<Capture> = state_store.get(CAPTURES)?.unwrap_or_default();
     removed.retain(|old| {
         !current.iter().any(|kept| (&kept.feed, &kept.settings.table) == (&old.feed, &old.settings.table))
     });
     loop {
         state_store.put(CAPTURES, &[current, &removed].concat()).await?;
-        let Some(capture) = removed.pop() else { return Ok(()) };
+        let Some(capture) = removed.pop().filter(|_| knows_its_feeds) else { return Ok(()) };
         capture.release().await.with_context(|| format!("table {}", capture.settings.table))?;
     }
 }

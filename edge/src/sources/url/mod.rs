@@ -24,7 +24,7 @@ use self::paging::{Next, Page, Pager};
 use self::portal::Listing;
 use super::web::{read_body, web_client, with_certificate_remedy};
 use super::{Source, poll_interval};
-use crate::delivery::Delivery;
+use crate::delivery::{Delivery, ids_by_values};
 use crate::external_sort::ExternalSort;
 use crate::feed::{Feed, Problem};
 use crate::sample::Sampled;
@@ -100,6 +100,7 @@ impl PolledUrl {
     async fn poll(&self, feed: &Arc<Feed>) -> anyhow::Result<bool> {
         let known: Validators = feed.position(POSITION).await?.unwrap_or_default();
         let (mut sort, mut seen, mut pages) = (ExternalSort::new(feed), HashMap::new(), HashSet::new());
+        let mut seen_before_drop = HashMap::new();
         let mut pager = Pager::new(self.settings.paging.as_ref());
         let (mut next, mut validators) = (Next::Page(pager.first(&self.url)), Validators::default());
         let (began, mut requests) = (Instant::now(), 0);
@@ -131,10 +132,12 @@ impl PolledUrl {
             }
             let rows_path = self.settings.rows.clone().filter(|_| !pager.is_exporting());
             let (reading, input, url) = (feed.clone(), self.name.clone(), url.clone());
-            let (mut rows, listing, url, headers, body) = blocking(move || {
+            let (mut rows, earlier_values, listing, url, headers, body) = blocking(move || {
                 let listing = Listing::of(&url, &headers, &body)?;
-                let rows = read_page(rows_path.as_deref().or(listing.rows), &reading, &input, &body)?;
-                anyhow::Ok((rows, listing, url, headers, body))
+                let page = rows_at(rows_path.as_deref().or(listing.rows), &body)?;
+                let rows = Delivery::read(reading.contract(), &input, page, reading.previous_time())?;
+                let earlier_values = reading.value_hashes_before_drop(page).filter(|own| own.len() == rows.tags.len());
+                anyhow::Ok((rows, earlier_values, listing, url, headers, body))
             })
             .await?;
             next = pager.next(&Page {
@@ -152,7 +155,12 @@ impl PolledUrl {
                 "two pages are the same, so the server does not follow `paging`"
             );
             if feed.contract().key.is_empty() {
-                rows.identify_by_values(feed.contract(), &[], &mut seen);
+                rows.identify_by_values(feed.value_hashes(&rows.rows)?, &[], &mut seen);
+                if let Some(values) = earlier_values {
+                    let earlier_ids = ids_by_values(values, &[], &mut seen_before_drop);
+                    feed.rename_ids(earlier_ids.into_iter().zip(rows.tags.iter().filter_map(|tag| tag.id)).collect())
+                        .await?;
+                }
             }
             sort.add(rows).await?;
             // A first page that is unchanged says nothing of the others, or of any rest of itself that was cut off.
@@ -232,10 +240,6 @@ impl Source for PolledUrl {
 fn states_its_end(response: &Response) -> bool {
     response.version() >= Version::HTTP_2
         || [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name))
-}
-
-fn read_page(path: Option<&str>, feed: &Feed, input: &str, body: &[u8]) -> anyhow::Result<Delivery> {
-    Delivery::read(feed.contract(), input, rows_at(path, body)?, feed.previous_time())
 }
 
 fn rows_at<'a>(path: Option<&str>, body: &'a [u8]) -> anyhow::Result<&'a [u8]> {
