@@ -149,3 +149,15 @@ async fn a_number_is_exact_from_the_feed_through_the_alert_to_the_agency() {
         json!({ "sql": sql, "reports": [{ "report": "traffic.keepers", "parameters": { "keeper": "kepeer" } }] });
     assert!(town.api.fail(400, "PUT", "rules/seen", misnamed).await.contains("did you mean `keeper`"));
 }
+
+#[tokio::test]
+async fn an_empty_parameter_takes_its_default_and_a_page_gives_a_place_latitude_first() {
+    let report = r#"title = "Spot"
+        parameters = [{ name = "least", type = "int", default = "7" }]
+        queries = [{ name = "one", title = "One", sql = "SELECT $least AS n, ST_Point(35.5, 33.9) AS place FROM vehicles LIMIT 1" }]"#;
+    let town = Town::start("[[reports]]\nagency = 'traffic'\nfile = 'spot.toml'", &[("spot.toml", report)]).await;
+    let filled =
+        town.api.post("reports/traffic.spot", json!({ "purpose": "a test", "parameters": { "least": " " } })).await;
+    assert_eq!(filled["tables"][0]["data"]["rows"][0][0], 7);
+    assert!(filled["html"].as_str().unwrap().contains("33.90000, 35.50000"), "{filled}");
+}

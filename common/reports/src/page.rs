@@ -81,7 +81,7 @@ pub fn render(
             DateTime::parse_from_rfc3339(time).map_or(time.clone(), |time| clock(time.to_utc(), zone))
         }
         Some(Argument::Untyped(text) | Argument::Typed(_, text)) => text.clone().unwrap_or_default(),
-        Some(Argument::Point { lon, lat }) => format!("{lat:.5}, {lon:.5}"),
+        Some(Argument::Point { lon, lat }) => place(*lon, *lat),
         None => String::new(),
     };
     let parameters = file.parameters.iter();
@@ -111,6 +111,16 @@ fn clock(time: DateTime<Utc>, zone: Tz) -> String {
     time.with_timezone(&zone).format("%F %T").to_string()
 }
 
+/// People read the latitude first.
+fn place(lon: f64, lat: f64) -> String {
+    format!("{lat:.5}, {lon:.5}")
+}
+
+fn point_in(text: &str) -> Option<(f64, f64)> {
+    let (lon, lat) = text.strip_prefix("POINT (")?.strip_suffix(')')?.split_once(' ')?;
+    Some((lon.parse().ok()?, lat.parse().ok()?))
+}
+
 fn spelled(table: &FilledTable, zone: Tz) -> anyhow::Result<Table<'_>> {
     let fields = table.rows.schema_ref().fields();
     let spell = |(cell, field): (Option<String>, &arrow::datatypes::FieldRef)| match (
@@ -121,6 +131,7 @@ fn spelled(table: &FilledTable, zone: Tz) -> anyhow::Result<Table<'_>> {
             DateTime::parse_from_rfc3339(&text).map_or(text, |time| clock(time.to_utc(), zone))
         }
         (text, DataType::Boolean) => text.replace("true", "yes").replace("false", "no"),
+        (text, DataType::Struct(_)) => point_in(&text).map_or(text, |(lon, lat)| place(lon, lat)),
         (text, _) => text,
     };
     let cells: Vec<Vec<_>> =
