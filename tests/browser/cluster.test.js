@@ -1,20 +1,16 @@
 // The cluster page, over two workers on PostgreSQL and Kafka.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { after, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
 
-import { Server, inspect, launchBrowser, signIn, visit } from "./stack.js";
+import { Server, inspect, launchBrowser, newBackend, signIn, visit } from "./stack.js";
 
 let browser, server, spare, broken;
 
 before(async () => {
-  const { CITYPRO_TEST_KAFKA: kafka, CITYPRO_TEST_POSTGRES: postgres, CITYPRO_TEST_PSQL: psql } = process.env;
-  assert.ok(kafka && postgres && psql, "run this test through scripts/test, which starts its servers");
-  const name = `browser_${Date.now()}`;
-  execFileSync(psql, ["--quiet", "--command", `CREATE DATABASE ${name}`, postgres]);
-  const backend = ["--broker", `kafka://${kafka}`, "--database", new URL(name, postgres).href];
+  const { CITYPRO_BROKER: broker, CITYPRO_DATABASE: database } = newBackend();
+  const backend = ["--broker", broker, "--database", database];
   server = new Server("up", fileURLToPath(new URL("city/city.toml", import.meta.url)), ...backend);
   spare = new Server("cep", "--name", "spare", "--cpu", "0.5", ...backend);
   const engine = ["sh", "-c", "echo 'error: the cluster at flink:8081 does not answer' >&2; exit 1"];

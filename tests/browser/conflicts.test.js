@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 
-import { Harbour } from "./harbour.js";
+import { newHarbour } from "./harbour.js";
 import { inspect, launchBrowser, work } from "./stack.js";
 
-const city = new Harbour();
+const city = newHarbour();
 let browser;
 
 before(async () => {
@@ -18,7 +18,7 @@ before(async () => {
 after(() => Promise.all([browser?.close(), city.remove()]));
 
 async function open(context, alert, as) {
-  const page = await work(context, browser, `${city.url}/alerts/${alert.id}`, as);
+  const page = await work(context, browser, `${city.urlFor(as?.username)}/alerts/${alert.id}`, as);
   const panel = page.getByRole("complementary");
   await panel.getByRole("heading", { name: alert.title }).waitFor();
   return { page, panel, dialog: page.getByRole("dialog") };

@@ -121,7 +121,7 @@ test("the commands that enrol an edge outlast a reload, and go at sign-out", asy
   const page = await work(context, browser, `${city.url}/agency/edges`, { username: "chief" });
   const command = page.locator(".copy-box pre");
   await page.getByRole("button", { name: "Add an edge" }).click();
-  await page.getByLabel("Name").fill("spare");
+  await page.getByLabel("Name", { exact: true }).fill("spare");
   await page.getByRole("button", { name: "Make its token" }).click();
   const enrol = await command.textContent();
   await page.reload();
@@ -142,5 +142,90 @@ test("the commands that enrol an edge outlast a reload, and go at sign-out", asy
   await page.getByLabel("Username").waitFor();
   assert.equal(await stored(page), "[{},{}]");
   await signIn(page, PASSWORD, "chief");
+  await page.getByLabel("Drop a sample file").waitFor();
+});
+
+test("unsaved SQL is set aside when another query is opened", async (context) => {
+  for (const name of ["one", "two"]) await city.call("PUT", `queries/${name}`, { sql: `SELECT '${name}' AS n` });
+  const page = await work(context, browser, `${city.url}/query`);
+  const editor = page.getByRole("textbox", { name: "SQL" });
+  const open = async (name) => {
+    await page.getByText(`views.${name}`).click();
+    await page.locator(`.table-list a[href="/query/${name}"]`).click();
+    await page.getByRole("heading", { name }).waitFor();
+  };
+  await editor.fill("SELECT 333");
+  await open("one");
+  await editor.getByText("one").waitFor();
+  await editor.fill("SELECT 444");
+  await open("two");
+  await editor.getByText("two").waitFor();
+  await inspect(page, "query-set-aside");
+  await page.getByRole("link", { name: "Go back to it" }).click();
+  await editor.getByText("444").waitFor();
+  await page.getByRole("link", { name: "Open it as a new query" }).click();
+  await editor.getByText("333").waitFor();
+  await page.getByText("Your unsaved edit of one is kept").waitFor();
+  assert.doesNotMatch(await stored(page), /333|444/);
+});
+
+test("the forms for a user, a group and a route keep what was typed, but no password", async (context) => {
+  const page = await work(context, browser, `${city.url}/admin`);
+  const dialog = page.getByRole("dialog");
+  const reopen = async (name) => {
+    await page.keyboard.press("Escape");
+    await dialog.waitFor({ state: "detached" });
+    await page.getByRole("button", { name }).click();
+    await dialog.getByText("Your unsaved changes are back").waitFor();
+  };
+  await city.addColleague("leaver");
+  await page.reload();
+  await page.getByRole("button", { name: "Edit leaver" }).click();
+  await dialog.getByLabel("Auditor").check();
+  await dialog.getByLabel("New password").fill("a secret for the leaver");
+  await city.call("PUT", "users/leaver", { disabled: true });
+  await page.keyboard.press("Escape");
+  await page.getByRole("link", { name: "Groups" }).click();
+  await page.getByRole("link", { name: "Users" }).click();
+  await reopen("Edit leaver");
+  const ticks = ["Auditor", "Disabled"].map((label) => dialog.getByLabel(label).isChecked());
+  assert.deepEqual(
+    [await Promise.all(ticks), await dialog.getByLabel("New password").inputValue()],
+    [[true, true], ""],
+  );
+  await page.keyboard.press("Escape");
+
+  for (const [link, opener] of [
+    ["Notifications", "Add a route"],
+    ["Groups", "Add a group"],
+  ]) {
+    await page.getByRole("link", { name: "Admin", exact: true }).click();
+    await page.getByRole("link", { name: link }).click();
+    await page.getByRole("button", { name: opener }).click();
+    await dialog.getByLabel("Name").fill("nights");
+    await reopen(opener);
+    assert.equal(await dialog.getByLabel("Name").inputValue(), "nights");
+    await page.keyboard.press("Escape");
+  }
+  await reopen("Add a group");
+  await dialog.getByRole("button", { name: "Save" }).click();
+  await dialog.waitFor({ state: "detached" });
+  await page.getByRole("button", { name: "Add a group" }).click();
+  assert.equal(await dialog.getByLabel("Name").inputValue(), "");
+});
+
+test("a contract's review outlasts another page, even while the contract is not valid, and is never stored", async (context) => {
+  const page = await work(context, browser, `${city.url}/connect`);
+  const buffer = Buffer.from("at,phone\n2025-03-01T18:30:00Z,+9613000001\n");
+  await page.getByLabel("Drop a sample file").setInputFiles({ name: "rescues.csv", mimeType: "text/csv", buffer });
+  await page.getByLabel("How phone leaves").selectOption("As a phone number's pseudonym");
+  await page.getByLabel("Feed", { exact: true }).fill("lifeboats");
+  await page.getByRole("link", { name: "Feeds", exact: true }).click();
+  await page.getByLabel("How phone leaves").waitFor({ state: "detached" });
+  await page.goBack();
+  await page.getByLabel("Calling code").waitFor();
+  assert.equal(await page.getByLabel("Feed", { exact: true }).inputValue(), "lifeboats");
+  assert.equal(await stored(page), "[{},{}]");
+  await page.getByRole("button", { name: "Start again" }).click();
   await page.getByLabel("Drop a sample file").waitFor();
 });

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 
-import { Harbour } from "./harbour.js";
+import { newHarbour } from "./harbour.js";
 import { inspect, launchBrowser, mapIsDrawn, work } from "./stack.js";
 
-const city = new Harbour();
+const city = newHarbour();
 let browser;
 
 before(async () => {
@@ -22,7 +22,7 @@ const garble = (route) => route.fulfill({ body: "Down for maintenance" });
 
 test("an alert's rows are asked for again after a failure, and its later ones appear", async (context) => {
   await city.raise("Smoke", { unit: "L1" });
-  const page = await work(context, browser, city.url, { refusals: [503] });
+  const page = await work(context, browser, city.urlFor(), { refusals: [503] });
   await page.route("**/evidence*", (route) => route.fulfill({ status: 503 }), { times: 1 });
   await queueOf(page).getByRole("link", { name: "Smoke" }).click();
   const rows = page.locator(".timeline > li");
@@ -34,7 +34,7 @@ test("an alert's rows are asked for again after a failure, and its later ones ap
 
 test("an arrival is still counted after an alert on show has grown worse", async (context) => {
   await city.raise("Leak", { unit: "L2" });
-  const queue = queueOf(await work(context, browser, city.url));
+  const queue = queueOf(await work(context, browser, city.urlFor()));
   await queue.getByRole("link", { name: "Leak" }).hover();
   await city.raise("Newcomer");
   await queue.getByRole("button", { name: "1 new" }).waitFor();
@@ -45,7 +45,7 @@ test("an arrival is still counted after an alert on show has grown worse", async
 
 test("a request that is never answered brings a warning, and the queue then recovers", async (context) => {
   await city.raise("Before the hang");
-  const page = await work(context, browser, city.url);
+  const page = await work(context, browser, city.urlFor());
   const queue = queueOf(page);
   await queue.getByText("Before the hang").waitFor();
   let mend;
@@ -65,7 +65,7 @@ test("a request that is never answered brings a warning, and the queue then reco
 });
 
 test("the map is not called live while the core fails to answer", async (context) => {
-  const page = await work(context, browser, city.url);
+  const page = await work(context, browser, city.urlFor());
   const live = page.getByRole("button", { name: "Live", exact: true });
   await mapIsDrawn(page);
   await live.waitFor();
@@ -77,7 +77,7 @@ test("the map is not called live while the core fails to answer", async (context
 });
 
 test("the handover is read afresh for printing, with the silences in force, or is not printed", async (context) => {
-  const page = await work(context, browser, `${city.url}/handover`);
+  const page = await work(context, browser, `${city.urlFor()}/handover`);
   await page.getByText("No silence is in force").waitFor();
   await page.evaluate(() => (globalThis.print = () => (globalThis.printed = document.body.innerText)));
   await city.raise("At the last minute");
@@ -98,13 +98,15 @@ test("the handover is read afresh for printing, with the silences in force, or i
 test("one bad value in the address drops only its own filter", async (context) => {
   await city.raise("Far east", { lon: 35.53 });
   await city.raise("Far west");
-  const queue = queueOf(await work(context, browser, `${city.url}/?severity=dire&zone=East+Quay&minutes=x&zone=No`));
+  const queue = queueOf(
+    await work(context, browser, `${city.urlFor()}/?severity=dire&zone=East+Quay&minutes=x&zone=No`),
+  );
   await queue.getByText("Far east").waitFor();
   assert.deepEqual(await queue.locator(".title").allTextContents(), ["Far east"]);
 });
 
 test("a trial's result goes when the SQL changes", async (context) => {
-  const page = await work(context, browser, `${city.url}/new-rule`);
+  const page = await work(context, browser, `${city.urlFor()}/new-rule`);
   const editor = page.getByRole("textbox", { name: "The rule's SQL" });
   await editor.fill("SELECT * FROM calls WHERE id = 0");
   await page.getByLabel("Purpose").fill("tuning a rule");
@@ -117,7 +119,7 @@ test("a trial's result goes when the SQL changes", async (context) => {
 
 test("a saved query is named, another's answer does not stay under it, and a missing one is reported", async (context) => {
   await city.call("PUT", "queries/first", { sql: "SELECT 111 AS n" });
-  const page = await work(context, browser, `${city.url}/query/first`);
+  const page = await work(context, browser, `${city.urlFor()}/query/first`);
   const [editor, answer] = [page.getByRole("textbox", { name: "SQL" }), page.getByRole("cell", { name: "222" })];
   await page.getByRole("heading", { name: "first" }).waitFor();
   await editor.fill("SELECT 222 AS n");
@@ -138,6 +140,17 @@ test("a saved query is named, another's answer does not stay under it, and a mis
   await page.goBack();
   await page.getByRole("heading", { name: "first" }).waitFor();
   await page.getByText("No answer yet").waitFor();
-  await page.goto(`${city.url}/query/gone`);
+  await page.goto(`${city.urlFor()}/query/gone`);
   await page.getByRole("alert").getByText("There is no saved query named “gone”").waitFor();
+});
+
+test("a list that is answered before the city still shows its times in the city's zone", async (context) => {
+  const page = await work(context, browser, `${city.urlFor()}/admin/edges`);
+  await page.getByText(/^Since /).waitFor();
+  const listed = page.waitForResponse("**/v1/edges");
+  await page.route("**/v1/city", (route) => listed.then((reply) => reply.finished()).then(() => route.continue()));
+  await page.reload();
+  const [{ key_since }] = (await city.call("GET", "edges")).items;
+  const local = new Date(key_since).toLocaleTimeString("en-GB", { timeZone: "Asia/Beirut" });
+  await page.getByText(new RegExp(`^Since .*${local}`)).waitFor();
 });

@@ -16,7 +16,7 @@ before(async () => {
 
 after(() => Promise.all([browser?.close(), city.remove()]));
 
-test("an open panel covers neither the urgent banner nor the map's controls, and the top bar keeps to a line", async (context) => {
+test("an open panel covers neither the urgent banner nor the map's controls, and the top bar keeps to a line or two", async (context) => {
   const { id } = await city.raise("Smoke");
   await city.raise("Explosion", { level: "critical" });
   const page = await work(context, browser, `${city.url}/alerts/${id}`);
@@ -49,6 +49,13 @@ test("an open panel covers neither the urgent banner nor the map's controls, and
 
   await page.setViewportSize({ width: 390, height: 800 });
   await inspect(page, "width-390");
+  assert.ok((await page.locator(".top-bar").boundingBox()).height < 100);
   await banner.click();
   await page.getByRole("heading", { name: "Explosion" }).waitFor();
+
+  await page.goto(city.url);
+  await page.locator(".legend:not([open])").waitFor();
+  await inspect(page, "width-390-room");
+  await page.goto(`${city.url}/cluster`);
+  await page.waitForFunction(() => document.querySelector("nav [aria-current]")?.getBoundingClientRect().right <= 390);
 });

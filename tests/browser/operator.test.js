@@ -6,7 +6,7 @@ import { createServer } from "node:http";
 import { json, text } from "node:stream/consumers";
 import { after, before, test } from "node:test";
 
-import { Harbour } from "./harbour.js";
+import { newHarbour } from "./harbour.js";
 import { PASSWORD, inspect, launchBrowser, mapIsDrawn, signIn, visit } from "./stack.js";
 
 let browser;
@@ -16,9 +16,9 @@ after(() => browser?.close());
 
 /** @param {import("node:test").TestContext} context @param {object[]} calls */
 async function onShift(context, calls = []) {
-  const city = new Harbour();
+  const city = newHarbour();
   await city.start();
-  const { page, faults } = await visit(browser, city.url);
+  const { page, faults } = await visit(browser, city.urlFor());
   context.after(() => page.close().then(() => city.remove()));
   if (calls.length > 0) await city.send(calls);
   await signIn(page);

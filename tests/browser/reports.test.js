@@ -52,3 +52,16 @@ test("a report shows its alert's place with the latitude first, as every page do
   const shown = await page.getByRole("dialog").getByRole("definition").textContent();
   assert.equal(shown, `${place.lat.toFixed(5)}, ${place.lon.toFixed(5)}`);
 });
+
+test("the audit log spells a report's values and a silence's terms in words", async (context) => {
+  const { name, parameters } = (await server.call("GET", "reports")).items.find((own) => /hospital_cap/.test(own.name));
+  const place = parameters.find(({ type }) => type === "point").name;
+  await server.call("POST", `reports/${name}`, { purpose: "a drill", parameters: { [place]: "POINT (35.5 33.9)" } });
+  const area = { circle: { centre: { lon: 35.5, lat: 33.9 }, metres: 500 } };
+  await server.call("POST", "silences", { area, until: new Date(Date.now() + 60_000), reason: "Road works" });
+  const page = await work(context, browser, `${server.url}/audit?actor=admin`);
+  await page.getByRole("cell", { name: /Area: Within 500 m of 33.90000, 35.50000.*Reason: Road works/ }).waitFor();
+  await page.getByRole("cell", { name: /hospital_capacity · \w+: 33.90000, 35.50000/ }).waitFor();
+  assert.doesNotMatch(await page.getByRole("table").innerText(), /[{}`]|POINT/);
+  await inspect(page, "audit-words");
+});

@@ -1,7 +1,8 @@
 // Starts the real program and a real browser.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -23,10 +24,12 @@ export class Server {
   url = "";
   /** Where each feed that listens takes rows. */
   sources = {};
+  data = mkdtempSync(path.join(tmpdir(), "citypro-browser-"));
+  /** Variables of its own. */
+  environment = {};
   #tokens = {};
   #arguments;
   #process;
-  #data = mkdtempSync(path.join(tmpdir(), "citypro-browser-"));
 
   /** @param {...string} command */
   constructor(...command) {
@@ -38,9 +41,9 @@ export class Server {
     assert.ok(process.env.CITYPRO_BIN, "set CITYPRO_BIN to the citypro binary, or use scripts/test");
     const listen = this.url ? new URL(this.url).host : "127.0.0.1:0";
     const end = this.#arguments.includes("--") ? this.#arguments.indexOf("--") : this.#arguments.length;
-    const command = this.#arguments.toSpliced(end, 0, "--data", this.#data, "--listen", listen);
+    const command = this.#arguments.toSpliced(end, 0, "--data", this.data, "--listen", listen);
     this.#process = spawn(process.env.CITYPRO_BIN, command, {
-      env: { ...process.env, CITYPRO_ADMIN_PASSWORD: PASSWORD },
+      env: { ...process.env, CITYPRO_ADMIN_PASSWORD: PASSWORD, ...this.environment },
       stdio: ["ignore", "pipe", "inherit"],
     });
     this.url = await new Promise((resolve, reject) => {
@@ -50,7 +53,7 @@ export class Server {
       createInterface(this.#process.stdout).on("line", (line) => {
         const [, feed, source] = line.match(/^Feed (\w+): (\S+)/) ?? [];
         if (feed) this.sources[feed] = `http://${source}/`;
-        const address = line.match(/(?:Dashboard|Worker):\s+(http\S+)/);
+        const address = line.match(/(?:Dashboard|Worker|Edge \S+):\s+(http\S+)/);
         if (address) resolve(new URL(address[1]).origin);
       });
     });
@@ -83,8 +86,26 @@ export class Server {
 
   async remove() {
     await this.stop();
-    rmSync(this.#data, { recursive: true, force: true });
+    rmSync(this.data, { recursive: true, force: true });
   }
+}
+
+/** The variables that put a city on Kafka, a new PostgreSQL database and S3 storage. */
+export function newBackend() {
+  const { CITYPRO_TEST_KAFKA: kafka, CITYPRO_TEST_POSTGRES: postgres, CITYPRO_TEST_PSQL: psql } = process.env;
+  assert.ok(kafka && postgres && psql, "run this test through scripts/test, which starts its servers");
+  const name = `browser_${randomUUID().replaceAll("-", "")}`;
+  execFileSync(psql, ["--quiet", "--command", `CREATE DATABASE ${name}`, postgres]);
+  return {
+    CITYPRO_BROKER: `kafka://${kafka}`,
+    CITYPRO_DATABASE: new URL(name, postgres).href,
+    CITYPRO_STORAGE: `s3://citypro/${name}`,
+    AWS_ENDPOINT: process.env.CITYPRO_TEST_S3,
+    AWS_ACCESS_KEY_ID: "citypro",
+    AWS_SECRET_ACCESS_KEY: "sesame",
+    AWS_ALLOW_HTTP: "true",
+    NO_PROXY: "127.0.0.1",
+  };
 }
 
 export function launchBrowser() {

@@ -36,6 +36,11 @@ export function switchTheme() {
   applyTheme();
 }
 
+export function revealCurrentPage() {
+  const link = document.querySelector(".top-bar nav [aria-current]");
+  link?.parentElement.scrollTo(link.offsetLeft - (link.parentElement.clientWidth - link.offsetWidth) / 2, 0);
+}
+
 /** @param {string} text */
 export const copy = async (text) => navigator.clipboard.writeText(text);
 

@@ -106,7 +106,9 @@ function options(uPlot, { label, x, zone, names, series, bars }, room) {
     cursor: { drag: { x: false }, y: false },
     scales: {
       x: { time: Boolean(zone), range: () => [x[0] - margin, x.at(-1) + margin] },
-      y: { range: (_, least, most) => uPlot.rangeNum(Math.min(0, least), Math.max(0, most), 0.1, true) },
+      y: {
+        range: (_, least, most) => uPlot.rangeNum(Math.min(0, least), Math.max(0, most) || (least ? 0 : 1), 0.1, true),
+      },
     },
     axes: [
       { ...axis, grid: { show: false }, ...(names ? byName : zone ? byTime : byNumber) },

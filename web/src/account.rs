@@ -9,8 +9,8 @@ use crate::city::City;
 use crate::second_factor::SecondFactor;
 use crate::session::CurrentSession;
 use crate::ui::{
-    ChoicesField, ConfirmButton, ConflictNotice, CopyBox, Edit, Fetched, Form, Loaded, Notice, Page, Section,
-    SelectField, Table, Task, TextField,
+    ChoicesField, ConfirmButton, ConflictNotice, CopyBox, DataNames, Edit, Fetched, Form, Loaded, Notice, Page,
+    Section, SelectField, Table, Task, TextField,
 };
 use crate::{api, wording};
 
@@ -66,7 +66,7 @@ fn Tokens(tokens: Fetched<Vec<ApiToken>>) -> impl IntoView {
         view! {
             <tr>
                 <th scope="row">{name}</th>
-                <td class="wrap">{wording::list(roles.into_iter().map(wording::role))}{(!feeds.is_empty()).then(|| view! { <small>{wording::list(feeds)}</small> })}</td>
+                <td class="wrap">{wording::list(roles.into_iter().map(wording::role))}{(!feeds.is_empty()).then(|| view! { <small><DataNames ids=feeds /></small> })}</td>
                 <td>{city.date_and_time(expires_at)}</td>
                 <td class="number"><ConfirmButton label="Revoke" question on_confirm=move || task.run(api::delete(own_path.clone()), move |()| tokens.reload()) /></td>
             </tr>
@@ -77,7 +77,14 @@ fn Tokens(tokens: Fetched<Vec<ApiToken>>) -> impl IntoView {
     };
     let rights = Fetched::new(api::session);
     let granted = Signal::derive(move || {
-        Vec::from_iter(rights.value.get().into_iter().flat_map(|own| own.readable).map(|name| (name.clone(), name)))
+        Vec::from_iter(
+            rights
+                .value
+                .get()
+                .into_iter()
+                .flat_map(|own| own.readable)
+                .map(|name| (name.clone(), city.data_name(&name))),
+        )
     });
     let held =
         Vec::from_iter(Role::ALL.into_iter().filter(|role| session.has(*role)).map(|role| (role, wording::role(role))));

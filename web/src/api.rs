@@ -130,15 +130,16 @@ pub async fn list<T: DeserializeOwned>(path: impl AsRef<str>, parameters: impl S
 
 /// `T` is `()` where the reply has no body, and [`IgnoredAny`] where it is of no interest.
 pub async fn post<T: DeserializeOwned>(path: impl AsRef<str>, body: impl Serialize) -> Reply<T> {
-    parsed(change(Method::POST, path.as_ref()).json(&body)?.send().await?).await
+    send_json(change(Method::POST, path.as_ref()), body).await
 }
 
 pub async fn put<T: DeserializeOwned>(path: impl AsRef<str>, body: impl Serialize) -> Reply<T> {
-    parsed(change(Method::PUT, path.as_ref()).json(&body)?.send().await?).await
+    send_json(change(Method::PUT, path.as_ref()), body).await
 }
 
 pub async fn delete(path: impl AsRef<str>) -> Reply<()> {
-    accepted(change(Method::DELETE, path.as_ref()).send().await?).await.map(drop)
+    let connection = Connection::open();
+    accepted(connection.carry(change(Method::DELETE, path.as_ref())).send().await?).await.map(drop)
 }
 
 /// A change to the version with this `etag`, or else to nothing. It is a 412 if it would replace anything else.
@@ -149,7 +150,8 @@ pub fn change_from(etag: Option<&str>, method: Method, path: &str) -> RequestBui
 
 /// As [`change_from`], for a call with no body, such as a deletion, from a page that does not follow others' changes.
 pub async fn act_on(etag: Option<String>, method: Method, path: String) -> Reply<()> {
-    match parsed(change_from(etag.as_deref(), method, &path).send().await?).await {
+    let connection = Connection::open();
+    match parsed(connection.carry(change_from(etag.as_deref(), method, &path)).send().await?).await {
         Err(ApiError::Refused { status: status @ 412, reason }) => {
             Err(ApiError::Refused { status, reason: format!("{reason}; reload the page to see it as it is now") })
         }
@@ -161,13 +163,23 @@ pub async fn delete_version(path: String, etag: String) -> Reply<()> {
     act_on(Some(etag), Method::DELETE, path).await
 }
 
-pub async fn send_file<T: DeserializeOwned>(request: RequestBuilder, bytes: &[u8]) -> Reply<T> {
-    parsed(request.body(js_sys::Uint8Array::from(bytes))?.send().await?).await
+pub async fn send_json<T: DeserializeOwned>(request: RequestBuilder, body: impl Serialize) -> Reply<T> {
+    let connection = Connection::open();
+    parsed(connection.carry(request).json(&body)?.send().await?).await
+}
+
+/// Also gives the `etag` of what the file has become, if the reply has one.
+pub async fn send_file<T: DeserializeOwned>(request: RequestBuilder, bytes: &[u8]) -> Reply<(T, Option<String>)> {
+    let connection = Connection::open();
+    let response = connection.carry(request).body(js_sys::Uint8Array::from(bytes))?.send().await?;
+    let etag = response.headers().get("etag");
+    Ok((parsed(response).await?, etag))
 }
 
 /// Posts, and offers the reply as a file under the name that the server gives it.
 pub async fn download(path: impl AsRef<str>, body: impl Serialize) -> Reply<()> {
-    let response = change(Method::POST, path.as_ref()).json(&body)?.send().await?;
+    let connection = Connection::open();
+    let response = connection.carry(change(Method::POST, path.as_ref())).json(&body)?.send().await?;
     if !response.ok() {
         return accepted(response).await.map(drop);
     }
@@ -178,37 +190,36 @@ pub async fn download(path: impl AsRef<str>, body: impl Serialize) -> Reply<()> 
 
 #[wasm_bindgen]
 extern "C" {
-    /// Closes the connection of a call, which is how the core learns to stop it.
-    #[wasm_bindgen(js_name = AbortController)]
-    pub type Cancellation;
+    type AbortController;
 
-    #[wasm_bindgen(constructor, js_class = AbortController)]
-    pub fn new() -> Cancellation;
-    #[wasm_bindgen(method, js_class = AbortController, js_name = abort)]
-    pub fn cancel(this: &Cancellation);
-    #[wasm_bindgen(method, getter, js_class = AbortController)]
-    fn signal(this: &Cancellation) -> AbortSignal;
+    #[wasm_bindgen(constructor)]
+    fn new() -> AbortController;
+    #[wasm_bindgen(method)]
+    fn abort(this: &AbortController);
+    #[wasm_bindgen(method, getter)]
+    fn signal(this: &AbortController) -> AbortSignal;
 }
 
-impl Cancellation {
-    /// Nothing if it is cancelled.
-    pub fn post<T: DeserializeOwned, B: Serialize>(
-        &self,
-        path: &'static str,
-        body: B,
-    ) -> impl Future<Output = Reply<Option<T>>> + use<T, B> {
-        let signal = self.signal();
-        async move {
-            let answer = async {
-                parsed(change(Method::POST, path).abort_signal(Some(&signal)).json(&body)?.send().await?).await
-            }
-            .await;
-            if signal.aborted() { Ok(None) } else { answer.map(Some) }
-        }
+/// Dropping a call drops this, which ends its request. That is how the core learns to stop it.
+struct Connection(AbortController);
+
+impl Connection {
+    fn open() -> Self {
+        Self(AbortController::new())
+    }
+
+    fn carry(&self, request: RequestBuilder) -> RequestBuilder {
+        request.abort_signal(Some(&self.0.signal()))
     }
 }
 
-/// A request that may change something. With [`parsed`], it serves a call whose body is not JSON.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A request that may change something. With [`send_file`], it serves a call whose body is not JSON.
 pub fn change(method: Method, path: &str) -> RequestBuilder {
     RequestBuilder::new(&url(path)).method(method).header(CSRF_HEADER, "1")
 }

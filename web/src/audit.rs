@@ -2,14 +2,14 @@
 
 use chrono::{NaiveDate, TimeDelta};
 use citypro_model::RawJson;
-use citypro_model::api::{AuditEntry, AuditFilter, ReportPeriod, Transparency};
+use citypro_model::api::{AuditEntry, AuditFilter, Kind, ReportPeriod, Transparency};
 use leptos::prelude::*;
 use leptos_router::components::Outlet;
 use leptos_router::hooks::{use_navigate, use_query_map};
 
 use crate::city::City;
 use crate::readings::OutcomeBadge;
-use crate::ui::{Empty, Fetched, LinkTabs, Loaded, Page, Table, TextField};
+use crate::ui::{DataNames, Empty, Fetched, LinkTabs, Loaded, Page, Table, TextField, readable};
 use crate::{api, browser, wording};
 
 const PAGE_ENTRIES: u32 = 50;
@@ -32,6 +32,7 @@ pub fn AuditLog() -> impl IntoView {
     let entries = Fetched::new(move || {
         let [actor, action, feed, text, from, to] = asked.get();
         let (from, to) = (from.and_then(|day| city.start_of(&day, 0)), to.and_then(|day| city.start_of(&day, 1)));
+        let feed = feed.map(|name| city.id_of(Kind::Feed, &name));
         let (action, before) =
             (action.map(|own| own.to_lowercase()), query.read().get("before").and_then(|own| own.parse().ok()));
         api::list(
@@ -54,19 +55,20 @@ pub fn AuditLog() -> impl IntoView {
         entries.reload();
     };
     let row = move |AuditEntry { sequence, at, actor, action, subject, purpose, feeds, outcome, rows, redacted }| {
-        const SHOWN_CHARACTERS: usize = 110;
+        const SHOWN_CHARACTERS: usize = 160;
+        let subject = in_words(&action, subject, city);
         let subject = match subject.char_indices().nth(SHOWN_CHARACTERS) {
             Some((end, _)) => view! { <details><summary><bdi>{subject[..end].to_owned()}"…"</bdi></summary><pre class="code">{subject.clone()}</pre></details> }.into_any(),
             None => view! { <bdi>{subject}</bdi> }.into_any(),
         };
         let rows = rows.map(|rows| view! { <small>{wording::amount(rows, "row")}</small> });
-        let seen = (!feeds.is_empty()).then(|| (wording::list(feeds), rows));
+        let seen = (!feeds.is_empty()).then(|| (view! { <DataNames ids=feeds /> }, rows));
         view! {
             <tr>
                 <td>{city.date_and_time(at)}<small>"Entry "{sequence}</small></td>
-                <th scope="row"><bdi>{actor}</bdi></th>
-                <td>{wording::capitalised(&action)}{outcome.map(|outcome| view! { <OutcomeBadge outcome /> })}</td>
-                <td class="wrap">{subject}{redacted.then(|| view! { <small>"An erasure has taken a value out of it."</small> })}</td>
+                <th scope="row" class="wrap"><bdi>{actor}</bdi></th>
+                <td class="wrap">{wording::capitalised(&action)}{outcome.map(|outcome| view! { <OutcomeBadge outcome /> })}</td>
+                <td class="wrap wide">{subject}{redacted.then(|| view! { <small>"An erasure has taken a value out of it."</small> })}</td>
                 <td class="wrap">{seen}</td>
                 <td class="wrap"><bdi>{purpose}</bdi></td>
             </tr>
@@ -82,7 +84,7 @@ pub fn AuditLog() -> impl IntoView {
         view! { <Table headings=["When", "Who", "Did", "What", "Data", "Purpose"]>{all.into_iter().map(row).collect_view()}</Table>{earlier} }.into_any()
     };
     view! {
-        <form class="row bottom filters" on:submit=apply>
+        <form class="row bottom audit-filters" on:submit=apply>
             <TextField label="User" value=actor placeholder="Anyone" />
             <TextField label="Action" value=action placeholder="Such as query" />
             <TextField label="Feed" value=feed placeholder="Any" />
@@ -91,6 +93,27 @@ pub fn AuditLog() -> impl IntoView {
             <button class="button" type="submit">"Filter"</button>
         </form>
         <Loaded from=entries children=list />
+    }
+}
+
+/// The log keeps a report's values and a silence's terms as JSON. SQL stays exactly as it was asked.
+fn in_words(action: &str, subject: String, city: City) -> String {
+    let respelt = |start: usize| {
+        let mut values = serde_json::Deserializer::from_str(&subject[start..]).into_iter::<RawJson>();
+        let term = |(name, value): (String, RawJson)| {
+            let area = serde_json::from_str(value.text()).ok().map(|area| wording::area(&area));
+            let text = area.unwrap_or_else(|| wording::with_places(&readable(&value, city)));
+            (!value.display().is_empty()).then(|| format!(" · {}: {text}", wording::name(&name)))
+        };
+        let terms = String::from_iter(values.next()?.ok()?.members().into_iter().filter_map(term));
+        let what = subject[..start].trim_end_matches(": ").trim_end_matches(", with ").trim_end_matches(" as Json");
+        Some(format!("{what}{terms}{}", &subject[start + values.byte_offset()..]))
+    };
+    match action {
+        "report" | "silence" => subject.find('{').and_then(respelt).unwrap_or(subject),
+        _ if action.starts_with("ask agency") => wording::with_places(&subject),
+        _ if action.starts_with("agency ") || action.starts_with("approve") => wording::plain(&subject),
+        _ => subject,
     }
 }
 

@@ -11,6 +11,9 @@ extern "C" {
     #[wasm_bindgen(js_name = switchTheme)]
     pub fn switch_theme();
 
+    #[wasm_bindgen(js_name = revealCurrentPage)]
+    pub fn reveal_current_page();
+
     /// A preference of this browser's.
     pub fn recall(name: &str) -> Option<String>;
     pub fn remember(name: &str, value: &str);

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use chrono::{DateTime, Days, NaiveDate, TimeDelta, Utc};
 use chrono_tz::Tz;
-use citypro_model::api::{CityInfo, Feed};
-use futures::future;
+use citypro_model::api::{CityInfo, Feed, Kind, Renamed};
+use futures::channel::mpsc;
+use futures::{StreamExt, future};
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::spawn_local_scoped_with_cancellation;
@@ -28,6 +29,10 @@ pub struct City {
     /// Fires when the user can no longer read something that they could.
     pub revoked: Trigger,
     zone: Memo<Tz>,
+    /// That zone, once the first poll has been answered or has failed.
+    pub settled_zone: Memo<Option<Tz>>,
+    names: Memo<Vec<Renamed>>,
+    wake: StoredValue<mpsc::UnboundedSender<()>>,
 }
 
 impl City {
@@ -35,13 +40,18 @@ impl City {
         let info = RwSignal::new(None::<CityInfo>);
         let zone =
             Memo::new(move |_| info.read().as_ref().and_then(|info| info.timezone.parse().ok()).unwrap_or(Tz::UTC));
-        let (feeds, now, outage) = (RwSignal::default(), RwSignal::new(browser_time()), RwSignal::default());
+        let (feeds, now, outage) =
+            (RwSignal::default(), RwSignal::new(browser_time()), RwSignal::new(None::<ApiError>));
         let skew = StoredValue::new(TimeDelta::zero());
         let (revoked, mut readable) = (Trigger::new(), session.readable());
+        let names = Memo::new(move |_| info.read().as_ref().map(|info| info.names.clone()).unwrap_or_default());
+        let settled_zone = Memo::new(move |_| (info.read().is_some() || outage.read().is_some()).then(|| zone.get()));
+        let (wake, mut woken) = mpsc::unbounded();
         spawn_local_scoped_with_cancellation(async move {
             loop {
                 match api::with_timeout(future::try_join3(api::city(), api::feeds(), api::session())).await {
                     Ok((city, mut listed, rights)) => {
+                        session.follow(&rights);
                         if !std::mem::replace(&mut readable, rights.readable).is_subset(&readable) {
                             revoked.notify();
                         }
@@ -55,7 +65,7 @@ impl City {
                     Err(error) if error.is_signed_out() => break session.forget(),
                     Err(error) => outage.set(Some(error)),
                 }
-                sleep(POLL_EVERY).await;
+                future::select(sleep(POLL_EVERY), woken.next()).await;
             }
         });
         spawn_local_scoped_with_cancellation(async move {
@@ -64,7 +74,51 @@ impl City {
                 now.set(browser_time() + skew.get_value());
             }
         });
-        Self { info, feeds, now, outage, revoked, zone }
+        Self { info, feeds, now, outage, revoked, zone, settled_zone, names, wake: StoredValue::new(wake) }
+    }
+
+    /// For after a change of the user's own, whose effect should not wait for the next poll.
+    pub fn refresh(self) {
+        self.wake.try_with_value(|wake| wake.unbounded_send(()));
+    }
+
+    /// The present name of what the API knows as `id`.
+    pub fn name_of(self, kind: Kind, id: &str) -> String {
+        let names = self.names.read();
+        names.iter().find(|own| own.kind == kind && own.id == id).map_or(id, |own| &own.name).to_owned()
+    }
+
+    /// What the API knows the holder of a present name as.
+    pub fn id_of(self, kind: Kind, name: &str) -> String {
+        let names = self.names.read();
+        names.iter().find(|own| own.kind == kind && own.name == name).map_or(name, |own| &own.id).to_owned()
+    }
+
+    /// The present name, as a heading spells it.
+    pub fn title_of(self, kind: Kind, id: &str) -> String {
+        wording::name(&self.name_of(kind, id))
+    }
+
+    /// The present name of a feed, a table or a dataset, as grants and the catalogue give them.
+    pub fn data_name(self, id: &str) -> String {
+        match id.split_once('.') {
+            Some(("public", table)) => format!("public.{}", self.name_of(Kind::Table, table)),
+            Some((agency, dataset)) => format!("{}.{dataset}", self.name_of(Kind::Agency, agency)),
+            // No feed has the name of a table.
+            None => {
+                Some(self.name_of(Kind::Feed, id)).filter(|name| name != id).unwrap_or(self.name_of(Kind::Table, id))
+            }
+        }
+    }
+
+    /// Whether it is known to have no feeds.
+    pub fn has_no_feeds(self) -> bool {
+        self.info.read().is_some() && self.feeds.read().is_empty()
+    }
+
+    /// Whether there is a base map, or a layer.
+    pub fn has_ground(self) -> bool {
+        self.info.read().iter().any(|info| !info.layers.is_empty() || info.map_style.is_some() || info.has_tiles)
     }
 
     /// For an answer that is not read again, and so must be taken off the screen.

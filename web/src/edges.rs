@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use citypro_model::api::{Edge, EnrolmentToken, NewEdge};
+use citypro_model::api::{Edge, Kind, NewEdge};
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
 use crate::city::City;
+use crate::invitation::{EdgeCommand, Invitation};
+use crate::life_cycle::{LifeCycle, Removed};
 use crate::session::CurrentSession;
 use crate::ui::{
-    Badge, ConfirmButton, CopyBox, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Notice, Problem, SelectField,
-    Table, Task, TextField,
+    Badge, ConfirmButton, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Name, Notice, Problem, SelectField, Table,
+    Task, TextField,
 };
 use crate::{api, wording};
 
@@ -19,16 +21,15 @@ pub fn Edges() -> impl IntoView {
     let (city, own, task) =
         (expect_context::<City>(), StoredValue::new(expect_context::<CurrentSession>().agencies()), Task::default());
     let edges = Fetched::<Vec<Edge>>::new(|| api::list("edges", ())).every(Duration::from_secs(5));
-    let (command, is_adding, name) = (
-        FormDraft::stored("enrol").field("command", None::<String>),
+    let (invitation, is_adding, name) = (
+        FormDraft::stored("enrol").field("invitation", None::<Invitation>),
         RwSignal::new(false),
         RwSignal::new(String::new()),
     );
     let agency = RwSignal::new(own.read_value().first().cloned().unwrap_or_default());
     let invite = move |edge: NewEdge| {
-        task.run(api::post("edges", edge), move |EnrolmentToken { token, .. }| {
-            command
-                .set(Some(format!("citypro edge enroll {} {token}", window().location().origin().unwrap_or_default())));
+        task.run(Invitation::make(edge), move |made| {
+            invitation.set(Some(made));
             is_adding.set(false);
             edges.reload();
         });
@@ -42,16 +43,15 @@ pub fn Edges() -> impl IntoView {
             )
         };
         let feeds = move || {
-            Vec::from_iter(
-                city.feeds
-                    .read()
-                    .iter()
-                    .filter(|feed| feed.edges.contains(&edge.read_value().name))
-                    .map(|feed| feed.name.clone()),
-            )
-            .join(", ")
+            let feeds = city.feeds.read();
+            let own = feeds.iter().filter(|feed| feed.edges.contains(&edge.read_value().name));
+            wording::list(own.map(|feed| city.name_of(Kind::Feed, &feed.name)))
         };
-        let question = format!("{name} can then send nothing, and answer nothing, until it enrols again.");
+        let question = "The edge can then send nothing, and answer nothing, until it enrols again.";
+        let life_cycle = own
+            .read_value()
+            .contains(&agency)
+            .then(|| view! { <LifeCycle kind=Kind::Edge name=name.clone() on_change=move || edges.reload() /> });
         let actions = own.read_value().contains(&agency).then(|| match key.is_some() {
             true => view! {
                 <button class="button small" on:click=move |_| order("rotate")>"Replace its key"</button>
@@ -67,7 +67,7 @@ pub fn Edges() -> impl IntoView {
             Some((key, since)) => view! { <code title=key.clone()>{format!("{key:.16}")}</code><small>"Since "{city.date_and_time(since)}</small> }.into_any(),
             None => view! { <Badge tone="warning" text="Not enrolled" /> }.into_any(),
         };
-        view! { <tr><th scope="row">{name}</th><td>{wording::name(&agency)}</td><td class="wrap">{feeds}</td><td>{status_text}</td><td><div class="row end">{actions}</div></td></tr> }
+        view! { <tr><th scope="row"><Name kind=Kind::Edge id=name /></th><td><Name kind=Kind::Agency id=agency in_words=true /></td><td class="wrap">{feeds}</td><td>{status_text}</td><td><div class="row end">{actions}{life_cycle}</div></td></tr> }
     };
     let list = move |all: Vec<Edge>| {
         match all.is_empty() {
@@ -75,13 +75,21 @@ pub fn Edges() -> impl IntoView {
         false => view! { <Table headings=["Edge", "Agency", "Feeds", "Key", "#Actions"]>{all.into_iter().map(row).collect_view()}</Table> }.into_any(),
     }
     };
-    let options =
-        move || Vec::from_iter(own.get_value().into_iter().map(|agency| (agency.clone(), wording::name(&agency))));
+    let options = move || {
+        Vec::from_iter(own.get_value().into_iter().map(|agency| (agency.clone(), city.title_of(Kind::Agency, &agency))))
+    };
     view! {
         <Problem text=task.problem />
-        {move || command.get().map(|text| view! { <Notice tone="accent"><div class="stack"><p>"Run this on the edge's machine. The token works once."</p><CopyBox text /><p><button class="link" on:click=move |_| command.set(None)>"Hide the command"</button></p></div></Notice> })}
+        <Show when=move || invitation.read().is_some()>
+            <Notice tone="accent"><div class="stack">
+                <p>"Run this on the edge's machine."</p>
+                <EdgeCommand invitation verb="enroll" />
+                <p><button class="link" on:click=move |_| invitation.set(None)>"Hide the command"</button></p>
+            </div></Notice>
+        </Show>
         <Loaded from=edges children=list />
         <div class="row end" hidden=own.read_value().is_empty()><button class="button" on:click=move |_| is_adding.set(true)>"Add an edge"</button></div>
+        <Removed kind=Kind::Edge />
         <Dialog title="Add an edge" is_open=is_adding>
             <Form task submit="Make its token" on_submit=move || invite(NewEdge { name: name.get().trim().to_owned(), agency: agency.get() })>
                 <TextField label="Name" value=name required=true />

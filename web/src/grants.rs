@@ -36,7 +36,8 @@ pub fn GrantRow(name: String, groups: Signal<Vec<String>>, children: Children) -
         });
     };
     let chip = move |kind, holder: String, by: String, until: Option<DateTime<Utc>>, note: Option<String>| {
-        let (label, path) = (format!("Take {} from {holder}", name.read_value()), path_of(kind, &holder));
+        let (label, path) =
+            (format!("Take {} from {holder}", city.data_name(&name.read_value())), path_of(kind, &holder));
         let end = |until| city.format(until - TimeDelta::seconds(1), "%-d %b %Y");
         let notes = match until {
             Some(until) if until <= city.now.get_untracked() => vec![format!("ended {}", end(until))],
@@ -64,7 +65,8 @@ pub fn GrantRow(name: String, groups: Signal<Vec<String>>, children: Children) -
             chips => view! { <ul class="badges">{chips}</ul> }.into_any(),
         })
     };
-    let label = |words: &str| words.replace("{}", &name.read_value());
+    let label =
+        move |words: &'static str| Signal::derive(move || words.replace("{}", &city.data_name(&name.read_value())));
     let (user_label, group_label, day_label) =
         (label("Grant {} to"), label("The group to read {}"), label("The last day to read {}"));
     let option = |name: String| view! { <option value=name.clone()>{format!("The group {name}")}</option> };
@@ -75,7 +77,7 @@ pub fn GrantRow(name: String, groups: Signal<Vec<String>>, children: Children) -
             <td>
                 <form class="row end" on:submit=grant>
                     <Show when=move || !groups.read().is_empty()>
-                        <select class="short" aria-label=group_label.clone() bind:value=group>
+                        <select class="short" aria-label=group_label bind:value=group>
                             <option value="">"One user"</option>{move || groups.get().into_iter().map(option).collect_view()}
                         </select>
                     </Show>

@@ -8,7 +8,7 @@ use leptos::prelude::*;
 
 use crate::city::City;
 use crate::session::CurrentSession;
-use crate::ui::{Badge, Empty, Fetched, Loaded, SelectField, Table, TextField};
+use crate::ui::{Badge, DataNames, Empty, Fetched, Loaded, SelectField, Table, TextField};
 use crate::{api, wording};
 
 /// For an agency's administrators.
@@ -47,14 +47,14 @@ fn Readings(paths: Vec<String>, days: i64) -> impl IntoView {
     });
     let feeds = Signal::derive(move || {
         let seen = readings.value.get().into_iter().flatten().map(|reading| reading.feed).chain(feed.get());
-        let options = BTreeSet::from_iter(seen).into_iter().map(|name| (Some(name.clone()), name));
+        let options = BTreeSet::from_iter(seen).into_iter().map(|name| (Some(name.clone()), city.data_name(&name)));
         Vec::from_iter([(None, "All that were asked for".to_owned())].into_iter().chain(options))
     });
     let row = move |Reading { user, feed, action, purpose, outcome, times, rows, last }| {
         view! {
             <tr>
                 <th scope="row"><bdi>{user}</bdi></th>
-                <td><code>{feed}</code></td>
+                <td><code><DataNames ids=[feed] /></code></td>
                 <td>{wording::capitalised(&action)}<OutcomeBadge outcome /></td>
                 <td class="wrap"><bdi>{purpose}</bdi></td>
                 <td class="number">{wording::count(times)}</td>

@@ -1,15 +1,15 @@
 //! Asking for a report, by itself or from an alert.
 
 use citypro_model::RawJson;
-use citypro_model::api::{FilledReport, Report, ReportFormat, ReportParameter, ReportRequest, ReportTable};
+use citypro_model::api::{FilledReport, Kind, Report, ReportFormat, ReportParameter, ReportRequest, ReportTable};
 use citypro_model::contract::{FieldType, pseudonym_key};
 use leptos::prelude::*;
 
 use crate::city::City;
 use crate::query::QueryTabs;
 use crate::ui::{
-    CheckField, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Notice, Page, Problem, RowTable, Shortfalls, Table,
-    Task, TextField, Value,
+    CheckField, DataNames, Dialog, Empty, Fetched, Form, FormDraft, Loaded, Message, Notice, Page, Problem, RowTable,
+    Shortfalls, StopButton, Table, Task, TextField, Value,
 };
 use crate::{api, browser, wording};
 
@@ -21,9 +21,9 @@ pub fn ReportsPage() -> impl IntoView {
     let row = |report: Report| {
         view! {
             <tr>
-                <th scope="row"><ReportButton report=report.clone() alert=None /></th>
+                <th scope="row" class="wrap"><ReportButton report=report.clone() alert=None /></th>
                 <td class="wrap"><bdi>{report.description}</bdi></td>
-                <td class="wrap">{wording::list(report.reads)}</td>
+                <td class="wrap"><DataNames ids=report.reads /></td>
             </tr>
         }
     };
@@ -44,15 +44,17 @@ pub fn ReportsPage() -> impl IntoView {
 #[component]
 pub fn ReportButton(report: Report, alert: Option<String>) -> impl IntoView {
     let (is_open, filled) = (RwSignal::new(false), RwSignal::new(None::<Filled>));
-    let title =
-        report.agency.iter().fold(report.title.clone(), |title, agency| format!("{}: {title}", wording::name(agency)));
-    let (label, report, alert) = (title.clone(), StoredValue::new(report), StoredValue::new(alert));
+    let (city, report, alert) = (expect_context::<City>(), StoredValue::new(report), StoredValue::new(alert));
+    let title = Signal::derive(move || {
+        let Report { agency, title, .. } = report.get_value();
+        agency.iter().fold(title, |title, agency| format!("{}: {title}", city.title_of(Kind::Agency, agency)))
+    });
     let open = move |_| {
         filled.set(None);
         is_open.set(true);
     };
     view! {
-        <button class="button small wraps" on:click=open><bdi>{label}</bdi></button>
+        <button class="button small wraps" on:click=open><bdi>{title}</bdi></button>
         <Dialog title is_open>
             // The form stays behind its answer, so that asking again starts from what was asked.
             <div hidden=move || filled.read().is_some()>
@@ -78,14 +80,14 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
     };
     let (given, asked): (Vec<_>, Vec<_>) = parameters.into_iter().partition(is_fixed);
     let given = given.iter().map(|parameter| {
-        let text = parameter.default.clone().unwrap_or_default();
-        let as_point = point_as_json(&text).filter(|_| parameter.kind == FieldType::Point);
+        let text = default_of(parameter).unwrap_or_default();
+        let as_point = RawJson::parse(text.clone()).ok().filter(|_| parameter.kind == FieldType::Point);
         let value = as_point.or_else(|| text_as_json(&text)).map(|value| view! { <Value value /> });
         view! { <div><dt>{label(parameter)}</dt><dd>{value}</dd></div> }
     });
     let given = given.collect_view();
     let asked = Vec::from_iter(asked.into_iter().map(|parameter| {
-        let initial = parameter.default.clone().unwrap_or_default();
+        let initial = default_of(&parameter).unwrap_or_default();
         (draft.field(&format!("${}", parameter.name), initial), parameter)
     }));
     let fields = asked.iter().map(|(value, parameter)| {
@@ -98,9 +100,9 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
     });
     let fields = fields.collect_view();
     let submit = move || {
-        // An empty value is NULL to the report's SQL, which then matches nothing.
+        // The core would take the default too, but the form and the answer are to show it.
         for (value, parameter) in asked.iter().filter(|(value, _)| value.read().trim().is_empty()) {
-            match parameter.default.clone() {
+            match default_of(parameter) {
                 Some(default) => value.set(default),
                 None => return task.problem.set(Some(format!("Fill in “{}”.", label(parameter)))),
             }
@@ -117,14 +119,14 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
             format: ReportFormat::Json,
         };
         let path = format!("reports/{}", api::segment(&name));
-        task.run(draft.sending(api::post(path.clone(), request.clone())), move |answer| {
+        task.ask(draft.sending(api::post(path.clone(), request.clone())), move |answer| {
             is_emergency.set(false);
             filled.set(Some((path, request, answer)));
         });
     };
     let may_override = terms.iter().any(|term| term.contains("declared emergency"));
     let terms = (!terms.is_empty()).then(|| view! {
-        <Notice tone="plain">{terms.into_iter().map(|term| view! { <p dir="auto">{term}</p> }).collect_view()}</Notice>
+        <Notice tone="plain">{terms.into_iter().map(|term| view! { <p dir="auto"><Message text=term /></p> }).collect_view()}</Notice>
     });
     view! {
         <Form task submit="Ask" on_submit=submit>
@@ -138,15 +140,13 @@ fn RequestForm(report: Report, alert: Option<String>, filled: RwSignal<Option<Fi
     }
 }
 
-fn label(parameter: &ReportParameter) -> String {
-    parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name))
+fn default_of(parameter: &ReportParameter) -> Option<String> {
+    let default = parameter.default.as_ref()?;
+    Some(if parameter.kind == FieldType::Point { wording::with_places(default) } else { default.clone() })
 }
 
-/// The core gives an alert's place as `POINT (lon lat)`, and people read latitude first.
-fn point_as_json(text: &str) -> Option<RawJson> {
-    let Some(pair) = text.strip_prefix("POINT (") else { return RawJson::parse(text.to_owned()).ok() };
-    let (lon, lat) = pair.strip_suffix(')')?.split_once(' ')?;
-    RawJson::parse(format!(r#"{{"type":"Point","coordinates":[{lon},{lat}]}}"#)).ok()
+fn label(parameter: &ReportParameter) -> String {
+    parameter.label.clone().unwrap_or_else(|| wording::name(&parameter.name))
 }
 
 fn text_as_json(text: &str) -> Option<RawJson> {
@@ -161,11 +161,11 @@ fn Answer(answer: Filled, parameters: Vec<ReportParameter>, filled: RwSignal<Opt
     };
     let downloads = [(ReportFormat::Csv, "CSV"), (ReportFormat::Xlsx, "Excel")].map(|(format, label)| {
         let (path, request) = (path.clone(), ReportRequest { format, ..request.clone() });
-        view! { <button class="button" disabled=task.is_busy on:click=move |_| task.run(api::download(path.clone(), request.clone()), drop)>{label}</button> }
+        view! { <button class="button" disabled=task.is_busy on:click=move |_| task.ask(api::download(path.clone(), request.clone()), drop)>{label}</button> }
     });
     let asked = parameters.iter().filter_map(|parameter| {
         let value = request.parameters.get(&parameter.name)?.display();
-        (!value.is_empty()).then(|| format!("{}: {value}", label(parameter)))
+        (!value.is_empty()).then(|| format!("{}: {}", label(parameter), wording::with_places(&value)))
     });
     let asked = Vec::from_iter(asked).join(" · ");
     view! {
@@ -175,6 +175,7 @@ fn Answer(answer: Filled, parameters: Vec<ReportParameter>, filled: RwSignal<Opt
         <div class="heading">
             <p class="hint">"As of "{expect_context::<City>().date_and_time(filled_at)}". "<button class="link" on:click=move |_| filled.set(None)>"Ask again"</button></p>
             <div class="row">
+                <StopButton task />
                 {downloads}
                 <button class="button" on:click=move |_| browser::save(&format!("{title}.html"), html.as_bytes())>"Save to print"</button>
             </div>

@@ -32,6 +32,14 @@ impl CurrentSession {
         self.0.read_untracked().as_ref().map(|session| session.agencies.clone()).unwrap_or_default()
     }
 
+    /// Takes in a new appointment to an agency. No page is redrawn for it, but the next that is opened knows.
+    pub fn follow(self, latest: &Session) {
+        self.0.update_untracked(|session| {
+            let own = session.iter_mut().filter(|session| session.username == latest.username);
+            own.for_each(|session| session.agencies.clone_from(&latest.agencies));
+        });
+    }
+
     /// As of the sign-in.
     pub fn readable(self) -> BTreeSet<String> {
         self.0.read_untracked().as_ref().map(|session| session.readable.clone()).unwrap_or_default()
@@ -96,7 +104,7 @@ fn SignIn(city: String, simulated: bool, offers_openid: bool, refusal: Option<St
         let code = Some(code.get()).filter(|code| !code.trim().is_empty());
         let login = Login { username: username.get().trim().to_owned(), password: password.get(), code };
         spawn_local(async move {
-            let outcome = async { api::sign_in(&login).await.and(api::session().await) }.await;
+            let outcome = api::with_timeout(async { api::sign_in(&login).await.and(api::session().await) }).await;
             is_waiting.set(false);
             match outcome {
                 Ok(answer) if answer.username.is_some() => session.set(Some(answer)),

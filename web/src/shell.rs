@@ -4,7 +4,7 @@ use citypro_model::api::Role;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use leptos_router::components::{Outlet, ParentRoute, Redirect, Route, Router, Routes};
-use leptos_router::hooks::use_location;
+use leptos_router::hooks::{use_location, use_navigate};
 use leptos_router::{NavigateOptions, path};
 
 use crate::account::AccountPage;
@@ -15,16 +15,17 @@ use crate::audit::{AuditLog, AuditPage, AuditReport};
 use crate::city::City;
 use crate::cluster::ClusterPage;
 use crate::edges::Edges;
-use crate::feeds::{FeedSummary, FeedsPage};
+use crate::feeds::{FeedPage, FeedSummary, FeedsPage};
 use crate::notifications::NotificationsPage;
 use crate::query::{CatalogPage, Draft, QueryPage, TablePage};
 use crate::readings::{AllReaders, Readers};
 use crate::reports::ReportsPage;
 use crate::room::{ControlRoom, NearbyPanel, SearchPanel};
-use crate::rules::{RulePage, RulesPage, ZonesPage};
+use crate::rules::{RuleAlertsPage, RulePage, RulesPage, ZonesPage};
 use crate::session::CurrentSession;
+use crate::setup::SetupPage;
 use crate::ui::{Badge, Empty, Icon, claim_drafts, clear_drafts};
-use crate::{api, browser};
+use crate::{api, browser, wording};
 
 /// The navigation: each page's address, its label, and the roles that it is for. People start on their first.
 const PAGES: &[(&str, &str, &[Role])] = &[
@@ -64,6 +65,7 @@ pub fn Shell() -> impl IntoView {
             <div class="shell">
                 <TopBar />
                 <Outage />
+                <Landing />
                 <UrgentBanner />
                 <Routes fallback=nowhere>
                     <ParentRoute path=path!("") view=Home>
@@ -77,6 +79,7 @@ pub fn Shell() -> impl IntoView {
                     <Route path=path!("notifications") view=NotificationsPage />
                     <Route path=path!("cluster") view=ClusterPage />
                     <Route path=path!("feeds") view=FeedsPage />
+                    <Route path=path!("feeds/:name") view=FeedPage />
                     <Route path=path!("account") view=AccountPage />
                     <AnalystRoutes />
                     <OversightRoutes />
@@ -96,6 +99,7 @@ fn AnalystRoutes() -> impl leptos_router::MatchNestedRoutes + Clone {
             <Route path=path!("reports") view=ReportsPage />
             <Route path=path!("rules") view=RulesPage />
             <Route path=path!("rules/:name") view=RulePage />
+            <Route path=path!("rules/:name/alerts") view=RuleAlertsPage />
             <Route path=path!("new-rule") view=RulePage />
             <Route path=path!("zones") view=ZonesPage />
         </ParentRoute>
@@ -107,6 +111,7 @@ fn AnalystRoutes() -> impl leptos_router::MatchNestedRoutes + Clone {
 fn OversightRoutes() -> impl leptos_router::MatchNestedRoutes + Clone {
     view! {
         <ParentRoute path=path!("") view=Outlet>
+            <Route path=path!("setup") view=SetupPage />
             <Route path=path!("connect") view=ConnectorPage />
             <ParentRoute path=path!("agency") view=AgencyPage>
                 <Route path=path!("") view=Approvals />
@@ -144,6 +149,23 @@ fn Home() -> impl IntoView {
     }
 }
 
+/// Takes the administrator of an empty city to its guide, once, unless they came for a page of their choice.
+#[component]
+fn Landing() -> impl IntoView {
+    let (city, session) = (expect_context::<City>(), expect_context::<CurrentSession>());
+    let (path, navigate) = (use_location().pathname, use_navigate());
+    if !session.has(Role::Administrator) || path.get_untracked() != "/" {
+        return;
+    }
+    let is_known = Memo::new(move |_| city.info.read().is_some());
+    Effect::new(move || {
+        let is_at_home = || pages_for(session).next().is_some_and(|(home, _)| *path.read() == home);
+        if is_known.get() && untrack(|| is_at_home() && city.has_no_feeds() && !city.has_ground()) {
+            untrack(|| navigate("/setup", NavigateOptions { replace: true, ..Default::default() }));
+        }
+    });
+}
+
 #[component]
 fn TopBar() -> impl IntoView {
     let (city, session) = (expect_context::<City>(), expect_context::<CurrentSession>());
@@ -154,14 +176,17 @@ fn TopBar() -> impl IntoView {
             "alerts" | "handover" | "nearby" | "search" | "silences" => href == "/",
             "catalog" | "reports" => href == "/query",
             "new-rule" | "zones" => href == "/rules",
+            "setup" => href == "/admin",
             "connect" => href == "/agency",
             section => href.split('/').nth(1) == Some(section),
         };
         view! { <a href=href aria-current=move || is_current().then_some("page")>{label}</a> }
     };
+    // On a phone, not all of the pages are in sight.
+    Effect::new(move || path.with(|_| request_animation_frame(browser::reveal_current_page)));
     let sign_out = move |_| {
         spawn_local(async move {
-            match api::sign_out().await {
+            match api::with_timeout(api::sign_out()).await {
                 Err(error) if !error.is_signed_out() => city.outage.set(Some(error)),
                 _ => {
                     clear_drafts();
@@ -204,7 +229,9 @@ fn Outage() -> impl IntoView {
             .read()
             .as_ref()
             .map(|info| format!(" What you see is as of {}.", city.format(info.now, "%H:%M:%S")));
-        city.outage.get().map(|error| format!("{error}{} Trying again…", since.unwrap_or_default()))
+        city.outage
+            .get()
+            .map(|error| format!("{}{} Trying again…", wording::plain(&error.to_string()), since.unwrap_or_default()))
     });
     move || message.get().map(|message| view! { <p class="outage" role="alert"><Icon name="warning" />{message}</p> })
 }

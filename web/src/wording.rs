@@ -1,7 +1,7 @@
 //! Names, numbers and lengths of time as a person reads them.
 
 use chrono::TimeDelta;
-use citypro_model::api::{Alert, AlertStatus, Area, Outcome, RequestedChange, Role, Severity};
+use citypro_model::api::{Alert, AlertStatus, Area, Dependents, Outcome, Place, RequestedChange, Role, Severity};
 
 pub fn severity(severity: Severity) -> &'static str {
     match severity {
@@ -35,10 +35,33 @@ pub fn rule(identifier: &str) -> String {
     name(&identifier.replace('.', ": "))
 }
 
+/// People read the latitude first.
+pub fn place(Place { lon, lat }: Place) -> String {
+    format!("{lat:.5}, {lon:.5}")
+}
+
+/// The core's words, with each `POINT (lon lat)` in them spelt as any other [`place`].
+pub fn with_places(text: &str) -> String {
+    const OPENING: &str = "POINT (";
+    let respelt = |part: &str| {
+        let (pair, rest) = part.split_once(')')?;
+        let (lon, lat) = pair.split_once(' ')?;
+        Some(place(Place { lon: lon.parse().ok()?, lat: lat.parse().ok()? }) + rest)
+    };
+    let mut parts = text.split(OPENING);
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| text + &respelt(part).unwrap_or_else(|| format!("{OPENING}{part}")))
+}
+
+/// The core's words, for where a name cannot be set as code.
+pub fn plain(text: &str) -> String {
+    text.replace('`', "")
+}
+
 pub fn area(area: &Area) -> String {
     match area {
         Area::Zone(name) => format!("In {name}"),
-        Area::Circle { centre, metres } => format!("Within {metres:.0} m of {:.4}, {:.4}", centre.lat, centre.lon),
+        Area::Circle { centre, metres } => format!("Within {metres:.0} m of {}", place(*centre)),
     }
 }
 
@@ -98,4 +121,24 @@ pub fn requested_text(request: RequestedChange) -> String {
         RequestedChange::Rule { settings, .. } => settings.sql,
         RequestedChange::Contract(feed) => feed.contract,
     }
+}
+
+/// What reads something that is about to go, in sentences.
+pub fn dependents(Dependents { rules, queries, others }: Dependents) -> impl Iterator<Item = String> {
+    let sentences = [
+        (!rules.is_empty()).then(|| format!("First change or delete the rules that use it: {}.", list(rules))),
+        (!queries.is_empty()).then(|| format!("These saved queries will stop working: {}.", list(queries))),
+        (others > 0).then(|| format!("Other people's rules and queries that read it: {others}.")),
+    ];
+    sentences.into_iter().flatten()
+}
+
+/// The items of a field that has commas between them.
+pub fn items(text: &str) -> impl Iterator<Item = String> {
+    text.split(',').map(|item| item.trim().to_owned()).filter(|item| !item.is_empty())
+}
+
+/// Every IANA zone, for a `SelectField`.
+pub fn time_zones() -> Vec<(String, String)> {
+    chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name().to_owned(), zone.name().to_owned())).collect()
 }

@@ -44,8 +44,12 @@ function layers(font) {
 /** A map is slow to make, and someone who steps through alerts needs one after another. So the last is kept. */
 let spare;
 
+const featuresOf = (geojson) =>
+  geojson.features ?? [geojson.geometry ? geojson : { type: "Feature", geometry: geojson }];
+
 export class ShapeMap {
   #base;
+  #ground;
   #isDrawnOn;
   #hasShown = false;
 
@@ -56,8 +60,13 @@ export class ShapeMap {
    */
   constructor(container, ground, onClick) {
     this.#isDrawnOn = Boolean(onClick);
+    this.#ground = JSON.stringify(ground);
+    if (spare && spare.ground !== this.#ground) {
+      spare.base.remove();
+      spare = undefined;
+    }
     if (spare && !onClick) {
-      [this.#base, spare] = [spare, undefined];
+      [this.#base, spare] = [spare.base, undefined];
       container.append(this.#base.view.getContainer());
       this.#base.fitContainer();
       return;
@@ -75,17 +84,21 @@ export class ShapeMap {
 
   /** @param {object} geojson */
   show(geojson) {
-    const features = geojson.features ?? [geojson.geometry ? geojson : { type: "Feature", geometry: geojson }];
-    this.#base.setFeatures("shown", features);
+    this.#base.setFeatures("shown", featuresOf(geojson));
     // A map that is being drawn on must hold still.
-    if (!(this.#isDrawnOn && this.#hasShown)) this.#base.whenReady(() => this.#base.frame(boundsOf(features), 16));
+    if (!(this.#isDrawnOn && this.#hasShown)) this.fit(geojson);
     this.#hasShown = true;
   }
 
+  /** @param {object} geojson */
+  fit(geojson) {
+    this.#base.whenReady(() => this.#base.frame(boundsOf(featuresOf(geojson)), 16));
+  }
+
   remove() {
+    this.#base.view.getContainer().remove();
     if (spare || this.#isDrawnOn) return this.#base.remove();
-    spare = this.#base;
-    spare.setFeatures("shown", []);
-    spare.view.getContainer().remove();
+    spare = { base: this.#base, ground: this.#ground };
+    this.#base.setFeatures("shown", []);
   }
 }

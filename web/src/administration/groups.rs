@@ -5,8 +5,8 @@ use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
 use crate::ui::{
-    ChoicesField, ConfirmButton, ConflictNotice, Dialog, Edit, Empty, Fetched, Form, Loaded, Problem, Table, Task,
-    TextField,
+    ChoicesField, ConfirmButton, ConflictNotice, Dialog, DraftNotice, Edit, Empty, Fetched, Form, FormDraft, Loaded,
+    Problem, Table, Task, TextField,
 };
 use crate::{api, wording};
 
@@ -65,7 +65,9 @@ fn GroupForm(
         (group.is_none(), Task::default(), Fetched::<Vec<Account>>::new(|| api::list("users", ())));
     let (name, members, claim) =
         group.map(|own| (own.name, own.members, own.openid_group.unwrap_or_default())).unwrap_or_default();
-    let (name, members, claim) = (RwSignal::new(name), RwSignal::new(members), RwSignal::new(claim));
+    let draft = FormDraft::new(format!("group/{name}"));
+    let (name, members, claim) =
+        (draft.field("name", name), draft.field("members", members), draft.field("claim", claim));
     let options = Signal::derive(move || {
         Vec::from_iter(users.value.get().into_iter().flatten().map(|user| (user.username.clone(), user.username)))
     });
@@ -75,13 +77,17 @@ fn GroupForm(
         }
         let settings =
             GroupSettings { members: members.get(), openid_group: Some(claim.get()).filter(|claim| !claim.is_empty()) };
-        task.run(edit.put::<Group, IgnoredAny>(name.read().trim().to_owned(), (), settings), move |saved| {
-            is_editing.set(saved.is_none());
-            groups.reload();
-        });
+        task.run(
+            draft.saving(edit.put::<Group, IgnoredAny>(name.read().trim().to_owned(), (), settings)),
+            move |saved| {
+                is_editing.set(saved.is_none());
+                groups.reload();
+            },
+        );
     };
     view! {
         <Form task submit="Save" on_submit=save>
+            <DraftNotice draft />
             {if is_new { view! { <TextField label="Name" value=name required=true placeholder="night_shift" /> }.into_any() } else { view! { <p><strong>{name}</strong></p> }.into_any() }}
             <ChoicesField label="Members" value=members options />
             <TextField label="OpenID group" value=claim hint="Whoever signs in with this among their provider's groups is a member too." />

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use citypro_model::api::{Account, AccountChange, Agency, Role, SignInPolicy, Tagged};
+use citypro_model::api::{Account, AccountChange, Agency, Kind, Role, SignInPolicy, Tagged};
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
 
+use crate::city::City;
 use crate::ui::{
-    Badge, CheckField, ChoicesField, ConflictNotice, Dialog, Edit, Fetched, Form, Loaded, Switch, Table, Task,
-    TextField,
+    Badge, CheckField, ChoicesField, ConflictNotice, DataNames, Dialog, DraftNotice, Edit, Fetched, Form, FormDraft,
+    Loaded, Names, Switch, Table, Task, TextField,
 };
 use crate::{api, wording};
 
@@ -31,8 +32,8 @@ pub fn Users() -> impl IntoView {
             <tr>
                 <th scope="row"><bdi>{username}</bdi>" "{disabled.then(|| view! { <Badge tone="warning" text="Disabled" /> })}{has_second_factor.then(|| view! { <small>"With a second factor"</small> })}</th>
                 <td><div class="badges">{roles}</div></td>
-                <td class="wrap">{wording::list(agencies)}</td>
-                <td class="wrap">{wording::list(feeds)}</td>
+                <td class="wrap"><Names kind=Kind::Agency ids=agencies /></td>
+                <td class="wrap"><DataNames ids=feeds /></td>
                 <td class="number"><button class="button small" aria-label=label on:click=move |_| edit(Some(tagged.clone()))>"Edit"</button></td>
             </tr>
         }
@@ -64,16 +65,25 @@ fn UserForm(
     let (is_new, task, password) = (account.is_none(), Task::default(), RwSignal::new(String::new()));
     let (has_factor, needs_factor) =
         account.as_ref().map(|own| (own.has_second_factor, own.require_second_factor)).unwrap_or_default();
-    let (needs_factor, removes_factor) = (RwSignal::new(needs_factor), RwSignal::new(false));
     let (name, roles, agencies, openid, disabled): (String, BTreeSet<Role>, _, _, _) = account
         .map(|own| (own.username, own.roles, own.agencies, own.openid.unwrap_or_default(), own.disabled))
         .unwrap_or_default();
-    let (name, roles, agencies) = (RwSignal::new(name), RwSignal::new(roles), RwSignal::new(agencies));
-    let (openid, disabled) = (RwSignal::new(openid), RwSignal::new(disabled));
+    // A password, and the removal of a second factor, are never sent by a form that was left and opened again.
+    let (city, draft, removes_factor) =
+        (expect_context::<City>(), FormDraft::new(format!("user/{name}")), RwSignal::new(false));
+    let (name, roles, agencies) =
+        (draft.field("name", name), draft.field("roles", roles), draft.field("agencies", agencies));
+    let (openid, disabled) = (draft.field("openid", openid), draft.field("disabled", disabled));
+    let needs_factor = draft.field("needs_factor", needs_factor);
     let known = Fetched::<Vec<Agency>>::new(|| api::list("agencies", ()));
     let known = Signal::derive(move || {
         Vec::from_iter(
-            known.value.get().into_iter().flatten().map(|agency| (agency.name.clone(), wording::name(&agency.name))),
+            known
+                .value
+                .get()
+                .into_iter()
+                .flatten()
+                .map(|agency| (agency.name.clone(), city.title_of(Kind::Agency, &agency.name))),
         )
     });
     let save = move || {
@@ -90,13 +100,14 @@ fn UserForm(
             require_second_factor: Some(needs_factor.get()),
             remove_second_factor: Some(removes_factor.get()),
         };
-        task.run(edit.put::<Account, IgnoredAny>(name, (), change), move |saved| {
+        task.run(draft.saving(edit.put::<Account, IgnoredAny>(name, (), change)), move |saved| {
             is_editing.set(saved.is_none());
             users.reload();
         });
     };
     view! {
         <Form task submit="Save" on_submit=save>
+            <DraftNotice draft />
             {if is_new { view! { <TextField label="Username" value=name required=true /> }.into_any() } else { view! { <p><strong><bdi>{name}</bdi></strong></p> }.into_any() }}
             <ChoicesField label="Roles" value=roles options=Vec::from(Role::ALL.map(|role| (role, wording::role(role)))) />
             <Show when=move || roles.read().contains(&Role::AgencyAdministrator)><ChoicesField label="Administers" value=agencies options=known /></Show>

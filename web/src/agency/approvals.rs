@@ -119,7 +119,7 @@ fn Card(first: Asked, waiting: Fetched<Vec<Asked>>) -> impl IntoView {
     };
     let (at, why, text) = match first {
         Asked::Data(DataRequest { asked_at, purpose, question, .. }) => {
-            (asked_at, view! { ", for: "<bdi>{purpose}</bdi> }.into_any(), question)
+            (asked_at, view! { ", for: "<bdi>{purpose}</bdi> }.into_any(), wording::with_places(&question))
         }
         Asked::Change(change) => {
             let Approval { requested_at, reason, request, .. } = *change;

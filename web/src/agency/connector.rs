@@ -1,36 +1,28 @@
 //! From a sample file to a live feed.
 
-use std::time::Duration;
-
-use citypro_model::api::{EnrolmentToken, Feed, FeedState, MAX_SAMPLE_BYTES, NewEdge, NewFeed, Preview, Sample};
+use citypro_model::api::{Feed, FeedState, Kind, MAX_SAMPLE_BYTES, NewEdge, NewFeed, Preview, Sample};
 use citypro_model::{Contract, RawJson};
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 
 use super::contract::ContractForm;
 use crate::api::{self, ApiError, Reply};
 use crate::city::City;
+use crate::invitation::{EdgeCommand, Invitation};
 use crate::session::CurrentSession;
+use crate::setup::BackToGuide;
 use crate::ui::{
-    ChosenFile, CopyBox, Dialog, Fetched, FileDrop, Form, FormDraft, Loading, Message, Notice, Page, Problem, RowTable,
-    Section, SelectField, Task, TextField, cells,
+    ChosenFile, Dialog, Fetched, FileDrop, Form, FormDraft, Loading, Message, Notice, PAUSE_IN_TYPING, Page, Problem,
+    RowTable, Section, SelectField, StopButton, Task, TextField, cells,
 };
 use crate::wording;
 
-#[derive(Clone, PartialEq)]
-enum WizardPage {
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
     Sample,
-    Review(ChosenFile, Box<Contract>),
-    Run(Invitation),
-}
-
-/// What the edge's command is made of. The core shows the token only once.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Invitation {
-    feed: String,
-    token: String,
+    Review,
+    Run,
 }
 
 fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
@@ -39,51 +31,54 @@ fn sample(file: &ChosenFile, contract: Option<String>) -> Sample {
 
 #[component]
 pub fn ConnectorPage() -> impl IntoView {
-    let draft = FormDraft::stored("connect");
-    let invitation = draft.field("invitation", None::<Invitation>);
-    let (step, task) =
-        (RwSignal::new(invitation.get_untracked().map_or(WizardPage::Sample, WizardPage::Run)), Task::default());
-    Effect::new(move || {
-        if let WizardPage::Run(made) = &*step.read() {
-            invitation.set(Some(made.clone()));
-        }
+    // A sample's rows may be about people, so they stay in memory.
+    let (review, run, task) = (FormDraft::new("contract"), FormDraft::stored("connect"), Task::default());
+    let (file, contract) = (review.field("file", None::<ChosenFile>), review.field("contract", None::<Contract>));
+    let (feed, invitation) = (run.field("feed", String::new()), run.field("invitation", None::<Invitation>));
+    let step = Memo::new(move |_| match (invitation.read().is_some(), file.read().is_some()) {
+        (true, _) => Step::Run,
+        (false, true) => Step::Review,
+        (false, false) => Step::Sample,
     });
-    let start_again = move |_| {
-        draft.discard();
-        step.set(WizardPage::Sample);
-    };
-    let infer = move |file: ChosenFile| {
-        task.run(api::post("samples", sample(&file, None)), move |Preview { contract, problem, .. }| {
-            match contract.and_then(|text| Contract::parse(&text).ok()) {
-                Some(contract) => step.set(WizardPage::Review(file, contract.into())),
+    let infer = move |chosen: ChosenFile| {
+        task.ask(
+            api::post("samples", sample(&chosen, None)),
+            move |Preview { contract: text, problem, .. }| match text.and_then(|text| Contract::parse(&text).ok()) {
+                Some(inferred) => {
+                    contract.set(Some(inferred));
+                    file.set(Some(chosen));
+                }
                 None => task.problem.set(problem.as_deref().map(wording::sentence)),
-            }
-        });
+            },
+        );
     };
+    let on_registered = UnsyncCallback::new(move |(name, made)| {
+        feed.set(name);
+        invitation.set(Some(made));
+        review.discard();
+    });
     let marks = move || {
-        let current = step.with(|step| match step {
-            WizardPage::Sample => 0,
-            WizardPage::Review(..) => 1,
-            WizardPage::Run(_) => 2,
-        });
-        let names = ["Give a sample", "Review the contract", "Run the edge"].into_iter().enumerate();
-        names
-            .map(|(place, name)| view! { <li aria-current=(place == current).then_some("step")>{name}</li> })
-            .collect_view()
+        let steps =
+            [(Step::Sample, "Give a sample"), (Step::Review, "Review the contract"), (Step::Run, "Run the edge")];
+        steps.map(|(own, name)| view! { <li aria-current=(own == step.get()).then_some("step")>{name}</li> })
     };
     let shown = move || {
         match step.get() {
-        WizardPage::Sample => view! {
+        Step::Sample => view! {
             <FileDrop label="Drop a sample file here, or choose one" hint="CSV, JSON, Excel, Parquet or Avro, as your system exports it." most_bytes=MAX_SAMPLE_BYTES on_file=infer />
-            <Show when=move || task.is_busy.get()><Loading /></Show>
+            <Show when=move || task.is_busy.get()><Loading /><div class="row end"><StopButton task /></div></Show>
             <Problem text=task.problem />
             <p class="hint">"The city's server reads the sample, and keeps nothing of it. If its rows must not leave your agency even so, make some up."</p>
         }
         .into_any(),
-        WizardPage::Review(file, contract) => view! { <Review file contract=*contract step /> }.into_any(),
-        WizardPage::Run(Invitation { feed, token }) => view! {
-            <Run feed token draft />
-            <p><button class="link" on:click=start_again>"Connect another feed"</button></p>
+        Step::Review => view! {
+            {file.get_untracked().zip(contract.get_untracked()).map(|(file, first)| view! { <Review file first contract on_registered /> })}
+            <p><button class="link" on:click=move |_| review.discard()>"Start again with another sample"</button></p>
+        }
+        .into_any(),
+        Step::Run => view! {
+            <Run feed=feed.get_untracked() invitation draft=run />
+            <p><button class="link" on:click=move |_| run.discard()>"Connect another feed"</button></p>
         }
         .into_any(),
     }
@@ -91,40 +86,54 @@ pub fn ConnectorPage() -> impl IntoView {
     view! { <Page title="Connect a feed" hint="Only the fields in its contract will ever leave your agency."><ol class="steps">{marks}</ol>{shown}</Page> }
 }
 
-async fn register(agency: String, contract: String) -> Reply<WizardPage> {
+/// Gives the feed's name, and what its edge needs.
+async fn register(agency: String, contract: String) -> Reply<(String, Invitation)> {
     let feed = Contract::parse_feed(&contract)
         .map_err(|cause| ApiError::Refused { status: 400, reason: cause.to_string() })?
         .feed;
     let IgnoredAny = api::post("feeds", NewFeed { agency: agency.clone(), contract }).await?;
     let name = format!("{agency}-{feed}").chars().take(64).collect();
-    let EnrolmentToken { token, .. } = api::post("edges", NewEdge { name, agency }).await?;
-    Ok(WizardPage::Run(Invitation { feed, token }))
+    Ok((feed, Invitation::make(NewEdge { name, agency }).await?))
 }
 
+/// Starts from `first`, and keeps each edit in `contract`.
 #[component]
-fn Review(file: ChosenFile, contract: Contract, step: RwSignal<WizardPage>) -> impl IntoView {
+fn Review(
+    file: ChosenFile,
+    first: Contract,
+    contract: RwSignal<Option<Contract>>,
+    on_registered: UnsyncCallback<(String, Invitation)>,
+) -> impl IntoView {
     let (city, agencies) = (expect_context::<City>(), Vec::from_iter(expect_context::<CurrentSession>().agencies()));
     let (agency, task) = (RwSignal::new(agencies.first().cloned().unwrap_or_default()), Task::default());
-    let (text, loaded, is_cut) = (RwSignal::new(contract.to_toml()), RwSignal::new(contract), file.is_cut);
+    let text = Memo::new(move |last: Option<&String>| {
+        contract.read().as_ref().map(Contract::to_toml).or(last.cloned()).unwrap_or_default()
+    });
+    let (loaded, is_cut) = (RwSignal::new(first), file.is_cut);
     let preview = Fetched::<Preview>::new(move || {
         let sample = sample(&file, Some(text.get()));
         async move {
-            sleep(Duration::from_millis(300)).await;
+            sleep(PAUSE_IN_TYPING).await;
             api::post("samples", sample).await
         }
     });
-    let (is_editing, draft, editing) = (RwSignal::new(false), RwSignal::new(String::new()), Task::default());
-    let apply = move || match Contract::parse(&draft.read()) {
-        Ok(contract) => {
-            text.set(contract.to_toml());
-            loaded.set(contract);
+    let (is_editing, typed, editing) = (RwSignal::new(false), RwSignal::new(String::new()), Task::default());
+    let apply = move || match Contract::parse(&typed.read()) {
+        Ok(parsed) => {
+            contract.set(Some(parsed.clone()));
+            loaded.set(parsed);
             editing.problem.set(None);
             is_editing.set(false);
         }
         Err(cause) => editing.problem.set(Some(wording::sentence(&cause.to_string()))),
     };
+    // Text that was typed and not applied is still there, unless the contract has changed since.
+    let typed_over = StoredValue::new(String::new());
     let edit = move |_| {
-        draft.set(text.get());
+        if *typed_over.read_value() != *text.read() {
+            typed_over.set_value(text.get());
+            typed.set(text.get());
+        }
         is_editing.set(true);
     };
     // A feed that has no edge yet is one whose registration was left half done.
@@ -132,15 +141,15 @@ fn Review(file: ChosenFile, contract: Contract, step: RwSignal<WizardPage>) -> i
         .is_ok_and(|own| city.feeds.read().iter().any(|feed| feed.name == own.feed && !feed.edges.is_empty()))
     {
         true => task.problem.set(Some("A feed of that name is connected already. Choose another name.".into())),
-        false => task.run(register(agency.get(), text.get()), move |next| step.set(next)),
+        false => task.run(register(agency.get(), text.get()), move |registered| on_registered.run(registered)),
     };
-    let options = Vec::from_iter(agencies.iter().map(|agency| (agency.clone(), wording::name(agency))));
+    let options = Vec::from_iter(agencies.iter().map(|id| (id.clone(), untrack(|| city.title_of(Kind::Agency, id)))));
     view! {
         <div class="columns halves">
             <Section title="Contract" actions=move || view! { <button class="button small" on:click=edit>"Edit as text"</button> }>
                 <Form task submit="Register it" on_submit=submit>
                     {(options.len() > 1).then(|| view! { <SelectField label="Agency" value=agency options /> })}
-                    {move || view! { <ContractForm loaded=loaded.get() text /> }}
+                    {move || view! { <ContractForm loaded=loaded.get() contract /> }}
                 </Form>
             </Section>
             <Section title="What the city would get">
@@ -149,7 +158,7 @@ fn Review(file: ChosenFile, contract: Contract, step: RwSignal<WizardPage>) -> i
             </Section>
         </div>
         <Dialog title="The contract" is_open=is_editing>
-            <Form task=editing submit="Apply" on_submit=apply><div class="typed"><TextField label="TOML" value=draft rows=18 /></div></Form>
+            <Form task=editing submit="Apply" on_submit=apply><div class="typed"><TextField label="TOML" value=typed rows=18 /></div></Form>
         </Dialog>
     }
 }
@@ -197,12 +206,12 @@ fn in_quotes(text: &str) -> String {
 }
 
 #[component]
-fn Run(feed: String, token: String, draft: FormDraft) -> impl IntoView {
+fn Run(feed: String, invitation: RwSignal<Option<Invitation>>, draft: FormDraft) -> impl IntoView {
     let (city, is_posted) = (expect_context::<City>(), draft.field("is_posted", false));
     let (folder, address) =
         (draft.field("folder", "exports".to_owned()), draft.field("address", "127.0.0.1:7401".to_owned()));
-    let start = format!("citypro edge join {} {token} --feed {feed}", window().location().origin().unwrap_or_default());
-    let text = Signal::derive(move || match is_posted.get() {
+    let start = format!("--feed {feed}");
+    let flags = Signal::derive(move || match is_posted.get() {
         true => format!("{start} --http {}", in_quotes(address.read().trim())),
         false => format!("{start} --files {}", in_quotes(folder.read().trim())),
     });
@@ -213,7 +222,7 @@ fn Run(feed: String, token: String, draft: FormDraft) -> impl IntoView {
     Effect::new(move || progress.read().iter().for_each(|_| draft.forget()));
     let state = move || match progress.get() {
         None => view! { <Notice tone="plain">"Waiting for the edge to call in…"</Notice> }.into_any(),
-        Some(Feed { state, tally, stored, problems, .. }) => {
+        Some(Feed { name, state, tally, stored, problems, .. }) => {
             let counts = format!(
                 "{} accepted, {} refused, {} stored.",
                 wording::amount(tally.accepted, "row"),
@@ -229,7 +238,7 @@ fn Run(feed: String, token: String, draft: FormDraft) -> impl IntoView {
             view! {
                 <Notice tone><strong>{text}</strong>" "{counts}</Notice>
                 {problems.into_iter().map(|problem| view! { <Problem text=Some(problem) /> }).collect_view()}
-                <div class="row end"><a class="button" href="/feeds">"See its health"</a><a class="button primary" href="/agency/grants">"Choose who may read it"</a></div>
+                <div class="row end"><BackToGuide /><a class="button" href=format!("/feeds/{}", api::segment(&name))>"See its health"</a><a class="button primary" href="/agency/grants">"Choose who may read it"</a></div>
             }
             .into_any()
         }
@@ -244,8 +253,8 @@ fn Run(feed: String, token: String, draft: FormDraft) -> impl IntoView {
                     false => view! { <TextField label="Folder" value=folder /> },
                 }}
             </div>
-            <CopyBox text />
-            <p class="hint">"The token works once. The command writes the edge's files where it is run; edit them to read from a database, Kafka or MQTT instead."</p>
+            <Show when=move || progress.read().is_none()><EdgeCommand invitation verb="join" flags /></Show>
+            <p class="hint">"The command writes the edge's files where it is run; edit them to read from a database, Kafka or MQTT instead."</p>
             {state}
         </Section>
     }

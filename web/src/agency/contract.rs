@@ -1,10 +1,11 @@
-//! A contract's fields, for review. Each edit rewrites the contract's text, which is the one thing that is kept.
+//! A contract's fields, for review. Each edit rewrites the contract, which is the one thing that is kept.
 
 use citypro_model::Contract;
 use citypro_model::contract::{Field, FieldType};
 use leptos::prelude::*;
 
 use crate::ui::{SelectField, Table, TextField};
+use crate::wording;
 
 const TYPES: [(FieldType, &str); 7] = [
     (FieldType::Text, "Text"),
@@ -77,16 +78,16 @@ impl FieldForm {
     }
 }
 
-/// Starts from `loaded`, and writes each edit to `text`.
+/// Starts from `loaded`, and writes each edit to `contract`.
 #[component]
-pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
+pub fn ContractForm(loaded: Contract, contract: RwSignal<Option<Contract>>) -> impl IntoView {
     let forms = StoredValue::new(Vec::from_iter(loaded.fields.iter().cloned().map(FieldForm::new)));
     let (feed, zone, time) = (
         RwSignal::new(loaded.feed.clone()),
         RwSignal::new(loaded.timezone().name().to_owned()),
         RwSignal::new(loaded.time_index()),
     );
-    let stated_code = loaded.fields.iter().find_map(|field| field.phone_country);
+    let stated_code = loaded.fields.iter().find_map(|field| field.phone_country).filter(|code| *code != 0);
     let calling_code = RwSignal::new(stated_code.map(|code| code.to_string()).unwrap_or_default());
     let has_phones = move || forms.read_value().iter().any(|form| form.privacy.get() == Privacy::Phone);
     let edited = move || {
@@ -104,7 +105,7 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
             ..loaded.clone()
         }
     };
-    Effect::watch(edited, move |contract, _, _| text.set(contract.to_toml()), false);
+    Effect::watch(edited, move |edited, _, _| contract.set(Some(edited.clone())), false);
     let times = Signal::derive(move || {
         let forms =
             forms.get_value().into_iter().enumerate().filter(|(_, form)| form.kind.get() == FieldType::Timestamp);
@@ -114,8 +115,6 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
                 .chain(forms.map(|(place, form)| (Some(place), form.name.get()))),
         )
     });
-    let zones =
-        Vec::from_iter(chrono_tz::TZ_VARIANTS.iter().map(|zone| (zone.name().to_owned(), zone.name().to_owned())));
     let row = move |FieldForm { loaded, name, kind, privacy }| {
         let choices = Signal::derive(move || {
             let masks: &[_] = match kind.get() {
@@ -160,7 +159,7 @@ pub fn ContractForm(loaded: Contract, text: RwSignal<String>) -> impl IntoView {
         <div class="columns narrow">
             <TextField label="Feed" value=feed required=true />
             <SelectField label="Event time" value=time options=times />
-            <SelectField label="Times are in" value=zone options=zones />
+            <SelectField label="Times are in" value=zone options=wording::time_zones() />
         </div>
         <div class="dense"><Table headings=["Field", "Type", "It leaves the agency"]>{forms.get_value().into_iter().map(row).collect_view()}</Table></div>
         <Show when=has_phones>

@@ -1,6 +1,6 @@
 //! What a change does, and approved contracts that an edge does not run.
 
-use citypro_model::api::{ContractMismatch, Difference, Effect};
+use citypro_model::api::{ContractMismatch, Difference, Effect, Kind};
 use leptos::prelude::*;
 
 use crate::city::City;
@@ -30,7 +30,8 @@ pub fn Mismatches() -> impl IntoView {
             feeds.flat_map(|feed| feed.mismatches.into_iter().map(move |mismatch| (feed.name.clone(), mismatch))),
         )
     });
-    let card = |(feed, ContractMismatch { edge, differences, command })| {
+    let card = move |(feed, ContractMismatch { edge, differences, command }): (String, _)| {
+        let (feed, edge) = (city.name_of(Kind::Feed, &feed), city.name_of(Kind::Edge, &edge));
         let remedy = match command {
             Some(text) => view! { <p>"To make it so, run this where the edge runs:"</p><CopyBox text /> }.into_any(),
             None => view! { <p>"The edge will take it by itself as soon as it is in touch."</p> }.into_any(),

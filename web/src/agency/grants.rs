@@ -7,7 +7,7 @@ use crate::api::{self, Reply};
 use crate::city::City;
 use crate::grants::{GrantRow, group_names};
 use crate::session::CurrentSession;
-use crate::ui::{Empty, Fetched, Loaded, Switch, Table};
+use crate::ui::{DataNames, Empty, Fetched, Loaded, Switch, Table};
 
 /// Each name, and what it is.
 async fn owned(session: CurrentSession) -> Reply<Vec<(String, &'static str)>> {
@@ -30,7 +30,7 @@ pub fn Grants() -> impl IntoView {
             let groups = group_names();
             let row = |(name, kind): (String, &'static str)| {
                 let policy = (kind == "Feed").then(|| view! { <Policy feed=name.clone() /> });
-                view! { <GrantRow name=name.clone() groups>{name}<small>{kind}</small>{policy}</GrantRow> }
+                view! { <GrantRow name=name.clone() groups><DataNames ids=[name] /><small>{kind}</small>{policy}</GrantRow> }
             };
             let rows = all.into_iter().map(row).collect_view();
             view! { <Table headings=["Data", "Who may read it", "#Grant it to"]>{rows}</Table> }.into_any()

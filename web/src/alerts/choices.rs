@@ -3,6 +3,7 @@
 use citypro_model::api::{PLATFORM_RULES, Rule, Severity, Zone};
 use leptos::prelude::*;
 
+use crate::city::City;
 use crate::ui::Fetched;
 use crate::{api, wording};
 
@@ -22,7 +23,9 @@ fn or_any<T>(any: &str, options: impl Iterator<Item = (T, String)>) -> Vec<(Opti
 impl Choices {
     pub fn load() -> Self {
         let rules = Fetched::new(|| api::list("rules", ())).every(std::time::Duration::from_secs(30));
-        Self { rules, zones: Fetched::new(|| api::list("zones", ())) }
+        let city = expect_context::<City>();
+        let layers = Memo::new(move |_| city.info.read().as_ref().map(|info| info.layers.clone()).unwrap_or_default());
+        Self { rules, zones: Fetched::new(move || layers.with(|_| api::list("zones", ()))) }
     }
 
     pub fn rule_options(self) -> Options<String> {

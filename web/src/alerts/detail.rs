@@ -1,11 +1,12 @@
 //! One alert: what it is about, why it was raised, and what has been done.
 
-use citypro_model::api::{Alert, AlertStatus};
+use citypro_model::api::{Alert, AlertStatus, PLATFORM_RULES};
 use leptos::prelude::*;
 use leptos_router::hooks::use_params_map;
 
 use super::actions::Actions;
 use super::evidence::{Evidence, Surroundings};
+use super::facts::Facts;
 use super::history::History;
 use super::incident::IncidentMembers;
 use super::reports::Reports;
@@ -90,6 +91,7 @@ fn Detail(alert: Memo<Alert>) -> impl IntoView {
 fn Finding(alert: Memo<Alert>) -> impl IntoView {
     let (choices, rule) = (expect_context::<Choices>(), alert.read_untracked().rule.clone());
     let (name, data) = (wording::rule(&rule), Memo::new(move |_| alert.read().data.clone()));
+    let is_of_platform = PLATFORM_RULES.contains(&rule.as_str());
     let description = move || {
         let rules = choices.rules.value.read();
         rules.iter().flatten().find(|listed| listed.name == rule).map(|rule| rule.settings.description.clone())
@@ -98,7 +100,10 @@ fn Finding(alert: Memo<Alert>) -> impl IntoView {
         <section class="finding">
             <h3>"Rule: "{name}</h3>
             <p dir="auto">{description}</p>
-            {move || view! { <Fields row=data.get() /> }}
+            {move || match is_of_platform {
+                true => view! { <Facts facts=data.get() /> }.into_any(),
+                false => view! { <Fields row=data.get() /> }.into_any(),
+            }}
         </section>
     }
 }

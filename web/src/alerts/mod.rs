@@ -8,6 +8,7 @@ mod choices;
 mod conflict;
 mod detail;
 mod evidence;
+mod facts;
 mod filters;
 mod handover;
 mod history;

@@ -13,7 +13,9 @@ use self::workers::Workers;
 use crate::api;
 use crate::city::City;
 use crate::session::CurrentSession;
-use crate::ui::{Dialog, Empty, Fetched, Form, Loading, Page, Problem, Section, SelectField, Table, Task, TextField};
+use crate::ui::{
+    Dialog, Empty, Fetched, Form, Loading, Message, Page, Problem, Section, SelectField, Table, Task, TextField,
+};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
 const ROWS: u32 = 50;
@@ -70,7 +72,7 @@ pub fn ClusterPage() -> impl IntoView {
         Vec::from_iter([(None, "Any".to_owned())].into_iter().chain(named))
     });
     view! {
-        <Page title="Cluster" hint="The workers that run the rules which span agencies. To add capacity, start another citypro cep."
+        <Page title="Cluster" hint="The workers that run the rules which span agencies. To add capacity, start another worker."
             actions=move || view! { <Show when=move || is_loaded.get()><PolicyChooser status /></Show> }>
             <Problem text=fetched.problem />
             <Show when=move || is_loaded.get() fallback=move || fetched.problem.read().is_none().then(Loading)>
@@ -128,7 +130,7 @@ fn Moves(moves: Vec<RuleMove>) -> impl IntoView {
                 <th scope="row">{crate::wording::name(&rule)}</th>
                 <td>{from}</td>
                 <td>{to}</td>
-                <td class="wrap" dir="auto">{reason}</td>
+                <td class="wrap" dir="auto"><Message text=reason /></td>
             </tr>
         }
     };

@@ -5,7 +5,8 @@ use citypro_model::load::{bytes_in_words, cores_in_words};
 use leptos::prelude::*;
 
 use super::{Status, lag};
-use crate::ui::{Badge, Dialog, Empty, Form, Section, SelectField, Table, Task};
+use crate::city::City;
+use crate::ui::{Badge, Dialog, Empty, Form, Message, Section, SelectField, Table, Task};
 use crate::{api, wording};
 
 #[component]
@@ -51,14 +52,16 @@ fn RuleRow(status: Status, name: String, start_moving: UnsyncCallback<PlacedRule
         Some(worker) => worker.into_any(),
         None => view! { <Badge tone="critical" text="Not running" /> }.into_any(),
     };
+    let city = expect_context::<City>();
+    let feeds = move || wording::list(rule.read().iter().flat_map(|rule| &rule.feeds).map(|feed| city.data_name(feed)));
     let button = view! {
         <button class="button small" type="button" aria-label=format!("Move {name}")
             on:click=move |_| rule.get().into_iter().for_each(|rule| start_moving.run(rule))>"Move"</button>
     };
     view! {
         <tr>
-            <th scope="row">{label}<small>{text(|rule| Some(rule.feeds.join(", ")))}</small></th>
-            <td class="wrap">{worker}<small dir="auto">{text(whereabouts)}</small></td>
+            <th scope="row">{label}<small>{feeds}</small></th>
+            <td class="wrap">{worker}<small dir="auto">{move || text(whereabouts)().map(|text| view! { <Message text /> })}</small></td>
             {cell(|rule| Some(cores_in_words(rule.cost?.cpu)))}
             {cell(|rule| Some(bytes_in_words(rule.cost?.memory)))}
             {cell(|rule| Some(format!("{}/s", bytes_in_words(rule.cost?.network))))}

@@ -5,7 +5,7 @@ use citypro_model::load::{Resource, bytes_in_words, cores_in_words};
 use leptos::prelude::*;
 
 use super::{Status, lag, percent};
-use crate::ui::{Badge, Empty, Notice, Problem, Task};
+use crate::ui::{Badge, Empty, Message, Notice, Problem, Task};
 use crate::{api, wording};
 
 #[component]
@@ -89,7 +89,7 @@ fn Figures(worker: Worker) -> impl IntoView {
             <Badge tone="plain" text=format!("{} engine", wording::name(&engine)) />
         </p>
         {outage.map(|cause| view! {
-            <Notice tone="critical">{format!("Its engine is down: {cause}. Rules that can run elsewhere go there.")}</Notice>
+            <Notice tone="critical"><Message text=format!("Its engine is down: {cause}. Rules that can run elsewhere go there.") /></Notice>
         })}
         <dl class="uses">{meters.collect_view()}</dl>
         <p class="hint">{format!("Rules: {}. Feeds: {feeds}. Lag: {}.", wording::count(rules), lag(lag_seconds).to_lowercase())}</p>

@@ -48,6 +48,8 @@ extern "C" {
     #[wasm_bindgen(method)]
     pub fn show(this: &ShapeMap, geojson: JsValue);
     #[wasm_bindgen(method)]
+    pub fn fit(this: &ShapeMap, geojson: JsValue);
+    #[wasm_bindgen(method)]
     pub fn remove(this: &ShapeMap);
 }
 
@@ -68,7 +70,8 @@ pub struct GroundLayer {
 impl From<&CityInfo> for Ground {
     fn from(city: &CityInfo) -> Self {
         let layers = city.layers.iter().map(|layer| GroundLayer {
-            url: api::url(&format!("layers/{}", api::segment(&layer.name))),
+            // A layer that is replaced gets another address, so no copy of the last stands in for it.
+            url: api::url(&api::with_query(&format!("layers/{}", api::segment(&layer.name)), [("v", &layer.version)])),
             kind: layer.kind,
             label: layer.label.clone(),
         });

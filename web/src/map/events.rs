@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use citypro_model::RawJson;
-use citypro_model::api::{Bounds, CellFilter, CellPage, EventFilter, EventPage, Feed, LayerKind, Place};
+use citypro_model::api::{Bounds, CellFilter, CellPage, EventFilter, EventPage, Feed, Kind, LayerKind, Place};
 use citypro_model::contract::FieldType;
 use futures::future::join_all;
 use gloo_timers::future::sleep;
@@ -24,6 +24,7 @@ use crate::wording;
 /// Among the hidden layers. No feed's name can start so.
 pub const ZONES: &str = "_zones";
 const COLOURS: usize = 6;
+const PHONE_WIDTH: f64 = 720.0;
 /// A map that is still being moved asks for nothing.
 const SETTLE: Duration = Duration::from_millis(120);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -114,7 +115,9 @@ impl Events {
                         self.layers.write().insert(feed.name.clone(), layer);
                         last_reads.insert(feed.name, (feed.stored, now));
                     }
-                    Err(error) => problem = Some(format!("{}: {error}", wording::name(&feed.name))),
+                    Err(error) => {
+                        problem = Some(format!("{}: {error}", untrack(|| self.city.title_of(Kind::Feed, &feed.name))))
+                    }
                 }
             }
             self.problem.set(problem);
@@ -159,7 +162,7 @@ pub fn Legend(events: Events) -> impl IntoView {
         city.info.read().iter().flat_map(|info| &info.layers).any(|layer| layer.kind == LayerKind::Zones)
     });
     let entry = move |name: String, colour: String| {
-        let (label, name) = (wording::name(&name), StoredValue::new(name));
+        let (label, name) = (city.title_of(Kind::Feed, &name), StoredValue::new(name));
         let count = move || events.layers.read().get(&*name.read_value()).map(|layer| wording::count(layer.total));
         let is_shown = view.watch(move |settings| !settings.hides(&name.read_value()));
         view! {
@@ -172,8 +175,9 @@ pub fn Legend(events: Events) -> impl IntoView {
     };
     let of_feed = move |name: String| entry(name.clone(), format!("feed-{}", feed_colour(city, &name).unwrap_or(0)));
     let drawings = [(None, "Dots"), (Some(Drawing::Clusters), "Clusters"), (Some(Drawing::Heat), "Heat")];
-    // It folds away while a panel takes its room.
-    let has_room = Memo::new(move |_| *view.path.read() == "/");
+    // It folds away while a panel takes its room, and on a phone, where it would cover the map.
+    let is_wide = window().inner_width().ok().and_then(|width| width.as_f64()).is_none_or(|width| width > PHONE_WIDTH);
+    let has_room = Memo::new(move |_| is_wide && *view.path.read() == "/");
     view! {
         <details class="card legend" prop:open=has_room>
             <summary><Icon name="layers" /><span>"Layers"</span></summary>

@@ -20,6 +20,7 @@ pub use self::shapes::ShapeMap;
 use crate::alerts::{Alerts, Choices, UrgentBanner};
 use crate::city::City;
 use crate::room::{SearchBox, View};
+use crate::setup::NoFeedsYet;
 use crate::ui::{Empty, Problem, PurposeForm};
 
 #[component]
@@ -63,6 +64,7 @@ pub fn MapPane() -> impl IntoView {
             <div class="over-map top"><div class="stack"><SearchBox /><UrgentBanner /></div><Legend events /></div>
             <div class="over-map bottom">
                 <Problem text=problem />
+                <NoFeedsYet />
                 <Show when=move || period.needs_purpose.get()>
                     <div class="card"><PurposeForm purpose=period.stated shows="events over a day old" /></div>
                 </Show>

@@ -20,6 +20,9 @@ pub fn ShapeMap(
     /// For drawing on it. The view is then fitted only at first.
     #[prop(optional, into)]
     on_click: Option<UnsyncCallback<(Place,)>>,
+    /// Fits the view again.
+    #[prop(optional)]
+    refit: Trigger,
 ) -> impl IntoView {
     let (city, container) = (expect_context::<City>(), NodeRef::<Div>::new());
     let ground = super::ground(city);
@@ -32,6 +35,11 @@ pub fn ShapeMap(
         let map = StoredValue::new_local(map);
         on_cleanup(move || map.with_value(binding::ShapeMap::remove));
         Effect::new(move || map.read_value().show(to_js(&*geojson.read())));
+        Effect::watch(
+            move || refit.track(),
+            move |(), _, _| map.read_value().fit(to_js(&*geojson.read_untracked())),
+            false,
+        );
     });
     view! { <div class="map small" role="group" aria-label=label node_ref=container></div> }
 }

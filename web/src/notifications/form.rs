@@ -5,12 +5,10 @@ use leptos::prelude::*;
 
 use crate::alerts::Choices;
 use crate::session::CurrentSession;
-use crate::ui::{CheckField, ConflictNotice, Edit, Fetched, Form, SelectField, Task, TextField};
+use crate::ui::{
+    CheckField, ConflictNotice, DraftNotice, Edit, Fetched, Form, FormDraft, SelectField, Task, TextField,
+};
 use crate::{api, wording};
-
-fn listed(text: &str) -> impl Iterator<Item = String> {
-    text.split(',').map(|item| item.trim().to_owned()).filter(|item| !item.is_empty())
-}
 
 #[component]
 pub fn RouteForm(
@@ -20,7 +18,8 @@ pub fn RouteForm(
     let (task, zones) = (Task::default(), expect_context::<Choices>().zone_options());
     let edit = Edit::new("route", "notification-routes", route.as_ref());
     let (name, settings) = route.map(|route| (route.item.name, route.item.settings)).unzip();
-    let (is_new, name) = (name.is_none(), RwSignal::new(name.unwrap_or_default()));
+    let draft = FormDraft::new(format!("route/{}", name.as_deref().unwrap_or_default()));
+    let (is_new, name) = (name.is_none(), draft.field("name", name.unwrap_or_default()));
     let RouteSettings { to, reader, rules, severity, area, escalations_only } =
         settings.unwrap_or_else(|| RouteSettings {
             to: Destination::Webhook(String::new()),
@@ -31,9 +30,10 @@ pub fn RouteForm(
             escalations_only: false,
         });
     let (is_mail, address) = match to {
-        Destination::Webhook(url) => (RwSignal::new(false), RwSignal::new(url)),
-        Destination::Email(addresses) => (RwSignal::new(true), RwSignal::new(addresses.join(", "))),
+        Destination::Webhook(url) => (false, url),
+        Destination::Email(addresses) => (true, addresses.join(", ")),
     };
+    let (is_mail, address) = (draft.field("is_mail", is_mail), draft.field("address", address));
     let circle = area
         .clone()
         .filter(|area| matches!(area, Area::Circle { .. }))
@@ -41,9 +41,12 @@ pub fn RouteForm(
     let areas = Signal::derive(move || {
         Vec::from_iter(zones.get().into_iter().map(|(zone, label)| (zone.map(Area::Zone), label)).chain(circle.clone()))
     });
-    let (reader, rules) = (RwSignal::new(reader), RwSignal::new(Vec::from_iter(rules).join(", ")));
-    let (severity, area, escalations_only) =
-        (RwSignal::new(severity), RwSignal::new(area), RwSignal::new(escalations_only));
+    let (reader, rules) = (draft.field("reader", reader), draft.field("rules", Vec::from_iter(rules).join(", ")));
+    let (severity, area, escalations_only) = (
+        draft.field("severity", severity),
+        draft.field("area", area),
+        draft.field("escalations_only", escalations_only),
+    );
     let users = Fetched::<Vec<Account>>::new(|| api::list("users", ()));
     let readers = Signal::derive(move || {
         Vec::from_iter(users.value.read().iter().flatten().map(|user| (user.username.clone(), user.username.clone())))
@@ -51,21 +54,22 @@ pub fn RouteForm(
     let submit = move || {
         let settings = RouteSettings {
             to: if is_mail.get() {
-                Destination::Email(listed(&address.read()).collect())
+                Destination::Email(wording::items(&address.read()).collect())
             } else {
                 Destination::Webhook(address.get())
             },
             reader: reader.get(),
-            rules: listed(&rules.read()).collect(),
+            rules: wording::items(&rules.read()).collect(),
             severity: severity.get(),
             area: area.get(),
             escalations_only: escalations_only.get(),
         };
         let saving = edit.put::<NotificationRoute, _>(name.read().trim().to_owned(), (), settings);
-        task.run(saving, move |saved| saved.into_iter().for_each(|route| on_saved.run(route)));
+        task.run(draft.saving(saving), move |saved| saved.into_iter().for_each(|route| on_saved.run(route)));
     };
     view! {
         <Form task submit="Save" on_submit=submit>
+            <DraftNotice draft />
             <div class="columns">
                 {is_new.then(|| view! { <TextField label="Name" value=name required=true /> })}
                 <SelectField label="Send by" value=is_mail

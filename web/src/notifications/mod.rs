@@ -11,7 +11,7 @@ use leptos::prelude::*;
 use self::form::RouteForm;
 use self::undelivered::Undelivered;
 use crate::alerts::Choices;
-use crate::ui::{ConfirmButton, CopyBox, Dialog, Empty, Fetched, Loaded, Notice, Page, Problem, Table, Task};
+use crate::ui::{ConfirmButton, CopyBox, Dialog, Empty, Fetched, Loaded, Message, Notice, Page, Problem, Table, Task};
 use crate::{api, wording};
 
 fn route_path(name: &str) -> String {
@@ -68,7 +68,7 @@ pub fn NotificationsPage() -> impl IntoView {
                 </td>
             </tr>
             {problem.map(|problem| view! {
-                <tr><td colspan="7"><p class="problem">{wording::sentence(&problem)}</p></td></tr>
+                <tr><td colspan="7"><p class="problem"><Message text=wording::sentence(&problem) /></p></td></tr>
             })}
         }
     };

@@ -1,12 +1,15 @@
 //! A query's answer, as a table, a chart or a map.
 
-use citypro_model::api::{Explanation, QueryFormat, QueryReply, QueryRequest, Read};
+use citypro_model::api::{Explanation, Kind, QueryFormat, QueryReply, QueryRequest, Read};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
 use super::charting::drawing;
 use crate::city::City;
-use crate::ui::{Chart, Empty, Notice, Problem, RowTable, Section, ShapeMap, Shortfalls, Table, Tabs, Task, cells};
+use crate::ui::{
+    Chart, Empty, Message, Notice, Problem, RowTable, Section, ShapeMap, Shortfalls, StopButton, Table, Tabs, Task,
+    cells,
+};
 use crate::{api, wording};
 
 const MOST_SHAPES: usize = 20_000;
@@ -33,7 +36,7 @@ pub fn AnswerView(request: QueryRequest, reply: QueryReply, seconds: f64) -> imp
     let exports = formats.into_iter().filter(|(format, _)| has_places || *format != QueryFormat::Geojson).map(
         |(format, label)| {
             let export =
-                move |_| task.run(api::download("query", QueryRequest { format, ..request.get_value() }), drop);
+                move |_| task.ask(api::download("query", QueryRequest { format, ..request.get_value() }), drop);
             view! { <button class="button small" disabled=task.is_busy on:click=export>{label}</button> }
         },
     );
@@ -63,7 +66,7 @@ pub fn AnswerView(request: QueryRequest, reply: QueryReply, seconds: f64) -> imp
                     <Tabs label="Show it as" chosen=form options=[(Form::Table, "Table"), (Form::Chart, "Chart"), (Form::Map, "Map")] />
                     <span class="hint" role="status">{format!("{} in {seconds:.1} s", wording::amount(rows as u64, "row"))}</span>
                 </div>
-                <div class="row" role="group" aria-label="Export"><span class="hint">"Export"</span>{exports}</div>
+                <div class="row" role="group" aria-label="Export"><span class="hint">"Export"</span>{exports}<StopButton task /></div>
             </div>
             <Shortfalls notices />
             <Problem text=task.problem />
@@ -88,9 +91,10 @@ fn shapes(reply: &QueryReply) -> Option<Value> {
 
 #[component]
 pub fn ExplanationView(explanation: Explanation) -> impl IntoView {
-    let read = |Read { table, edge, work }| {
-        let place = edge.map_or("The core".to_owned(), |edge| format!("The {edge} edge"));
-        view! { <tr><th scope="row"><code>{table}</code></th><td>{place}</td><td class="wrap"><bdi>{work}</bdi></td></tr> }
+    let city = expect_context::<City>();
+    let read = move |Read { table, edge, work }| {
+        let place = edge.map_or("The core".to_owned(), |edge| format!("The {} edge", city.name_of(Kind::Edge, &edge)));
+        view! { <tr><th scope="row"><code>{city.data_name(&table)}</code></th><td>{place}</td><td class="wrap"><bdi><Message text=work /></bdi></td></tr> }
     };
     view! {
         <Table headings=["Table", "Read by", "What it gives"]>{explanation.reads.into_iter().map(read).collect_view()}</Table>

@@ -1,13 +1,13 @@
 //! What there is to query, and how complete each feed is.
 
-use citypro_model::api::{CatalogField, CatalogTable, Coverage, Gap, TableKind};
+use citypro_model::api::{CatalogField, CatalogTable, Coverage, Gap, Kind, TableKind};
 use leptos::prelude::*;
 use leptos_router::hooks::use_params_map;
 
 use super::tables::{KINDS, quoted_table};
 use super::{Draft, QueryTabs, readable_tables};
 use crate::city::City;
-use crate::ui::{Chart, Drawing, Empty, Fetched, Loaded, Message, Notice, Page, Section, Table};
+use crate::ui::{Chart, DataNames, Drawing, Empty, Fetched, Loaded, Message, Name, Notice, Page, Section, Table};
 use crate::{api, wording};
 
 #[component]
@@ -17,9 +17,9 @@ pub fn CatalogPage() -> impl IntoView {
         let kind = KINDS.into_iter().find(|(kind, _)| *kind == table.kind).map(|(_, name)| name);
         view! {
             <tr>
-                <th scope="row"><a class="link" href=format!("/catalog/{}", api::segment(&table.name))>{table.name.clone()}</a></th>
+                <th scope="row"><a class="link" href=format!("/catalog/{}", api::segment(&table.name))><DataNames ids=[table.name.clone()] /></a></th>
                 <td>{kind}</td>
-                <td>{table.agency.as_deref().map(wording::name)}</td>
+                <td>{table.agency.map(|id| view! { <Name kind=Kind::Agency id in_words=true /> })}</td>
                 <td class="wrap"><bdi>{table.description}</bdi></td>
                 <td class="number">{table.fields.len()}</td>
             </tr>
@@ -61,13 +61,14 @@ fn About(table: CatalogTable) -> impl IntoView {
         view! { <Section title="Rows each day"><Loaded from=coverage let:coverage><Completeness coverage /></Loaded></Section> }
     });
     let terms = (!terms.is_empty()).then(|| view! {
-        <Section title="Its agency's terms">{terms.into_iter().map(|term| view! { <p dir="auto">{term}</p> }).collect_view()}</Section>
+        <Section title="Its agency's terms">{terms.into_iter().map(|term| view! { <p dir="auto"><Message text=term /></p> }).collect_view()}</Section>
     });
-    let sql = format!("SELECT * FROM {} LIMIT 100", quoted_table(&name));
+    let (city, id) = (expect_context::<City>(), name.clone());
+    let begin = move |_| draft.begin(format!("SELECT * FROM {} LIMIT 100", quoted_table(&city.data_name(&id))));
     view! {
         <header class="heading">
-            <div><h3 class="title">{name}</h3><p class="hint" dir="auto">{description}</p></div>
-            <a class="button" href="/query" on:click=move |_| draft.begin(sql.clone())>"Query it"</a>
+            <div><h3 class="title"><DataNames ids=[name] /></h3><p class="hint" dir="auto">{description}</p></div>
+            <a class="button" href="/query" on:click=begin>"Query it"</a>
         </header>
         <div class="workbench">
             <div class="stack">{coverage}{terms}<Table headings=["Field", "Type"]>{fields.into_iter().map(field).collect_view()}</Table></div>

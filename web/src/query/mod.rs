@@ -3,6 +3,7 @@
 mod answer;
 mod catalog;
 mod charting;
+mod draft;
 mod opened;
 mod saving;
 mod tables;
@@ -15,42 +16,15 @@ use leptos_router::hooks::use_params_map;
 
 use self::answer::{AnswerView, ExplanationView};
 pub use self::catalog::{CatalogPage, TablePage};
+pub use self::draft::Draft;
+use self::draft::SetAside;
 use self::opened::OpenedQuery;
 use self::saving::SaveButton;
 use self::tables::TableList;
 pub use self::tables::quoted;
-use crate::api::{self, Cancellation};
+use crate::api;
 use crate::city::City;
 use crate::ui::{CheckField, Empty, Fetched, LinkTabs, Notice, Page, Problem, SqlEditor, Task, TextField};
-
-/// What is being written. It outlasts a visit to another page, and is never stored, since it may be about a person.
-#[derive(Clone, Copy, Default)]
-pub struct Draft {
-    pub sql: RwSignal<String>,
-    pub purpose: RwSignal<String>,
-    /// The name and SQL of the saved query that it is an edit of.
-    source: StoredValue<Option<(String, String)>>,
-}
-
-impl Draft {
-    /// Another question, which must not be logged under the last one's purpose.
-    pub fn begin(self, sql: String) {
-        if *self.sql.read_untracked() != sql {
-            self.purpose.set(String::new());
-        }
-        self.sql.set(sql);
-        self.source.set_value(None);
-    }
-
-    /// Coming back to the query that is being edited keeps the edits.
-    fn open(self, query: SavedQuery) {
-        let source = Some((query.name, query.sql.clone()));
-        if *self.source.read_value() != source {
-            self.begin(query.sql);
-            self.source.set_value(source);
-        }
-    }
-}
 
 #[derive(Clone)]
 enum Outcome {
@@ -67,6 +41,13 @@ pub fn readable_tables() -> (Fetched<Vec<CatalogTable>>, Signal<Vec<CatalogTable
     )
 }
 
+/// For typing into SQL.
+pub fn with_present_names(tables: Signal<Vec<CatalogTable>>) -> Signal<Vec<CatalogTable>> {
+    let city = expect_context::<City>();
+    let renamed = move |table: CatalogTable| CatalogTable { name: city.data_name(&table.name), ..table };
+    Signal::derive(move || tables.get().into_iter().map(renamed).collect())
+}
+
 #[component]
 pub fn QueryTabs() -> impl IntoView {
     view! { <LinkTabs label="Ways to ask" links=[("/query", "SQL"), ("/catalog", "Catalogue"), ("/reports", "Reports")] /> }
@@ -74,7 +55,7 @@ pub fn QueryTabs() -> impl IntoView {
 
 #[component]
 pub fn QueryPage() -> impl IntoView {
-    let (draft @ Draft { sql, purpose, source }, parameters) = (expect_context(), use_params_map());
+    let (draft @ Draft { sql, purpose, .. }, parameters) = (expect_context(), use_params_map());
     let ((catalog, tables), saved) =
         (readable_tables(), Fetched::<Vec<Tagged<SavedQuery>>>::new(|| api::list("queries", ())));
     let opened = Memo::new(move |_| {
@@ -86,8 +67,6 @@ pub fn QueryPage() -> impl IntoView {
     let (task, outcome, typing, is_emergency) =
         (Task::default(), RwSignal::new(None), RwSignal::new(None), RwSignal::new(false));
     expect_context::<City>().on_revocation(move || outcome.set(None));
-    let cancellation = StoredValue::new_local(Cancellation::new());
-    on_cleanup(move || cancellation.with_value(Cancellation::cancel));
     let name = Memo::new(move |_| parameters.read().get("name"));
     let asked = RwSignal::new(String::new());
     // An answer never stands under the name of another query. Saving the one that gave it keeps it.
@@ -97,9 +76,9 @@ pub fn QueryPage() -> impl IntoView {
             None => !saved.is_reading.get_untracked(),
         };
         if name.read().is_none() {
-            source.set_value(None);
+            draft.close();
         } else if is_other {
-            cancellation.with_value(Cancellation::cancel);
+            task.cancel();
             outcome.set(None);
             task.problem.set(None);
         }
@@ -128,15 +107,18 @@ pub fn QueryPage() -> impl IntoView {
         let (request, started) = (request(), js_sys::Date::now());
         outcome.set(None);
         is_emergency.set(false);
-        cancellation.set_value(Cancellation::new());
-        task.run(cancellation.read_value().post("query", request.clone()), move |reply| {
+        task.ask(api::post("query", request.clone()), move |reply| {
             let seconds = (js_sys::Date::now() - started) / 1000.0;
-            outcome.set(Some(reply.map_or(Outcome::Cancelled, |reply| Outcome::Rows { request, reply, seconds })));
+            outcome.set(Some(Outcome::Rows { request, reply, seconds }));
         });
     };
     let explain = move |_| {
         outcome.set(None);
-        task.run(api::post("query/explain", request()), move |plan| outcome.set(Some(Outcome::Plan(plan))));
+        task.ask(api::post("query/explain", request()), move |plan| outcome.set(Some(Outcome::Plan(plan))));
+    };
+    let cancel = move |_| {
+        task.cancel();
+        outcome.set(Some(Outcome::Cancelled));
     };
     let waits_for_approval =
         move || task.problem.read().as_ref().is_some_and(|problem| problem.contains("the agency's approval"));
@@ -155,14 +137,15 @@ pub fn QueryPage() -> impl IntoView {
             <QueryTabs />
             <div class="workbench">
                 <div class="stack">
+                    <SetAside />
                     <OpenedQuery name opened saved sql />
-                    <SqlEditor label="SQL" hint="SELECT … FROM …" text=sql tables typing on_run=run />
+                    <SqlEditor label="SQL" hint="SELECT … FROM …" text=sql tables=with_present_names(tables) typing on_run=run />
                     <div class="row bottom">
                         <div class="grows"><TextField label="Purpose" value=purpose placeholder="Why you need this, for the audit log" /></div>
                         <button class="button" disabled=task.is_busy on:click=explain>"Explain"</button>
                         <SaveButton opened on_saved=move || { saved.reload(); catalog.reload() } />
                         <Show when=move || task.is_busy.get() fallback=move || view! { <button class="button primary" on:click=move |_| run()>"Run"</button> }>
-                            <button class="button danger" on:click=move |_| cancellation.with_value(Cancellation::cancel)>"Cancel"</button>
+                            <button class="button danger" on:click=cancel>"Cancel"</button>
                         </Show>
                     </div>
                     <Problem text=task.problem />

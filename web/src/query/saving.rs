@@ -9,7 +9,8 @@ use crate::api;
 use crate::city::City;
 use crate::session::CurrentSession;
 use crate::ui::{
-    CheckField, ConflictNotice, DeleteButton, Dialog, Edit, Fetched, Form, Loaded, Notice, Task, TextField,
+    CheckField, ConflictNotice, DeleteButton, Dialog, DraftNotice, Edit, Fetched, Form, FormDraft, Loaded, Notice,
+    Task, TextField,
 };
 
 #[component]
@@ -40,11 +41,13 @@ fn SaveForm(opened: Option<Tagged<SavedQuery>>, done: UnsyncCallback<String>) ->
         Some(Tagged { item, .. }) => (item.name, item.description, item.shared),
         None => Default::default(),
     };
-    let (name, description, shared) = (RwSignal::new(name), RwSignal::new(description), RwSignal::new(shared));
+    let draft = FormDraft::new(format!("query/{}", addressed.as_deref().unwrap_or_default()));
+    let (name, description, shared) =
+        (draft.field("name", name), draft.field("description", description), draft.field("shared", shared));
     let save = move || {
         let query = NewSavedQuery { sql: sql.get(), description: description.get(), shared: shared.get() };
         let saving = edit.put::<SavedQuery, SavedQuery>(name.read().trim().to_lowercase(), (), query);
-        task.run(saving, move |saved| {
+        task.run(draft.saving(saving), move |saved| {
             saved.into_iter().for_each(|saved| done.run(format!("/query/{}", api::segment(&saved.name))));
         });
     };
@@ -60,6 +63,7 @@ fn SaveForm(opened: Option<Tagged<SavedQuery>>, done: UnsyncCallback<String>) ->
     });
     view! {
         <Form task submit="Save" on_submit=save>
+            <DraftNotice draft />
             <TextField label="Name" value=name required=true placeholder="busy_hours" hint="SQL can then read it as views.NAME." />
             <TextField label="Description" value=description />
             <CheckField label="Share it with those who are granted what it reads" value=shared />

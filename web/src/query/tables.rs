@@ -4,7 +4,8 @@ use citypro_model::api::{CatalogField, CatalogTable, TableKind};
 use leptos::prelude::*;
 
 use crate::api;
-use crate::ui::{Empty, Fetched, Loaded};
+use crate::city::City;
+use crate::ui::{DataNames, Empty, Fetched, Loaded};
 
 pub const KINDS: [(TableKind, &str); 5] = [
     (TableKind::Feed, "Stored feeds"),
@@ -29,6 +30,7 @@ pub fn quoted_table(name: &str) -> String {
 
 #[component]
 pub fn TableList(catalog: Fetched<Vec<CatalogTable>>, typing: RwSignal<Option<String>>) -> impl IntoView {
+    let city = expect_context::<City>();
     let field = move |CatalogField { name, kind, pseudonym }| {
         let typed = quoted(&name);
         view! {
@@ -43,13 +45,13 @@ pub fn TableList(catalog: Fetched<Vec<CatalogTable>>, typing: RwSignal<Option<St
             Some(name) => (format!("/query/{}", api::segment(name)), "Open"),
             None => (format!("/catalog/{}", api::segment(&table.name)), "About"),
         };
-        let typed = quoted_table(&table.name);
+        let id = table.name.clone();
         view! {
             <details>
-                <summary>{table.name.clone()}</summary>
+                <summary><DataNames ids=[table.name.clone()] /></summary>
                 <ul>{table.fields.iter().cloned().map(field).collect_view()}</ul>
                 <p class="row">
-                    <button class="link" on:click=move |_| typing.set(Some(typed.clone()))>"Insert its name"</button>
+                    <button class="link" on:click=move |_| typing.set(Some(quoted_table(&city.data_name(&id))))>"Insert its name"</button>
                     <a class="link" href=href>{text}</a>
                 </p>
             </details>

@@ -1,13 +1,13 @@
 //! Events of any feeds, each of which opens to its fields.
 
-use citypro_model::api::{Event, Place};
+use citypro_model::api::{Event, Kind, Place};
 use citypro_model::contract::pseudonym_key;
 use leptos::prelude::*;
 
 use super::View;
 use crate::city::City;
 use crate::map::{Period, feed_colour};
-use crate::ui::Fields;
+use crate::ui::{Fields, Name};
 use crate::wording;
 
 #[component]
@@ -53,7 +53,7 @@ pub fn EventList(
                         <span class="pin" style:background=colour>
                             {as_timeline.then(|| view! { <b>{index + 1}</b> })}
                         </span>
-                        <strong>{wording::name(&event.feed)}</strong>
+                        <strong><Name kind=Kind::Feed id=event.feed.clone() in_words=true /></strong>
                         <span class="hint">{offset.or(distance)}</span>
                         <span class="gist">{move || city.moment(time)}{rows}{gist(&event)}</span>
                     </summary>

@@ -4,10 +4,10 @@ use citypro_model::api::{Event, EventSearch, Place};
 use leptos::prelude::*;
 
 use super::{EventList, Panel, View};
-use crate::api;
 use crate::city::City;
 use crate::map::Period;
 use crate::ui::{Empty, Fetched, Loaded, PurposeForm};
+use crate::{api, wording};
 
 const USUAL_METRES: u32 = 300;
 
@@ -50,7 +50,7 @@ pub fn NearbyPanel() -> impl IntoView {
             <header>
                 <h2>"Within "{metres}" m"</h2>
                 <p class="hint">
-                    {format!("Of {:.5}, {:.5}. ", place.lat, place.lon)}
+                    {format!("Of {}. ", wording::place(place))}
                     "The nearest 10 of each feed, in the map's period."
                 </p>
             </header>

@@ -1,11 +1,10 @@
 //! Writing one rule.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use citypro_model::api::{
-    Approval, CatalogTable, Mistake, Report, ReportLink, Rule, RuleCheck, RuleDraft, RuleEdit, RuleSettings, RuleStart,
-    Severity, TableKind, Tagged,
+    Approval, CatalogTable, Kind, Mistake, Report, ReportLink, Rule, RuleCheck, RuleDraft, RuleEdit, RuleSettings,
+    RuleStart, Severity, TableKind, Tagged,
 };
 use citypro_model::time::{InvalidSpan, Span};
 use gloo_timers::future::sleep;
@@ -18,14 +17,13 @@ use super::templates::{self, TEMPLATES};
 use super::trial::TrialSection;
 use super::{Outcomes, outcomes, path};
 use crate::api::{self, ApiError};
-use crate::query::readable_tables;
+use crate::city::City;
+use crate::query::{readable_tables, with_present_names};
 use crate::ui::{
     CheckField, ChoicesField, ConfirmButton, ConflictNotice, Dialog, DraftNotice, Edit, Fetched, FormDraft, Loaded,
-    Message, Notice, Page, Problem, Section, SelectField, SqlEditor, Task, TextField,
+    Message, Notice, PAUSE_IN_TYPING, Page, Problem, Section, SelectField, SqlEditor, StopButton, Task, TextField,
 };
 use crate::wording;
-
-const PAUSE_IN_TYPING: Duration = Duration::from_millis(350);
 
 /// A rule's settings, as the form holds them.
 #[derive(Clone, Copy, Default)]
@@ -107,8 +105,10 @@ pub fn RulePage() -> impl IntoView {
         Some(name) => {
             let own_path = path(&name);
             let rule = Fetched::<Tagged<Rule>>::new(move || api::get(own_path.clone(), ()));
+            let trend = format!("/{}/alerts", path(&name));
             view! {
-                <Page title=wording::name(&name) hint="Each row of its result raises an alert.">
+                <Page title=wording::name(&name) hint="Each row of its result raises an alert."
+                    actions=move || view! { <a class="button" href=trend>"Its alerts over time"</a> }>
                     <Loaded from=rule let:rule><RuleEditor rule=Some(rule) /></Loaded>
                 </Page>
             }
@@ -127,6 +127,7 @@ fn RuleEditor(rule: Option<Tagged<Rule>>) -> impl IntoView {
     let draft = FormDraft::stored(format!("rule/{}", existing.as_deref().unwrap_or_default()));
     fields.keep_in(draft);
     provide_context(draft);
+    let (city, tables) = (expect_context::<City>(), with_present_names(tables));
     let tables = Signal::derive(move || {
         Vec::from_iter(
             tables.get().into_iter().filter(|table| matches!(table.kind, TableKind::Feed | TableKind::Table)),
@@ -163,7 +164,7 @@ fn RuleEditor(rule: Option<Tagged<Rule>>) -> impl IntoView {
         RuleCheck { feeds, keeps, .. } => {
             let text = format!(
                 "It is valid. It reads {}, and keeps {}.",
-                feeds.join(" and "),
+                Vec::from_iter(feeds.iter().map(|feed| city.data_name(feed))).join(" and "),
                 keeps.unwrap_or("no state".into())
             );
             Some(view! { <Notice tone="good"><Message text /></Notice> }.into_any())
@@ -227,7 +228,7 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
         (RwSignal::new(existing.clone().unwrap_or_default()), Task::default(), StoredValue::new_local(use_navigate()));
     let (waiting, loss, is_confirming) =
         (RwSignal::new(None::<Approval>), RwSignal::new(String::new()), RwSignal::new(false));
-    let draft = expect_context::<FormDraft>();
+    let (city, draft) = (expect_context::<City>(), expect_context::<FormDraft>());
     draft.keep("name", name);
     Effect::new(move || waiting.read().iter().for_each(|_| draft.forget()));
     let leave = move || {
@@ -312,11 +313,12 @@ fn Settings(fields: Fields, existing: Option<String>, columns: Memo<Vec<String>>
                 <ConflictNotice edit save=move || save(false) />
                 {move || waiting.get().map(|Approval { awaited, reason, .. }| view! {
                     <Notice tone="accent">
-                        <Message text=format!("It waits for the approval of {}, since {reason}. ", wording::list(awaited)) />
+                        <Message text=format!("It waits for the approval of {}, since {reason}. ", wording::list(awaited.iter().map(|agency| city.name_of(Kind::Agency, agency)))) />
                         <a class="link" href="/rules">"Follow it, or withdraw it"</a>
                     </Notice>
                 })}
                 <button class="button primary" type="submit" disabled=task.is_busy>{if is_new { "Turn it on" } else { "Save" }}</button>
+                <StopButton task />
             </form>
             {of_existing}
             <Dialog title="This resets its state" is_open=is_confirming>

@@ -1,5 +1,6 @@
 //! The rules that raise alerts, and what came of them.
 
+mod alerts;
 mod editor;
 mod history;
 mod requests;
@@ -12,12 +13,14 @@ mod zones;
 
 use std::time::Duration;
 
-use citypro_model::api::{Role, Rule, RuleOutcomes};
+use citypro_model::api::{Kind, Role, Rule, RuleOutcomes};
 use citypro_model::link::{Incomplete, Waiting};
 use leptos::prelude::*;
 
+pub use self::alerts::RuleAlertsPage;
 pub use self::editor::RulePage;
 use self::requests::OwnRequests;
+pub use self::upload::suggested_name;
 pub use self::zones::ZonesPage;
 use crate::city::City;
 use crate::session::CurrentSession;
@@ -31,10 +34,14 @@ fn path(rule: &str) -> String {
     format!("rules/{}", api::segment(rule))
 }
 
+fn may_see_alerts() -> bool {
+    let session = expect_context::<CurrentSession>();
+    session.has(Role::Operator) || session.has(Role::Analyst)
+}
+
 /// Nothing for someone who may not see alerts.
 fn outcomes() -> Signal<Vec<RuleOutcomes>> {
-    let session = expect_context::<CurrentSession>();
-    if !session.has(Role::Operator) && !session.has(Role::Analyst) {
+    if !may_see_alerts() {
         return Signal::default();
     }
     let outcomes = Fetched::new(|| api::list("outcomes", ())).every(Duration::from_secs(30));
@@ -66,7 +73,8 @@ pub fn RulesPage() -> impl IntoView {
     let found = Memo::new(move |_| {
         let wanted = wanted.read().trim().to_lowercase().replace(' ', "_");
         let is_found = |rule: &&Rule| {
-            rule.name.to_lowercase().contains(&wanted) || rule.feeds.iter().any(|feed| feed.contains(&wanted))
+            rule.name.to_lowercase().contains(&wanted)
+                || rule.feeds.iter().any(|feed| city.name_of(Kind::Feed, feed).to_lowercase().contains(&wanted))
         };
         let all = rules.value.read();
         let found = Vec::from_iter(all.iter().flatten().filter(is_found));
@@ -121,10 +129,16 @@ fn troubles(rule: &Rule, city: City) -> Vec<String> {
 
 #[component]
 fn RuleCard(rule: Rule, may_edit: bool, outcomes: Signal<Vec<RuleOutcomes>>) -> impl IntoView {
-    let troubles = untrack(|| troubles(&rule, expect_context()));
+    let city = expect_context::<City>();
+    let troubles = untrack(|| troubles(&rule, city));
     let Rule { name, version, settings, feeds, edge, .. } = rule;
-    let host = edge.map_or("In the cluster".to_owned(), |edge| format!("At the {edge} edge"));
-    let feeds: Vec<String> = feeds.iter().map(|feed| wording::name(feed)).collect();
+    let host = move || {
+        let at_edge = edge.as_ref().map(|edge| format!("At the {} edge", city.name_of(Kind::Edge, edge)));
+        view! { <Badge tone="plain" text=at_edge.unwrap_or("In the cluster".into()) /> }
+    };
+    let feeds = move || wording::list(feeds.iter().map(|feed| city.title_of(Kind::Feed, feed)));
+    let trend = may_see_alerts()
+        .then(|| view! { <p><a class="link" href=format!("/{}/alerts", path(&name))>"Its alerts over time"</a></p> });
     let edit = may_edit.then(|| view! { <a class="button small" href=format!("/{}", path(&name)) aria-label=format!("Edit {name}")>"Edit"</a> });
     view! {
         <article class="card rule">
@@ -133,11 +147,12 @@ fn RuleCard(rule: Rule, may_edit: bool, outcomes: Signal<Vec<RuleOutcomes>>) -> 
                 <p dir="auto">{settings.description}</p>
                 <p class="badges">
                     <Badge tone="plain" text=wording::severity(settings.severity) />
-                    <Badge tone="plain" text=host />
+                    {host}
                     <Badge tone="plain" text=format!("Version {version}") />
                 </p>
-                <p class="hint">"Reads: "{feeds.join(", ")}</p>
+                <p class="hint">"Reads: "{feeds}</p>
                 <Outcomes rule=name among=outcomes />
+                {trend}
                 {troubles.into_iter().map(|text| view! { <Problem text=Some(text) /> }).collect_view()}
             </div>
             <pre tabindex="0">{settings.sql.trim().to_owned()}</pre>

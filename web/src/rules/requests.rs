@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use citypro_model::api::{Approval, ApprovalStatus};
+use citypro_model::api::{Approval, ApprovalStatus, Kind};
 use leptos::prelude::*;
 
 use crate::city::City;
@@ -19,7 +19,10 @@ pub fn OwnRequests() -> impl IntoView {
     let row = move |Approval { id, awaited, approved_by, reason, request, requested_at, status, ending, .. }| {
         let (by, cause) = ending.map(|ending| (ending.by, ending.cause)).unwrap_or_default();
         let (tone, text) = match status {
-            ApprovalStatus::Waiting => ("accent", format!("Waits for {}", wording::list(awaited))),
+            ApprovalStatus::Waiting => (
+                "accent",
+                format!("Waits for {}", wording::list(awaited.iter().map(|agency| city.name_of(Kind::Agency, agency)))),
+            ),
             ApprovalStatus::Approved => ("good", format!("Approved by {}", wording::list(approved_by))),
             ApprovalStatus::Declined => ("warning", format!("Declined by {by}")),
             ApprovalStatus::Withdrawn => ("plain", "Withdrawn".into()),

@@ -1,10 +1,11 @@
 //! What its owner can do to a reference table in a list: roll it back, and delete it.
 
-use citypro_model::api::{HISTORY_DAYS, ReferenceTable, RuleEdit, TableRevision, Tagged};
+use citypro_model::api::{HISTORY_DAYS, Kind, ReferenceTable, RuleEdit, TableRevision, Tagged};
 use gloo_net::http::Method;
 use leptos::prelude::*;
 
 use crate::city::City;
+use crate::life_cycle::LifeCycle;
 use crate::ui::{DeleteButton, Dialog, Fetched, Loaded, Problem, Task};
 use crate::{api, wording};
 
@@ -15,13 +16,16 @@ pub fn path(table: &str) -> String {
 #[component]
 pub fn OwnerActions(table: Tagged<ReferenceTable>, #[prop(into)] on_change: UnsyncCallback<()>) -> impl IntoView {
     let (Tagged { item: ReferenceTable { name, deleted, .. }, etag }, is_open) = (table, RwSignal::new(false));
-    let (title, version) =
-        (format!("History of {name}"), StoredValue::new((path(&name), (!deleted).then(|| etag.clone()))));
+    let (city, id) = (expect_context::<City>(), StoredValue::new(name.clone()));
+    let present = Signal::derive(move || city.name_of(Kind::Table, &id.read_value()));
+    let title = Signal::derive(move || format!("History of {}", present.read()));
+    let version = StoredValue::new((path(&name), (!deleted).then(|| etag.clone())));
     let delete = (!deleted).then(|| view! {
-        <DeleteButton path=path(&name) name etag also="Those to whom you have granted it must then be granted it anew." on_deleted=on_change />
+        <LifeCycle kind=Kind::Table name=id.get_value() on_change=move || city.refresh() />
+        <DeleteButton path=path(&name) name=present etag also="Those to whom you have granted it must then be granted it anew." on_deleted=on_change />
     });
     view! {
-        <button class="button small" aria-label=title.clone() on:click=move |_| is_open.set(true)>"History"</button>
+        <button class="button small" aria-label=title on:click=move |_| is_open.set(true)>"History"</button>
         {delete}
         <Dialog title is_open><History version on_change /></Dialog>
     }

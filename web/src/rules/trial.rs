@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::editor::Fields;
 use crate::city::City;
 use crate::ui::{
-    self, Chart, Drawing, Message, Notice, Problem, Section, SelectField, ShapeMap, Table, Task, TextField,
+    self, Chart, Drawing, Message, Notice, Problem, Section, SelectField, ShapeMap, StopButton, Table, Task, TextField,
 };
 use crate::{api, wording};
 
@@ -37,7 +37,7 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
         });
         trial.set(None);
         tried_with.set(Some(untrack(inputs)));
-        task.run(api::post("trials", request), move |outcome| trial.set(Some(outcome)));
+        task.ask(api::post("trials", request), move |outcome| trial.set(Some(outcome)));
     };
     Effect::watch(move || tried.track(), move |(), _, _| run(), false);
     let submit = move |event: leptos::ev::SubmitEvent| {
@@ -56,6 +56,7 @@ pub fn TrialSection(fields: Fields, tried: Trigger) -> impl IntoView {
                 <SelectField label="Over" value=days options=Vec::from(spans.map(|(days, text)| (days, text.to_owned()))) />
                 <div class="grows"><TextField label="Purpose" value=purpose required=true placeholder="Why you need this, for the audit log" /></div>
                 <button class="button" type="submit" disabled=task.is_busy>"Try it"</button>
+                <StopButton task />
             </form>
             <Problem text=task.problem />
             <Show when=move || task.is_busy.get()><p class="loading" role="status">"Running…"</p></Show>
@@ -100,6 +101,7 @@ fn Findings(trial: Trial) -> impl IntoView {
     });
     let describe = move |TrialTable { name, versions }| {
         let saved = versions.last().copied().flatten().map(|at| format!(", saved {}", city.moment(at)));
+        let name = city.data_name(&name);
         view! { <p class="hint">{format!("It used the present version of {name}{}.", saved.unwrap_or_default())}</p> }
     };
     view! {

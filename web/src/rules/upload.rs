@@ -1,8 +1,6 @@
 //! A file on its way to being a table: its rows are shown, and it is named, before anything is saved.
 
-use std::time::Duration;
-
-use citypro_model::api::TablePreview;
+use citypro_model::api::{Kind, TablePreview};
 use citypro_model::search::fold;
 use gloo_net::http::Method;
 use gloo_timers::future::sleep;
@@ -10,10 +8,9 @@ use leptos::prelude::*;
 
 use super::tables::path;
 use crate::api::{self, ApiError};
-use crate::ui::{Fetched, Notice, Problem, RowTable, Task, TextField};
+use crate::city::City;
+use crate::ui::{Fetched, Notice, PAUSE_IN_TYPING, Problem, RowTable, StopButton, Task, TextField};
 use crate::wording;
-
-const PAUSE_IN_TYPING: Duration = Duration::from_millis(350);
 
 #[derive(Clone, Default)]
 pub struct Upload {
@@ -35,10 +32,11 @@ pub fn suggested_name(file: &str) -> String {
     }
 }
 
-/// `on_saved` is given the table's name.
+/// `on_saved` is given the table's name and its new `etag`.
 #[component]
-pub fn UploadForm(upload: Upload, on_saved: UnsyncCallback<String>) -> impl IntoView {
+pub fn UploadForm(upload: Upload, on_saved: UnsyncCallback<(String, Option<String>)>) -> impl IntoView {
     let (name, bytes, task) = (RwSignal::new(upload.name), StoredValue::new(upload.bytes), Task::default());
+    let city = expect_context::<City>();
     let preview = Fetched::new(move || {
         let name = name.get().trim().to_owned();
         async move {
@@ -46,8 +44,9 @@ pub fn UploadForm(upload: Upload, on_saved: UnsyncCallback<String>) -> impl Into
             if name.is_empty() {
                 return Ok(None);
             }
-            let request = api::change(Method::POST, &format!("{}/preview", path(&name)));
-            api::send_file::<TablePreview>(request, &bytes.get_value()).await.map(|preview| Some((name, preview)))
+            let request =
+                api::change(Method::POST, &format!("{}/preview", path(&untrack(|| city.id_of(Kind::Table, &name)))));
+            api::send_file::<TablePreview>(request, &bytes.get_value()).await.map(|(preview, _)| Some((name, preview)))
         }
     });
     // Only what was read under the name that is typed now may be saved.
@@ -57,7 +56,11 @@ pub fn UploadForm(upload: Upload, on_saved: UnsyncCallback<String>) -> impl Into
     });
     let save = move |_| {
         let Some((name, TablePreview { replaces, .. })) = current.get() else { return };
-        let request = api::change_from(replaces.as_ref().map(|table| &*table.etag), Method::PUT, &path(&name));
+        let request = api::change_from(
+            replaces.as_ref().map(|table| &*table.etag),
+            Method::PUT,
+            &path(&city.id_of(Kind::Table, &name)),
+        );
         let saving = async move {
             let saved = api::send_file(request, &bytes.get_value()).await;
             if saved.as_ref().is_err_and(ApiError::is_outdated) {
@@ -65,7 +68,7 @@ pub fn UploadForm(upload: Upload, on_saved: UnsyncCallback<String>) -> impl Into
             }
             saved
         };
-        task.run(saving, move |()| on_saved.run(name));
+        task.upload(saving, move |((), etag)| on_saved.run((name, etag)));
     };
     let shown = move || {
         let (name, TablePreview { first, rows, replaces }) = current.get()?;
@@ -91,6 +94,7 @@ pub fn UploadForm(upload: Upload, on_saved: UnsyncCallback<String>) -> impl Into
         {shown}
         <Problem text=task.problem />
         <div class="row end">
+            <StopButton task />
             <button class="button primary" disabled=move || task.is_busy.get() || current.read().is_none() on:click=save>
                 {move || if replaces() { "Replace the table" } else { "Add the table" }}
             </button>

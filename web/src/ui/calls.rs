@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::channel::oneshot;
 use gloo_timers::future::sleep;
 use leptos::prelude::*;
 use leptos::task::{spawn_local, spawn_local_scoped_with_cancellation};
@@ -12,6 +14,15 @@ use crate::city::City;
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a file on its way up, and for a question, which the core has its own limit on.
+const LONG_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// Most calls are over before a way to stop them could be read.
+const SLOW_AFTER: Duration = Duration::from_secs(2);
+const MAY_BE_DONE: &str = "It may have been done even so. Look before you try again.";
+
+/// How long a field is left alone before what is in it is sent to be checked.
+pub const PAUSE_IN_TYPING: Duration = Duration::from_millis(350);
 
 /// Something that a page reads. The last answer stays while the next is awaited, and through an outage. A read that
 /// fails for now is tried again.
@@ -108,36 +119,109 @@ where
     T: Clone + Send + Sync + 'static,
     V: IntoView + 'static,
 {
-    let is_loading = move || from.value.read().is_none() && from.problem.read().is_none();
+    // A time that was drawn before the city's zone was known would stay in UTC.
+    let city = use_context::<City>();
+    let has_zone = move || city.is_none_or(|city| city.settled_zone.read().is_some());
+    let is_loading = move || (from.value.read().is_none() || !has_zone()) && from.problem.read().is_none();
     view! {
         <Problem text=from.problem />
         <Show when=is_loading><Loading /></Show>
-        {move || from.value.get().map(|value| untrack(|| children(value)))}
+        {move || from.value.get().filter(|_| has_zone()).map(|value| untrack(|| children(value)))}
     }
 }
 
-/// Something that a person asks for.
+/// Something that a person asks for. No call is awaited for ever.
 #[derive(Clone, Copy, Default)]
 pub struct Task {
     pub is_busy: RwSignal<bool>,
     pub problem: RwSignal<Option<String>>,
+    /// The kind of the call that is under way, once it has been so for a while.
+    slow: RwSignal<Option<Call>>,
+    stop: StoredValue<Option<oneshot::Sender<()>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    Change,
+    Upload,
+    Question,
 }
 
 impl Task {
-    /// The call is finished even if its page is left meanwhile, but `then` is called only if it is not.
+    /// A change. It is finished even if its page is left meanwhile, but `then` is called only if it is not.
     pub fn run<T>(self, call: impl Future<Output = Reply<T>> + 'static, then: impl FnOnce(T) + 'static) {
+        self.start(Call::Change, call, then);
+    }
+
+    /// As [`Self::run`], with time for a large file.
+    pub fn upload<T>(self, call: impl Future<Output = Reply<T>> + 'static, then: impl FnOnce(T) + 'static) {
+        self.start(Call::Upload, call, then);
+    }
+
+    /// A question, which may take long. Leaving its page, or asking another, cancels it.
+    pub fn ask<T>(self, call: impl Future<Output = Reply<T>> + 'static, then: impl FnOnce(T) + 'static) {
+        self.start(Call::Question, call, then);
+    }
+
+    /// Ends the call that is under way, if there is one.
+    pub fn cancel(self) {
+        if let Some(stop) = self.stop.try_update_value(Option::take).flatten() {
+            _ = stop.send(());
+            self.rest();
+        }
+    }
+
+    fn rest(self) {
+        self.is_busy.set(false);
+        self.slow.set(None);
+    }
+
+    fn start<T>(self, kind: Call, call: impl Future<Output = Reply<T>> + 'static, then: impl FnOnce(T) + 'static) {
+        let (stop, stopped) = oneshot::channel();
+        self.stop.set_value(Some(stop));
         self.is_busy.set(true);
         self.problem.set(None);
+        let stopped = async move {
+            if stopped.await.is_err() && kind != Call::Question {
+                std::future::pending::<()>().await;
+            }
+        };
+        let timeout = async move {
+            sleep(SLOW_AFTER).await;
+            self.slow.try_set(Some(kind));
+            sleep(if kind == Call::Change { CHANGE_TIMEOUT } else { LONG_TIMEOUT }).await;
+            let advice = if kind == Call::Question { "Try again." } else { MAY_BE_DONE };
+            format!("The server has not answered in time. {advice}")
+        };
         spawn_local(async move {
-            let answer = call.await;
+            let answer = futures::select_biased! {
+                () = stopped.fuse() => return,
+                answer = call.fuse() => answer.map_err(|error| error.to_string()),
+                problem = timeout.fuse() => Err(problem),
+            };
             if self.is_busy.is_disposed() {
                 return;
             }
-            self.is_busy.set(false);
+            self.rest();
             match answer {
                 Ok(value) => then(value),
-                Err(error) => self.problem.set(Some(error.to_string())),
+                Err(problem) => self.problem.set(Some(problem)),
             }
         });
+    }
+}
+
+/// It appears once `task` is slow.
+#[component]
+pub fn StopButton(task: Task) -> impl IntoView {
+    move || {
+        let is_question = task.slow.get()? == Call::Question;
+        let stop = move |_| {
+            task.cancel();
+            task.problem.set((!is_question).then(|| format!("You have stopped waiting. {MAY_BE_DONE}")));
+        };
+        Some(
+            view! { <button class="button" type="button" on:click=stop>{if is_question { "Cancel" } else { "Stop waiting" }}</button> },
+        )
     }
 }

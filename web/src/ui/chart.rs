@@ -1,5 +1,6 @@
 //! A chart. `assets/chart.js` is the other side.
 
+use chrono::{DateTime, Utc};
 use leptos::html::Div;
 use leptos::prelude::*;
 use leptos::web_sys::HtmlElement;
@@ -30,6 +31,16 @@ pub struct Drawing {
 }
 
 impl Drawing {
+    /// Lines, which are broken where they have no value.
+    pub fn by_time(
+        zone: &str,
+        times: impl Iterator<Item = DateTime<Utc>>,
+        series: Vec<(String, Vec<Option<f64>>)>,
+    ) -> Self {
+        let x = times.map(|time| time.timestamp() as f64).collect();
+        Self { label: "From".into(), x, zone: Some(zone.into()), names: None, series, bars: false }
+    }
+
     /// One series of bars, by seconds since 1970.
     pub fn counts_by_time(label: &str, counted: &str, zone: &str, counts: impl Iterator<Item = (i64, u64)>) -> Self {
         let (x, counts) = counts.map(|(second, count)| (second as f64, Some(count as f64))).unzip();

@@ -63,6 +63,7 @@ fn merge(mut typed: Settings, opened: Option<&Version>, theirs: Option<&Version>
 pub struct Edit {
     noun: &'static str,
     collection: &'static str,
+    is_listed: bool,
     opened: StoredValue<Option<Version>>,
     conflict: RwSignal<Option<Conflict>>,
     /// The last conflict that the user has seen, and chosen to save over.
@@ -73,7 +74,12 @@ pub struct Edit {
 impl Edit {
     pub fn new<T: Editable>(noun: &'static str, collection: &'static str, opened: Option<&Tagged<T>>) -> Self {
         let (opened, (conflict, accepted)) = (StoredValue::new(opened.map(Version::of)), Default::default());
-        Self { noun, collection, opened, conflict, accepted, session: expect_context() }
+        Self { noun, collection, is_listed: true, opened, conflict, accepted, session: expect_context() }
+    }
+
+    /// For what is in no list, and is read where it is put.
+    pub fn unlisted(self) -> Self {
+        Self { is_listed: false, ..self }
     }
 
     /// What the form was opened on, unless someone has changed it since.
@@ -97,10 +103,12 @@ impl Edit {
 
         let path = api::with_query(&format!("{}/{}", self.collection, api::segment(&name)), parameters);
         let request = api::change_from(expected.as_ref().map(|version| &*version.etag), Method::PUT, &path);
-        let request = request.json(&merge(typed.clone(), opened.as_ref(), expected.as_ref()))?;
-        match api::parsed(request.send().await?).await {
+        match api::send_json(request, merge(typed.clone(), opened.as_ref(), expected.as_ref())).await {
             Err(error) if error.is_outdated() => {
-                let all: Vec<Tagged<T>> = api::list(self.collection, ()).await?;
+                let all: Vec<Tagged<T>> = match self.is_listed {
+                    true => api::list(self.collection, ()).await?,
+                    false => vec![api::get(&path, ()).await?],
+                };
                 let is_own = |item: &T| item.owner().is_none() || item.owner() == username.as_deref();
                 let theirs = all.iter().find(|own| own.item.name() == name && is_own(&own.item)).map(Version::of);
                 self.conflict.try_set(Some(Conflict { name, opened, theirs, typed }));

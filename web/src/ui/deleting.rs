@@ -9,15 +9,16 @@ use crate::{api, wording};
 /// It asks first, and names what reads the item at `path`. `also` says what else deleting it does.
 #[component]
 pub fn DeleteButton(
-    name: String,
+    #[prop(into)] name: Signal<String>,
     path: String,
     etag: String,
     #[prop(optional)] also: &'static str,
     #[prop(into)] on_deleted: UnsyncCallback<()>,
 ) -> impl IntoView {
-    let (is_open, label, item) = (RwSignal::new(false), format!("Delete {name}"), StoredValue::new((path, etag)));
+    let (is_open, item) = (RwSignal::new(false), StoredValue::new((path, etag)));
+    let label = Signal::derive(move || format!("Delete {}", name.read()));
     view! {
-        <button class="button small" type="button" aria-label=label.clone() on:click=move |_| is_open.set(true)>"Delete"</button>
+        <button class="button small" type="button" aria-label=label on:click=move |_| is_open.set(true)>"Delete"</button>
         <Dialog title=label is_open><Question item also is_open on_deleted /></Dialog>
     }
 }
@@ -41,16 +42,8 @@ fn Question(
     let is_held = move || task.is_busy.get() || dependents.value.get().is_none_or(|found| !found.rules.is_empty());
     let named = |found: Dependents| {
         let is_unread = found == Dependents::default();
-        let Dependents { rules, queries, others } = found;
-        let sentences = [
-            is_unread.then(|| "No rule or saved query reads it.".to_owned()),
-            (!rules.is_empty())
-                .then(|| format!("First change or delete the rules that use it: {}.", wording::list(rules))),
-            (!queries.is_empty())
-                .then(|| format!("These saved queries will stop working: {}.", wording::list(queries))),
-            (others > 0).then(|| format!("Other people's rules and queries that read it: {others}.")),
-        ];
-        sentences.into_iter().flatten().map(|sentence| view! { <p>{sentence}</p> }).collect_view()
+        let sentences = is_unread.then(|| "No rule or saved query reads it.".to_owned()).into_iter();
+        sentences.chain(wording::dependents(found)).map(|sentence| view! { <p>{sentence}</p> }).collect_view()
     };
     view! {
         <Loaded from=dependents children=named />

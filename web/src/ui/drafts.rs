@@ -99,15 +99,29 @@ impl FormDraft {
         async move { call.await.inspect(|_| forget_draft(&form)) }
     }
 
+    /// As [`Self::sending`], for a save that gives nothing when it meets a conflict.
+    pub fn saving<T, F>(self, call: F) -> impl Future<Output = Reply<Option<T>>> + use<T, F>
+    where
+        F: Future<Output = Reply<Option<T>>>,
+    {
+        let form = self.form.get_value();
+        async move { Ok(call.await?.inspect(|_| forget_draft(&form))) }
+    }
+
     /// The fields stay as they are on the screen.
     pub fn forget(self) {
         forget_draft(&self.form.read_value());
+        self.is_restored.set(false);
+    }
+
+    /// For what follows from the fields, and is not one itself.
+    pub fn on_discard(self, reset: impl Fn() + 'static) {
+        Effect::watch(move || self.discarded.track(), move |(), _, _| reset(), false);
     }
 
     /// Also puts every field back as it began.
     pub fn discard(self) {
         self.forget();
-        self.is_restored.set(false);
         self.discarded.notify();
     }
 }

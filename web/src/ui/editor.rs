@@ -8,6 +8,8 @@ use leptos::prelude::*;
 use leptos::web_sys::HtmlElement;
 use wasm_bindgen::prelude::*;
 
+use crate::wording;
+
 #[wasm_bindgen(raw_module = "/editor.js")]
 extern "C" {
     type Editor;
@@ -75,7 +77,7 @@ pub fn SqlEditor(
         });
         Effect::new(move || match mistake.get() {
             Some(Mistake { line, column, message, .. }) => {
-                editor.read_value().set_mistake(line as u32, column as u32, &message)
+                editor.read_value().set_mistake(line as u32, column as u32, &wording::plain(&message))
             }
             None => editor.read_value().set_mistake(0, 0, ""),
         });

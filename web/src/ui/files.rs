@@ -3,17 +3,23 @@
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use leptos::web_sys::HtmlInputElement;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::browser;
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChosenFile {
     pub name: String,
     /// In base 64.
     pub content: String,
     /// It was too long, and these are only its first lines.
     pub is_cut: bool,
+}
+
+impl ChosenFile {
+    pub fn bytes(&self) -> Vec<u8> {
+        window().atob(&self.content).unwrap_or_default().chars().map(|byte| byte as u8).collect()
+    }
 }
 
 /// The input covers the whole box, which is what makes it take a drop.

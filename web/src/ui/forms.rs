@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use leptos::prelude::*;
 
-use super::{Problem, Task};
+use super::{Problem, StopButton, Task};
 use crate::api::Reply;
 
 /// Shows why `task` failed, and cannot be sent again while it is under way. `submit` labels its button.
@@ -24,6 +24,7 @@ pub fn Form(
             {children()}
             <Problem text=task.problem />
             <div class="row end">
+                <StopButton task />
                 <button class="button primary" type="submit" disabled=task.is_busy>{submit}</button>
             </div>
         </form>

@@ -6,8 +6,8 @@ use leptos_router::hooks::use_location;
 /// `actions` stand beside the title: `actions=move || view! { <button …> }`.
 #[component]
 pub fn Page(
-    #[prop(into)] title: String,
-    #[prop(into)] hint: String,
+    #[prop(into)] title: Signal<String>,
+    #[prop(into)] hint: Signal<String>,
     #[prop(optional, into)] actions: ViewFnOnce,
     children: Children,
 ) -> impl IntoView {

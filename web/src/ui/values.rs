@@ -2,6 +2,7 @@
 
 use chrono::DateTime;
 use citypro_model::RawJson;
+use citypro_model::api::Place;
 use citypro_model::contract::pseudonym_key;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -28,14 +29,14 @@ pub fn Value(value: RawJson) -> impl IntoView {
     view! { <bdi class:pseudonym=whole.is_some() title=whole.clone()>{text}</bdi> }
 }
 
-fn readable(value: &RawJson, city: City) -> String {
+pub fn readable(value: &RawJson, city: City) -> String {
     #[derive(Deserialize)]
     struct Point {
         coordinates: (f64, f64),
     }
     let text = value.display();
     if let Ok(Point { coordinates: (lon, lat) }) = serde_json::from_str(value.text()) {
-        format!("{lat:.5}, {lon:.5}")
+        wording::place(Place { lon, lat })
     } else if let Some(time) = DateTime::parse_from_rfc3339(&text).ok().filter(|_| text.ends_with('Z')) {
         city.date_and_time(time.to_utc())
     } else if text.is_empty() {

@@ -1,15 +1,19 @@
 //! The health of each agency's feeds.
 
+mod page;
+
 use std::time::Duration;
 
-use citypro_model::api::{Feed, FeedState};
+use citypro_model::api::{Feed, FeedState, Kind};
 use citypro_model::tally::Tally;
 use citypro_model::time::Span;
 use leptos::prelude::*;
 
+pub use self::page::FeedPage;
 use crate::city::City;
-use crate::ui::{Badge, Empty, Message, Notice, Page};
-use crate::wording;
+use crate::life_cycle::Removed;
+use crate::ui::{Badge, Empty, Message, Name, Notice, Page};
+use crate::{api, wording};
 
 const COUNTS: [(&str, &str); 9] = [
     ("Per minute", "Rows received in the last minute"),
@@ -22,6 +26,11 @@ const COUNTS: [(&str, &str); 9] = [
     ("Backlog", "Rows that the edge has yet to send"),
     ("Stored", "Rows in the repository"),
 ];
+
+/// Both its page and its route in the API.
+fn path(feed: &str) -> String {
+    format!("feeds/{}", api::segment(feed))
+}
 
 #[component]
 pub fn FeedSummary() -> impl IntoView {
@@ -40,30 +49,37 @@ pub fn FeedSummary() -> impl IntoView {
             _ => ("good", of_all(feeds.len(), "healthy")),
         }
     });
-    view! { <a class="feed-summary" href="/feeds" data-tone=move || summary.read().0>{move || summary.get().1}</a> }
+    view! { <a class="feed-summary" href="/feeds" title=move || summary.get().1 data-tone=move || summary.read().0>{move || summary.get().1}</a> }
 }
 
 #[component]
 pub fn FeedsPage() -> impl IntoView {
     let city = expect_context::<City>();
-    let has_none = move || city.info.read().is_some() && city.feeds.read().is_empty();
+    let none = || view! { <div class="card"><Empty title="No feeds yet" hint="An agency connects one on its own page, or it goes in the city file." /></div> };
+    view! {
+        <Page title="Feeds" hint="Every row that an agency sends is accepted, refused, filtered out or a repeat.">
+            <Show when=move || !city.has_no_feeds() fallback=none><FeedTable feeds=city.feeds /></Show>
+            <Removed kind=Kind::Feed />
+        </Page>
+    }
+}
+
+#[component]
+fn FeedTable(#[prop(into)] feeds: Signal<Vec<Feed>>) -> impl IntoView {
     let headings =
         COUNTS.map(|(heading, meaning)| view! { <th scope="col" class="number" title=meaning>{heading}</th> });
     view! {
-        <Page title="Feeds" hint="Every row that an agency sends is accepted, refused, filtered out or a repeat.">
-            <div class="card table dense" tabindex="0">
-                <table>
-                    <thead>
-                        <tr>
-                            <th scope="col">"Feed"</th><th scope="col">"State"</th><th scope="col">"Latest event"</th>
-                            <th scope="col">"Heartbeat"</th>{headings}
-                        </tr>
-                    </thead>
-                    {move || city.feeds.get().into_iter().map(|feed| view! { <FeedRows feed /> }).collect_view()}
-                </table>
-                <Show when=has_none><Empty title="No feeds yet" hint="An agency connects one on its own page, or it goes in the city file." /></Show>
-            </div>
-        </Page>
+        <div class="card table dense" tabindex="0">
+            <table>
+                <thead>
+                    <tr>
+                        <th scope="col">"Feed"</th><th scope="col">"State"</th><th scope="col">"Latest event"</th>
+                        <th scope="col">"Heartbeat"</th>{headings}
+                    </tr>
+                </thead>
+                {move || feeds.get().into_iter().map(|feed| view! { <FeedRows feed /> }).collect_view()}
+            </table>
+        </div>
     }
 }
 
@@ -114,8 +130,8 @@ fn FeedRows(feed: Feed) -> impl IntoView {
         <tbody>
             <tr>
                 <th scope="row">
-                    {wording::name(&feed.name)}
-                    <small>{wording::name(&feed.agency)}" · "<code>{feed.name.clone()}</code></small>
+                    <a class="link" href=format!("/{}", path(&feed.name))><Name kind=Kind::Feed id=feed.name.clone() in_words=true /></a>
+                    <small><Name kind=Kind::Agency id=feed.agency in_words=true />" · "<code><Name kind=Kind::Feed id=feed.name.clone() /></code></small>
                 </th>
                 <td><Badge tone text /><small>{lateness}</small>{missing}{withheld}{retained}</td>
                 <td>{when(feed.latest_event)}</td>
