@@ -154,12 +154,28 @@ async fn the_demo_keeps_its_password_and_its_sessions_when_it_starts_again() {
 fn a_wrong_city_file_is_status_2_with_its_place_and_cause() {
     for (file, from, to, cause) in [
         ("city.toml", "batch_interval", "interval", "city.toml: line 4: unknown field `interval`"),
-        ("city.toml", "calls.toml", "absent.toml", "absent.toml"),
-        ("city.toml", "127.0.0.1", "0.0.0.0", "needs a token"),
-        ("calls.toml", "time = 'at'", "", "calls.toml: a feed needs an event time"),
         ("unanswered.sql", "SELECT id", "SELECT idd", "rule `unanswered`: line 1, column 8"),
     ] {
         let city = city();
+        let path = city.path().join(file);
+        fs::write(&path, fs::read_to_string(&path).unwrap().replacen(from, to, 1)).unwrap();
+        let (status, _, message) = outcome(&mut citypro(city.path(), "up city.toml --listen 127.0.0.1:0"));
+        assert!(status == 2 && message.contains(cause), "{status}: {message}");
+    }
+}
+
+/// Beside a feed that works, the city starts without it.
+#[test]
+fn a_new_city_whose_only_feed_is_wrong_is_status_2_with_the_cause() {
+    for (file, from, to, cause) in [
+        ("city.toml", "calls.toml", "absent.toml", "absent.toml"),
+        ("city.toml", "127.0.0.1", "0.0.0.0", "needs a token"),
+        ("calls.toml", "time = 'at'", "", "calls.toml: a feed needs an event time"),
+    ] {
+        let city = city();
+        let only =
+            "[[feeds]]\nagency = 'police'\ncontract = 'calls.toml'\nsource = { type = 'http', listen = '127.0.0.1:0' }";
+        fs::write(city.path().join("city.toml"), only).unwrap();
         let path = city.path().join(file);
         fs::write(&path, fs::read_to_string(&path).unwrap().replacen(from, to, 1)).unwrap();
         let (status, _, message) = outcome(&mut citypro(city.path(), "up city.toml --listen 127.0.0.1:0"));

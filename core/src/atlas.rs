@@ -5,16 +5,23 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use citypro_model::api::{Alert, Area, Bounds, LayerKind, Place, Zone};
+use bytes::Bytes;
+use citypro_model::api::{Alert, Area, Bounds, Layer, LayerKind, Place, Zone};
 use citypro_model::city::BaseMap;
 use citypro_model::name;
 use citypro_sql::places::Shape;
 use serde_json::{Value, json};
 
-use crate::city::{City, MapLayer};
 use crate::error::{Error, Result};
 use crate::outbound::private_url;
 
+#[derive(Debug, Clone)]
+pub struct MapLayer {
+    pub layer: Layer,
+    pub geojson: Bytes,
+}
+
+#[derive(Default)]
 pub struct Atlas {
     zones: BTreeMap<String, Arc<Shape>>,
     map_hosts: String,
@@ -29,9 +36,10 @@ pub fn is_in(area: &Area, alert: &Alert) -> bool {
 }
 
 impl Atlas {
-    pub fn new(city: &City) -> Result<Self> {
+    /// `base_map` has passed [`check_base_map`].
+    pub fn new(layers: &[MapLayer], base_map: Option<&BaseMap>) -> Self {
         let mut parts = BTreeMap::<_, Vec<_>>::new();
-        for (name, geometry) in city.layers.iter().flat_map(named_areas) {
+        for (name, geometry) in layers.iter().flat_map(named_areas) {
             parts.entry(name).or_default().push(geometry);
         }
         let zones = parts.into_iter().filter_map(|(name, parts)| {
@@ -41,13 +49,11 @@ impl Atlas {
                 shape.inspect_err(|cause| tracing::warn!("the zone `{name}` is left out: {cause}")).ok()?,
             ))
         });
-        let map_hosts = match &city.base_map {
-            Some(BaseMap::Style { url, hosts }) => origins(hosts.iter().chain([url])),
-            Some(BaseMap::Pmtiles(file)) => check_tiles(file).map(|()| String::new()),
-            None => Ok(String::new()),
+        let map_hosts = match base_map {
+            Some(BaseMap::Style { url, hosts }) => origins(hosts.iter().chain([url])).unwrap_or_default(),
+            _ => String::new(),
         };
-        let map_hosts = map_hosts.map_err(|cause| Error::Invalid(format!("`base_map`: {cause:#}")))?;
-        Ok(Self { zones: zones.collect(), map_hosts })
+        Self { zones: zones.collect(), map_hosts }
     }
 
     /// The origins that a browser may fetch the base map from, with a space before each.
@@ -90,6 +96,14 @@ impl Atlas {
             _ => Ok(()),
         }
     }
+}
+
+pub fn check_base_map(base_map: &BaseMap) -> Result<()> {
+    let checked = match base_map {
+        BaseMap::Style { url, hosts } => origins(hosts.iter().chain([url])).map(drop),
+        BaseMap::Pmtiles(file) => check_tiles(file),
+    };
+    checked.map_err(|cause| Error::Invalid(format!("`base_map`: {cause:#}")))
 }
 
 fn named_areas(MapLayer { layer, geojson }: &MapLayer) -> Vec<(String, Value)> {

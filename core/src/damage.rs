@@ -14,7 +14,7 @@ const MOST_FILES_NAMED: usize = 3;
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
     "the stored file {path} is damaged: {cause}. It holds {rows} rows of `{feed}`, from {} to {}. Put a good copy back \
-     from a backup's events/ folder, or give its rows up with POST /api/v1/damaged-files/discard",
+     from a backup's events/ folder, or give its rows up as the manual says under \"Damaged files\"",
     instant(*.earliest).format("%F %T UTC"),
     instant(*.latest).format("%F %T UTC")
 )]

@@ -17,6 +17,7 @@ mod cluster;
 mod corrections;
 mod damage;
 mod db;
+mod deletion;
 mod erasure;
 mod error;
 mod faults;
@@ -24,6 +25,7 @@ mod federation;
 mod identity;
 mod ingest;
 mod link;
+mod loads;
 mod map;
 mod metrics;
 mod monitor;
@@ -45,13 +47,18 @@ mod startup;
 mod title;
 mod tombstones;
 mod topics;
+mod trends;
 mod user;
 
 pub use crate::api::Asset;
+pub use crate::atlas::MapLayer;
 pub use crate::audit::{
     AuditCheckpoint, AuditFault, TransparencyReport, VerifiedAudit, record_alone as record_in_audit, verify_audit,
 };
-pub use crate::city::{City, CityFeed, CityOffers, CityTable, MapLayer};
+pub use crate::city::{City, CityFeed, CityOffers, CityQuery, CityTable, FileOrigin};
+pub use crate::city_file::{
+    Action, ExportedCity, Mode, Plan, Step, apply as apply_city_file, export as export_city, last_applied_file,
+};
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::damage::DamagedFile;
 pub use crate::db::event_files::{ListedFile, listed_event_files};

@@ -35,12 +35,11 @@ enum Filler {
 async fn all(queries: &Queries, user: &User) -> Result<Vec<(Report, Filler, bool)>> {
     let at_edges = offers::reports(&mut *queries.store.reader().await?).await?;
     let at_edges = at_edges.into_iter().map(|(at, report)| (report, Filler::Edge(at)));
-    let own = queries
-        .city
-        .reports
-        .iter()
-        .map(|template| (template.summary().clone(), Filler::Queries(template.clone().into())));
+    let city = queries.city.current();
+    let own =
+        city.reports.iter().map(|template| (template.summary().clone(), Filler::Queries(template.clone().into())));
     let tables = query::list_tables(queries, user).await?;
+    let tables = [tables, query::list_by_present_name(queries, user).await?].concat();
     let is_readable = |read: &String| {
         let read = read.strip_prefix("stored.").unwrap_or(read);
         tables.iter().any(|table| table.readable && table.name.eq_ignore_ascii_case(read))
@@ -154,8 +153,7 @@ pub async fn fill<T: Send + 'static>(
     finish: impl FnOnce(Filled) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let found = all(queries, &user).await?.into_iter().find(|(report, ..)| report.name == name);
-    let (report, filler, is_granted) =
-        found.ok_or_else(|| Error::NotFound(format!("there is no report {name:?}; /api/v1/reports lists them")))?;
+    let (report, filler, is_granted) = found.ok_or_else(|| Error::NotFound(format!("there is no report {name:?}")))?;
     let (inquiry, mut values) = (Inquiry::open(queries, user, &request.grounds()).await?, Values::new());
     if let Some(alert) = &inquiry.alert {
         values = values_from(alert, &links_of(queries, alert).await?, &report);

@@ -3,7 +3,7 @@
 //! A feed's rows are timed from when their edge received them. Each copy is gone within a tenth more than that.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use citypro_model::api::HISTORY_DAYS;
 use citypro_model::time;
@@ -11,11 +11,11 @@ use citypro_runtime::retry::Backoff;
 use tokio::sync::watch;
 
 use crate::alerts::{Alerts, scrubbing};
-use crate::db;
 use crate::erasure::{self, Eraser};
 use crate::repository::{self, Repository};
 use crate::restrictions::RestrictionKeeper;
 use crate::topics::{TopicRetention, Topics, in_the_broker};
+use crate::{db, deletion};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
@@ -43,8 +43,14 @@ impl RetentionEnforcer {
 
     pub async fn keep_enforcing(&self) {
         let (mut backoff, mut topics) = (Backoff::new("enforcing retention"), TopicRetention::default());
-        let mut registry_changed = self.registry_changed.subscribe();
+        let (mut registry_changed, mut counted_at) = (self.registry_changed.subscribe(), Instant::now());
         loop {
+            let passed = counted_at.elapsed().as_secs();
+            if passed >= LONGEST_INTERVAL.as_secs()
+                && db::removals::count_down(&self.repository.store, passed as i64).await.is_ok()
+            {
+                counted_at += Duration::from_secs(passed);
+            }
             match self.enforce(&mut topics).await {
                 Ok(interval) => _ = tokio::time::timeout(interval, registry_changed.changed()).await,
                 Err(error) => backoff.after(error).await,
@@ -65,6 +71,7 @@ impl RetentionEnforcer {
         let replaced_before = time::now() - HISTORY_DAYS * 86_400 * time::MICROS_PER_SECOND;
         stored =
             stored.and(db::history::forget_before(&self.repository.store, replaced_before).await.map_err(Into::into));
+        stored = stored.and(deletion::delete_due(&self.repository, &self.alerts).await);
         stored = stored.and(erasure::finish_pending(&self.eraser).await);
         stored = stored.and(self.restrictions.write_copies().await);
         stored.and(topics.enforce(&self.topics, &feeds).await)?;

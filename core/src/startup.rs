@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use bytes::Bytes;
@@ -23,9 +23,8 @@ use url::Url;
 
 use crate::alerts::{self, Alerts};
 use crate::api::{self, Asset, Services};
-use crate::atlas::Atlas;
 use crate::audit::{AccessLog, AuditSigner};
-use crate::city::City;
+use crate::city::{City, LiveCity};
 use crate::corrections::{self, Corrector};
 use crate::erasure::Eraser;
 use crate::error::{Error, Result};
@@ -44,6 +43,8 @@ use crate::retention::RetentionEnforcer;
 use crate::tombstones::Tombstones;
 use crate::topics::{self, Topics};
 use crate::{city_file, db, metrics, monitor, postgres};
+
+const FOLLOW_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -86,8 +87,8 @@ impl Core {
         city: City,
         stop: CancellationToken,
     ) -> Result<Arc<Self>, StartError> {
-        let core = Self::assemble(store, broker, files, key, Arc::new(city), stop).await?;
-        core.catch_up().await?;
+        let core = Self::assemble(store, broker, files, key, &city, stop).await?;
+        core.catch_up(&city).await?;
         Ok(Arc::new(core))
     }
 
@@ -96,13 +97,13 @@ impl Core {
         broker: Arc<dyn Broker>,
         files: Arc<dyn ObjectStore>,
         key: SigningKey,
-        city: Arc<City>,
+        described: &City,
         stop: CancellationToken,
     ) -> Result<Self> {
         let registry_changed = watch::Sender::default();
         let alerts_changed = watch::Sender::new(Instant::now());
 
-        let atlas = Arc::new(Atlas::new(&city)?);
+        let city = Arc::new(LiveCity::new(store.clone(), described.base_map.clone()));
         let access_log = Arc::new(AccessLog::new(store.clone()));
         let audit_signer = Arc::new(AuditSigner::new(store.clone(), key.clone()));
         let authenticator = Arc::new(Authenticator::new(store.clone(), &key)?);
@@ -112,12 +113,10 @@ impl Core {
 
         let repository = Arc::new(Repository::open(store.clone(), files, registry_changed.clone()).await?);
         let registry = Arc::new(Registry::new(store.clone(), topics.clone(), key.public(), registry_changed.clone()));
-        let notifier =
-            Arc::new(Notifier::new(store.clone(), key.clone(), city.clone(), atlas.clone(), access_log.clone()));
+        let notifier = Arc::new(Notifier::new(store.clone(), key.clone(), city.clone(), access_log.clone()));
         let alerts = Arc::new(Alerts::new(
             store.clone(),
             city.clone(),
-            atlas.clone(),
             access_log.clone(),
             tombstones.clone(),
             alerts_changed.clone(),
@@ -170,7 +169,6 @@ impl Core {
         let services = Services {
             store,
             city,
-            atlas,
             access_log,
             authenticator,
             registry,
@@ -198,16 +196,16 @@ impl Core {
     }
 
     /// With the broker, the storage, an upgrade, a restore and the city file, in that order.
-    async fn catch_up(&self) -> Result<()> {
-        let Services { store, city, registry, repository, alerts, restrictions, .. } = &self.services;
+    async fn catch_up(&self, described: &City) -> Result<()> {
+        let Services { store, city, repository, alerts, restrictions, .. } = &self.services;
         topics::check_broker(store, self.topics.broker.is_kafka()).await?;
         topics::skip_read_offsets(store, &*self.topics.broker).await?;
         repository.check().await?;
         registry::outline_migrated_versions(store).await?;
         restrictions.follow_at_start().await?;
-        city_file::apply(city, registry, alerts).await?;
-        identity::entitle_first_user(store, city).await?;
-        registry::give_owners(store).await?;
+        city_file::apply(store, described, city_file::Mode::Start).await?;
+        city.refresh().await?;
+        city_file::raise_alerts(alerts).await?;
         Ok(registry::check_migrated(store).await?)
     }
 
@@ -226,7 +224,30 @@ impl Core {
                 Box::pin(self.retention.keep_enforcing())
             )
         };
-        self.peers.while_leading(storing).await;
+        tokio::join!(self.peers.while_leading(storing), self.services.stop.run_until_cancelled(self.keep_following()));
+    }
+
+    /// Takes up what `citypro apply`, or another core, has changed.
+    async fn keep_following(&self) {
+        let Services { store, city, registry, alerts, .. } = &self.services;
+        let mut followed = None;
+        loop {
+            let following = async {
+                city.refresh().await?;
+                let applied = city_file::last_applied_file(store).await?;
+                if applied != followed {
+                    city_file::raise_alerts(alerts).await?;
+                    registry.announce_change();
+                    followed = applied;
+                }
+                anyhow::Ok(())
+            };
+            // Whatever else uses the database reports its outage.
+            if let Err(error) = following.await {
+                tracing::debug!("the city stays as it was for now: {error:#}");
+            }
+            tokio::time::sleep(FOLLOW_EVERY).await;
+        }
     }
 
     /// Sends what the outbox holds, until the core is stopped. Only the first call's `channels` count.

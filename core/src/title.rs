@@ -1,6 +1,7 @@
 //! An alert's title, from its rule's template. `{column}` stands for that column of the result.
 
 use citypro_model::RawJson;
+use serde::Deserialize;
 
 const MAX_CHARACTERS: usize = 300;
 
@@ -18,11 +19,23 @@ pub fn columns(template: &str) -> impl Iterator<Item = &str> {
 
 /// One line, whatever the values hold. A value is never read as a template itself.
 pub fn fill(template: &str, row: &[(String, RawJson)]) -> String {
-    let value =
-        |column| row.iter().find(|(name, _)| name == column).map(|(_, value)| value.display()).unwrap_or_default();
+    let value = |column| row.iter().find(|(name, _)| name == column).map(|(_, value)| spell(value)).unwrap_or_default();
     let title: String =
         pieces(template).map(|(text, column)| format!("{text}{}", column.map(value).unwrap_or_default())).collect();
     one_line(&title)
+}
+
+/// A point is latitude first, as the dashboard shows it.
+fn spell(value: &RawJson) -> String {
+    #[derive(Deserialize)]
+    #[serde(tag = "type")]
+    enum Geometry {
+        Point { coordinates: (f64, f64) },
+    }
+    match serde_json::from_str(value.text()) {
+        Ok(Geometry::Point { coordinates: (lon, lat) }) => format!("{lat:.5}, {lon:.5}"),
+        Err(_) => value.display(),
+    }
 }
 
 pub fn one_line(text: &str) -> String {

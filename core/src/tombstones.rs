@@ -93,9 +93,17 @@ impl Tombstone {
             |row| self.is_before_the_cut(origins.value(row), sequences.value(row), received[row], times[row]);
         let mut covered = Vec::from_iter((0..rows.num_rows()).map(is_early));
         if covered.contains(&true) {
-            let values = cell_texts(column(&self.field)?)?;
+            // The contract may have dropped the field since.
+            let Some(values) = rows.column_by_name(&self.field) else { return Ok(vec![false; rows.num_rows()].into()) };
+            // It may have been erased as a whole number, before its field was widened.
+            let is_float = values.data_type().is_floating();
+            let is_erased = |value: &str| {
+                self.spellings.is(value)
+                    || value.strip_suffix(".0").is_some_and(|whole| is_float && self.spellings.is(whole))
+            };
+            let values = cell_texts(values)?;
             for (is_covered, value) in covered.iter_mut().zip(&values) {
-                *is_covered = *is_covered && value.is_some_and(|value| self.spellings.is(value));
+                *is_covered = *is_covered && value.is_some_and(is_erased);
             }
         }
         Ok(covered.into())

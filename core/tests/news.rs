@@ -40,7 +40,8 @@ pub fn webhook_route(receiver: &Receiver) -> Value {
 pub fn harbour_city(alerts: AlertSettings) -> City {
     let square = json!({ "type": "Polygon", "coordinates": [[[35, 33], [36, 33], [36, 34], [35, 34], [35, 33]]] });
     let zones = json!({ "features": [{ "properties": { "name": "Harbour" }, "geometry": square }] });
-    let layer = Layer { name: "zones".into(), kind: LayerKind::Zones, label: Some("name".into()) };
+    let layer =
+        Layer { name: "zones".into(), kind: LayerKind::Zones, label: Some("name".into()), version: String::new() };
     City { layers: vec![MapLayer { layer, geojson: zones.to_string().into() }], alerts, ..city() }
 }
 

@@ -32,7 +32,8 @@ const LOOKS: &str = "GET /feeds/{name}/events, POST /query, POST /trials, GET /f
     POST /alerts/{id}/accept, POST /alerts/{id}/comments, GET /alerts/{id}/history, GET /alerts/{id}/evidence, \
     GET /alerts/{id}/nearby, GET /alerts/{id}/overridden, GET /alerts/{id}/cap, GET /alerts/{id}/reports, GET /alerts/geojson, \
     GET /alerts/summary, GET /alerts/map, GET /handover, GET /outcomes, POST /incidents, DELETE /alerts/{id}/incident, \
-    POST /alerts/{id}/resolve, POST /alerts/{id}/reopen, GET /feeds/{name}/cells, GET /events";
+    POST /alerts/{id}/resolve, POST /alerts/{id}/reopen, GET /feeds/{name}/cells, GET /events, \
+    GET /rules/{name}/trend";
 
 /// What a call gives to someone who has the right role, but only at another agency than `fire`.
 #[derive(Clone, Copy, PartialEq)]
@@ -138,6 +139,10 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("GET /events", DATA_ROLES, Blind, "events?text=fire&purpose=test", &none),
         case("GET /rules", SIGNED_IN, Blind, "rules", &none),
         case("GET /rules/{name}", SIGNED_IN, Refused, "rules/fire_watch", &none),
+        case("GET /rules/{name}/trend", DATA_ROLES, Refused, "rules/fire_watch/trend", &none),
+        case("GET /feeds/{name}/trend", SIGNED_IN, Refused, "feeds/calls/trend", &none),
+        case("GET /feeds/{name}/loads", AGENCY, Refused, "feeds/calls/loads", &none),
+        case("POST /feeds/{name}/load-orders", AGENCY, Refused, "feeds/calls/load-orders", &json!({ "action": "resend", "edge": "fire" })),
         case("GET /cluster", "administrator operator analyst", Admitted, "cluster", &none),
         case("PUT /cluster/policy", "administrator", Admitted, "cluster/policy", &json!({ "policy": "visiri" })),
         case("PUT /cluster/workers/{name}/drain", "administrator", Admitted, "cluster/workers/one/drain", &none),
@@ -149,6 +154,7 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("GET /tables/{name}/history", "analyst", Refused, "tables/wanted/history", &none),
         case("POST /tables/{name}/history/{number}/roll-back", "analyst", Refused, "tables/wanted/history/1/roll-back", &none),
         case("GET /tables/{name}/dependents", "analyst", Refused, "tables/wanted/dependents", &none),
+        case("PUT /tables/{name}/name", "analyst", Refused, "tables/wanted/name", &json!({ "name": "sought" })),
         case("PUT /tables/{name}/owner", "analyst administrator", Refused, "tables/wanted/owner", &json!({ "owner": "insider" })),
         case("PUT /rules/{name}", "analyst", Refused, "rules/fire_watch", &json!({ "sql": "SELECT id FROM calls" })),
         case("DELETE /rules/{name}", "analyst", Refused, "rules/fire_watch", &none),
@@ -164,6 +170,22 @@ fn cases(silence: &str, receiver: &Receiver) -> Vec<Case> {
         case("POST /edges", AGENCY, Refused, "edges", &json!({ "name": "station", "agency": "fire" })),
         case("POST /edges/{name}/rotate", AGENCY, Refused, "edges/fire/rotate", &none),
         case("POST /edges/{name}/revoke", AGENCY, Refused, "edges/fire/revoke", &none),
+        case("PUT /edges/{name}/name", AGENCY, Refused, "edges/station/name", &json!({ "name": "depot" })),
+        case("DELETE /edges/{name}", AGENCY, Refused, "edges/station", &none),
+        case("GET /removed", "agency_administrator administrator", Admitted, "removed", &none),
+        case("POST /edges/{name}/restore", AGENCY, Refused, "edges/station/restore", &none),
+        case("PUT /feeds/{name}/name", AGENCY, Refused, "feeds/spare/name", &json!({ "name": "extra" })),
+        case("GET /feeds/{name}/dependents", AGENCY, Refused, "feeds/spare/dependents", &none),
+        case("DELETE /feeds/{name}", AGENCY, Refused, "feeds/spare", &none),
+        case("POST /feeds/{name}/restore", AGENCY, Refused, "feeds/spare/restore", &none),
+        case("PUT /agencies/{name}/name", "administrator", Admitted, "agencies/bank/name", &json!({ "name": "banks" })),
+        case("DELETE /agencies/{name}", "administrator", Admitted, "agencies/bank", &none),
+        case("POST /agencies/{name}/restore", "administrator", Admitted, "agencies/bank/restore", &none),
+        case("GET /city/settings", "administrator", Admitted, "city/settings", &none),
+        case("PUT /city/settings", "administrator", Admitted, "city/settings", &json!({ "name": "Port Cedar" })),
+        case("PUT /layers/{name}", "administrator", Admitted, "layers/wells?kind=water", &json!({ "type": "FeatureCollection", "features": [
+            { "type": "Feature", "properties": {}, "geometry": { "type": "Point", "coordinates": [35.5, 33.9] } }] })),
+        case("DELETE /layers/{name}", "administrator", Admitted, "layers/wells", &none),
         case("PUT /tokens/{name}", SIGNED_IN, Refused, "tokens/fire", &json!({ "roles": [], "feeds": ["calls"], "days": 1 })),
         case("GET /tokens", SIGNED_IN, Blind, "tokens", &none),
         case("DELETE /tokens/{name}", SIGNED_IN, Refused, "tokens/fire", &none),
@@ -252,7 +274,7 @@ async fn rename(core: &TestCore, approval: &Value, id: &str) {
 
 async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
     let mut core = TestCore::with_two_agencies(postgres).await;
-    let layer = Layer { name: "parks".into(), kind: LayerKind::Parks, label: None };
+    let layer = Layer { name: "parks".into(), kind: LayerKind::Parks, label: None, version: String::new() };
     let tiles = core.folder.path().join("city.pmtiles");
     std::fs::write(&tiles, b"PMTiles\x03").unwrap();
     let (layers, base_map) = (vec![MapLayer { layer, geojson: "{}".into() }], Some(BaseMap::Pmtiles(tiles)));
@@ -295,6 +317,7 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
     // The insider's own request waits for another agency, and names `fire`.
     core.api.post("agencies", json!({ "name": "port" })).await;
     core.api.post("feeds", json!({ "agency": "port", "contract": CALLS.replace("'calls'", "'ships'") })).await;
+    core.api.post("feeds", json!({ "agency": "fire", "contract": CALLS.replace("'calls'", "'spare'") })).await;
     core.api.succeed("PUT", "feeds/ships/grants/insider", Value::Null).await;
     rename(
         &core,
@@ -330,6 +353,7 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
             let is_right = match outsider {
                 // So that a table whose owner has left can be handed on.
                 _ if *role == Some(Role::Administrator) && *route == "PUT /tables/{name}/owner" => status == 204,
+                _ if *role == Some(Role::Administrator) && *route == "GET /feeds/{name}/trend" => status == 200,
                 // An analyst grants tables, and no feed.
                 _ if *role == Some(Role::Analyst) && *rule == GRANTORS => status == 403,
                 _ if !has_role => status == 403 && reply.contains("needs the role"),
@@ -345,6 +369,15 @@ async fn every_route_states_its_rule_and_keeps_it(postgres: Option<String>) {
         if *route == "POST /alerts/{id}/accept" {
             let assignment = json!({ "to": "insider", "version": core.alert(0).await["version"] });
             core.api.post(&format!("alerts/{}/assign", id(0)), assignment).await;
+        }
+        match *route {
+            "DELETE /agencies/{name}" => _ = core.api.post("agencies/bank/restore", Value::Null).await,
+            "POST /agencies/{name}/restore" => _ = core.api.succeed("DELETE", "agencies/bank", Value::Null).await,
+            "DELETE /layers/{name}" => {
+                _ = send(&core.api, cases.iter().find(|own| own.0 == "PUT /layers/{name}").unwrap(), true).await
+            }
+            "GET /feeds/{name}/loads" => _ = core.fire.beat(crate::loads::heartbeat_with_a_load()).await,
+            _ => {}
         }
         if *route == "DELETE /groups/{name}" {
             core.api.succeed("PUT", "groups/night", json!({})).await;

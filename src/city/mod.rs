@@ -1,6 +1,8 @@
 //! Reads a city file, and the files that it names.
 
 #[cfg(feature = "city")]
+mod exporting;
+#[cfg(feature = "city")]
 mod for_the_core;
 mod offers;
 
@@ -15,6 +17,8 @@ use citypro_model::Contract;
 use citypro_model::city::{CityFile, FeedEntry, RuleEntry};
 use citypro_reports::Template;
 
+#[cfg(feature = "city")]
+pub use self::exporting::write_export;
 use crate::commands::load_contract;
 use crate::failure::Failure;
 
@@ -27,10 +31,27 @@ pub struct LoadedCity {
     /// And one for each of its datasets, and of its reports.
     dataset_contracts: Vec<Contract>,
     reports: Vec<Template>,
+    /// Why each feed that has been left out could not be read.
+    unreadable: Vec<String>,
+    /// The edge of each of those, if it has its source here.
+    edges_lacking: Vec<Option<String>>,
 }
 
 impl LoadedCity {
     pub fn load(path: &Path) -> Result<Self, Failure> {
+        let city = Self::load_readable_feeds(path)?;
+        city.unreadable.first().cloned().map_or(Ok(city), |cause| Err(Failure::Wrong(cause)))
+    }
+
+    /// As [`Self::load_readable_feeds`], unless that would leave no feed.
+    pub fn load_sound_feeds(path: &Path) -> Result<Self, Failure> {
+        let city = Self::load_readable_feeds(path)?;
+        let cause = city.unreadable.first().filter(|_| city.contracts.is_empty()).cloned();
+        cause.map_or(Ok(city), |cause| Err(Failure::Wrong(cause)))
+    }
+
+    /// For a server: a feed whose contract cannot be read is left out, so that it stops no other.
+    pub fn load_readable_feeds(path: &Path) -> Result<Self, Failure> {
         let text = read_text(path).map_err(Failure::wrong)?;
         let file = CityFile::parse(&text).map_err(|cause| Failure::wrong(format!("{}: {cause}", path.display())))?;
         let mut city = Self {
@@ -40,11 +61,18 @@ impl LoadedCity {
             contracts: Vec::new(),
             dataset_contracts: Vec::new(),
             reports: Vec::new(),
+            unreadable: Vec::new(),
+            edges_lacking: Vec::new(),
         };
-        for feed in &city.file.feeds {
-            let path = city.resolve(&feed.contract);
-            let contract = load_contract(&path)?;
-            contract.check_runs().map_err(|cause| Failure::wrong(format!("{}: {cause}", path.display())))?;
+        for feed in std::mem::take(&mut city.file.feeds) {
+            let contract = match city.feed_contract(&feed.contract) {
+                Ok(contract) => contract,
+                Err(cause) => {
+                    city.unreadable.push(cause.to_string());
+                    city.edges_lacking.push(feed.source.is_some().then(|| feed.edge().to_owned()));
+                    continue;
+                }
+            };
             if city.feeds().any(|(other, known)| known.feed == contract.feed && other.edge() == feed.edge()) {
                 let cause = format!(
                     "edge `{}` has feed `{}` twice; give one of them an `edge` of its own",
@@ -54,6 +82,7 @@ impl LoadedCity {
                 return Err(city.wrong(cause));
             }
             city.contracts.push(contract);
+            city.file.feeds.push(feed);
         }
         let mut names = BTreeSet::new();
         for name in city.file.rules.iter().map(rule_name) {
@@ -65,13 +94,20 @@ impl LoadedCity {
         Ok(city)
     }
 
+    fn feed_contract(&self, file: &Path) -> Result<Contract, Failure> {
+        let path = self.resolve(file);
+        let contract = load_contract(&path)?;
+        contract.check_runs().map_err(|cause| Failure::wrong(format!("{}: {cause}", path.display())))?;
+        Ok(contract)
+    }
+
     pub fn wrong(&self, cause: impl std::fmt::Display) -> Failure {
         Failure::wrong(format!("{}: {cause:#}", self.path.display()))
     }
 
     /// The edges that have a source in this file.
     pub fn edges(&self) -> Result<Vec<EdgeSettings>, Failure> {
-        let approved_rules = self.file.rules.iter().map(|rule| Ok((rule_name(rule), self.rule_sql(rule)?)));
+        let approved_rules = self.file.rules.iter().map(|rule| Ok((rule_name(rule), self.sql(&rule.file)?)));
         let approved_rules = approved_rules.collect::<Result<BTreeMap<_, _>, Failure>>()?;
         let mut edges = BTreeMap::<&str, Vec<FeedSettings>>::new();
         for (feed, contract) in self.feeds() {
@@ -90,6 +126,9 @@ impl LoadedCity {
         for dataset in &self.file.datasets {
             edges.entry(dataset.edge()).or_default();
         }
+        for edge in self.edges_lacking.iter().flatten() {
+            edges.entry(edge).or_default();
+        }
         let settings = |(name, feeds): (&str, _)| {
             let (datasets, reports) = (self.datasets_of(name)?, self.reports_of(Some(name)));
             Ok(EdgeSettings {
@@ -99,6 +138,7 @@ impl LoadedCity {
                 reports,
                 approved_rules: approved_rules.clone(),
                 cipher,
+                unreadable: self.unreadable_at(name),
             })
         };
         edges.into_iter().map(settings).collect()
@@ -115,6 +155,15 @@ impl LoadedCity {
             }
         }
         Ok(keys)
+    }
+
+    fn unreadable_at(&self, edge: &str) -> Vec<String> {
+        self.edges_lacking
+            .iter()
+            .zip(&self.unreadable)
+            .filter(|(own, _)| own.as_deref() == Some(edge))
+            .map(|(_, cause)| cause.clone())
+            .collect()
     }
 
     pub fn path(&self) -> &Path {
@@ -137,9 +186,9 @@ impl LoadedCity {
         self.file.feeds.iter().zip(&self.contracts)
     }
 
-    fn rule_sql(&self, rule: &RuleEntry) -> Result<String, Failure> {
-        // The same rule must read the same in a checkout on Windows.
-        Ok(read_text(&self.resolve(&rule.file)).map_err(Failure::wrong)?.replace("\r\n", "\n"))
+    fn sql(&self, file: &Path) -> Result<String, Failure> {
+        // It must read the same in a checkout on Windows.
+        Ok(read_text(&self.resolve(file)).map_err(Failure::wrong)?.replace("\r\n", "\n"))
     }
 
     /// A path that was typed on Windows works too.
@@ -149,9 +198,9 @@ impl LoadedCity {
 }
 
 fn rule_name(rule: &RuleEntry) -> String {
-    Path::new(&rule.file.to_string_lossy().replace('\\', "/"))
-        .file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    stem(&rule.file)
+}
+
+fn stem(file: &Path) -> String {
+    Path::new(&file.to_string_lossy().replace('\\', "/")).file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }

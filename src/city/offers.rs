@@ -12,9 +12,16 @@ use super::{Failure, LoadedCity, load_contract};
 impl LoadedCity {
     pub(super) fn load_offers(&mut self) -> Result<(), Failure> {
         let mut names = BTreeSet::new();
-        for entry in &self.file.datasets {
+        for entry in std::mem::take(&mut self.file.datasets) {
             let path = self.resolve(&entry.contract);
-            let contract = load_contract(&path)?;
+            let contract = match load_contract(&path) {
+                // A feed has the same contract, and has been left out for it.
+                Err(cause) if self.unreadable.contains(&cause.to_string()) => {
+                    self.file.reports.retain(|report| report.edge() != Some(entry.edge()));
+                    continue;
+                }
+                other => other?,
+            };
             let naming =
                 |cause| Failure::wrong(format!("{}: {cause}; name it with feed = \"NAME\" at the top", path.display()));
             name::check("a dataset", &contract.feed).map_err(naming)?;
@@ -24,6 +31,7 @@ impl LoadedCity {
                 return Err(self.wrong(format!("it has {dataset} twice")));
             }
             self.dataset_contracts.push(contract);
+            self.file.datasets.push(entry);
         }
         for entry in &self.file.reports {
             let template =

@@ -60,7 +60,7 @@ impl Demo {
             }
             platform.start_notifying(Channels { public_url: platform.server.url()?, mailer: None });
             platform.backend.host_worker(Default::default(), data, &mut platform.server)?;
-            let sources = platform.host_edges(&city, data).await?;
+            let sources = platform.host_edges(Some(city), data).await?;
             let (resume_from, stop) = (platform.core.latest_event().await?, platform.server.stop.clone());
             platform.server.spawn(demo.run(sources, resume_from, stop));
             let password = match (platform.admit_admin(self.reset_admin).await?, given_password()) {

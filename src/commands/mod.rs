@@ -10,6 +10,8 @@ mod backup;
 mod cep;
 mod check;
 #[cfg(feature = "city")]
+mod city_file;
+#[cfg(feature = "city")]
 mod cluster;
 mod contract;
 #[cfg(feature = "city")]
@@ -45,6 +47,15 @@ pub enum Command {
     /// Unless it is given both Kafka and PostgreSQL, it runs a CEP worker too.
     #[cfg(feature = "city")]
     Core(serve::CoreOptions),
+    /// Show what a city file would add, change or delete in a city, and change nothing
+    #[cfg(feature = "city")]
+    Plan(city_file::PlanCommand),
+    /// Apply a city file to a running city, with no restart
+    #[cfg(feature = "city")]
+    Apply(city_file::Apply),
+    /// Write a city's file, with all that has been changed in the dashboard
+    #[cfg(feature = "city")]
+    Export(city_file::Export),
     /// Run a CEP worker, for the rules that span agencies. Start more to add capacity
     #[cfg(feature = "city")]
     Cep(cep::Cep),
@@ -98,6 +109,13 @@ impl Command {
             Self::Up(command) => command.run(true),
             #[cfg(feature = "city")]
             Self::Core(command) => command.run(false),
+            #[cfg(feature = "city")]
+            Self::Plan(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Apply(command) => command.run(),
+            #[cfg(feature = "city")]
+            Self::Export(command) => command.run(),
+
             #[cfg(feature = "city")]
             Self::Cep(command) => command.run(),
             #[cfg(feature = "city")]

@@ -9,6 +9,7 @@ use clap::Args;
 use super::Failure;
 use crate::city::LoadedCity;
 use crate::server::backend::BackendOptions;
+use crate::server::lost_database::has_had_a_core;
 use crate::server::mail::MailOptions;
 use crate::server::openid::OpenIdOptions;
 use crate::server::platform::{DEFAULT_LISTEN, Platform};
@@ -55,7 +56,10 @@ impl CoreOptions {
     /// With `is_whole`, a worker and the file's edges run in this process too.
     pub fn run(self, is_whole: bool) -> Result<(), Failure> {
         server::run(async {
-            let city = self.city.as_deref().map(LoadedCity::load).transpose()?;
+            // A city that has run may have feeds that its file does not name.
+            let load =
+                if has_had_a_core(&self.data) { LoadedCity::load_readable_feeds } else { LoadedCity::load_sound_feeds };
+            let city = self.city.as_deref().map(load).transpose()?;
             let peer_url = self.peer_url.as_ref().map(|url| self.exposure.check_peer(url).map(|()| url)).transpose()?;
             let mut platform =
                 Platform::open(self.listen, &self.exposure, &self.data, &self.backend, city.as_ref(), peer_url).await?;
@@ -71,12 +75,8 @@ impl CoreOptions {
             if is_whole || !platform.backend.is_shared {
                 platform.backend.host_worker(Default::default(), &self.data, &mut platform.server)?;
             }
-            if let Some(city) = city.as_ref().filter(|_| is_whole) {
+            if is_whole {
                 platform.host_edges(city, &self.data).await?;
-                for edge in city.edges()? {
-                    let (folder, url) = (self.data.join("edges").join(edge.name), platform.server.url()?);
-                    platform.server.restart_when_asked(&folder, city.path(), &url)?;
-                }
             }
             let invented = platform.admit_admin(self.reset_admin).await?;
             platform

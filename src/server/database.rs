@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use citypro_store::Store;
+use citypro_store::{SCHEMA_VERSION, Store};
 use clap::Args;
 
 use super::DEFAULT_DATA;
@@ -63,6 +63,15 @@ impl Location {
 
     pub async fn connect(&self) -> Result<Store, Failure> {
         self.database.connect(&self.core_folder()).await
+    }
+
+    /// For a command that must not upgrade a database under the cores that use it.
+    pub async fn store_of_this_version(&self) -> Result<Store, Failure> {
+        if self.has_database() && self.connect().await?.schema_version().await?.is_some_and(|own| own < SCHEMA_VERSION)
+        {
+            return Err(Failure::wrong("the city runs an earlier CityPro; upgrade its cores first"));
+        }
+        self.store().await
     }
 
     /// A core's own, with its tables up to date.

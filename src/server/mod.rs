@@ -5,6 +5,8 @@ pub mod backend;
 mod connections;
 #[cfg(feature = "city")]
 pub mod database;
+#[cfg(feature = "city")]
+mod hosted_edges;
 mod kafka;
 #[cfg(feature = "city")]
 pub mod lost_database;

@@ -7,19 +7,17 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use async_trait::async_trait;
-use bytes::Bytes;
-use citypro_core::{Channels, City, Core, Error, StartError};
+use citypro_core::{Channels, City, Core, StartError, last_applied_file};
 use citypro_crypto::keys::SigningKey;
-use citypro_edge::{Credentials, Edge, LinkError, Transport, Uplink};
-use citypro_model::link::LinkRoute;
 use citypro_runtime::folder::FolderLock;
 use citypro_store::Store;
 use citypro_telemetry::Sample;
 use futures::FutureExt;
 
 use super::backend::{Backend, BackendOptions};
+use super::hosted_edges::HostedEdges;
 use super::lost_database::open_unless_lost;
-use super::{Exposure, Server, Tier, announce, announce_sources};
+use super::{Exposure, Server, Tier, announce};
 use crate::city::LoadedCity;
 use crate::failure::Failure;
 
@@ -32,6 +30,8 @@ pub struct Platform {
     pub server: Server,
     pub core: Arc<Core>,
     pub backend: Backend,
+    /// No core has used its database before.
+    is_new: bool,
     _lock: FolderLock,
 }
 
@@ -66,6 +66,7 @@ impl Platform {
         let lock = FolderLock::take(&folder)?;
         let mut server = Server::bind(listen, exposure).await?;
         let store = open_unless_lost(data, &options.database, Some(&options.storage)).await?;
+        let is_new = !store.is_in_use().await?;
         let backend = Backend::on(store, options, &folder).await?;
         let (store, broker) = (backend.store.clone(), backend.broker.clone());
         let events = options.storage.event_files(&folder).await?;
@@ -83,7 +84,7 @@ impl Platform {
         }
         server.host(core.clone(), core.clone().run());
         server.spawn(core.clone().keep_signing_audit(folder.join(AUDIT_CHECKPOINT_FILE)).map(Ok));
-        Ok(Self { server, core, backend, _lock: lock })
+        Ok(Self { server, core, backend, is_new, _lock: lock })
     }
 
     pub async fn serve_postgres(&mut self, address: SocketAddr, exposure: &Exposure) -> Result<(), Failure> {
@@ -105,29 +106,30 @@ impl Platform {
     /// Gives the address of each feed that listens.
     pub async fn host_edges(
         &mut self,
-        city: &LoadedCity,
+        city: Option<LoadedCity>,
         data: &Path,
     ) -> Result<BTreeMap<String, SocketAddr>, Failure> {
-        let mut addresses = BTreeMap::new();
-        for settings in city.edges()? {
-            let edge = Arc::new(crate::commands::open_edge(city, settings, data)?);
-            announce_sources(&edge);
-            addresses.extend(edge.addresses());
-            let core = Arc::new(SameProcess(self.core.clone()));
-            // Only the first time, so that a revoked edge stays revoked.
-            let credentials = match Credentials::load(&data.join("edges").join(edge.name()))? {
-                Some(credentials) => credentials,
-                None => {
-                    let invitation =
-                        self.core.invite_edge("the city file", edge.name(), city.agency_of(edge.name())).await;
-                    let token = invitation?.token;
-                    Credentials::enrol(&*core, &token, None, &data.join("edges")).await?.0
-                }
-            };
-            let uplink = Arc::new(Uplink::new(credentials, core, Some(self.backend.broker.clone()))?);
-            let work = Edge::run(edge.clone(), uplink.clone(), uplink, self.server.stop.clone());
-            self.server.host(edge, work);
+        let (url, stop) = (self.server.url()?, self.server.stop.clone());
+        let (mut edges, mut seen) = (HostedEdges::new(self.core.clone(), &self.backend, data.into(), url, stop), None);
+        // That is the given one, unless `citypro apply` has superseded it or none is given.
+        let applied = edges.newly_applied(&mut seen).await;
+        if let (None, Some(given), Some((path, _))) = (&applied, &city, last_applied_file(&self.backend.store).await?) {
+            // Its edges would bring back the contracts that the later file has replaced.
+            return Err(given.wrong(format!(
+                "{} was applied after it, and cannot be read here; put that back, or apply this one with `citypro apply`",
+                path.display()
+            )));
         }
+        let is_given = |own: &LoadedCity| {
+            city.as_ref().is_some_and(|given| std::path::absolute(given.path()).is_ok_and(|path| path == own.path()))
+        };
+        if let Some(file) = applied.filter(|own| !is_given(own)).or(city.map(Arc::new)) {
+            edges.must_run = self.is_new && file.edges()?.len() == 1;
+            edges.follow(&file).await?;
+        }
+        let addresses = edges.running.addresses();
+        self.server.watch(edges.running.clone());
+        self.server.spawn(edges.keep_following(seen));
         Ok(addresses)
     }
 
@@ -144,19 +146,6 @@ impl Platform {
         announce(format_args!("Dashboard: {}", self.server.url()?));
         sign_in.inspect(|sign_in| announce(sign_in));
         self.server.serve(self.core.router(citypro_dashboard::FILES)).await
-    }
-}
-
-struct SameProcess(Arc<Core>);
-
-#[async_trait]
-impl Transport for SameProcess {
-    async fn post(&self, route: &LinkRoute, body: Bytes) -> Result<Bytes, LinkError> {
-        self.0.answer_edge(&route.to_string(), body).await.map_err(|error| match error {
-            Error::NotSignedIn(cause) => LinkError::NotTrusted(cause.into()),
-
-            other => LinkError::Failed(other.to_string()),
-        })
     }
 }
 

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use citypro_runtime::folder::write_private;
+use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::Server;
 
@@ -36,22 +38,31 @@ impl Started {
 
 impl Server {
     pub fn restart_when_asked(&mut self, edge_folder: &Path, file: &Path, core_url: &str) -> anyhow::Result<()> {
-        let started = serde_json::to_vec(&Started { file: std::path::absolute(file)?, core_url: core_url.into() })?;
-        // On a full disk the edge must still start, and send what it holds.
-        write_private(&edge_folder.join(STARTED_FILE), &started).ok();
-        let (marker, stop) = (edge_folder.join(MARKER_FILE), self.stop.clone());
-        fs::remove_file(&marker).ok();
-        self.spawn(async move {
-            while stop.run_until_cancelled(sleep(POLL)).await.is_some() {
-                if fs::remove_file(&marker).is_ok() {
-                    IS_ASKED_FOR.store(true, Ordering::Relaxed);
-                    stop.cancel();
-                }
-            }
-            Ok(())
-        });
+        self.spawn(when_asked(edge_folder, file, core_url, self.stop.clone())?.map(Ok));
         Ok(())
     }
+}
+
+/// Notes how the edge was started. The future cancels `stop` when a command asks for that.
+pub fn when_asked(
+    edge_folder: &Path,
+    file: &Path,
+    core_url: &str,
+    stop: CancellationToken,
+) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let started = serde_json::to_vec(&Started { file: std::path::absolute(file)?, core_url: core_url.into() })?;
+    // On a full disk the edge must still start, and send what it holds.
+    write_private(&edge_folder.join(STARTED_FILE), &started).ok();
+    let marker = edge_folder.join(MARKER_FILE);
+    fs::remove_file(&marker).ok();
+    Ok(async move {
+        while stop.run_until_cancelled(sleep(POLL)).await.is_some() {
+            if fs::remove_file(&marker).is_ok() {
+                IS_ASKED_FOR.store(true, Ordering::Relaxed);
+                stop.cancel();
+            }
+        }
+    })
 }
 
 /// Gives whether a running server has taken it up.

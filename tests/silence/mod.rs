@@ -1,5 +1,6 @@
 //! Silence must mean that nothing happened: untidy feeds under default settings, on the real binary.
 
+mod applying;
 mod city_file;
 mod clocks;
 mod edits;

@@ -26,6 +26,7 @@ pub struct Catalog {
     pub(crate) feeds: BTreeMap<String, Feed>,
     pub(crate) tables: BTreeMap<String, RecordBatch>,
     pub(crate) rules: BTreeMap<String, String>,
+    pub(crate) aliases: BTreeMap<String, String>,
     pub(crate) feed_kinds: BTreeMap<String, Kinds>,
     pub(crate) table_kinds: BTreeMap<String, Kinds>,
 }
@@ -53,6 +54,11 @@ impl Catalog {
     /// Makes these rows, which are to replace a table's, the ones that say which of its columns hold pseudonyms.
     pub fn foresee_table(&mut self, name: &str, rows: &RecordBatch) {
         self.table_kinds.insert(name.into(), kinds_of_table(rows));
+    }
+
+    /// Gives a feed or a table another name. A plan names it by its own, whichever the rule has used.
+    pub fn add_alias(&mut self, alias: impl Into<String>, name: impl Into<String>) {
+        self.aliases.insert(alias.into(), name.into());
     }
 
     /// Lets other rules read this one's results, as they would a view. A feed or table of the same name hides it.

@@ -33,6 +33,14 @@ pub fn build(definitions: &Definitions) -> anyhow::Result<Catalog> {
     for (name, sql) in &definitions.rules {
         catalog.add_rule(name, sql);
     }
+    for (alias, name) in &definitions.aliases {
+        catalog.add_alias(alias, name);
+        let changes = changes_feed(alias);
+        let is_taken = |own: &String| own.eq_ignore_ascii_case(&changes);
+        if !definitions.feeds.keys().chain(definitions.tables.keys()).chain(definitions.rules.keys()).any(is_taken) {
+            catalog.add_alias(changes, changes_feed(name));
+        }
+    }
     Ok(catalog)
 }
 

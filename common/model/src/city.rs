@@ -1,13 +1,14 @@
 //! The city file, which lets a city live in version control. An edge's own file has the same form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::api::{LayerKind, ReportLink, Severity};
+use crate::api::{Area, Kind, LayerKind, ReportLink, Role, RuleStart, Severity};
 use crate::dataset::{DatasetSource, Policy};
 use crate::name;
 use crate::settings::{self, SettingsError};
@@ -30,6 +31,7 @@ pub struct CityFile {
     /// Encrypts what an edge keeps on its disk.
     pub cache_key: Option<Secret>,
     pub feeds: Vec<FeedEntry>,
+    pub contracts: Vec<ContractEntry>,
     pub datasets: Vec<DatasetEntry>,
     pub reports: Vec<ReportEntry>,
     pub rules: Vec<RuleEntry>,
@@ -38,10 +40,16 @@ pub struct CityFile {
     pub layers: Vec<LayerEntry>,
     pub base_map: Option<BaseMap>,
     pub alerts: AlertSettings,
+    pub users: Vec<UserEntry>,
+    pub groups: Vec<GroupEntry>,
+    pub grants: Vec<GrantEntry>,
+    pub routes: Vec<RouteEntry>,
+    pub queries: Vec<QueryEntry>,
+    pub renamed: Vec<RenamedEntry>,
 }
 
 /// What is drawn under the layers.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum BaseMap {
     Pmtiles(PathBuf),
@@ -53,7 +61,7 @@ pub enum BaseMap {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct AlertSettings {
     /// How long an alert of each severity may wait to be acknowledged. One that is not named may wait for ever.
@@ -147,6 +155,8 @@ pub struct RuleEntry {
     pub engine: Option<String>,
     #[serde(default)]
     pub reports: Vec<ReportLink>,
+    /// The default is `earliest`.
+    pub start: Option<RuleStart>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -168,6 +178,102 @@ pub struct LayerEntry {
     pub kind: LayerKind,
     /// The property that labels each feature.
     pub label: Option<String>,
+}
+
+/// A feed that no edge takes yet.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ContractEntry {
+    pub agency: String,
+    pub file: PathBuf,
+}
+
+/// Passwords are never in the file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UserEntry {
+    pub name: String,
+    #[serde(default)]
+    pub roles: BTreeSet<Role>,
+    /// Those that the user administers.
+    #[serde(default)]
+    pub agencies: BTreeSet<String>,
+    pub openid: Option<String>,
+    #[serde(default)]
+    pub disabled: bool,
+    #[serde(default)]
+    pub require_second_factor: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupEntry {
+    pub name: String,
+    #[serde(default)]
+    pub members: BTreeSet<String>,
+    pub openid_group: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantEntry {
+    /// Or a dataset as `AGENCY.NAME`, or a table as `public.NAME`.
+    pub feed: String,
+    #[serde(default)]
+    pub users: BTreeSet<String>,
+    #[serde(default)]
+    pub groups: BTreeSet<String>,
+    #[serde(default, deserialize_with = "quoted_or_bare_time")]
+    pub until: Option<DateTime<Utc>>,
+}
+
+/// It has a `webhook` or an `email`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RouteEntry {
+    pub name: String,
+    /// A secret, since a webhook's path often is its password.
+    pub webhook: Option<Secret>,
+    pub email: Option<Vec<String>>,
+    pub reader: String,
+    #[serde(default)]
+    pub rules: BTreeSet<String>,
+    pub severity: Option<Severity>,
+    pub area: Option<Area>,
+    #[serde(default)]
+    pub escalations_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct QueryEntry {
+    /// The query is named by this file's stem.
+    pub file: PathBuf,
+    /// The default is `admin`.
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub shared: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RenamedEntry {
+    pub kind: Kind,
+    /// Its first name.
+    pub id: String,
+    pub name: String,
+    /// The names between, which SQL may still use.
+    #[serde(default)]
+    pub earlier: BTreeSet<String>,
+}
+
+fn quoted_or_bare_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<Utc>>, D::Error> {
+    let Some(value) = Option::<toml::Value>::deserialize(deserializer)? else { return Ok(None) };
+    let text = value.as_datetime().map_or_else(|| value.as_str().unwrap_or_default().to_owned(), ToString::to_string);
+    let advice = |_| serde::de::Error::custom("write a time with its offset, such as 2027-03-01T00:00:00Z");
+    text.parse().map(Some).map_err(advice)
 }
 
 impl FeedEntry {

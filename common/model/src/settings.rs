@@ -1,5 +1,6 @@
 //! Reading the TOML that people write.
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::name::InvalidName;
@@ -28,6 +29,10 @@ impl From<InvalidName> for SettingsError {
     fn from(error: InvalidName) -> Self {
         error.to_string().into()
     }
+}
+
+pub fn to_toml(settings: &impl Serialize) -> Result<String, SettingsError> {
+    toml::to_string(settings).map_err(|error| error.to_string().into())
 }
 
 pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, SettingsError> {

@@ -40,13 +40,20 @@ fn a_wrong_contract_is_told_where_and_how_to_mend_it() {
 }
 
 #[test]
-fn a_contract_may_gain_fields_and_not_lose_or_retype_them() {
+fn a_contract_may_gain_drop_or_widen_a_field_that_is_not_in_its_key() {
     let earlier = Contract::parse_feed(FEED).unwrap();
     let succeeds =
         |from: &str, to: &str| Contract::parse_feed(&FEED.replace(from, to)).unwrap().check_succeeds(&earlier);
     assert_eq!(succeeds("}]", "}, { name = 'note', type = 'text' }]"), Ok(()));
     assert_eq!(succeeds("'int'", "'text'"), Err("field `id` cannot change its type".into()));
-    assert_eq!(succeeds("'id'", "'number'"), Err("field `id` cannot be removed".into()));
+    assert_eq!([succeeds("'id'", "'number'"), succeeds("'int'", "'float'")], [Ok(()), Ok(())]);
+
+    let keyed = Contract { key: vec!["id".into()], ..earlier.clone() };
+    let changed = |from: &str, to: &str| Contract::parse_feed(&FEED.replace(from, to)).unwrap();
+    let refusal = changed("'id'", "'number'").check_succeeds(&keyed);
+    assert_eq!(refusal, Err("field `id` is in the `key`, and so cannot be removed".into()));
+    assert!(changed("'int'", "'float'").check_succeeds(&keyed).is_err());
+    assert!(earlier.check_succeeds(&changed("'int'", "'float'")).is_err());
 }
 
 #[test]

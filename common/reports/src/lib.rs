@@ -57,7 +57,11 @@ impl Template {
             .layout
             .as_ref()
             .map(|layout| path.with_file_name("").join(layout.to_string_lossy().replace('\\', "/")));
-        let layout = layout.map(|path| read_text(&path)).transpose()?;
+        Self::new(name.into_owned(), file, layout.map(|path| read_text(&path)).transpose()?)
+    }
+
+    /// `layout` is the text of the file's own.
+    pub fn new(name: String, file: ReportFile, layout: Option<String>) -> anyhow::Result<Self> {
         page::check(layout.as_deref()).context("its layout")?;
         for parameter in &file.parameters {
             if let Some(default) = &parameter.default {
@@ -74,7 +78,7 @@ impl Template {
             reads.extend(tables.iter().map(ToString::to_string));
         }
         let summary = Report {
-            name: name.into_owned(),
+            name,
             title: file.title.clone(),
             description: file.description.clone(),
             agency: None,
@@ -89,6 +93,11 @@ impl Template {
         &self.summary
     }
 
+    /// Its settings, which name no layout, and that layout's text.
+    pub fn parts(&self) -> (ReportFile, Option<String>) {
+        (ReportFile { layout: None, ..self.file.clone() }, self.layout.clone())
+    }
+
     pub fn queries(&self) -> &[ReportQuery] {
         &self.file.queries
     }
@@ -100,7 +109,9 @@ impl Template {
             return Err(ParameterError::Unknown { name: unknown.clone(), hint: name::did_you_mean(unknown, names()) });
         }
         let arguments = self.file.parameters.iter().map(|parameter| {
-            let text = given.get(&parameter.name).or(parameter.default.as_ref());
+            // A field that was cleared would otherwise be NULL, which matches nothing.
+            let is_meant = |text: &&String| !text.trim().is_empty() || parameter.default.is_none();
+            let text = given.get(&parameter.name).filter(is_meant).or(parameter.default.as_ref());
             let text = text.ok_or_else(|| ParameterError::Missing(parameter.name.clone()))?;
             Ok((parameter.name.clone(), parameters::read(parameter, text, zone)?))
         });

@@ -9,10 +9,18 @@ use sqlx::AnyConnection;
 
 use crate::{bulk, json};
 
+/// Every name that this SQL could be using, in lower case, with the first name of each that has been renamed.
+pub async fn names_in(connection: &mut AnyConnection, sql: &str) -> sqlx::Result<BTreeSet<String>> {
+    let mut words = mentioned_in(sql);
+    let aliases = aliases_among(connection, &words).await?;
+    words.extend(aliases.values().map(|name| name.to_lowercase()));
+    Ok(words)
+}
+
 /// To be called whenever a rule's text changes.
 pub async fn record_mentions(connection: &mut AnyConnection, rule: &str, sql: &str) -> sqlx::Result<()> {
     forget_mentions(connection, rule).await?;
-    let mut words = mentioned_in(sql);
+    let mut words = names_in(connection, sql).await?;
     // So that a rule is among those that a change to its own name reaches.
     words.insert(rule.to_lowercase());
     let insert = "INSERT INTO rule_mentions (rule_name, word) VALUES {rows}";
@@ -38,7 +46,12 @@ pub async fn rules_reached(connection: &mut AnyConnection, names: &[String]) -> 
 /// What it takes to plan these rules. It has every feed and table, so that a misspelt one can be suggested.
 pub async fn for_planning(connection: &mut AnyConnection, rules: &[String]) -> sqlx::Result<Definitions> {
     let rules = rules_beneath(connection, rules).await?;
-    Ok(Definitions { rules, feeds: feeds(connection).await?, tables: tables(connection, |_| true).await? })
+    let mut feeds = feeds(connection).await?;
+    let removed = sqlx::query_scalar::<_, String>("SELECT id FROM removals WHERE kind = 'feed'");
+    for feed in removed.fetch_all(&mut *connection).await? {
+        feeds.remove(&feed);
+    }
+    Ok(Definitions { rules, feeds, tables: tables(connection, |_| true).await?, aliases: aliases(connection).await? })
 }
 
 /// Only what these rules' text names, directly or through other rules: an edge has no call to see another agency's
@@ -50,11 +63,27 @@ pub async fn for_running(connection: &mut AnyConnection, rules: &[String]) -> sq
 
 /// The SQL of some rules, with the feeds and tables that it names.
 pub async fn around(connection: &mut AnyConnection, rules: BTreeMap<String, String>) -> sqlx::Result<Definitions> {
-    let words = BTreeSet::from_iter(rules.values().flat_map(|sql| mentioned_in(sql)));
+    let mut words = BTreeSet::from_iter(rules.values().flat_map(|sql| mentioned_in(sql)));
+    let aliases = aliases_among(connection, &words).await?;
+    words.extend(aliases.values().map(|name| name.to_lowercase()));
     let is_named = |name: &str| words.contains(&name.to_lowercase());
     let mut feeds = feeds(connection).await?;
     feeds.retain(|name, _| is_named(name));
-    Ok(Definitions { rules, feeds, tables: tables(connection, is_named).await? })
+    Ok(Definitions { rules, feeds, tables: tables(connection, is_named).await?, aliases })
+}
+
+async fn aliases(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, String>> {
+    let query = sqlx::query_as("SELECT name, id FROM aliases WHERE kind IN ('feed', 'table')");
+    query.fetch_all(connection).await.map(BTreeMap::from_iter)
+}
+
+async fn aliases_among(
+    connection: &mut AnyConnection,
+    words: &BTreeSet<String>,
+) -> sqlx::Result<BTreeMap<String, String>> {
+    let mut aliases = aliases(connection).await?;
+    aliases.retain(|alias, _| words.contains(&alias.to_lowercase()));
+    Ok(aliases)
 }
 
 /// The SQL of these rules and of those that they read.

@@ -63,6 +63,8 @@ pub enum Counter {
     Restrictions,
     /// Only its lock is used: a user, group, token or saved query does not change between its version's check and its edit.
     Edits,
+    /// Raised by every change to the city's settings, layers and reports.
+    City,
 }
 
 impl Store {
@@ -171,6 +173,7 @@ impl Counter {
             Self::Takeovers => "takeovers",
             Self::Restrictions => "restrictions",
             Self::Edits => "edits",
+            Self::City => "city",
         }
     }
 

@@ -15,6 +15,9 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("damaged files", include_str!("../../../migrations/0007_damaged_files.sql")),
     ("accountability", include_str!("../../../migrations/0008_accountability.sql")),
     ("history", include_str!("../../../migrations/0009_history.sql")),
+    ("life cycle", include_str!("../../../migrations/0010_life_cycle.sql")),
+    ("loads", include_str!("../../../migrations/0011_loads.sql")),
+    ("trends", include_str!("../../../migrations/0012_trends.sql")),
 ];
 pub const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 

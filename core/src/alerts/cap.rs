@@ -5,10 +5,10 @@ use citypro_model::api::{Alert, AlertStatus, Confirmation, HistoryEntry, Outcome
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use crate::city::City;
+use crate::city::LiveCity;
 
 /// `public_key` is the core's, which names the sender.
-pub fn message(city: &City, public_key: &str, alert: &Alert, history: &[HistoryEntry]) -> anyhow::Result<String> {
+pub fn message(city: &LiveCity, public_key: &str, alert: &Alert, history: &[HistoryEntry]) -> anyhow::Result<String> {
     let values = cap_values(city, public_key, alert, history);
     // The name's ending is what turns escaping on.
     let xml = minijinja::Environment::new().render_named_str("cap.xml", include_str!("cap.xml"), Serde(&values))?;
@@ -20,7 +20,7 @@ fn is_not_xml(character: char) -> bool {
     matches!(character, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}')
 }
 
-fn cap_values(city: &City, public_key: &str, alert: &Alert, history: &[HistoryEntry]) -> Value {
+fn cap_values(city: &LiveCity, public_key: &str, alert: &Alert, history: &[HistoryEntry]) -> Value {
     // CAP forbids `Z` and fractions of a second, and spells UTC with a minus.
     let time = |time: DateTime<Utc>| time.format("%Y-%m-%dT%H:%M:%S-00:00").to_string();
     let sender = format!("citypro-{public_key:.16}");
@@ -35,7 +35,7 @@ fn cap_values(city: &City, public_key: &str, alert: &Alert, history: &[HistoryEn
         "identifier": identifier(history.len()),
         "sender": sender,
         "sent": time(history.last().map_or(alert.raised_at, |entry| entry.at)),
-        "status": if city.simulated { "Exercise" } else { "Actual" },
+        "status": if city.current().simulated { "Exercise" } else { "Actual" },
         "kind": if is_first { "Alert" } else if alert.status == AlertStatus::Resolved { "Cancel" } else { "Update" },
         "references": (!is_first).then(|| format!("{sender},{},{}", identifier(1), time(alert.raised_at))),
         "incident": alert.incident,

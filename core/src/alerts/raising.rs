@@ -42,7 +42,7 @@ impl Raiser {
     pub async fn new(transaction: &mut AlertTransaction<'_>) -> sqlx::Result<Self> {
         Counter::Takeovers.raise(transaction.connection(), 0).await?;
         let tombstones = transaction.alerts.tombstones.load(transaction.connection(), None).await?;
-        let news_since = transaction.now.saturating_sub(transaction.alerts.city.alerts.history_after.micros());
+        let news_since = transaction.now.saturating_sub(transaction.city.alerts.history_after.micros());
         Ok(Self { versions: HashMap::new(), tombstones, news_since, now: transaction.now })
     }
 

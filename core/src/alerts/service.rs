@@ -6,15 +6,13 @@ use std::time::Instant;
 use citypro_store::Store;
 use tokio::sync::watch;
 
-use crate::atlas::Atlas;
 use crate::audit::AccessLog;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::tombstones::Tombstones;
 
 pub struct Alerts {
     pub store: Store,
-    pub city: Arc<City>,
-    pub(super) atlas: Arc<Atlas>,
+    pub city: Arc<LiveCity>,
     pub(super) access_log: Arc<AccessLog>,
     pub(super) tombstones: Arc<Tombstones>,
     /// Holds the time of this core's last commit. It only spares a wait: another core's changes are found by polling.
@@ -24,12 +22,11 @@ pub struct Alerts {
 impl Alerts {
     pub fn new(
         store: Store,
-        city: Arc<City>,
-        atlas: Arc<Atlas>,
+        city: Arc<LiveCity>,
         access_log: Arc<AccessLog>,
         tombstones: Arc<Tombstones>,
         changed: watch::Sender<Instant>,
     ) -> Self {
-        Self { store, city, atlas, access_log, tombstones, changed }
+        Self { store, city, access_log, tombstones, changed }
     }
 }

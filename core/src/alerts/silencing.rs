@@ -73,7 +73,7 @@ fn check(alerts: &Alerts, terms: &NewSilence) -> Result<()> {
     } else if terms.key.iter().chain([&terms.reason]).any(|text| text.len() > MAX_TEXT_BYTES) {
         return Err(Error::Invalid(format!("`key` and `reason` may each have {MAX_TEXT_BYTES} bytes")));
     } else {
-        return terms.area.as_ref().map_or(Ok(()), |area| alerts.atlas.check(area));
+        return terms.area.as_ref().map_or(Ok(()), |area| alerts.city.current().atlas.check(area));
     };
     Err(Error::invalid(problem))
 }

@@ -1,6 +1,7 @@
 //! The one way to change alerts. An alert, its history and its notifications commit together, and one such transaction is open at a
 //! time, across all cores.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use citypro_model::api::{Alert, AlertEvent, AlertStatus, HistoryEntry};
@@ -13,6 +14,7 @@ use super::life_cycle::{self, is_waiting_news};
 use super::service::Alerts;
 use super::silences::Silences;
 use crate::atlas::Atlas;
+use crate::city::CurrentCity;
 use crate::db;
 use crate::db::alerts::AlertRecord;
 use crate::notifications::Routing;
@@ -22,6 +24,7 @@ pub const BATCH: usize = 100;
 
 pub struct AlertTransaction<'a> {
     pub alerts: &'a Alerts,
+    pub city: Arc<CurrentCity>,
     transaction: Transaction,
     pub silences: Silences,
     routing: Routing,
@@ -37,7 +40,16 @@ impl<'a> AlertTransaction<'a> {
         // Takes the counter's row, which holds off everyone else who changes alerts.
         let revision = Counter::Alerts.raise(&mut transaction, 0).await?;
         let (silences, routing) = (Silences::load(&mut transaction).await?, Routing::load(&mut transaction).await?);
-        Ok(Self { alerts, transaction, silences, routing, first_revision: revision, revision, now: time::now() })
+        Ok(Self {
+            alerts,
+            city: alerts.city.current(),
+            transaction,
+            silences,
+            routing,
+            first_revision: revision,
+            revision,
+            now: time::now(),
+        })
     }
 
     pub fn connection(&mut self) -> &mut AnyConnection {
@@ -45,12 +57,12 @@ impl<'a> AlertTransaction<'a> {
     }
 
     pub fn atlas(&self) -> &Atlas {
-        &self.alerts.atlas
+        &self.city.atlas
     }
 
     /// The id of a silence that should hold the alert, if none does yet.
     pub async fn silence_over(&mut self, record: &AlertRecord) -> sqlx::Result<Option<String>> {
-        self.silences.over(&mut self.transaction, &self.alerts.atlas, record, self.now).await
+        self.silences.over(&mut self.transaction, &self.city.atlas, record, self.now).await
     }
 
     pub async fn raise(&mut self, finding: Finding) -> sqlx::Result<AlertRecord> {
@@ -81,7 +93,7 @@ impl<'a> AlertTransaction<'a> {
             time: instant(time),
             last_time: instant(time),
             place,
-            zones: place.map(|place| self.alerts.atlas.zones_at(place)).unwrap_or_default(),
+            zones: place.map(|place| self.city.atlas.zones_at(place)).unwrap_or_default(),
             count: 1,
             historic: is_historic,
             late: is_late,
@@ -140,7 +152,7 @@ impl<'a> AlertTransaction<'a> {
             record.escalates_at = None;
         } else if starts_waiting {
             alert.called_at = instant(self.now);
-            let timeout = self.alerts.city.alerts.escalate_after.get(&alert.severity).filter(|_| !alert.escalated);
+            let timeout = self.city.alerts.escalate_after.get(&alert.severity).filter(|_| !alert.escalated);
             record.escalates_at = timeout.map(|timeout| self.now.saturating_add(timeout.micros()));
         }
         if alert.status == AlertStatus::Resolved {

@@ -36,8 +36,9 @@ async fn create_agency(
     Body(agency): Body<NewAgency>,
 ) -> Result<StatusCode> {
     let mut change = registry.begin(&user.name).await?;
-    if agencies::add_agency(&mut change, &agency.name).await? && user.has(Role::AgencyAdministrator) {
-        identity::appoint(change.connection(), &user.name, &user.name, &agency.name).await?;
+    let (agency, is_new) = agencies::add_agency(&mut change, &agency.name).await?;
+    if is_new && user.has(Role::AgencyAdministrator) {
+        identity::appoint(change.connection(), &user.name, &user.name, &agency).await?;
     }
     change.commit().await.map(|()| StatusCode::NO_CONTENT)
 }

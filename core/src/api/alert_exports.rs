@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 use super::extractors::Parameters;
 use super::services::Routes;
 use crate::alerts::{self, Alerts, cap, listing};
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::db;
 use crate::error::Result;
 use crate::registry::Registry;
@@ -66,7 +66,7 @@ async fn list_as_geojson(
     responses((status = OK, body = String, content_type = "application/cap+xml")))]
 async fn get_as_cap(
     State(store): State<Store>,
-    State(city): State<Arc<City>>,
+    State(city): State<Arc<LiveCity>>,
     State(registry): State<Arc<Registry>>,
     State(alerts): State<Arc<Alerts>>,
     user: User,

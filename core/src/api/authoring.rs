@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use super::extractors::Body;
 use super::services::Routes;
 use crate::authoring;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::error::{Error, Result};
 use crate::query::Queries;
 use crate::user::User;
@@ -28,7 +28,7 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/samples", tag = "registry", security(("token" = ["agency_administrator"])), request_body = Sample,
     responses((status = OK, body = Preview)))]
 async fn preview_sample(
-    State(city): State<Arc<City>>,
+    State(city): State<Arc<LiveCity>>,
     State(queries): State<Arc<Queries>>,
     _: User,
     Body(sample): Body<Sample>,

@@ -48,7 +48,7 @@ where
         let path = request.extensions.get::<MatchedPath>().context("the request matched no route")?;
         let is_for_setting_up = ["/api/v1/session", "/api/v1/second-factor", "/api/v1/logout"].contains(&path.as_str());
         allow(!user.must_set_up_second_factor || is_for_setting_up, || {
-            "a second factor is required of you; set one up in the dashboard, or with POST /api/v1/second-factor".into()
+            "a second factor is required of you; set one up first".into()
         })?;
         rules.admit(&request.method, path.as_str(), &user.roles)?;
         Ok(user)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use citypro_model::api::{Edge, EnrolmentToken, List, NewEdge, Role};
+use citypro_model::api::{Edge, EnrolmentToken, Kind, List, NewEdge, Role};
 use citypro_store::Store;
 use utoipa_axum::routes;
 
@@ -13,7 +13,7 @@ use super::extractors::Body;
 use super::services::Routes;
 use crate::db;
 use crate::error::Result;
-use crate::registry::{Registry, edges};
+use crate::registry::{Registry, edges, names};
 use crate::user::User;
 
 pub fn routes() -> Routes {
@@ -33,12 +33,15 @@ async fn list_edges(State(store): State<Store>, user: User) -> Result<Json<List<
 #[utoipa::path(post, path = "/edges", tag = "edges", security(("token" = ["agency_administrator"])),
     request_body = NewEdge, responses((status = OK, body = EnrolmentToken)))]
 async fn create_edge(
+    State(store): State<Store>,
     State(registry): State<Arc<Registry>>,
     user: User,
     Body(edge): Body<NewEdge>,
 ) -> Result<Json<EnrolmentToken>> {
-    user.require_agency(&edge.agency)?;
-    edges::invite_edge(&registry, &user.name, &edge.name, &edge.agency).await.map(Json)
+    let agency = names::id_of(&mut *store.reader().await?, Kind::Agency, &edge.agency).await?;
+    user.require_agency(&agency)?;
+    let edge = names::id_of(&mut *store.reader().await?, Kind::Edge, &edge.name).await?;
+    edges::invite_edge(&registry, &user.name, &edge, &agency).await.map(Json)
 }
 
 /// Have an edge replace its key at its next heartbeat, as it does by itself every 90 days

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use citypro_model::Contract;
-use citypro_model::api::{Approval, Confirmed, Feed, FeedPolicy, List, NewFeed, RequestedChange, Role};
+use citypro_model::api::{Approval, Confirmed, Feed, FeedPolicy, Kind, List, NewFeed, RequestedChange, Role};
 use citypro_store::Store;
 use utoipa_axum::routes;
 
@@ -15,7 +15,7 @@ use super::extractors::{Body, Parameters};
 use super::services::Routes;
 use crate::error::Result;
 use crate::precondition::Precondition;
-use crate::registry::{Consent, Registry, approvals, feed_health, feeds};
+use crate::registry::{Consent, Registry, approvals, feed_health, feeds, names};
 use crate::user::User;
 
 pub fn routes() -> Routes {
@@ -44,6 +44,8 @@ async fn put_feed(
     Parameters(confirmed): Parameters<Confirmed>,
     Body(feed): Body<NewFeed>,
 ) -> Result<Response> {
+    let agency = names::id_of(&mut *store.reader().await?, Kind::Agency, &feed.agency).await?;
+    let feed = NewFeed { agency, ..feed };
     let consent = Consent { resets_state: true, destroys: confirmed.destroy };
     if let Some(waiting) =
         approvals::request(&registry, &user, RequestedChange::Contract(feed.clone()), consent, &Precondition::default())

@@ -18,12 +18,12 @@ use utoipa_axum::routes;
 use super::extractors::Parameters;
 use super::services::Routes;
 use crate::alerts::{self, Alerts};
-use crate::atlas::Atlas;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::db;
 use crate::db::alerts::AlertRecord;
 use crate::error::{Error, Result};
 use crate::map::{self, EventMap};
+use crate::registry::names;
 use crate::user::User;
 
 pub fn routes() -> Routes {
@@ -41,9 +41,12 @@ pub fn routes() -> Routes {
 /// The city's name, zone and map layers
 #[utoipa::path(get, path = "/city", tag = "map", security(("token" = [])),
     responses((status = OK, body = CityInfo)))]
-async fn get_city(State(store): State<Store>, State(city): State<Arc<City>>, _: User) -> Result<Json<CityInfo>> {
+async fn get_city(State(store): State<Store>, State(city): State<Arc<LiveCity>>, user: User) -> Result<Json<CityInfo>> {
+    let (name, city) = city.refresh().await.map(|current| (city.name(), current))?;
+    let mut connection = store.reader().await?;
     Ok(Json(CityInfo {
-        name: city.name(),
+        name,
+        names: names::renamed(&mut connection, &user).await?,
         timezone: city.timezone.map_or(UTC, |zone| zone.name()).to_owned(),
         simulated: city.simulated,
         attribution: city.attribution.clone(),
@@ -54,7 +57,7 @@ async fn get_city(State(store): State<Store>, State(city): State<Arc<City>>, _: 
         },
         has_tiles: matches!(city.base_map, Some(BaseMap::Pmtiles(_))),
         now: instant(time::now()),
-        latest_event: db::event_files::latest_event(&mut *store.reader().await?).await?.map(instant),
+        latest_event: db::event_files::latest_event(&mut connection).await?.map(instant),
     }))
 }
 
@@ -62,7 +65,8 @@ async fn get_city(State(store): State<Store>, State(city): State<Arc<City>>, _: 
 #[utoipa::path(get, path = "/layers/{name}", tag = "map", security(("token" = [])),
     params(("name" = String, Path)),
     responses((status = OK, body = Object, content_type = "application/geo+json")))]
-async fn get_layer(State(city): State<Arc<City>>, _: User, Path(name): Path<String>) -> Result<impl IntoResponse> {
+async fn get_layer(State(city): State<Arc<LiveCity>>, _: User, Path(name): Path<String>) -> Result<impl IntoResponse> {
+    let city = city.refresh().await?;
     let found = city.layers.iter().find(|drawn| drawn.layer.name == name);
     let drawn = found.ok_or_else(|| Error::NotFound(format!("there is no layer {name:?}")))?;
     Ok(([(CONTENT_TYPE, "application/geo+json")], drawn.geojson.clone()))
@@ -70,8 +74,8 @@ async fn get_layer(State(city): State<Arc<City>>, _: User, Path(name): Path<Stri
 
 /// The named areas of the layers of districts and zones
 #[utoipa::path(get, path = "/zones", tag = "map", security(("token" = [])), responses((status = OK, body = List<Zone>)))]
-async fn list_zones(State(atlas): State<Arc<Atlas>>, _: User) -> Json<List<Zone>> {
-    Json(List { items: atlas.zones() })
+async fn list_zones(State(city): State<Arc<LiveCity>>, _: User) -> Result<Json<List<Zone>>> {
+    Ok(Json(List { items: city.refresh().await?.atlas.zones() }))
 }
 
 /// A feed's events, counted on a grid. Rows of one incident in one cell are one event

@@ -16,9 +16,10 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use super::access_rules::AccessRules;
 use super::services::{Routes, Services};
 use super::{
-    agencies, alert_exports, alert_handling, alert_stream, alerts, api_tokens, approvals, audit, authoring, city_file,
-    cluster, data_requests, edges, erasures, feeds, grants, groups, incidents, link, map, notifications, openid,
-    queries, reports, repository, rules, saved_queries, second_factor, sessions, silences, tables, tiles, users,
+    agencies, alert_exports, alert_handling, alert_stream, alerts, api_tokens, approvals, audit, authoring, city,
+    city_file, cluster, data_requests, edges, erasures, feeds, grants, groups, incidents, life_cycle, link, loads, map,
+    notifications, openid, queries, reports, repository, rules, saved_queries, second_factor, sessions, silences,
+    tables, tiles, trends, users,
 };
 use crate::error::{Error, Result};
 use crate::restrictions::RestrictionKeeper;
@@ -40,7 +41,7 @@ pub type Asset = (&'static str, &'static str, &'static [u8]);
 struct Description;
 
 pub fn router(services: Services, assets: &'static [Asset]) -> Router {
-    let policy = content_policy(services.atlas.map_hosts());
+    let city = services.city.clone();
     let api = [
         agencies::routes(),
         alert_exports::routes(),
@@ -51,6 +52,7 @@ pub fn router(services: Services, assets: &'static [Asset]) -> Router {
         approvals::routes(),
         audit::routes(),
         authoring::routes(),
+        city::routes(),
         city_file::routes(),
         cluster::routes(),
         data_requests::routes(),
@@ -60,7 +62,10 @@ pub fn router(services: Services, assets: &'static [Asset]) -> Router {
         grants::routes(),
         groups::routes(),
         incidents::routes(),
+        life_cycle::routes(),
         map::routes(),
+        trends::routes(),
+        loads::routes(),
         notifications::routes(),
         openid::routes(),
         queries::routes(),
@@ -86,7 +91,9 @@ pub fn router(services: Services, assets: &'static [Asset]) -> Router {
         .route("/api/v1/link/{*route}", post(link::answer_edge))
         .fallback(async move |method: Method, uri: Uri| dashboard(assets, &method, uri.path()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(middleware::map_response(move |response| std::future::ready(harden(response, policy.clone()))))
+        .layer(middleware::map_response(move |response| {
+            std::future::ready(harden(response, content_policy(city.current().atlas.map_hosts())))
+        }))
         .with_state(services)
 }
 
@@ -96,7 +103,8 @@ async fn keep_restrictions(
     request: Request,
     next: Next,
 ) -> Response {
-    const RESTRICTING: [&str; 10] = [
+    const RESTRICTING: [&str; 11] = [
+        "agencies",
         "edges",
         "erasures",
         "feeds",

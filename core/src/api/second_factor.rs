@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::extractors::Body;
 use super::services::Routes;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::error::{Error, Result};
 use crate::identity::{AccountEditor, Authenticator, Origin, WRONG_CODE};
 use crate::user::User;
@@ -27,7 +27,7 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/second-factor", tag = "identity", security(("token" = [])), request_body = SecondFactorChange,
     responses((status = OK, body = SecondFactorSecret)))]
 async fn begin(
-    State(city): State<Arc<City>>,
+    State(city): State<Arc<LiveCity>>,
     State(authenticator): State<Arc<Authenticator>>,
     user: User,
     origin: Origin,

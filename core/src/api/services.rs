@@ -8,9 +8,8 @@ use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::alerts::Alerts;
-use crate::atlas::Atlas;
 use crate::audit::AccessLog;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::erasure::Eraser;
 use crate::identity::Authenticator;
 use crate::link::Link;
@@ -26,8 +25,7 @@ pub type Routes = OpenApiRouter<Services>;
 #[derive(Clone, FromRef)]
 pub struct Services {
     pub store: Store,
-    pub city: Arc<City>,
-    pub atlas: Arc<Atlas>,
+    pub city: Arc<LiveCity>,
     pub access_log: Arc<AccessLog>,
     pub authenticator: Arc<Authenticator>,
     pub registry: Arc<Registry>,

@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 
 use super::extractors::Body;
 use super::services::Routes;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::error::{Error, Result};
 use crate::identity::{Authenticator, COOKIE, Origin, SetCookie, sessions};
 use crate::user::User;
@@ -63,7 +63,7 @@ async fn logout(State(store): State<Store>, user: User, headers: HeaderMap) -> R
 /// Who is signed in, if anyone
 #[utoipa::path(get, path = "/session", tag = "identity", security(()), responses((status = OK, body = Session)))]
 async fn session(
-    State(city): State<Arc<City>>,
+    State(city): State<Arc<LiveCity>>,
     State(authenticator): State<Arc<Authenticator>>,
     user: Result<User>,
     headers: HeaderMap,
@@ -81,7 +81,7 @@ async fn session(
         has_second_factor: user.is_some_and(|user| user.has_second_factor),
         must_set_up_second_factor: user.is_some_and(|user| user.must_set_up_second_factor),
         city: city.name(),
-        simulated: city.simulated,
+        simulated: city.current().simulated,
         offers_openid: authenticator.openid().is_ok(),
         refusal: super::openid::refusal(&authenticator.signer, &headers),
     }))

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{DefaultBodyLimit, Path, State};
-use axum::http::StatusCode;
+use axum::http::header::ETAG;
+use axum::http::{HeaderName, StatusCode};
 use citypro_model::api::{
     Dependents, List, ReferenceTable, RuleEdit, TableEdit, TableOwner, TablePreview, TableRevision, Tagged,
 };
@@ -54,7 +55,7 @@ async fn put_owner(
 }
 
 /// Add a reference table, or replace one of yours, from a CSV or GeoJSON file. You need the feeds of the rules that use it, which keep
-/// their state
+/// their state. Its new `etag` is in the `ETag` header
 #[utoipa::path(put, path = "/tables/{name}", tag = "registry", security(("token" = ["analyst"])),
     params(("name" = String, Path), Conditions, TableEdit),
     request_body(content = String, content_type = "text/csv"), responses((status = NO_CONTENT)))]
@@ -65,8 +66,9 @@ async fn put_table(
     Path(name): Path<String>,
     Parameters(edit): Parameters<TableEdit>,
     RawBody(body): RawBody,
-) -> Result<StatusCode> {
-    table_edits::upload(&registry, &user, &name, &edit, body, &expected).await.map(|()| StatusCode::NO_CONTENT)
+) -> Result<(StatusCode, [(HeaderName, String); 1])> {
+    let etag = table_edits::upload(&registry, &user, &name, &edit, body, &expected).await?;
+    Ok((StatusCode::NO_CONTENT, [(ETAG, etag)]))
 }
 
 /// Read a file as a `PUT` would, and save nothing: its first rows, their count, and what they would replace

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use utoipa_axum::routes;
 
 use super::services::Routes;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::error::{Error, Result};
 use crate::user::User;
 
@@ -30,9 +30,14 @@ pub fn routes() -> Routes {
 /// Up to 16 MiB of the base map's PMTiles file: the bytes that `Range` names, or the first
 #[utoipa::path(get, path = "/tiles", tag = "map", security(("token" = [])),
     responses((status = PARTIAL_CONTENT, body = String, content_type = "application/vnd.pmtiles")))]
-async fn get_tiles(State(city): State<Arc<City>>, _: User, headers: HeaderMap) -> Result<impl IntoResponse> {
-    let Some(BaseMap::Pmtiles(path)) = &city.base_map else {
+async fn get_tiles(State(city): State<Arc<LiveCity>>, _: User, headers: HeaderMap) -> Result<impl IntoResponse> {
+    let current = city.current();
+    let Some(BaseMap::Pmtiles(path)) = &current.base_map else {
         return Err(Error::NotFound("the city file names no PMTiles file".into()));
+    };
+    let path = match &city.own_base_map {
+        Some(BaseMap::Pmtiles(own)) if own.file_name() == path.file_name() => own,
+        _ => path,
     };
     let mut file = tokio::fs::File::open(path).await?;
     let size = file.metadata().await?.len();

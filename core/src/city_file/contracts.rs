@@ -11,11 +11,15 @@ use crate::db::feed_edges::FeedOffer;
 use crate::error::Result;
 use crate::registry::{RegistryChange, agencies, feeds};
 
-/// The registry remembers what each edge last offered, and takes the same again as no change.
 pub async fn apply(change: &mut RegistryChange<'_>, feed: &CityFeed) -> Result<()> {
+    let (agency, _) = agencies::add_agency(change, &feed.agency).await?;
+    agencies::add_edge(change, &feed.edge, &agency).await?;
+    offer(change, &agency, feed).await
+}
+
+/// The registry remembers what each edge last offered, and takes the same again as no change.
+async fn offer(change: &mut RegistryChange<'_>, agency: &str, feed: &CityFeed) -> Result<()> {
     let name = &feed.contract.feed;
-    agencies::add_agency(change, &feed.agency).await?;
-    agencies::add_edge(change, &feed.edge, &feed.agency).await?;
     let earlier = db::feed_edges::find(change.connection(), name, &feed.edge).await?;
     if earlier
         .as_ref()
@@ -34,7 +38,9 @@ pub async fn apply(change: &mut RegistryChange<'_>, feed: &CityFeed) -> Result<(
     };
     let adopted = adopted.as_ref().filter(|adopted| **adopted != feed.contract);
     let offer = FeedOffer { in_file: &feed.contract, adopted, is_withheld: feed.is_withheld };
-    feeds::offer(change, &feed.agency, &feed.edge, offer).await?;
+    db::feed_edges::set_confirmed(change.connection(), name, &feed.edge, true).await?;
+    feeds::offer(change, agency, &feed.edge, offer).await?;
+    db::feed_edges::set_confirmed(change.connection(), name, &feed.edge, false).await?;
     let after = db::feeds::contract(change.connection(), name).await?;
     let is_overridden = |before: &Contract| after.as_ref() != Some(before) && !offered.contains(before);
     if let Some(edited) = before.filter(is_overridden)

@@ -28,12 +28,13 @@ pub async fn apply(change: &mut RegistryChange<'_>, table: &CityTable) -> Result
     let name = &table.name;
     let file = hash_of_file(table).await?;
     let last: Option<Applied> = json::from_nullable(db::city_file::last(change.connection(), KIND, name).await?)?;
-    let current = table_types::current_rows(change.connection(), name).await?;
+    let exists = db::reference_tables::latest_times(change.connection()).await?.contains_key(name);
     // A table that has been deleted comes back, since the file's rules may need it.
-    let last = last.filter(|_| current.is_some());
+    let last = last.filter(|_| exists);
     if last.as_ref().is_some_and(|last| last.file == file) {
         return Ok(());
     }
+    let current = table_types::current_rows(change.connection(), name).await?;
     if current.is_none() {
         table_owners::reclaim(change.connection(), ACTOR, name).await?;
     }

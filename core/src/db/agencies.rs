@@ -13,17 +13,21 @@ pub async fn add(connection: &mut AnyConnection, name: &str) -> sqlx::Result<boo
         .map(has_changed)
 }
 
-/// In order.
+/// In order, without those that have been removed.
 pub async fn names(connection: &mut AnyConnection) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar("SELECT name FROM agencies ORDER BY name").fetch_all(connection).await
+    let sql =
+        "SELECT name FROM agencies WHERE name NOT IN (SELECT id FROM removals WHERE kind = 'agency') ORDER BY name";
+    sqlx::query_scalar(sql).fetch_all(connection).await
 }
 
 /// In order of name, as are the edges and feeds of each.
 pub async fn all(connection: &mut AnyConnection) -> sqlx::Result<Vec<Agency>> {
-    let edges: Vec<(String, String)> =
-        sqlx::query_as("SELECT agency, name FROM edges ORDER BY name").fetch_all(&mut *connection).await?;
-    let feeds: Vec<(String, String)> =
-        sqlx::query_as("SELECT agency, name FROM feeds ORDER BY name").fetch_all(&mut *connection).await?;
+    let sql =
+        "SELECT agency, name FROM edges WHERE name NOT IN (SELECT id FROM removals WHERE kind = 'edge') ORDER BY name";
+    let edges: Vec<(String, String)> = sqlx::query_as(sql).fetch_all(&mut *connection).await?;
+    let sql =
+        "SELECT agency, name FROM feeds WHERE name NOT IN (SELECT id FROM removals WHERE kind = 'feed') ORDER BY name";
+    let feeds: Vec<(String, String)> = sqlx::query_as(sql).fetch_all(&mut *connection).await?;
     let owned = |all: &[(String, String)], agency: &str| {
         all.iter().filter(|(owner, _)| owner == agency).map(|(_, name)| name.clone()).collect()
     };

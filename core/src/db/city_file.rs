@@ -1,5 +1,7 @@
 //! `city_file_entries`, which holds what the file said of each thing when it was last applied, and `city_file_conflicts`.
 
+use std::collections::BTreeMap;
+
 use citypro_crypto::random::random_hex;
 use citypro_store::{Store, json};
 use sqlx::any::AnyRow;
@@ -66,4 +68,20 @@ pub async fn find_conflict(store: &Store, id: &str) -> sqlx::Result<Option<Confl
 pub async fn conflicts_without_alerts(store: &Store) -> sqlx::Result<Vec<(String, Conflict)>> {
     let sql = "SELECT * FROM city_file_conflicts c WHERE NOT EXISTS (SELECT 1 FROM alerts WHERE alerts.id = c.id)";
     sqlx::query(sql).try_map(|row: AnyRow| Ok((row.try_get("id")?, conflict(&row)?))).fetch_all(store.pool()).await
+}
+
+/// By name, what the file last said of each thing of this kind.
+pub async fn of_kind(connection: &mut AnyConnection, kind: &str) -> sqlx::Result<BTreeMap<String, String>> {
+    let query = sqlx::query_as("SELECT name, applied FROM city_file_entries WHERE kind = $1").bind(kind);
+    query.fetch_all(connection).await.map(BTreeMap::from_iter)
+}
+
+/// By id.
+pub async fn conflicts(connection: &mut AnyConnection) -> sqlx::Result<BTreeMap<String, Conflict>> {
+    let query = sqlx::query("SELECT * FROM city_file_conflicts");
+    query
+        .try_map(|row: AnyRow| Ok((row.try_get("id")?, conflict(&row)?)))
+        .fetch_all(connection)
+        .await
+        .map(BTreeMap::from_iter)
 }

@@ -50,7 +50,8 @@ pub async fn agency_of(connection: &mut AnyConnection, edge: &str) -> sqlx::Resu
 /// In order of name, each with its latest trusted key.
 pub async fn all(store: &Store) -> sqlx::Result<Vec<Edge>> {
     let sql = "SELECT e.name, e.agency, k.public_key, k.created_at FROM edges e
-               LEFT JOIN signing_keys k ON k.edge = e.name AND k.cut_offs IS NULL ORDER BY e.name, k.created_at DESC";
+               LEFT JOIN signing_keys k ON k.edge = e.name AND k.cut_offs IS NULL
+               WHERE e.name NOT IN (SELECT id FROM removals WHERE kind = 'edge') ORDER BY e.name, k.created_at DESC";
     let edge = |row: AnyRow| {
         Ok(Edge {
             name: row.try_get("name")?,

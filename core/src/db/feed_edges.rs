@@ -23,6 +23,8 @@ pub struct FeedEdge {
     /// The edge may take that without being asked.
     pub may_adopt: bool,
     pub is_withheld: bool,
+    /// `contract` is the edge's own word, and not only the city file's.
+    pub is_confirmed: bool,
     /// With the time at which it came. Absent until the edge has reported.
     pub progress: Option<(FeedProgress, i64)>,
 }
@@ -57,6 +59,7 @@ fn feed_edge(row: AnyRow) -> sqlx::Result<FeedEdge> {
         approved: row.try_get("approved")?,
         may_adopt: row.flag("may_adopt")?,
         is_withheld: row.flag("is_withheld")?,
+        is_confirmed: row.flag("is_confirmed")?,
         progress: row.nullable_json("progress")?.zip(row.try_get("reported_at")?),
     })
 }
@@ -118,13 +121,31 @@ pub async fn delete(connection: &mut AnyConnection, feed: &str, edge: &str) -> s
         .map(drop)
 }
 
+pub async fn set_confirmed(
+    connection: &mut AnyConnection,
+    feed: &str,
+    edge: &str,
+    is_confirmed: bool,
+) -> sqlx::Result<()> {
+    let update = sqlx::query("UPDATE feed_edges SET is_confirmed = $3 WHERE feed = $1 AND edge = $2");
+    update.bind(feed).bind(edge).bind(i64::from(is_confirmed)).execute(connection).await.map(drop)
+}
+
+/// As if the feed's edges had never reported.
+pub async fn forget_progress(connection: &mut AnyConnection, feed: &str) -> sqlx::Result<()> {
+    let update = sqlx::query("UPDATE feed_edges SET progress = NULL, reported_at = NULL WHERE feed = $1");
+    update.bind(feed).execute(connection).await.map(drop)
+}
+
 pub async fn set_progress(
     connection: &mut AnyConnection,
     feed: &str,
     edge: &str,
     progress: &FeedProgress,
 ) -> sqlx::Result<()> {
-    let update = sqlx::query("UPDATE feed_edges SET progress = $3, reported_at = $4 WHERE feed = $1 AND edge = $2");
+    let update = sqlx::query(
+        "UPDATE feed_edges SET progress = $3, reported_at = $4, is_confirmed = 1 WHERE feed = $1 AND edge = $2",
+    );
     update.bind(feed).bind(edge).bind(json::to_text(progress)?).bind(time::now()).execute(connection).await.map(drop)
 }
 

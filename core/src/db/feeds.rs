@@ -30,16 +30,17 @@ fn record(row: AnyRow) -> sqlx::Result<FeedRecord> {
     })
 }
 
-/// In order of name.
+/// In order of name, without those that have been removed.
 pub async fn all(connection: &mut AnyConnection) -> sqlx::Result<Vec<FeedRecord>> {
-    sqlx::query("SELECT * FROM feeds ORDER BY name").try_map(record).fetch_all(connection).await
+    let sql = "SELECT * FROM feeds WHERE name NOT IN (SELECT id FROM removals WHERE kind = 'feed') ORDER BY name";
+    sqlx::query(sql).try_map(record).fetch_all(connection).await
 }
 
 /// All but those whose rows have always stayed at their agency.
 pub async fn queryable(connection: &mut AnyConnection) -> sqlx::Result<Vec<FeedRecord>> {
-    let sql =
-        "SELECT * FROM feeds WHERE NOT EXISTS (SELECT 1 FROM feed_edges WHERE feed = feeds.name AND is_withheld = 1)
-                   OR EXISTS (SELECT 1 FROM event_files WHERE feed = feeds.name)";
+    let sql = "SELECT * FROM feeds WHERE name NOT IN (SELECT id FROM removals WHERE kind = 'feed')
+               AND (NOT EXISTS (SELECT 1 FROM feed_edges WHERE feed = feeds.name AND is_withheld = 1)
+                   OR EXISTS (SELECT 1 FROM event_files WHERE feed = feeds.name))";
     sqlx::query(sql).try_map(record).fetch_all(connection).await
 }
 
@@ -68,6 +69,14 @@ pub async fn agency_of(connection: &mut AnyConnection, feed: &str) -> sqlx::Resu
 pub async fn contract(connection: &mut AnyConnection, feed: &str) -> anyhow::Result<Option<Contract>> {
     let query = sqlx::query_scalar::<_, String>("SELECT contract FROM feeds WHERE name = $1").bind(storable(feed));
     Ok(query.fetch_optional(connection).await?.map(|text| Contract::parse_feed(&text)).transpose()?)
+}
+
+/// What the feed's files hold: its contract, with the dropped fields that are not yet due for deletion.
+pub async fn stored_contract(store: &Store, feed: &str) -> anyhow::Result<Option<Contract>> {
+    let mut snapshot = store.snapshot().await?;
+    let dropped = super::removals::dropped_fields(&mut snapshot, Some(feed)).await?.into_iter();
+    let kept = Vec::from_iter(dropped.filter(|own| !own.is_due).map(|own| own.field));
+    Ok(contract(&mut snapshot, feed).await?.map(|contract| contract.with_fields(kept)))
 }
 
 pub async fn contracts(store: &Store) -> anyhow::Result<Vec<Contract>> {

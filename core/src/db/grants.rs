@@ -77,3 +77,9 @@ pub async fn delete(connection: &mut AnyConnection, kind: HolderKind, feed: &str
     let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE {column} = $1 AND feed = $2")));
     delete.bind(storable(holder)).bind(feed).execute(connection).await.map(has_changed)
 }
+
+/// All that is granted to anyone of this kind.
+pub async fn granted(connection: &mut AnyConnection, kind: HolderKind) -> sqlx::Result<Vec<String>> {
+    let sql = format!("SELECT DISTINCT feed FROM {}", kind.table_and_column().0);
+    sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(connection).await
+}

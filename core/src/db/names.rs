@@ -1,5 +1,6 @@
 //! The names that feeds, reference tables and rules share, since all are tables to SQL.
 
+use citypro_model::api::Kind;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
@@ -16,12 +17,20 @@ pub async fn other_holder(connection: &mut AnyConnection, kind: &str, name: &str
                    SELECT 'a feed' AS kind, name FROM feeds
                    UNION ALL SELECT 'a table', name FROM reference_tables
                    UNION ALL SELECT 'a table', name FROM table_history
+                   UNION ALL SELECT 'another name of the ' || kind || ' `' || id || '`', name FROM aliases WHERE kind IN ('feed', 'table')
                    UNION ALL SELECT 'a rule', name FROM rules WHERE LOWER(live_name) = LOWER($1)) AS names
                WHERE LOWER(name) = LOWER($1) AND (kind <> $2 OR name <> $1)";
     let holder = |row: AnyRow| Ok(NameHolder { kind: row.try_get("kind")?, name: row.try_get("name")? });
     sqlx::query(sql).bind(name).bind(kind).try_map(holder).fetch_optional(connection).await
 }
 
-pub async fn of_feeds_and_tables(connection: &mut AnyConnection) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar("SELECT name FROM feeds UNION SELECT name FROM reference_tables").fetch_all(connection).await
+/// Every id of this kind, even of what has been removed.
+pub async fn ids(connection: &mut AnyConnection, kind: Kind) -> sqlx::Result<Vec<String>> {
+    let sql = match kind {
+        Kind::Agency => "SELECT name FROM agencies",
+        Kind::Edge => "SELECT name FROM edges",
+        Kind::Feed => "SELECT name FROM feeds",
+        Kind::Table => "SELECT DISTINCT name FROM reference_tables",
+    };
+    sqlx::query_scalar(sql).fetch_all(connection).await
 }

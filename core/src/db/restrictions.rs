@@ -22,7 +22,10 @@ const RIGHTS: [(&str, &[&str]); 5] = [
     ("group_members", &["group_name", "username", "is_claimed"]),
 ];
 
-const OTHER_TABLES: [&str; 3] = ["users", "table_owners", "erasures"];
+const OTHER_TABLES: [&str; 4] = ["users", "table_owners", "erasures", FILE_ENTRIES];
+/// Without its entries of these kinds, the city file would give again what has been taken away since it was applied.
+const FILE_ENTRIES: &str = "city_file_entries";
+const FILE_RIGHTS: [&str; 3] = ["grant", "group", "user"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Restrictions {
@@ -38,6 +41,9 @@ pub async fn read(store: &Store, connection: &mut AnyConnection) -> anyhow::Resu
         |table: &Table| RIGHTS.iter().map(|(name, _)| name).chain(&OTHER_TABLES).any(|name| *name == table.name);
     for table in store.tables().await?.into_iter().filter(is_kept) {
         let mut rows: Vec<Row> = table.rows(connection).try_collect().await?;
+        rows.retain(|row| {
+            table.name != FILE_ENTRIES || text(row, "kind").is_some_and(|kind| FILE_RIGHTS.contains(&kind))
+        });
         for row in &mut rows {
             // These change at every sign-in, or may name the subject until the erasure is done.
             row.get_mut("second_factor_step")
@@ -93,6 +99,10 @@ impl Restrictions {
                 .bind(heir)
                 .execute(&mut *connection)
                 .await?;
+        }
+        for row in self.rows(FILE_ENTRIES) {
+            let [kind, name, applied] = ["kind", "name", "applied"].map(|column| text(row, column).unwrap_or_default());
+            super::city_file::record(connection, kind, name, applied).await?;
         }
         sqlx::query("DELETE FROM sessions").execute(connection).await?;
         Ok(revoked)

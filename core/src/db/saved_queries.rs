@@ -23,9 +23,9 @@ pub async fn own_and_shared(store: &Store, username: &str) -> sqlx::Result<Vec<S
     sqlx::query(sql).bind(username).try_map(|row: AnyRow| row.json("saved")).fetch_all(store.pool()).await
 }
 
-pub async fn all(store: &Store) -> sqlx::Result<Vec<StoredQuery>> {
+pub async fn all(connection: &mut AnyConnection) -> sqlx::Result<Vec<StoredQuery>> {
     let query = sqlx::query("SELECT saved FROM saved_queries ORDER BY name, owner");
-    query.try_map(|row: AnyRow| row.json("saved")).fetch_all(store.pool()).await
+    query.try_map(|row: AnyRow| row.json("saved")).fetch_all(connection).await
 }
 
 pub async fn own(connection: &mut AnyConnection, owner: &str, name: &str) -> sqlx::Result<Option<SavedQuery>> {
@@ -35,10 +35,10 @@ pub async fn own(connection: &mut AnyConnection, owner: &str, name: &str) -> sql
 }
 
 /// The author's own, or else the one that is shared.
-pub async fn as_named_by(store: &Store, author: &str, name: &str) -> sqlx::Result<Option<SavedQuery>> {
+pub async fn as_named_by(connection: &mut AnyConnection, author: &str, name: &str) -> sqlx::Result<Option<SavedQuery>> {
     let sql = "SELECT saved FROM saved_queries WHERE name = $2 AND (owner = $1 OR shared_name IS NOT NULL) ORDER BY owner <> $1";
     let text =
-        sqlx::query_scalar(sql).bind(author).bind(storable(&name.to_lowercase())).fetch_optional(store.pool()).await?;
+        sqlx::query_scalar(sql).bind(author).bind(storable(&name.to_lowercase())).fetch_optional(connection).await?;
     Ok(json::from_nullable::<StoredQuery>(text)?.map(|saved| saved.query))
 }
 

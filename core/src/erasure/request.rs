@@ -93,10 +93,12 @@ pub async fn erase(eraser: Arc<Eraser>, user: User, request: NewErasure) -> Resu
     let mut connection = eraser.store.reader().await?;
     user.require_agency(&feeds::require_agency_of(&mut connection, &request.feed).await?)?;
     let contract = feeds::require_contract(&mut connection, &request.feed).await?;
+    let dropped = db::removals::dropped_fields(&mut connection, Some(&request.feed)).await?;
     let reports = db::feed_edges::of_feed(&mut connection, &request.feed).await?.into_iter();
     let kept_for = reports.filter_map(|report| report.progress?.0.kept_for).max().map_or(Duration::ZERO, |span| span.0);
     drop(connection);
-    let stored = as_stored(&contract, &request)?;
+
+    let stored = as_stored(&contract.with_fields(dropped.into_iter().map(|own| own.field)), &request)?;
     // A task of its own, so that it finishes even if the caller goes away.
     let erasing = tokio::spawn(async move {
         let tombstone = lay_tombstone(&eraser, &user, &request, &stored).await?;

@@ -88,7 +88,7 @@ async fn remove_rows(
     tombstone: &mut Tombstone,
 ) -> anyhow::Result<(u64, Vec<DamagedFile>)> {
     let (feed, field, removed) = (tombstone.feed.clone(), tombstone.field.clone(), RemovedRows::default());
-    let contract = db::feeds::contract(&mut *eraser.store.reader().await?, &feed).await?.context("its feed is gone")?;
+    let contract = db::feeds::stored_contract(&eraser.store, &feed).await?.context("its feed is gone")?;
     let edit = repository::removing(vec![removed.removal(tombstone, &contract)]);
     for attempt in 1.. {
         let Rewritten { added, replaced, skipped } =

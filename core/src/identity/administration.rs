@@ -13,7 +13,7 @@ use crate::user::User;
 const MAX_USERNAME_BYTES: usize = 128;
 
 /// No spaces, so that no user can pass for "the city file" in the audit log, and no capitals, so none for another.
-fn check_username(name: &str) -> Result<()> {
+pub fn check_username(name: &str) -> Result<()> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     if name.starts_with(is_plain)
         && name.len() <= MAX_USERNAME_BYTES

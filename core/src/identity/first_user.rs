@@ -3,12 +3,12 @@
 use citypro_crypto::random::random_hex;
 use citypro_model::api::Role;
 use citypro_store::Store;
+use sqlx::AnyConnection;
 
 use super::accounts::{AccountEditor, appoint};
 use super::authenticator::Authenticator;
 use super::grants;
 use super::passwords::{self, FEWEST_CHARACTERS};
-use crate::city::City;
 use crate::db;
 use crate::db::grants::HolderKind;
 
@@ -16,26 +16,31 @@ pub const FIRST_USER: &str = "admin";
 const CITY_FILE: &str = "the city file";
 const COMMAND_LINE: &str = "the command line";
 
+/// What a city file has brought into the city. What it only names is its agency's to give.
+#[derive(Default)]
+pub struct Founded {
+    pub agencies: Vec<String>,
+    /// With datasets, as `AGENCY.NAME`.
+    pub feeds: Vec<String>,
+}
+
 /// Each right is given once, when the file first names its agency or feed, so that taking it away lasts.
-pub async fn entitle_first_user(store: &Store, city: &City) -> sqlx::Result<()> {
-    let mut transaction = store.write().await?;
-    let mut editor = AccountEditor { connection: &mut transaction, actor: COMMAND_LINE, username: FIRST_USER };
+pub async fn entitle_first_user(connection: &mut AnyConnection, founded: &Founded) -> sqlx::Result<()> {
+    let mut editor = AccountEditor { connection, actor: COMMAND_LINE, username: FIRST_USER };
     if editor.add().await? {
         editor.set_roles(&Role::ALL.into()).await?;
     }
-    let feeds = city.feeds.iter().map(|feed| (&feed.agency, feed.contract.feed.clone()));
-    let datasets = city.offers.iter().flat_map(|of| {
-        of.offers.datasets.iter().map(|dataset| (&of.agency, format!("{}.{}", of.agency, dataset.name)))
-    });
-    for (agency, readable) in Vec::from_iter(feeds.chain(datasets)) {
-        if db::settings::note_given(&mut transaction, "agency", agency, FIRST_USER).await? {
-            appoint(&mut transaction, CITY_FILE, FIRST_USER, agency).await?;
-        }
-        if db::settings::note_given(&mut transaction, "feed", &readable, FIRST_USER).await? {
-            grants::give(&mut transaction, CITY_FILE, HolderKind::User, [&readable, FIRST_USER], None).await?;
+    for agency in &founded.agencies {
+        if db::settings::note_given(connection, "agency", agency, FIRST_USER).await? {
+            appoint(connection, CITY_FILE, FIRST_USER, agency).await?;
         }
     }
-    transaction.commit().await
+    for feed in &founded.feeds {
+        if db::settings::note_given(connection, "feed", feed, FIRST_USER).await? {
+            grants::give(connection, CITY_FILE, HolderKind::User, [feed, FIRST_USER], None).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Gives `admin` a password if it has none. Returns the password if it had to invent one.

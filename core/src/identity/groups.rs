@@ -81,44 +81,63 @@ pub async fn put(
     settings: GroupSettings,
     expected: &Precondition,
 ) -> Result<Group> {
-    name::check("a group", &name).map_err(Error::invalid)?;
-    let claim = settings.openid_group.as_deref().map(str::trim).filter(|claim| !claim.is_empty()).map(storable);
     let mut transaction = begin_edit(store).await?;
     expected.require(
         "group",
         &name,
         db::groups::find(&mut transaction, &name).await?.as_ref().map(Editable::settings),
     )?;
-    if db::groups::add(&mut transaction, &name).await? {
-        audit::record(&mut transaction, &user.name, "add group", &name, None).await?;
-    }
-    for member in &settings.members {
-        if db::users::find(&mut transaction, member).await?.is_none() {
-            return Err(Error::invalid(format!("`members`: there is no user {member:?}")));
-        }
-    }
-    let old = require(&mut transaction, &name).await?;
-    set_members(&mut transaction, &user.name, &name, false, [&old.members, &settings.members]).await?;
-    if claim != old.openid_group {
-        db::groups::set_openid_group(&mut transaction, &name, claim.as_deref()).await?;
-        let subject = format!("{name}: {:?}", claim.unwrap_or_default());
-        audit::record(&mut transaction, &user.name, "set OpenID group", &subject, None).await?;
-        set_members(&mut transaction, &user.name, &name, true, [&old.openid_members, &BTreeSet::new()]).await?;
-    }
+    put_within(&mut transaction, &user.name, &name, &settings).await?;
     let group = require(&mut transaction, &name).await?;
     transaction.commit().await?;
     Ok(group)
+}
+
+pub async fn put_within(
+    connection: &mut AnyConnection,
+    actor: &str,
+    name: &str,
+    settings: &GroupSettings,
+) -> Result<()> {
+    name::check("a group", name).map_err(Error::invalid)?;
+    let claim = settings.openid_group.as_deref().map(str::trim).filter(|claim| !claim.is_empty()).map(storable);
+    if db::groups::add(connection, name).await? {
+        let others = db::groups::all(connection).await?;
+        if let Some(other) = others.iter().find(|other| other.name != name && other.name.eq_ignore_ascii_case(name)) {
+            return Err(Error::Conflict(format!("`{name}` names the group `{}`; write it so", other.name)));
+        }
+        audit::record(connection, actor, "add group", name, None).await?;
+    }
+    for member in &settings.members {
+        if db::users::find(connection, member).await?.is_none() {
+            return Err(Error::invalid(format!("`members`: there is no user {member:?}")));
+        }
+    }
+    let old = require(connection, name).await?;
+    set_members(connection, actor, name, false, [&old.members, &settings.members]).await?;
+    if claim != old.openid_group {
+        db::groups::set_openid_group(connection, name, claim.as_deref()).await?;
+        audit::record(connection, actor, "set OpenID group", &format!("{name}: {:?}", claim.unwrap_or_default()), None)
+            .await?;
+        set_members(connection, actor, name, true, [&old.openid_members, &BTreeSet::new()]).await?;
+    }
+    Ok(())
 }
 
 /// Every grant to it goes too.
 pub async fn delete(store: &Store, user: &User, name: String, expected: &Precondition) -> Result<()> {
     let mut transaction = begin_edit(store).await?;
     expected.require("group", &name, Some(require(&mut transaction, &name).await?.settings()))?;
-    for feed in db::grants::feeds_of_group(&mut transaction, &name).await? {
-        grants::revoke(&mut transaction, &user.name, HolderKind::Group, [&feed, &name]).await?;
+    delete_within(&mut transaction, &user.name, &name).await?;
+    Ok(transaction.commit().await?)
+}
+
+pub async fn delete_within(connection: &mut AnyConnection, actor: &str, name: &str) -> Result<()> {
+    for feed in db::grants::feeds_of_group(connection, name).await? {
+        grants::revoke(connection, actor, HolderKind::Group, [&feed, name]).await?;
     }
-    db::groups::delete(&mut transaction, &name).await?;
-    audit::record(&mut transaction, &user.name, "delete group", &name, None).await?;
-    transaction.commit().await?;
-    Ok(())
+    // Or restoring a feed would grant it to a later group of this name.
+    db::removals::forget_holder(connection, HolderKind::Group, None, name).await?;
+    db::groups::delete(connection, name).await?;
+    Ok(audit::record(connection, actor, "delete group", name, None).await?)
 }

@@ -18,10 +18,10 @@ mod second_factor;
 pub mod sessions;
 
 pub use self::accounts::{AccountEditor, appoint};
-pub use self::administration::change_account;
+pub use self::administration::{change_account, check_username};
 pub use self::authenticator::Authenticator;
 pub use self::credentials::{Cookie, Kind, SetCookie, Signer, bearer_token};
-pub use self::first_user::{FIRST_USER, create_first_user, entitle_first_user, reset_first_user};
+pub use self::first_user::{FIRST_USER, Founded, create_first_user, entitle_first_user, reset_first_user};
 pub use self::guesses::Origin;
 pub use self::openid::{OpenIdAttempt, OpenIdProvider};
 pub use self::second_factor::WRONG_CODE;

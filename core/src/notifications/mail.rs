@@ -9,8 +9,8 @@ use lettre::transport::smtp;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use url::Url;
 
-use super::failure::SendError;
-use crate::city::City;
+use super::failure::{SendError, unreachable};
+use crate::city::LiveCity;
 use crate::error::Result;
 use crate::outbound::is_loopback;
 use crate::title::one_line;
@@ -39,7 +39,7 @@ impl Mailer {
     /// Adds each address that the server takes it for to `delivered_to`, and skips those that are there.
     pub async fn send(
         &self,
-        city: &City,
+        city: &LiveCity,
         to: &[String],
         id: &str,
         notification: &Notification,
@@ -78,7 +78,13 @@ impl Mailer {
         }
     }
 
-    fn compose(&self, city: &City, to: &[String], id: &str, notification: &Notification) -> anyhow::Result<Message> {
+    fn compose(
+        &self,
+        city: &LiveCity,
+        to: &[String],
+        id: &str,
+        notification: &Notification,
+    ) -> anyhow::Result<Message> {
         let (subject, text) = match &notification.alert {
             Some(alert) => (subject(alert, notification.reason), describe(city, alert)),
             None => (format!("A test from {}", city.name()), "Alerts on this route will come here.\n".to_owned()),
@@ -98,7 +104,10 @@ impl Mailer {
 fn failure(cause: &smtp::Error, what: &str) -> SendError {
     match cause.is_permanent() {
         true => SendError::ForGood(format!("the mail server refused {what}: {cause}")),
-        false => SendError::ForNow(format!("the mail server did not take {what}: {cause}")),
+        false => {
+            let cause = unreachable(cause).unwrap_or_else(|| cause.to_string());
+            SendError::ForNow(format!("the mail server did not take {what}: {cause}"))
+        }
     }
 }
 
@@ -114,7 +123,7 @@ fn subject(alert: &Alert, reason: CallReason) -> String {
 }
 
 /// The row's other values stay behind the link, where a look at them is audited.
-fn describe(city: &City, alert: &Alert) -> String {
+fn describe(city: &LiveCity, alert: &Alert) -> String {
     let time = alert.time.with_timezone(&city.zone()).format("%-d %b %Y, %H:%M:%S %Z");
     let zones = if alert.zones.is_empty() { String::new() } else { format!("Where: {}\n", alert.zones.join(", ")) };
     let request = match alert.owner.as_ref().filter(|_| alert.awaits_acceptance) {

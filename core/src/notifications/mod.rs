@@ -14,6 +14,8 @@ mod webhook;
 
 pub use self::mail::Mailer;
 pub use self::outbox::keep_notifying;
-pub use self::routes::{delete_route, list_routes, put_route, resend, test_route, undelivered};
+pub use self::routes::{
+    delete_route, delete_route_within, list_routes, put_route, put_route_within, resend, test_route, undelivered,
+};
 pub use self::routing::Routing;
 pub use self::service::{Channels, Notifier};

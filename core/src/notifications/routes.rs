@@ -5,9 +5,11 @@ use citypro_model::api::{CallReason, Destination, NotificationRoute, Resending, 
 use citypro_model::name;
 use citypro_store::{Counter, Store, Transaction};
 use serde_json::json;
+use sqlx::AnyConnection;
 
 use super::service::Notifier;
 use super::{mail, reach, webhook};
+use crate::atlas::Atlas;
 use crate::db::notifications::{MessageState, StoredRoute};
 use crate::error::{Error, Result};
 use crate::outbound::private_url;
@@ -22,7 +24,7 @@ fn no_such_route(name: &str) -> Error {
 }
 
 /// Gives the destination in words for the audit log. A webhook's path often is its password, and is left out.
-fn check_destination(notifier: &Notifier, to: &Destination) -> anyhow::Result<String> {
+fn check_destination(to: &Destination) -> anyhow::Result<String> {
     match to {
         Destination::Webhook(url) => Ok(private_url(url)?.origin().ascii_serialization()),
         Destination::Email(addresses) => {
@@ -31,7 +33,7 @@ fn check_destination(notifier: &Notifier, to: &Destination) -> anyhow::Result<St
                 "give from 1 to {MOST_ADDRESSES} addresses"
             );
             addresses.iter().try_for_each(|address| mail::mailbox(address).map(drop))?;
-            anyhow::ensure!(notifier.has_mailer(), mail::NO_SERVER);
+
             Ok(addresses.join(", "))
         }
     }
@@ -81,18 +83,13 @@ pub async fn put_route(
     settings: RouteSettings,
     expected: &Precondition,
 ) -> Result<NotificationRoute> {
-    name::check("a route", &name).map_err(Error::invalid)?;
-    let destination =
-        check_destination(notifier, &settings.to).map_err(|cause| Error::invalid(format!("`to`: {cause}")))?;
-    settings.area.iter().try_for_each(|area| notifier.atlas.check(area))?;
-    let mut transaction = begin_change(notifier, &name, expected).await?;
-    // Saving a route as it is gives its secret again, which must not depend on what has changed around it.
-    if db::notifications::find_route(&mut transaction, &name).await?.is_none_or(|route| route.settings != settings) {
-        reach::check(&mut transaction, &settings).await?;
+    let city = notifier.city.refresh().await?;
+    if matches!(settings.to, Destination::Email(_)) && check_destination(&settings.to).is_ok() && !notifier.has_mailer()
+    {
+        return Err(Error::invalid(format!("`to`: {}", mail::NO_SERVER)));
     }
-    db::notifications::put_route(&mut transaction, &name, &settings, &random_hex(16)?).await?;
-    let subject = format!("{name}: to {destination}, for {}", settings.reader);
-    audit::record(&mut transaction, &user.name, "set notification route", &subject, None).await?;
+    let mut transaction = begin_change(notifier, &name, expected).await?;
+    put_route_within(&mut transaction, &user.name, &city.atlas, &name, &settings).await?;
     transaction.commit().await?;
     let route = require_route(&notifier.store, &name).await?;
     let secret =
@@ -100,14 +97,41 @@ pub async fn put_route(
     Ok(describe(&notifier.store, route, secret).await?)
 }
 
+pub async fn put_route_within(
+    connection: &mut AnyConnection,
+    actor: &str,
+    atlas: &Atlas,
+    name: &str,
+    settings: &RouteSettings,
+) -> Result<()> {
+    name::check("a route", name).map_err(Error::invalid)?;
+    let destination = check_destination(&settings.to).map_err(|cause| Error::invalid(format!("`to`: {cause}")))?;
+    settings.area.iter().try_for_each(|area| atlas.check(area))?;
+    let routes = db::notifications::routes(connection).await?;
+    let current = routes.iter().find(|route| route.name == name);
+    if let (None, Some(other)) = (current, routes.iter().find(|other| other.name.eq_ignore_ascii_case(name))) {
+        return Err(Error::Conflict(format!("`{name}` names the route `{}`; write it so", other.name)));
+    }
+    // Saving a route as it is gives its secret again, which must not depend on what has changed around it.
+    if current.is_none_or(|route| route.settings != *settings) {
+        reach::check(connection, settings).await?;
+    }
+    db::notifications::put_route(connection, name, settings, &random_hex(16)?).await?;
+    let subject = format!("{name}: to {destination}, for {}", settings.reader);
+    Ok(audit::record(connection, actor, "set notification route", &subject, None).await?)
+}
+
 pub async fn delete_route(notifier: &Notifier, user: &User, name: String, expected: &Precondition) -> Result<()> {
     let mut transaction = begin_change(notifier, &name, expected).await?;
-    if !db::notifications::delete_route(&mut transaction, &name).await? {
-        return Err(no_such_route(&name));
+    delete_route_within(&mut transaction, &user.name, &name).await?;
+    Ok(transaction.commit().await?)
+}
+
+pub async fn delete_route_within(connection: &mut AnyConnection, actor: &str, name: &str) -> Result<()> {
+    if !db::notifications::delete_route(connection, name).await? {
+        return Err(no_such_route(name));
     }
-    audit::record(&mut transaction, &user.name, "delete notification route", &name, None).await?;
-    transaction.commit().await?;
-    Ok(())
+    Ok(audit::record(connection, actor, "delete notification route", name, None).await?)
 }
 
 pub async fn test_route(notifier: &Notifier, user: &User, name: String) -> Result<()> {

@@ -9,9 +9,8 @@ use citypro_store::Store;
 use super::failure::{SEND_TIMEOUT, SendError};
 use super::mail::{self, Mailer};
 use super::webhook;
-use crate::atlas::Atlas;
 use crate::audit::AccessLog;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::db::notifications::StoredRoute;
 use crate::error::Result;
 
@@ -25,15 +24,14 @@ pub struct Channels {
 pub struct Notifier {
     pub(super) store: Store,
     key: SigningKey,
-    city: Arc<City>,
-    pub(super) atlas: Arc<Atlas>,
+    pub(super) city: Arc<LiveCity>,
     pub(super) access_log: Arc<AccessLog>,
     channels: OnceLock<Channels>,
 }
 
 impl Notifier {
-    pub fn new(store: Store, key: SigningKey, city: Arc<City>, atlas: Arc<Atlas>, access_log: Arc<AccessLog>) -> Self {
-        Self { store, key, city, atlas, access_log, channels: OnceLock::new() }
+    pub fn new(store: Store, key: SigningKey, city: Arc<LiveCity>, access_log: Arc<AccessLog>) -> Self {
+        Self { store, key, city, access_log, channels: OnceLock::new() }
     }
 
     /// Only the first call counts.

@@ -7,7 +7,7 @@ use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use ring::hmac;
 
-use super::failure::{SEND_TIMEOUT, SendError};
+use super::failure::{SEND_TIMEOUT, SendError, unreachable};
 use crate::error::Result;
 use crate::outbound::{client_for, private_url};
 
@@ -20,7 +20,9 @@ pub fn spell_secret(secret: &[u8]) -> String {
 }
 
 pub async fn call(url: &str, secret: &[u8], id: &str, notification: &Notification) -> Result<(), SendError> {
-    let status = post(url, secret, id, notification).await.map_err(|cause| SendError::ForNow(format!("{cause:#}")))?;
+    let status = post(url, secret, id, notification)
+        .await
+        .map_err(|cause| SendError::ForNow(unreachable(cause.as_ref()).unwrap_or_else(|| format!("{cause:#}"))))?;
     let may_pass =
         status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
     match format!("it answered {status}") {

@@ -205,7 +205,7 @@ impl Session {
 
     async fn ask_catalog(&self, statement: &Statement, arguments: Arguments) -> Result<Answer> {
         let (user, settings) = (self.user().await?, self.all_settings());
-        let (tables, statement) = (query::list_tables(&self.queries, &user).await?, statement.clone());
+        let (tables, statement) = (query::list_by_present_name(&self.queries, &user).await?, statement.clone());
         let context = self.queries.context()?;
         let answering = async move {
             let mut query = citypro_sql::accept_query(parser::Statement::Statement(Box::new(statement)), &arguments)

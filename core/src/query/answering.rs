@@ -3,8 +3,8 @@
 use arrow::array::Array;
 use arrow::datatypes::SchemaRef;
 use citypro_model::api::{Explanation, Read, Role};
-use citypro_model::name::mentioned_in;
 use citypro_sql::{federation, on_server};
+use citypro_store::definitions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
@@ -37,7 +37,7 @@ impl Inquiry {
         finish: impl FnOnce(Answer) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (access, inquiry) = self.begin_access("query", &sql.for_the_log());
-        let named = mentioned_in(&sql.text);
+        let text = sql.text.clone();
         let answering = async move {
             let answer = inquiry.answer(&sql, limit).await?;
             let rows = answer.rows();
@@ -46,6 +46,7 @@ impl Inquiry {
         access
             .disclose(async {
                 if let Err(refusal) = self.require_sql() {
+                    let named = definitions::names_in(&mut *self.queries.store.reader().await?, &text).await?;
                     let feeds = db::feeds::names(&mut *self.queries.store.reader().await?).await?;
                     access.feeds.add(feeds.iter().filter(|feed| named.contains(&feed.to_lowercase())));
                     return Err(refusal);

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::SchemaRef;
 use citypro_model::Contract;
-use citypro_model::api::{CatalogField, CatalogTable, TableKind, table_grant};
+use citypro_model::api::{CatalogField, CatalogTable, Kind, TableKind, table_grant};
 use citypro_runner::catalog::decode_table;
 use citypro_sql::pseudonyms::{self, Kinds};
 
@@ -14,7 +14,7 @@ use crate::db;
 use crate::db::feeds::FeedRecord;
 use crate::db::saved_queries::StoredQuery;
 use crate::error::Result;
-use crate::registry::offers;
+use crate::registry::{names, offers};
 use crate::schemas::{ALERTS, VIEWS};
 use crate::user::User;
 
@@ -86,4 +86,22 @@ pub async fn list_tables(queries: &Queries, user: &User) -> Result<Vec<CatalogTa
     }
     listed.sort_by(|one, other| (one.kind, &one.name).cmp(&(other.kind, &other.name)));
     Ok(listed)
+}
+
+/// As [`list_tables`], under the names that they have now. A tool that lists tables shows nothing but the name.
+pub async fn list_by_present_name(queries: &Queries, user: &User) -> Result<Vec<CatalogTable>> {
+    let renamed = names::renamed(&mut *queries.store.reader().await?, user).await?;
+    let mut tables = list_tables(queries, user).await?;
+    for table in &mut tables {
+        let (kind, id) = match table.kind {
+            TableKind::Feed => (Kind::Feed, table.name.clone()),
+            TableKind::Table => (Kind::Table, table.name.clone()),
+            TableKind::Dataset => (Kind::Agency, table.agency.clone().unwrap_or_default()),
+            _ => continue,
+        };
+        if let Some(own) = renamed.iter().find(|own| own.kind == kind && own.id == id) {
+            table.name = table.name.replacen(&id, &own.name, 1);
+        }
+    }
+    Ok(tables)
 }

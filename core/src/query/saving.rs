@@ -7,6 +7,7 @@ use citypro_model::name;
 use citypro_model::time::{self, instant};
 use citypro_sql::pseudonyms::Kinds;
 use citypro_store::Store;
+use sqlx::AnyConnection;
 
 use super::catalog::fields_of;
 use super::inquiry::Inquiry;
@@ -43,19 +44,25 @@ pub async fn save(
     let mut transaction = begin_edit(&queries.store).await?;
     let current = db::saved_queries::own(&mut transaction, &owner, &name).await?;
     expected.require("query", &name, current.as_ref().map(Editable::settings))?;
+    save_within(&mut transaction, &owner, &saved).await?;
+    transaction.commit().await?;
+    Ok(saved.query)
+}
+
+pub async fn save_within(connection: &mut AnyConnection, actor: &str, saved: &StoredQuery) -> Result<()> {
+    let SavedQuery { owner, name, sql, .. } = &saved.query;
+    let current = db::saved_queries::own(connection, owner, name).await?;
     if let Some(current) = current.filter(|current| current.settings() != saved.query.settings()) {
-        db::history::add_query(&mut transaction, &current).await?;
+        db::history::add_query(connection, &current).await?;
     }
-    match db::saved_queries::put(&mut transaction, &saved).await {
+    match db::saved_queries::put(connection, saved).await {
         Err(sqlx::Error::Database(cause)) if cause.is_unique_violation() => {
             return Err(Error::Conflict(format!("someone else shares a query named `{name}`; choose another name")));
         }
         other => other?,
     };
     // A query's own entry names only the view, so this is where its text at that time can be read.
-    audit::record(&mut transaction, &owner, "save query", &format!("{name}: {}", saved.query.sql), None).await?;
-    transaction.commit().await?;
-    Ok(saved.query)
+    Ok(audit::record(connection, actor, "save query", &format!("{name}: {sql}"), None).await?)
 }
 
 pub async fn delete(store: &Store, user: &User, name: &str, expected: &Precondition) -> Result<()> {
@@ -63,8 +70,12 @@ pub async fn delete(store: &Store, user: &User, name: &str, expected: &Precondit
     let current = db::saved_queries::own(&mut transaction, &user.name, name).await?;
     let current = current.ok_or_else(|| saved::no_such_query(name))?;
     expected.require("query", name, Some(current.settings()))?;
-    db::history::add_query(&mut transaction, &current).await?;
-    db::saved_queries::delete(&mut transaction, &user.name, name).await?;
-    audit::record(&mut transaction, &user.name, "delete query", name, None).await?;
+    delete_within(&mut transaction, &user.name, &current).await?;
     Ok(transaction.commit().await?)
+}
+
+pub async fn delete_within(connection: &mut AnyConnection, actor: &str, query: &SavedQuery) -> sqlx::Result<()> {
+    db::history::add_query(connection, query).await?;
+    db::saved_queries::delete(connection, &query.owner, &query.name).await?;
+    audit::record(connection, actor, "delete query", &query.name, None).await
 }

@@ -8,7 +8,7 @@ use citypro_store::Store;
 use datafusion::prelude::SessionContext;
 
 use crate::audit::AccessLog;
-use crate::city::City;
+use crate::city::LiveCity;
 use crate::error::{Error, Result};
 use crate::federation::Federation;
 use crate::repository::Repository;
@@ -17,7 +17,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Queries {
     pub store: Store,
-    pub city: Arc<City>,
+    pub city: Arc<LiveCity>,
     pub(super) repository: Arc<Repository>,
     pub(super) access_log: Arc<AccessLog>,
     pub(super) federation: Arc<Federation>,
@@ -27,7 +27,7 @@ pub struct Queries {
 impl Queries {
     pub fn new(
         store: Store,
-        city: Arc<City>,
+        city: Arc<LiveCity>,
         repository: Arc<Repository>,
         access_log: Arc<AccessLog>,
         federation: Arc<Federation>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use citypro_model::api::table_grant;
+use citypro_model::api::{Kind, table_grant};
 use citypro_model::name;
 use citypro_runner::catalog::decode_table;
 use citypro_sql::digits::NumericUses;
@@ -30,11 +30,11 @@ use crate::alerts::table;
 use crate::db;
 use crate::error::{Error, Result};
 use crate::federation::AgencyClient;
-use crate::registry::{feeds, offers};
+use crate::registry::{feeds, names, offers, removals};
 use crate::repository::StoredFeed;
 use crate::schemas::{ALERTS, PUBLIC, STORED, VIEWS};
 
-const DEEPEST_VIEW: usize = 8;
+pub(super) const DEEPEST_VIEW: usize = 8;
 
 pub struct Tables<'a> {
     inquiry: &'a Inquiry,
@@ -154,13 +154,19 @@ impl<'a> Tables<'a> {
                 Kinds::new(),
             )));
         }
-        let names = db::names::of_feeds_and_tables(&mut connection).await?;
-        let Some(name) = names.into_iter().find(|name| name.eq_ignore_ascii_case(wanted)) else { return Ok(None) };
+        let feed = names::resolve(&mut connection, Kind::Feed, wanted).await?;
+        let name = match feed {
+            Some(feed) => feed,
+            None => names::id_of(&mut connection, Kind::Table, wanted).await?,
+        };
+        removals::require_present(&mut connection, Kind::Feed, &name).await.map_err(Error::invalid)?;
         if let Some(contract) = db::feeds::contract(&mut connection, &name).await? {
             self.use_grant(&name)?;
             feeds::require_stored(&mut connection, &name).await?;
             let feed = StoredFeed::new(queries.store.clone(), contract, i64::MIN..=i64::MAX).in_zone(zone);
             let kinds = feed.kinds();
+            // Its scan bears its id, whichever name the query has used.
+            self.kinds.insert(name.to_lowercase(), kinds.clone());
             return Ok(Some((if as_stored { Arc::new(feed) } else { feed.latest(&self.context)?.into_view() }, kinds)));
         }
         let Some(version) = db::reference_tables::latest(&mut connection, &name).await?.filter(|_| !as_stored) else {
@@ -178,6 +184,7 @@ impl<'a> Tables<'a> {
         table: &TableReference,
     ) -> Result<Option<(Arc<dyn TableProvider>, Kinds)>> {
         let Inquiry { queries, pushes_down, .. } = self.inquiry;
+        let agency = names::id_of(&mut *queries.store.reader().await?, Kind::Agency, agency).await?;
         let name = format!("{agency}.{}", table.table());
         let Some(dataset) = offers::dataset(&mut *queries.store.reader().await?, &name).await? else {
             return Ok(None);
@@ -194,7 +201,7 @@ impl<'a> Tables<'a> {
         let Inquiry { queries, user, .. } = self.inquiry;
         let found = match self.views_open {
             0 => saved::find(&queries.store, user, wanted).await?,
-            _ => db::saved_queries::as_named_by(&queries.store, &self.namer, wanted).await?,
+            _ => db::saved_queries::as_named_by(&mut *queries.store.reader().await?, &self.namer, wanted).await?,
         };
         let Some(view) = found else { return Ok(None) };
         if self.views_open == DEEPEST_VIEW {

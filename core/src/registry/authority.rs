@@ -1,10 +1,10 @@
 //! Whether a user may grant something, or change a rule or a table. A change needs the grants of every rule that it reaches.
 
-use citypro_model::api::{Role, table_grant};
+use citypro_model::api::{Kind, Role, table_grant};
 use sqlx::AnyConnection;
 
 use super::change::RegistryChange;
-use super::{offers, plans, table_owners};
+use super::{offers, plans, removals, table_owners};
 use crate::db::{self, storable};
 use crate::error::{Error, Result};
 use crate::user::User;
@@ -33,6 +33,7 @@ pub async fn require_grantor(connection: &mut AnyConnection, user: &User, feed: 
         };
     }
 
+    removals::require_present(connection, Kind::Feed, feed).await?;
     let dataset = offers::dataset(connection, feed).await?.filter(|dataset| dataset.name() == feed);
     let agency = db::feeds::agency_of(connection, feed).await?.or(dataset.map(|dataset| dataset.at.agency));
     user.require_agency(&agency.ok_or_else(|| Error::NotFound(format!("there is no feed or dataset {feed:?}")))?)

@@ -48,7 +48,7 @@ impl<'a> RegistryChange<'a> {
     }
 
     /// Plans the edits so far.
-    pub(super) async fn plan(&mut self) -> Result<Effects> {
+    pub async fn plan(&mut self) -> Result<Effects> {
         self.plan_with(&Renewal::default()).await
     }
 

@@ -1,14 +1,14 @@
 //! Edges' enrolment and their keys.
 
 use citypro_crypto::random::random_hex;
-use citypro_model::api::EnrolmentToken;
+use citypro_model::api::{EnrolmentToken, Kind};
 use citypro_model::name::did_you_mean;
 use citypro_model::time::{self, MICROS_PER_SECOND, instant};
 use citypro_model::trust::{Enrolment, EnrolmentReply, enrolment_token};
 use citypro_store::keys;
 
-use super::agencies;
 use super::service::Registry;
+use super::{agencies, names};
 use crate::db::edges::{AgencyEdge, TrustedKey};
 use crate::db::{self, storable};
 use crate::error::{Error, Result};
@@ -25,6 +25,7 @@ pub async fn invite_edge(registry: &Registry, actor: &str, edge: &str, agency: &
     let mut change = registry.begin(actor).await?;
     let secret = random_hex(16)?;
     let until = time::now() + TOKEN_LIFE;
+    let agency = &names::id_of(change.connection(), Kind::Agency, agency).await?;
     agencies::add_edge(&mut change, edge, agency).await?;
     db::edges::set_token(change.connection(), edge, &api_tokens::hash(&secret), until).await?;
     change.record("invite edge", edge).await?;

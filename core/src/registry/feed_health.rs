@@ -21,6 +21,7 @@ const UNREACHABLE_AFTER: i64 = 5 * HEARTBEAT_SECONDS as i64 * MICROS_PER_SECOND;
 const QUIET_AFTER: i64 = 60 * MICROS_PER_SECOND;
 
 pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
+    let keyless = Vec::from_iter(db::edges::all(store).await?.into_iter().filter(|edge| edge.key.is_none()));
     let mut snapshot = store.snapshot().await?;
     let records = db::feeds::all(&mut snapshot).await?;
     let damaged = damage::damaged_files(&mut snapshot).await?;
@@ -55,6 +56,13 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
                     format!("`{field}` has been made private, and its stored values are being rewritten.")
                 }),
             );
+        let is_revoked = |own: &&FeedEdge| {
+            keyless.iter().any(|edge| edge.name == own.edge)
+                && own.progress.as_ref().is_some_and(|(progress, _)| !progress.has_ended())
+        };
+        let revoked = Vec::from_iter(edges.iter().filter(is_revoked).map(|own| {
+            format!("Its edge `{}` has been revoked, and can send nothing until it enrols again.", own.edge)
+        }));
         feeds.push(Feed {
             rows_last_minute: in_touch.map(|(progress, _)| progress.rows_last_minute).fold(0, u64::saturating_add),
             refusals,
@@ -64,7 +72,7 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             lateness_is_learned: contract.lateness.is_none(),
             fields: contract.fields.into_iter().map(|field| FeedField { name: field.name, kind: field.kind }).collect(),
             edges: edges.iter().map(|edge| edge.edge.clone()).collect(),
-            state: state(&edges, &faults, now),
+            state: if revoked.is_empty() { state(&edges, &faults, now) } else { FeedState::Failing },
             withheld: edges.iter().any(|edge| edge.is_withheld),
             rules_need_approval: rules_need_approval || edges.iter().any(|edge| edge.is_withheld),
             mismatches,
@@ -76,7 +84,12 @@ pub async fn describe(store: &Store) -> anyhow::Result<Vec<Feed>> {
             earliest_event: extent.earliest.map(instant),
             latest_event: extent.latest.map(instant),
             last_heartbeat: reports().map(|(_, at)| instant(*at)).min(),
-            problems: reports().flat_map(|(progress, _)| progress.problems.clone()).chain(told).chain(damage).collect(),
+            problems: reports()
+                .flat_map(|(progress, _)| progress.problems.clone())
+                .chain(revoked)
+                .chain(told)
+                .chain(damage)
+                .collect(),
             tally,
             name,
             agency,

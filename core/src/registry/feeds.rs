@@ -1,13 +1,13 @@
 //! Feeds: their contracts and their edges.
 
 use citypro_model::Contract;
-use citypro_model::api::Difference;
+use citypro_model::api::{Difference, Kind};
 use sqlx::AnyConnection;
 
 use super::change::RegistryChange;
 use super::requests::{self, Subject};
 use super::service::Registry;
-use super::{agencies, plans, sites};
+use super::{agencies, plans, removals, sites};
 use crate::db::feed_edges::FeedOffer;
 use crate::error::{Error, Result};
 use crate::user::User;
@@ -57,6 +57,8 @@ async fn has_results(connection: &mut AnyConnection, feed: &str) -> sqlx::Result
 
 /// As [`put`], for a contract that comes through the API, and that the feed's edges are then to run.
 pub async fn approve(change: &mut RegistryChange<'_>, agency: &str, new: &Contract) -> Result<()> {
+    require_owner(change, agency, &new.feed).await?;
+    removals::revive(change, Kind::Feed, &new.feed).await?;
     let before = db::feeds::contract(change.connection(), &new.feed).await?;
     put(change, agency, new).await?;
     Ok(db::feed_edges::set_approved(change.connection(), before.as_ref(), new).await?)
@@ -72,26 +74,47 @@ async fn put(change: &mut RegistryChange<'_>, agency: &str, new: &Contract) -> R
     if current.as_ref() == Some(new) {
         return Ok(());
     }
-    if let Some(cause) = current.as_ref().and_then(|current| new.check_succeeds(current).err()) {
-        let broken = plans::rules_broken_by(change.connection(), new).await?;
-        if !broken.is_empty() {
-            return Err(Error::Conflict(format!(
-                "feed `{feed}`: {cause}; it would break these rules: {}",
-                broken.join(", ")
-            )));
-        }
-        if db::event_files::extent(change.connection(), feed).await?.rows > 0 {
-            return Err(Error::Conflict(format!(
-                "feed `{feed}`: {cause}, since rows are stored; add a field, or name a new feed"
-            )));
-        }
+    if let Some(current) = &current {
+        succeed(change.connection(), current, new).await?;
     }
     db::feeds::put(change.connection(), agency, new).await?;
-    if let Some(current) = &current {
-        db::erasures::conceal(change.connection(), current, new).await?;
-    }
     requests::outdate(change, Subject::Contract(feed), "has been changed").await?;
     change.record_text("set contract", feed, &new.to_toml()).await
+}
+
+/// Checks that no rule or stored row stands in the way, and has the stored rows follow.
+async fn succeed(connection: &mut AnyConnection, current: &Contract, new: &Contract) -> Result<()> {
+    let feed = &new.feed;
+    let mut returning = db::removals::dropped_fields(connection, Some(feed)).await?;
+    returning.retain(|dropped| new.field_index(&dropped.field.name).is_some());
+    if let Some(due) = returning.iter().find(|dropped| dropped.is_due) {
+        let name = &due.field.name;
+        return Err(Error::Conflict(format!(
+            "feed `{feed}`: the earlier values of `{name}` are being deleted; try again later"
+        )));
+    }
+    let stored = current.with_fields(returning.iter().map(|dropped| dropped.field.clone()));
+    let refusal = new.check_succeeds(&stored).err().map(|cause| cause.to_string());
+    if !new.covers(&stored) {
+        let broken = plans::rules_broken_by(connection, new, refusal.is_some()).await?.join(", ");
+        let removal = new.lacks(current).next().map(|field| format!("field `{}` cannot be removed", field.name));
+        if let Some(cause) = refusal.clone().or(removal).filter(|_| !broken.is_empty()) {
+            return Err(Error::Conflict(format!("feed `{feed}`: {cause}; it would break these rules: {broken}")));
+        }
+    }
+    let has_rows = db::event_files::extent(connection, feed).await?.rows > 0;
+    if let Some(cause) = refusal.filter(|_| has_rows) {
+        return Err(Error::Conflict(format!(
+            "feed `{feed}`: {cause}, since rows are stored; add a field, or name a new feed"
+        )));
+    }
+    for dropped in returning {
+        db::removals::forget_field(connection, feed, &dropped.field.name).await?;
+    }
+    for field in new.lacks(current) {
+        db::removals::drop_field(connection, feed, field).await?;
+    }
+    Ok(db::erasures::conceal(connection, &stored, new).await?)
 }
 
 async fn require_owner(change: &mut RegistryChange<'_>, agency: &str, feed: &str) -> Result<()> {
@@ -101,21 +124,28 @@ async fn require_owner(change: &mut RegistryChange<'_>, agency: &str, feed: &str
     }
 }
 
-/// Has `edge` take a feed under this contract. One that lacks fields which another edge has added is still welcome.
+/// Has `edge` take a feed under this contract. The feed keeps a field for as long as any of its edges has it.
 pub async fn offer(change: &mut RegistryChange<'_>, agency: &str, edge: &str, offer: FeedOffer<'_>) -> Result<()> {
     let (feed, offered) = (&offer.in_file.feed, offer.adopted.unwrap_or(offer.in_file));
     require_owner(change, agency, feed).await?;
+    removals::require_present(change.connection(), Kind::Feed, feed).await?;
     let earlier = db::feed_edges::find(change.connection(), feed, edge).await?;
     let ran = earlier.as_ref().and_then(|earlier| Contract::parse(earlier.running_contract()).ok());
+    // An edge that has yet to get the city file's contract drops nothing by lacking its fields.
+    let has_run_it = earlier.as_ref().is_some_and(|earlier| earlier.is_confirmed);
     // What it has adopted may be an approved contract that a later one has replaced meanwhile.
     let only_follows =
         earlier.is_some_and(|earlier| earlier.contract == offer.in_file.to_toml() && earlier.approved.is_some());
     let current = db::feeds::contract(change.connection(), feed).await?;
-    let has_dropped_fields = ran.as_ref().is_some_and(|ran| offered.check_succeeds(ran).is_err());
-    let is_behind = current
-        .is_some_and(|current| current.check_succeeds(offered).is_ok() && offered.check_succeeds(&current).is_err());
+    let has_dropped_fields = has_run_it && ran.as_ref().is_some_and(|ran| offered.lacks(ran).next().is_some());
+    let is_behind = current.as_ref().is_some_and(|current| current.covers(offered) && !offered.covers(current));
     if !only_follows && (has_dropped_fields || !is_behind) {
-        put(change, agency, offered).await?;
+        let mut others = db::feed_edges::of_feed(change.connection(), feed).await?;
+        others.retain(|other| other.edge != edge);
+        let others = Vec::from_iter(others.iter().filter_map(|other| Contract::parse(other.running_contract()).ok()));
+        let mut kept = current.map(|current| current.fields).unwrap_or_default();
+        kept.retain(|field| others.iter().any(|other| other.field_index(&field.name).is_some()));
+        put(change, agency, &offered.with_fields(kept)).await?;
     }
     if let Some(ran) = &ran {
         // It has sent plain values until now, whatever the core's contract said.

@@ -47,16 +47,20 @@ pub fn sql_beneath<'a>(rule: &str, definitions: &'a Definitions) -> BTreeMap<&'a
     found
 }
 
-/// The rules that would no longer plan, or would plan otherwise, under this contract.
-pub async fn rules_broken_by(connection: &mut AnyConnection, contract: &Contract) -> anyhow::Result<Vec<String>> {
+/// The rules that plan now, and would not under this contract. If it retypes a field, also those that would plan otherwise.
+pub async fn rules_broken_by(
+    connection: &mut AnyConnection,
+    contract: &Contract,
+    retypes: bool,
+) -> anyhow::Result<Vec<String>> {
     let feed = std::slice::from_ref(&contract.feed);
     let (before, _) = plan_users_of(connection, feed, None).await?;
     let (after, _) = plan_users_of(connection, feed, Some(contract)).await?;
-    let fingerprint = |planned: Result<Planned, RuleError>| planned.ok().map(|planned| planned.fingerprint);
-    let pairs = before.into_iter().zip(after.into_values());
-    Ok(pairs
-        .filter_map(|((name, before), after)| (fingerprint(before) != fingerprint(after)).then_some(name))
-        .collect())
+    let broken = before.into_iter().zip(after.into_values()).filter_map(|((name, before), after)| {
+        let before = before.ok()?;
+        after.ok().is_none_or(|after| retypes && after.fingerprint != before.fingerprint).then_some(name)
+    });
+    Ok(broken.collect())
 }
 
 /// Plans the rules that these names reach, with `proposed` in place of its feed's contract.
@@ -73,12 +77,13 @@ pub async fn plan_users_of(
     blocking(move || Ok((plan_each(users, &definitions)?, definitions))).await
 }
 
-pub async fn rules_using_table(connection: &mut AnyConnection, table: &str) -> anyhow::Result<Vec<String>> {
-    let (plans, _) = plan_users_of(connection, &[table.to_owned()], None).await?;
-    let uses_it = |planned: &Result<Planned, RuleError>| {
-        planned.as_ref().is_ok_and(|own| own.tables.iter().any(|used| used == table))
+/// Of a feed or a table.
+pub async fn rules_reading(connection: &mut AnyConnection, name: &str) -> anyhow::Result<Vec<String>> {
+    let (plans, _) = plan_users_of(connection, &[name.to_owned()], None).await?;
+    let reads_it = |planned: &Result<Planned, RuleError>| {
+        planned.as_ref().is_ok_and(|own| own.tables.iter().chain(&own.feeds).any(|read| read == name))
     };
-    Ok(plans.into_iter().filter(|(_, planned)| uses_it(planned)).map(|(rule, _)| rule).collect())
+    Ok(plans.into_iter().filter(|(_, planned)| reads_it(planned)).map(|(rule, _)| rule).collect())
 }
 
 /// The feeds and the tables of the rule of this name, and of each rule that is built on the rule or table of this name.
@@ -121,4 +126,16 @@ pub fn plan_each(rules: Vec<String>, definitions: &Definitions) -> anyhow::Resul
         })
     };
     Ok(rules.into_iter().filter_map(|name| Some((name.clone(), plan(definitions.rules.get(&name)?)))).collect())
+}
+
+/// The first of these rules that does not plan, with the cause.
+pub async fn first_unplanned(
+    connection: &mut AnyConnection,
+    rules: &[String],
+) -> anyhow::Result<Option<(String, String)>> {
+    let (plans, _) = plan_users_of(connection, rules, None).await?;
+    Ok(plans
+        .into_iter()
+        .filter(|(rule, _)| rules.contains(rule))
+        .find_map(|(rule, planned)| Some((rule, planned.err()?.to_string()))))
 }

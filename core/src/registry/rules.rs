@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use citypro_crypto::random::random_hex;
 use citypro_model::api::{Editable, Rule, RuleRevision, RuleSettings};
-use citypro_model::name::mentioned_in;
 use citypro_store::{Store, definitions};
 use serde_json::Value;
 
@@ -85,10 +84,12 @@ pub async fn history(user: &User, store: &Store, name: &str) -> Result<Vec<RuleR
     let mut connection = store.reader().await?;
     let mut closed = db::feeds::names(&mut connection).await?;
     closed.retain(|feed| !user.may_read(feed));
-    let mut revisions = db::rules::revisions(&mut connection, name).await?;
-    revisions.retain(|revision| {
-        let named = mentioned_in(&revision.settings.sql);
-        !closed.iter().any(|feed| named.contains(&feed.to_lowercase()))
-    });
-    Ok(revisions)
+    let mut shown = Vec::new();
+    for revision in db::rules::revisions(&mut connection, name).await? {
+        let named = definitions::names_in(&mut connection, &revision.settings.sql).await?;
+        if !closed.iter().any(|feed| named.contains(&feed.to_lowercase())) {
+            shown.push(revision);
+        }
+    }
+    Ok(shown)
 }

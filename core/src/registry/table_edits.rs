@@ -75,7 +75,7 @@ pub async fn upload(
     edit: &TableEdit,
     body: Bytes,
     expected: &Precondition,
-) -> Result<()> {
+) -> Result<String> {
     let rows = read(&registry.store, user, name, edit, body).await?;
     let mut change = registry.begin(&user.name).await?;
     table_owners::claim(change.connection(), user, name).await?;
@@ -104,7 +104,7 @@ pub async fn roll_back(
     let rows = db::history::table_content(change.connection(), name, number).await?;
     let rows = rows.ok_or_else(|| Error::NotFound(format!("the table `{name}` has no earlier form {number}")))?;
     let rows = decode_table(&TableVersion { applies_from: 0, clock_offsets: Default::default(), rows })?;
-    replace(change, name, &rows, edit).await
+    replace(change, name, &rows, edit).await.map(drop)
 }
 
 /// Its grants end, so that nobody reads a later table of this name unasked.
@@ -113,7 +113,7 @@ pub async fn delete(registry: &Registry, user: &User, name: &str, expected: &Pre
     table_owners::require_say(change.connection(), user, name).await?;
     let current = require_current(&mut change, user, name, expected).await?;
     let current = current.ok_or_else(|| Error::NotFound(format!("the table `{name}` has been deleted already")))?;
-    let rules = plans::rules_using_table(change.connection(), name).await?;
+    let rules = plans::rules_reading(change.connection(), name).await?;
     if !rules.is_empty() {
         let rules = rules.join("`, `");
         return Err(Error::Conflict(format!("`{name}` is in use; first change or delete the rules `{rules}`")));
@@ -143,14 +143,16 @@ async fn require_current(
 }
 
 /// It returns once every row that arrives will see these rows.
-async fn replace(mut change: RegistryChange<'_>, name: &str, rows: &RecordBatch, edit: &TableEdit) -> Result<()> {
+/// Gives the new `etag`.
+async fn replace(mut change: RegistryChange<'_>, name: &str, rows: &RecordBatch, edit: &TableEdit) -> Result<String> {
     let is_in_use = !definitions::rules_reached(change.connection(), &[name.to_owned()]).await?.is_empty();
     put_from(&mut change, name, rows, time::now() + if is_in_use { LEAD } else { 0 }).await?;
     let latest = db::reference_tables::latest(change.connection(), name).await?;
     table_types::check_keeps_state(&mut change, edit).await?;
     change.commit().await?;
 
-    let lead = latest.map_or(0, |latest| latest.applies_from.saturating_sub(time::now()).clamp(0, LEAD));
+    let applies_from = latest.map(|latest| latest.applies_from);
+    let lead = applies_from.map_or(0, |from| from.saturating_sub(time::now()).clamp(0, LEAD));
     tokio::time::sleep(Duration::from_micros(lead.cast_unsigned())).await;
-    Ok(())
+    Ok(etag_of(&version(applies_from).unwrap_or_default()))
 }

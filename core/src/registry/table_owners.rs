@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use citypro_model::api::{Role, table_grant};
-use citypro_model::name::mentioned_in;
-use citypro_store::Store;
+use citypro_store::{Store, definitions};
 use sqlx::AnyConnection;
 
 use super::plans;
@@ -30,7 +29,7 @@ pub async fn require_say(connection: &mut AnyConnection, user: &User, table: &st
 
 /// For SQL that does not plan, whose error could tell of a table's columns.
 pub async fn require_mentioned(connection: &mut AnyConnection, user: &User, sql: &str) -> Result<()> {
-    let named = mentioned_in(sql);
+    let named = definitions::names_in(connection, sql).await?;
     let tables = db::reference_tables::owners(connection).await?.into_iter().map(|(table, _)| table);
     tables
         .filter(|table| named.contains(&table.to_lowercase()))
@@ -60,28 +59,26 @@ pub async fn reclaim(connection: &mut AnyConnection, actor: &str, table: &str) -
 /// For the city file's new tables, and for those of a database from before tables had owners.
 ///
 /// Whoever first uploaded a table owns it, or else `admin`. The analysts who wrote the rules that use it may read it.
-pub async fn give_owners(store: &Store) -> anyhow::Result<()> {
+pub async fn give_owners(connection: &mut AnyConnection) -> anyhow::Result<()> {
     const ACTOR: &str = "the core's start";
-    let mut transaction = store.write().await?;
-    for table in db::reference_tables::without_owners(&mut transaction).await? {
-        let first = db::audit::setters_of_table(&mut transaction, &table).await?.into_iter().next();
-        let uploader = db::users::find(&mut transaction, &first.unwrap_or_default()).await?;
+    for table in db::reference_tables::without_owners(connection).await? {
+        let first = db::audit::setters_of_table(connection, &table).await?.into_iter().next();
+        let uploader = db::users::find(connection, &first.unwrap_or_default()).await?;
         let owner = uploader.map_or(FIRST_USER.to_owned(), |account| account.username);
-        set_owner(&mut transaction, ACTOR, &table, &owner).await?;
-        for author in authors_of_rules_using(&mut transaction, &table).await?.iter().filter(|author| **author != owner)
-        {
-            let account = db::users::find(&mut transaction, author).await?;
+        set_owner(connection, ACTOR, &table, &owner).await?;
+        for author in authors_of_rules_using(connection, &table).await?.iter().filter(|author| **author != owner) {
+            let account = db::users::find(connection, author).await?;
             if account.is_some_and(|account| account.roles.contains(&Role::Analyst)) {
-                grants::give(&mut transaction, ACTOR, HolderKind::User, [&table_grant(&table), author], None).await?;
+                grants::give(connection, ACTOR, HolderKind::User, [&table_grant(&table), author], None).await?;
             }
         }
     }
-    Ok(transaction.commit().await?)
+    Ok(())
 }
 
 async fn authors_of_rules_using(connection: &mut AnyConnection, table: &str) -> anyhow::Result<BTreeSet<String>> {
     let mut authors = BTreeSet::new();
-    for rule in plans::rules_using_table(connection, table).await? {
+    for rule in plans::rules_reading(connection, table).await? {
         authors.extend(db::rules::authors(connection, &rule).await?);
         // Such a database credits an approved edit to its approver, and names its author only here.
         let approvals = db::audit::approvals_of_rule(connection, &rule).await?;

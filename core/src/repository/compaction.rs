@@ -60,7 +60,7 @@ async fn merge_day(repository: &Repository, feed: &str, day: i64) -> anyhow::Res
             return Ok(());
         };
         // Read after the listing, so that it has every column of those files.
-        let contract = db::feeds::contract(&mut *repository.store.reader().await?, feed).await?;
+        let contract = db::feeds::stored_contract(&repository.store, feed).await?;
         match merge(repository, &contract.context("it is not registered")?, day, due[0].level + 1, due).await {
             // It has been set aside, so the next listing is without it.
             Err(error) if DamagedFile::behind(&error).is_some() => {}

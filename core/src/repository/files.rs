@@ -97,6 +97,11 @@ pub fn read(file: Bytes, schema: &SchemaRef) -> anyhow::Result<impl Iterator<Ite
     Ok(batches.map(|batch| Ok(rows::conform(&batch?, schema)?)))
 }
 
+pub fn has_other_columns(file: Bytes, schema: &SchemaRef) -> anyhow::Result<bool> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file)?;
+    Ok(reader.schema().fields().iter().any(|field| schema.index_of(field.name()).is_err()))
+}
+
 /// Lists `added` and retires `replaced`, in a transaction of its own.
 pub async fn replace_files(
     repository: &Repository,

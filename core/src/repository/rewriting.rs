@@ -46,6 +46,12 @@ pub struct Rewritten {
     pub skipped: Vec<DamagedFile>,
 }
 
+/// With every other field that the feed's files hold and are to keep, after the contract's own.
+pub async fn with_dropped_fields(repository: &Repository, contract: &Contract) -> anyhow::Result<Contract> {
+    let stored = db::feeds::stored_contract(&repository.store, &contract.feed).await?;
+    Ok(contract.with_fields(stored.into_iter().flat_map(|stored| stored.fields)))
+}
+
 /// Writes anew each file that `edit` changes, of those with a row received before `received_before`.
 pub async fn rewrite(
     repository: &Repository,
@@ -54,7 +60,9 @@ pub async fn rewrite(
     edit: Edit,
 ) -> anyhow::Result<Rewritten> {
     let mut rewritten = Rewritten::default();
-    for file in db::event_files::with_rows_received_before(&repository.store, &contract.feed, received_before).await? {
+    let listed = db::event_files::with_rows_received_before(&repository.store, &contract.feed, received_before).await?;
+    let contract = &with_dropped_fields(repository, contract).await?;
+    for file in listed {
         let bytes = match repository.verifier().fetch(&file).await {
             Ok(bytes) => bytes,
             Err(error) => {
@@ -101,7 +109,7 @@ pub async fn expire(repository: &Repository, contract: &Contract, horizon: i64, 
     files::replace_files(repository, &contract.feed, &added, &replaced).await
 }
 
-/// Gives the writer back, and whether `edit` changed anything.
+/// Gives the writer back, and whether anything was changed or left out.
 pub async fn copy(
     contract: &Contract,
     file: Bytes,
@@ -110,7 +118,7 @@ pub async fn copy(
 ) -> anyhow::Result<(FileWriter, bool)> {
     let schema = stored_schema(contract);
     let copying = blocking(move || {
-        let mut is_changed = false;
+        let mut is_changed = files::has_other_columns(file.clone(), &schema)?;
         for rows in files::read(file, &schema)? {
             let rows = rows?;
             let kept = edit(rows.clone())?;

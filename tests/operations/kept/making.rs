@@ -81,7 +81,8 @@ pub async fn make(archive: &Path) {
 async fn forget_this_machine(folder: &Path) {
     let url = format!("sqlite://{}/citypro-data/core/citypro.sqlite", folder.display());
     let mut database = SqliteConnection::connect(&url).await.unwrap();
-    sqlx::raw_sql("DELETE FROM backup_folders; VACUUM").execute(&mut database).await.unwrap();
+    let forget = "DELETE FROM backup_folders; DELETE FROM city_file_entries WHERE kind = 'application'; VACUUM";
+    sqlx::raw_sql(forget).execute(&mut database).await.unwrap();
     database.close().await.unwrap();
     for edge in ["fire", "police"] {
         fs::remove_file(folder.join(format!("citypro-data/edges/{edge}/started.v1.json"))).unwrap();

@@ -22,11 +22,13 @@ impl Binder<'_> {
 
     pub(super) fn source(&mut self, name: &Ident) -> Result<Relation> {
         let catalog = self.catalog;
+        let aliased = look_up(&catalog.aliases, name).map(|(_, own)| Ident::with_quote('"', own));
+        let own_name = aliased.as_ref().unwrap_or(name);
         let mut relation = if let Some(index) = self.views.iter().rposition(|view| names(name, &view.name.value)) {
             self.view(index)?
-        } else if let Some((_, feed)) = look_up(&catalog.feeds, name) {
+        } else if let Some((_, feed)) = look_up(&catalog.feeds, own_name) {
             self.feed(feed, name)?
-        } else if let Some((table, rows)) = look_up(&catalog.tables, name) {
+        } else if let Some((table, rows)) = look_up(&catalog.tables, own_name) {
             let fields = self.fields(&rows.schema(), catalog.table_kinds.get(table));
             leaf(Step::Table { name: table.clone(), fields: fields.clone() }, fields)
         } else if let Some((rule, sql)) = look_up(&catalog.rules, name) {

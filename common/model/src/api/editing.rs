@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Account, ApiToken, Group, NotificationRoute, QueryReply, Rule, SavedQuery};
+use super::{Account, ApiToken, CitySettings, Group, NotificationRoute, QueryReply, Rule, SavedQuery};
 
 /// How long the earlier forms of a table or a saved query are kept, and so how long a deletion can be undone.
 pub const HISTORY_DAYS: i64 = 30;
@@ -44,6 +44,16 @@ impl Editable for Account {
             "disabled": self.disabled,
             "require_second_factor": self.require_second_factor,
         })
+    }
+}
+
+impl Editable for CitySettings {
+    fn name(&self) -> &str {
+        "settings"
+    }
+
+    fn settings(&self) -> Value {
+        json!(self)
     }
 }
 

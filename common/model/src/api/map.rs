@@ -3,6 +3,7 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::Renamed;
 use crate::RawJson;
 
 /// How far back the live map reaches: a day, and a margin for a screen whose clock is behind.
@@ -93,6 +94,34 @@ pub struct CityInfo {
     pub now: DateTime<Utc>,
     /// The latest stored event time. Long before `now`, the data is history, and a view should open there.
     pub latest_event: Option<DateTime<Utc>>,
+    /// The present names of what has been renamed.
+    #[serde(default)]
+    pub names: Vec<Renamed>,
+}
+
+/// `GET` and `PUT /city/settings`. What is left out has its default.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields, default)]
+pub struct CitySettings {
+    pub name: Option<String>,
+    /// An IANA name, such as `America/Los_Angeles`.
+    pub timezone: Option<String>,
+    pub attribution: Option<String>,
+    /// The URL of a MapLibre style. Without one, a PMTiles file of the city file's stays.
+    pub map_style: Option<String>,
+    /// The other hosts that the style fetches from, as URLs.
+    pub map_hosts: Vec<String>,
+}
+
+/// The query of `PUT /layers/{name}`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(deny_unknown_fields)]
+pub struct LayerEdit {
+    pub kind: LayerKind,
+    /// The property that labels each feature.
+    pub label: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -102,6 +131,9 @@ pub struct Layer {
     pub kind: LayerKind,
     /// The property that labels each feature.
     pub label: Option<String>,
+    /// Changes with its content.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub version: String,
 }
 
 /// Decides how a layer is drawn.

@@ -10,6 +10,8 @@ mod catalog;
 mod cluster;
 mod editing;
 mod handling;
+mod life_cycle;
+mod loads;
 mod map;
 mod notifications;
 mod people;
@@ -17,6 +19,7 @@ mod privacy;
 mod query;
 mod registry;
 mod reports;
+mod trends;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +30,8 @@ pub use self::catalog::*;
 pub use self::cluster::*;
 pub use self::editing::*;
 pub use self::handling::*;
+pub use self::life_cycle::*;
+pub use self::loads::*;
 pub use self::map::*;
 pub use self::notifications::*;
 pub use self::people::*;
@@ -34,6 +39,7 @@ pub use self::privacy::*;
 pub use self::query::*;
 pub use self::registry::*;
 pub use self::reports::*;
+pub use self::trends::*;
 
 /// Any value will do: another site's page cannot send a custom header.
 pub const CSRF_HEADER: &str = "x-citypro-request";

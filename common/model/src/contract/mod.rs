@@ -180,25 +180,49 @@ impl Contract {
             return Err("a feed that keeps revisions cannot change its `key` or `on_repeat`".into());
         }
         for old in &earlier.fields {
-            match self.fields.iter().find(|field| field.name == old.name) {
-                None => return Err(format!("field `{}` cannot be removed", old.name).into()),
-                Some(new) if new.kind != old.kind || new.scale() != old.scale() => {
-                    return Err(format!("field `{}` cannot change its type", old.name).into());
+            let (name, is_in_key) = (&old.name, earlier.identifies_rows(&old.name));
+            let Some(new) = self.field_index(name).map(|index| &self.fields[index]) else {
+                if is_in_key {
+                    return Err(format!("field `{name}` is in the `key`, and so cannot be removed").into());
                 }
-                Some(new) if old.pseudonym.is_none() && new.pseudonym.is_some() => {
-                    if earlier.identifies_rows(&old.name) {
-                        return Err(
-                            format!("field `{}` is in the `key`, and so cannot become a pseudonym", old.name).into()
-                        );
-                    }
-                }
-                Some(new) if (&new.pseudonym, &new.phone_country) != (&old.pseudonym, &old.phone_country) => {
-                    return Err(format!("field `{}` cannot change its `pseudonym` or `phone_country`", old.name).into());
-                }
-                Some(_) => {}
-            }
+                continue;
+            };
+            let is_widened = (old.kind, new.kind) == (FieldType::Int, FieldType::Float) && !is_in_key;
+            let becomes_pseudonym = old.pseudonym.is_none() && new.pseudonym.is_some();
+            let problem = if !is_widened && (new.kind != old.kind || new.scale() != old.scale()) {
+                "cannot change its type"
+            } else if becomes_pseudonym && is_in_key {
+                "is in the `key`, and so cannot become a pseudonym"
+            } else if !becomes_pseudonym && (&new.pseudonym, &new.phone_country) != (&old.pseudonym, &old.phone_country)
+            {
+                "cannot change its `pseudonym` or `phone_country`"
+            } else {
+                continue;
+            };
+            return Err(format!("field `{name}` {problem}").into());
         }
         Ok(())
+    }
+
+    /// The fields of `other` that this contract does not have.
+    pub fn lacks<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Field> {
+        other.fields.iter().filter(|field| self.field_index(&field.name).is_none())
+    }
+
+    /// Whether it can hold every value of a row that `other` has read.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.check_succeeds(other).is_ok() && self.lacks(other).next().is_none()
+    }
+
+    /// With those of these fields that it lacks, after its own.
+    pub fn with_fields(&self, more: impl IntoIterator<Item = Field>) -> Self {
+        let mut wider = self.clone();
+        for field in more {
+            if wider.field_index(&field.name).is_none() {
+                wider.fields.push(field);
+            }
+        }
+        wider
     }
 
     fn check(&self) -> Result<(), SettingsError> {

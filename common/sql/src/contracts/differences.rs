@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use citypro_model::Contract;
 use citypro_model::api::Effect::{Changes, Destroys, LetsOut, Narrows};
-use citypro_model::api::{Difference, Effect};
+use citypro_model::api::{Difference, Effect, HISTORY_DAYS};
 use citypro_model::contract::Field;
 use serde_json::Value;
 
@@ -32,7 +32,9 @@ pub fn differences(old: &Contract, new: &Contract, stored: Option<u64>) -> Vec<D
         }
     }
     for field in old.fields.iter().filter(|field| new.field_index(&field.name).is_none()) {
-        all.add(Narrows, format!("The field `{}` no longer leaves the agency.", field.name));
+        let kept = format!(" Its stored values are deleted in {HISTORY_DAYS} days, unless it is added again.");
+        let kept = if stored.is_some() { kept.as_str() } else { "" };
+        all.add(Narrows, format!("The field `{}` no longer leaves the agency.{kept}", field.name));
     }
     let shared = |own: &Contract, other: &Contract| {
         Vec::from_iter(
