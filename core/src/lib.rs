@@ -58,6 +58,7 @@ pub use crate::audit::{
 pub use crate::city::{City, CityFeed, CityOffers, CityQuery, CityTable, FileOrigin};
 pub use crate::city_file::{
     Action, ExportedCity, Mode, Plan, Step, apply as apply_city_file, export as export_city, last_applied_file,
+    restored_edges,
 };
 pub use crate::cluster::{ClusterOrder, cluster_status};
 pub use crate::damage::DamagedFile;

@@ -13,6 +13,7 @@ mod credentials;
 mod database;
 mod datasets;
 mod delivery;
+mod draining;
 mod external_sort;
 mod feed;
 mod forward;
@@ -96,7 +97,9 @@ pub struct Edge {
     settings: EdgeSettings,
     feeds: Vec<Arc<Feed>>,
     sources: Vec<(Arc<Feed>, Arc<dyn Source>)>,
-    summaries: Vec<Arc<Summary>>,
+    /// One for each source.
+closing: Vec<CancellationToken>,
+summaries: Vec<Arc<Summary>>,
     /// One for each feed.
     workers: Vec<LoadWorker>,
     /// Those that do not run, with what the core is told.
@@ -132,10 +135,8 @@ impl Edge {
         Ok(Self {
             question_server: Arc::new(QuestionServer::open(&settings, &feeds, &failed_feeds, folder)?),
             workers: feeds.iter().map(|feed| LoadWorker::new(feed, folder)).collect(),
-            failed_feeds,
-            failures,
-            has_working_source,
-            settings,
+            closing: sources.iter().map(|_| CancellationToken::new()).collect(),
+failed_feeds, failures, has_working_source, settings,
             feeds,
             sources,
             summaries,
@@ -178,9 +179,10 @@ impl Edge {
             let working = async move { edge.workers[place].run(&edge.link_state.hurry).await };
             tasks.spawn(stop.clone().run_until_cancelled_owned(working));
         }
-        for (feed, source) in &self.sources {
-            tasks.spawn(stop.clone().run_until_cancelled_owned(sources::keep_running(source.clone(), feed.clone())));
-        }
+        for ((feed, source), closing) in self.sources.iter().zip(&self.closing) {
+let reading = closing.clone().run_until_cancelled_owned(sources::keep_running(source.clone(), feed.clone()));
+tasks.spawn(stop.clone().run_until_cancelled_owned(async move { _ = reading.await }));
+}
         let upkeep = async {
             tokio::join!(
                 forward::everything(&self, &*broker),

@@ -162,7 +162,7 @@ fn drop_defaults(file: &mut Value) {
 
 impl LoadedCity {
     /// Its feeds, datasets, keys and edges' reports as they are written, with paths that hold from any folder.
-    fn edges_own_parts(&self) -> anyhow::Result<Value> {
+    pub(super) fn edges_own_parts(&self) -> anyhow::Result<Value> {
         let mut file: Value = from_toml(&read_text(&self.path)?)?;
         let folder = std::path::absolute(self.folder.join("."))?;
         if let Some(reports) = file["reports"].as_array_mut() {

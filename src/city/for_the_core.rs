@@ -6,7 +6,7 @@ use std::fs;
 
 use citypro_core::{City, CityFeed, CityOffers, CityQuery, CityTable, FileOrigin, MapLayer};
 use citypro_model::api::{Destination, Layer, RouteSettings, RuleSettings, RuleStart};
-use citypro_model::city::{BaseMap, LayerEntry, RouteEntry};
+use citypro_model::city::{BaseMap, FeedEntry, LayerEntry, RouteEntry};
 use citypro_model::dataset::{DatasetOffer, Offers};
 use citypro_model::source::Sending;
 
@@ -61,8 +61,13 @@ impl LoadedCity {
                 Err(cause) => unreadable.push(cause.to_string()),
             }
         }
+        // With whole paths, so that an export's sources are the same ones.
+        let anchored = self.edges_own_parts()?["feeds"].as_array().cloned().unwrap_or_default();
         let sources = self.feeds().filter(|(own, _)| own.source.is_some()).map(|(own, contract)| {
-            let settings = format!("{:?}", (&own.source, own.batch_interval, own.cache_mib));
+            let mut entries =
+                anchored.iter().filter_map(|entry| serde_json::from_value::<FeedEntry>(entry.clone()).ok());
+            let entry = entries.find(|entry| entry.contract == own.contract && entry.edge() == own.edge());
+            let settings = format!("{:?}", (&entry.as_ref().unwrap_or(own).source, own.batch_interval, own.cache_mib));
             (format!("{} at {}", contract.feed, own.edge()), citypro_crypto::short_hash(settings.as_bytes()))
         });
         let feeds = self.city_feeds(&mut unreadable);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
-use citypro_core::{Core, Error, last_applied_file};
+use citypro_core::{Core, Error, last_applied_file, restored_edges};
 use citypro_edge::{Credentials, Edge, EdgeSettings, LinkError, Transport, Uplink};
 use citypro_model::link::LinkRoute;
 use citypro_telemetry::Sample;
@@ -22,6 +22,9 @@ use crate::city::LoadedCity;
 use crate::failure::Failure;
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(500);
+
+/// Within this a working broker takes any backlog that a feed keeps between batches.
+const DRAIN_LIMIT: Duration = Duration::from_secs(60);
 
 /// For their metrics.
 #[derive(Default)]
@@ -82,13 +85,26 @@ impl HostedEdges {
                 || (wanted.iter().any(|edge| edge.name == *name) && own.file.runs_alike(city, name))
         };
         let outdated = Vec::from_iter(self.hosted.extract_if(.., |name, own| !stays(name, own)));
+        let mut retired = Vec::new();
         for (name, own) in outdated {
+            let (edge, next) = (self.running.lock().get(&name).cloned(), wanted.iter().find(|edge| edge.name == name));
+            let goes = |feed: &str| !next.is_some_and(|next| next.feeds.iter().any(|own| own.contract.feed == feed));
+            if let Some(edge) = edge
+                && let Some(Err(_)) =
+                    self.stop.run_until_cancelled(tokio::time::timeout(DRAIN_LIMIT, edge.drain(goes))).await
+            {
+                tracing::error!("edge `{name}` gives up a feed with rows unsent; they go when the feed is put back");
+            }
             own.stop.cancel();
             own.work.await?;
             self.running.lock().remove(&name);
+            // With no feeds it tells the core so, which would otherwise wait for it for ever.
+            let earlier = own.file.edges().into_iter().flatten().find(|edge| next.is_none() && edge.name == name);
+            let (feeds, datasets, reports, unreadable) = Default::default();
+            retired.extend(earlier.map(|edge| EdgeSettings { feeds, datasets, reports, unreadable, ..edge }));
         }
         let mut outcome = Ok(());
-        for settings in wanted {
+        for settings in wanted.into_iter().chain(retired) {
             if !self.hosted.contains_key(&settings.name) {
                 outcome = outcome.and(self.start(city, settings).await);
             }
@@ -121,6 +137,17 @@ impl HostedEdges {
         Ok(())
     }
 
+    /// Removing an edge ends its key, and one that runs here was never enrolled by hand.
+    async fn enrol_restored(&self) -> anyhow::Result<()> {
+        for name in restored_edges(&self.store).await? {
+            let Some(own) = self.hosted.get(&name) else { continue };
+            let invitation = self.core.invite_edge("the city file", &name, own.file.agency_of(&name)).await?;
+            Credentials::enrol(&SameProcess(self.core.clone()), &invitation.token, None, &self.data.join("edges"))
+                .await?;
+        }
+        Ok(())
+    }
+
     /// The file that was applied last, if it can be read here and is not the one that `seen` marks.
     pub async fn newly_applied(&self, seen: &mut Option<String>) -> Option<Arc<LoadedCity>> {
         let (path, mark) = last_applied_file(&self.store).await.ok()??;
@@ -139,6 +166,9 @@ impl HostedEdges {
             let ended = Vec::from_iter(self.hosted.extract_if(.., |_, own| own.work.is_finished()));
             for (_, own) in ended {
                 own.work.await.context("an edge has crashed")?;
+            }
+            if let Err(cause) = self.enrol_restored().await {
+                tracing::debug!("a restored edge will be enrolled at the next try: {cause:#}");
             }
             unfinished = self.newly_applied(&mut seen).await.or(unfinished);
             let Some(city) = &unfinished else { continue };

@@ -220,5 +220,46 @@ async fn one_feeds_bad_contract_stops_no_other_feed_or_rule() {
         assert_eq!(api.query("SELECT id FROM calls").await, json!([[1]]));
     }
     town.edit("calls.toml", "'boolian'", "'int'");
-    assert_eq!(names(&town.start().await.1, "rules").await, ["any", "shouted"]);
+    let (_up, api) = town.start().await;
+    assert_eq!(names(&api, "rules").await, ["any", "shouted"]);
+    settles_at(0, async || api.items("alerts?rule=platform.city_file_conflict&status=open").await.len()).await;
+}
+
+#[tokio::test]
+async fn a_feed_that_moves_to_another_edge_leaves_no_row_or_alert_behind() {
+    let town = Town::new();
+    town.edit("city.toml", "'calls.toml'", "'calls.toml'\nbatch_interval = '1h'");
+    town.add_rule("any", "SELECT id FROM calls", "");
+    let (up, api) = town.start().await;
+    up.post_rows("calls", rows([1], now_millis())).await;
+    settles_at(vec![1], async || standing_ids(&api, "any").await).await;
+    up.post_rows("calls", rows([2, 3], now_millis())).await;
+
+    town.edit("city.toml", "agency = 'police'", "agency = 'police'\nedge = 'annex'");
+    assert!(town.succeed("apply city.toml --destroy").contains("! add    source of calls at annex"));
+    settles_at(json!(["annex"]), async || api.feed("calls").await["edges"].take()).await;
+    has_stored(&api, "calls", 3).await;
+    settles_at(vec![1, 2, 3], async || standing_ids(&api, "any").await).await;
+}
+
+#[tokio::test]
+async fn a_restored_edge_sends_again_by_itself() {
+    let town = Town::new();
+    let (up, api) = town.start().await;
+    api.succeed("DELETE", "edges/police", Value::Null).await;
+    up.post_rows("calls", rows([1], now_millis())).await;
+    api.succeed("POST", "edges/police/restore", Value::Null).await;
+    has_stored(&api, "calls", 1).await;
+}
+
+#[tokio::test]
+async fn going_back_from_an_export_keeps_the_first_users_grants_and_the_sources() {
+    let town = Town::new();
+    town.edit("city.toml", "type = 'http', listen = '127.0.0.1:0'", "type = 'file', path = 'in'");
+    let (_up, api) = town.start().await;
+    town.succeed("export out");
+    for file in ["out/city.toml", "city.toml"] {
+        assert_eq!(town.succeed(&format!("apply {file}")), "The file changes nothing in the core.\nApplied.\n");
+    }
+    assert_eq!(api.query("SELECT COUNT(*) FROM calls").await, json!([[0]]));
 }

@@ -1,5 +1,7 @@
 //! A platform alert about something that happened once. It stays open until a person resolves it.
 
+use citypro_model::api::{AlertEvent, AlertStatus, Outcome};
+
 use super::finding::{Finding, PlatformAlert};
 use super::service::Alerts;
 use super::transaction::AlertTransaction;
@@ -21,5 +23,16 @@ impl Notice {
             transaction.raise(finding).await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    /// Resolves its alert, unless someone has that in hand.
+    pub async fn clear(alerts: &Alerts, id: &str) -> sqlx::Result<()> {
+        let mut transaction = AlertTransaction::open(alerts).await?;
+        let mut record = db::alerts::load(transaction.connection(), id).await?;
+        if record.alert.status == AlertStatus::Open {
+            let resolved = AlertEvent::Resolved { outcome: Outcome::Real };
+            transaction.take(&mut record, resolved, None, Some("It has cleared.")).await?;
+        }
+        transaction.commit().await
     }
 }

@@ -20,6 +20,9 @@ use crate::error::{Error, Result};
 use crate::identity::{self, Founded};
 use crate::registry::{self, RegistryChange, agencies, names, offers};
 
+/// The kind of a conflict that lasts only until the file is mended.
+const LEFT_OUT: &str = "left out";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     /// It changes nothing.
@@ -213,21 +216,18 @@ async fn dataset_names(connection: &mut AnyConnection) -> sqlx::Result<BTreeSet<
 }
 
 async fn note_left_out(connection: &mut AnyConnection, city: &City, left_out: &LeftOut) -> sqlx::Result<()> {
-    let unreadable = city
-        .unreadable
-        .iter()
-        .map(|cause| ("contract", "", format!("A feed of the city file is not running: {cause}")));
+    let unreadable =
+        city.unreadable.iter().map(|cause| (String::new(), format!("A feed of the city file is not running: {cause}")));
     let refused = left_out.iter().map(|((part, name), cause)| {
-        (part.word(), name.as_str(), format!("The city file's {} {name} was not taken: {cause}", part.word()))
+        (name.clone(), format!("The city file's {} {name} was not taken: {cause}", part.word()))
     });
-    for (kind, name, title) in Vec::from_iter(unreadable.chain(refused)) {
-        let conflict = Conflict {
-            kind: kind.into(),
-            name: name.into(),
-            title: db::storable(&title),
-            feeds: Vec::new(),
-            overridden: None,
-        };
+    // Whatever is still wrong gets a new alert, which someone sees even if the last was resolved.
+    for (id, _) in db::city_file::conflicts(connection).await?.into_iter().filter(|(_, own)| own.kind == LEFT_OUT) {
+        db::city_file::delete_conflict(connection, &id).await?;
+    }
+    for (name, title) in Vec::from_iter(unreadable.chain(refused)) {
+        let conflict =
+            Conflict { kind: LEFT_OUT.into(), name, title: db::storable(&title), feeds: Vec::new(), overridden: None };
         db::city_file::add_conflict(connection, &conflict).await?;
     }
     Ok(())

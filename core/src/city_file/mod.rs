@@ -17,5 +17,5 @@ mod tables;
 pub use self::applying::{Mode, apply};
 pub use self::conflicts::raise_alerts;
 pub use self::exporting::{ExportedCity, export};
-pub use self::origins::last_applied_file;
+pub use self::origins::{last_applied_file, restored_edges};
 pub use self::plan::{Action, Plan, Step};

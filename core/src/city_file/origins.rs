@@ -33,3 +33,8 @@ pub async fn record(connection: &mut AnyConnection, origin: &FileOrigin, superse
 pub async fn last_applied_file(store: &Store) -> sqlx::Result<Option<(PathBuf, String)>> {
     json::from_nullable(db::city_file::last(&mut *store.reader().await?, LAST[0], LAST[1]).await?)
 }
+
+/// The edges that have been restored, and have not enrolled since.
+pub async fn restored_edges(store: &Store) -> sqlx::Result<Vec<String>> {
+    db::city_file::names(&mut *store.reader().await?, db::city_file::RESTORED_EDGE).await
+}

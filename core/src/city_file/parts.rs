@@ -22,6 +22,10 @@ use crate::precondition::etag_of;
 use crate::registry::{RegistryChange, agencies, feeds, names, offers, removals};
 use crate::{db, notifications, query};
 
+/// Marks a grant that `admin` had before any file stated it. A file gives those by naming a feed, so one that ceases to
+/// state it, as after an export, does not take it away.
+const HELD_BEFORE: &str = "grant held before";
+
 /// The file, and the city as it was before any of the file was applied.
 pub struct Sides<'a> {
     pub stated: &'a Inventory,
@@ -87,6 +91,8 @@ impl Sides<'_> {
                 }
                 put(change, part, name, content.clone()).await.map_err(refusing(part, name))?;
                 put_now.push((name, content));
+            } else if part == Part::Grant && !last.contains_key(name) && name.ends_with(&format!(" to {FIRST_USER}")) {
+                db::city_file::record(change.connection(), HELD_BEFORE, name, "").await?;
             }
             db::city_file::record(change.connection(), part.word(), name, &etag_of(content)).await?;
         }
@@ -106,6 +112,11 @@ impl Sides<'_> {
                 continue;
             }
             let name = &key.1;
+            if part == Part::Grant && db::city_file::last(change.connection(), HELD_BEFORE, name).await?.is_some() {
+                db::city_file::forget(change.connection(), HELD_BEFORE, name).await?;
+                db::city_file::forget(change.connection(), part.word(), name).await?;
+                continue;
+            }
             // A feed goes only when its agency removes it.
             if let Some(current) = self.before.get(&key).filter(|_| part != Part::Feed) {
                 if etag_of(current) != last && part != Part::Name {

@@ -62,6 +62,10 @@ pub async fn steps(
     let mut steps = Vec::new();
     for key @ (part, name) in BTreeSet::from_iter(before.keys().chain(after.keys())) {
         let (action, mut details) = match (before.get(key), after.get(key)) {
+            (None, _) if *part == Part::Source && has_left_an_edge(name, [before, after]) => {
+                let text = "This edge does not know what the other has read or withdrawn. Rows that its source still holds are stored and alerted again, unless you first move them away.";
+                (Action::Add, vec![detail(Effect::Destroys, text)])
+            }
             (None, _) => (Action::Add, Vec::new()),
             (_, None) if *part == Part::Rule => {
                 (Action::Delete, vec![detail(Effect::Destroys, "Its state and its history go. Its alerts stay.")])
@@ -87,6 +91,12 @@ pub async fn steps(
         }
     }
     Ok(steps)
+}
+
+/// A source is named `FEED at EDGE`.
+fn has_left_an_edge(source: &str, [before, after]: [&Inventory; 2]) -> bool {
+    let feed_of = |source: &str| source.split_once(" at ").map(|(feed, _)| feed.to_owned());
+    before.keys().any(|key| key.0 == Part::Source && feed_of(&key.1) == feed_of(source) && !after.contains_key(key))
 }
 
 fn of_rule(name: &str, action: Action, effects: &Effects) -> Option<Difference> {

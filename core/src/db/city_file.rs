@@ -9,6 +9,9 @@ use sqlx::{AnyConnection, Row};
 
 use super::columns::{Columns, nullable_text, storable};
 
+/// The kind of an entry that tells `citypro up` to enrol its edge again.
+pub const RESTORED_EDGE: &str = "restored edge";
+
 /// Something that was changed both in the city file and through the API.
 pub struct Conflict {
     pub kind: String,
@@ -56,6 +59,17 @@ pub async fn add_conflict(connection: &mut AnyConnection, conflict: &Conflict) -
     // As JSON, since PostgreSQL's text cannot hold every character that a table can.
     let overridden = nullable_text(conflict.overridden.as_ref())?;
     insert.bind(json::to_text(&conflict.feeds)?).bind(overridden).execute(connection).await.map(drop)
+}
+
+pub async fn delete_conflict(connection: &mut AnyConnection, id: &str) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM city_file_conflicts WHERE id = $1").bind(id).execute(connection).await.map(drop)
+}
+
+/// The open alerts of `rule` whose conflicts have been deleted.
+pub async fn alerts_without_conflicts(store: &Store, rule: &str) -> sqlx::Result<Vec<String>> {
+    let sql = "SELECT id FROM alerts WHERE status = 'open' AND rule_name = $1
+               AND NOT EXISTS (SELECT 1 FROM city_file_conflicts c WHERE c.id = alerts.id)";
+    sqlx::query_scalar(sql).bind(rule).fetch_all(store.pool()).await
 }
 
 /// Its id is its alert's.

@@ -61,6 +61,7 @@ pub async fn enrol(
     if !keys::register(change.connection(), public_key, Some(&edge)).await? {
         return Err(Error::Conflict("that key is already in use".into()));
     }
+    db::city_file::forget(change.connection(), db::city_file::RESTORED_EDGE, &edge).await?;
     change.record("enrol edge", &edge).await?;
     change.commit().await?;
     Ok(EnrolmentReply { edge, agency, contracts })

@@ -74,6 +74,7 @@ pub async fn remove(registry: &Registry, user: &User, kind: Kind, wanted: &str) 
 
 async fn disconnect_edge(change: &mut RegistryChange<'_>, edge: &str) -> Result<()> {
     db::edges::end_token(change.connection(), edge).await?;
+    db::city_file::forget(change.connection(), db::city_file::RESTORED_EDGE, edge).await?;
     change.record("revoke edge", edge).await?;
     db::offers::put(change.connection(), edge, &Offers::default()).await?;
     for own in db::feed_edges::of_edge(change.connection(), edge).await? {
@@ -139,6 +140,9 @@ pub async fn restore(registry: &Registry, user: &User, kind: Kind, wanted: &str)
         return Err(refusal("has gone for good"));
     }
     db::removals::forget(connection, kind, &id).await?;
+    if kind == Kind::Edge {
+        db::city_file::record(connection, db::city_file::RESTORED_EDGE, &id, "").await?;
+    }
     let Rights { users, groups, administrators } = removal.rights;
     for (username, until) in users {
         grants::give(connection, &user.name, HolderKind::User, [&id, &username], until).await?;

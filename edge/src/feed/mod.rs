@@ -324,7 +324,11 @@ impl Feed {
         self.condition.send_modify(|condition| condition.retained_bytes = Some(bytes));
     }
 
-    /// Ends when the rows should not wait out their batch interval.
+    pub fn hurry(&self) {
+self.hurry.notify_one();
+}
+
+/// Ends when the rows should not wait out their batch interval.
     pub async fn hurried(&self) {
         self.hurry.notified().await;
     }

@@ -60,6 +60,8 @@ pub async fn make(archive: &Path) {
     assert_eq!(up.terminate(), Some(0));
     assert!(any_file_holds(&checkpoints, "i6...."));
     leave_rows_unsent(folder).await;
+    // It is the path of the city file, which a backup would copy.
+    execute(folder, "DELETE FROM city_file_entries WHERE kind = 'application'").await;
     succeed(&mut citypro(folder, "backup backup"));
     forget_this_machine(folder).await;
 
@@ -79,14 +81,17 @@ pub async fn make(archive: &Path) {
 
 /// The archive is opened on other machines, and must hold no path of this one.
 async fn forget_this_machine(folder: &Path) {
-    let url = format!("sqlite://{}/citypro-data/core/citypro.sqlite", folder.display());
-    let mut database = SqliteConnection::connect(&url).await.unwrap();
-    let forget = "DELETE FROM backup_folders; DELETE FROM city_file_entries WHERE kind = 'application'; VACUUM";
-    sqlx::raw_sql(forget).execute(&mut database).await.unwrap();
-    database.close().await.unwrap();
+    execute(folder, "DELETE FROM backup_folders; VACUUM").await;
     for edge in ["fire", "police"] {
         fs::remove_file(folder.join(format!("citypro-data/edges/{edge}/started.v1.json"))).unwrap();
     }
+}
+
+async fn execute(folder: &Path, sql: &'static str) {
+    let url = format!("sqlite://{}/citypro-data/core/citypro.sqlite", folder.display());
+    let mut database = SqliteConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql(sql).execute(&mut database).await.unwrap();
+    database.close().await.unwrap();
 }
 
 /// With a revision, a refusal, a late row and back-fill. Each rule in the cluster has read them all by the end.
