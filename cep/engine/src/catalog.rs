@@ -20,10 +20,32 @@ pub struct Feed {
     pub late_horizon: Option<i64>,
 }
 
+/// The revisions of a feed whose rows change. The feed itself carries each row's first version.
+#[derive(Debug, Clone)]
+pub struct Versions {
+    /// Every version, at the time from which it stands. It has the feed's columns, and [`Self::CHANGE`].
+    pub stream: Feed,
+    /// The fields that say which row a version is of.
+    pub key: Vec<String>,
+    /// How long, in microseconds, after one version an older one may still come. A condition remembers a key that it
+    /// has no more use for until then.
+    pub disorder: i64,
+}
+
+impl Versions {
+    /// The column that says `insert`, `update` or [`delete`](Self::DELETE).
+    pub const CHANGE: &str = "_change";
+    /// Marks the version that ends a row.
+    pub const DELETE: &str = "delete";
+}
+
 /// The feeds, reference tables and other rules that a rule can name. Adding a name again replaces it.
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
     pub(crate) feeds: BTreeMap<String, Feed>,
+    pub(crate) versions: BTreeMap<String, Versions>,
+    pub(crate) entities: BTreeMap<String, Vec<String>>,
+    pub(crate) allows_conditions: bool,
     pub(crate) tables: BTreeMap<String, RecordBatch>,
     pub(crate) rules: BTreeMap<String, String>,
     pub(crate) aliases: BTreeMap<String, String>,
@@ -35,7 +57,29 @@ impl Catalog {
     /// Adds a feed.
     pub fn add_feed(&mut self, feed: Feed) {
         self.feed_kinds.remove(&feed.name);
+        self.versions.remove(&feed.name);
+        self.entities.remove(&feed.name);
         self.feeds.insert(feed.name.clone(), feed);
+    }
+
+    /// Lets rules be conditions. The host must then read each result's [`movement`](crate::Output::movement).
+    pub fn allow_conditions(&mut self) {
+        self.allows_conditions = true;
+    }
+
+    /// Says that the rows of a feed, which has been added, change. Its bare name then means its rows as they stand.
+    pub fn add_versions(&mut self, feed: &str, versions: Versions) {
+        self.versions.insert(feed.into(), versions);
+    }
+
+    /// Says that rows of a feed, which has been added, report on one thing if they share these fields.
+    pub fn set_entity(&mut self, feed: &str, fields: Vec<String>) {
+        self.entities.insert(feed.into(), fields);
+    }
+
+    /// A feed, or the stream of one's versions.
+    pub(crate) fn stream(&self, name: &str) -> Option<&Feed> {
+        self.feeds.get(name).or_else(|| self.versions.values().map(|own| &own.stream).find(|own| own.name == name))
     }
 
     /// Says that a column of a feed, which has been added, holds pseudonyms. A rule may then compare it only with others

@@ -177,6 +177,16 @@ impl Engine {
         outputs
     }
 
+    /// Makes `time` a condition's first instant, unless it has read an earlier row. It can then find what is missing
+    /// from feeds that have never had a row. Other rules take no notice.
+    pub fn begin_rule(&mut self, name: &str, time: i64) -> Vec<Output> {
+        let mut outputs = Vec::new();
+        if let Some(rule) = self.rules.get_mut(name) {
+            rule.begin(time, &self.setting, &mut outputs);
+        }
+        outputs
+    }
+
     /// A rule's state. It holds no reference tables, so replacements must be given again after a restore.
     pub fn save(&self, name: &str) -> Result<Vec<u8>, EngineError> {
         self.rules.get(name).ok_or_else(|| EngineError::UnknownRule(name.into()))?.save()

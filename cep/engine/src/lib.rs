@@ -20,6 +20,12 @@
 //! DataFusion types and evaluates every expression. The binder tracks, for each time column, how far it can lie from a
 //! row's event time. That one fact gives each window, join and pattern its watermark, and shows when a query could
 //! never be final.
+//!
+//! # Conditions
+//!
+//! A rule that reads rows as they now stand, or `CURRENT_TIMESTAMP`, is a *condition*. Its law is that **at each
+//! instant, its results are those of the same query run as a batch on the rows as they then stood**. They therefore
+//! [enter and leave](Movement), which a host must be ready for: see [`Catalog::allow_conditions`].
 
 #![warn(missing_docs)]
 
@@ -41,10 +47,10 @@ mod rule;
 mod syntax;
 
 pub use bind::compile;
-pub use catalog::{Catalog, Feed};
+pub use catalog::{Catalog, Feed, Versions};
 pub use citypro_model::lateness::Timeliness;
 pub use citypro_model::time::Watermark;
 pub use engine::{Dispatch, Engine, Rows, RuleStatus};
 pub use error::{EngineError, RuleError};
-pub use output::{Output, RowRef};
+pub use output::{Movement, Output, RowRef};
 pub use plan::{CitedRows, Dependence, Descent, Identity, Lineage, Plan};

@@ -12,6 +12,8 @@ use citypro_sql::memory::{claim, taken_bytes};
 pub enum Excess {
     Memory,
     Results,
+    /// A condition is over its budget.
+    State,
 }
 
 impl Excess {

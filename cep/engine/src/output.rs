@@ -20,6 +20,23 @@ pub struct Output {
     pub(crate) batch: Arc<Batch>,
     pub(crate) start: usize,
     pub(crate) sources: Sources,
+    pub(crate) is_of_condition: bool,
+}
+
+/// What has become of a condition's result. One whose values change leaves, and enters with the new ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Movement {
+    /// It holds from this instant.
+    Enter,
+    /// It holds no longer.
+    Leave,
+}
+
+impl Movement {
+    /// The branch of the origin of this move of a result, which has `copy` equal ones before it.
+    pub(crate) fn branch(self, copy: u64) -> u64 {
+        copy << 1 | u64::from(self == Self::Leave)
+    }
 }
 
 /// A row of a feed.
@@ -38,6 +55,12 @@ impl Output {
     /// match's last row.
     pub fn time(&self, row: usize) -> i64 {
         self.batch.times[self.place_in_batch(row)]
+    }
+
+    /// Nothing, unless its rule is a condition. Its [`time`](Self::time) is then the instant of the move.
+    pub fn movement(&self, row: usize) -> Option<Movement> {
+        let branch = self.batch.origins.get(self.place_in_batch(row)).branch;
+        self.is_of_condition.then_some(if branch & 1 == 0 { Movement::Enter } else { Movement::Leave })
     }
 
     /// The longitude and latitude of its first point that is not null, or else of its columns `lon` and `lat`.
@@ -69,7 +92,8 @@ impl Output {
         let origin = self.batch.origins.get(self.place_in_batch(row));
         let mut bytes = [self.time(row).to_le_bytes(), origin.branch.to_le_bytes()].concat();
         self.batch.columns.iter().for_each(|column| Cells::new(column).write_key(self.start + row, &mut bytes));
-        for id in origin.rows() {
+        // A condition numbers its equal results itself.
+        for id in origin.rows().filter(|_| !self.is_of_condition) {
             bytes.extend(id.sequence.to_le_bytes());
             for name in self.sources.get(id).into_iter().flat_map(|(feed, edge)| [feed, edge]) {
                 bytes.extend(name.bytes().chain([0xff]));
@@ -91,7 +115,7 @@ impl Output {
 
     /// Some of its rows, as another rule's.
     pub(crate) fn slice_for(&self, rule: &Arc<str>, rows: Range<usize>) -> Self {
-        let (rule, batch, sources) = (rule.clone(), self.batch.clone(), self.sources.clone());
-        Self { rule, rows: self.rows.slice(rows.start, rows.len()), batch, start: self.start + rows.start, sources }
+        let (batch, sources, start) = (self.batch.clone(), self.sources.clone(), self.start + rows.start);
+        Self { rule: rule.clone(), rows: self.rows.slice(rows.start, rows.len()), batch, start, sources, ..*self }
     }
 }

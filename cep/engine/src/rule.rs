@@ -121,7 +121,8 @@ impl Rule {
         outputs: &mut Vec<Output>,
     ) {
         let (Rows { batch, first_sequence, .. }, source) = (rows, self.shared.sources.intern(feed, rows.edge));
-        let timely = rows.timeliness.map(|marks| {
+        // However late a row is, it still says how things stand.
+        let timely = rows.timeliness.filter(|_| !self.plan.is_condition()).map(|marks| {
             let takes_late_rows = self.plan.takes_late_rows(feed);
             let mut timely =
                 selection.map_or_else(|| (0..batch.num_rows() as u32).collect(), |chosen| chosen.rows.to_vec());
@@ -156,6 +157,12 @@ impl Rule {
         self.handle(Event::Progress, setting, outputs);
     }
 
+    pub fn begin(&mut self, time: i64, setting: &Setting, outputs: &mut Vec<Output>) {
+        if self.plan.is_condition() {
+            self.handle(Event::Begin { time }, setting, outputs);
+        }
+    }
+
     fn handle(&mut self, event: Event, setting: &Setting, outputs: &mut Vec<Output>) {
         if self.stopped.is_some() {
             return;
@@ -173,6 +180,7 @@ impl Rule {
                 format!("it needed over {} MiB of memory for one batch of rows", MAX_STEP_BYTES >> 20)
             }
             Some(Excess::Results) => format!("it gave over {MAX_RESULTS_AT_ONCE} results for one batch of rows"),
+            Some(Excess::State) => "its state has outgrown its budget, and a condition cannot forget rows".into(),
             None => "it met a bug in CityPro, which its host's log shows".into(),
         });
         // Its operators were left in the middle of their work.
@@ -199,6 +207,9 @@ impl Rule {
             _ => drop(root.advance(context, emit)),
         }
         let budget = self.state_budget.unwrap_or(setting.state_budget);
+        if self.plan.is_condition() && self.root.state_bytes() as u64 > budget {
+            Excess::State.stop();
+        }
         self.state_bytes = Eviction::keep_within(&mut self.root, budget, &mut self.forgotten);
     }
 
@@ -271,5 +282,6 @@ fn output(rule: &Arc<str>, plan: &Plan, mut batch: Batch, sources: &Sources) -> 
     let (columns, options) =
         (columns.collect::<Result<_, _>>()?, RecordBatchOptions::new().with_row_count(Some(batch.len())));
     let rows = RecordBatch::try_new_with_options(schema, columns, &options)?;
-    Ok(Output { rule: rule.clone(), rows, batch: Arc::new(batch), start: 0, sources: sources.clone() })
+    let (sources, is_of_condition) = (sources.clone(), plan.is_condition());
+    Ok(Output { rule: rule.clone(), rows, batch: Arc::new(batch), start: 0, sources, is_of_condition })
 }

@@ -3,6 +3,7 @@
 
 mod backlog;
 mod bench;
+mod conditions;
 mod eviction;
 mod faults;
 mod fingerprints;

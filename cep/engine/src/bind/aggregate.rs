@@ -137,6 +137,9 @@ impl Binder<'_> {
             ("min_by", [_, _]) => MinBy,
             ("max_by", [_, _]) => MaxBy,
             ("min_by" | "max_by", _) => return Err(fail("takes a value, and what to rank its rows by")),
+            ("first_value" | "last_value", _) if self.is_condition => {
+                return Err(fail("needs rows in order, and those that stand have none").suggest("use MIN_BY or MAX_BY"));
+            }
             ("first_value", [_]) => First { ignores_nulls },
             ("any_value", [_]) => First { ignores_nulls: true },
             ("last_value", [_]) => Last { ignores_nulls },

@@ -34,6 +34,12 @@ pub struct Binder<'a> {
     pub windows: Vec<WindowColumns>,
     /// Numbers each batch of new columns. A feed's fields share a number, so that a new field renumbers nothing.
     pub serial: usize,
+    /// Every relation is bound as rows that change.
+    pub is_condition: bool,
+    /// It has met something that only a condition can read.
+    pub reads_state: bool,
+    /// The last that it has read as it stands, as that was written.
+    pub updating_feed: Option<String>,
     nesting: usize,
     pub relations: usize,
     pub terms: usize,
@@ -54,6 +60,9 @@ impl<'a> Binder<'a> {
             kinds,
             windows,
             serial: 0,
+            is_condition: false,
+            reads_state: false,
+            updating_feed: None,
             nesting: 0,
             relations: 0,
             terms: 0,

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use super::binder::Binder;
 use super::diagnostics::Result;
 use super::expand::{conjuncts, find, reference, referenced, search};
+use super::now::reads_now;
 use super::relation::{Name, Relation};
 use super::subquery::has_subquery;
 use crate::RuleError;
@@ -28,6 +29,7 @@ enum Manner {
     Inner,
     Left,
     Right,
+    Full,
     AsOf(Box<Expr>),
 }
 
@@ -57,7 +59,7 @@ impl Binder<'_> {
                 |expr: &Expr| referenced(expr).filter(|id| outer.iter().any(|name| *name.column.id == **id)).map(drop);
             if search(&condition, is_outer).is_some() {
                 correlated.push(condition);
-            } else if has_subquery(&condition) {
+            } else if has_subquery(&condition) || (self.is_condition && reads_now(&condition)) {
                 with_subqueries.push(condition);
             } else {
                 filters.extend(self.condition(&condition)?.conjuncts());
@@ -65,7 +67,8 @@ impl Binder<'_> {
         }
 
         // A right join brings back rows that an earlier filter took away.
-        let can_filter_early = additions.iter().all(|addition| addition.manner != Manner::Right);
+        let can_filter_early =
+            additions.iter().all(|addition| !matches!(addition.manner, Manner::Right | Manner::Full));
         for addition in additions {
             let columns = [&relation.node.columns[..], &addition.relation.node.columns].concat();
             let is_ready = |filter: &mut Scalar| {
@@ -97,7 +100,13 @@ impl Binder<'_> {
             Join(constraint) | Inner(constraint) | CrossJoin(constraint) => (Manner::Inner, constraint),
             Left(constraint) | LeftOuter(constraint) => (Manner::Left, constraint),
             Right(constraint) | RightOuter(constraint) => (Manner::Right, constraint),
+            // With USING, the shared column would be neither side's.
+            FullOuter(JoinConstraint::Using(_)) if self.is_condition => {
+                return Err(RuleError::at(span, "a FULL JOIN takes ON"));
+            }
+            FullOuter(constraint) if self.is_condition => (Manner::Full, constraint),
             AsOf { match_condition, constraint } => {
+                self.require_events(span, "an ASOF JOIN")?;
                 (Manner::AsOf(Box::new(self.resolved(match_condition, &[&[&names[..], &added].concat()])?)), constraint)
             }
             _ => {
@@ -120,16 +129,18 @@ impl Binder<'_> {
         Ok(Addition { relation, manner, conditions, span })
     }
 
-    fn add(&mut self, left: Relation, addition: Addition, filters: Vec<Scalar>) -> Result<Relation> {
+    fn add(&mut self, mut left: Relation, mut addition: Addition, filters: Vec<Scalar>) -> Result<Relation> {
         let mut conditions = Vec::new();
         for condition in &addition.conditions {
-            conditions.extend(self.condition(condition)?.conjuncts());
+            let condition = self.without_now(&mut [&mut addition.relation, &mut left], condition)?;
+            conditions.extend(self.condition(&condition)?.conjuncts());
         }
         conditions.extend(filters);
         match addition.manner {
             Manner::Inner => self.join(left, addition.relation, JoinKind::Inner, conditions),
             Manner::Left => self.join(left, addition.relation, JoinKind::Left, conditions),
             Manner::Right => self.join(addition.relation, left, JoinKind::Left, conditions),
+            Manner::Full => self.full_join(left, addition.relation, conditions),
             Manner::AsOf(order) => self.as_of(left, addition.relation, &order, conditions),
         }
     }
@@ -163,6 +174,7 @@ impl Binder<'_> {
         match lifted.and_then(|index: usize| script.lifted.get(index)) {
             Some(Lifted::Window(call)) => self.nested(call.span, |this| this.window(call)),
             Some(Lifted::Pattern(clause)) => self.nested(clause.span, |this| this.recognize(clause)),
+            Some(Lifted::State(call)) => self.state(call),
             None => self.source(name),
         }
     }

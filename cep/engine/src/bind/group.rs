@@ -7,6 +7,7 @@ use super::binder::Binder;
 use super::diagnostics::Result;
 use super::expand::{reference, referenced, rewrite};
 use super::function_names::is_aggregate;
+use super::now::is_now;
 use super::relation::Relation;
 use crate::RuleError;
 use crate::functions::Aggregate;
@@ -54,6 +55,7 @@ impl Binder<'_> {
         later.iter_mut().try_for_each(|expr| {
             rewrite(expr, &mut |node| match lost.iter().find(|name| Some(&*name.column.id) == referenced(node)) {
                 // A misspelt aggregate is the likelier mistake, and comes before its argument.
+                None if is_now(node) => Ok(()),
                 None if let Expr::Function(call @ Function { over: None, .. }) = node => {
                     self.function_refusal(call).map_or(Ok(()), Err)
                 }
@@ -77,7 +79,7 @@ impl Binder<'_> {
             relation.clocks.extend(clock.map(|clock| (column.clone(), clock)));
         }
         let closes = match self.closing_key(relation, &keys) {
-            _ if relation.is_table => None,
+            _ if relation.is_table || self.is_condition => None,
             Some(key) => {
                 let arguments: Vec<_> = aggregates.iter().map(|(_, (_, argument))| argument).collect();
                 let is_sliced = relation.node.slice_windows(&key, &arguments);

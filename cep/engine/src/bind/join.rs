@@ -3,13 +3,13 @@
 use arrow::datatypes::DataType;
 use citypro_model::schema::point_type;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::binder::Binder;
 use super::bounds::Difference;
-use super::diagnostics::Result;
+use super::diagnostics::{Result, explain};
 use super::relation::Relation;
 use crate::RuleError;
 use crate::data::storable;
@@ -46,9 +46,13 @@ impl Binder<'_> {
                 matching.conditions.push(condition);
             }
         }
-        // A table is indexed by its keys or by its places, and keys narrow more.
-        if !right.is_table || matching.keys.is_empty() {
+        // What stands is indexed by its keys or by its places, and keys narrow more.
+        if !(right.is_table || self.is_condition) || matching.keys.is_empty() {
             matching.near = self.nearness(&mut left, &mut right, &matching.conditions)?;
+        }
+        if self.is_condition {
+            let step = Step::Join(Join { matching, bounds: (i64::MIN, i64::MAX) });
+            return Ok(Relation { node: Node::new(step, vec![left.node, right.node]), ..left });
         }
         if right.is_table {
             return Ok(Relation { node: Node::new(Step::Lookup(matching), vec![left.node, right.node]), ..left });
@@ -70,6 +74,21 @@ impl Binder<'_> {
         let node = Node::new(Step::Join(Join { matching, bounds }), vec![left.node, right.node]);
         let clocks = left_clocks.chain(right_clocks).filter(|(column, _)| node.columns.contains(column)).collect();
         Ok(Relation { node, names: left.names, clocks, is_table: false })
+    }
+
+    /// A left join, and then the right rows that it leaves out.
+    pub(super) fn full_join(&mut self, left: Relation, right: Relation, conditions: Vec<Scalar>) -> Result<Relation> {
+        let columns = left.node.columns.iter().chain(&right.node.columns);
+        let step = Step::Union(columns.map(|column| (column.clone(), vec![column.clone(); 2])).collect());
+        let null = |column: &Column| {
+            let value = ScalarValue::try_from(&column.data_type).map_err(|error| explain(Span::empty(), &error))?;
+            Ok((column.clone(), Scalar { expr: lit(value), data_type: column.data_type.clone(), columns: Vec::new() }))
+        };
+        let nulls = left.node.columns.iter().map(null).collect::<Result<_>>()?;
+        let mut unmatched = self.join(right.clone(), left.clone(), JoinKind::Anti, conditions.clone())?;
+        unmatched.node.then(Step::Extend(nulls));
+        let joined = self.join(left, right, JoinKind::Left, conditions)?;
+        Ok(Relation { node: Node::new(step, vec![joined.node, unmatched.node]), ..joined })
     }
 
     pub(super) fn as_of(
@@ -133,7 +152,12 @@ impl Binder<'_> {
             };
             let sides = one_for_each(condition, [&places[0], &places[1]], left, right)?;
             let is_point = |side: &Scalar| side.data_type == point_type();
-            (is_point(&sides[0]) && (right.is_table || is_point(&sides[1]))).then_some((sides, metres))
+            let can_index = match sides.each_ref().map(is_point) {
+                [true, false] => right.is_table || self.is_condition,
+                [false, true] => self.is_condition,
+                [are_points, _] => are_points,
+            };
+            can_index.then_some((sides, metres))
         });
         let Some((sides, metres)) = found else { return Ok(None) };
         self.materialise_both(left, right, sides).map(|(left, right)| Some(Near { left, right, metres }))

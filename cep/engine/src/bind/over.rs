@@ -113,6 +113,11 @@ impl Binder<'_> {
         let keys = spec.partition_by.iter().map(|key| self.column(relation, key)).collect::<Result<Vec<_>>>()?;
         let mut order =
             spec.order_by.iter().map(|key| self.sort_key(relation, key, &key.expr)).collect::<Result<Vec<_>>>()?;
+        if self.is_condition {
+            let functions = calls.iter().filter_map(spec_of).map(|(function, _)| self.ranking_function(function));
+            let functions = functions.collect::<Result<_>>()?;
+            return Ok(self.rank(relation, keys, order, functions));
+        }
         let is_time = |key: &SortKey| !key.is_descending && relation.clocks.contains_key(&key.column);
         let ordering_time = order.first().is_some_and(is_time).then(|| order.remove(0).column);
         let Some(time) = ordering_time.clone().or_else(|| self.closing_key(relation, &keys)) else {

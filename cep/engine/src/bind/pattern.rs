@@ -16,6 +16,7 @@ use crate::syntax::{Pattern, Recognition, RowsPerMatch, Skip};
 
 impl Binder<'_> {
     pub(super) fn recognize(&mut self, clause: &Recognition) -> Result<Relation> {
+        self.require_events(clause.span, "a pattern")?;
         let mut relation = self.factor(&clause.input)?;
         let keys = self.key_columns(&mut relation, &clause.partition_by)?;
         let order = self.order_rows(&mut relation, clause)?;

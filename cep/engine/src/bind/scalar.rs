@@ -19,6 +19,7 @@ use super::bounds::Linear;
 use super::diagnostics::{Result, TypeMismatch, describe, explain};
 use super::expand::{function_name, referenced, search};
 use super::function_names::{AGGREGATES, WINDOW_FUNCTIONS, is_aggregate};
+use super::now::{is_now, misused_now};
 use super::probe::check_can_succeed;
 use super::relation::Relation;
 use super::vet::{check_constants, vet};
@@ -157,6 +158,9 @@ impl Binder<'_> {
 
     fn refusal(&self, expr: &Expr) -> Option<RuleError> {
         match expr {
+            Expr::Function(function) if self.catalog.allows_conditions && is_now(expr) => {
+                Some(misused_now(function.name.span()))
+            }
             Expr::Function(function) => self.function_refusal(function),
             Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
                 let error = RuleError::at(expr.span(), "a subquery cannot be used here");

@@ -43,7 +43,7 @@ pub fn is_plain(select: &Select) -> bool {
 impl Binder<'_> {
     pub(super) fn query(&mut self, query: &Query) -> Result<Relation> {
         let span = start_of(query);
-        if query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some() {
+        if !self.is_condition && (query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some()) {
             let place = query.order_by.as_ref().map(Spanned::span).or(query.limit_clause.as_ref().map(Spanned::span));
             return Err(RuleError::at(
                 place.unwrap_or(span),
@@ -60,18 +60,29 @@ impl Binder<'_> {
             let columns = cte.alias.columns.iter().map(|column| column.name.clone()).collect();
             Rc::new(View { name: cte.alias.name.clone(), columns, query: cte.query.clone() })
         }));
-        let relation = self.nested(span, |this| this.body(&query.body));
+        let relation = self.nested(span, |this| this.limited(query));
         self.views.truncate(outer_views);
         relation
     }
 
-    fn body(&mut self, body: &SetExpr) -> Result<Relation> {
+    pub(super) fn body(&mut self, body: &SetExpr) -> Result<Relation> {
         match body {
             SetExpr::Select(select) => self.select(select).map_err(|error| error.within(select.select_token.0.span)),
             SetExpr::Query(query) => self.query(query),
-            SetExpr::SetOperation { op: SetOperator::Union, set_quantifier: SetQuantifier::All, left, right } => {
+            SetExpr::SetOperation { op: SetOperator::Union, set_quantifier: quantifier, left, right }
+                if *quantifier == SetQuantifier::All
+                    || (self.is_condition && matches!(quantifier, SetQuantifier::None | SetQuantifier::Distinct)) =>
+            {
                 let sides = [self.body(left)?, self.body(right)?];
-                self.union(sides).map_err(|error| error.within(right.span()))
+                let mut relation = self.union(sides).map_err(|error| error.within(right.span()))?;
+                if *quantifier != SetQuantifier::All {
+                    self.distinct(&mut relation)?;
+                }
+                Ok(relation)
+            }
+            SetExpr::SetOperation { op, right, .. } if self.is_condition => {
+                Err(RuleError::at(right.span(), format!("a rule does not take this {op}"))
+                    .suggest("use EXISTS or NOT EXISTS"))
             }
             SetExpr::SetOperation { op, right, .. } => {
                 let error = RuleError::at(right.span(), format!("{op} would have to remember every row for ever"));
@@ -129,10 +140,14 @@ impl Binder<'_> {
         let selected = items.into_iter().map(|(name, expr)| Ok(Name::new(name, self.column(&mut relation, &expr)?)));
         relation.names = selected.collect::<Result<_>>()?;
         if select.distinct == Some(Distinct::Distinct) {
-            let keys = relation.names.iter().map(|name| name.column.clone()).collect();
-            self.group(&mut relation, keys, Vec::new())?;
+            self.distinct(&mut relation)?;
         }
         Ok(relation)
+    }
+
+    fn distinct(&mut self, relation: &mut Relation) -> Result<()> {
+        let keys = relation.names.iter().map(|name| name.column.clone()).collect();
+        self.group(relation, keys, Vec::new())
     }
 
     /// The names and resolved expressions that one entry of the select list stands for.

@@ -22,15 +22,16 @@ impl Binder<'_> {
 
     pub(super) fn source(&mut self, name: &Ident) -> Result<Relation> {
         let catalog = self.catalog;
-        let aliased = look_up(&catalog.aliases, name).map(|(_, own)| Ident::with_quote('"', own));
-        let own_name = aliased.as_ref().unwrap_or(name);
+        let own_name = &self.own_name(name);
         let mut relation = if let Some(index) = self.views.iter().rposition(|view| names(name, &view.name.value)) {
             self.view(index)?
         } else if let Some((_, feed)) = look_up(&catalog.feeds, own_name) {
-            self.feed(feed, name)?
+            self.current(feed, name)?
         } else if let Some((table, rows)) = look_up(&catalog.tables, own_name) {
             let fields = self.fields(&rows.schema(), catalog.table_kinds.get(table));
-            leaf(Step::Table { name: table.clone(), fields: fields.clone() }, fields)
+            let step = Step::Table { name: table.clone(), fields: fields.clone() };
+            // To a condition, a table is more rows that may change.
+            Relation { is_table: !self.is_condition, ..leaf(step, fields) }
         } else if let Some((rule, sql)) = look_up(&catalog.rules, name) {
             self.rule(rule, sql, name)?
         } else {
@@ -44,14 +45,29 @@ impl Binder<'_> {
         Ok(relation)
     }
 
+    /// The name that a feed or a table has in plans.
+    pub(super) fn own_name(&self, written: &Ident) -> Ident {
+        look_up(&self.catalog.aliases, written).map_or_else(|| written.clone(), |(_, own)| Ident::with_quote('"', own))
+    }
+
     /// A mistake in a view is a mistake even if nothing reads the view yet.
     pub(super) fn check_unread_views(&mut self) -> Result<()> {
         for index in (0..self.views.len()).rev() {
             if !self.read_views.iter().any(|read| Rc::ptr_eq(read, &self.views[index])) {
-                self.view(index)?;
+                self.view(index)
+                    .map(drop)
+                    .or_else(|error| if self.binds_otherwise(index) { Ok(()) } else { Err(error) })?;
             }
         }
         Ok(())
+    }
+
+    /// Whether a view would do for the other kind of rule.
+    fn binds_otherwise(&mut self, view: usize) -> bool {
+        self.is_condition = !self.is_condition;
+        let binds = self.catalog.allows_conditions && self.view(view).is_ok();
+        self.is_condition = !self.is_condition;
+        binds
     }
 
     /// A view sees only those before it, so none can read itself.
@@ -65,8 +81,9 @@ impl Binder<'_> {
         named
     }
 
-    fn feed(&mut self, feed: &Feed, written: &Ident) -> Result<Relation> {
-        let fields = self.fields(&feed.schema, self.catalog.feed_kinds.get(&feed.name));
+    /// `owner` is the feed itself, or the one whose versions it is.
+    pub(super) fn feed(&mut self, feed: &Feed, owner: &Feed, written: &Ident) -> Result<Relation> {
+        let fields = self.fields(&feed.schema, self.catalog.feed_kinds.get(&owner.name));
         let is_time = |(column, name): &&(Column, String)| {
             *name == feed.time_column && matches!(column.data_type, DataType::Timestamp(..))
         };
@@ -114,7 +131,7 @@ impl Binder<'_> {
     }
 }
 
-fn look_up<'a, T>(map: &'a std::collections::BTreeMap<String, T>, name: &Ident) -> Option<(&'a String, &'a T)> {
+pub fn look_up<'a, T>(map: &'a std::collections::BTreeMap<String, T>, name: &Ident) -> Option<(&'a String, &'a T)> {
     map.get_key_value(&name.value).or_else(|| map.iter().find(|(known, _)| names(name, known)))
 }
 

@@ -12,10 +12,11 @@ use super::relation::Relation;
 use super::select::is_plain;
 use crate::RuleError;
 use crate::error::cause;
-use crate::plan::{Column, JoinKind, Scalar};
+use crate::plan::{Column, JoinKind, Node, Scalar, Step};
 
 pub fn has_subquery(expr: &Expr) -> bool {
-    search(expr, |node| matches!(node, Expr::Exists { .. } | Expr::InSubquery { .. }).then_some(())).is_some()
+    let is_subquery = |node: &Expr| matches!(node, Expr::Exists { .. } | Expr::InSubquery { .. } | Expr::Subquery(_));
+    search(expr, |node| is_subquery(node).then_some(())).is_some()
 }
 
 /// A subquery's rows, the conditions that tie them to the outer row, and what it selects.
@@ -48,7 +49,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    /// Replaces each `EXISTS` and `IN` with a column of `relation` that holds its answer.
+    /// Replaces each subquery, and each comparison with the current time, with a column of `relation` that holds its answer.
     pub(super) fn without_subqueries(&mut self, relation: &mut Relation, expr: &Expr) -> Result<Expr> {
         let mut expr = expr.clone();
         rewrite(&mut expr, &mut |node| {
@@ -58,13 +59,29 @@ impl Binder<'_> {
                     (self.mark(relation, &inner, None)?, *negated)
                 }
                 Expr::InSubquery { expr, subquery, negated } => (self.membership(relation, expr, subquery)?, *negated),
+                Expr::Subquery(query) if self.is_condition => (self.single_value(relation, query)?, false),
                 _ => return Ok(()),
             };
             let answer = reference(&answer, node.span());
             *node = if is_negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(answer) } } else { answer };
             Ok(())
         })?;
-        Ok(expr)
+        self.without_now(&mut [relation], &expr)
+    }
+
+    /// Joins a subquery that always has one row.
+    fn single_value(&mut self, relation: &mut Relation, query: &Query) -> Result<Column> {
+        let inner = self.query(query)?;
+        let is_one_row = |node: &Node| matches!(&node.step, Step::Group(group) if group.keys.is_empty());
+        let mut steps = std::iter::successors(Some(&inner.node), |node| node.inputs.first());
+        let below = steps.find(|node| !matches!(node.step, Step::Extend(_) | Step::Filter(_) | Step::Passed(_)));
+        let ([value], true) = (&inner.names[..], below.is_some_and(is_one_row)) else {
+            let error = RuleError::at(start_of(query), "a subquery here must be one aggregate, with no GROUP BY");
+            return Err(error.suggest("use IN or EXISTS, or join with it"));
+        };
+        let value = value.column.clone();
+        *relation = self.join(relation.clone(), inner, JoinKind::Left, Vec::new())?;
+        Ok(value)
     }
 
     fn absence(&mut self, relation: &mut Relation, subquery: &Query) -> Result<()> {
@@ -99,7 +116,7 @@ impl Binder<'_> {
     }
 
     /// Only a plain `SELECT ... FROM ... WHERE` may read the outer row.
-    fn inner(&mut self, outer: &Relation, query: &Query) -> Result<Inner> {
+    fn inner(&mut self, outer: &mut Relation, query: &Query) -> Result<Inner> {
         let span = start_of(query);
         let all_of =
             |relation: &Relation| relation.names.iter().map(|name| reference(&name.column, span)).collect::<Vec<_>>();
@@ -110,10 +127,11 @@ impl Binder<'_> {
                     && query.limit_clause.is_none()
                     && query.fetch.is_none() =>
             {
-                let (relation, correlated) = this.rows_of(&select.from, select.selection.as_ref(), &outer.names)?;
+                let (mut relation, correlated) = this.rows_of(&select.from, select.selection.as_ref(), &outer.names)?;
                 let (mut conditions, mut selected) = (Vec::new(), Vec::new());
                 for condition in &correlated {
-                    conditions.extend(this.condition(condition)?.conjuncts());
+                    let condition = this.without_now(&mut [&mut relation, outer], condition)?;
+                    conditions.extend(this.condition(&condition)?.conjuncts());
                 }
                 for item in &select.projection {
                     match item {

@@ -15,6 +15,7 @@ use crate::syntax::{WindowCall, WindowKind};
 
 impl Binder<'_> {
     pub(super) fn window(&mut self, call: &WindowCall) -> Result<Relation> {
+        self.require_events(call.span, "a window")?;
         let mut relation = self.factor(&call.input)?;
         let time = find(std::slice::from_ref(&call.time), &[&relation.names])?.column.clone();
         if !relation.clocks.contains_key(&time) {

@@ -6,8 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::limits::MAX_EVIDENCE;
+
 /// A row of a feed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RowId {
     /// An index into [`Sources`].
     pub source: u32,
@@ -53,7 +55,7 @@ pub(super) fn forked(branch: u64, index: u64) -> u64 {
 }
 
 /// The origin of a row that an operator holds.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin {
     first: RowId,
     others: Option<Box<[RowId]>>,
@@ -61,6 +63,14 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Cites the first of these that are rows of feeds, as far as there is room.
+    pub fn citing(rows: impl IntoIterator<Item = RowId>) -> Self {
+        let none = RowId::unsourced(0);
+        let mut rows = rows.into_iter().filter(|row| row.source != none.source).take(MAX_EVIDENCE);
+        let first = rows.next().unwrap_or(none);
+        Self { first, others: Some(Box::from_iter(rows)).filter(|others| !others.is_empty()), branch: 0 }
+    }
+
     #[inline]
     pub fn view(&self) -> OriginRef<'_> {
         OriginRef { first: self.first, others: self.others.as_deref().unwrap_or_default(), branch: self.branch }

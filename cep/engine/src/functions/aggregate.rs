@@ -249,7 +249,9 @@ impl Aggregate {
             (Bag { counts, .. }, kind) => {
                 let plain = Self { kind: kind.clone(), is_distinct: false };
                 let mut state = plain.start();
-                counts.keys().for_each(|value| plain.add(&mut state, value.clone()));
+                for (value, copies) in counts {
+                    (0..if self.is_distinct { 1 } else { *copies }).for_each(|_| plain.add(&mut state, value.clone()));
+                }
                 return plain.finish(&state);
             }
             (List { values, bytes }, AggregateKind::List { separator }) if !values.is_empty() => {

@@ -2,9 +2,11 @@
 
 mod aggregate;
 mod baseline;
+mod reversible;
 mod sliding;
 mod tail;
 
 pub use aggregate::{Accumulator, Aggregate, AggregateKind, Overflow};
 pub use baseline::{Baseline, Outlook, Question};
+pub use reversible::Reversible;
 pub use sliding::Sliding;

@@ -10,6 +10,7 @@ use rstar::{AABB, RTree};
 
 use super::keyed::KeyMap;
 use super::pairs::{LEFT, Pairing, RIGHT};
+use super::tables::is_same_version;
 use super::{Context, Emit, Event, Operator, OperatorTree, Tables};
 use crate::data::{Batch, Keys};
 use crate::limits::CHUNK_ROWS;
@@ -58,9 +59,7 @@ impl Lookup {
     /// Brings the index of the tables as they stood at `time` to the front.
     fn prepare(&mut self, time: i64, context: &mut Context) -> Result<()> {
         let version: Vec<_> = self.table_names.iter().filter_map(|name| context.tables.at(name, time)).collect();
-        let is_same = |(a, b): (&RecordBatch, &&RecordBatch)| {
-            a.columns().iter().zip(b.columns()).all(|(a, b)| std::sync::Arc::ptr_eq(a, b))
-        };
+        let is_same = |(a, b): (&RecordBatch, &&RecordBatch)| is_same_version(a, b);
         let known = self.indexes.iter().position(|index| index.version.iter().zip(&version).all(is_same));
         let index = match known.and_then(|position| self.indexes.remove(position)) {
             Some(index) => index,
@@ -169,7 +168,7 @@ impl Operator for Lookup {
 }
 
 /// A box in degrees that holds everything within `metres` of `bounds`.
-fn widened(bounds: geo::Rect, metres: f64) -> Option<AABB<[f64; 2]>> {
+pub fn widened(bounds: geo::Rect, metres: f64) -> Option<AABB<[f64; 2]>> {
     /// Covers rounding, and the bow of a long edge away from the straight line between its ends.
     const MARGIN: f64 = 1.01;
     let (low, high) = (bounds.min(), bounds.max());

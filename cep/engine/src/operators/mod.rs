@@ -4,6 +4,7 @@
 //! value that cannot be computed is null, and is counted as a fault.
 
 mod as_of;
+mod condition;
 mod evaluate;
 mod eviction;
 mod group;
@@ -112,11 +113,21 @@ pub struct Context<'a> {
     pub health: &'a mut Health,
 }
 
+impl Context<'_> {
+    fn watermark(&self, feed: &str) -> Watermark {
+        self.watermarks.get(feed).copied().unwrap_or(Watermark::NONE)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
     Rows(Arrival<'a>),
     /// A watermark has moved.
     Progress,
+    /// A condition is to hold from this time, with or without rows.
+    Begin {
+        time: i64,
+    },
     /// Reference tables are to give the rows that they hold at this time.
     Tables {
         time: i64,

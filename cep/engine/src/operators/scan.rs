@@ -20,10 +20,6 @@ impl FeedScan {
     pub fn new(feed: &str, time_field: &str, fields: &[(Column, String)]) -> Self {
         Self { feed: feed.into(), time_field: time_field.into(), fields: fields.to_vec() }
     }
-
-    fn watermark(&self, context: &Context) -> Watermark {
-        context.watermarks.get(&self.feed).copied().unwrap_or(Watermark::NONE)
-    }
 }
 
 impl Operator for FeedScan {
@@ -56,7 +52,7 @@ impl Operator for FeedScan {
                 Batch { columns, times, origins: origins.take(rows) }
             }
         };
-        let timely = self.watermark(context).micros()..Watermark::END.micros();
+        let timely = context.watermark(&self.feed).micros()..Watermark::END.micros();
         if times.null_count() == 0 && rows.times.iter().all(|time| timely.contains(time)) {
             emit(context, rows);
             return Ok(());
@@ -76,7 +72,7 @@ impl Operator for FeedScan {
     }
 
     fn advance(&mut self, _: &[Progress], context: &mut Context, _: Emit) -> Result<Progress> {
-        Ok(Progress::at(self.watermark(context)))
+        Ok(Progress::at(context.watermark(&self.feed)))
     }
 }
 
@@ -104,7 +100,11 @@ impl Operator for TableScan {
 }
 
 /// Fields are found by name, so a feed can gain some. Rows from before a field was added have nulls in it.
-fn columns(batch: &RecordBatch, fields: &[(Column, String)], selection: Option<Selection>) -> Result<Vec<ArrayRef>> {
+pub fn columns(
+    batch: &RecordBatch,
+    fields: &[(Column, String)],
+    selection: Option<Selection>,
+) -> Result<Vec<ArrayRef>> {
     let mut columns = Vec::with_capacity(fields.len());
     for (Column { data_type, .. }, name) in fields {
         let values = match (batch.schema_ref().column_with_name(name), selection) {

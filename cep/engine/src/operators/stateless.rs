@@ -71,16 +71,19 @@ impl Operator for Extend {
     }
 }
 
-/// Where each input has the output's columns.
 pub struct Union(Vec<Vec<usize>>);
 
 impl Union {
     pub fn new(columns: &[(Column, Vec<Column>)], inputs: &[Node]) -> Result<Self> {
-        let layout = |(index, input): (usize, &Node)| {
-            positions(&input.columns, columns.iter().map(|(_, sources)| &sources[index]))
-        };
-        inputs.iter().enumerate().map(layout).collect::<Result<_>>().map(Self)
+        sources_in_each(columns, inputs).map(Self)
     }
+}
+
+/// Where each input of a union has the output's columns.
+pub fn sources_in_each(columns: &[(Column, Vec<Column>)], inputs: &[Node]) -> Result<Vec<Vec<usize>>> {
+    let layout =
+        |(index, input): (usize, &Node)| positions(&input.columns, columns.iter().map(|(_, sources)| &sources[index]));
+    inputs.iter().enumerate().map(layout).collect()
 }
 
 impl Operator for Union {

@@ -46,3 +46,8 @@ impl Tables<'_> {
         origin.rows().filter_map(|row| self.times.of_row(row, sources)).max()
     }
 }
+
+/// Versions share no columns, so their rows need not be compared.
+pub fn is_same_version(a: &RecordBatch, b: &RecordBatch) -> bool {
+    a.columns().iter().zip(b.columns()).all(|(a, b)| std::sync::Arc::ptr_eq(a, b))
+}

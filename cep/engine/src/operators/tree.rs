@@ -1,9 +1,10 @@
 //! An operator with its inputs.
 
 use citypro_model::time::Watermark;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 
 use super::as_of::AsOf;
+use super::condition::Condition;
 use super::group::Grouping;
 use super::join::IntervalJoin;
 use super::lead::LeadWindow;
@@ -54,6 +55,11 @@ impl OperatorTree {
             Step::Lookup(matching) => Box::new(Lookup::new(matching, node)?),
             Step::AsOf { keys, is_strict } => Box::new(AsOf::new(keys, *is_strict, node)?),
             Step::Recognize(recognize) => Box::new(Recognizer::new(recognize, node, is_watched)?),
+            Step::Changes => {
+                let (operator, kept) = (Box::new(Condition::new(node)?), (0..node.columns.len()).collect());
+                return Ok(Self { operator, inputs: Vec::new(), kept });
+            }
+            Step::Standing(_) | Step::Passed(_) => return internal_err!("rows change outside a condition"),
         };
         let only_relays = matches!(node.step, Step::Filter(_) | Step::Extend(_) | Step::Union(_) | Step::Lookup(_));
         let inputs = node.streams().iter().map(|input| Self::build(input, is_watched || !only_relays));

@@ -102,6 +102,7 @@ fn dependence(node: &Node) -> Dependence {
             }
         }
         Step::Sessions(_) | Step::AsOf { .. } | Step::Ticks { .. } => below.plus(None, NONE),
+        Step::Changes | Step::Standing(_) | Step::Passed(_) => Dependence { back: None, ..alone },
         Step::Recognize(recognize) => {
             let span = recognize.within.filter(|_| !reads_next_rows(recognize));
             // Under any other skip, where a match may start depends on the match before, and so on back.

@@ -52,7 +52,9 @@ fn expressions_of(step: &Step) -> Vec<Vec<&Scalar>> {
         }
         Step::Scan { .. } | Step::Table { .. } | Step::Union(_) | Step::Retime { .. } | Step::Sort(_) => Vec::new(),
         Step::Windows(_) | Step::Sessions(_) | Step::Ticks { .. } | Step::Group(_) | Step::Over(_) => Vec::new(),
-        Step::AsOf { .. } | Step::Lead(_) => Vec::new(),
+        Step::AsOf { .. } | Step::Lead(_) | Step::Changes => Vec::new(),
+        Step::Standing(standing) => vec![standing.conditions.iter().collect()],
+        Step::Passed(passed) => vec![vec![&passed.threshold]],
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Group, JoinKind, Node, Plan, Step};
+use super::{Column, Group, Join, JoinKind, Matching, Node, Plan, Standing, Step};
 
 /// The parts of a result that stay when a late row, or an edit of its rule, changes its values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,16 @@ impl Plan {
         let of_input = |index: usize| self.identity_of(&node.inputs[index]);
         match &node.step {
             Step::Scan { .. } | Step::Table { .. } => Identity::default(),
+            Step::Changes => {
+                let key = key_of(node).into_iter().map(|column| self.name_of(column)).collect::<Option<Vec<_>>>();
+                let all = || self.schema.fields().iter().map(|field| field.name().clone()).collect();
+                Identity {
+                    columns: key.unwrap_or_else(all),
+                    rows: CitedRows::None,
+                    has_time: false,
+                    is_aggregate: false,
+                }
+            }
             Step::Group(group) => self.identity_of_group(group, node),
             Step::Ticks { .. } => Identity { has_time: true, ..Identity::default() },
             Step::Windows(_) => Identity { has_time: true, ..of_input(0) },
@@ -71,6 +81,20 @@ impl Plan {
     fn name_of(&self, column: &Column) -> Option<String> {
         let index = self.outputs.iter().position(|output| self.root.columns[*output] == *column)?;
         Some(self.schema.field(index).name().clone())
+    }
+}
+
+/// The columns that stay the same while the other values of one of a condition's rows change.
+fn key_of(node: &Node) -> Vec<&Column> {
+    match &node.step {
+        Step::Standing(Standing { keys: Some(keys), .. }) | Step::Group(Group { keys, .. }) => keys.iter().collect(),
+        Step::Join(Join { matching: Matching { kind: JoinKind::Inner | JoinKind::Left, keys, .. }, .. }) => {
+            let is_implied = |column: &&Column| keys.iter().any(|(_, right)| right == *column);
+            let right = key_of(&node.inputs[1]).into_iter().filter(|column| !is_implied(column));
+            key_of(&node.inputs[0]).into_iter().chain(right).collect()
+        }
+        Step::Standing(_) | Step::Table { .. } | Step::Union(_) => node.columns.iter().collect(),
+        _ => key_of(&node.inputs[0]),
     }
 }
 

@@ -124,6 +124,7 @@ impl Step {
             }
             Self::Windows(_) | Self::Sessions(_) | Self::Ticks { .. } => Vec::new(),
             Self::Join(_) | Self::Lookup(_) | Self::AsOf { .. } => Vec::new(),
+            Self::Changes | Self::Standing(_) | Self::Passed(_) => Vec::new(),
         }
     }
 }

@@ -70,7 +70,8 @@ impl Plan {
         }
         let is_monotonic = root.walk_streams().iter().all(|node| node.step.is_monotonic());
         let is_stateless = root.walk_streams().iter().all(|node| node.step.state().is_none());
-        let horizon = |feed: &String| Some((feed.clone(), catalog.feeds[feed].late_horizon.filter(|_| is_monotonic)?));
+        let horizon =
+            |feed: &String| Some((feed.clone(), catalog.stream(feed)?.late_horizon.filter(|_| is_monotonic)?));
         let field = |(name, column): &(String, Column)| {
             Field::new(name, if is_shape(&column.data_type) { shape_type() } else { column.data_type.clone() }, true)
         };
@@ -126,9 +127,14 @@ impl Plan {
         self.is_stateless
     }
 
+    /// Whether its results enter and leave as rows change, and as time passes.
+    pub fn is_condition(&self) -> bool {
+        matches!(self.root.step, Step::Changes)
+    }
+
     /// Whether rows of `feed` that are marked [`WithinHorizon`](crate::Timeliness::WithinHorizon) reach it.
     pub fn takes_late_rows(&self, feed: &str) -> bool {
-        self.is_stateless || self.late_horizons.contains_key(feed)
+        self.is_stateless || self.is_condition() || self.late_horizons.contains_key(feed)
     }
 
     /// A rough cost for each row, from its steps alone, where a bare scan is 1. It knows nothing of the data.
@@ -138,6 +144,9 @@ impl Plan {
 
     /// What it remembers and for how long, in words.
     pub fn describe_state(&self) -> String {
+        if self.is_condition() {
+            return self.root.step.state().unwrap_or_default();
+        }
         let mut parts: Vec<String> = Vec::new();
         for part in self.root.walk_streams().iter().filter_map(|node| node.step.state()) {
             if !parts.contains(&part) {
@@ -189,7 +198,7 @@ impl Step {
         match self {
             Self::Recognize(_) => 8,
             Self::Join(_) | Self::AsOf { .. } | Self::Over(_) | Self::Lead(_) | Self::Sessions(_) => 6,
-            Self::Group(_) | Self::Sort(_) => 4,
+            Self::Group(_) | Self::Sort(_) | Self::Standing(_) | Self::Passed(_) => 4,
             Self::Lookup(_) => 2,
             _ => 1,
         }
@@ -200,6 +209,9 @@ impl Step {
         Some(match self {
             Self::Scan { .. } | Self::Table { .. } | Self::Filter(_) | Self::Extend(_) | Self::Union(_) => return None,
             Self::Retime { .. } | Self::Windows(_) | Self::Lookup(_) => return None,
+            Self::Changes | Self::Standing(_) | Self::Passed(_) => {
+                "the rows that now stand and pass its filters".into()
+            }
             Self::Sort(_) => "rows until the watermark passes them".into(),
             Self::Sessions(sessions) => format!("each session's rows until {} after its last", span(sessions.gap)),
             Self::Ticks { .. } => "the time of the next tick".into(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Column, JoinKind, Matching, Scalar, SortKey, Step, Windows};
+use super::{Column, JoinKind, Matching, Passed, Scalar, SortKey, Step, Windows};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -37,7 +37,8 @@ impl Node {
             Step::Union(columns) => named(columns),
             Step::Ticks { tick, .. } => vec![tick.clone()],
             Step::Group(group) => [group.keys.clone(), named(&group.aggregates)].concat(),
-            Step::Filter(_) | Step::Retime { .. } | Step::Sort(_) => input(0),
+            Step::Filter(_) | Step::Retime { .. } | Step::Sort(_) | Step::Changes | Step::Standing(_) => input(0),
+            Step::Passed(passed) => extended(vec![passed.flag.clone()]),
             Step::Extend(scalars) => extended(named(scalars)),
             Step::Windows(windows) => extended(vec![windows.start.clone(), windows.end.clone()]),
             Step::Sessions(sessions) => extended(vec![sessions.start.clone(), sessions.end.clone()]),
@@ -59,8 +60,23 @@ impl Node {
             return self.inputs[input].filter(condition);
         }
         match &mut self.step {
-            Step::Filter(conditions) => conditions.push(condition),
+            Step::Filter(conditions) | Step::Standing(super::Standing { conditions, .. }) => conditions.push(condition),
             _ => self.then(Step::Filter(vec![condition])),
+        }
+    }
+
+    /// Adds a timer below any join that it can, so that a filter on its flag can end a row before the join holds it.
+    pub fn time(&mut self, passed: Passed) {
+        let Some(input) = self.input_to_time(&passed.threshold) else { return self.then(Step::Passed(passed)) };
+        self.inputs[input].time(passed);
+        self.columns = self.produced();
+    }
+
+    fn input_to_time(&self, threshold: &Scalar) -> Option<usize> {
+        match &self.step {
+            Step::Join(_) => self.input_to_filter(threshold),
+            Step::Filter(_) | Step::Extend(_) | Step::Passed(_) => self.inputs[0].input_to_time(threshold).map(|_| 0),
+            _ => None,
         }
     }
 
@@ -70,6 +86,7 @@ impl Node {
             // Conditions that end up together keep their written order, since one may guard the next.
             Step::Filter(_) => return self.inputs[0].input_to_filter(condition).map(|_| 0),
             Step::Extend(_) | Step::Retime { .. } | Step::Sort(_) | Step::Windows(_) | Step::AsOf { .. } => 1,
+            Step::Passed(_) => 1,
             Step::Join(super::Join { matching, .. }) | Step::Lookup(matching) => {
                 1 + usize::from(matching.kind == JoinKind::Inner)
             }
@@ -175,6 +192,12 @@ impl Step {
         }
         match self {
             Self::Scan { .. } | Self::Table { .. } | Self::Windows(_) | Self::Ticks { .. } => Vec::new(),
+            Self::Changes => Vec::new(),
+            Self::Standing(standing) => {
+                let conditions = standing.conditions.iter().flat_map(|condition| &condition.columns);
+                standing.keys.iter().flatten().chain(conditions).collect()
+            }
+            Self::Passed(passed) => passed.threshold.columns.iter().collect(),
             Self::Filter(conditions) => conditions.iter().flat_map(|condition| &condition.columns).collect(),
             Self::Extend(scalars) => scalars.iter().flat_map(|(_, scalar)| &scalar.columns).collect(),
             Self::Union(columns) => columns.iter().flat_map(|(_, sources)| sources).collect(),

@@ -33,7 +33,7 @@ fn keys(node: &Node) -> Option<Vec<&Column>> {
         Step::Join(super::Join { matching: super::Matching { keys, .. }, .. }) | Step::AsOf { keys, .. } => {
             Some(keys.iter().map(|(left, _)| left).collect())
         }
-        Step::Ticks { .. } => Some(Vec::new()),
+        Step::Ticks { .. } | Step::Changes => Some(Vec::new()),
         _ => None,
     }
 }

@@ -46,6 +46,8 @@ fn biases(node: &Node, feed: &str) -> Result<Biases, CanFire> {
     let over_sound = |bias, column: &Column| if is_sound(column) { bias } else { Bias::Unknown };
     let require = |holds: bool| if holds { Ok(()) } else { Err(CanFire) };
     let added: Vec<(Column, Bias)> = match &node.step {
+        // The missing row may be the one that would have ended a result.
+        Step::Changes => return Err(CanFire),
         Step::Filter(conditions) => {
             require(conditions.iter().all(|condition| passes_only_if_true(condition, &condition.expr, &found)))?;
             Vec::new()

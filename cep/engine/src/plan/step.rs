@@ -49,6 +49,31 @@ pub enum Step {
     },
     Recognize(Box<Recognize>),
     Lead(Lead),
+    /// The root of a condition, below which rows are also taken back. Its joins, groups and ranks have no end in time.
+    Changes,
+    Standing(Standing),
+    Passed(Passed),
+}
+
+/// Makes a feed's events the rows of a condition.
+#[derive(Debug, Clone, Serialize)]
+pub struct Standing {
+    /// A row stands until the next with the same values in these. With none, it stands for ever.
+    pub keys: Option<Vec<Column>>,
+    /// How long a key that has no row is remembered, to turn older rows away.
+    pub forgets_after: Option<i64>,
+    /// A row that fails these is never held.
+    #[serde(skip)]
+    pub conditions: Vec<Scalar>,
+}
+
+/// `flag` says whether the current instant has reached `threshold` plus `offset`.
+#[derive(Debug, Clone, Serialize)]
+pub struct Passed {
+    #[serde(skip)]
+    pub threshold: Scalar,
+    pub offset: i64,
+    pub flag: Column,
 }
 
 /// What is known of a time column, from which its own watermark follows. At least one part is present.

@@ -11,6 +11,9 @@ use crate::{Plan, plan};
 impl Plan {
     /// The same rule for another engine, or the first thing in it that has no portable form.
     pub fn portable(&self) -> Result<PortablePlan> {
+        if self.is_condition() {
+            return lacks("conditions");
+        }
         // First, since the type of an argument would otherwise be blamed for an aggregate that is lacking.
         self.root.walk().into_iter().try_for_each(|node| check_aggregates(&node.step))?;
         let root = export(&self.root)?;

@@ -117,7 +117,7 @@ impl PortablePlan {
             Batch::from_rows(&Vec::from_iter(schema.fields().iter().map(|field| field.data_type().clone())), rows);
         let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
         let rows = RecordBatch::try_new_with_options(schema, batch.columns.clone(), &options)?;
-        Ok(Output { rule: rule.into(), rows, batch: batch.into(), start: 0, sources })
+        Ok(Output { is_of_condition: false, rule: rule.into(), rows, batch: batch.into(), start: 0, sources })
     }
 }
 

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
 
-use super::{INTERNAL_QUOTE, Lifted, WindowKind, is_word, parse_all, pattern, window};
+use super::{INTERNAL_QUOTE, Lifted, StateKind, WindowKind, is_word, parse_all, pattern, state, window};
 use crate::RuleError;
 use crate::limits::{MAX_NESTING, MAX_RUN_OF_TOKENS};
 
@@ -15,6 +15,8 @@ struct Group {
     /// Where the latest table of a `FROM` clause starts, while in one.
     table_start: Option<usize>,
     tokens_since_comma: usize,
+    /// These are the arguments of a window, which start with a table.
+    is_window: bool,
 }
 
 #[derive(Default)]
@@ -81,7 +83,10 @@ impl Lifter {
             return Err(RuleError::at(span, message).suggest("split the rule into views"));
         }
         let holds_table = opening > 0 && is_word(&self.kept[opening - 1].token, "table");
-        let group = Group { opening, table_start: holds_table.then_some(opening + 1), tokens_since_comma: 0 };
+        let table = self.group.table_start.filter(|start| start + 1 == opening);
+        let is_window = table.is_some_and(|name| WindowKind::named(&self.kept[name].token).is_some());
+        let group =
+            Group { opening, table_start: holds_table.then_some(opening + 1), tokens_since_comma: 0, is_window };
         self.outer_groups.push(std::mem::replace(&mut self.group, group));
         Ok(())
     }
@@ -90,7 +95,9 @@ impl Lifter {
         let outer =
             self.outer_groups.pop().ok_or_else(|| RuleError::at(span, "syntax error: this bracket closes nothing"))?;
         let opening = std::mem::replace(&mut self.group, outer).opening;
-        let (Some(start), Some(name_index)) = (self.group.table_start, opening.checked_sub(1)) else { return Ok(()) };
+        let Some(name_index) = opening.checked_sub(1) else { return Ok(()) };
+        let is_windowed = self.group.is_window && StateKind::named(&self.kept[name_index].token).is_some();
+        let Some(start) = is_windowed.then_some(name_index).or(self.group.table_start) else { return Ok(()) };
         let TokenWithSpan { token: name, span } = self.kept[name_index].clone();
 
         let lifted = if is_word(&name, "match_recognize") && start < name_index {
@@ -99,6 +106,8 @@ impl Lifter {
         } else if let Some(kind) = WindowKind::named(&name).filter(|_| start == name_index) {
             let tokens = self.kept.split_off(start);
             Lifted::Window(Box::new(parse_all(tokens, span, |parser| window::call(parser, kind))?))
+        } else if let Some(kind) = StateKind::named(&name).filter(|_| start == name_index) {
+            Lifted::State(parse_all(self.kept.split_off(start), span, |parser| state::call(parser, kind))?)
         } else {
             if let [_, _, inner, _] = &self.kept[name_index..]
                 && is_word(&name, "table")

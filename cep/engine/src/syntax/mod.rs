@@ -5,6 +5,7 @@
 
 mod lift;
 mod pattern;
+mod state;
 mod window;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident, Query};
@@ -14,6 +15,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 pub use self::pattern::{Pattern, Recognition, RowsPerMatch, Skip};
+pub use self::state::{StateCall, StateKind};
 pub use self::window::{WindowCall, WindowKind};
 use crate::RuleError;
 use crate::limits::{MAX_NESTING, MAX_SQL_BYTES};
@@ -49,6 +51,7 @@ pub struct SqlFunction {
 pub enum Lifted {
     Window(Box<WindowCall>),
     Pattern(Box<Recognition>),
+    State(StateCall),
 }
 
 pub fn parse(sql: &str) -> Result<Script, RuleError> {

@@ -2,6 +2,7 @@
 
 mod backtracking;
 mod batch;
+mod conditions;
 mod queries;
 mod world;
 

@@ -21,7 +21,7 @@ impl Query {
     }
 }
 
-fn one_of(dice: &mut StdRng, choices: &[&str]) -> String {
+pub fn one_of(dice: &mut StdRng, choices: &[&str]) -> String {
     choices.choose(dice).unwrap().to_string()
 }
 
@@ -29,7 +29,7 @@ fn seconds(seconds: i64) -> String {
     format!("INTERVAL '{seconds}' SECOND")
 }
 
-fn condition(dice: &mut StdRng, of: &str) -> String {
+pub fn condition(dice: &mut StdRng, of: &str) -> String {
     let n = dice.random_range(0..5);
     match dice.random_range(0..9) {
         0 => format!("{of}.x > {n}"),
@@ -43,7 +43,7 @@ fn condition(dice: &mut StdRng, of: &str) -> String {
     }
 }
 
-fn aggregates(dice: &mut StdRng, suffix: &str) -> String {
+pub fn aggregates(dice: &mut StdRng, suffix: &str) -> String {
     let mut choices = vec!["COUNT(*)", "COUNT(v)", "SUM(x)", "SUM(v)", "AVG(v)", "MIN(k)", "MAX(v)", "MIN(x)"];
     choices.extend(["MAX_BY(k, x)", "MIN_BY(v, k)", "MAX_BY(ts, v)"]);
     if suffix.is_empty() {

@@ -6,7 +6,7 @@ use arrow::array::{Array, TimestampMicrosecondArray};
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray, StructArray};
 use arrow::datatypes::Float64Type;
 use arrow::util::display::array_value_to_string;
-use citypro_engine::{Catalog, Engine, Feed, Output, RowRef, Rows, compile};
+use citypro_engine::{Catalog, Engine, Feed, Output, RowRef, Rows, RuleStatus, compile};
 use citypro_model::schema::{UTC, point_fields};
 use citypro_model::time::Watermark;
 use rand::RngExt;
@@ -28,6 +28,13 @@ pub struct Event {
     pub x: Option<i64>,
     v: Option<f64>,
     place: Option<(f64, f64)>,
+}
+
+impl Event {
+    /// What it does when its feed is read as the versions of rows.
+    pub fn change(&self) -> &'static str {
+        if self.id % 5 == 3 { "delete" } else { "update" }
+    }
 }
 
 /// Feeds `a` and `b`, each from two edges, and a table `t`.
@@ -77,8 +84,7 @@ impl World {
         self.edges.iter().filter(|edge| edge.0 == feed).flat_map(|edge| edge.2.clone()).collect()
     }
 
-    /// Interleaves the edges at random, in batches of random sizes, and now and then moves the rule to a new engine.
-    pub fn stream(&self, sql: &str, dice: &mut StdRng) -> Results {
+    pub fn catalog(&self) -> Catalog {
         let mut catalog = Catalog::default();
         for name in ["a", "b"] {
             catalog.add_feed(Feed {
@@ -89,7 +95,12 @@ impl World {
             });
         }
         catalog.add_table("t", self.table.clone());
-        let plan = compile(sql, &catalog).unwrap_or_else(|error| panic!("{error}\n{sql}"));
+        catalog
+    }
+
+    /// Interleaves the edges at random, in batches of random sizes, and now and then moves the rule to a new engine.
+    pub fn play(&self, sql: &str, catalog: &Catalog, dice: &mut StdRng) -> (Vec<Output>, RuleStatus) {
+        let plan = compile(sql, catalog).unwrap_or_else(|error| panic!("{error}\n{sql}"));
         let mut engine = Engine::new();
         engine.add_rule("rule", plan.clone(), None).unwrap();
 
@@ -116,7 +127,11 @@ impl World {
             }
         }
         outputs.extend(["a", "b"].into_iter().flat_map(|feed| engine.advance(feed, Watermark::END)));
-        let status = engine.status("rule").unwrap();
+        (outputs, engine.status("rule").unwrap())
+    }
+
+    pub fn stream(&self, sql: &str, dice: &mut StdRng) -> Results {
+        let (outputs, status) = self.play(sql, &self.catalog(), dice);
         assert_eq!((status.state_bytes, status.degraded), (0, None), "{sql}");
 
         let identities = |output: &Output| {
@@ -134,7 +149,7 @@ pub fn to_batch(events: &[Event]) -> RecordBatch {
     };
     let axes = vec![axis(|place| place.0), axis(|place| place.1)];
     let nulls = axes[0].nulls().cloned();
-    let columns: [(&str, ArrayRef); 6] = [
+    let columns: [(&str, ArrayRef); 7] = [
         ("id", Arc::new(events.iter().map(|event| event.id).collect::<Int64Array>())),
         (
             "ts",
@@ -146,6 +161,7 @@ pub fn to_batch(events: &[Event]) -> RecordBatch {
         ("x", Arc::new(events.iter().map(|event| event.x).collect::<Int64Array>())),
         ("v", Arc::new(events.iter().map(|event| event.v).collect::<Float64Array>())),
         ("place", Arc::new(StructArray::new(point_fields(), axes, nulls))),
+        ("_change", Arc::new(StringArray::from_iter_values(events.iter().map(Event::change)))),
     ];
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true))).unwrap()
 }
