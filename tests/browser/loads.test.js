@@ -1,13 +1,7 @@
 // Two administrators of an agency withdraw and bring back its overlapping exports.
 
 import assert from "node:assert/strict";
-import {
-  mkdirSync,
-  mkdtempSync,
-  renameSync,
-  rmSync,
-  writeFileSync,
-} from "node:fs";
+import { mkdirSync, mkdtempSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { after, before, test } from "node:test";
@@ -23,13 +17,8 @@ function put(name, text) {
   renameSync(path.join(folder, "staged"), path.join(folder, name));
 }
 
-const exported = (...ids) =>
-  `id,at\n${ids.map((id) => `${id},2025-03-01T10:00:00Z\n`).join("")}`;
-const stores = (rows) =>
-  city.until(
-    "feeds",
-    ({ items }) => items.find(({ name }) => name === "calls").stored === rows,
-  );
+const exported = (...ids) => `id,at\n${ids.map((id) => `${id},2025-03-01T10:00:00Z\n`).join("")}`;
+const stores = (rows) => city.until("feeds", ({ items }) => items.find(({ name }) => name === "calls").stored === rows);
 
 before(async () => {
   const fields =
@@ -66,9 +55,7 @@ after(async () => {
 
 async function open(context, feed, as) {
   const page = await work(context, browser, `${city.url}/feeds/${feed}`, as);
-  const card = page
-    .locator("section")
-    .filter({ has: page.getByRole("heading", { name: "Loads" }) });
+  const card = page.locator("section").filter({ has: page.getByRole("heading", { name: "Loads" }) });
   return { page, card, dialog: page.getByRole("dialog") };
 }
 
@@ -77,28 +64,21 @@ test("withdrawing asks first, a colleague who is too late is told, and either ca
     await open(context, "calls"),
     await open(context, "calls", { username: "chief", refusals: [409] }),
   ];
-  for (const { card } of [own, colleague])
-    await card.getByRole("button", { name: "Withdraw february.csv" }).click();
+  for (const { card } of [own, colleague]) await card.getByRole("button", { name: "Withdraw february.csv" }).click();
   await own.dialog.getByText("as if this file had never come").waitFor();
   await inspect(own.page, "loads-question");
   assert.deepEqual((await city.call("GET", "feeds/calls/loads")).orders, []);
 
   await own.dialog.getByRole("button", { name: "Withdraw" }).click();
-  for (const { page } of [own, colleague])
-    await page.getByText("other files keep 2 rows").waitFor();
+  for (const { page } of [own, colleague]) await page.getByText("other files keep 2 rows").waitFor();
   await stores(3);
   await colleague.dialog.getByRole("button", { name: "Withdraw" }).click();
-  await colleague.dialog
-    .getByRole("alert")
-    .getByText("has already been withdrawn")
-    .waitFor();
+  await colleague.dialog.getByRole("alert").getByText("has already been withdrawn").waitFor();
   await colleague.dialog.getByRole("button", { name: "Cancel" }).click();
   await own.card.scrollIntoViewIfNeeded();
   await inspect(own.page, "loads");
 
-  await colleague.card
-    .getByRole("button", { name: "Bring back february.csv" })
-    .click();
+  await colleague.card.getByRole("button", { name: "Bring back february.csv" }).click();
   await own.card.getByText("february.csv has been read again").waitFor();
   await stores(4);
 });
@@ -117,9 +97,7 @@ test("a failing request says so and can be tried again, and so does an order tha
 
   rmSync(path.join(folder, "calls/march.csv"));
   await card.getByRole("button", { name: "Reload march.csv" }).click();
-  await card
-    .getByRole("row", { name: /Not done.*march.csv has been moved away/ })
-    .waitFor();
+  await card.getByRole("row", { name: /Not done.*march.csv has been moved away/ }).waitFor();
   await page.setViewportSize({ width: 390, height: 860 });
   await card.scrollIntoViewIfNeeded();
   await inspect(page, "loads-narrow");
@@ -130,12 +108,7 @@ test("there is no card for a feed with no loads, nor for someone who is not its 
   await empty.page.waitForResponse("**/feeds/units/loads");
   await empty.page.waitForResponse("**/feeds/units/loads");
   const operator = await open(context, "calls", { username: "night" });
-  await operator.page
-    .getByRole("heading", { name: "Calls", exact: true })
-    .waitFor();
+  await operator.page.getByRole("heading", { name: "Calls", exact: true }).waitFor();
   await operator.page.waitForResponse("**/api/v1/feeds");
-  assert.deepEqual(
-    [await empty.card.count(), await operator.card.count()],
-    [0, 0],
-  );
+  assert.deepEqual([await empty.card.count(), await operator.card.count()], [0, 0]);
 });
