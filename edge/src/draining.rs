@@ -12,22 +12,22 @@ impl Edge {
     /// and have been sent, with every alert. That takes as long as the broker is away.
     pub async fn drain(&self, goes: impl Fn(&str) -> bool) {
         let (mut going, mut derived) = (Vec::new(), self.feeds.clone());
-for ((feed, _), closing) in self.sources.iter().zip(&self.closing) {
-    derived.retain(|own| own.name() != feed.name());
-    if goes(feed.name()) {
-        closing.cancel();
-        going.push(feed.clone());
-    }
-}
-if going.is_empty() {
-    return;
-}
-// A summary's feed has no source, and its rows come from another's.
-going.extend(derived);
-for feed in going {
-    self.drain_feed(&feed).await;
-}
-let raised = self.alerts.end();
+        for ((feed, _), closing) in self.sources.iter().zip(&self.closing) {
+            derived.retain(|own| own.name() != feed.name());
+            if goes(feed.name()) {
+                closing.cancel();
+                going.push(feed.clone());
+            }
+        }
+        if going.is_empty() {
+            return;
+        }
+        // A summary's feed has no source, and its rows come from another's.
+        going.extend(derived);
+        for feed in going {
+            self.drain_feed(&feed).await;
+        }
+        let raised = self.alerts.end();
         self.alerts_sent.subscribe().wait_for(|sent| *sent >= raised).await.ok();
     }
 

@@ -98,8 +98,8 @@ pub struct Edge {
     feeds: Vec<Arc<Feed>>,
     sources: Vec<(Arc<Feed>, Arc<dyn Source>)>,
     /// One for each source.
-closing: Vec<CancellationToken>,
-summaries: Vec<Arc<Summary>>,
+    closing: Vec<CancellationToken>,
+    summaries: Vec<Arc<Summary>>,
     /// One for each feed.
     workers: Vec<LoadWorker>,
     /// Those that do not run, with what the core is told.
@@ -136,7 +136,10 @@ impl Edge {
             question_server: Arc::new(QuestionServer::open(&settings, &feeds, &failed_feeds, folder)?),
             workers: feeds.iter().map(|feed| LoadWorker::new(feed, folder)).collect(),
             closing: sources.iter().map(|_| CancellationToken::new()).collect(),
-failed_feeds, failures, has_working_source, settings,
+            failed_feeds,
+            failures,
+            has_working_source,
+            settings,
             feeds,
             sources,
             summaries,
@@ -180,9 +183,10 @@ failed_feeds, failures, has_working_source, settings,
             tasks.spawn(stop.clone().run_until_cancelled_owned(working));
         }
         for ((feed, source), closing) in self.sources.iter().zip(&self.closing) {
-let reading = closing.clone().run_until_cancelled_owned(sources::keep_running(source.clone(), feed.clone()));
-tasks.spawn(stop.clone().run_until_cancelled_owned(async move { _ = reading.await }));
-}
+            let reading =
+                closing.clone().run_until_cancelled_owned(sources::keep_running(source.clone(), feed.clone()));
+            tasks.spawn(stop.clone().run_until_cancelled_owned(async move { _ = reading.await }));
+        }
         let upkeep = async {
             tokio::join!(
                 forward::everything(&self, &*broker),

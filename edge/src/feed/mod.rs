@@ -325,10 +325,10 @@ impl Feed {
     }
 
     pub fn hurry(&self) {
-self.hurry.notify_one();
-}
+        self.hurry.notify_one();
+    }
 
-/// Ends when the rows should not wait out their batch interval.
+    /// Ends when the rows should not wait out their batch interval.
     pub async fn hurried(&self) {
         self.hurry.notified().await;
     }
