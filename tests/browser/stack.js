@@ -145,6 +145,29 @@ export async function signIn(page, password = PASSWORD, username = "admin") {
 }
 
 /**
+ * Gathers the requests that were under way at some point during a sign-out, and were rightly refused for it.
+ *
+ * @param {Page} page
+ */
+function overtakenBySignOut(page) {
+  const [underWay, racing] = [new Set(), new Set()];
+  /** @type {string[]} */
+  const refused = [];
+  page.on("request", (request) => {
+    underWay.add(request);
+    if ([...underWay].some((other) => other.url().endsWith("/logout"))) {
+      underWay.forEach((other) => racing.add(other));
+    }
+  });
+  page.on("response", (response) => {
+    if (response.status() === 401 && racing.has(response.request())) refused.push(response.url());
+  });
+  page.on("requestfinished", (request) => underWay.delete(request));
+  page.on("requestfailed", (request) => underWay.delete(request));
+  return refused;
+}
+
+/**
  * A page that `username` is signed in to. The test fails if anything but the `refusals` went wrong on it.
  *
  * @param {import("node:test").TestContext} context
@@ -154,9 +177,13 @@ export async function signIn(page, password = PASSWORD, username = "admin") {
  */
 export async function work(context, browser, url, { username, refusals = [] } = {}) {
   const { page, faults } = await visit(browser, url);
+  const overtaken = overtakenBySignOut(page);
   context.after(async () => {
     await page.close();
     const statuses = faults.map((fault) => Number(fault.match(/responded with a status of (\d+)/)?.[1]) || fault);
+    for (let left = overtaken.length; left > 0 && statuses.includes(401); left--) {
+      statuses.splice(statuses.lastIndexOf(401), 1);
+    }
     assert.deepEqual(statuses, refusals);
   });
   await signIn(page, PASSWORD, username);
